@@ -1,0 +1,1 @@
+"""Batched FP32 Cholesky factorization for NVIDIA GPUs."""

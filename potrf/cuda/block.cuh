@@ -1,0 +1,128 @@
+// 16 x 16 blocks spread over a warp, and their products on the tensor cores.
+//
+// Layout. Lane 4 g + q holds the 2 x 4 patch at row 2 g, column 4 q. The tensor cores number rows
+// and columns otherwise, but a product does not mind as long as both operands agree. This order
+// makes a lane's share of a row one 16-byte access, and lets one fragment serve on either side.
+#pragma once
+
+#include "job.cuh"
+
+constexpr int kBlock = 16;
+
+DEVICE int patch_row() { return lane_index() / 4 * 2; }
+DEVICE int patch_column() { return lane_index() % 4 * 4; }
+
+struct Block {
+  float at[2][4];
+};
+
+// A block in FP16: x and y are the patch's first row, z and w its second.
+using Fragment = uint4;
+
+// The two ways to run the tensor cores. Rows are scaled to a norm just under 2^kRowNormLog2.
+struct FastLevel {
+  static constexpr int kParts = 1;
+  // The solve rounds entries of A itself to FP16, so the norm's square must fit as well.
+  static constexpr int kRowNormLog2 = 6;
+};
+
+struct AccurateLevel {
+  static constexpr int kParts = 2;
+  static constexpr int kRowNormLog2 = 12;
+};
+
+template <class Level>
+constexpr bool kIsFast = Level::kParts == 1;
+
+// A block as a sum of FP16 parts: the rounded value, then what the rounding lost.
+template <int kParts>
+struct SplitFragment {
+  Fragment part[kParts];
+};
+
+DEVICE Fragment round_to_halves(const Block& b) {
+  return {pack_halves(b.at[0][0], b.at[0][1]), pack_halves(b.at[0][2], b.at[0][3]),
+          pack_halves(b.at[1][0], b.at[1][1]), pack_halves(b.at[1][2], b.at[1][3])};
+}
+
+template <int kParts>
+DEVICE SplitFragment<kParts> split(Block b) {
+  SplitFragment<kParts> result;
+  const Fragment high = result.part[0] = round_to_halves(b);
+  if constexpr (kParts == 2) {
+    const uint32_t words[4] = {high.x, high.y, high.z, high.w};
+#pragma unroll
+    for (int w = 0; w < 4; ++w) {
+      const float2 kept = unpack_halves(words[w]);
+      b.at[w / 2][w % 2 * 2] -= kept.x;
+      b.at[w / 2][w % 2 * 2 + 1] -= kept.y;
+    }
+    result.part[1] = round_to_halves(b);
+  }
+  return result;
+}
+
+DEVICE Fragment negated(Fragment f) {
+  constexpr uint32_t kSigns = 0x80008000u;
+  return {f.x ^ kSigns, f.y ^ kSigns, f.z ^ kSigns, f.w ^ kSigns};
+}
+
+// sum += a b^T
+DEVICE void add_product(Block& sum, Fragment a, Fragment b) {
+  const uint4 left{a.x, a.z, a.y, a.w};
+  mma_16x8x16(sum.at[0][0], sum.at[0][2], sum.at[1][0], sum.at[1][2], left, {b.x, b.y});
+  mma_16x8x16(sum.at[0][1], sum.at[0][3], sum.at[1][1], sum.at[1][3], left, {b.z, b.w});
+}
+
+// The sum of a[i] b[i]^T by three products each. Small terms go first, so that they are not cut.
+template <int kCount>
+DEVICE Block accurate_product(const SplitFragment<2>* a, const SplitFragment<2>* b) {
+  Block sum{};
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    add_product(sum, a[i].part[1], b[i].part[0]);
+    add_product(sum, a[i].part[0], b[i].part[1]);
+  }
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) add_product(sum, a[i].part[0], b[i].part[0]);
+  return sum;
+}
+
+DEVICE Block operator-(Block a, const Block& b) {
+#pragma unroll
+  for (int i = 0; i < 8; ++i) a.at[i / 4][i % 4] -= b.at[i / 4][i % 4];
+  return a;
+}
+
+// c - a b^T
+DEVICE Block subtract_product(Block c, const SplitFragment<1>& a, const SplitFragment<1>& b) {
+  add_product(c, negated(a.part[0]), b.part[0]);
+  return c;
+}
+
+// Tensor cores truncate as they add, so the accurate level keeps c out of them.
+DEVICE Block subtract_product(Block c, const SplitFragment<2>& a, const SplitFragment<2>& b) {
+  return c - accurate_product<1>(&a, &b);
+}
+
+// One block's worth of shared or global memory: two parts of 16 bytes for each lane.
+struct Slot {
+  uint4 part[2][32];
+
+  template <int kParts>
+  DEVICE SplitFragment<kParts> read() const {
+    SplitFragment<kParts> f;
+#pragma unroll
+    for (int p = 0; p < kParts; ++p) f.part[p] = part[p][lane_index()];
+    return f;
+  }
+
+  template <int kParts>
+  DEVICE void write(const SplitFragment<kParts>& f) {
+#pragma unroll
+    for (int p = 0; p < kParts; ++p) part[p][lane_index()] = f.part[p];
+  }
+
+  // The slot as a 16 x 16 FP32 matrix, in which a lane's two parts are its patch.
+  DEVICE float* row(int r) { return reinterpret_cast<float*>(&part[r % 2][r / 2 * 4]); }
+};

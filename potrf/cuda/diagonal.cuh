@@ -1,0 +1,66 @@
+// Factoring a tile on the diagonal, in eight steps of 16 columns.
+//
+// Layout. Finished blocks go to the lower triangle of a slot table, with pivot slots on its diagonal.
+//
+// Waiting. At step k, warp k factors its pivot block and the warps below wait for it. They solve,
+// and wait for each other's results before they update. Warp k + 1 needs only its own result, so
+// it goes straight on to the next pivot block.
+#pragma once
+
+#include "mail.cuh"
+#include "pivot.cuh"
+
+constexpr int kPivotBarrier = 1, kColumnBarrier = 2;
+
+struct DiagonalScratch {
+  PivotScratch pivot;
+  Slot columns[kWarps];
+};
+
+// Returns the order of the first row of this warp that faulted, or zero.
+template <class Level>
+DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& scales, float shift,
+                           SlotTable& table, DiagonalScratch& scratch, const Mail<Level, true>& mail) {
+  constexpr int kParts = Level::kParts;
+  const int warp = view.warp, warps = view.live_warps();
+  if (warp >= warps) return 0;
+  StripWriter writer(view, scales);
+  const int own_row = warp * kBlock + lane_index() % kBlock;
+  const float original = scales.diagonal[own_row];
+
+  Block x{};
+#pragma unroll 1
+  for (int step = 0; step < warp; ++step) {
+    const RightSolver<Level> solver(strip[0]);
+    barrier_wait<kPivotBarrier>(warps - step);
+    x = solver.solve(table[step][step]);
+    const SplitFragment<kParts> solved = split<kParts>(x);
+    table[step][warp].write(solved);
+    if (step + 1 == warp) {
+      barrier_arrive<kColumnBarrier>(warps - step - 1);
+      strip[0] = subtract_product(strip[1], solved, solved);
+      mail.send(step, solved);
+      break;
+    }
+    barrier_wait<kColumnBarrier>(warps - step - 1);
+    mail.send(step, solved);
+    eliminate_step(strip, solved, step, warp + 1, table);
+    writer.append(x);
+  }
+
+  Slot& pivot = table[warp][warp];
+  const bool sound = factor_pivot_block<Level>(strip[0], original, shift, scratch.pivot, pivot, scratch.columns[warp]);
+  barrier_arrive<kPivotBarrier>(warps - warp);
+  mail.send_pivot(pivot);
+
+  if (warp > 0) writer.append(x);
+  writer.append(pivot_block_factor<Level>(pivot, scratch.columns[warp]));
+  view.fill(view.top, view.left, (warp + 1) * kBlock, 0.0f);
+  const uint32_t faults = __ballot_sync(kAllLanes, !sound && view.top + own_row < view.n);
+  return faults ? view.top + warp * kBlock + (__ffs(faults) - 1) % kBlock + 1 : 0;
+}
+
+// Lowers *fault to `order`, where zero stands for no fault.
+DEVICE void record_fault(uint32_t* fault, uint32_t order) {
+  if (atomicCAS(fault, 0u, order) != 0) atomicMin(fault, order);
+}

@@ -1,0 +1,107 @@
+// The tile kernel: one launch factors a panel of tile columns, or whole matrices, left-looking.
+//
+// Waiting. Blocks draw tasks from a ticket counter: group by group of matrices, then column by
+// column, then row by row. A task waits only for earlier tickets, so the launch cannot deadlock
+// however few blocks are resident. When the tickets run out, blocks wait for every diagonal tile's
+// verdict. If a matrix faulted, they all climb a rung and draw again, for those matrices alone.
+#pragma once
+
+#include "task.cuh"
+
+struct TaskPlace {
+  int matrix, row, column;
+};
+
+struct TaskOrder {
+  const Job& job;
+
+  DEVICE uint32_t per_matrix() const {
+    const int columns = job.end_column - job.first_column;
+    return columns * (Workspace{job}.tiles() - job.first_column) - columns * (columns - 1) / 2;
+  }
+
+  DEVICE uint32_t count() const { return per_matrix() * job.batch; }
+
+  DEVICE TaskPlace place(uint32_t ticket) const {
+    const uint32_t first = ticket / (per_matrix() * job.group) * job.group;
+    const uint32_t size = min(uint32_t(job.group), uint32_t(job.batch) - first);
+    ticket -= first * per_matrix();
+    int tile = ticket / size, column = job.first_column;
+    for (int height = Workspace{job}.tiles() - column; tile >= height; ++column) tile -= height--;
+    return {int(first + ticket % size), column + tile, column};
+  }
+};
+
+// Draws and runs tasks until there are none. Returns how many this block drew.
+template <class Level>
+DEVICE uint32_t run_rung(const Job& job, int rung, TileShared& shared, Broadcaster& broadcast) {
+  const Workspace workspace{job};
+  const TaskOrder order{job};
+  for (uint32_t drawn = 0;; ++drawn) {
+    const uint32_t ticket = broadcast([&] { return atomicAdd(workspace.tickets(rung), 1u); });
+    if (ticket >= order.count()) return drawn;
+    const auto [matrix, row, column] = order.place(ticket);
+    const Operands operands = job.replayed ? *job.replayed : job.operands;
+    const int64_t offset = int64_t(matrix) * job.n * job.n;
+    const TileView view{operands.input + offset,
+                        operands.output + offset,
+                        job.n,
+                        row * kTile,
+                        column * kTile,
+                        warp_index(),
+                        rows_are_aligned(operands, job.n)};
+    const Task<Level> task{job, shared, broadcast, rung, matrix, row, column, view};
+
+    if (!kIsFast<Level> && rung > job.bottom_rung &&
+        !load_acquire(workspace.faults(rung - 1) + matrix)) {
+      if (row == column && threadIdx.x == 0) atomicAdd(&workspace.tally(rung).verdicts, 1u);
+    } else if (!kIsFast<Level> && rung == kAbandoned) {
+      view.fill(view.top, view.left, 0, not_a_number());
+      view.fill(view.left, view.top, 0, not_a_number());
+    } else if (row == column) {
+      task.run_on_diagonal();
+    } else {
+      task.run_below_diagonal();
+    }
+    if (ticket + 1 == order.count()) return drawn + 1;
+  }
+}
+
+// Whether any matrix faulted on this rung. If so, returns only when the rung's last store is
+// visible, since the next rung writes to the same places.
+DEVICE bool must_climb(const Job& job, int rung, uint32_t drawn, Broadcaster& broadcast) {
+  Tally& tally = Workspace{job}.tally(rung);
+  __syncthreads();
+  return broadcast([&] {
+    await_flag(&tally.verdicts, job.batch * Workspace{job}.tiles());
+    if (!load_acquire(&tally.faulted)) return false;
+    __threadfence();
+    atomicAdd(&tally.finished, drawn);
+    await_flag(&tally.finished, TaskOrder{job}.count());
+    return true;
+  });
+}
+
+template <int kBlocksPerSm>
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm) tile_kernel(const __grid_constant__ Job job) {
+  auto& shared = *reinterpret_cast<TileShared*>(shared_memory());
+  Broadcaster broadcast{shared.agreed};
+  if (job.next_control)
+#pragma unroll 1
+    for (int64_t i = blockIdx.x * kThreads + threadIdx.x; i < job.control_words;
+         i += gridDim.x * kThreads)
+      job.next_control[i] = 0;
+
+  int rung = job.first_rung;
+  if (rung > job.bottom_rung && !load_acquire(&Workspace{job}.tally(rung - 1).faulted)) return;
+  if (rung == kFast) {
+    const uint32_t drawn = run_rung<FastLevel>(job, kFast, shared, broadcast);
+    if (job.last_rung == kFast || !must_climb(job, kFast, drawn, broadcast)) return;
+    ++rung;
+  }
+#pragma unroll 1
+  for (;; ++rung) {
+    const uint32_t drawn = run_rung<AccurateLevel>(job, rung, shared, broadcast);
+    if (rung == job.last_rung || !must_climb(job, rung, drawn, broadcast)) return;
+  }
+}

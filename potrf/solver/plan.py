@@ -1,0 +1,111 @@
+"""A plan: the steps that factor a batch of one shape, and the workspace that they share."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+
+import torch
+
+from potrf.solver.binding import Job, Kernels, Rung
+from potrf.solver.routes import Precision, Route, choose_route
+from potrf.solver.updates import UPDATE_BACK_ENDS, UpdateBackEnd
+from potrf.solver.workspace import TILE, Workspace
+
+Step = Job | Callable[[], None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Ladder:
+    """Where on the precision ladder a matrix starts, and how far it may climb."""
+
+    precision: Precision
+    last_rung: Rung = Rung.ACCURATE
+    wants_even_diagonal: bool = False
+
+
+class Plan:
+    """Launches of our kernels, with a library GEMM before each panel but the first."""
+
+    def __init__(
+        self,
+        kernels: Kernels,
+        batch: int,
+        n: int,
+        ladder: Ladder,
+        route: Route | None = None,
+        back_ends: Mapping[str, UpdateBackEnd] = UPDATE_BACK_ENDS,
+    ) -> None:
+        self.kernels = kernels
+        self.workspace: Workspace | None = None
+        self.nbytes = 0
+        bottom = Rung.ACCURATE if ladder.precision == "highest" or n <= TILE else Rung.FAST
+        job = Job(
+            batch=batch,
+            n=n,
+            bottom_rung=bottom,
+            first_rung=bottom,
+            last_rung=ladder.last_rung,
+            wants_even_diagonal=ladder.wants_even_diagonal,
+        )
+        self.steps: list[Step] = [job]
+        if n <= TILE:
+            return
+
+        route = route or choose_route(kernels.card, batch, n, ladder.precision)
+        self.workspace = workspace = Workspace(batch, n, route.eager, kernels.device)
+        self.nbytes = workspace.nbytes
+        tasks = batch * workspace.tiles * (workspace.tiles + 1) // 2
+        job = job.but(
+            end_column=workspace.tiles,
+            group=min(route.group or batch, batch),
+            eager=route.eager,
+            blocks=min(route.blocks_per_sm * kernels.card.multiprocessors, tasks),
+            control_words=workspace.control.numel(),
+            control=workspace.control.data_ptr(),
+            history=workspace.history.data_ptr(),
+            mail=workspace.mail.data_ptr(),
+        )
+        self.steps = [job]
+        if 0 < route.panel < workspace.tiles * TILE:
+            coarse = ladder.precision == "medium" and kernels.card.capability >= (8, 9)
+            back_end = back_ends["cublas" if coarse else route.update]
+            self.steps = self._panel_steps(job, workspace, route.panel, back_end, coarse)
+
+    def _panel_steps(
+        self, whole: Job, workspace: Workspace, panel: int, back_end: UpdateBackEnd, coarse: bool
+    ) -> list[Step]:
+        size = workspace.tiles * TILE
+        parts = 1 if whole.bottom_rung == Rung.FAST else 2
+        history = workspace.coarse() if coarse else workspace.halves(parts)
+        entries = whole.batch * (size - panel) * panel
+        updates = torch.empty(entries, dtype=torch.float32, device=self.kernels.device)
+        self.nbytes += updates.nbytes
+
+        steps: list[Step] = []
+        for corner in range(0, size, panel):
+            height, width = size - corner, min(panel, size - corner)
+            if corner:
+                rows = history[:, corner - TILE :, : corner * parts]
+                update = updates[: whole.batch * height * width].view(-1, height, width)
+                steps.append(functools.partial(back_end, rows, corner, update))
+            steps.append(
+                whole.but(
+                    last_rung=whole.bottom_rung,
+                    first_column=corner // TILE,
+                    end_column=(corner + width) // TILE,
+                    update=updates.data_ptr() if corner else None,
+                    coarse_history=history.data_ptr() if coarse else None,
+                )
+            )
+        # The higher rungs are one launch over whole matrices, which ends at once if none faulted.
+        if whole.last_rung > whole.bottom_rung:
+            steps.append(whole.but(first_rung=whole.bottom_rung + 1))
+        return steps
+
+    def enqueue(self, source: torch.Tensor, target: torch.Tensor, info: int = 0, queue: int = 0) -> None:
+        """Starts every step. The control words must be zero, as a new plan's are."""
+        for step in self.steps:
+            if isinstance(step, Job):
+                self.kernels.launch(step, source.data_ptr(), target.data_ptr(), info, queue)
+            else:
+                step()
