@@ -9,8 +9,13 @@
 
 constexpr int kBlock = 16;
 
-DEVICE int patch_row() { return lane_index() / 4 * 2; }
-DEVICE int patch_column() { return lane_index() % 4 * 4; }
+// A lane, and where its patch starts.
+struct Lane {
+  int index;
+
+  DEVICE int row() const { return index / 4 * 2; }
+  DEVICE int column() const { return index % 4 * 4; }
+};
 
 struct Block {
   float at[2][4];
@@ -62,21 +67,43 @@ DEVICE SplitFragment<kParts> split(Block b) {
   return result;
 }
 
-DEVICE Fragment negated(Fragment f) {
-  constexpr uint32_t kSigns = 0x80008000u;
-  return {f.x ^ kSigns, f.y ^ kSigns, f.z ^ kSigns, f.w ^ kSigns};
+// A left operand in the tensor cores' order of registers, and negated, so that adding a product
+// subtracts it.
+template <int kParts>
+struct Subtrahend {
+  uint4 part[kParts];
+
+  DEVICE explicit Subtrahend(const SplitFragment<kParts>& a) {
+    constexpr uint32_t kSigns = 0x80008000u;
+#pragma unroll
+    for (int p = 0; p < kParts; ++p)
+      part[p] = {a.part[p].x ^ kSigns, a.part[p].z ^ kSigns, a.part[p].y ^ kSigns,
+                 a.part[p].w ^ kSigns};
+  }
+};
+
+// sum += a b^T, for an `a` in the tensor cores' order.
+DEVICE void add_product(Block& sum, uint4 a, Fragment b) {
+  mma_16x8x16(sum.at[0][0], sum.at[0][2], sum.at[1][0], sum.at[1][2], a, {b.x, b.y});
+  mma_16x8x16(sum.at[0][1], sum.at[0][3], sum.at[1][1], sum.at[1][3], a, {b.z, b.w});
 }
 
-// sum += a b^T
-DEVICE void add_product(Block& sum, Fragment a, Fragment b) {
-  const uint4 left{a.x, a.z, a.y, a.w};
-  mma_16x8x16(sum.at[0][0], sum.at[0][2], sum.at[1][0], sum.at[1][2], left, {b.x, b.y});
-  mma_16x8x16(sum.at[0][1], sum.at[0][3], sum.at[1][1], sum.at[1][3], left, {b.z, b.w});
+DEVICE Block operator+(Block a, const Block& b) {
+#pragma unroll
+  for (int i = 0; i < 8; ++i) a.at[i / 4][i % 4] += b.at[i / 4][i % 4];
+  return a;
 }
 
-// The sum of a[i] b[i]^T by three products each. Small terms go first, so that they are not cut.
+// c - a b^T
+DEVICE Block subtract_product(Block c, const Subtrahend<1>& a, const SplitFragment<1>& b) {
+  add_product(c, a.part[0], b.part[0]);
+  return c;
+}
+
+// c minus the sum of a[i] b[i]^T, by three products each. Tensor cores truncate as they add, so c
+// stays out of them, and the small terms go first.
 template <int kCount>
-DEVICE Block accurate_product(const SplitFragment<2>* a, const SplitFragment<2>* b) {
+DEVICE Block subtract_products(const Block& c, const Subtrahend<2>* a, const SplitFragment<2>* b) {
   Block sum{};
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
@@ -85,24 +112,11 @@ DEVICE Block accurate_product(const SplitFragment<2>* a, const SplitFragment<2>*
   }
 #pragma unroll
   for (int i = 0; i < kCount; ++i) add_product(sum, a[i].part[0], b[i].part[0]);
-  return sum;
+  return c + sum;
 }
 
-DEVICE Block operator-(Block a, const Block& b) {
-#pragma unroll
-  for (int i = 0; i < 8; ++i) a.at[i / 4][i % 4] -= b.at[i / 4][i % 4];
-  return a;
-}
-
-// c - a b^T
-DEVICE Block subtract_product(Block c, const SplitFragment<1>& a, const SplitFragment<1>& b) {
-  add_product(c, negated(a.part[0]), b.part[0]);
-  return c;
-}
-
-// Tensor cores truncate as they add, so the accurate level keeps c out of them.
-DEVICE Block subtract_product(Block c, const SplitFragment<2>& a, const SplitFragment<2>& b) {
-  return c - accurate_product<1>(&a, &b);
+DEVICE Block subtract_product(const Block& c, const Subtrahend<2>& a, const SplitFragment<2>& b) {
+  return subtract_products<1>(c, &a, &b);
 }
 
 // One block's worth of shared or global memory: two parts of 16 bytes for each lane.
@@ -110,19 +124,19 @@ struct Slot {
   uint4 part[2][32];
 
   template <int kParts>
-  DEVICE SplitFragment<kParts> read() const {
+  DEVICE SplitFragment<kParts> read(Lane lane) const {
     SplitFragment<kParts> f;
 #pragma unroll
-    for (int p = 0; p < kParts; ++p) f.part[p] = part[p][lane_index()];
+    for (int p = 0; p < kParts; ++p) f.part[p] = part[p][lane.index];
     return f;
   }
 
   template <int kParts>
-  DEVICE void write(const SplitFragment<kParts>& f) {
+  DEVICE void write(const SplitFragment<kParts>& f, Lane lane) {
 #pragma unroll
-    for (int p = 0; p < kParts; ++p) part[p][lane_index()] = f.part[p];
+    for (int p = 0; p < kParts; ++p) part[p][lane.index] = f.part[p];
   }
 
   // The slot as a 16 x 16 FP32 matrix, in which a lane's two parts are its patch.
-  DEVICE float* row(int r) { return reinterpret_cast<float*>(&part[r % 2][r / 2 * 4]); }
+  DEVICE float* row(int r) { return reinterpret_cast<float*>(&part[r & 1][(r >> 1) * 4]); }
 };

@@ -14,6 +14,7 @@ constexpr int kPivotBarrier = 1, kColumnBarrier = 2;
 
 struct DiagonalScratch {
   PivotScratch pivot;
+  float stagger[kBlock];  // puts a row of `columns` and a row of the table on different banks
   Slot columns[kWarps];
 };
 
@@ -24,39 +25,43 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
   constexpr int kParts = Level::kParts;
   const int warp = view.warp, warps = view.live_warps();
   if (warp >= warps) return 0;
+  const Lane lane = view.lane;
+  const PivotBlock<Level> pivots{lane, scales.diagonal + warp * kBlock, table[warp][warp],
+                                 scratch.columns[warp]};
+
   StripWriter writer(view, scales);
-  const int own_row = warp * kBlock + lane_index() % kBlock;
-  const float original = scales.diagonal[own_row];
 
   Block x{};
 #pragma unroll 1
   for (int step = 0; step < warp; ++step) {
     const RightSolver<Level> solver(strip[0]);
     barrier_wait<kPivotBarrier>(warps - step);
-    x = solver.solve(table[step][step]);
+    x = solver.solve(table[step][step], lane);
     const SplitFragment<kParts> solved = split<kParts>(x);
-    table[step][warp].write(solved);
+    table[step][warp].write(solved, lane);
     if (step + 1 == warp) {
       barrier_arrive<kColumnBarrier>(warps - step - 1);
-      strip[0] = subtract_product(strip[1], solved, solved);
+      strip[0] = subtract_product(strip[1], Subtrahend<kParts>(solved), solved);
       mail.send(step, solved);
       break;
     }
     barrier_wait<kColumnBarrier>(warps - step - 1);
     mail.send(step, solved);
-    eliminate_step(strip, solved, step, warp + 1, table);
-    writer.append(x);
+    eliminate_step(strip, solved, step, warp + 1, table, lane);
+    writer.append(&x);
   }
 
-  Slot& pivot = table[warp][warp];
-  const bool sound = factor_pivot_block<Level>(strip[0], original, shift, scratch.pivot, pivot, scratch.columns[warp]);
+  if (!kIsFast<Level> && shift != 0.0f) pivots.shift_diagonal(strip[0], shift);
+  pivots.factor(strip[0], scratch.pivot);
   barrier_arrive<kPivotBarrier>(warps - warp);
-  mail.send_pivot(pivot);
+  mail.send_pivot(pivots.slot);
 
-  if (warp > 0) writer.append(x);
-  writer.append(pivot_block_factor<Level>(pivot, scratch.columns[warp]));
+  if (warp > 0) writer.append(&x);
+  x = pivots.result();
+  writer.append(&x);
   view.fill(view.top, view.left, (warp + 1) * kBlock, 0.0f);
-  const uint32_t faults = __ballot_sync(kAllLanes, !sound && view.top + own_row < view.n);
+  const int own_row = view.top + warp * kBlock + lane.index % kBlock;
+  const uint32_t faults = __ballot_sync(kAllLanes, !pivots.is_sound() && own_row < view.n);
   return faults ? view.top + warp * kBlock + (__ffs(faults) - 1) % kBlock + 1 : 0;
 }
 

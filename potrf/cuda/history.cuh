@@ -3,6 +3,7 @@
 // Layout. History is a row-major matrix, so that a library GEMM can read it too. It leaves out the
 // first tile row and the last tile column, which nobody reads. A row is a run of 128-byte slabs:
 // 64 columns at the fast level; at the accurate level 32 high parts, then their 32 low parts.
+// Each 32 columns are in the order in which lanes hold them, which no product of two rows can tell.
 //
 // In shared memory a stage holds one slab of 128 rows for each operand. Within a strip even rows
 // come first, as the tensor cores number them, and 16-byte chunks are swizzled across the banks.
@@ -35,19 +36,22 @@ struct History {
 
   DEVICE char* row(int r) const { return matrix + int64_t(r - kTile) * pitch; }
 
-  DEVICE void store(const TileView& view, int step, const SplitFragment<Level::kParts>& f) const {
-    const int c = view.column() + step * kBlock;
-    char* to = row(view.row()) + (kIsFast<Level> ? 2 * c : c / 32 * kSlabBytes + c % 32 * 2);
+  // Stores the blocks of an odd step and the step before it.
+  DEVICE void store(const TileView& view, int step, const SplitFragment<Level::kParts>& earlier,
+                    const SplitFragment<Level::kParts>& later) const {
+    char* to = row(view.row()) + (view.left + (step - 1) * kBlock) * 2 * Level::kParts +
+               view.lane.column() * 4;
 #pragma unroll
-    for (int p = 0; p < Level::kParts; ++p) {
-      *reinterpret_cast<uint2*>(to + p * kSlabBytes / 2) = {f.part[p].x, f.part[p].y};
-      *reinterpret_cast<uint2*>(to + p * kSlabBytes / 2 + pitch) = {f.part[p].z, f.part[p].w};
+    for (int p = 0; p < Level::kParts; ++p, to += kSlabBytes / 2) {
+      const Fragment a = earlier.part[p], b = later.part[p];
+      *reinterpret_cast<uint4*>(to) = {a.x, a.y, b.x, b.y};
+      *reinterpret_cast<uint4*>(to + pitch) = {a.z, a.w, b.z, b.w};
     }
   }
 
   // Starts copying one slab of the 128 rows from `top`.
-  DEVICE void fetch(char* to, int top, int slab) const {
-    const int place = threadIdx.x / 8, chunk = threadIdx.x % 8;
+  DEVICE void fetch(char* to, int top, int slab, int thread) const {
+    const int place = thread / 8, chunk = thread % 8;
     const int r = place / kBlock * kBlock + place % 8 * 2 + place / 8 % 2;
     const char* from = row(top + r) + slab * kSlabBytes + chunk * 16;
     to += place * kSlabBytes + (chunk ^ place % 8) * 16;
@@ -57,52 +61,58 @@ struct History {
   }
 };
 
-// The FP8 copy has the fast level's layout, at one byte an entry.
-DEVICE void store_coarse(char* all, int64_t index, int tiles, const TileView& view, int step,
-                         const Block& block) {
+// The FP8 copy has the fast level's shape, at one byte an entry.
+DEVICE void store_coarse(char* all, int64_t index, int tiles, const TileView& view,
+                         const Strip& strip) {
   const int64_t side = (tiles - 1) * kTile;
-  char* to = all + (index * side + view.row() - kTile) * side + view.column() + step * kBlock;
+  char* to = all + (index * side + view.row() - kTile) * side + view.left + view.lane.column() * 8;
 #pragma unroll
   for (int h = 0; h < 2; ++h) {
-    const float* four = block.at[h];
-    *reinterpret_cast<uint32_t*>(to + h * side) =
-        pack_e4m3(kCoarseScale * four[0], kCoarseScale * four[1]) |
-        pack_e4m3(kCoarseScale * four[2], kCoarseScale * four[3]) << 16;
+    uint32_t words[kWarps];
+#pragma unroll
+    for (int b = 0; b < kWarps; ++b) {
+      const float* four = strip[b].at[h];
+      words[b] = pack_e4m3(kCoarseScale * four[0], kCoarseScale * four[1]) |
+                 pack_e4m3(kCoarseScale * four[2], kCoarseScale * four[3]) << 16;
+    }
+    uint4* quads = reinterpret_cast<uint4*>(to + h * side);
+    quads[0] = {words[0], words[1], words[2], words[3]};
+    quads[1] = {words[4], words[5], words[6], words[7]};
   }
 }
 
 // The 16 x 16 fragment of a staged slab at this strip and quarter.
-DEVICE Fragment staged_fragment(const char* slab, int strip, int quarter) {
-  const int lane = lane_index();
+DEVICE Fragment staged_fragment(const char* slab, int strip, int quarter, int lane) {
   const int place = lane / 16 * 8 + lane % 8, chunk = 2 * quarter + lane / 8 % 2;
   return load_matrices(slab + (strip * kBlock + place) * kSlabBytes + (chunk ^ lane % 8) * 16);
 }
 
 // Subtracts one slab's product from the strip's first `blocks` blocks.
 template <class Level>
-DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, int warp,
-                          int blocks) {
+DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view, int blocks) {
+  const int warp = view.warp, lane = view.lane.index;
   if constexpr (kIsFast<Level>) {
 #pragma unroll
     for (int quarter = 0; quarter < 4; ++quarter) {
-      const SplitFragment<1> a{staged_fragment(rows, warp, quarter)};
+      const Subtrahend<1> a(SplitFragment<1>{staged_fragment(rows, warp, quarter, lane)});
 #pragma unroll
       for (int b = 0; b < kWarps; ++b)
         if (b < blocks)
-          strip[b] = subtract_product(strip[b], a, {staged_fragment(columns, b, quarter)});
+          strip[b] = subtract_product(strip[b], a, {staged_fragment(columns, b, quarter, lane)});
     }
   } else {
-    const auto read = [](SplitFragment<2>(&pair)[2], const char* slab, int which) {
+    const auto read = [lane](SplitFragment<2>(&pair)[2], const char* slab, int which) {
 #pragma unroll
-      for (int i = 0; i < 4; ++i) pair[i % 2].part[i / 2] = staged_fragment(slab, which, i);
+      for (int i = 0; i < 4; ++i) pair[i % 2].part[i / 2] = staged_fragment(slab, which, i, lane);
     };
-    SplitFragment<2> left[2], right[2];
-    read(left, rows, warp);
+    SplitFragment<2> pair[2];
+    read(pair, rows, warp);
+    const Subtrahend<2> left[2] = {Subtrahend<2>(pair[0]), Subtrahend<2>(pair[1])};
 #pragma unroll
     for (int b = 0; b < kWarps; ++b) {
       if (b >= blocks) continue;
-      read(right, columns, b);
-      strip[b] = strip[b] - accurate_product<2>(left, right);
+      read(pair, columns, b);
+      strip[b] = subtract_products<2>(strip[b], left, pair);
     }
   }
 }
@@ -115,8 +125,8 @@ DEVICE void subtract_columns(Strip& strip, const History<Level>& history, const 
   const int first_slab = first * history.kTileSlabs, slabs = (end - first) * history.kTileSlabs;
   const auto fetch = [&](int slab, int stage) {
     if (slab < slabs) {
-      history.fetch(stages[stage].rows, view.top, first_slab + slab);
-      if (!kDiagonal) history.fetch(stages[stage].columns, view.left, first_slab + slab);
+      history.fetch(stages[stage].rows, view.top, first_slab + slab, view.thread);
+      if (!kDiagonal) history.fetch(stages[stage].columns, view.left, first_slab + slab, view.thread);
     }
     commit_copies();
   };
@@ -126,11 +136,22 @@ DEVICE void subtract_columns(Strip& strip, const History<Level>& history, const 
 #pragma unroll 1
   for (int slab = 0; slab < slabs; ++slab) {
     await_copies<kStages - 2>();
-    __syncthreads();
-    fetch(slab + kStages - 1, spare);
-    const Stage& ready = stages[stage];
-    subtract_slab<Level>(strip, ready.rows, kDiagonal ? ready.rows : ready.columns, view.warp,
-                         kDiagonal ? view.warp + 1 : kWarps);
+    const char* rows = stages[stage].rows;
+    const char* columns = kDiagonal ? rows : stages[stage].columns;
+    const int refill = spare;
     spare = stage, stage = stage + 1 == kStages ? 0 : stage + 1;
+#ifdef POTRF_WARPGROUP_MMA
+    if constexpr (kIsFast<Level>) {
+      expose_to_warpgroups();
+      __syncthreads();
+      start_warpgroup_product(strip, rows + view.warp / 4 * 64 * kSlabBytes, columns);
+      fetch(slab + kStages - 1, refill);
+      await_warpgroup_product(strip);
+      continue;
+    }
+#endif
+    __syncthreads();
+    fetch(slab + kStages - 1, refill);
+    subtract_slab<Level>(strip, rows, columns, view, kDiagonal ? view.warp + 1 : kWarps);
   }
 }

@@ -32,6 +32,7 @@ struct Job {
   int first_column, end_column;  // the panel, in tiles
   int group;                     // matrices whose tasks are drawn together
   int eager;                     // whether tasks take mail while it is being written
+  int paired;  // whether two blocks share a multiprocessor; for the fast rung alone
   int blocks;
   int64_t control_words;
   uint32_t* control;       // all zero before a call's first launch
@@ -44,11 +45,6 @@ struct Job {
 
 constexpr uint32_t kAllLanes = 0xffffffffu;
 constexpr float kLargestFloat = 0x1.fffffep127f;
-
-DEVICE int lane_index() { return threadIdx.x % 32; }
-
-// The shuffle shows the compiler that the index is the same across the warp.
-DEVICE int warp_index() { return __shfl_sync(kAllLanes, int(threadIdx.x / 32), 0); }
 
 DEVICE float not_a_number() { return __uint_as_float(0x7fffffffu); }
 
@@ -73,18 +69,17 @@ DEVICE void read_four(float* four, const float* aligned) {
   unpack(four, *reinterpret_cast<const float4*>(aligned));
 }
 
-// Stores the first `rows` x `room` of a patch. In an aligned row that is four numbers or none.
-template <int kRows>
-DEVICE void store_rows(float* to, int n, const float (&patch)[kRows][4], int rows, int room,
-                       bool aligned) {
-  if (aligned) {
-#pragma unroll
-    for (int r = 0; r < kRows; ++r)
-      store_once_if(r < rows && room > 0, to + r * n,
-                    {patch[r][0], patch[r][1], patch[r][2], patch[r][3]});
+DEVICE void write_four(float* aligned, float4 v) { *reinterpret_cast<float4*>(aligned) = v; }
+
+// Stores the first `room` of four numbers. In an aligned row that is all of them or none.
+template <bool kAligned>
+DEVICE void store_four(float* to, float4 v, int room) {
+  if constexpr (kAligned) {
+    store_once_if(room > 0, to, v);
   } else {
-#pragma unroll
-    for (int i = 0; i < 4 * kRows; ++i)
-      if (i / 4 < rows && i % 4 < room) to[i / 4 * n + i % 4] = patch[i / 4][i % 4];
+    if (room > 0) to[0] = v.x;
+    if (room > 1) to[1] = v.y;
+    if (room > 2) to[2] = v.z;
+    if (room > 3) to[3] = v.w;
   }
 }

@@ -30,18 +30,19 @@ template <class Level, bool kTriangle>
 struct Mail {
   Slot* run;  // null if nobody will read it
   int warp;
+  Lane lane;
   int count;
 
-  DEVICE Mail(Slot* mailbox, int warp)
-      : run(mailbox ? mailbox + (kTriangle ? warp * (warp + 1) / 2 : warp * kWarps) : nullptr),
-        warp(warp),
-        count(kTriangle ? warp + 1 : kWarps) {}
+  DEVICE Mail(Slot* mailbox, const TileView& view)
+      : run(mailbox), warp(view.warp), lane(view.lane), count(kTriangle ? warp + 1 : kWarps) {
+    if (run) run += kTriangle ? warp * (warp + 1) / 2 : warp * kWarps;
+  }
 
   DEVICE bool has_two_parts(int step) const {
     return Level::kParts == 2 || (kTriangle && step == count - 1);
   }
 
-  DEVICE uint4* word(int step, int part) const { return &run[step].part[part][lane_index()]; }
+  DEVICE uint4* word(int step, int part) const { return &run[step].part[part][lane.index]; }
 
   DEVICE void blank() const {
     for (int step = 0; step < count; ++step) {
@@ -58,7 +59,7 @@ struct Mail {
   }
 
   DEVICE void send_pivot(const Slot& slot) const {
-    const SplitFragment<2> words = slot.read<2>();
+    const SplitFragment<2> words = slot.read<2>(lane);
     send<2>(warp, {without_blanks(words.part[0]), without_blanks(words.part[1])});
   }
 
@@ -67,21 +68,22 @@ struct Mail {
 #pragma unroll 1
     for (; step < count; ++step) {
       Slot& to = table[step][warp];
-      copy_16_bytes(&to.part[0][lane_index()], word(step, 0));
-      if (has_two_parts(step)) copy_16_bytes(&to.part[1][lane_index()], word(step, 1));
+      copy_16_bytes(&to.part[0][lane.index], word(step, 0));
+      if (has_two_parts(step)) copy_16_bytes(&to.part[1][lane.index], word(step, 1));
     }
     commit_copies();
   }
 
-  // Returns once every warp's slot of this step is in shared memory. Needs a prefetch first.
+  // Returns once every warp's slot of this step is in the table. Needs a prefetch first.
   DEVICE void receive(int step, SlotTable& table) const {
     await_copies<0>();
     if (step < count) {
       const int last = has_two_parts(step);
-      uint4& head = table[step][warp].part[0][lane_index()];
-      uint4& tail = table[step][warp].part[last][lane_index()];
+      uint4& head = table[step][warp].part[0][lane.index];
+      uint4& tail = table[step][warp].part[last][lane.index];
+      const bool next_is_blank =
+          step + 1 < count && table[step + 1][warp].part[0][lane.index].x == kBlank;
       if (__any_sync(kAllLanes, has_blank(head) || has_blank(tail))) {
-        prefetch(step + 1, table);  // lets a receiver that is behind catch up
         uint4 new_head, new_tail;
         do {
           new_tail = new_head = load_relaxed(word(step, 0));
@@ -89,6 +91,7 @@ struct Mail {
         } while (__any_sync(kAllLanes, has_blank(new_head) || has_blank(new_tail)));
         head = new_head, tail = new_tail;
       }
+      if (__any_sync(kAllLanes, next_is_blank)) prefetch(step + 1, table);
     }
     __syncthreads();
   }

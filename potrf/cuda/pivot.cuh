@@ -2,8 +2,8 @@
 //
 // Layout. One warp factors, a row to a lane. It leaves a *pivot slot*, which is all that a solve
 // needs. At the fast level that is the inverse of the block's factor: the spare 16 lanes carry the
-// identity through the same steps. At the accurate level, row k of the slot is column k of the
-// factor times its diagonal entry, and the solve is FP32 substitution.
+// identity through the same steps. At the accurate level, row k of the slot holds pivot k and then
+// the multipliers under it, and the solve is FP32 substitution.
 //
 // Waiting. Every other pivot of the matrix waits for these, so latency is all that counts here.
 #pragma once
@@ -18,101 +18,128 @@ constexpr float kLargestInverse = 32.0f;
 // Warps take turns at this, as they do at the pivots.
 struct PivotScratch {
   float rows[kBlock][kBlock + 4];
-  float broadcast[kBlock][32];
+  float pairs[kBlock / 2][2 * 32];  // each lane's entries in two columns
 };
-
-// Factors `block`, fills `slot`, and returns whether this lane's row passed the level's test.
-// `original` is the lane's diagonal entry before any update. `columns` takes the factor's columns.
-template <class Level>
-DEVICE bool factor_pivot_block(const Block& block, float original, float shift,
-                               PivotScratch& scratch, Slot& slot, Slot& columns) {
-  const int lane = lane_index(), r = lane % kBlock;
-  const bool spare = lane >= kBlock;
-#pragma unroll
-  for (int h = 0; h < 2; ++h)
-    *reinterpret_cast<float4*>(&scratch.rows[patch_row() + h][patch_column()]) = {
-        block.at[h][0], block.at[h][1], block.at[h][2], block.at[h][3]};
-  __syncwarp();
-  float a[kBlock];
-#pragma unroll
-  for (int c = 0; c < kBlock; ++c) a[c] = c == r;
-  float pivot = scratch.rows[0][0];
-  float own = scratch.rows[r][r];
-#pragma unroll
-  for (int c = 0; c < kBlock; c += 4)
-    if (!spare) read_four(&a[c], &scratch.rows[r][c]);
-  if constexpr (!kIsFast<Level>) {
-    own = fmaf(shift, original, own);
-    pivot = __shfl_sync(kAllLanes, own, 0);
-  }
-
-  // Every lane works out the next pivot for itself, from numbers that were sent before this
-  // pivot's reciprocal was known. That keeps the exchange between lanes off the pivots' chain.
-  Slot& results = spare == kIsFast<Level> ? slot : columns;
-#pragma unroll
-  for (int k = 0; k < kBlock; ++k) {
-    const float below = __shfl_sync(kAllLanes, a[k], (k + 1) % kBlock);
-    const float next = __shfl_sync(kAllLanes, own, (k + 1) % kBlock);
-    const float* column;
-    float multiplier;
-    if constexpr (kIsFast<Level>) {
-      scratch.broadcast[k][lane] = a[k];
-      column = scratch.broadcast[k];
-      const float scale = quick_inverse_root(pivot);
-      pivot = fmaf(-(below * scale), below * scale, next);
-      results.row(k)[r] = a[k] *= scale;
-      if (r > k) own = fmaf(-a[k], a[k], own);
-      multiplier = a[k] * scale;
-    } else {
-      results.row(k)[r] = a[k];
-      column = slot.row(k);
-      const float reciprocal = quick_reciprocal(pivot);
-      pivot = fmaf(-(below * reciprocal), below, next);
-      multiplier = a[k] * reciprocal;
-      if (r > k) own = fmaf(-multiplier, a[k], own);
-    }
-    __syncwarp();
-    if (k + 1 < kBlock) a[k + 1] = fmaf(-multiplier, below, a[k + 1]);
-#pragma unroll
-    for (int c = (k + 2) / 4 * 4; c < kBlock; c += 4) {
-      float four[4];
-      read_four(four, column + c);
-#pragma unroll
-      for (int j = c; j < c + 4; ++j)
-        if (j > k + 1) a[j] = fmaf(-multiplier, four[j - c], a[j]);
-    }
-  }
-
-  if constexpr (kIsFast<Level>) {
-    float largest = 0.0f;
-#pragma unroll
-    for (int c = 0; c < kBlock; ++c) largest = fmaxf(largest, fabsf(a[c]));
-    if (spare) return largest * largest * original <= kLargestInverse * kLargestInverse;
-    return own > kLeastPivot * original && own <= kLargestFloat;
-  } else {
-    if (!spare) slot.row(r)[r] = own;
-    __syncwarp();
-    return spare || (own > 0.0f && own <= kLargestFloat);
-  }
-}
 
 DEVICE float inverse_root(float x) { return refine_inverse_root(x, quick_inverse_root(x)); }
 
-// The factor that factor_pivot_block found, with zeros above the diagonal.
+// The factorization of one block by one warp.
 template <class Level>
-DEVICE Block pivot_block_factor(Slot& slot, Slot& columns) {
-  Block factor;
+struct PivotBlock {
+  Lane lane;
+  const float* originals;  // the block's diagonal entries before any update
+  Slot& slot;
+  Slot& columns;  // at the fast level, takes the columns of the factor
+
+  DEVICE void shift_diagonal(Block& block, float shift) const {
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const int c = patch_column() + i;
-    const float* column = (kIsFast<Level> ? columns : slot).row(c);
-    const float scale = kIsFast<Level> ? 1.0f : inverse_root(column[c]);
-#pragma unroll
-    for (int h = 0; h < 2; ++h)
-      factor.at[h][i] = patch_row() + h >= c ? column[patch_row() + h] * scale : 0.0f;
+    for (int i = 0; i < 8; ++i)
+      if (lane.row() + i / 4 == lane.column() + i % 4)
+        block.at[i / 4][i % 4] += shift * originals[lane.row() + i / 4];
   }
-  return factor;
-}
+
+  // Fills the slot.
+  DEVICE void factor(const Block& block, PivotScratch& scratch) const {
+    const int r = lane.index % kBlock;
+    const bool spare = lane.index >= kBlock;
+    const auto& [upper, lower] = block.at;
+    if (lane.column() == 0)
+      write_four(&scratch.pairs[0][2 * lane.row()], {upper[0], upper[1], lower[0], lower[1]});
+    write_four(&scratch.rows[lane.row()][lane.column()], {upper[0], upper[1], upper[2], upper[3]});
+    write_four(&scratch.rows[lane.row() + 1][lane.column()], {lower[0], lower[1], lower[2], lower[3]});
+    __syncwarp();
+    float a[kBlock];
+#pragma unroll
+    for (int c = 0; c < kBlock; ++c) a[c] = c == r;
+#pragma unroll
+    for (int c = 0; c < kBlock; c += 4)
+      if (!spare) read_four(&a[c], &scratch.rows[r][c]);
+
+    Slot& results = spare == kIsFast<Level> ? slot : columns;
+#pragma unroll
+    for (int k = 0; k < kBlock; k += 2) {
+      float pair[kBlock][2];
+      if (k > 0) {
+        *reinterpret_cast<float2*>(&scratch.pairs[k / 2][2 * lane.index]) = {a[k], a[k + 1]};
+        __syncwarp();
+      }
+#pragma unroll
+      for (int j = k; j < kBlock; j += 2) read_four(&pair[0][0] + 2 * j, &scratch.pairs[k / 2][2 * j]);
+      // Results go out a step late: a store ahead of the loads above would hold them up.
+      if (k > 0) results.row(k - 2)[r] = a[k - 2], results.row(k - 1)[r] = a[k - 1];
+      eliminate_pair(a, pair, k, r);
+    }
+    results.row(kBlock - 2)[r] = a[kBlock - 2], results.row(kBlock - 1)[r] = a[kBlock - 1];
+    __syncwarp();
+  }
+
+  // Takes columns k and k + 1, which every lane has in `pair`, out of this lane's row `a`. The
+  // second pivot is the pair's determinant over the first, so neither waits for the other.
+  DEVICE static void eliminate_pair(float (&a)[kBlock], const float (&pair)[kBlock][2], int k, int r) {
+    const float pivot = pair[k][0], link = pair[k + 1][0], last = pair[k + 1][1];
+    const float determinant = fmaf(pivot, last, -(link * link));
+    const float over_determinant = quick_reciprocal(determinant);
+    if constexpr (kIsFast<Level>) {
+      // Cramer's rule, which the guard on the pivots makes safe. The next pair is needed soonest,
+      // so it takes the reciprocal last.
+      const float first = fmaf(a[k], last, -(a[k + 1] * link));
+      const float second = fmaf(a[k + 1], pivot, -(a[k] * link));
+#pragma unroll
+      for (int j = k + 2; j < kBlock; ++j)
+        a[j] = j < k + 4 ? fmaf(-over_determinant, fmaf(first, pair[j][0], second * pair[j][1]), a[j])
+                         : fmaf(-(first * over_determinant), pair[j][0],
+                                fmaf(-(second * over_determinant), pair[j][1], a[j]));
+      const float scale = quick_inverse_root(pivot);
+      a[k] *= scale, a[k + 1] = second * scale * quick_inverse_root(determinant);
+    } else {
+      const float reciprocal = quick_reciprocal(pivot), ratio = link * reciprocal;
+      const float first = a[k] * reciprocal;
+      const float second = fmaf(-a[k], ratio, a[k + 1]) * (pivot * over_determinant);
+#pragma unroll
+      for (int j = k + 2; j < kBlock; ++j)
+        a[j] = fmaf(-second, fmaf(-pair[j][0], ratio, pair[j][1]), fmaf(-first, pair[j][0], a[j]));
+      a[k] = r == k ? pivot : first, a[k + 1] = r == k + 1 ? determinant * reciprocal : second;
+    }
+  }
+
+  // Whether this lane's row passed the level's test.
+  DEVICE bool is_sound() const {
+    const int r = lane.index % kBlock;
+    if constexpr (kIsFast<Level>) {
+      float largest = 0.0f, inverse[4];
+#pragma unroll
+      for (int c = 0; c < kBlock; c += 4) {
+        float original[4];
+        read_four(inverse, slot.row(r) + c);
+        read_four(original, originals + c);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) largest = fmaxf(largest, inverse[i] * inverse[i] * original[i]);
+      }
+      const float root = columns.row(r)[r];
+      return root * root > kLeastPivot * originals[r] && root <= kLargestFloat &&
+             largest <= kLargestInverse * kLargestInverse;
+    } else {
+      return slot.row(r)[r] > 0.0f && slot.row(r)[r] <= kLargestFloat;
+    }
+  }
+
+  // The factor that was found, with zeros above the diagonal.
+  DEVICE Block result() const {
+    Block factor;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int c = lane.column() + i;
+      const float* column = (kIsFast<Level> ? columns : slot).row(c);
+      const float root = kIsFast<Level> ? column[c] : column[c] * inverse_root(column[c]);
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        const int r = lane.row() + h;
+        factor.at[h][i] = r < c ? 0.0f : r == c ? root : column[r] * (kIsFast<Level> ? 1.0f : root);
+      }
+    }
+    return factor;
+  }
+};
 
 // Solves X L^T = block for the L of a pivot slot. Building one does the work that needs no slot.
 template <class Level>
@@ -120,19 +147,23 @@ struct RightSolver;
 
 template <>
 struct RightSolver<FastLevel> {
-  SplitFragment<2> block;
+  uint4 high, low;  // in the tensor cores' order
 
-  DEVICE explicit RightSolver(const Block& b) : block(split<2>(b)) {}
+  DEVICE explicit RightSolver(const Block& b) {
+    const auto [h, l] = split<2>(b).part;
+    high = {h.x, h.z, h.y, h.w}, low = {l.x, l.z, l.y, l.w};
+  }
 
-  DEVICE Block solve(Slot& slot) const {
+  DEVICE Block solve(Slot& slot, Lane lane) const {
     Block patch;
 #pragma unroll
-    for (int h = 0; h < 2; ++h) read_four(patch.at[h], slot.row(patch_row() + h) + patch_column());
+    for (int h = 0; h < 2; ++h)
+      read_four(patch.at[h], reinterpret_cast<const float*>(&slot.part[h][lane.index]));
     const SplitFragment<2> inverse = split<2>(patch);
     Block x{};
-    add_product(x, block.part[1], inverse.part[0]);
-    add_product(x, block.part[0], inverse.part[0]);
-    add_product(x, block.part[0], inverse.part[1]);
+    add_product(x, low, inverse.part[0]);
+    add_product(x, high, inverse.part[0]);
+    add_product(x, high, inverse.part[1]);
     return x;
   }
 };
@@ -144,33 +175,28 @@ struct RightSolver<AccurateLevel> {
   DEVICE explicit RightSolver(const Block& b) : block(b) {}
 
   // The four lanes of a row take turns: each finishes its four columns and passes them on.
-  DEVICE Block solve(Slot& slot) const {
-    const int first = patch_column();
-    float own[4][4], reciprocal[4];
+  DEVICE Block solve(Slot& slot, Lane lane) const {
+    const int first = lane.column();
+    float own[4][4];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      read_four(own[i], slot.row(first + i) + first);
-      reciprocal[i] = quick_reciprocal(own[i][i]);
-#pragma unroll
-      for (int j = i + 1; j < 4; ++j) own[i][j] *= reciprocal[i];
-    }
+    for (int i = 0; i < 4; ++i) read_four(own[i], slot.row(first) + first + (slot.row(i) - slot.row(0)));
     Block rest = block, x;
 #pragma unroll
     for (int turn = 0; turn < 4; ++turn) {
       x = rest;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        float column[4];
-        if (turn < 3) read_four(column, slot.row(4 * turn + i) + first);
+        float multipliers[4];
+        if (turn < 3) read_four(multipliers, slot.row(4 * turn + i) + first);
 #pragma unroll
         for (int h = 0; h < 2; ++h) {
 #pragma unroll
           for (int j = i + 1; j < 4; ++j) x.at[h][j] = fmaf(-x.at[h][i], own[i][j], x.at[h][j]);
           if (turn == 3) continue;
-          const float multiplier = __shfl_sync(kAllLanes, x.at[h][i] * reciprocal[i], turn, 4);
+          const float passed = __shfl_sync(kAllLanes, x.at[h][i], turn, 4);
 #pragma unroll
           for (int j = 0; j < 4; ++j)
-            if (first > 4 * turn) rest.at[h][j] = fmaf(-multiplier, column[j], rest.at[h][j]);
+            if (first > 4 * turn) rest.at[h][j] = fmaf(-passed, multipliers[j], rest.at[h][j]);
         }
       }
     }

@@ -16,27 +16,25 @@ Launch single_tile_launch(int64_t batch) {
   return {single_tile_kernel, batch, kThreads, sizeof(SingleTileShared)};
 }
 
-template <int kBlocksPerSm>
-Launch tile_launch(int blocks) { return {tile_kernel<kBlocksPerSm>, blocks, kThreads, sizeof(TileShared)}; }
+Launch tile_launch(bool paired, int blocks) {
+  return {paired ? paired_tile_kernel : tile_kernel, blocks, kThreads, sizeof(TileShared)};
+}
 
 Launch choose_launch(const Job& job) {
   if (job.n <= 4) return small_launch<4, 4>(job.batch);
   if (job.n <= 8) return small_launch<8, 4>(job.batch);
   if (job.n <= 16) return small_launch<16, 8>(job.batch);
-  if (job.n <= 32 && job.group == 1) return small_launch<32, 8>(job.batch);
-  if (job.n <= 32 && job.group == 2) return small_launch<32, 32>(job.batch);
   if (job.n <= 32) return small_launch<32, 16>(job.batch);
-  if (job.n <= 64 && job.group == 1) return small_launch<64, 16>(job.batch);
   if (job.n <= 64) return small_launch<64, 32>(job.batch);
   if (job.n <= kTile) return single_tile_launch(job.batch);
-  return job.blocks <= 132 ? tile_launch<1>(job.blocks) : tile_launch<2>(job.blocks);
+  return tile_launch(job.paired, job.blocks);
 }
 
 // Call once for each device, with that device current.
 EXPORT int potrf_prepare() {
   RETURN_ON_ERROR(allow_shared_memory(single_tile_launch(1)));
-  RETURN_ON_ERROR(allow_shared_memory(tile_launch<1>(1)));
-  return allow_shared_memory(tile_launch<2>(1));
+  RETURN_ON_ERROR(allow_shared_memory(tile_launch(false, 1)));
+  return allow_shared_memory(tile_launch(true, 1));
 }
 
 EXPORT int potrf_launch(const Job* planned, const float* input, float* output, int* info,

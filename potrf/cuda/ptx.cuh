@@ -10,6 +10,15 @@ DEVICE char* shared_memory() {
   return bytes;
 }
 
+// The thread's index, read anew. A loop over tasks needs this, or the compiler works out every
+// address of every task before the first, and spills them.
+DEVICE int fresh_thread_index() {
+  int index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  __builtin_assume(index >= 0 && index < 1024);
+  return index;
+}
+
 DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
 // ---- Arithmetic
@@ -68,9 +77,57 @@ DEVICE uint4 load_matrices(const void* row) {
   return m;
 }
 
+// ---- Hopper's tensor cores, which four warps drive together and which read shared memory
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define POTRF_WARPGROUP_MMA
+
+// Call between writing shared memory and the barrier after which warpgroup products read it.
+DEVICE void expose_to_warpgroups() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// Describes 128-byte rows whose 16-byte chunks are swizzled in groups of eight rows.
+DEVICE uint64_t describe_rows(const void* rows) {
+  return shared_address(rows) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
+}
+
+#define HALF_PATCH(p, h) "+f"(p[0][h]), "+f"(p[0][2 + h]), "+f"(p[1][h]), "+f"(p[1][2 + h])
+#define PATCH(b) HALF_PATCH(c[b].at, 0), HALF_PATCH(c[b].at, 1)
+#define ALL_PATCHES PATCH(0), PATCH(1), PATCH(2), PATCH(3), PATCH(4), PATCH(5), PATCH(6), PATCH(7)
+
+// Starts c -= a b^T for 64 rows a and 128 rows b of 64 FP16 numbers each.
+template <class Strip>
+DEVICE void start_warpgroup_product(Strip& c, const void* a, const void* b) {
+  asm volatile("wgmma.fence.sync.aligned;" : ALL_PATCHES::"memory");
+#pragma unroll
+  for (int k = 0; k < 4; ++k)
+    asm volatile(
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
+      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
+      "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
+      "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
+      "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
+      "%64, %65, 1, -1, 1, 0, 0;"
+      : ALL_PATCHES
+      : "l"(describe_rows(a) + 2 * k), "l"(describe_rows(b) + 2 * k));
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <class Strip>
+DEVICE void await_warpgroup_product(Strip& c) {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" : ALL_PATCHES::"memory");
+}
+#endif
+
 // ---- Data that passes through once, and should be the first to leave L2
 
-DEVICE float4 load_once(const float4* from) { return __ldcs(from); }
+// Gives zeros if not wanted.
+DEVICE float4 load_once_if(bool wanted, const float* from) {
+  float4 v{};
+  asm("{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.cs.v4.f32 {%0, %1, %2, %3}, [%5];}"
+      : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
+      : "r"(int(wanted)), "l"(from));
+  return v;
+}
 
 DEVICE void store_once_if(bool wanted, float* to, float4 v) {
   asm volatile(

@@ -15,7 +15,7 @@ struct SmallMatrix {
   static constexpr int kRows = N / kLanes;
   static constexpr int kPerWarp = 32 / kLanes;
   static constexpr int kQuads = N / 4;
-  static constexpr int kFlushRows = N < 16 ? N : 16;
+  static constexpr int kFlushRows = N == 64 ? 8 : N < 16 ? N : 16;
   // The padding here, in staged_row and in column keeps accesses on different banks.
   static constexpr int kFloats = N * (N + 4) + (kLanes < 4 ? 4 : kLanes);
   static constexpr int kSharedBytes = kPerWarp * kFloats * sizeof(float);
@@ -49,20 +49,22 @@ struct SmallMatrix {
   }
 
   // Writes out rows [first, first + kFlushRows), whose columns are all finished.
+  template <bool kAligned>
   DEVICE void flush(int first) const {
     const int c = lane % kQuads * 4;
 #pragma unroll 1
     for (int r = first + lane / kQuads * 4; r < min(first + kFlushRows, n);
          r += kLanes / kQuads * 4) {
-      float columns[4][4] = {}, patch[4][4];
+      float columns[4][4] = {};
 #pragma unroll
       for (int j = 0; j < 4; ++j)
         if (c <= r) read_four(columns[j], column(c + j) + r);
 #pragma unroll
-      for (int i = 0; i < 4; ++i)
-#pragma unroll
-        for (int j = 0; j < 4; ++j) patch[i][j] = j <= i || c < r ? columns[j][i] : 0.0f;
-      store_rows(output + r * n + c, n, patch, n - r, n - c, aligned);
+      for (int i = 0; i < 4; ++i) {
+        const auto entry = [&](int j) { return j <= i || c < r ? columns[j][i] : 0.0f; };
+        store_four<kAligned>(output + (r + i) * n + c, {entry(0), entry(1), entry(2), entry(3)},
+                             r + i < n ? n - c : 0);
+      }
     }
   }
 
@@ -88,7 +90,8 @@ struct SmallMatrix {
         for (int s = 0; s < kRows; ++s)
           if (j > k && s >= j / kLanes) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
     }
-    if constexpr ((k + 1) % kFlushRows == 0) flush(k + 1 - kFlushRows);
+    if constexpr ((k + 1) % kFlushRows == 0) 
+      aligned ? flush<true>(k + 1 - kFlushRows) : flush<false>(k + 1 - kFlushRows);
     if constexpr (k + 1 < N) eliminate<k + 1>(a, pivot);
   }
 

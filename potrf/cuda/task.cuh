@@ -21,21 +21,27 @@ struct TileShared {
     } steps;
   };
   Scales scales;
-  uint32_t agreed[2];
+  uint32_t agreed[2][2];
 };
 static_assert(sizeof(TileShared) <= 99 * 1024, "must fit every card from sm_80 on");
 
-// Hands the whole block a word that its first thread works out, and acts as a barrier.
+// Hands the whole block a word that one or two of its threads work out, and acts as a barrier.
 struct Broadcaster {
-  uint32_t* words;
+  uint32_t (*words)[2];
   int turn = 0;
+
+  // The lesser of work_out(0) and work_out(1), which run side by side.
+  template <class Function>
+  DEVICE uint32_t least(Function work_out) {
+    turn ^= 1;
+    if (threadIdx.x < 2) words[turn][threadIdx.x] = work_out(threadIdx.x);
+    __syncthreads();
+    return min(words[turn][0], words[turn][1]);
+  }
 
   template <class Function>
   DEVICE uint32_t operator()(Function work_out) {
-    turn ^= 1;
-    if (threadIdx.x == 0) words[turn] = work_out();
-    __syncthreads();
-    return words[turn];
+    return least([&](int which) { return which ? ~0u : uint32_t(work_out()); });
   }
 };
 
@@ -78,7 +84,7 @@ struct Task {
   DEVICE float begin(Strip& strip, const Outgoing& mail, uint32_t* open) const {
     const bool opens = job.eager && mail.run;
     const float diagonal = view.load_diagonal();
-    view.load(strip);
+    view.load(strip, shared.steps.table);
     if (opens) mail.blank();
     view.fill_scales<Level>(shared.scales, diagonal);
     raise_flag(opens ? open : nullptr, stamp(rung) + 1);
@@ -96,12 +102,12 @@ struct Task {
         job.update + (matrix * height + view.row() - corner) * width + view.column() - corner;
 #pragma unroll
     for (int b = 0; b < kWarps; ++b) {
-      Block update;
 #pragma unroll
-      for (int h = 0; h < 2; ++h)
-        unpack(update.at[h],
-               load_once(reinterpret_cast<const float4*>(from + h * width + b * kBlock)));
-      strip[b] = strip[b] - update;
+      for (int h = 0; h < 2; ++h) {
+        const float4 v = load_once_if(true, from + h * width + b * kBlock);
+        float* x = strip[b].at[h];
+        x[0] -= v.x, x[1] -= v.y, x[2] -= v.z, x[3] -= v.w;
+      }
     }
   }
 
@@ -109,10 +115,8 @@ struct Task {
   template <bool kDiagonal>
   DEVICE void subtract_history(Strip& strip, int end) const {
     for (int done = job.first_column; done < end;) {
-      const uint32_t ready = broadcast([&] {
-        const uint32_t least = stamp(rung) + done + 1;
-        const uint32_t theirs = await_flag(&flags(column).columns, least);
-        return kDiagonal ? theirs : min(theirs, await_flag(&flags(row).columns, least));
+      const uint32_t ready = broadcast.least([&](int which) {
+        return await_flag(&flags(which ? row : column).columns, stamp(rung) + done + 1);
       });
       const int next = min(int(ready - stamp(rung)), end);
       subtract_columns<Level, kDiagonal>(strip, history(), view, done, next, shared.stages);
@@ -121,15 +125,15 @@ struct Task {
   }
 
   DEVICE void subtract_left_tile(Strip& strip) const {
-    const Mail<Level, false> mail(workspace().square(matrix, column - 1), view.warp);
+    const Mail<Level, false> mail(workspace().square(matrix, column - 1), view);
     SlotTable& table = shared.steps.table;
     mail.prefetch(0, table);
 #pragma unroll 1
     for (int step = 0; step < kWarps; ++step) {
       mail.receive(step, table);
-      const auto own = table[step][view.warp].template read<kParts>();
+      const Subtrahend<kParts> own(table[step][view.warp].template read<kParts>(view.lane));
       for_blocks<0>(view.warp + 1, [&](int b) {
-        strip[b] = subtract_product(strip[b], own, table[step][b].template read<kParts>());
+        strip[b] = subtract_product(strip[b], own, table[step][b].template read<kParts>(view.lane));
       });
     }
   }
@@ -137,8 +141,7 @@ struct Task {
   DEVICE void run_on_diagonal() const {
     const bool is_last = column + 1 == workspace().tiles();
     const bool follows = job.eager && column > job.first_column;
-    const Mail<Level, true> mail(is_last ? nullptr : workspace().triangle(matrix, column),
-                                 view.warp);
+    const Mail<Level, true> mail(is_last ? nullptr : workspace().triangle(matrix, column), view);
     Strip strip;
     const float diagonal = begin(strip, mail, &flags(row).triangle_open);
     bool uneven = false;
@@ -154,7 +157,7 @@ struct Task {
 
     if (order || uneven) {
       record_fault(workspace().faults(rung) + matrix, order ? order : job.n);
-      atomicMax(&workspace().tally(rung).faulted, 1u);
+      atomicOr(&workspace().tally(rung).verdicts, kFaulted);
       __threadfence();
     }
     raise_flag(job.eager ? nullptr : &flags(row).triangle_open, stamp(rung) + 1);
@@ -163,11 +166,12 @@ struct Task {
 
   DEVICE void run_below_diagonal() const {
     const bool leads = job.eager && row == column + 1 && row < job.end_column;
-    const Mail<Level, false> outgoing(leads ? workspace().square(matrix, column) : nullptr,
-                                      view.warp);
+    const Mail<Level, false> outgoing(leads ? workspace().square(matrix, column) : nullptr, view);
     Strip strip;
     begin(strip, outgoing, &flags(row).square_open);
-    view.fill(view.left, view.top, 0, 0.0f);
+    // The mirror tile is cleared while the task would otherwise wait.
+    const bool is_urgent = job.eager && column == job.first_column;
+    if (!is_urgent) view.fill(view.left, view.top, 0, 0.0f);
 
     if (job.eager) await_mailbox(&flags(column).triangle_open);
     subtract_history<false>(strip, column);
@@ -176,23 +180,37 @@ struct Task {
     else
       await_mailbox(&flags(column).triangle_open);
 
-    const Mail<Level, true> incoming(workspace().triangle(matrix, column), view.warp);
+    const Mail<Level, true> incoming(workspace().triangle(matrix, column), view);
     SlotTable& table = shared.steps.table;
     incoming.prefetch(0, table);
+    // The fast level's steps are short enough to unroll. Its results then wait in registers, and
+    // the tasks that need the history do not wait for the output as well.
+    const bool has_readers = !leads || row + 1 < workspace().tiles();
     StripWriter writer(view, shared.scales);
-#pragma unroll 1
+    Strip results;
+    SplitFragment<kParts> earlier{};
+#pragma unroll(kIsFast<Level> ? kWarps : 1)
     for (int step = 0; step < kWarps; ++step) {
       const RightSolver<Level> solver(strip[0]);
-      incoming.receive(step, table);
-      const Block x = solver.solve(table[step][step]);
+      if (job.eager || step == 0) incoming.receive(step, table);
+      const Block x = solver.solve(table[step][step], view.lane);
       const SplitFragment<kParts> solved = split<kParts>(x);
       outgoing.send(step, solved);
-      history().store(view, step, solved);
-      if (kIsFast<Level> && job.coarse_history)
-        store_coarse(job.coarse_history, matrix, workspace().tiles(), view, step, x);
-      eliminate_step(strip, solved, step, kWarps, table);
-      writer.append(x);
+      if (step + 1 < kWarps) eliminate_step(strip, solved, step, kWarps, table, view.lane);
+      if (step % 2 && has_readers) history().store(view, step, earlier, solved);
+      earlier = solved;
+      if constexpr (kIsFast<Level>)
+        results[step] = x;
+      else
+        writer.append(&x);
     }
     raise_flag(&flags(row).columns, stamp(rung) + column + 1);
+    if constexpr (kIsFast<Level>) {
+      if (job.eager) __syncthreads();  // or the flag would queue behind these stores
+      writer.append<kWarps>(results);
+      if (job.coarse_history)
+        store_coarse(job.coarse_history, matrix, workspace().tiles(), view, results);
+    }
+    if (is_urgent) view.fill(view.left, view.top, 0, 0.0f);
   }
 };

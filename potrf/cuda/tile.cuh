@@ -17,7 +17,7 @@ using Strip = Block[kWarps];
 // stop their loads and products from overlapping. The spare call only turns junk into other junk.
 template <int kFirst, int kEnd = kWarps, class Body>
 DEVICE void for_blocks(int end, Body body) {
-  if (end > kEnd - 2 && end > kFirst) {
+  if (kEnd == 2 || end > kEnd - 2) {
 #pragma unroll
     for (int b = kFirst; b < kEnd; ++b) body(b);
   } else if constexpr (kEnd > 2) {
@@ -32,10 +32,11 @@ using SlotTable = Slot[kWarps][kWarps];
 // The step's block is thus always strip[0], and one short loop serves all steps.
 template <int kParts>
 DEVICE void eliminate_step(Strip& strip, const SplitFragment<kParts>& solved, int step, int end,
-                           const SlotTable& table) {
-  const Slot* below = &table[0][0] + step * (kWarps + 1);
+                           const SlotTable& table, Lane lane) {
+  const Subtrahend<kParts> left(solved);
+  const Slot* below = reinterpret_cast<const Slot*>(table) + step * (kWarps + 1);
   for_blocks<1>(end - step, [&](int b) {
-    strip[b - 1] = subtract_product(strip[b], solved, below[b].template read<kParts>());
+    strip[b - 1] = subtract_product(strip[b], left, below[b].template read<kParts>(lane));
   });
 }
 
@@ -66,17 +67,30 @@ struct TileView {
   float* output;
   int n;
   int top, left;  // the tile's first row and column
-  int warp;
   bool aligned;
+  int thread, warp;
+  Lane lane;
+
+  // The shuffle shows the compiler that `warp` is the same in every lane.
+  DEVICE TileView(Operands operands, int n, int64_t matrix, int row, int column)
+      : input(operands.input + matrix * n * n),
+        output(operands.output + matrix * n * n),
+        n(n),
+        top(row * kTile),
+        left(column * kTile),
+        aligned(rows_are_aligned(operands, n)),
+        thread(fresh_thread_index()),
+        warp(__shfl_sync(kAllLanes, thread / 32, 0)),
+        lane{thread % 32} {}
 
   DEVICE int live_warps() const { return min(kWarps, (n - top + kBlock - 1) / kBlock); }
-  DEVICE int local_row() const { return warp * kBlock + patch_row(); }
+  DEVICE int local_row() const { return warp * kBlock + lane.row(); }
   DEVICE int row() const { return top + local_row(); }
-  DEVICE int column() const { return left + patch_column(); }
+  DEVICE int column() const { return left + lane.column(); }
 
   // The diagonal entry that this thread turns into a scale: a row's, or else a column's.
   DEVICE int scaled_index() const {
-    return threadIdx.x < kTile ? top + threadIdx.x : left + threadIdx.x - kTile;
+    return thread < kTile ? top + thread : left + thread - kTile;
   }
 
   DEVICE float load_diagonal() const {
@@ -86,34 +100,42 @@ struct TileView {
   template <class Level>
   DEVICE void fill_scales(Scales& scales, float diagonal) const {
     const float scale = row_scale<Level>(diagonal, scaled_index());
-    if (threadIdx.x < kTile) {
-      scales.row[threadIdx.x] = scale;
-      scales.diagonal[threadIdx.x] = diagonal * scale * scale;
+    if (thread < kTile) {
+      scales.row[thread] = scale;
+      scales.diagonal[thread] = diagonal * scale * scale;
     } else {
-      scales.column[threadIdx.x - kTile] = scale;
+      scales.column[thread - kTile] = scale;
     }
   }
 
-  // Places past n are zero. Those above the diagonal hold junk, which never reaches a real entry.
-  DEVICE void load(Strip& strip) const {
+  // Places above the diagonal or past n get junk, which never reaches a real entry. Rows that are
+  // not aligned come in through `staging`, which is free again after the block's next barrier.
+  DEVICE void load(Strip& strip, SlotTable& staging) const {
+    if (!aligned) return load_staged(strip, staging[warp][0].row(0));
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       const float* from = input + int64_t(row() + h) * n + column();
       const int room = row() + h < n ? row() + h + 1 - column() : 0;
 #pragma unroll
-      for (int c = 0; c < kTile; ++c)
-        if (c % kBlock < 4) strip[c / kBlock].at[h][c % kBlock] = 0.0f;
-      if (aligned) {
-#pragma unroll
-        for (int c = 0; c < kTile; c += kBlock)
-          if (c < room)
-            unpack(strip[c / kBlock].at[h], load_once(reinterpret_cast<const float4*>(from + c)));
-      } else {
-#pragma unroll
-        for (int c = 0; c < kTile; ++c)
-          if (c % kBlock < 4 && c < room) strip[c / kBlock].at[h][c % kBlock] = from[c];
-      }
+      for (int b = 0; b < kWarps; ++b)
+        unpack(strip[b].at[h], load_once_if(b * kBlock < room, from + b * kBlock));
     }
+  }
+
+  DEVICE void load_staged(Strip& strip, float* rows) const {
+    const int first = top + warp * kBlock;
+#pragma unroll 1
+    for (int r = 0; r < min(kBlock, n - first); ++r)
+#pragma unroll 1
+      for (int c = lane.index; c < min(kTile, first + r + 1 - left); c += 32)
+        copy_4_bytes(rows + r * kTile + c, input + int64_t(first + r) * n + left + c);
+    commit_copies();
+    await_copies<0>();
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < 2 * kWarps; ++i)
+      read_four(strip[i / 2].at[i % 2],
+                rows + (lane.row() + i % 2) * kTile + i / 2 * kBlock + lane.column());
   }
 
   DEVICE void apply_scales(Strip& strip, const Scales& scales) const {
@@ -121,7 +143,7 @@ struct TileView {
 #pragma unroll
     for (int b = 0; b < kWarps; ++b) {
       float columns[4];
-      read_four(columns, &scales.column[b * kBlock + patch_column()]);
+      read_four(columns, &scales.column[b * kBlock + lane.column()]);
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         float& entry = strip[b].at[i / 4][i % 4];
@@ -132,44 +154,56 @@ struct TileView {
 
   // Fills this warp's 16 rows of the tile at (first_row, first_column), from `skip` columns in.
   DEVICE void fill(int first_row, int first_column, int skip, float value) const {
-    const int r = first_row + warp * kBlock, rows = min(kBlock, n - r);
-    const int end = min(kTile, n - first_column);
-    float* to = output + int64_t(r) * n + first_column;
+    const int rows = min(kBlock, n - first_row - warp * kBlock), end = min(kTile, n - first_column);
+    float* to = output + int64_t(first_row + warp * kBlock) * n + first_column;
     if (aligned) {
-      const int c = 4 * lane_index();
+      const int c = 4 * lane.index;
 #pragma unroll
-      for (int i = 0; i < kBlock; ++i, to += n)
-        store_once_if(i < rows && c >= skip && c < end, to + c, {value, value, value, value});
+      for (int r = 0; r < kBlock; ++r, to += n)
+        store_once_if(r < rows && c >= skip && c < end, to + c, {value, value, value, value});
     } else {
 #pragma unroll 1
-      for (int i = 0; i < rows; ++i)
+      for (int r = 0; r < rows; ++r, to += n)
 #pragma unroll 1
-        for (int c = skip + lane_index(); c < end; c += 32) to[int64_t(i) * n + c] = value;
+        for (int c = skip + lane.index; c < end; c += 32) to[c] = value;
     }
   }
 };
 
 // Stores a strip's finished blocks from left to right, undoing the rows' scales.
 struct StripWriter {
-  float* to;
+  float* to[2];
   float unscale[2];
-  int n, rows, room;
+  int room[2];
   bool aligned;
 
-  DEVICE StripWriter(const TileView& view, const Scales& scales)
-      : to(view.output + int64_t(view.row()) * view.n + view.column()),
-        unscale{quick_reciprocal(scales.row[view.local_row()]),
-                quick_reciprocal(scales.row[view.local_row() + 1])},
-        n(view.n),
-        rows(view.n - view.row()),
-        room(view.n - view.column()),
-        aligned(view.aligned) {}
-
-  DEVICE void append(const Block& block) {
-    float fours[2][4];
+  DEVICE StripWriter(const TileView& view, const Scales& scales) : aligned(view.aligned) {
 #pragma unroll
-    for (int i = 0; i < 8; ++i) fours[i / 4][i % 4] = block.at[i / 4][i % 4] * unscale[i / 4];
-    store_rows(to, n, fours, rows, room, aligned);
-    to += kBlock, room -= kBlock;
+    for (int h = 0; h < 2; ++h) {
+      to[h] = view.output + int64_t(view.row() + h) * view.n + view.column();
+      unscale[h] = quick_reciprocal(scales.row[view.local_row() + h]);
+      room[h] = view.row() + h < view.n ? view.n - view.column() : 0;
+    }
+  }
+
+  template <int kCount = 1>
+  DEVICE void append(const Block* blocks) {
+    aligned ? store<kCount, true>(blocks) : store<kCount, false>(blocks);
+#pragma unroll
+    for (int h = 0; h < 2; ++h) to[h] += kCount * kBlock, room[h] -= kCount * kBlock;
+  }
+
+  template <int kCount, bool kAligned>
+  DEVICE void store(const Block* blocks) const {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+#pragma unroll
+      for (int b = 0; b < kCount; ++b) {
+        const float* x = blocks[b].at[h];
+        const float s = unscale[h];
+        store_four<kAligned>(to[h] + b * kBlock, {x[0] * s, x[1] * s, x[2] * s, x[3] * s},
+                             room[h] - b * kBlock);
+      }
+    }
   }
 };

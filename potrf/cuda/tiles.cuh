@@ -37,23 +37,20 @@ template <class Level>
 DEVICE uint32_t run_rung(const Job& job, int rung, TileShared& shared, Broadcaster& broadcast) {
   const Workspace workspace{job};
   const TaskOrder order{job};
-  for (uint32_t drawn = 0;; ++drawn) {
-    const uint32_t ticket = broadcast([&] { return atomicAdd(workspace.tickets(rung), 1u); });
-    if (ticket >= order.count()) return drawn;
-    const auto [matrix, row, column] = order.place(ticket);
-    const Operands operands = job.replayed ? *job.replayed : job.operands;
-    const int64_t offset = int64_t(matrix) * job.n * job.n;
-    const TileView view{operands.input + offset,
-                        operands.output + offset,
-                        job.n,
-                        row * kTile,
-                        column * kTile,
-                        warp_index(),
-                        rows_are_aligned(operands, job.n)};
+  uint32_t drawn = 0;
+  for (uint32_t ticket = 0; ticket + 1 < order.count() || drawn == 0; ++drawn) {
+    ticket = broadcast([&] { return atomicAdd(workspace.tickets(rung), 1u); });
+    if (ticket >= order.count()) break;
+    const TaskPlace place = order.place(ticket);
+    const int matrix = place.matrix, row = place.row, column = place.column;
+    const TileView view(job.replayed ? *job.replayed : job.operands, job.n, matrix, row, column);
     const Task<Level> task{job, shared, broadcast, rung, matrix, row, column, view};
+    // At the start all blocks would load at once. The first column gets the memory bus to itself.
+    if (job.eager && rung == job.bottom_rung && drawn == 0 && column > job.first_column)
+      task.await_mailbox(&task.flags(job.first_column).triangle_open);
 
     if (!kIsFast<Level> && rung > job.bottom_rung &&
-        !load_acquire(workspace.faults(rung - 1) + matrix)) {
+        !broadcast([&] { return load_acquire(workspace.faults(rung - 1) + matrix); })) {
       if (row == column && threadIdx.x == 0) atomicAdd(&workspace.tally(rung).verdicts, 1u);
     } else if (!kIsFast<Level> && rung == kAbandoned) {
       view.fill(view.top, view.left, 0, not_a_number());
@@ -63,8 +60,8 @@ DEVICE uint32_t run_rung(const Job& job, int rung, TileShared& shared, Broadcast
     } else {
       task.run_below_diagonal();
     }
-    if (ticket + 1 == order.count()) return drawn + 1;
   }
+  return drawn;
 }
 
 // Whether any matrix faulted on this rung. If so, returns only when the rung's last store is
@@ -73,8 +70,10 @@ DEVICE bool must_climb(const Job& job, int rung, uint32_t drawn, Broadcaster& br
   Tally& tally = Workspace{job}.tally(rung);
   __syncthreads();
   return broadcast([&] {
-    await_flag(&tally.verdicts, job.batch * Workspace{job}.tiles());
-    if (!load_acquire(&tally.faulted)) return false;
+    uint32_t verdicts;
+    do verdicts = load_acquire(&tally.verdicts);
+    while (verdicts % kFaulted < job.batch * Workspace{job}.tiles());
+    if (verdicts < kFaulted) return false;
     __threadfence();
     atomicAdd(&tally.finished, drawn);
     await_flag(&tally.finished, TaskOrder{job}.count());
@@ -82,8 +81,14 @@ DEVICE bool must_climb(const Job& job, int rung, uint32_t drawn, Broadcaster& br
   });
 }
 
-template <int kBlocksPerSm>
-__global__ void __launch_bounds__(kThreads, kBlocksPerSm) tile_kernel(const __grid_constant__ Job job) {
+// The fast rung alone needs few enough registers for two blocks to share a multiprocessor.
+__global__ void __launch_bounds__(kThreads, 2) paired_tile_kernel(const __grid_constant__ Job job) {
+  auto& shared = *reinterpret_cast<TileShared*>(shared_memory());
+  Broadcaster broadcast{shared.agreed};
+  run_rung<FastLevel>(job, kFast, shared, broadcast);
+}
+
+__global__ void __launch_bounds__(kThreads, 1) tile_kernel(const __grid_constant__ Job job) {
   auto& shared = *reinterpret_cast<TileShared*>(shared_memory());
   Broadcaster broadcast{shared.agreed};
   if (job.next_control)
@@ -93,7 +98,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm) tile_kernel(const __gr
       job.next_control[i] = 0;
 
   int rung = job.first_rung;
-  if (rung > job.bottom_rung && !load_acquire(&Workspace{job}.tally(rung - 1).faulted)) return;
+  if (rung > job.bottom_rung && broadcast([&] { return load_acquire(&Workspace{job}.tally(rung - 1).verdicts); }) < kFaulted) return;
   if (rung == kFast) {
     const uint32_t drawn = run_rung<FastLevel>(job, kFast, shared, broadcast);
     if (job.last_rung == kFast || !must_climb(job, kFast, drawn, broadcast)) return;

@@ -13,11 +13,12 @@
 
 struct Tally {
   uint32_t tickets;
-  uint32_t verdicts;  // diagonal tiles that have reported
-  uint32_t faulted;   // whether any of them did so with a fault
+  uint32_t verdicts;  // diagonal tiles that have reported, plus kFaulted if any had a fault
   uint32_t finished;  // tasks whose every store is visible; counted only after a fault
-  uint32_t padding[28];
+  uint32_t padding[29];
 };
+
+constexpr uint32_t kFaulted = 1u << 31;
 
 // Flags only rise during a call: each holds stamp(rung) plus its count.
 struct RowFlags {

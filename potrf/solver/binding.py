@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from potrf.solver.build import BuildError, compile_library, nvcc_command
+from potrf.solver.build import compile_library, nvcc_command
 
 
 class Rung(enum.IntEnum):
@@ -38,6 +38,7 @@ class Job(ctypes.Structure):
         ("end_column", ctypes.c_int),
         ("group", ctypes.c_int),
         ("eager", ctypes.c_int),
+        ("paired", ctypes.c_int),
         ("blocks", ctypes.c_int),
         ("control_words", ctypes.c_int64),
         ("control", ctypes.c_void_p),
@@ -102,8 +103,6 @@ def describe_gpu(index: int) -> Card:
 @functools.cache
 def gpu_kernels(source: str, index: int) -> Kernels:
     """The kernels for one GPU, built on first use."""
-    if not torch.cuda.is_available():
-        raise BuildError("torch sees no CUDA GPU: potrf's kernels need one, and a CUDA torch")
     card = describe_gpu(index)
     path = compile_library(nvcc_command(card.capability), source, ".cu")
     with torch.cuda.device(index):

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 LEAST_CAPABILITY = (8, 0)
+NO_GPU = "no GPU was found: the kernels need an NVIDIA GPU, its driver, and a CUDA build of torch"
 
 
 class BuildError(RuntimeError):
@@ -54,7 +55,12 @@ def nvcc_command(capability: tuple[int, int]) -> list[str]:
             f"this GPU has compute capability {capability[0]}.{capability[1]}: potrf needs 8.0 or "
             "later (A100, RTX 30 series or newer)"
         )
+    if shutil.which("g++") is None and shutil.which("c++") is None:
+        raise BuildError("g++ was not found: install it, as nvcc needs a host compiler")
     target = f"{capability[0]}{capability[1]}"
+    # Hopper's own instructions have a twin that every other card runs; POTRF_PORTABLE=1 forces it.
+    if capability == (9, 0) and os.environ.get("POTRF_PORTABLE", "0") in ("", "0"):
+        target += "a"
     return [
         find_nvcc(),
         *("-std=c++17", "-O3", "-shared", "-Xcompiler=-fPIC,-fvisibility=hidden"),

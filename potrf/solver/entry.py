@@ -6,8 +6,10 @@ import torch
 
 from potrf.cuda import CUDA_SOURCE
 from potrf.solver.binding import Rung, gpu_kernels
+from potrf.solver.build import NO_GPU, BuildError
 from potrf.solver.plan import Ladder, Plan
 from potrf.solver.replay import Runner, make_runner
+from potrf.solver.workspace import TILE
 
 # The check allows a residual in proportion to n. From this order on, one FP16 product keeps it.
 LEAST_FAST_ORDER = 512
@@ -41,7 +43,7 @@ def drop_oldest_runners(spare_bytes: int) -> None:
 
 def add_runner(data: torch.Tensor) -> Runner:
     batch, n, _ = data.shape
-    drop_oldest_runners(data.nbytes if n > 128 else 0)
+    drop_oldest_runners(data.nbytes if n > TILE else 0)
     plan = Plan(gpu_kernels(CUDA_SOURCE, data.get_device()), batch, n, entry_ladder(n))
     runner = runners[data.shape, data.get_device()] = make_runner(plan)
     return runner
@@ -67,3 +69,14 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
     with runners_lock:
         (runner or add_runner(data))(data.data_ptr(), factor.data_ptr())
     return factor
+
+
+def build_now(as_script: bool) -> None:
+    """Builds for the current GPU. The server runs the file as a script to give it time for that."""
+    try:
+        if torch.cuda.is_available():
+            gpu_kernels(CUDA_SOURCE, torch.cuda.current_device())
+        elif as_script:
+            raise BuildError(NO_GPU)
+    except BuildError as error:
+        raise (SystemExit if as_script else ImportError)(f"potrf: {error}") from None

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 import torch
 
 from potrf.solver.binding import Job, Kernels, Rung
-from potrf.solver.routes import Precision, Route, choose_route
+from potrf.solver.route import Precision, Route
+from potrf.solver.routing import choose_route
 from potrf.solver.updates import UPDATE_BACK_ENDS, UpdateBackEnd
 from potrf.solver.workspace import TILE, Workspace
 
@@ -54,22 +55,31 @@ class Plan:
         route = route or choose_route(kernels.card, batch, n, ladder.precision)
         self.workspace = workspace = Workspace(batch, n, route.eager, kernels.device)
         self.nbytes = workspace.nbytes
-        tasks = batch * workspace.tiles * (workspace.tiles + 1) // 2
-        job = job.but(
+        whole = job.but(
             end_column=workspace.tiles,
-            group=min(route.group or batch, batch),
+            group=min(max(1, route.group_rows // workspace.tiles), batch),
             eager=route.eager,
-            blocks=min(route.blocks_per_sm * kernels.card.multiprocessors, tasks),
+            blocks=min(kernels.card.multiprocessors, workspace.tasks),
             control_words=workspace.control.numel(),
             control=workspace.control.data_ptr(),
             history=workspace.history.data_ptr(),
             mail=workspace.mail.data_ptr(),
         )
-        self.steps = [job]
+        first = whole.but(last_rung=bottom)
+        if route.paired and bottom == Rung.FAST:
+            first = first.but(paired=True, blocks=min(2 * whole.blocks, workspace.tasks))
         if 0 < route.panel < workspace.tiles * TILE:
             coarse = ladder.precision == "medium" and kernels.card.capability >= (8, 9)
             back_end = back_ends["cublas" if coarse else route.update]
-            self.steps = self._panel_steps(job, workspace, route.panel, back_end, coarse)
+            self.steps = self._panel_steps(first, workspace, route.panel, back_end, coarse)
+        elif first.paired:
+            self.steps = [first]
+        else:
+            self.steps = [whole]
+            return
+        # The higher rungs are one launch over whole matrices, which ends at once if none faulted.
+        if ladder.last_rung > bottom:
+            self.steps.append(whole.but(first_rung=bottom + 1))
 
     def _panel_steps(
         self, whole: Job, workspace: Workspace, panel: int, back_end: UpdateBackEnd, coarse: bool
@@ -90,16 +100,12 @@ class Plan:
                 steps.append(functools.partial(back_end, rows, corner, update))
             steps.append(
                 whole.but(
-                    last_rung=whole.bottom_rung,
                     first_column=corner // TILE,
                     end_column=(corner + width) // TILE,
                     update=updates.data_ptr() if corner else None,
                     coarse_history=history.data_ptr() if coarse else None,
                 )
             )
-        # The higher rungs are one launch over whole matrices, which ends at once if none faulted.
-        if whole.last_rung > whole.bottom_rung:
-            steps.append(whole.but(first_rung=whole.bottom_rung + 1))
         return steps
 
     def enqueue(self, source: torch.Tensor, target: torch.Tensor, info: int = 0, queue: int = 0) -> None:

@@ -19,12 +19,14 @@ def cublas_update(rows: torch.Tensor, depth: int, update: torch.Tensor) -> None:
     if rows.shape[2] != depth:
         raise ValueError("cuBLAS cannot form three products: route `highest` to Triton")
     columns = rows[:, : update.shape[2]].mT
-    if rows.dtype == torch.float16:
+    if rows.dtype != torch.float16:
+        unscale = torch.full((), 1 / COARSE_SCALE, dtype=torch.float32, device=rows.device)
+        for left, right, target in zip(rows, columns, update, strict=True):
+            torch._scaled_mm(left, right, unscale, unscale, out_dtype=torch.float32, out=target)
+    elif torch.backends.cuda.matmul.allow_fp16_accumulation:  # torch then refuses FP32 sums
+        triton_update(rows, depth, update)
+    else:
         torch.bmm(rows, columns, out_dtype=torch.float32, out=update)
-        return
-    unscale = torch.full((), 1 / COARSE_SCALE, dtype=torch.float32, device=rows.device)
-    for left, right, target in zip(rows, columns, update, strict=True):
-        torch._scaled_mm(left, right, unscale, unscale, out_dtype=torch.float32, out=target)
 
 
 UPDATE_BACK_ENDS: dict[str, UpdateBackEnd] = {"cublas": cublas_update, "triton": triton_update}

@@ -22,6 +22,7 @@ class Workspace:
     def __init__(self, batch: int, n: int, eager: bool, device: torch.device) -> None:
         self.batch = batch
         self.tiles = tile_count(n)
+        self.tasks = batch * self.tiles * (self.tiles + 1) // 2
         self.side = (self.tiles - 1) * TILE
         self.first_fault = len(Rung) * TALLY_WORDS + self.tiles
         words = self.first_fault + batch * (len(Rung) + self.tiles * ROW_FLAG_WORDS)

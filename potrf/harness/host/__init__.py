@@ -11,7 +11,7 @@ from potrf.solver.binding import Card, Kernels
 from potrf.solver.build import BuildError, compile_library
 from potrf.solver.entry import entry_ladder
 from potrf.solver.plan import Ladder, Plan
-from potrf.solver.routes import Route
+from potrf.solver.route import Route
 from potrf.solver.updates import COARSE_SCALE, UPDATE_BACK_ENDS
 
 FOLDER = Path(__file__).parent

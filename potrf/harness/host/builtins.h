@@ -94,7 +94,7 @@ inline float rsqrtf(float x) { return 1 / std::sqrt(double(x)); }
 inline uint32_t replace(uint32_t* word, uint32_t value) { return std::swap(*word, value), value; }
 inline uint32_t atomicAdd(uint32_t* word, uint32_t x) { return replace(word, *word + x); }
 inline uint32_t atomicMin(uint32_t* word, uint32_t x) { return replace(word, min(*word, x)); }
-inline uint32_t atomicMax(uint32_t* word, uint32_t x) { return replace(word, max(*word, x)); }
+inline uint32_t atomicOr(uint32_t* word, uint32_t x) { return replace(word, *word | x); }
 inline uint32_t atomicCAS(uint32_t* word, uint32_t expected, uint32_t x) {
   return replace(word, *word == expected ? x : *word);
 }

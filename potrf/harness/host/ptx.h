@@ -3,6 +3,7 @@
 
 #include "builtins.h"
 
+inline int fresh_thread_index() { return threadIdx.x; }
 inline char* shared_memory() { return block_state->shared; }
 
 // ---- Arithmetic
@@ -87,7 +88,9 @@ inline uint4 load_matrices(const void* row) {
 
 // ---- Memory
 
-inline float4 load_once(const float4* from) { return *from; }
+inline float4 load_once_if(bool wanted, const float* from) {
+  return wanted ? *reinterpret_cast<const float4*>(from) : float4{};
+}
 
 inline void store_once_if(bool wanted, float* to, float4 value) {
   if (wanted) *reinterpret_cast<float4*>(to) = value;

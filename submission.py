@@ -1,0 +1,2556 @@
+#!POPCORN leaderboard cholesky
+#!POPCORN gpu B200
+# potrf bundle, sha256 of what follows: ce7c179217c1db236a5861659bfb0295
+"""potrf: batched FP32 Cholesky factorization. `custom_kernel`, at the end, is the entry point.
+
+Written by tools/bundle.py from the files that the section headings name. Edit those, and run
+`make submission`.
+"""
+
+import ctypes
+import dataclasses
+import enum
+import functools
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+import torch
+import triton
+import triton.language as tl
+
+# ======== cuda/
+
+CUDA_SOURCE = r"""
+// ======== cuda/ptx.cuh
+
+// Every line of PTX, in named wrappers. The host build replaces this file and launch.cuh.
+
+#include <cstdint>
+
+#define DEVICE __device__ __forceinline__
+
+DEVICE char* shared_memory() {
+  extern __shared__ __align__(1024) char bytes[];
+  return bytes;
+}
+
+// The thread's index, read anew. A loop over tasks needs this, or the compiler works out every
+// address of every task before the first, and spills them.
+DEVICE int fresh_thread_index() {
+  int index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  __builtin_assume(index >= 0 && index < 1024);
+  return index;
+}
+
+DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// ---- Arithmetic
+
+// Good to about one unit in the last place. Both flush subnormal numbers to zero.
+DEVICE float quick_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+DEVICE float quick_inverse_root(float x) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+DEVICE uint32_t pack_halves(float first, float second) {
+  uint32_t word;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
+  return word;
+}
+
+DEVICE float2 unpack_halves(uint32_t word) {
+  float2 pair;
+  asm("{.reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b;}"
+      : "=f"(pair.x), "=f"(pair.y)
+      : "r"(word));
+  return pair;
+}
+
+// Two FP8 E4M3 numbers. No route asks for them on a card that lacks the format.
+DEVICE uint32_t pack_e4m3(float first, float second) {
+  uint16_t pair = 0;
+#if __CUDA_ARCH__ >= 890
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(second), "f"(first));
+#endif
+  return pair;
+}
+
+// ---- Tensor cores
+
+// c += a b for a 16 x 16 FP16 matrix a and a 16 x 8 one b, spread over the warp.
+DEVICE void mma_16x8x16(float& c0, float& c1, float& c2, float& c3, uint4 a, uint2 b) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
+
+// Four 8 x 8 FP16 matrices from shared memory. Lane 8 i + r points at row r of matrix i.
+DEVICE uint4 load_matrices(const void* row) {
+  uint4 m;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+               : "r"(shared_address(row))
+               : "memory");
+  return m;
+}
+
+// ---- Hopper's tensor cores, which four warps drive together and which read shared memory
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define POTRF_WARPGROUP_MMA
+
+// Call between writing shared memory and the barrier after which warpgroup products read it.
+DEVICE void expose_to_warpgroups() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// Describes 128-byte rows whose 16-byte chunks are swizzled in groups of eight rows.
+DEVICE uint64_t describe_rows(const void* rows) {
+  return shared_address(rows) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
+}
+
+#define HALF_PATCH(p, h) "+f"(p[0][h]), "+f"(p[0][2 + h]), "+f"(p[1][h]), "+f"(p[1][2 + h])
+#define PATCH(b) HALF_PATCH(c[b].at, 0), HALF_PATCH(c[b].at, 1)
+#define ALL_PATCHES PATCH(0), PATCH(1), PATCH(2), PATCH(3), PATCH(4), PATCH(5), PATCH(6), PATCH(7)
+
+// Starts c -= a b^T for 64 rows a and 128 rows b of 64 FP16 numbers each.
+template <class Strip>
+DEVICE void start_warpgroup_product(Strip& c, const void* a, const void* b) {
+  asm volatile("wgmma.fence.sync.aligned;" : ALL_PATCHES::"memory");
+#pragma unroll
+  for (int k = 0; k < 4; ++k)
+    asm volatile(
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
+      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
+      "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
+      "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
+      "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
+      "%64, %65, 1, -1, 1, 0, 0;"
+      : ALL_PATCHES
+      : "l"(describe_rows(a) + 2 * k), "l"(describe_rows(b) + 2 * k));
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <class Strip>
+DEVICE void await_warpgroup_product(Strip& c) {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" : ALL_PATCHES::"memory");
+}
+#endif
+
+// ---- Data that passes through once, and should be the first to leave L2
+
+// Gives zeros if not wanted.
+DEVICE float4 load_once_if(bool wanted, const float* from) {
+  float4 v{};
+  asm("{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.cs.v4.f32 {%0, %1, %2, %3}, [%5];}"
+      : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
+      : "r"(int(wanted)), "l"(from));
+  return v;
+}
+
+DEVICE void store_once_if(bool wanted, float* to, float4 v) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.cs.v4.f32 [%1], {%2, %3, %4, %5};}" ::"r"(
+          int(wanted)),
+      "l"(to), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w));
+}
+
+// ---- Asynchronous copies from global to shared memory
+
+DEVICE void copy_16_bytes(void* to, const void* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from)
+               : "memory");
+}
+
+DEVICE void copy_4_bytes(void* to, const void* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from)
+               : "memory");
+}
+
+DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits until at most kPending of this thread's committed groups are unfinished.
+template <int kPending>
+DEVICE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+// ---- Barriers among some warps of a block
+
+template <int kBarrier>
+DEVICE void barrier_wait(int warps) {
+  asm volatile("bar.sync %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
+}
+
+template <int kBarrier>
+DEVICE void barrier_arrive(int warps) {
+  asm volatile("bar.arrive %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
+}
+
+// ---- Words that another block reads or writes at the same time
+
+DEVICE uint32_t load_acquire(const uint32_t* from) {
+  uint32_t word;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
+  return word;
+}
+
+DEVICE void store_release(uint32_t* to, uint32_t word) {
+  asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
+}
+
+DEVICE uint4 load_relaxed(const uint4* from) {
+  uint4 v;
+  asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "l"(from)
+               : "memory");
+  return v;
+}
+
+DEVICE void store_relaxed(uint4* to, uint4 v) {
+  asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.x), "r"(v.y),
+               "r"(v.z), "r"(v.w)
+               : "memory");
+}
+
+// ======== cuda/job.cuh
+
+// What the host tells a kernel, and the few helpers that every kernel shares.
+
+// The precision ladder. A matrix starts on the job's bottom rung and climbs while it faults.
+enum Rung : int {
+  kFast,       // one FP16 product; faults when a guard doubts the result
+  kAccurate,   // FP32 accuracy; faults on a pivot that is not positive
+  kShifted,    // as kAccurate, with the diagonal times 1 + 4 n eps
+  kAbandoned,  // the matrix is filled with NaN
+  kRungs
+};
+
+// Row-major batch x n x n matrices. Only the lower triangles of the input are used.
+struct Operands {
+  const float* input;
+  float* output;
+};
+
+// Mirrored field for field in solver/binding.py.
+struct Job {
+  Operands operands;
+  const Operands* replayed;  // if set, device memory that overrides `operands`
+  int* info;                 // if set, takes each matrix's fault (kernels without a workspace)
+  int64_t batch;
+  int n;
+  int bottom_rung, first_rung, last_rung;  // a launch may run only part of the ladder
+  int wants_even_diagonal;                 // an extra guard on kFast
+
+  // The rest is for the tile kernel; workspace.cuh has the layouts.
+  int first_column, end_column;  // the panel, in tiles
+  int group;                     // matrices whose tasks are drawn together
+  int eager;                     // whether tasks take mail while it is being written
+  int paired;  // whether two blocks share a multiprocessor; for the fast rung alone
+  int blocks;
+  int64_t control_words;
+  uint32_t* control;       // all zero before a call's first launch
+  uint32_t* next_control;  // if set, zeroed for the next call
+  char* history;
+  char* coarse_history;  // if set, an FP8 copy for the panel updates
+  uint4* mail;
+  const float* update;  // if set, the product of all columns left of the panel
+};
+
+constexpr uint32_t kAllLanes = 0xffffffffu;
+constexpr float kLargestFloat = 0x1.fffffep127f;
+
+DEVICE float not_a_number() { return __uint_as_float(0x7fffffffu); }
+
+// The part of itself that a rung adds to each diagonal entry.
+DEVICE float diagonal_shift(int rung, int n) { return rung == kShifted ? n * 0x1p-21f : 0.0f; }
+
+// Whether every row starts on a 16-byte boundary.
+DEVICE bool rows_are_aligned(Operands operands, int n) {
+  return (uintptr_t(operands.input) | uintptr_t(operands.output) | uintptr_t(n) * 4) % 16 == 0;
+}
+
+// One Newton step takes an estimate of 1 / sqrt(x) to within a rounding error.
+DEVICE float refine_inverse_root(float x, float estimate) {
+  return fmaf(fmaf(-(x * estimate), estimate, 1.0f), 0.5f * estimate, estimate);
+}
+
+DEVICE void unpack(float* four, float4 v) {
+  four[0] = v.x, four[1] = v.y, four[2] = v.z, four[3] = v.w;
+}
+
+DEVICE void read_four(float* four, const float* aligned) {
+  unpack(four, *reinterpret_cast<const float4*>(aligned));
+}
+
+DEVICE void write_four(float* aligned, float4 v) { *reinterpret_cast<float4*>(aligned) = v; }
+
+// Stores the first `room` of four numbers. In an aligned row that is all of them or none.
+template <bool kAligned>
+DEVICE void store_four(float* to, float4 v, int room) {
+  if constexpr (kAligned) {
+    store_once_if(room > 0, to, v);
+  } else {
+    if (room > 0) to[0] = v.x;
+    if (room > 1) to[1] = v.y;
+    if (room > 2) to[2] = v.z;
+    if (room > 3) to[3] = v.w;
+  }
+}
+
+// ======== cuda/queue.cuh
+
+// Where launches go. The type has one value, which names the GPU's default queue.
+#include <cstddef>
+
+using Queue = std::nullptr_t;
+
+// ======== cuda/launch.cuh
+
+// Starting kernels, one at a time or as a CUDA graph. The host build replaces this file.
+//
+// Exported functions return zero or a CUDA error code.
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+#define RETURN_ON_ERROR(call) \
+  if (const int code = (call)) return code
+
+struct Launch {
+  void (*kernel)(Job);
+  int64_t blocks;
+  int threads;
+  int shared_bytes;
+};
+
+inline int allow_shared_memory(const Launch& launch) {
+  return cudaFuncSetAttribute(launch.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                              launch.shared_bytes);
+}
+
+inline int start(const Launch& launch, Job job, Queue queue) {
+  void* arguments[] = {&job};
+  return cudaLaunchKernel(launch.kernel, launch.blocks, launch.threads, arguments,
+                          launch.shared_bytes, queue);
+}
+
+Launch choose_launch(const Job& job);
+
+EXPORT const char* potrf_error_text(int code) { return cudaGetErrorString(cudaError_t(code)); }
+
+// ======== cuda/graph.cuh
+
+// A plan's steps as one CUDA graph: a single chain, so that nothing runs side by side.
+//
+// The chain's kernels find each call's input and output in device memory. One small kernel before
+// the replay writes them there and zeroes the control words.
+
+struct Chain {
+  cudaGraph_t graph = nullptr;
+  cudaGraphNode_t last = nullptr;
+  cudaGraphExec_t executable = nullptr;
+
+  const cudaGraphNode_t* before() const { return last ? &last : nullptr; }
+};
+
+__global__ void begin_replay_kernel(const Job job) {
+  if (threadIdx.x == 0) *const_cast<Operands*>(job.replayed) = job.operands;
+  for (int64_t i = threadIdx.x; i < job.control_words; i += blockDim.x) job.control[i] = 0;
+}
+
+EXPORT int potrf_chain_create(Chain** chain) {
+  *chain = new Chain;
+  return cudaGraphCreate(&(*chain)->graph, 0);
+}
+
+EXPORT int potrf_chain_add_job(Chain* chain, Job* job) {
+  const Launch launch = choose_launch(*job);
+  void* arguments[] = {job};
+  cudaKernelNodeParams node{};
+  node.func = reinterpret_cast<void*>(launch.kernel);
+  node.gridDim = launch.blocks;
+  node.blockDim = launch.threads;
+  node.sharedMemBytes = launch.shared_bytes;
+  node.kernelParams = arguments;
+  const Chain old = *chain;
+  return cudaGraphAddKernelNode(&chain->last, old.graph, old.before(), old.last != nullptr, &node);
+}
+
+EXPORT int potrf_chain_add_graph(Chain* chain, cudaGraph_t child) {
+  const Chain old = *chain;
+  return cudaGraphAddChildGraphNode(&chain->last, old.graph, old.before(), old.last != nullptr,
+                                    child);
+}
+
+EXPORT int potrf_chain_finish(Chain* chain) {
+  return cudaGraphInstantiateWithFlags(&chain->executable, chain->graph, 0);
+}
+
+EXPORT int potrf_chain_replay(Chain* chain, const Job* any_job, const float* input, float* output) {
+  Job job = *any_job;
+  job.operands = {input, output};
+  RETURN_ON_ERROR(start({begin_replay_kernel, 1, 1024, 0}, job, nullptr));
+  return cudaGraphLaunch(chain->executable, nullptr);
+}
+
+// CUDA lets a replay that is under way finish first.
+EXPORT int potrf_chain_destroy(Chain* chain) {
+  const Chain old = *chain;
+  delete chain;
+  if (old.executable) RETURN_ON_ERROR(cudaGraphExecDestroy(old.executable));
+  return old.graph ? cudaGraphDestroy(old.graph) : cudaSuccess;
+}
+
+// ======== cuda/block.cuh
+
+// 16 x 16 blocks spread over a warp, and their products on the tensor cores.
+//
+// Layout. Lane 4 g + q holds the 2 x 4 patch at row 2 g, column 4 q. The tensor cores number rows
+// and columns otherwise, but a product does not mind as long as both operands agree. This order
+// makes a lane's share of a row one 16-byte access, and lets one fragment serve on either side.
+
+constexpr int kBlock = 16;
+
+// A lane, and where its patch starts.
+struct Lane {
+  int index;
+
+  DEVICE int row() const { return index / 4 * 2; }
+  DEVICE int column() const { return index % 4 * 4; }
+};
+
+struct Block {
+  float at[2][4];
+};
+
+// A block in FP16: x and y are the patch's first row, z and w its second.
+using Fragment = uint4;
+
+// The two ways to run the tensor cores. Rows are scaled to a norm just under 2^kRowNormLog2.
+struct FastLevel {
+  static constexpr int kParts = 1;
+  // The solve rounds entries of A itself to FP16, so the norm's square must fit as well.
+  static constexpr int kRowNormLog2 = 6;
+};
+
+struct AccurateLevel {
+  static constexpr int kParts = 2;
+  static constexpr int kRowNormLog2 = 12;
+};
+
+template <class Level>
+constexpr bool kIsFast = Level::kParts == 1;
+
+// A block as a sum of FP16 parts: the rounded value, then what the rounding lost.
+template <int kParts>
+struct SplitFragment {
+  Fragment part[kParts];
+};
+
+DEVICE Fragment round_to_halves(const Block& b) {
+  return {pack_halves(b.at[0][0], b.at[0][1]), pack_halves(b.at[0][2], b.at[0][3]),
+          pack_halves(b.at[1][0], b.at[1][1]), pack_halves(b.at[1][2], b.at[1][3])};
+}
+
+template <int kParts>
+DEVICE SplitFragment<kParts> split(Block b) {
+  SplitFragment<kParts> result;
+  const Fragment high = result.part[0] = round_to_halves(b);
+  if constexpr (kParts == 2) {
+    const uint32_t words[4] = {high.x, high.y, high.z, high.w};
+#pragma unroll
+    for (int w = 0; w < 4; ++w) {
+      const float2 kept = unpack_halves(words[w]);
+      b.at[w / 2][w % 2 * 2] -= kept.x;
+      b.at[w / 2][w % 2 * 2 + 1] -= kept.y;
+    }
+    result.part[1] = round_to_halves(b);
+  }
+  return result;
+}
+
+// A left operand in the tensor cores' order of registers, and negated, so that adding a product
+// subtracts it.
+template <int kParts>
+struct Subtrahend {
+  uint4 part[kParts];
+
+  DEVICE explicit Subtrahend(const SplitFragment<kParts>& a) {
+    constexpr uint32_t kSigns = 0x80008000u;
+#pragma unroll
+    for (int p = 0; p < kParts; ++p)
+      part[p] = {a.part[p].x ^ kSigns, a.part[p].z ^ kSigns, a.part[p].y ^ kSigns,
+                 a.part[p].w ^ kSigns};
+  }
+};
+
+// sum += a b^T, for an `a` in the tensor cores' order.
+DEVICE void add_product(Block& sum, uint4 a, Fragment b) {
+  mma_16x8x16(sum.at[0][0], sum.at[0][2], sum.at[1][0], sum.at[1][2], a, {b.x, b.y});
+  mma_16x8x16(sum.at[0][1], sum.at[0][3], sum.at[1][1], sum.at[1][3], a, {b.z, b.w});
+}
+
+DEVICE Block operator+(Block a, const Block& b) {
+#pragma unroll
+  for (int i = 0; i < 8; ++i) a.at[i / 4][i % 4] += b.at[i / 4][i % 4];
+  return a;
+}
+
+// c - a b^T
+DEVICE Block subtract_product(Block c, const Subtrahend<1>& a, const SplitFragment<1>& b) {
+  add_product(c, a.part[0], b.part[0]);
+  return c;
+}
+
+// c minus the sum of a[i] b[i]^T, by three products each. Tensor cores truncate as they add, so c
+// stays out of them, and the small terms go first.
+template <int kCount>
+DEVICE Block subtract_products(const Block& c, const Subtrahend<2>* a, const SplitFragment<2>* b) {
+  Block sum{};
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    add_product(sum, a[i].part[1], b[i].part[0]);
+    add_product(sum, a[i].part[0], b[i].part[1]);
+  }
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) add_product(sum, a[i].part[0], b[i].part[0]);
+  return c + sum;
+}
+
+DEVICE Block subtract_product(const Block& c, const Subtrahend<2>& a, const SplitFragment<2>& b) {
+  return subtract_products<1>(c, &a, &b);
+}
+
+// One block's worth of shared or global memory: two parts of 16 bytes for each lane.
+struct Slot {
+  uint4 part[2][32];
+
+  template <int kParts>
+  DEVICE SplitFragment<kParts> read(Lane lane) const {
+    SplitFragment<kParts> f;
+#pragma unroll
+    for (int p = 0; p < kParts; ++p) f.part[p] = part[p][lane.index];
+    return f;
+  }
+
+  template <int kParts>
+  DEVICE void write(const SplitFragment<kParts>& f, Lane lane) {
+#pragma unroll
+    for (int p = 0; p < kParts; ++p) part[p][lane.index] = f.part[p];
+  }
+
+  // The slot as a 16 x 16 FP32 matrix, in which a lane's two parts are its patch.
+  DEVICE float* row(int r) { return reinterpret_cast<float*>(&part[r & 1][(r >> 1) * 4]); }
+};
+
+// ======== cuda/tile.cuh
+
+// 128 x 128 tiles spread over a block of eight warps, and their way in from A and out to L.
+//
+// Layout. Warp w holds rows [16 w, 16 w + 16) of the tile as a strip of eight blocks. Between
+// loading and storing, row and column i of the matrix are multiplied by a scale taken from A's
+// diagonal, which puts every row of L well inside FP16's range.
+
+constexpr int kWarps = 8;
+constexpr int kThreads = 32 * kWarps;
+constexpr int kTile = kBlock * kWarps;
+
+using Strip = Block[kWarps];
+
+// Calls body(b) for kFirst <= b < end, with `end` rounded up to even: a branch for each block would
+// stop their loads and products from overlapping. The spare call only turns junk into other junk.
+template <int kFirst, int kEnd = kWarps, class Body>
+DEVICE void for_blocks(int end, Body body) {
+  if (kEnd == 2 || end > kEnd - 2) {
+#pragma unroll
+    for (int b = kFirst; b < kEnd; ++b) body(b);
+  } else if constexpr (kEnd > 2) {
+    for_blocks<kFirst, kEnd - 2>(end, body);
+  }
+}
+
+// The finished blocks of a tile in shared memory, by 16-column step and then by strip.
+using SlotTable = Slot[kWarps][kWarps];
+
+// Takes a step's solved block out of the blocks to its right, up to `end`, and shifts them left.
+// The step's block is thus always strip[0], and one short loop serves all steps.
+template <int kParts>
+DEVICE void eliminate_step(Strip& strip, const SplitFragment<kParts>& solved, int step, int end,
+                           const SlotTable& table, Lane lane) {
+  const Subtrahend<kParts> left(solved);
+  const Slot* below = reinterpret_cast<const Slot*>(table) + step * (kWarps + 1);
+  for_blocks<1>(end - step, [&](int b) {
+    strip[b - 1] = subtract_product(strip[b], left, below[b].template read<kParts>(lane));
+  });
+}
+
+struct Scales {
+  float row[kTile];
+  float column[kTile];
+  float diagonal[kTile];  // the rows' diagonal entries, scaled
+};
+
+// A fixed factor in (0.5, 1] for each row. It stops the fast level's roundings from lining up.
+DEVICE float dither(uint32_t row) {
+  uint32_t hash = (row + 1) * 0x9e3779b1u;
+  hash = (hash ^ hash >> 15) * 0x85ebca6bu;
+  hash = (hash ^ hash >> 13) * 0xc2b2ae35u;
+  return 1.0f - (hash >> 9) * 0x1p-24f;
+}
+
+template <class Level>
+DEVICE float row_scale(float diagonal, int row) {
+  const int exponent = __float_as_uint(diagonal) >> 23 & 0xff;
+  const float power = __uint_as_float((190 + Level::kRowNormLog2 - (exponent + 1) / 2) << 23);
+  return kIsFast<Level> ? power * dither(row) : power;
+}
+
+// One tile of one matrix, as one thread sees it.
+struct TileView {
+  const float* input;  // the matrix
+  float* output;
+  int n;
+  int top, left;  // the tile's first row and column
+  bool aligned;
+  int thread, warp;
+  Lane lane;
+
+  // The shuffle shows the compiler that `warp` is the same in every lane.
+  DEVICE TileView(Operands operands, int n, int64_t matrix, int row, int column)
+      : input(operands.input + matrix * n * n),
+        output(operands.output + matrix * n * n),
+        n(n),
+        top(row * kTile),
+        left(column * kTile),
+        aligned(rows_are_aligned(operands, n)),
+        thread(fresh_thread_index()),
+        warp(__shfl_sync(kAllLanes, thread / 32, 0)),
+        lane{thread % 32} {}
+
+  DEVICE int live_warps() const { return min(kWarps, (n - top + kBlock - 1) / kBlock); }
+  DEVICE int local_row() const { return warp * kBlock + lane.row(); }
+  DEVICE int row() const { return top + local_row(); }
+  DEVICE int column() const { return left + lane.column(); }
+
+  // The diagonal entry that this thread turns into a scale: a row's, or else a column's.
+  DEVICE int scaled_index() const {
+    return thread < kTile ? top + thread : left + thread - kTile;
+  }
+
+  DEVICE float load_diagonal() const {
+    return scaled_index() < n ? input[scaled_index() * (n + int64_t(1))] : 1.0f;
+  }
+
+  template <class Level>
+  DEVICE void fill_scales(Scales& scales, float diagonal) const {
+    const float scale = row_scale<Level>(diagonal, scaled_index());
+    if (thread < kTile) {
+      scales.row[thread] = scale;
+      scales.diagonal[thread] = diagonal * scale * scale;
+    } else {
+      scales.column[thread - kTile] = scale;
+    }
+  }
+
+  // Places above the diagonal or past n get junk, which never reaches a real entry. Rows that are
+  // not aligned come in through `staging`, which is free again after the block's next barrier.
+  DEVICE void load(Strip& strip, SlotTable& staging) const {
+    if (!aligned) return load_staged(strip, staging[warp][0].row(0));
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const float* from = input + int64_t(row() + h) * n + column();
+      const int room = row() + h < n ? row() + h + 1 - column() : 0;
+#pragma unroll
+      for (int b = 0; b < kWarps; ++b)
+        unpack(strip[b].at[h], load_once_if(b * kBlock < room, from + b * kBlock));
+    }
+  }
+
+  DEVICE void load_staged(Strip& strip, float* rows) const {
+    const int first = top + warp * kBlock;
+#pragma unroll 1
+    for (int r = 0; r < min(kBlock, n - first); ++r)
+#pragma unroll 1
+      for (int c = lane.index; c < min(kTile, first + r + 1 - left); c += 32)
+        copy_4_bytes(rows + r * kTile + c, input + int64_t(first + r) * n + left + c);
+    commit_copies();
+    await_copies<0>();
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < 2 * kWarps; ++i)
+      read_four(strip[i / 2].at[i % 2],
+                rows + (lane.row() + i % 2) * kTile + i / 2 * kBlock + lane.column());
+  }
+
+  DEVICE void apply_scales(Strip& strip, const Scales& scales) const {
+    const float rows[2] = {scales.row[local_row()], scales.row[local_row() + 1]};
+#pragma unroll
+    for (int b = 0; b < kWarps; ++b) {
+      float columns[4];
+      read_four(columns, &scales.column[b * kBlock + lane.column()]);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        float& entry = strip[b].at[i / 4][i % 4];
+        entry = entry * rows[i / 4] * columns[i % 4];
+      }
+    }
+  }
+
+  // Fills this warp's 16 rows of the tile at (first_row, first_column), from `skip` columns in.
+  DEVICE void fill(int first_row, int first_column, int skip, float value) const {
+    const int rows = min(kBlock, n - first_row - warp * kBlock), end = min(kTile, n - first_column);
+    float* to = output + int64_t(first_row + warp * kBlock) * n + first_column;
+    if (aligned) {
+      const int c = 4 * lane.index;
+#pragma unroll
+      for (int r = 0; r < kBlock; ++r, to += n)
+        store_once_if(r < rows && c >= skip && c < end, to + c, {value, value, value, value});
+    } else {
+#pragma unroll 1
+      for (int r = 0; r < rows; ++r, to += n)
+#pragma unroll 1
+        for (int c = skip + lane.index; c < end; c += 32) to[c] = value;
+    }
+  }
+};
+
+// Stores a strip's finished blocks from left to right, undoing the rows' scales.
+struct StripWriter {
+  float* to[2];
+  float unscale[2];
+  int room[2];
+  bool aligned;
+
+  DEVICE StripWriter(const TileView& view, const Scales& scales) : aligned(view.aligned) {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      to[h] = view.output + int64_t(view.row() + h) * view.n + view.column();
+      unscale[h] = quick_reciprocal(scales.row[view.local_row() + h]);
+      room[h] = view.row() + h < view.n ? view.n - view.column() : 0;
+    }
+  }
+
+  template <int kCount = 1>
+  DEVICE void append(const Block* blocks) {
+    aligned ? store<kCount, true>(blocks) : store<kCount, false>(blocks);
+#pragma unroll
+    for (int h = 0; h < 2; ++h) to[h] += kCount * kBlock, room[h] -= kCount * kBlock;
+  }
+
+  template <int kCount, bool kAligned>
+  DEVICE void store(const Block* blocks) const {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+#pragma unroll
+      for (int b = 0; b < kCount; ++b) {
+        const float* x = blocks[b].at[h];
+        const float s = unscale[h];
+        store_four<kAligned>(to[h] + b * kBlock, {x[0] * s, x[1] * s, x[2] * s, x[3] * s},
+                             room[h] - b * kBlock);
+      }
+    }
+  }
+};
+
+// ======== cuda/mail.cuh
+
+// Mail: finished blocks on their way to the tasks that are next in the pivots' chain.
+//
+// Layout. A mailbox is an array of slots in global memory. The warp that holds strip w of the
+// sending tile writes one run of them, a slot per 16-column step, and warp w of each receiving
+// task copies that run to its slot table.
+//
+// Waiting. A flag behind a fence costs two trips to L2 more than the data alone. So an eager sender
+// first blanks its mailbox and raises a flag, long before it has anything to say, and receivers
+// then poll the slots themselves until no word is blank. A sender that is not eager skips the
+// blanking and raises the flag last.
+
+constexpr uint32_t kBlank = 0xffffffffu;
+
+// A diagonal tile sends its lower triangle; the tile under it sends all its blocks.
+constexpr int kTriangleSlots = kWarps * (kWarps + 1) / 2;
+constexpr int kSquareSlots = kWarps * kWarps;
+
+DEVICE bool has_blank(uint4 v) { return max(max(v.x, v.y), max(v.z, v.w)) == kBlank; }
+
+// Rounding to FP16 never gives a blank. In FP32 a blank is a NaN, and so is the word below it.
+DEVICE uint4 without_blanks(uint4 v) {
+  return {min(v.x, kBlank - 1), min(v.y, kBlank - 1), min(v.z, kBlank - 1), min(v.w, kBlank - 1)};
+}
+
+// One warp's run of slots. A triangle's run ends with a pivot slot, which always has two parts.
+template <class Level, bool kTriangle>
+struct Mail {
+  Slot* run;  // null if nobody will read it
+  int warp;
+  Lane lane;
+  int count;
+
+  DEVICE Mail(Slot* mailbox, const TileView& view)
+      : run(mailbox), warp(view.warp), lane(view.lane), count(kTriangle ? warp + 1 : kWarps) {
+    if (run) run += kTriangle ? warp * (warp + 1) / 2 : warp * kWarps;
+  }
+
+  DEVICE bool has_two_parts(int step) const {
+    return Level::kParts == 2 || (kTriangle && step == count - 1);
+  }
+
+  DEVICE uint4* word(int step, int part) const { return &run[step].part[part][lane.index]; }
+
+  DEVICE void blank() const {
+    for (int step = 0; step < count; ++step) {
+      store_relaxed(word(step, 0), {kBlank, kBlank, kBlank, kBlank});
+      if (has_two_parts(step)) store_relaxed(word(step, 1), {kBlank, kBlank, kBlank, kBlank});
+    }
+  }
+
+  template <int kParts>
+  DEVICE void send(int step, const SplitFragment<kParts>& fragment) const {
+#pragma unroll
+    for (int p = 0; p < kParts; ++p)
+      if (run) store_relaxed(word(step, p), fragment.part[p]);
+  }
+
+  DEVICE void send_pivot(const Slot& slot) const {
+    const SplitFragment<2> words = slot.read<2>(lane);
+    send<2>(warp, {without_blanks(words.part[0]), without_blanks(words.part[1])});
+  }
+
+  // Starts copying the slots from `step` on, written or not.
+  DEVICE void prefetch(int step, SlotTable& table) const {
+#pragma unroll 1
+    for (; step < count; ++step) {
+      Slot& to = table[step][warp];
+      copy_16_bytes(&to.part[0][lane.index], word(step, 0));
+      if (has_two_parts(step)) copy_16_bytes(&to.part[1][lane.index], word(step, 1));
+    }
+    commit_copies();
+  }
+
+  // Returns once every warp's slot of this step is in the table. Needs a prefetch first.
+  DEVICE void receive(int step, SlotTable& table) const {
+    await_copies<0>();
+    if (step < count) {
+      const int last = has_two_parts(step);
+      uint4& head = table[step][warp].part[0][lane.index];
+      uint4& tail = table[step][warp].part[last][lane.index];
+      const bool next_is_blank =
+          step + 1 < count && table[step + 1][warp].part[0][lane.index].x == kBlank;
+      if (__any_sync(kAllLanes, has_blank(head) || has_blank(tail))) {
+        uint4 new_head, new_tail;
+        do {
+          new_tail = new_head = load_relaxed(word(step, 0));
+          if (last) new_tail = load_relaxed(word(step, 1));
+        } while (__any_sync(kAllLanes, has_blank(new_head) || has_blank(new_tail)));
+        head = new_head, tail = new_tail;
+      }
+      if (__any_sync(kAllLanes, next_is_blank)) prefetch(step + 1, table);
+    }
+    __syncthreads();
+  }
+};
+
+// ======== cuda/pivot.cuh
+
+// The 16 x 16 blocks on the diagonal: factoring one, and solving against it.
+//
+// Layout. One warp factors, a row to a lane. It leaves a *pivot slot*, which is all that a solve
+// needs. At the fast level that is the inverse of the block's factor: the spare 16 lanes carry the
+// identity through the same steps. At the accurate level, row k of the slot holds pivot k and then
+// the multipliers under it, and the solve is FP32 substitution.
+//
+// Waiting. Every other pivot of the matrix waits for these, so latency is all that counts here.
+
+// The fast level's guards: the least part of its diagonal entry that a pivot may keep, and the
+// largest entry of an inverse when rows have norm 1.
+constexpr float kLeastPivot = 1.0f / 64;
+constexpr float kLargestInverse = 32.0f;
+
+// Warps take turns at this, as they do at the pivots.
+struct PivotScratch {
+  float rows[kBlock][kBlock + 4];
+  float pairs[kBlock / 2][2 * 32];  // each lane's entries in two columns
+};
+
+DEVICE float inverse_root(float x) { return refine_inverse_root(x, quick_inverse_root(x)); }
+
+// The factorization of one block by one warp.
+template <class Level>
+struct PivotBlock {
+  Lane lane;
+  const float* originals;  // the block's diagonal entries before any update
+  Slot& slot;
+  Slot& columns;  // at the fast level, takes the columns of the factor
+
+  DEVICE void shift_diagonal(Block& block, float shift) const {
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      if (lane.row() + i / 4 == lane.column() + i % 4)
+        block.at[i / 4][i % 4] += shift * originals[lane.row() + i / 4];
+  }
+
+  // Fills the slot.
+  DEVICE void factor(const Block& block, PivotScratch& scratch) const {
+    const int r = lane.index % kBlock;
+    const bool spare = lane.index >= kBlock;
+    const auto& [upper, lower] = block.at;
+    if (lane.column() == 0)
+      write_four(&scratch.pairs[0][2 * lane.row()], {upper[0], upper[1], lower[0], lower[1]});
+    write_four(&scratch.rows[lane.row()][lane.column()], {upper[0], upper[1], upper[2], upper[3]});
+    write_four(&scratch.rows[lane.row() + 1][lane.column()], {lower[0], lower[1], lower[2], lower[3]});
+    __syncwarp();
+    float a[kBlock];
+#pragma unroll
+    for (int c = 0; c < kBlock; ++c) a[c] = c == r;
+#pragma unroll
+    for (int c = 0; c < kBlock; c += 4)
+      if (!spare) read_four(&a[c], &scratch.rows[r][c]);
+
+    Slot& results = spare == kIsFast<Level> ? slot : columns;
+#pragma unroll
+    for (int k = 0; k < kBlock; k += 2) {
+      float pair[kBlock][2];
+      if (k > 0) {
+        *reinterpret_cast<float2*>(&scratch.pairs[k / 2][2 * lane.index]) = {a[k], a[k + 1]};
+        __syncwarp();
+      }
+#pragma unroll
+      for (int j = k; j < kBlock; j += 2) read_four(&pair[0][0] + 2 * j, &scratch.pairs[k / 2][2 * j]);
+      // Results go out a step late: a store ahead of the loads above would hold them up.
+      if (k > 0) results.row(k - 2)[r] = a[k - 2], results.row(k - 1)[r] = a[k - 1];
+      eliminate_pair(a, pair, k, r);
+    }
+    results.row(kBlock - 2)[r] = a[kBlock - 2], results.row(kBlock - 1)[r] = a[kBlock - 1];
+    __syncwarp();
+  }
+
+  // Takes columns k and k + 1, which every lane has in `pair`, out of this lane's row `a`. The
+  // second pivot is the pair's determinant over the first, so neither waits for the other.
+  DEVICE static void eliminate_pair(float (&a)[kBlock], const float (&pair)[kBlock][2], int k, int r) {
+    const float pivot = pair[k][0], link = pair[k + 1][0], last = pair[k + 1][1];
+    const float determinant = fmaf(pivot, last, -(link * link));
+    const float over_determinant = quick_reciprocal(determinant);
+    if constexpr (kIsFast<Level>) {
+      // Cramer's rule, which the guard on the pivots makes safe. The next pair is needed soonest,
+      // so it takes the reciprocal last.
+      const float first = fmaf(a[k], last, -(a[k + 1] * link));
+      const float second = fmaf(a[k + 1], pivot, -(a[k] * link));
+#pragma unroll
+      for (int j = k + 2; j < kBlock; ++j)
+        a[j] = j < k + 4 ? fmaf(-over_determinant, fmaf(first, pair[j][0], second * pair[j][1]), a[j])
+                         : fmaf(-(first * over_determinant), pair[j][0],
+                                fmaf(-(second * over_determinant), pair[j][1], a[j]));
+      const float scale = quick_inverse_root(pivot);
+      a[k] *= scale, a[k + 1] = second * scale * quick_inverse_root(determinant);
+    } else {
+      const float reciprocal = quick_reciprocal(pivot), ratio = link * reciprocal;
+      const float first = a[k] * reciprocal;
+      const float second = fmaf(-a[k], ratio, a[k + 1]) * (pivot * over_determinant);
+#pragma unroll
+      for (int j = k + 2; j < kBlock; ++j)
+        a[j] = fmaf(-second, fmaf(-pair[j][0], ratio, pair[j][1]), fmaf(-first, pair[j][0], a[j]));
+      a[k] = r == k ? pivot : first, a[k + 1] = r == k + 1 ? determinant * reciprocal : second;
+    }
+  }
+
+  // Whether this lane's row passed the level's test.
+  DEVICE bool is_sound() const {
+    const int r = lane.index % kBlock;
+    if constexpr (kIsFast<Level>) {
+      float largest = 0.0f, inverse[4];
+#pragma unroll
+      for (int c = 0; c < kBlock; c += 4) {
+        float original[4];
+        read_four(inverse, slot.row(r) + c);
+        read_four(original, originals + c);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) largest = fmaxf(largest, inverse[i] * inverse[i] * original[i]);
+      }
+      const float root = columns.row(r)[r];
+      return root * root > kLeastPivot * originals[r] && root <= kLargestFloat &&
+             largest <= kLargestInverse * kLargestInverse;
+    } else {
+      return slot.row(r)[r] > 0.0f && slot.row(r)[r] <= kLargestFloat;
+    }
+  }
+
+  // The factor that was found, with zeros above the diagonal.
+  DEVICE Block result() const {
+    Block factor;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int c = lane.column() + i;
+      const float* column = (kIsFast<Level> ? columns : slot).row(c);
+      const float root = kIsFast<Level> ? column[c] : column[c] * inverse_root(column[c]);
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        const int r = lane.row() + h;
+        factor.at[h][i] = r < c ? 0.0f : r == c ? root : column[r] * (kIsFast<Level> ? 1.0f : root);
+      }
+    }
+    return factor;
+  }
+};
+
+// Solves X L^T = block for the L of a pivot slot. Building one does the work that needs no slot.
+template <class Level>
+struct RightSolver;
+
+template <>
+struct RightSolver<FastLevel> {
+  uint4 high, low;  // in the tensor cores' order
+
+  DEVICE explicit RightSolver(const Block& b) {
+    const auto [h, l] = split<2>(b).part;
+    high = {h.x, h.z, h.y, h.w}, low = {l.x, l.z, l.y, l.w};
+  }
+
+  DEVICE Block solve(Slot& slot, Lane lane) const {
+    Block patch;
+#pragma unroll
+    for (int h = 0; h < 2; ++h)
+      read_four(patch.at[h], reinterpret_cast<const float*>(&slot.part[h][lane.index]));
+    const SplitFragment<2> inverse = split<2>(patch);
+    Block x{};
+    add_product(x, low, inverse.part[0]);
+    add_product(x, high, inverse.part[0]);
+    add_product(x, high, inverse.part[1]);
+    return x;
+  }
+};
+
+template <>
+struct RightSolver<AccurateLevel> {
+  Block block;
+
+  DEVICE explicit RightSolver(const Block& b) : block(b) {}
+
+  // The four lanes of a row take turns: each finishes its four columns and passes them on.
+  DEVICE Block solve(Slot& slot, Lane lane) const {
+    const int first = lane.column();
+    float own[4][4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) read_four(own[i], slot.row(first) + first + (slot.row(i) - slot.row(0)));
+    Block rest = block, x;
+#pragma unroll
+    for (int turn = 0; turn < 4; ++turn) {
+      x = rest;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        float multipliers[4];
+        if (turn < 3) read_four(multipliers, slot.row(4 * turn + i) + first);
+#pragma unroll
+        for (int h = 0; h < 2; ++h) {
+#pragma unroll
+          for (int j = i + 1; j < 4; ++j) x.at[h][j] = fmaf(-x.at[h][i], own[i][j], x.at[h][j]);
+          if (turn == 3) continue;
+          const float passed = __shfl_sync(kAllLanes, x.at[h][i], turn, 4);
+#pragma unroll
+          for (int j = 0; j < 4; ++j)
+            if (first > 4 * turn) rest.at[h][j] = fmaf(-passed, multipliers[j], rest.at[h][j]);
+        }
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const float scale = inverse_root(own[i][i]);
+      x.at[0][i] *= scale, x.at[1][i] *= scale;
+    }
+    return x;
+  }
+};
+
+// ======== cuda/diagonal.cuh
+
+// Factoring a tile on the diagonal, in eight steps of 16 columns.
+//
+// Layout. Finished blocks go to the lower triangle of a slot table, with pivot slots on its diagonal.
+//
+// Waiting. At step k, warp k factors its pivot block and the warps below wait for it. They solve,
+// and wait for each other's results before they update. Warp k + 1 needs only its own result, so
+// it goes straight on to the next pivot block.
+
+constexpr int kPivotBarrier = 1, kColumnBarrier = 2;
+
+struct DiagonalScratch {
+  PivotScratch pivot;
+  float stagger[kBlock];  // puts a row of `columns` and a row of the table on different banks
+  Slot columns[kWarps];
+};
+
+// Returns the order of the first row of this warp that faulted, or zero.
+template <class Level>
+DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& scales, float shift,
+                           SlotTable& table, DiagonalScratch& scratch, const Mail<Level, true>& mail) {
+  constexpr int kParts = Level::kParts;
+  const int warp = view.warp, warps = view.live_warps();
+  if (warp >= warps) return 0;
+  const Lane lane = view.lane;
+  const PivotBlock<Level> pivots{lane, scales.diagonal + warp * kBlock, table[warp][warp],
+                                 scratch.columns[warp]};
+
+  StripWriter writer(view, scales);
+
+  Block x{};
+#pragma unroll 1
+  for (int step = 0; step < warp; ++step) {
+    const RightSolver<Level> solver(strip[0]);
+    barrier_wait<kPivotBarrier>(warps - step);
+    x = solver.solve(table[step][step], lane);
+    const SplitFragment<kParts> solved = split<kParts>(x);
+    table[step][warp].write(solved, lane);
+    if (step + 1 == warp) {
+      barrier_arrive<kColumnBarrier>(warps - step - 1);
+      strip[0] = subtract_product(strip[1], Subtrahend<kParts>(solved), solved);
+      mail.send(step, solved);
+      break;
+    }
+    barrier_wait<kColumnBarrier>(warps - step - 1);
+    mail.send(step, solved);
+    eliminate_step(strip, solved, step, warp + 1, table, lane);
+    writer.append(&x);
+  }
+
+  if (!kIsFast<Level> && shift != 0.0f) pivots.shift_diagonal(strip[0], shift);
+  pivots.factor(strip[0], scratch.pivot);
+  barrier_arrive<kPivotBarrier>(warps - warp);
+  mail.send_pivot(pivots.slot);
+
+  if (warp > 0) writer.append(&x);
+  x = pivots.result();
+  writer.append(&x);
+  view.fill(view.top, view.left, (warp + 1) * kBlock, 0.0f);
+  const int own_row = view.top + warp * kBlock + lane.index % kBlock;
+  const uint32_t faults = __ballot_sync(kAllLanes, !pivots.is_sound() && own_row < view.n);
+  return faults ? view.top + warp * kBlock + (__ffs(faults) - 1) % kBlock + 1 : 0;
+}
+
+// Lowers *fault to `order`, where zero stands for no fault.
+DEVICE void record_fault(uint32_t* fault, uint32_t order) {
+  if (atomicCAS(fault, 0u, order) != 0) atomicMin(fault, order);
+}
+
+// ======== cuda/single_tile.cuh
+
+// The single-tile kernel: a matrix of order n <= 128 is one diagonal tile, in one block.
+//
+// Blocks wait for nobody and need no workspace. There is no fast level here: with no history to
+// read, the pivots take all the time.
+
+struct SingleTileShared {
+  SlotTable table;
+  DiagonalScratch scratch;
+  Scales scales;
+  uint32_t faults[kRungs];
+};
+
+__global__ void __launch_bounds__(kThreads, 2) single_tile_kernel(const Job job) {
+  auto& shared = *reinterpret_cast<SingleTileShared*>(shared_memory());
+  if (threadIdx.x < kRungs) shared.faults[threadIdx.x] = 0;
+
+  uint32_t fault = 0;
+#pragma unroll 1
+  for (int rung = kAccurate; rung <= min(job.last_rung, int(kShifted)); ++rung) {
+    const TileView view(job.operands, job.n, blockIdx.x, 0, 0);
+    Strip strip;
+    const float diagonal = view.load_diagonal();
+    view.load(strip, shared.table);
+    view.fill_scales<AccurateLevel>(shared.scales, diagonal);
+    __syncthreads();
+    view.apply_scales(strip, shared.scales);
+    const int order =
+        factor_diagonal<AccurateLevel>(strip, view, shared.scales, diagonal_shift(rung, job.n),
+                                       shared.table, shared.scratch, {nullptr, view});
+    if (order && view.lane.index == 0) record_fault(&shared.faults[rung], order);
+    __syncthreads();
+    fault = shared.faults[rung];
+    if (!fault) break;
+  }
+  if (fault && job.last_rung == kAbandoned)
+    TileView(job.operands, job.n, blockIdx.x, 0, 0).fill(0, 0, 0, not_a_number());
+  if (job.info && threadIdx.x == 0) job.info[blockIdx.x] = fault;
+}
+
+// ======== cuda/small.cuh
+
+// The small kernel: a matrix of order n <= N lives in the registers of kLanes lanes of one warp.
+//
+// Layout. Lane l holds rows l, l + kLanes, ... up to the diagonal. Each matrix has one buffer in
+// shared memory. It first stages the input by rows, so that global loads are coalesced. It then
+// takes each finished column of L, which serves both to broadcast the column and to stage the
+// output. Places above the diagonal or past n hold junk, which never reaches a real entry.
+//
+// Waiting. A block is one warp, and waits for nobody. All arithmetic is plain FP32.
+
+template <int N, int kLanes>
+struct SmallMatrix {
+  static constexpr int kRows = N / kLanes;
+  static constexpr int kPerWarp = 32 / kLanes;
+  static constexpr int kQuads = N / 4;
+  static constexpr int kFlushRows = N == 64 ? 8 : N < 16 ? N : 16;
+  // The padding here, in staged_row and in column keeps accesses on different banks.
+  static constexpr int kFloats = N * (N + 4) + (kLanes < 4 ? 4 : kLanes);
+  static constexpr int kSharedBytes = kPerWarp * kFloats * sizeof(float);
+  static_assert(kLanes % kQuads == 0 && kSharedBytes <= 48 * 1024);
+
+  const float* input;
+  float* output;
+  float* buffer;
+  int n;  // zero for the spare lanes past the end of the batch
+  int lane;
+  bool aligned;
+
+  DEVICE float* staged_row(int r) const { return buffer + r * (N + 4); }
+  DEVICE float* column(int c) const { return buffer + c * N + c / 4 * 4; }
+
+  DEVICE void stage(float shift) const {
+    const int c = lane % kQuads * 4;
+    if (aligned) {
+#pragma unroll 4
+      for (int r = c + lane / kQuads; r < n; r += kLanes / kQuads)
+        copy_16_bytes(staged_row(r) + c, input + r * n + c);
+    } else {
+      for (int r = 0; r < n; ++r)
+        for (int i = lane; i <= r; i += kLanes) copy_4_bytes(staged_row(r) + i, input + r * n + i);
+    }
+    commit_copies();
+    await_copies<0>();
+    __syncwarp();
+    if (shift != 0.0f)
+      for (int r = lane; r < n; r += kLanes) staged_row(r)[r] += shift * staged_row(r)[r];
+  }
+
+  // Writes out rows [first, first + kFlushRows), whose columns are all finished.
+  template <bool kAligned>
+  DEVICE void flush(int first) const {
+    const int c = lane % kQuads * 4;
+#pragma unroll 1
+    for (int r = first + lane / kQuads * 4; r < min(first + kFlushRows, n);
+         r += kLanes / kQuads * 4) {
+      float columns[4][4] = {};
+#pragma unroll
+      for (int j = 0; j < 4; ++j)
+        if (c <= r) read_four(columns[j], column(c + j) + r);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const auto entry = [&](int j) { return j <= i || c < r ? columns[j][i] : 0.0f; };
+        store_four<kAligned>(output + (r + i) * n + c, {entry(0), entry(1), entry(2), entry(3)},
+                             r + i < n ? n - c : 0);
+      }
+    }
+  }
+
+  // Steps k and on. This is a recursion because the compiler will not unroll so long a loop.
+  template <int k>
+  DEVICE void eliminate(float (&a)[kRows][N], float pivot) const {
+    const float scale = refine_inverse_root(pivot, rsqrtf(pivot));
+#pragma unroll
+    for (int s = k / kLanes; s < kRows; ++s) column(k)[s * kLanes + lane] = a[s][k] *= scale;
+    if constexpr (k + 1 < N) {
+      // The next pivot needs only its own lane's numbers, so it need not wait for the broadcast.
+      const float* row = a[(k + 1) / kLanes];
+      pivot = __shfl_sync(kAllLanes, fmaf(-row[k], row[k], row[k + 1]), (k + 1) % kLanes, kLanes);
+    }
+    __syncwarp();
+#pragma unroll
+    for (int c = (k + 1) / 4 * 4; c < N; c += 4) {
+      float below[4];
+      read_four(below, column(k) + c);
+#pragma unroll
+      for (int j = c; j < c + 4; ++j)
+#pragma unroll
+        for (int s = 0; s < kRows; ++s)
+          if (j > k && s >= j / kLanes) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
+    }
+    if constexpr ((k + 1) % kFlushRows == 0) 
+      aligned ? flush<true>(k + 1 - kFlushRows) : flush<false>(k + 1 - kFlushRows);
+    if constexpr (k + 1 < N) eliminate<k + 1>(a, pivot);
+  }
+
+  DEVICE void factor() const {
+    float a[kRows][N];
+#pragma unroll
+    for (int s = 0; s < kRows; ++s)
+#pragma unroll
+      for (int c = 0; c < (s + 1) * kLanes; c += 4)
+        read_four(&a[s][c], staged_row(s * kLanes + lane) + c);
+    __syncwarp();
+    eliminate<0>(a, __shfl_sync(kAllLanes, a[0][0], 0, kLanes));
+  }
+
+  // The order of the first leading minor that is not positive definite, or zero.
+  DEVICE int fault() const {
+    int first = N;
+#pragma unroll
+    for (int s = kRows - 1; s >= 0; --s) {
+      const int r = s * kLanes + lane;
+      if (r < n && !(column(r)[r] > 0.0f)) first = r;
+    }
+#pragma unroll
+    for (int distance = 1; distance < kLanes; distance *= 2)
+      first = min(first, __shfl_sync(kAllLanes, first, lane ^ distance, kLanes));
+    __syncwarp();
+    return first < N ? first + 1 : 0;
+  }
+};
+
+template <int N, int kLanes>
+__global__ void __launch_bounds__(32) small_kernel(const Job job) {
+  using Matrix = SmallMatrix<N, kLanes>;
+  const int place = threadIdx.x / kLanes;
+  const int64_t index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
+  const int64_t offset = index * job.n * job.n;
+  const Matrix matrix{job.operands.input + offset,
+                      job.operands.output + offset,
+                      reinterpret_cast<float*>(shared_memory()) + place * Matrix::kFloats,
+                      index < job.batch ? job.n : 0,
+                      int(threadIdx.x % kLanes),
+                      rows_are_aligned(job.operands, job.n)};
+
+  // The warp climbs together. A sound matrix is redone unshifted, to the same bits.
+  int fault = 0;
+#pragma unroll 1
+  for (int rung = kAccurate; rung <= min(job.last_rung, int(kShifted)); ++rung) {
+    matrix.stage(fault ? diagonal_shift(rung, job.n) : 0.0f);
+    matrix.factor();
+    fault = matrix.fault();
+    if (!__any_sync(kAllLanes, fault)) break;
+  }
+  if (fault && job.last_rung == kAbandoned)
+    for (int i = matrix.lane; i < job.n * job.n; i += kLanes) matrix.output[i] = not_a_number();
+  if (job.info && matrix.n && matrix.lane == 0) job.info[index] = fault;
+}
+
+// ======== cuda/history.cuh
+
+// History: the finished tiles of L in FP16, and the update of a tile from them.
+//
+// Layout. History is a row-major matrix, so that a library GEMM can read it too. It leaves out the
+// first tile row and the last tile column, which nobody reads. A row is a run of 128-byte slabs:
+// 64 columns at the fast level; at the accurate level 32 high parts, then their 32 low parts.
+// Each 32 columns are in the order in which lanes hold them, which no product of two rows can tell.
+//
+// In shared memory a stage holds one slab of 128 rows for each operand. Within a strip even rows
+// come first, as the tensor cores number them, and 16-byte chunks are swizzled across the banks.
+
+constexpr int kSlabBytes = 128;
+constexpr int kStages = 3;
+
+// Scales a fast-level row to the top of FP8's range.
+constexpr float kCoarseScale = 4.0f;
+
+struct Stage {
+  char rows[kTile * kSlabBytes];
+  char columns[kTile * kSlabBytes];
+};
+
+template <class Level>
+struct History {
+  static constexpr int kTileBytes = kTile * 2 * Level::kParts;
+  static constexpr int kTileSlabs = kTileBytes / kSlabBytes;
+
+  char* matrix;
+  int pitch;
+
+  DEVICE History(char* all, int64_t index, int tiles) : pitch((tiles - 1) * kTileBytes) {
+    matrix = all + index * (tiles - 1) * kTile * pitch;
+  }
+
+  DEVICE char* row(int r) const { return matrix + int64_t(r - kTile) * pitch; }
+
+  // Stores the blocks of an odd step and the step before it.
+  DEVICE void store(const TileView& view, int step, const SplitFragment<Level::kParts>& earlier,
+                    const SplitFragment<Level::kParts>& later) const {
+    char* to = row(view.row()) + (view.left + (step - 1) * kBlock) * 2 * Level::kParts +
+               view.lane.column() * 4;
+#pragma unroll
+    for (int p = 0; p < Level::kParts; ++p, to += kSlabBytes / 2) {
+      const Fragment a = earlier.part[p], b = later.part[p];
+      *reinterpret_cast<uint4*>(to) = {a.x, a.y, b.x, b.y};
+      *reinterpret_cast<uint4*>(to + pitch) = {a.z, a.w, b.z, b.w};
+    }
+  }
+
+  // Starts copying one slab of the 128 rows from `top`.
+  DEVICE void fetch(char* to, int top, int slab, int thread) const {
+    const int place = thread / 8, chunk = thread % 8;
+    const int r = place / kBlock * kBlock + place % 8 * 2 + place / 8 % 2;
+    const char* from = row(top + r) + slab * kSlabBytes + chunk * 16;
+    to += place * kSlabBytes + (chunk ^ place % 8) * 16;
+#pragma unroll
+    for (int i = 0; i < kTile; i += kThreads / 8)
+      copy_16_bytes(to + i * kSlabBytes, from + int64_t(i) * pitch);
+  }
+};
+
+// The FP8 copy has the fast level's shape, at one byte an entry.
+DEVICE void store_coarse(char* all, int64_t index, int tiles, const TileView& view,
+                         const Strip& strip) {
+  const int64_t side = (tiles - 1) * kTile;
+  char* to = all + (index * side + view.row() - kTile) * side + view.left + view.lane.column() * 8;
+#pragma unroll
+  for (int h = 0; h < 2; ++h) {
+    uint32_t words[kWarps];
+#pragma unroll
+    for (int b = 0; b < kWarps; ++b) {
+      const float* four = strip[b].at[h];
+      words[b] = pack_e4m3(kCoarseScale * four[0], kCoarseScale * four[1]) |
+                 pack_e4m3(kCoarseScale * four[2], kCoarseScale * four[3]) << 16;
+    }
+    uint4* quads = reinterpret_cast<uint4*>(to + h * side);
+    quads[0] = {words[0], words[1], words[2], words[3]};
+    quads[1] = {words[4], words[5], words[6], words[7]};
+  }
+}
+
+// The 16 x 16 fragment of a staged slab at this strip and quarter.
+DEVICE Fragment staged_fragment(const char* slab, int strip, int quarter, int lane) {
+  const int place = lane / 16 * 8 + lane % 8, chunk = 2 * quarter + lane / 8 % 2;
+  return load_matrices(slab + (strip * kBlock + place) * kSlabBytes + (chunk ^ lane % 8) * 16);
+}
+
+// Subtracts one slab's product from the strip's first `blocks` blocks.
+template <class Level>
+DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view, int blocks) {
+  const int warp = view.warp, lane = view.lane.index;
+  if constexpr (kIsFast<Level>) {
+#pragma unroll
+    for (int quarter = 0; quarter < 4; ++quarter) {
+      const Subtrahend<1> a(SplitFragment<1>{staged_fragment(rows, warp, quarter, lane)});
+#pragma unroll
+      for (int b = 0; b < kWarps; ++b)
+        if (b < blocks)
+          strip[b] = subtract_product(strip[b], a, {staged_fragment(columns, b, quarter, lane)});
+    }
+  } else {
+    const auto read = [lane](SplitFragment<2>(&pair)[2], const char* slab, int which) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) pair[i % 2].part[i / 2] = staged_fragment(slab, which, i, lane);
+    };
+    SplitFragment<2> pair[2];
+    read(pair, rows, warp);
+    const Subtrahend<2> left[2] = {Subtrahend<2>(pair[0]), Subtrahend<2>(pair[1])};
+#pragma unroll
+    for (int b = 0; b < kWarps; ++b) {
+      if (b >= blocks) continue;
+      read(pair, columns, b);
+      strip[b] = subtract_products<2>(strip[b], left, pair);
+    }
+  }
+}
+
+// Subtracts the products of tile columns [first, end). The stages must be free on entry, and are
+// free again after the block's next barrier.
+template <class Level, bool kDiagonal>
+DEVICE void subtract_columns(Strip& strip, const History<Level>& history, const TileView& view,
+                             int first, int end, Stage* stages) {
+  const int first_slab = first * history.kTileSlabs, slabs = (end - first) * history.kTileSlabs;
+  const auto fetch = [&](int slab, int stage) {
+    if (slab < slabs) {
+      history.fetch(stages[stage].rows, view.top, first_slab + slab, view.thread);
+      if (!kDiagonal) history.fetch(stages[stage].columns, view.left, first_slab + slab, view.thread);
+    }
+    commit_copies();
+  };
+#pragma unroll
+  for (int slab = 0; slab < kStages - 1; ++slab) fetch(slab, slab);
+  int stage = 0, spare = kStages - 1;
+#pragma unroll 1
+  for (int slab = 0; slab < slabs; ++slab) {
+    await_copies<kStages - 2>();
+    const char* rows = stages[stage].rows;
+    const char* columns = kDiagonal ? rows : stages[stage].columns;
+    const int refill = spare;
+    spare = stage, stage = stage + 1 == kStages ? 0 : stage + 1;
+#ifdef POTRF_WARPGROUP_MMA
+    if constexpr (kIsFast<Level>) {
+      expose_to_warpgroups();
+      __syncthreads();
+      start_warpgroup_product(strip, rows + view.warp / 4 * 64 * kSlabBytes, columns);
+      fetch(slab + kStages - 1, refill);
+      await_warpgroup_product(strip);
+      continue;
+    }
+#endif
+    __syncthreads();
+    fetch(slab + kStages - 1, refill);
+    subtract_slab<Level>(strip, rows, columns, view, kDiagonal ? view.warp + 1 : kWarps);
+  }
+}
+
+// ======== cuda/workspace.cuh
+
+// Where the tile kernel's counters, flags and mailboxes lie. solver/workspace.py sizes them.
+//
+// The control words, all zero when a call starts, are in this order:
+//   a Tally for each rung;
+//   a ticket counter for each panel of the bottom rung, indexed by its first tile column;
+//   each matrix's fault, for each rung;
+//   the RowFlags of each tile row of each matrix.
+// Each matrix has a triangle mailbox for each tile column but the last, and in an eager job a
+// square one after each.
+
+struct Tally {
+  uint32_t tickets;
+  uint32_t verdicts;  // diagonal tiles that have reported, plus kFaulted if any had a fault
+  uint32_t finished;  // tasks whose every store is visible; counted only after a fault
+  uint32_t padding[29];
+};
+
+constexpr uint32_t kFaulted = 1u << 31;
+
+// Flags only rise during a call: each holds stamp(rung) plus its count.
+struct RowFlags {
+  uint32_t columns;        // tiles of this row that are in the history
+  uint32_t triangle_open;  // the mailbox of this row's diagonal tile may be read
+  uint32_t square_open;    // so may that of the tile to its left
+};
+
+DEVICE uint32_t stamp(int rung) { return rung << 16; }
+
+struct Workspace {
+  const Job& job;
+
+  DEVICE int tiles() const { return (job.n + kTile - 1) / kTile; }
+  DEVICE Tally& tally(int rung) const { return reinterpret_cast<Tally*>(job.control)[rung]; }
+  DEVICE uint32_t* panel_tickets() const { return &tally(kRungs).tickets; }
+
+  DEVICE uint32_t* tickets(int rung) const {
+    return job.first_column > 0 ? panel_tickets() + job.first_column : &tally(rung).tickets;
+  }
+
+  DEVICE uint32_t* faults(int rung) const { return panel_tickets() + tiles() + rung * job.batch; }
+
+  DEVICE RowFlags* flags(int64_t matrix) const {
+    return reinterpret_cast<RowFlags*>(faults(kRungs)) + matrix * tiles();
+  }
+
+  DEVICE Slot* triangle(int64_t matrix, int column) const {
+    const int slots = kTriangleSlots + (job.eager ? kSquareSlots : 0);
+    return reinterpret_cast<Slot*>(job.mail) + (matrix * (tiles() - 1) + column) * slots;
+  }
+
+  DEVICE Slot* square(int64_t matrix, int column) const {
+    return triangle(matrix, column) + kTriangleSlots;
+  }
+};
+
+// ======== cuda/task.cuh
+
+// One task of the tile kernel: one tile of one matrix, from A to L.
+//
+// Waiting. The task for tile (i, j) takes tiles (i, k) and (j, k), k < j, from the history as their
+// rows' flags rise. Below the diagonal it then solves against tile (j, j), which comes by mail. In
+// an eager job, diagonal tile (j, j) gets tile (j, j - 1) by mail as well. So the chain from one
+// diagonal tile to the next runs through mail alone, 16 columns at a time.
+//
+// A task never stops early. After a fault it carries on with junk, so nobody waits in vain.
+
+struct TileShared {
+  union {
+    Stage stages[kStages];
+    struct {
+      SlotTable table;
+      DiagonalScratch scratch;
+    } steps;
+  };
+  Scales scales;
+  uint32_t agreed[2][2];
+};
+static_assert(sizeof(TileShared) <= 99 * 1024, "must fit every card from sm_80 on");
+
+// Hands the whole block a word that one or two of its threads work out, and acts as a barrier.
+struct Broadcaster {
+  uint32_t (*words)[2];
+  int turn = 0;
+
+  // The lesser of work_out(0) and work_out(1), which run side by side.
+  template <class Function>
+  DEVICE uint32_t least(Function work_out) {
+    turn ^= 1;
+    if (threadIdx.x < 2) words[turn][threadIdx.x] = work_out(threadIdx.x);
+    __syncthreads();
+    return min(words[turn][0], words[turn][1]);
+  }
+
+  template <class Function>
+  DEVICE uint32_t operator()(Function work_out) {
+    return least([&](int which) { return which ? ~0u : uint32_t(work_out()); });
+  }
+};
+
+DEVICE uint32_t await_flag(const uint32_t* flag, uint32_t least) {
+  uint32_t seen;
+  do seen = load_acquire(flag);
+  while (seen < least);
+  return seen;
+}
+
+// A barrier, after which `flag`, if any, publishes all that the block has stored. The last thread fences, as it is needed last.
+DEVICE void raise_flag(uint32_t* flag, uint32_t value) {
+  __syncthreads();
+  if (flag && threadIdx.x == kThreads - 1) store_release(flag, value);
+}
+
+template <class Level>
+struct Task {
+  static constexpr int kParts = Level::kParts;
+
+  const Job& job;
+  TileShared& shared;
+  Broadcaster& broadcast;
+  int rung;
+  int matrix;
+  int row, column;  // in tiles
+  TileView view;
+
+  DEVICE Workspace workspace() const { return {job}; }
+  DEVICE RowFlags& flags(int tile_row) const { return workspace().flags(matrix)[tile_row]; }
+  DEVICE History<Level> history() const { return {job.history, matrix, workspace().tiles()}; }
+
+  DEVICE void await_mailbox(const uint32_t* open) const {
+    broadcast([&] { return await_flag(open, stamp(rung) + 1); });
+  }
+
+  // Loads and scales the tile, and subtracts the columns left of the panel. Meanwhile an eager
+  // sender opens its mailbox. Returns the diagonal entry that this thread read.
+  template <class Outgoing>
+  DEVICE float begin(Strip& strip, const Outgoing& mail, uint32_t* open) const {
+    const bool opens = job.eager && mail.run;
+    const float diagonal = view.load_diagonal();
+    view.load(strip, shared.steps.table);
+    if (opens) mail.blank();
+    view.fill_scales<Level>(shared.scales, diagonal);
+    raise_flag(opens ? open : nullptr, stamp(rung) + 1);
+    view.apply_scales(strip, shared.scales);
+    if (job.update) subtract_panel_update(strip);
+    return diagonal;
+  }
+
+  // The update is a row-major matrix with the shape of the panel, padded to whole tiles.
+  DEVICE void subtract_panel_update(Strip& strip) const {
+    const int corner = job.first_column * kTile;
+    const int64_t height = workspace().tiles() * kTile - corner;
+    const int width = job.end_column * kTile - corner;
+    const float* from =
+        job.update + (matrix * height + view.row() - corner) * width + view.column() - corner;
+#pragma unroll
+    for (int b = 0; b < kWarps; ++b) {
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        const float4 v = load_once_if(true, from + h * width + b * kBlock);
+        float* x = strip[b].at[h];
+        x[0] -= v.x, x[1] -= v.y, x[2] -= v.z, x[3] -= v.w;
+      }
+    }
+  }
+
+  // Subtracts the panel's tile columns before `end`, as many at a time as are ready.
+  template <bool kDiagonal>
+  DEVICE void subtract_history(Strip& strip, int end) const {
+    for (int done = job.first_column; done < end;) {
+      const uint32_t ready = broadcast.least([&](int which) {
+        return await_flag(&flags(which ? row : column).columns, stamp(rung) + done + 1);
+      });
+      const int next = min(int(ready - stamp(rung)), end);
+      subtract_columns<Level, kDiagonal>(strip, history(), view, done, next, shared.stages);
+      done = next;
+    }
+  }
+
+  DEVICE void subtract_left_tile(Strip& strip) const {
+    const Mail<Level, false> mail(workspace().square(matrix, column - 1), view);
+    SlotTable& table = shared.steps.table;
+    mail.prefetch(0, table);
+#pragma unroll 1
+    for (int step = 0; step < kWarps; ++step) {
+      mail.receive(step, table);
+      const Subtrahend<kParts> own(table[step][view.warp].template read<kParts>(view.lane));
+      for_blocks<0>(view.warp + 1, [&](int b) {
+        strip[b] = subtract_product(strip[b], own, table[step][b].template read<kParts>(view.lane));
+      });
+    }
+  }
+
+  DEVICE void run_on_diagonal() const {
+    const bool is_last = column + 1 == workspace().tiles();
+    const bool follows = job.eager && column > job.first_column;
+    const Mail<Level, true> mail(is_last ? nullptr : workspace().triangle(matrix, column), view);
+    Strip strip;
+    const float diagonal = begin(strip, mail, &flags(row).triangle_open);
+    bool uneven = false;
+    if (kIsFast<Level> && job.wants_even_diagonal && view.scaled_index() < job.n)
+      uneven = diagonal > 2.0f * view.input[0] || 2.0f * diagonal < view.input[0];
+
+    if (follows) await_mailbox(&flags(row).square_open);
+    subtract_history<true>(strip, column - follows);
+    __syncthreads();
+    if (follows) subtract_left_tile(strip);
+    const int order = factor_diagonal(strip, view, shared.scales, diagonal_shift(rung, job.n),
+                                      shared.steps.table, shared.steps.scratch, mail);
+
+    if (order || uneven) {
+      record_fault(workspace().faults(rung) + matrix, order ? order : job.n);
+      atomicOr(&workspace().tally(rung).verdicts, kFaulted);
+      __threadfence();
+    }
+    raise_flag(job.eager ? nullptr : &flags(row).triangle_open, stamp(rung) + 1);
+    if (threadIdx.x == 32) atomicAdd(&workspace().tally(rung).verdicts, 1u);
+  }
+
+  DEVICE void run_below_diagonal() const {
+    const bool leads = job.eager && row == column + 1 && row < job.end_column;
+    const Mail<Level, false> outgoing(leads ? workspace().square(matrix, column) : nullptr, view);
+    Strip strip;
+    begin(strip, outgoing, &flags(row).square_open);
+    // The mirror tile is cleared while the task would otherwise wait.
+    const bool is_urgent = job.eager && column == job.first_column;
+    if (!is_urgent) view.fill(view.left, view.top, 0, 0.0f);
+
+    if (job.eager) await_mailbox(&flags(column).triangle_open);
+    subtract_history<false>(strip, column);
+    if (job.eager)
+      __syncthreads();
+    else
+      await_mailbox(&flags(column).triangle_open);
+
+    const Mail<Level, true> incoming(workspace().triangle(matrix, column), view);
+    SlotTable& table = shared.steps.table;
+    incoming.prefetch(0, table);
+    // The fast level's steps are short enough to unroll. Its results then wait in registers, and
+    // the tasks that need the history do not wait for the output as well.
+    const bool has_readers = !leads || row + 1 < workspace().tiles();
+    StripWriter writer(view, shared.scales);
+    Strip results;
+    SplitFragment<kParts> earlier{};
+#pragma unroll(kIsFast<Level> ? kWarps : 1)
+    for (int step = 0; step < kWarps; ++step) {
+      const RightSolver<Level> solver(strip[0]);
+      if (job.eager || step == 0) incoming.receive(step, table);
+      const Block x = solver.solve(table[step][step], view.lane);
+      const SplitFragment<kParts> solved = split<kParts>(x);
+      outgoing.send(step, solved);
+      if (step + 1 < kWarps) eliminate_step(strip, solved, step, kWarps, table, view.lane);
+      if (step % 2 && has_readers) history().store(view, step, earlier, solved);
+      earlier = solved;
+      if constexpr (kIsFast<Level>)
+        results[step] = x;
+      else
+        writer.append(&x);
+    }
+    raise_flag(&flags(row).columns, stamp(rung) + column + 1);
+    if constexpr (kIsFast<Level>) {
+      if (job.eager) __syncthreads();  // or the flag would queue behind these stores
+      writer.append<kWarps>(results);
+      if (job.coarse_history)
+        store_coarse(job.coarse_history, matrix, workspace().tiles(), view, results);
+    }
+    if (is_urgent) view.fill(view.left, view.top, 0, 0.0f);
+  }
+};
+
+// ======== cuda/tiles.cuh
+
+// The tile kernel: one launch factors a panel of tile columns, or whole matrices, left-looking.
+//
+// Waiting. Blocks draw tasks from a ticket counter: group by group of matrices, then column by
+// column, then row by row. A task waits only for earlier tickets, so the launch cannot deadlock
+// however few blocks are resident. When the tickets run out, blocks wait for every diagonal tile's
+// verdict. If a matrix faulted, they all climb a rung and draw again, for those matrices alone.
+
+struct TaskPlace {
+  int matrix, row, column;
+};
+
+struct TaskOrder {
+  const Job& job;
+
+  DEVICE uint32_t per_matrix() const {
+    const int columns = job.end_column - job.first_column;
+    return columns * (Workspace{job}.tiles() - job.first_column) - columns * (columns - 1) / 2;
+  }
+
+  DEVICE uint32_t count() const { return per_matrix() * job.batch; }
+
+  DEVICE TaskPlace place(uint32_t ticket) const {
+    const uint32_t first = ticket / (per_matrix() * job.group) * job.group;
+    const uint32_t size = min(uint32_t(job.group), uint32_t(job.batch) - first);
+    ticket -= first * per_matrix();
+    int tile = ticket / size, column = job.first_column;
+    for (int height = Workspace{job}.tiles() - column; tile >= height; ++column) tile -= height--;
+    return {int(first + ticket % size), column + tile, column};
+  }
+};
+
+// Draws and runs tasks until there are none. Returns how many this block drew.
+template <class Level>
+DEVICE uint32_t run_rung(const Job& job, int rung, TileShared& shared, Broadcaster& broadcast) {
+  const Workspace workspace{job};
+  const TaskOrder order{job};
+  uint32_t drawn = 0;
+  for (uint32_t ticket = 0; ticket + 1 < order.count() || drawn == 0; ++drawn) {
+    ticket = broadcast([&] { return atomicAdd(workspace.tickets(rung), 1u); });
+    if (ticket >= order.count()) break;
+    const TaskPlace place = order.place(ticket);
+    const int matrix = place.matrix, row = place.row, column = place.column;
+    const TileView view(job.replayed ? *job.replayed : job.operands, job.n, matrix, row, column);
+    const Task<Level> task{job, shared, broadcast, rung, matrix, row, column, view};
+    // At the start all blocks would load at once. The first column gets the memory bus to itself.
+    if (job.eager && rung == job.bottom_rung && drawn == 0 && column > job.first_column)
+      task.await_mailbox(&task.flags(job.first_column).triangle_open);
+
+    if (!kIsFast<Level> && rung > job.bottom_rung &&
+        !broadcast([&] { return load_acquire(workspace.faults(rung - 1) + matrix); })) {
+      if (row == column && threadIdx.x == 0) atomicAdd(&workspace.tally(rung).verdicts, 1u);
+    } else if (!kIsFast<Level> && rung == kAbandoned) {
+      view.fill(view.top, view.left, 0, not_a_number());
+      view.fill(view.left, view.top, 0, not_a_number());
+    } else if (row == column) {
+      task.run_on_diagonal();
+    } else {
+      task.run_below_diagonal();
+    }
+  }
+  return drawn;
+}
+
+// Whether any matrix faulted on this rung. If so, returns only when the rung's last store is
+// visible, since the next rung writes to the same places.
+DEVICE bool must_climb(const Job& job, int rung, uint32_t drawn, Broadcaster& broadcast) {
+  Tally& tally = Workspace{job}.tally(rung);
+  __syncthreads();
+  return broadcast([&] {
+    uint32_t verdicts;
+    do verdicts = load_acquire(&tally.verdicts);
+    while (verdicts % kFaulted < job.batch * Workspace{job}.tiles());
+    if (verdicts < kFaulted) return false;
+    __threadfence();
+    atomicAdd(&tally.finished, drawn);
+    await_flag(&tally.finished, TaskOrder{job}.count());
+    return true;
+  });
+}
+
+// The fast rung alone needs few enough registers for two blocks to share a multiprocessor.
+__global__ void __launch_bounds__(kThreads, 2) paired_tile_kernel(const __grid_constant__ Job job) {
+  auto& shared = *reinterpret_cast<TileShared*>(shared_memory());
+  Broadcaster broadcast{shared.agreed};
+  run_rung<FastLevel>(job, kFast, shared, broadcast);
+}
+
+__global__ void __launch_bounds__(kThreads, 1) tile_kernel(const __grid_constant__ Job job) {
+  auto& shared = *reinterpret_cast<TileShared*>(shared_memory());
+  Broadcaster broadcast{shared.agreed};
+  if (job.next_control)
+#pragma unroll 1
+    for (int64_t i = blockIdx.x * kThreads + threadIdx.x; i < job.control_words;
+         i += gridDim.x * kThreads)
+      job.next_control[i] = 0;
+
+  int rung = job.first_rung;
+  if (rung > job.bottom_rung && broadcast([&] { return load_acquire(&Workspace{job}.tally(rung - 1).verdicts); }) < kFaulted) return;
+  if (rung == kFast) {
+    const uint32_t drawn = run_rung<FastLevel>(job, kFast, shared, broadcast);
+    if (job.last_rung == kFast || !must_climb(job, kFast, drawn, broadcast)) return;
+    ++rung;
+  }
+#pragma unroll 1
+  for (;; ++rung) {
+    const uint32_t drawn = run_rung<AccurateLevel>(job, rung, shared, broadcast);
+    if (rung == job.last_rung || !must_climb(job, rung, drawn, broadcast)) return;
+  }
+}
+
+// ======== cuda/potrf.cu
+
+// The library's entry points: which kernel serves a job, and starting it.
+
+template <int N, int kLanes>
+Launch small_launch(int64_t batch) {
+  using Matrix = SmallMatrix<N, kLanes>;
+  const int64_t warps = (batch + Matrix::kPerWarp - 1) / Matrix::kPerWarp;
+  return {small_kernel<N, kLanes>, warps, 32, Matrix::kSharedBytes};
+}
+
+Launch single_tile_launch(int64_t batch) {
+  return {single_tile_kernel, batch, kThreads, sizeof(SingleTileShared)};
+}
+
+Launch tile_launch(bool paired, int blocks) {
+  return {paired ? paired_tile_kernel : tile_kernel, blocks, kThreads, sizeof(TileShared)};
+}
+
+Launch choose_launch(const Job& job) {
+  if (job.n <= 4) return small_launch<4, 4>(job.batch);
+  if (job.n <= 8) return small_launch<8, 4>(job.batch);
+  if (job.n <= 16) return small_launch<16, 8>(job.batch);
+  if (job.n <= 32) return small_launch<32, 16>(job.batch);
+  if (job.n <= 64) return small_launch<64, 32>(job.batch);
+  if (job.n <= kTile) return single_tile_launch(job.batch);
+  return tile_launch(job.paired, job.blocks);
+}
+
+// Call once for each device, with that device current.
+EXPORT int potrf_prepare() {
+  RETURN_ON_ERROR(allow_shared_memory(single_tile_launch(1)));
+  RETURN_ON_ERROR(allow_shared_memory(tile_launch(false, 1)));
+  return allow_shared_memory(tile_launch(true, 1));
+}
+
+EXPORT int potrf_launch(const Job* planned, const float* input, float* output, int* info,
+                        Queue queue) {
+  Job job = *planned;
+  job.operands = {input, output};
+  job.info = info;
+  return start(choose_launch(job), job, queue);
+}
+"""
+
+
+# ======== solver/build.py
+# Compiling the kernels into a shared library, once per machine.
+
+LEAST_CAPABILITY = (8, 0)
+NO_GPU = "no GPU was found: the kernels need an NVIDIA GPU, its driver, and a CUDA build of torch"
+
+
+class BuildError(RuntimeError):
+    """The kernels cannot be built on this machine. The message says what to do."""
+
+
+def build_folder() -> Path:
+    """Where built libraries are kept: POTRF_BUILD_DIR, or the first usual place that is writable."""
+    if chosen := os.environ.get("POTRF_BUILD_DIR"):
+        candidates = [Path(chosen)]
+    else:
+        usual = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        candidates = [Path(usual, "potrf"), Path(tempfile.gettempdir(), f"potrf-{os.getuid()}")]
+    for folder in candidates:
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError:
+            continue
+        # Code is loaded from here, so a folder that another user made is not to be trusted.
+        if os.access(folder, os.W_OK) and (chosen or folder.stat().st_uid == os.getuid()):
+            return folder
+    raise BuildError(f"cannot write to {candidates[0]}: set POTRF_BUILD_DIR to a writable folder")
+
+
+def find_nvcc() -> str:
+    """The path of nvcc: under CUDA_HOME, on PATH, or in the toolkit's usual place."""
+    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+    candidates = [f"{home}/bin/nvcc"] if home else []
+    for candidate in [*candidates, "nvcc", "/usr/local/cuda/bin/nvcc"]:
+        if found := shutil.which(candidate):
+            return found
+    raise BuildError(
+        "nvcc was not found: install the CUDA toolkit (12.0 or later), then put nvcc on PATH or "
+        "set CUDA_HOME"
+    )
+
+
+def nvcc_command(capability: tuple[int, int]) -> list[str]:
+    """The compiler and its flags for a GPU of this compute capability."""
+    if capability < LEAST_CAPABILITY:
+        raise BuildError(
+            f"this GPU has compute capability {capability[0]}.{capability[1]}: potrf needs 8.0 or "
+            "later (A100, RTX 30 series or newer)"
+        )
+    if shutil.which("g++") is None and shutil.which("c++") is None:
+        raise BuildError("g++ was not found: install it, as nvcc needs a host compiler")
+    target = f"{capability[0]}{capability[1]}"
+    # Hopper's own instructions have a twin that every other card runs; POTRF_PORTABLE=1 forces it.
+    if capability == (9, 0) and os.environ.get("POTRF_PORTABLE", "0") in ("", "0"):
+        target += "a"
+    return [
+        find_nvcc(),
+        *("-std=c++17", "-O3", "-shared", "-Xcompiler=-fPIC,-fvisibility=hidden"),
+        f"-gencode=arch=compute_{target},code=sm_{target}",
+    ]
+
+
+def compile_library(command: Sequence[str], source: str, suffix: str) -> Path:
+    """The library that `command` makes of `source`, compiled now unless it is already there.
+
+    Each build works in a folder of its own and is published by one rename. There is no lock, so a
+    build that is killed, or runs beside another, holds nobody up.
+    """
+    version = subprocess.run([command[0], "--version"], capture_output=True, text=True).stdout
+    key = hashlib.sha256("\0".join([*command, version, source]).encode()).hexdigest()
+    library = build_folder() / f"potrf-{key[:20]}.so"
+    if not library.exists():
+        print(f"potrf: building the kernels, once, into {library.parent}", file=sys.stderr)
+        with tempfile.TemporaryDirectory(prefix="building-", dir=library.parent) as folder:
+            code, product = Path(folder, f"potrf{suffix}"), Path(folder, "potrf.so")
+            code.write_text(source, "utf-8")
+            result = subprocess.run(
+                [*command, str(code), "-o", str(product)], capture_output=True, text=True
+            )
+            if result.returncode != 0:
+                raise BuildError(f"{command[0]} could not build the kernels:\n{result.stderr}")
+            product.replace(library)
+    return library
+
+
+# ======== solver/binding.py
+# The compiled kernels as Python sees them: plain C functions that take raw addresses.
+
+
+class Rung(enum.IntEnum):
+    """The precision ladder; see cuda/job.cuh."""
+
+    FAST = 0
+    ACCURATE = 1
+    SHIFTED = 2
+    ABANDONED = 3
+
+
+class Job(ctypes.Structure):
+    """One launch. Mirrors the struct of cuda/job.cuh, field for field."""
+
+    _fields_ = (
+        ("input", ctypes.c_void_p),
+        ("output", ctypes.c_void_p),
+        ("replayed", ctypes.c_void_p),
+        ("info", ctypes.c_void_p),
+        ("batch", ctypes.c_int64),
+        ("n", ctypes.c_int),
+        ("bottom_rung", ctypes.c_int),
+        ("first_rung", ctypes.c_int),
+        ("last_rung", ctypes.c_int),
+        ("wants_even_diagonal", ctypes.c_int),
+        ("first_column", ctypes.c_int),
+        ("end_column", ctypes.c_int),
+        ("group", ctypes.c_int),
+        ("eager", ctypes.c_int),
+        ("paired", ctypes.c_int),
+        ("blocks", ctypes.c_int),
+        ("control_words", ctypes.c_int64),
+        ("control", ctypes.c_void_p),
+        ("next_control", ctypes.c_void_p),
+        ("history", ctypes.c_void_p),
+        ("coarse_history", ctypes.c_void_p),
+        ("mail", ctypes.c_void_p),
+        ("update", ctypes.c_void_p),
+    )
+
+    def but(self, **changes: int | None) -> "Job":
+        """A copy with some fields changed."""
+        copy = Job.from_buffer_copy(self)
+        for name, value in changes.items():
+            setattr(copy, name, value)
+        return copy
+
+
+@dataclasses.dataclass(frozen=True)
+class Card:
+    """What routes may know about the hardware."""
+
+    name: str
+    capability: tuple[int, int]
+    multiprocessors: int
+    l2_bytes: int
+    shared_bytes: int  # of one multiprocessor
+
+
+class Kernels:
+    """A loaded build of cuda/potrf.cu, ready to launch on one device."""
+
+    def __init__(self, path: Path, device: torch.device, card: Card) -> None:
+        self.device = device
+        self.card = card
+        self.library = ctypes.CDLL(str(path))
+        self.library.potrf_error_text.restype = ctypes.c_char_p
+        self.library.potrf_launch.argtypes = [ctypes.POINTER(Job), *[ctypes.c_void_p] * 4]
+        self.check(self.library.potrf_prepare())
+
+    def check(self, code: int) -> None:
+        if code:
+            raise RuntimeError(f"potrf: CUDA error: {self.library.potrf_error_text(code).decode()}")
+
+    def launch(self, job: Job, source: int, target: int, info: int = 0, queue: int = 0) -> None:
+        """Enqueues `job` on the matrices at address `source`, with the factors going to `target`."""
+        if code := self.library.potrf_launch(job, source, target, info, queue):
+            self.check(code)
+
+
+def describe_gpu(index: int) -> Card:
+    found = torch.cuda.get_device_properties(index)
+    return Card(
+        found.name,
+        (found.major, found.minor),
+        found.multi_processor_count,
+        found.L2_cache_size,
+        found.shared_memory_per_multiprocessor,
+    )
+
+
+@functools.cache
+def gpu_kernels(source: str, index: int) -> Kernels:
+    """The kernels for one GPU, built on first use."""
+    card = describe_gpu(index)
+    path = compile_library(nvcc_command(card.capability), source, ".cu")
+    with torch.cuda.device(index):
+        return Kernels(path, torch.device("cuda", index), card)
+
+
+# ======== solver/route.py
+# The ways to run the tile kernel.
+
+Precision = Literal["highest", "high", "medium"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Route:
+    paired: bool = False  # two blocks to a multiprocessor on the fast rung: more work in flight
+    eager: bool = True  # poll mail as it is written: a shorter chain, for more traffic
+    group_rows: int = 256  # matrices are drawn in groups of this many tile rows, to stay in L2
+    panel: int = 0  # columns between library GEMMs, a multiple of 128; zero for no GEMMs
+    update: str = "cublas"  # the GEMMs' back end
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """A route for orders up to `most_n`, in batches of up to `most_rows` tile rows."""
+
+    fast: bool
+    most_n: float
+    most_rows: float
+    route: Route
+
+
+# ======== solver/route_table.py
+# Measured routes, by card. The first rule that fits applies. tools/tune.py writes this file.
+
+ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {}
+
+
+# ======== solver/workspace.py
+# The memory that the tile kernel needs beside its input and output; see cuda/workspace.cuh.
+
+TILE = 128
+TALLY_WORDS = 32
+ROW_FLAG_WORDS = 3
+SLOT_BYTES = 1024
+TRIANGLE_SLOTS = 36
+SQUARE_SLOTS = 64
+
+
+def tile_count(n: int) -> int:
+    return -(-n // TILE)
+
+
+class Workspace:
+    """Control words, history and mailboxes for `batch` matrices of order `n`."""
+
+    def __init__(self, batch: int, n: int, eager: bool, device: torch.device) -> None:
+        self.batch = batch
+        self.tiles = tile_count(n)
+        self.tasks = batch * self.tiles * (self.tiles + 1) // 2
+        self.side = (self.tiles - 1) * TILE
+        self.first_fault = len(Rung) * TALLY_WORDS + self.tiles
+        words = self.first_fault + batch * (len(Rung) + self.tiles * ROW_FLAG_WORDS)
+        slots = batch * (self.tiles - 1) * (TRIANGLE_SLOTS + eager * SQUARE_SLOTS)
+        self.control = torch.zeros(words, dtype=torch.int32, device=device)
+        self.history = torch.empty(batch * self.side**2 * 4, dtype=torch.uint8, device=device)
+        self.mail = torch.empty(slots * SLOT_BYTES, dtype=torch.uint8, device=device)
+
+    @property
+    def nbytes(self) -> int:
+        return self.control.nbytes + self.history.nbytes + self.mail.nbytes
+
+    def faults(self, rung: Rung) -> torch.Tensor:
+        """For each matrix, the order of the leading minor at which this rung failed, or zero."""
+        return self.control.narrow(0, self.first_fault + rung * self.batch, self.batch)
+
+    def halves(self, parts: int) -> torch.Tensor:
+        """The history of the level that keeps `parts` FP16 numbers for each entry."""
+        halves = self.history.view(torch.float16)[: self.batch * self.side**2 * parts]
+        return halves.view(self.batch, self.side, self.side * parts)
+
+    def coarse(self) -> torch.Tensor:
+        """The FP8 history. It lies in the half of the buffer that the fast level leaves free."""
+        entries = self.batch * self.side**2
+        eighths = self.history[2 * entries : 3 * entries].view(torch.float8_e4m3fn)
+        return eighths.view(self.batch, self.side, self.side)
+
+
+# ======== solver/routing.py
+# Choosing a route, from the problem's size and the hardware alone.
+
+
+def default_route(card: Card, batch: int, n: int, fast: bool) -> Route:
+    """A route for a card that has not been tuned."""
+    tiles = tile_count(n)
+    # A matrix's live history, a quarter of it in FP16, should fit in L2. Past that, GEMMs win.
+    if n * n * (1 if fast else 4) > 2 * card.l2_bytes and tiles > 16:
+        return Route(panel=8 * TILE, update="cublas" if fast else "triton")
+    crowded = batch * tiles > 2 * card.multiprocessors
+    return Route(
+        paired=crowded and card.shared_bytes >= 200 * 1024,
+        eager=not crowded,
+        group_rows=2 * card.multiprocessors,
+    )
+
+
+def choose_route(card: Card, batch: int, n: int, precision: Precision) -> Route:
+    fast = precision != "highest"
+    for rule in ROUTE_TABLE.get(card.name, ()):
+        if rule.fast == fast and n <= rule.most_n and batch * tile_count(n) <= rule.most_rows:
+            return rule.route
+    return default_route(card, batch, n, fast)
+
+
+# ======== solver/triton_update.py
+# A panel's update in Triton, at one product or three.
+
+
+@triton.jit
+def panel_update_kernel(  # type: ignore[no-untyped-def]
+    history, update, matrix_stride, pitch, height, width, depth,
+    SPLIT: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+):  # fmt: skip
+    """update = H H[:width]^T, where H is `height` rows of `depth` entries from `history` on."""
+    across = tl.cdiv(width, COLUMNS)
+    per_matrix = height // ROWS * across
+    matrix = (tl.program_id(0) // per_matrix).to(tl.int64)
+    top = tl.program_id(0) % per_matrix // across * ROWS
+    left = tl.program_id(0) % across * COLUMNS
+    if top + ROWS <= left:  # wholly above the diagonal
+        return
+    rows = (top + tl.arange(0, ROWS)).to(tl.int64)
+    columns = (left + tl.arange(0, COLUMNS)).to(tl.int64)
+    slab = tl.arange(0, 32 if SPLIT else 64)
+    a = history + matrix * matrix_stride + rows[:, None] * pitch + slab[None, :]
+    b = history + matrix * matrix_stride + (columns % width)[None, :] * pitch + slab[:, None]
+
+    total = tl.zeros((ROWS, COLUMNS), tl.float32)
+    if SPLIT:
+        # Tensor cores truncate as they add, so each 64 columns' sum leaves them for plain FP32.
+        for _ in range(depth // 64):
+            a_first, b_first = tl.load(a), tl.load(b)
+            a_second, b_second = tl.load(a + 64), tl.load(b + 64)
+            part = tl.dot(tl.load(a + 32), b_first)
+            part = tl.dot(a_first, tl.load(b + 32), part)
+            part = tl.dot(tl.load(a + 96), b_second, part)
+            part = tl.dot(a_second, tl.load(b + 96), part)
+            part = tl.dot(a_first, b_first, part)
+            total -= tl.dot(a_second, b_second, part)  # an addition would be folded into the dot
+            a += 128
+            b += 128
+        total = -total
+    else:
+        for _ in range(depth // 64):
+            total = tl.dot(tl.load(a), tl.load(b), total)
+            a += 64
+            b += 64
+    target = update + (matrix * height + rows[:, None]) * width + columns[None, :]
+    tl.store(target, total, mask=columns[None, :] < width)
+
+
+def triton_settings(split: bool, shared_bytes: int) -> tuple[dict[str, int], dict[str, int]]:
+    """The kernel's constants and launch options, for a multiprocessor with this much memory."""
+    roomy = shared_bytes >= 200 * 1024
+    constants = {"SPLIT": split, "ROWS": TILE, "COLUMNS": (TILE if split else 2 * TILE) // (2 - roomy)}
+    return constants, {"num_warps": 8, "num_stages": 3 if roomy else 2}
+
+
+def triton_update(rows: torch.Tensor, depth: int, update: torch.Tensor) -> None:
+    batch, height, width = update.shape
+    shared_bytes = torch.cuda.get_device_properties(rows.device).shared_memory_per_multiprocessor
+    constants, options = triton_settings(rows.shape[2] > depth, shared_bytes)
+    programs = batch * height // constants["ROWS"] * triton.cdiv(width, constants["COLUMNS"])
+    panel_update_kernel[(programs,)](
+        rows, update, rows.stride(0), rows.stride(1), height, width, depth, **constants, **options
+    )
+
+
+# ======== solver/updates.py
+# The back ends that form a panel's update from the history.
+
+# A back end takes `rows`, the history from the panel's first row down and left of its first column;
+# `depth`, the number of columns of L in them; and `update`, batch x height x width, which it sets to
+# rows rows[:width]^T on and below the diagonal.
+UpdateBackEnd = Callable[[torch.Tensor, int, torch.Tensor], None]
+
+# The FP8 history is kCoarseScale times the FP16 one; see cuda/history.cuh.
+COARSE_SCALE = 4.0
+
+
+def cublas_update(rows: torch.Tensor, depth: int, update: torch.Tensor) -> None:
+    if rows.shape[2] != depth:
+        raise ValueError("cuBLAS cannot form three products: route `highest` to Triton")
+    columns = rows[:, : update.shape[2]].mT
+    if rows.dtype != torch.float16:
+        unscale = torch.full((), 1 / COARSE_SCALE, dtype=torch.float32, device=rows.device)
+        for left, right, target in zip(rows, columns, update, strict=True):
+            torch._scaled_mm(left, right, unscale, unscale, out_dtype=torch.float32, out=target)
+    elif torch.backends.cuda.matmul.allow_fp16_accumulation:  # torch then refuses FP32 sums
+        triton_update(rows, depth, update)
+    else:
+        torch.bmm(rows, columns, out_dtype=torch.float32, out=update)
+
+
+UPDATE_BACK_ENDS: dict[str, UpdateBackEnd] = {"cublas": cublas_update, "triton": triton_update}
+
+
+# ======== solver/plan.py
+# A plan: the steps that factor a batch of one shape, and the workspace that they share.
+
+Step = Job | Callable[[], None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Ladder:
+    """Where on the precision ladder a matrix starts, and how far it may climb."""
+
+    precision: Precision
+    last_rung: Rung = Rung.ACCURATE
+    wants_even_diagonal: bool = False
+
+
+class Plan:
+    """Launches of our kernels, with a library GEMM before each panel but the first."""
+
+    def __init__(
+        self,
+        kernels: Kernels,
+        batch: int,
+        n: int,
+        ladder: Ladder,
+        route: Route | None = None,
+        back_ends: Mapping[str, UpdateBackEnd] = UPDATE_BACK_ENDS,
+    ) -> None:
+        self.kernels = kernels
+        self.workspace: Workspace | None = None
+        self.nbytes = 0
+        bottom = Rung.ACCURATE if ladder.precision == "highest" or n <= TILE else Rung.FAST
+        job = Job(
+            batch=batch,
+            n=n,
+            bottom_rung=bottom,
+            first_rung=bottom,
+            last_rung=ladder.last_rung,
+            wants_even_diagonal=ladder.wants_even_diagonal,
+        )
+        self.steps: list[Step] = [job]
+        if n <= TILE:
+            return
+
+        route = route or choose_route(kernels.card, batch, n, ladder.precision)
+        self.workspace = workspace = Workspace(batch, n, route.eager, kernels.device)
+        self.nbytes = workspace.nbytes
+        whole = job.but(
+            end_column=workspace.tiles,
+            group=min(max(1, route.group_rows // workspace.tiles), batch),
+            eager=route.eager,
+            blocks=min(kernels.card.multiprocessors, workspace.tasks),
+            control_words=workspace.control.numel(),
+            control=workspace.control.data_ptr(),
+            history=workspace.history.data_ptr(),
+            mail=workspace.mail.data_ptr(),
+        )
+        first = whole.but(last_rung=bottom)
+        if route.paired and bottom == Rung.FAST:
+            first = first.but(paired=True, blocks=min(2 * whole.blocks, workspace.tasks))
+        if 0 < route.panel < workspace.tiles * TILE:
+            coarse = ladder.precision == "medium" and kernels.card.capability >= (8, 9)
+            back_end = back_ends["cublas" if coarse else route.update]
+            self.steps = self._panel_steps(first, workspace, route.panel, back_end, coarse)
+        elif first.paired:
+            self.steps = [first]
+        else:
+            self.steps = [whole]
+            return
+        # The higher rungs are one launch over whole matrices, which ends at once if none faulted.
+        if ladder.last_rung > bottom:
+            self.steps.append(whole.but(first_rung=bottom + 1))
+
+    def _panel_steps(
+        self, whole: Job, workspace: Workspace, panel: int, back_end: UpdateBackEnd, coarse: bool
+    ) -> list[Step]:
+        size = workspace.tiles * TILE
+        parts = 1 if whole.bottom_rung == Rung.FAST else 2
+        history = workspace.coarse() if coarse else workspace.halves(parts)
+        entries = whole.batch * (size - panel) * panel
+        updates = torch.empty(entries, dtype=torch.float32, device=self.kernels.device)
+        self.nbytes += updates.nbytes
+
+        steps: list[Step] = []
+        for corner in range(0, size, panel):
+            height, width = size - corner, min(panel, size - corner)
+            if corner:
+                rows = history[:, corner - TILE :, : corner * parts]
+                update = updates[: whole.batch * height * width].view(-1, height, width)
+                steps.append(functools.partial(back_end, rows, corner, update))
+            steps.append(
+                whole.but(
+                    first_column=corner // TILE,
+                    end_column=(corner + width) // TILE,
+                    update=updates.data_ptr() if corner else None,
+                    coarse_history=history.data_ptr() if coarse else None,
+                )
+            )
+        return steps
+
+    def enqueue(self, source: torch.Tensor, target: torch.Tensor, info: int = 0, queue: int = 0) -> None:
+        """Starts every step. The control words must be zero, as a new plan's are."""
+        for step in self.steps:
+            if isinstance(step, Job):
+                self.kernels.launch(step, source.data_ptr(), target.data_ptr(), info, queue)
+            else:
+                step()
+
+
+# ======== solver/replay.py
+# Running one plan again and again, with as little work on the host as can be.
+
+
+class SingleLaunch:
+    """A plan of one launch. Calls take turns with two sets of control words, and each launch
+    zeroes the set that the next one uses."""
+
+    def __init__(self, plan: Plan, job: Job) -> None:
+        self.plan = plan
+        self.jobs = (job, job)
+        if plan.workspace:
+            self.other_control = torch.zeros_like(plan.workspace.control)
+            other = self.other_control.data_ptr()
+            self.jobs = job.but(next_control=other), job.but(control=other, next_control=job.control)
+
+    def __call__(self, source: int, target: int) -> None:
+        now, later = self.jobs
+        self.plan.kernels.launch(now, source, target)
+        self.jobs = later, now
+
+
+class GraphReplay:
+    """A plan of many steps as one CUDA graph; see cuda/graph.cuh."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        library, check = plan.kernels.library, plan.kernels.check
+        self.operands = torch.empty(2, dtype=torch.int64, device=plan.kernels.device)
+        self.children: list[torch.cuda.CUDAGraph] = []  # they own the GEMMs' scratch memory
+        self.chain = ctypes.c_void_p()
+        check(library.potrf_chain_create(ctypes.byref(self.chain)))
+        weakref.finalize(self, library.potrf_chain_destroy, self.chain)
+
+        for step in plan.steps:
+            if isinstance(step, Job):
+                self.job = step.but(replayed=self.operands.data_ptr())
+                check(library.potrf_chain_add_job(self.chain, ctypes.byref(self.job)))
+                continue
+            step()  # compiles and loads what it needs, which a capture may not do
+            child = torch.cuda.CUDAGraph(keep_graph=True)
+            with torch.cuda.graph(child, pool=self.children[0].pool() if self.children else None):
+                step()
+            self.children.append(child)
+            check(library.potrf_chain_add_graph(self.chain, ctypes.c_void_p(child.raw_cuda_graph())))
+        check(library.potrf_chain_finish(self.chain))
+
+    def __call__(self, source: int, target: int) -> None:
+        kernels = self.plan.kernels
+        addresses = ctypes.c_void_p(source), ctypes.c_void_p(target)
+        kernels.check(kernels.library.potrf_chain_replay(self.chain, ctypes.byref(self.job), *addresses))
+
+
+Runner = SingleLaunch | GraphReplay
+
+
+def make_runner(plan: Plan) -> Runner:
+    first = plan.steps[0]
+    if len(plan.steps) == 1 and isinstance(first, Job):
+        return SingleLaunch(plan, first)
+    return GraphReplay(plan)
+
+
+# ======== solver/entry.py
+# The leaderboard's entry point.
+
+# The check allows a residual in proportion to n. From this order on, one FP16 product keeps it.
+LEAST_FAST_ORDER = 512
+
+# Plans hold workspaces, never results. The newest is kept even if it alone is over the bytes.
+MOST_PLANS = 16
+MOST_PLAN_BYTES = 2 << 30
+
+runners: dict[tuple[torch.Size, int], Runner] = {}
+runners_lock = threading.Lock()
+
+
+def entry_ladder(n: int) -> Ladder:
+    return Ladder("high" if n >= LEAST_FAST_ORDER else "highest", Rung.ABANDONED, True)
+
+
+def check_entry_input(data: torch.Tensor) -> None:
+    if data.dim() != 3 or data.shape[1] != data.shape[2]:
+        raise ValueError(f"custom_kernel takes batch x n x n matrices, not {tuple(data.shape)}")
+    if data.dtype != torch.float32 or not data.is_cuda:
+        raise ValueError(f"custom_kernel takes float32 on a GPU, not {data.dtype} on {data.device}")
+
+
+def drop_oldest_runners(spare_bytes: int) -> None:
+    while runners and (
+        len(runners) >= MOST_PLANS
+        or spare_bytes + sum(runner.plan.nbytes for runner in runners.values()) > MOST_PLAN_BYTES
+    ):
+        del runners[next(iter(runners))]
+
+
+def add_runner(data: torch.Tensor) -> Runner:
+    batch, n, _ = data.shape
+    drop_oldest_runners(data.nbytes if n > TILE else 0)
+    plan = Plan(gpu_kernels(CUDA_SOURCE, data.get_device()), batch, n, entry_ladder(n))
+    runner = runners[data.shape, data.get_device()] = make_runner(plan)
+    return runner
+
+
+def custom_kernel(data: torch.Tensor) -> torch.Tensor:
+    """The lower Cholesky factors of `data`, a batch x n x n float32 tensor on a GPU.
+
+    Only the lower triangles are read. A matrix that breaks down at FP32 accuracy is factored with
+    its diagonal times 1 + 4 n eps; if that breaks down too, it comes back as NaN.
+    """
+    device = data.get_device()
+    runner = runners.get((data.shape, device))
+    if runner is None or data.dtype != torch.float32:
+        check_entry_input(data)
+        if data.numel() == 0:
+            return torch.empty_like(data)
+    if device != torch.cuda.current_device():
+        with torch.cuda.device(device):
+            return custom_kernel(data)
+    data = data.contiguous()
+    factor = torch.empty_like(data)
+    with runners_lock:
+        (runner or add_runner(data))(data.data_ptr(), factor.data_ptr())
+    return factor
+
+
+def build_now(as_script: bool) -> None:
+    """Builds for the current GPU. The server runs the file as a script to give it time for that."""
+    try:
+        if torch.cuda.is_available():
+            gpu_kernels(CUDA_SOURCE, torch.cuda.current_device())
+        elif as_script:
+            raise BuildError(NO_GPU)
+    except BuildError as error:
+        raise (SystemExit if as_script else ImportError)(f"potrf: {error}") from None
+
+
+build_now(as_script=__name__ == "__main__")

@@ -1,0 +1,1 @@
+"""Tools for working on this repository. Run them from its root: `python -m tools.NAME`."""
