@@ -8,7 +8,7 @@
 #pragma once
 
 #include "mail.cuh"
-#include "pivot.cuh"
+#include "residual.cuh"
 
 constexpr int kPivotBarrier = 1, kColumnBarrier = 2;
 
@@ -21,7 +21,7 @@ struct DiagonalScratch {
 // Returns the order of the first row of this warp that faulted, or zero.
 template <class Level>
 DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& scales, float shift,
-                           SlotTable& table, DiagonalScratch& scratch, const Mail<Level, true>& mail) {
+                           SlotTable& table, DiagonalScratch& scratch, const Mail<Level, true>& mail, Peaks& peaks) {
   constexpr int kParts = Level::kParts;
   const int warp = view.warp, warps = view.live_warps();
   if (warp >= warps) return 0;
@@ -35,9 +35,10 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
 #pragma unroll 1
   for (int step = 0; step < warp; ++step) {
     const RightSolver<Level> solver(strip[0]);
+    const Rounder<Level> round(scales, step, lane);
     barrier_wait<kPivotBarrier>(warps - step);
     x = solver.solve(table[step][step], lane);
-    const SplitFragment<kParts> solved = split<kParts>(x);
+    const SplitFragment<kParts> solved = round(x);
     table[step][warp].write(solved, lane);
     if (step + 1 == warp) {
       barrier_arrive<kColumnBarrier>(warps - step - 1);
@@ -49,6 +50,7 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
     mail.send(step, solved);
     eliminate_step(strip, solved, step, warp + 1, table, lane);
     writer.append(&x);
+    peaks.note(x);
   }
 
   if (!kIsFast<Level> && shift != 0.0f) pivots.shift_diagonal(strip[0], shift);
@@ -57,6 +59,7 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
   mail.send_pivot(pivots.slot);
 
   if (warp > 0) writer.append(&x);
+  peaks.note(x);
   x = pivots.result();
   writer.append(&x);
   view.fill(view.top, view.left, (warp + 1) * kBlock, 0.0f);

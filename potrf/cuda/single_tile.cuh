@@ -27,9 +27,10 @@ __global__ void __launch_bounds__(kThreads, 2) single_tile_kernel(const Job job)
     view.fill_scales<AccurateLevel>(shared.scales, diagonal);
     __syncthreads();
     view.apply_scales(strip, shared.scales);
+    Peaks unused;
     const int order =
         factor_diagonal<AccurateLevel>(strip, view, shared.scales, diagonal_shift(rung, job.n),
-                                       shared.table, shared.scratch, {nullptr, view});
+                                       shared.table, shared.scratch, {nullptr, view}, unused);
     if (order && view.lane.index == 0) record_fault(&shared.faults[rung], order);
     __syncthreads();
     fault = shared.faults[rung];

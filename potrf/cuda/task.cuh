@@ -21,6 +21,7 @@ struct TileShared {
     } steps;
   };
   Scales scales;
+  float row_sums[kWarps];
   uint32_t agreed[2][2];
 };
 static_assert(sizeof(TileShared) <= 99 * 1024, "must fit every card from sm_80 on");
@@ -73,6 +74,19 @@ struct Task {
   DEVICE Workspace workspace() const { return {job}; }
   DEVICE RowFlags& flags(int tile_row) const { return workspace().flags(matrix)[tile_row]; }
   DEVICE History<Level> history() const { return {job.history, matrix, workspace().tiles()}; }
+
+  DEVICE bool guards_residual() const { return kIsFast<Level> && job.guards_residual; }
+
+  DEVICE void report_fault(int order) const {
+    record_fault(workspace().faults(rung) + matrix, order);
+    atomicOr(&workspace().tally(rung).verdicts, kFaulted);
+    __threadfence();
+  }
+
+  // The fast level's faults are not shown to anyone, so a doubt needs no order of its own.
+  DEVICE void report_doubt(bool doubt) const {
+    if (__any_sync(kAllLanes, doubt) && view.lane.index == 0) report_fault(job.n);
+  }
 
   DEVICE void await_mailbox(const uint32_t* open) const {
     broadcast([&] { return await_flag(open, stamp(rung) + 1); });
@@ -143,25 +157,24 @@ struct Task {
     const bool follows = job.eager && column > job.first_column;
     const Mail<Level, true> mail(is_last ? nullptr : workspace().triangle(matrix, column), view);
     Strip strip;
+    const NormSample sample(view, guards_residual());
     const float diagonal = begin(strip, mail, &flags(row).triangle_open);
-    bool uneven = false;
-    if (kIsFast<Level> && job.wants_even_diagonal && view.scaled_index() < job.n)
-      uneven = diagonal > 2.0f * view.input[0] || 2.0f * diagonal < view.input[0];
+    const bool uneven = guards_residual() && is_uneven(view, diagonal);
+    if (guards_residual()) shared.row_sums[view.warp] = warp_sum(sample.lane_sum(), view.lane);
 
     if (follows) await_mailbox(&flags(row).square_open);
     subtract_history<true>(strip, column - follows);
     __syncthreads();
     if (follows) subtract_left_tile(strip);
+    Peaks peaks;
     const int order = factor_diagonal(strip, view, shared.scales, diagonal_shift(rung, job.n),
-                                      shared.steps.table, shared.steps.scratch, mail);
+                                      shared.steps.table, shared.steps.scratch, mail, peaks);
+    if (!job.eager) raise_flag(&flags(row).triangle_open, stamp(rung) + 1);
 
-    if (order || uneven) {
-      record_fault(workspace().faults(rung) + matrix, order ? order : job.n);
-      atomicOr(&workspace().tally(rung).verdicts, kFaulted);
-      __threadfence();
-    }
-    raise_flag(job.eager ? nullptr : &flags(row).triangle_open, stamp(rung) + 1);
-    if (threadIdx.x == 32) atomicAdd(&workspace().tally(rung).verdicts, 1u);
+    if (order && view.lane.index == 0) report_fault(order);
+    if (guards_residual())
+      report_doubt(uneven || peaks.are_too_large(view, shared.scales) ||
+                   lost_too_much(view, shared.scales, shared.steps.scratch.columns[view.warp], shared.row_sums));
   }
 
   DEVICE void run_below_diagonal() const {
@@ -192,9 +205,10 @@ struct Task {
 #pragma unroll(kIsFast<Level> ? kWarps : 1)
     for (int step = 0; step < kWarps; ++step) {
       const RightSolver<Level> solver(strip[0]);
+      const Rounder<Level> round(shared.scales, step, view.lane);
       if (job.eager || step == 0) incoming.receive(step, table);
       const Block x = solver.solve(table[step][step], view.lane);
-      const SplitFragment<kParts> solved = split<kParts>(x);
+      const SplitFragment<kParts> solved = round(x);
       outgoing.send(step, solved);
       if (step + 1 < kWarps) eliminate_step(strip, solved, step, kWarps, table, view.lane);
       if (step % 2 && has_readers) history().store(view, step, earlier, solved);
@@ -210,6 +224,9 @@ struct Task {
       writer.append<kWarps>(results);
       if (job.coarse_history)
         store_coarse(job.coarse_history, matrix, workspace().tiles(), view, results);
+      Peaks peaks;
+      for_blocks<0>(kWarps, [&](int b) { peaks.note(results[b]); });
+      report_doubt(guards_residual() && peaks.are_too_large(view, shared.scales));
     }
     if (is_urgent) view.fill(view.left, view.top, 0, 0.0f);
   }

@@ -44,15 +44,47 @@ struct Scales {
   float row[kTile];
   float column[kTile];
   float diagonal[kTile];  // the rows' diagonal entries, scaled
+  float turns[kTile];     // a cosine and a sine for each pair of columns
 };
 
-// A fixed factor in (0.5, 1] for each row. It stops the fast level's roundings from lining up.
-DEVICE float dither(uint32_t row) {
-  uint32_t hash = (row + 1) * 0x9e3779b1u;
+// The fast level scrambles its roundings, so that equal entries do not all err the same way. It
+// multiplies each row by a factor and turns each pair of columns by an angle, which no product of
+// two rows can tell. Both come from this fixed hash, which lies in (0.5, 1].
+DEVICE float dither(uint32_t index) {
+  uint32_t hash = (index + 1) * 0x9e3779b1u;
   hash = (hash ^ hash >> 15) * 0x85ebca6bu;
   hash = (hash ^ hash >> 13) * 0xc2b2ae35u;
   return 1.0f - (hash >> 9) * 0x1p-24f;
 }
+
+// The cosine for an even column, the sine for an odd one.
+DEVICE float turn(int column) {
+  const float t = 2.0f * dither(~(column | 1)) - 1.0f;
+  return (column % 2 ? 2.0f * t : 1.0f - t * t) * quick_reciprocal(1.0f + t * t);
+}
+
+// Makes a step's solved block an operand of the tensor cores.
+template <class Level>
+struct Rounder {
+  float turns[4];
+
+  DEVICE Rounder(const Scales& scales, int step, Lane lane) {
+    if constexpr (kIsFast<Level>) read_four(turns, &scales.turns[step * kBlock + lane.column()]);
+  }
+
+  DEVICE SplitFragment<Level::kParts> operator()(const Block& x) const {
+    Block turned = x;
+    if constexpr (kIsFast<Level>) {
+#pragma unroll
+      for (int i = 0; i < 8; i += 2) {
+        const float *pair = &x.at[i / 4][i % 4], cosine = turns[i % 4], sine = turns[i % 4 + 1];
+        turned.at[i / 4][i % 4] = fmaf(cosine, pair[0], -sine * pair[1]);
+        turned.at[i / 4][i % 4 + 1] = fmaf(cosine, pair[1], sine * pair[0]);
+      }
+    }
+    return split<Level::kParts>(turned);
+  }
+};
 
 template <class Level>
 DEVICE float row_scale(float diagonal, int row) {
@@ -105,6 +137,7 @@ struct TileView {
       scales.diagonal[thread] = diagonal * scale * scale;
     } else {
       scales.column[thread - kTile] = scale;
+      if constexpr (kIsFast<Level>) scales.turns[thread - kTile] = turn(scaled_index());
     }
   }
 

@@ -2,7 +2,7 @@
 //
 // Waiting. Blocks draw tasks from a ticket counter: group by group of matrices, then column by
 // column, then row by row. A task waits only for earlier tickets, so the launch cannot deadlock
-// however few blocks are resident. When the tickets run out, blocks wait for every diagonal tile's
+// however few blocks are resident. When the tickets run out, blocks wait for every task's
 // verdict. If a matrix faulted, they all climb a rung and draw again, for those matrices alone.
 #pragma once
 
@@ -50,9 +50,9 @@ DEVICE uint32_t run_rung(const Job& job, int rung, TileShared& shared, Broadcast
       task.await_mailbox(&task.flags(job.first_column).triangle_open);
 
     if (!kIsFast<Level> && rung > job.bottom_rung &&
-        !broadcast([&] { return load_acquire(workspace.faults(rung - 1) + matrix); })) {
-      if (row == column && threadIdx.x == 0) atomicAdd(&workspace.tally(rung).verdicts, 1u);
-    } else if (!kIsFast<Level> && rung == kAbandoned) {
+        !broadcast([&] { return load_acquire(workspace.faults(rung - 1) + matrix); }))
+      continue;
+    if (!kIsFast<Level> && rung == kAbandoned) {
       view.fill(view.top, view.left, 0, not_a_number());
       view.fill(view.left, view.top, 0, not_a_number());
     } else if (row == column) {
@@ -70,9 +70,8 @@ DEVICE bool must_climb(const Job& job, int rung, uint32_t drawn, Broadcaster& br
   Tally& tally = Workspace{job}.tally(rung);
   __syncthreads();
   return broadcast([&] {
-    uint32_t verdicts;
-    do verdicts = load_acquire(&tally.verdicts);
-    while (verdicts % kFaulted < job.batch * Workspace{job}.tiles());
+    uint32_t verdicts = atomicAdd(&tally.verdicts, drawn) + drawn;
+    while (verdicts % kFaulted < TaskOrder{job}.count()) verdicts = load_acquire(&tally.verdicts);
     if (verdicts < kFaulted) return false;
     __threadfence();
     atomicAdd(&tally.finished, drawn);

@@ -13,7 +13,7 @@
 
 struct Tally {
   uint32_t tickets;
-  uint32_t verdicts;  // diagonal tiles that have reported, plus kFaulted if any had a fault
+  uint32_t verdicts;  // tasks that have reported, plus kFaulted if any had a fault
   uint32_t finished;  // tasks whose every store is visible; counted only after a fault
   uint32_t padding[29];
 };

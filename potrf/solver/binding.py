@@ -33,7 +33,7 @@ class Job(ctypes.Structure):
         ("bottom_rung", ctypes.c_int),
         ("first_rung", ctypes.c_int),
         ("last_rung", ctypes.c_int),
-        ("wants_even_diagonal", ctypes.c_int),
+        ("guards_residual", ctypes.c_int),
         ("first_column", ctypes.c_int),
         ("end_column", ctypes.c_int),
         ("group", ctypes.c_int),

@@ -21,7 +21,7 @@ class Ladder:
 
     precision: Precision
     last_rung: Rung = Rung.ACCURATE
-    wants_even_diagonal: bool = False
+    guards_residual: bool = False
 
 
 class Plan:
@@ -46,7 +46,7 @@ class Plan:
             bottom_rung=bottom,
             first_rung=bottom,
             last_rung=ladder.last_rung,
-            wants_even_diagonal=ladder.wants_even_diagonal,
+            guards_residual=ladder.guards_residual,
         )
         self.steps: list[Step] = [job]
         if n <= TILE:
