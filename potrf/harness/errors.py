@@ -8,6 +8,10 @@ class BadInput(Exception):
 class Fault(Exception):
     """The entry failed. The message names the cause. Exit 1."""
 
+    def __init__(self, message: str, spoils_process: bool = False) -> None:
+        super().__init__(message)
+        self.spoils_process = spoils_process
+
 
 class Skipped(Exception):
     """This machine cannot run the case, which says nothing about the entry."""

@@ -1,0 +1,61 @@
+"""Reading users' files within a limit, and replacing them in one step."""
+
+import codecs
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from potrf.harness.errors import BadInput
+
+
+def read_bytes(path: Path, most: int) -> bytes:
+    """The file's first `most` bytes, and one more if it has more."""
+    try:
+        with path.open("rb") as file:
+            return file.read(most + 1)
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def read_text(path: Path, most: int) -> str:
+    """The file's text, without its byte-order mark and with plain line ends."""
+    raw = read_bytes(path, most)
+    if len(raw) > most:
+        raise BadInput(f"{path}: too large: the limit is {most:,} bytes")
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{path}, line {line}: not UTF-8 text: save it as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def check_writable(path: Path, *read: Path | None) -> None:
+    """Refuses, before any work is done, an output that cannot be written or is one of the inputs."""
+    folder = path.resolve().parent
+    if path.exists() and not path.is_file():
+        raise BadInput(f"{path}: cannot be written: it is not a regular file")
+    if not folder.is_dir():
+        raise BadInput(f"{path}: cannot be written: the folder {folder} does not exist")
+    if not os.access(folder, os.W_OK):
+        raise BadInput(f"{path}: cannot be written: the folder {folder} is read-only")
+    if any(other and other.resolve() == path.resolve() for other in read):
+        raise BadInput(f"{path}: this command already uses that file: choose another name")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` once it is whole."""
+    target = path.resolve()
+    draft = target.with_name(f".potrf-{os.getpid()}{target.suffix}")
+    try:
+        yield draft
+        with draft.open("rb") as written:
+            os.fsync(written.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be written: {error.strerror}") from None
+    finally:
+        draft.unlink(missing_ok=True)

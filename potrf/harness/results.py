@@ -1,0 +1,91 @@
+"""What measuring returns: plain data, which other modules print, plot and save."""
+
+import dataclasses
+from typing import Literal
+
+from potrf.harness.cases import Case
+from potrf.harness.stats import Estimate, geometric_mean, mean_of
+
+FLAGGED_DISTANCE = 2e-3
+PIVOT_SECONDS = 31e-9  # the shortest known chain from one pivot to the next, on an H100
+
+Status = Literal["pass", "fail", "skip"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Machine:
+    card: str  # "CPU" where there is no GPU
+    has_gpu: bool
+    host_build: bool  # our kernels' CPU build stands in for the entry
+    versions: dict[str, str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Rates:
+    """The most that this card was seen to do in a second."""
+
+    bytes: float
+    flops: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Accuracy:
+    residual: float | None = None  # the check's scaled residual
+    distance: float | None = None  # from torch's factor, where torch has one
+
+    def worst(self, other: "Accuracy") -> "Accuracy":
+        pairs = zip(dataclasses.astuple(self), dataclasses.astuple(other), strict=True)
+        return Accuracy(*(max((x for x in pair if x is not None), default=None) for pair in pairs))
+
+
+@dataclasses.dataclass
+class Outcome:
+    case: Case
+    status: Status = "pass"
+    message: str = ""
+    accuracy: Accuracy = dataclasses.field(default_factory=Accuracy)
+    samples: list[float] = dataclasses.field(default_factory=list)  # seconds for one call
+    torch_samples: list[float] = dataclasses.field(default_factory=list)
+
+    @property
+    def is_timed(self) -> bool:
+        return self.status == "pass" and bool(self.samples)
+
+    def is_farther_than(self, limit: float) -> bool:
+        return self.case.is_ranked_kind and (self.accuracy.distance or 0) > limit
+
+
+@dataclasses.dataclass
+class Run:
+    entry: str
+    entry_sha256: str
+    created: str
+    stopping_rule: str
+    machine: Machine
+    rates: Rates | None = None
+    tests: list[Outcome] = dataclasses.field(default_factory=list)
+    benchmarks: list[Outcome] = dataclasses.field(default_factory=list)
+
+    @property
+    def timed(self) -> list[Outcome]:
+        return [outcome for outcome in self.benchmarks if outcome.is_timed]
+
+    def score(self) -> Estimate:
+        return geometric_mean([mean_of(outcome.samples) for outcome in self.timed])
+
+    def torch_score(self) -> Estimate:
+        return geometric_mean([mean_of(outcome.torch_samples) for outcome in self.timed])
+
+
+def least_bytes(case: Case) -> float:
+    """The lower triangles read, and the whole output written."""
+    return case.nbytes + 2 * case.batch * case.n * (case.n + 1)
+
+
+def floor_of(case: Case, rates: Rates) -> tuple[float, str]:
+    """Seconds that no entry is expected to beat, and the limit that sets them."""
+    return max(
+        (least_bytes(case) / rates.bytes, "memory"),
+        (case.flops / rates.flops, "math"),
+        (case.n * PIVOT_SECONDS, "pivots"),
+    )

@@ -1,0 +1,148 @@
+"""Inside the entry's process: the device, the problem and the entry itself."""
+
+import contextlib
+import functools
+import importlib.metadata
+import os
+import platform
+import sys
+import traceback
+import types
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import potrf
+from potrf.harness.cases import FAMILIES, Case
+from potrf.harness.errors import BadInput, Fault, Skipped
+from potrf.harness.hard_inputs import generate_hard_input
+from potrf.harness.problem import problem_file
+from potrf.harness.results import Machine
+from potrf.harness.seal import is_sealed
+from potrf.solver.build import BuildError
+
+Kernel = Callable[[torch.Tensor], Any]
+
+# The most work, as batch n^3 over all of a case's calls, that is worth waiting for on a CPU.
+HOST_BUILD_WORK = 3 * 2048**3
+CPU_WORK = 3 * 4096**3
+
+
+def import_file(name: str, path: Path) -> types.ModuleType:
+    """Runs the file as it is now: a .pyc would miss an edit made within the same second."""
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__file__ = str(path.resolve())
+    exec(compile(path.read_bytes(), module.__file__, "exec"), module.__dict__)
+    return module
+
+
+def import_problem_file(name: str, *needed: str) -> types.ModuleType:
+    path = problem_file(f"{name}.py")
+    try:
+        module = import_file(name, path)
+    except Exception as error:
+        raise BadInput(f"{path}: cannot be imported: {type(error).__name__}: {error}") from None
+    if missing := [each for each in needed if not hasattr(module, each)]:
+        raise BadInput(f"{path}: not the problem's {name}.py: it lacks {', '.join(missing)}")
+    return module
+
+
+class Stage:
+    IMPORT = "the entry's import"
+    CALL = "custom_kernel"
+
+    def __init__(self, entry: Path, announce: Callable[[str], None]) -> None:
+        self.entry = entry.resolve()
+        self.announce = announce
+        self.has_gpu = torch.cuda.is_available()
+        self.device = torch.device("cuda" if self.has_gpu else "cpu")
+        self.host_build = not self.has_gpu and is_sealed(entry.read_text("utf-8", "replace"))
+        import_problem_file("task", "input_t", "output_t")
+        self.reference = import_problem_file(
+            "reference", "generate_input", "ref_kernel", "check_implementation"
+        )
+        self.trial: Any = None  # the timing.Trial under way
+
+    @functools.cached_property
+    def kernel(self) -> Kernel:
+        if self.host_build:
+            from potrf.harness import host  # loads Triton
+
+            try:
+                host.host_kernels()
+            except BuildError as error:
+                raise BadInput(str(error)) from None
+            return host.custom_kernel
+        sys.path.insert(0, str(self.entry.parent))
+        # An entry that calls load_inline needs this environment's ninja.
+        os.environ["PATH"] = f"{os.environ.get('PATH', '')}:{Path(sys.executable).parent}"
+        with self.watching(self.IMPORT):
+            kernel: Kernel | None = vars(import_file("submission", self.entry)).get("custom_kernel")
+            if not callable(kernel):
+                raise Fault(f"{self.entry.name} defines no function custom_kernel")
+        return kernel
+
+    def synchronize(self) -> None:
+        if self.has_gpu:
+            torch.cuda.synchronize()
+
+    @contextlib.contextmanager
+    def watching(self, doing: str) -> Iterator[None]:
+        """Around the entry's code: runs the timeout, and blames the entry for what goes wrong."""
+        self.announce(doing)
+        try:
+            yield
+            self.synchronize()
+        except Fault:
+            raise
+        except BaseException as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [frame.lineno for frame in frames if frame.filename == str(self.entry)]
+            where = f" at {self.entry.name}, line {lines[-1]}" if lines else ""
+            raise Fault(f"{doing} raised {type(error).__name__}{where}: {error}", True) from None
+        if self.has_gpu and torch.cuda.current_stream() != torch.cuda.default_stream():
+            raise Fault(f"{doing} left another stream current, not the default stream", True)
+        self.announce("")
+
+    def call(self, data: torch.Tensor) -> Any:
+        kernel = self.kernel
+        self.synchronize()
+        with self.watching(self.CALL):
+            return kernel(data)
+
+    def admit(self, case: Case, copies: int, calls: int) -> None:
+        """Skips a case if `copies` of its input, or `calls` of the entry, are too much here."""
+        self.trial = None
+        if self.has_gpu:
+            torch.cuda.empty_cache()
+            free = torch.cuda.mem_get_info()[0]
+        else:
+            free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+            work = calls * case.batch * case.n**2 * max(case.n, 128)
+            if work > (HOST_BUILD_WORK if self.host_build else CPU_WORK):
+                raise Skipped("too large to run on a CPU")
+        if (needed := copies * case.nbytes) > free:
+            raise Skipped(f"too large: it needs {needed / 2**30:.1f} GiB, and {free / 2**30:.1f} are free")
+
+    def make_input(self, case: Case) -> torch.Tensor:
+        if case.family not in FAMILIES:
+            return generate_hard_input(case, self.device)
+        data: torch.Tensor = self.reference.generate_input(
+            batch=case.batch, n=case.n, cond=case.cond, seed=case.seed, case=case.family
+        )
+        return data
+
+
+def describe_machine(stage: Stage) -> Machine:
+    versions = {
+        "potrf": potrf.__version__,
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "cuda": torch.version.cuda or "none",
+    }
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        versions["triton"] = importlib.metadata.version("triton")
+    card = torch.cuda.get_device_name() if stage.has_gpu else "CPU"
+    return Machine(card, stage.has_gpu, stage.host_build, versions)

@@ -1,0 +1,99 @@
+"""Taking samples as the leaderboard does, and measuring what the card can do."""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+
+from potrf.harness.cases import Case
+from potrf.harness.checks import COPIES, Probe, as_tensor, check_separate, dirty
+from potrf.harness.errors import Fault
+from potrf.harness.results import Accuracy, Rates
+from potrf.harness.stage import Stage
+
+FLUSH_BYTES = 256 << 20
+
+T = TypeVar("T")
+
+
+@functools.cache
+def flush_buffer() -> torch.Tensor:
+    return torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device="cuda")
+
+
+def timed(stage: Stage, work: Callable[[], T]) -> tuple[float, T]:
+    """Seconds that `work` takes from a flushed L2, and its result."""
+    if not stage.has_gpu:
+        began = time.perf_counter()
+        result = work()
+        return time.perf_counter() - began, result
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    torch.cuda.synchronize()
+    flush_buffer().fill_(42)
+    start.record()
+    result = work()
+    end.record()
+    torch.cuda.synchronize()
+    return start.elapsed_time(end) * 1e-3, result
+
+
+class Trial:
+    """One case's inputs, each of which has had its untimed call."""
+
+    def __init__(self, stage: Stage, case: Case) -> None:
+        self.probes = []
+        for index in range(case.inputs_per_sample):
+            probe = Probe(stage, stage.make_input(case.sibling(index)))
+            probe.verify(probe.call(), f"on the input of seed {case.sibling(index).seed}: ")
+            probe.data = probe.pristine.clone()
+            self.probes.append(probe)
+        self.inputs = [probe.data for probe in self.probes]
+
+
+def begin_trial(stage: Stage, case: Case) -> None:
+    stage.admit(case, COPIES * case.inputs_per_sample, calls=3)
+    stage.trial = Trial(stage, case)
+    sample_entry(stage)  # the allocator grows here, and not in a sample that counts
+
+
+def sample_entry(stage: Stage) -> float:
+    """Seconds for one call, over one call on every input. Every output is checked."""
+    trial: Trial = stage.trial
+    kernel, inputs = stage.kernel, trial.inputs
+    with stage.watching(Stage.CALL):
+        seconds, results = timed(stage, lambda: [kernel(data) for data in inputs])
+    outputs = [as_tensor(result) for result in results]
+    check_separate(outputs)
+    for probe, output in zip(trial.probes, outputs, strict=True):
+        probe.verify(output, "right on the first calls, but not on a timed one: ")
+    for output in outputs:
+        dirty(output)
+    if seconds <= 0:
+        raise Fault("the call took no time on the default stream")
+    return seconds / len(inputs)
+
+
+def sample_torch(stage: Stage) -> float:
+    kernel, inputs = stage.reference.ref_kernel, stage.trial.inputs
+    return timed(stage, lambda: [kernel(data) for data in inputs])[0] / len(inputs)
+
+
+def end_trial(stage: Stage) -> Accuracy:
+    trial, stage.trial = stage.trial, None
+    return functools.reduce(Accuracy.worst, (probe.accuracy for probe in trial.probes))
+
+
+def measure_rates(stage: Stage) -> Rates:
+    """A large copy's bytes and a large FP16 product's operations, each the best of a few runs."""
+    order = 8192
+    a = torch.randn(2, order, order, dtype=torch.float16, device=stage.device)
+    b = torch.empty_like(a)
+
+    def best(work: Callable[[], object], repeats: int) -> float:
+        return min(timed(stage, lambda: [work() for _ in range(repeats)])[0] for _ in range(5)) / repeats
+
+    copy = best(lambda: b.copy_(a), 8)
+    product = best(lambda: torch.mm(a[0], a[1].mT, out=b[0]), 1)
+    return Rates(2 * a.nbytes / copy, 2 * order**3 / product)
