@@ -54,10 +54,10 @@ def time_case(child: Child, case: Case, rule: StoppingRule, with_torch: bool) ->
     return outcome
 
 
-def warm_up(child: Child, case: Case) -> None:
-    """The leaderboard's throwaway run. A fault that it meets, the run that counts will meet too."""
-    if time_case(child, case, QUICK, with_torch=False).status == "fail":
-        child.stop()
+def time_first_case(child: Child, case: Case, rule: StoppingRule, with_torch: bool) -> Outcome:
+    """As `time_case`, after the leaderboard's throwaway run. A fault in that run still counts."""
+    throwaway = time_case(child, case, QUICK, with_torch=False)
+    return time_case(child, case, rule, with_torch) if throwaway.status == "pass" else throwaway
 
 
 def hold_to_distance(outcome: Outcome, limit: float | None) -> Outcome:
@@ -95,12 +95,12 @@ def evaluate(
     if benchmarks and run.machine.has_gpu:
         with contextlib.suppress(Fault, Skipped):
             run.rates = child.call(timing.measure_rates)
-        warm_up(child, benchmarks[0])
     for case in benchmarks:
         if run.machine.host_build:
             outcome = check_case(child, case)
         else:
-            outcome = time_case(child, case, rule, with_torch=True)
+            measure = time_case if run.benchmarks else time_first_case
+            outcome = measure(child, case, rule, with_torch=True)
         run.benchmarks.append(hold_to_distance(outcome, max_distance))
         progress("bench", len(run.benchmarks), len(benchmarks), outcome)
 

@@ -1,6 +1,7 @@
 """Inside the entry's process: the device, the problem and the entry itself."""
 
 import contextlib
+import dataclasses
 import functools
 import importlib.metadata
 import os
@@ -127,6 +128,7 @@ class Stage:
             raise Skipped(f"too large: it needs {needed / 2**30:.1f} GiB, and {free / 2**30:.1f} are free")
 
     def make_input(self, case: Case) -> torch.Tensor:
+        case = dataclasses.replace(case, seed=case.seed % 2**64)  # a secret seed can be larger
         if case.family not in FAMILIES:
             return generate_hard_input(case, self.device)
         data: torch.Tensor = self.reference.generate_input(

@@ -46,7 +46,7 @@ class Trial:
         self.probes = []
         for index in range(case.inputs_per_sample):
             probe = Probe(stage, stage.make_input(case.sibling(index)))
-            probe.verify(probe.call(), f"on the input of seed {case.sibling(index).seed}: ")
+            probe.verify(probe.call(), f"on input {index + 1} of the timed ones: ")
             probe.data = probe.pristine.clone()
             self.probes.append(probe)
         self.inputs = [probe.data for probe in self.probes]
@@ -55,6 +55,7 @@ class Trial:
 def begin_trial(stage: Stage, case: Case) -> None:
     stage.admit(case, COPIES * case.inputs_per_sample, calls=3)
     stage.trial = Trial(stage, case)
+    torch.cuda.empty_cache()  # a second entry may need the room
     sample_entry(stage)  # the allocator grows here, and not in a sample that counts
 
 
@@ -81,8 +82,10 @@ def sample_torch(stage: Stage) -> float:
 
 
 def end_trial(stage: Stage) -> Accuracy:
-    trial, stage.trial = stage.trial, None
-    return functools.reduce(Accuracy.worst, (probe.accuracy for probe in trial.probes))
+    worst = functools.reduce(Accuracy.worst, (probe.accuracy for probe in stage.trial.probes))
+    stage.trial = None
+    torch.cuda.empty_cache()
+    return worst
 
 
 def measure_rates(stage: Stage) -> Rates:

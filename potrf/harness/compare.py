@@ -1,0 +1,124 @@
+"""Two entries, or two saved runs, side by side."""
+
+import dataclasses
+import time
+from collections.abc import Sequence
+
+from potrf.harness import timing
+from potrf.harness.cases import Case
+from potrf.harness.child import Child
+from potrf.harness.errors import BadInput
+from potrf.harness.evaluate import Progress, check_case, check_streams, new_run, recording
+from potrf.harness.results import Outcome, Run
+from potrf.harness.stats import (
+    PROCESS_NOISE,
+    Estimate,
+    StoppingRule,
+    geometric_mean,
+    mean_of,
+    ratio_of,
+)
+
+LEAST_TURNS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Change:
+    label: str
+    previous: Estimate
+    current: Estimate
+    ratio: Estimate  # current over previous
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    changes: list[Change]
+    mean: Change | None
+    warnings: list[str]
+
+
+def all_pass(outcomes: Sequence[Outcome]) -> bool:
+    return all(outcome.status == "pass" for outcome in outcomes)
+
+
+def time_in_turns(children: Sequence[Child], case: Case, rule: StoppingRule) -> list[Outcome]:
+    """Samples in the order A B B A, so that a drift in the card's speed falls on both alike."""
+    outcomes = [check_case(child, case) for child in children]
+    sides = list(zip(children, outcomes, strict=True))
+    for child, outcome in sides:
+        if all_pass(outcomes):
+            with recording(outcome):
+                child.call(timing.begin_trial, case)
+
+    def has_enough(outcome: Outcome) -> bool:
+        samples = outcome.samples
+        return len(samples) >= LEAST_TURNS and rule.is_met(samples, time.monotonic() - start)
+
+    start = time.monotonic()
+    while all_pass(outcomes) and not all(map(has_enough, outcomes)):
+        for child, outcome in sides:
+            with recording(outcome):
+                outcome.samples.append(child.call(timing.sample_entry))
+        sides.reverse()
+    for child, outcome in sides:
+        if all_pass(outcomes):
+            with recording(outcome):
+                outcome.accuracy = child.call(timing.end_trial)
+    return outcomes
+
+
+def run_in_turns(
+    children: Sequence[Child], cases: Sequence[Case], rule: StoppingRule, progress: Progress
+) -> list[Run]:
+    runs = [new_run(child, rule) for child in children]
+    for run in runs:
+        if run.machine.host_build:
+            raise BadInput(f"{run.entry}: cannot be timed with no GPU. Saved results can be compared")
+    for done, case in enumerate(cases, 1):
+        outcomes = time_in_turns(children, case, rule)
+        for run, outcome in zip(runs, outcomes, strict=True):
+            run.benchmarks.append(outcome)
+        progress("compare", done, len(cases), max(outcomes, key=lambda each: each.status != "pass"))
+    for child, run in zip(children, runs, strict=True):
+        if run.machine.has_gpu:
+            check_streams(child, run.benchmarks)
+    return runs
+
+
+def differences(old: Run, new: Run) -> list[str]:
+    """What, other than the entries, differs between two runs."""
+    found = []
+    if old.machine.card != new.machine.card:
+        found.append(f"the cards differ: {old.machine.card} before, {new.machine.card} now")
+    if old.stopping_rule != new.stopping_rule:
+        found.append(f"the stopping rules differ: {old.stopping_rule} before, {new.stopping_rule} now")
+    for name, run, other in (("previous", old, new), ("current", new, old)):
+        theirs = {outcome.case.label for outcome in other.timed}
+        if alone := [each.case.label for each in run.timed if each.case.label not in theirs]:
+            found.append(f"the cases differ: only the {name} run timed {', '.join(alone)}")
+    return found
+
+
+def compare_runs(old: Run, new: Run) -> Comparison:
+    """Over the cases that both runs timed."""
+    changes, warnings, unmatched = [], differences(old, new), old.timed
+    for outcome in new.timed:
+        case = outcome.case
+        alike = [each for each in unmatched if each.case.label == case.label]
+        if not alike:
+            continue
+        match = min(alike, key=lambda each: each.case != case)
+        unmatched.remove(match)
+        if match.case != case:
+            warnings.append(f"the cases differ: {case.label} has another seed or cond")
+        previous, current = mean_of(match.samples), mean_of(outcome.samples)
+        changes.append(Change(case.label, previous, current, ratio_of(current, previous, PROCESS_NOISE)))
+    if not changes:
+        return Comparison([], None, warnings)
+    mean = Change(
+        "geometric mean",
+        geometric_mean([change.previous for change in changes]),
+        geometric_mean([change.current for change in changes]),
+        geometric_mean([change.ratio for change in changes]),
+    )
+    return Comparison(changes, mean, warnings)
