@@ -92,7 +92,8 @@ def tridiagonal(draws: Draws, cond: int) -> torch.Tensor:
 
 
 FAMILIES: dict[str, Callable[[Draws, int], torch.Tensor]] = {
-    family.__name__: family for family in (dense, diagonal, spectrum, lowrank, rowscale, tridiagonal)
+    family.__name__: family
+    for family in (dense, diagonal, spectrum, lowrank, rowscale, tridiagonal)
 }
 
 

@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: ce7c179217c1db236a5861659bfb0295
+# potrf bundle, sha256 of what follows: c9c1a82fcfcc0b6e20d8f991be344528
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, at the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -134,14 +134,14 @@ DEVICE void start_warpgroup_product(Strip& c, const void* a, const void* b) {
 #pragma unroll
   for (int k = 0; k < 4; ++k)
     asm volatile(
-      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
-      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
-      "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
-      "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
-      "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
-      "%64, %65, 1, -1, 1, 0, 0;"
-      : ALL_PATCHES
-      : "l"(describe_rows(a) + 2 * k), "l"(describe_rows(b) + 2 * k));
+        "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
+        "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
+        "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
+        "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
+        "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
+        "%64, %65, 1, -1, 1, 0, 0;"
+        : ALL_PATCHES
+        : "l"(describe_rows(a) + 2 * k), "l"(describe_rows(b) + 2 * k));
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
@@ -255,7 +255,7 @@ struct Job {
   int64_t batch;
   int n;
   int bottom_rung, first_rung, last_rung;  // a launch may run only part of the ladder
-  int wants_even_diagonal;                 // an extra guard on kFast
+  int guards_residual;                     // whether kFast also keeps the rules of residual.cuh
 
   // The rest is for the tile kernel; workspace.cuh has the layouts.
   int first_column, end_column;  // the panel, in tiles
@@ -602,15 +602,47 @@ struct Scales {
   float row[kTile];
   float column[kTile];
   float diagonal[kTile];  // the rows' diagonal entries, scaled
+  float turns[kTile];     // a cosine and a sine for each pair of columns
 };
 
-// A fixed factor in (0.5, 1] for each row. It stops the fast level's roundings from lining up.
-DEVICE float dither(uint32_t row) {
-  uint32_t hash = (row + 1) * 0x9e3779b1u;
+// The fast level scrambles its roundings, so that equal entries do not all err the same way. It
+// multiplies each row by a factor and turns each pair of columns by an angle, which no product of
+// two rows can tell. Both come from this fixed hash, which lies in (0.5, 1].
+DEVICE float dither(uint32_t index) {
+  uint32_t hash = (index + 1) * 0x9e3779b1u;
   hash = (hash ^ hash >> 15) * 0x85ebca6bu;
   hash = (hash ^ hash >> 13) * 0xc2b2ae35u;
   return 1.0f - (hash >> 9) * 0x1p-24f;
 }
+
+// The cosine for an even column, the sine for an odd one.
+DEVICE float turn(int column) {
+  const float t = 2.0f * dither(~(column | 1)) - 1.0f;
+  return (column % 2 ? 2.0f * t : 1.0f - t * t) * quick_reciprocal(1.0f + t * t);
+}
+
+// Makes a step's solved block an operand of the tensor cores.
+template <class Level>
+struct Rounder {
+  float turns[4];
+
+  DEVICE Rounder(const Scales& scales, int step, Lane lane) {
+    if constexpr (kIsFast<Level>) read_four(turns, &scales.turns[step * kBlock + lane.column()]);
+  }
+
+  DEVICE SplitFragment<Level::kParts> operator()(const Block& x) const {
+    Block turned = x;
+    if constexpr (kIsFast<Level>) {
+#pragma unroll
+      for (int i = 0; i < 8; i += 2) {
+        const float *pair = &x.at[i / 4][i % 4], cosine = turns[i % 4], sine = turns[i % 4 + 1];
+        turned.at[i / 4][i % 4] = fmaf(cosine, pair[0], -sine * pair[1]);
+        turned.at[i / 4][i % 4 + 1] = fmaf(cosine, pair[1], sine * pair[0]);
+      }
+    }
+    return split<Level::kParts>(turned);
+  }
+};
 
 template <class Level>
 DEVICE float row_scale(float diagonal, int row) {
@@ -647,9 +679,7 @@ struct TileView {
   DEVICE int column() const { return left + lane.column(); }
 
   // The diagonal entry that this thread turns into a scale: a row's, or else a column's.
-  DEVICE int scaled_index() const {
-    return thread < kTile ? top + thread : left + thread - kTile;
-  }
+  DEVICE int scaled_index() const { return thread < kTile ? top + thread : left + thread - kTile; }
 
   DEVICE float load_diagonal() const {
     return scaled_index() < n ? input[scaled_index() * (n + int64_t(1))] : 1.0f;
@@ -663,6 +693,7 @@ struct TileView {
       scales.diagonal[thread] = diagonal * scale * scale;
     } else {
       scales.column[thread - kTile] = scale;
+      if constexpr (kIsFast<Level>) scales.turns[thread - kTile] = turn(scaled_index());
     }
   }
 
@@ -911,7 +942,8 @@ struct PivotBlock {
     if (lane.column() == 0)
       write_four(&scratch.pairs[0][2 * lane.row()], {upper[0], upper[1], lower[0], lower[1]});
     write_four(&scratch.rows[lane.row()][lane.column()], {upper[0], upper[1], upper[2], upper[3]});
-    write_four(&scratch.rows[lane.row() + 1][lane.column()], {lower[0], lower[1], lower[2], lower[3]});
+    write_four(&scratch.rows[lane.row() + 1][lane.column()],
+               {lower[0], lower[1], lower[2], lower[3]});
     __syncwarp();
     float a[kBlock];
 #pragma unroll
@@ -929,7 +961,8 @@ struct PivotBlock {
         __syncwarp();
       }
 #pragma unroll
-      for (int j = k; j < kBlock; j += 2) read_four(&pair[0][0] + 2 * j, &scratch.pairs[k / 2][2 * j]);
+      for (int j = k; j < kBlock; j += 2)
+        read_four(&pair[0][0] + 2 * j, &scratch.pairs[k / 2][2 * j]);
       // Results go out a step late: a store ahead of the loads above would hold them up.
       if (k > 0) results.row(k - 2)[r] = a[k - 2], results.row(k - 1)[r] = a[k - 1];
       eliminate_pair(a, pair, k, r);
@@ -940,7 +973,8 @@ struct PivotBlock {
 
   // Takes columns k and k + 1, which every lane has in `pair`, out of this lane's row `a`. The
   // second pivot is the pair's determinant over the first, so neither waits for the other.
-  DEVICE static void eliminate_pair(float (&a)[kBlock], const float (&pair)[kBlock][2], int k, int r) {
+  DEVICE static void eliminate_pair(float (&a)[kBlock], const float (&pair)[kBlock][2], int k,
+                                    int r) {
     const float pivot = pair[k][0], link = pair[k + 1][0], last = pair[k + 1][1];
     const float determinant = fmaf(pivot, last, -(link * link));
     const float over_determinant = quick_reciprocal(determinant);
@@ -951,9 +985,10 @@ struct PivotBlock {
       const float second = fmaf(a[k + 1], pivot, -(a[k] * link));
 #pragma unroll
       for (int j = k + 2; j < kBlock; ++j)
-        a[j] = j < k + 4 ? fmaf(-over_determinant, fmaf(first, pair[j][0], second * pair[j][1]), a[j])
-                         : fmaf(-(first * over_determinant), pair[j][0],
-                                fmaf(-(second * over_determinant), pair[j][1], a[j]));
+        a[j] = j < k + 4
+                   ? fmaf(-over_determinant, fmaf(first, pair[j][0], second * pair[j][1]), a[j])
+                   : fmaf(-(first * over_determinant), pair[j][0],
+                          fmaf(-(second * over_determinant), pair[j][1], a[j]));
       const float scale = quick_inverse_root(pivot);
       a[k] *= scale, a[k + 1] = second * scale * quick_inverse_root(determinant);
     } else {
@@ -1044,7 +1079,8 @@ struct RightSolver<AccurateLevel> {
     const int first = lane.column();
     float own[4][4];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) read_four(own[i], slot.row(first) + first + (slot.row(i) - slot.row(0)));
+    for (int i = 0; i < 4; ++i)
+      read_four(own[i], slot.row(first) + first + (slot.row(i) - slot.row(0)));
     Block rest = block, x;
 #pragma unroll
     for (int turn = 0; turn < 4; ++turn) {
@@ -1074,11 +1110,91 @@ struct RightSolver<AccurateLevel> {
   }
 };
 
+// ======== cuda/residual.cuh
+
+// The fast level's guards for a job that must keep the residual under 20 n eps ||A||.
+//
+// With scrambled roundings, row j's share of the residual has a 1-norm of about
+// 2.3e-4 sqrt(n m ||A||) at most, where m is the part of A[j][j] that its pivot lost. So ||A|| must
+// be large next to m. That is an average, on which a row of L with a few large entries cannot rely.
+// docs/accuracy.md has the argument.
+
+constexpr float kLeastAllowance = 14 * 512;  // n ||A|| / m
+constexpr float kLargestShare = 1.0f / 9;    // of a diagonal entry, in the square of one entry of L
+constexpr float kLargestUnevenness = 2.0f;   // between any diagonal entry and the first
+
+// A lower bound on ||A||: each warp adds up the end of one of the last rows.
+struct NormSample {
+  static constexpr int kLength = 512;
+
+  float entries[kLength / 32];
+
+  DEVICE NormSample(const TileView& view, bool wanted) {
+    const int row = view.n - 1 - view.warp;
+    const float* last = view.input + row * (view.n + int64_t(1)) - view.lane.index;
+#pragma unroll
+    for (int i = 0; i < kLength / 32; ++i)
+      entries[i] = wanted && view.lane.index + 32 * i <= row ? last[-32 * i] : 0.0f;
+  }
+
+  DEVICE float lane_sum() const {
+    float sum = 0.0f;
+#pragma unroll
+    for (const float entry : entries) sum += fabsf(entry);
+    return sum;
+  }
+};
+
+DEVICE float warp_sum(float x, Lane lane) {
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2)
+    x += __shfl_sync(kAllLanes, x, lane.index ^ distance);
+  return x;
+}
+
+// Whether this lane's row of a factored diagonal tile lost too much for a matrix of this norm.
+DEVICE bool lost_too_much(const TileView& view, const Scales& scales, Slot& factor_columns,
+                          const float (&row_sums)[kWarps]) {
+  float norm = 0.0f;
+#pragma unroll
+  for (const float sum : row_sums) norm = fmaxf(norm, sum);
+  const int r = view.lane.index % kBlock, local = view.warp * kBlock + r;
+  const float root = factor_columns.row(r)[r], scale = scales.row[local];
+  const float lost = scales.diagonal[local] - root * root;
+  return view.top + local < view.n && lost * kLeastAllowance > norm * scale * scale * view.n;
+}
+
+DEVICE bool is_uneven(const TileView& view, float diagonal) {
+  const float first = view.input[0];
+  return view.scaled_index() < view.n &&
+         (diagonal > kLargestUnevenness * first || kLargestUnevenness * diagonal < first);
+}
+
+// The largest entries of L that this lane has rounded, in each of its two rows.
+struct Peaks {
+  float largest[2] = {};
+
+  DEVICE void note(const Block& x) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) largest[i / 4] = fmaxf(largest[i / 4], fabsf(x.at[i / 4][i % 4]));
+  }
+
+  DEVICE bool are_too_large(const TileView& view, const Scales& scales) const {
+    bool found = false;
+#pragma unroll
+    for (int h = 0; h < 2; ++h)
+      found |= view.row() + h < view.n &&
+               largest[h] * largest[h] > kLargestShare * scales.diagonal[view.local_row() + h];
+    return found;
+  }
+};
+
 // ======== cuda/diagonal.cuh
 
 // Factoring a tile on the diagonal, in eight steps of 16 columns.
 //
-// Layout. Finished blocks go to the lower triangle of a slot table, with pivot slots on its diagonal.
+// Layout. Finished blocks go to the lower triangle of a slot table, with pivot slots on its
+// diagonal.
 //
 // Waiting. At step k, warp k factors its pivot block and the warps below wait for it. They solve,
 // and wait for each other's results before they update. Warp k + 1 needs only its own result, so
@@ -1095,7 +1211,8 @@ struct DiagonalScratch {
 // Returns the order of the first row of this warp that faulted, or zero.
 template <class Level>
 DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& scales, float shift,
-                           SlotTable& table, DiagonalScratch& scratch, const Mail<Level, true>& mail) {
+                           SlotTable& table, DiagonalScratch& scratch,
+                           const Mail<Level, true>& mail, Peaks& peaks) {
   constexpr int kParts = Level::kParts;
   const int warp = view.warp, warps = view.live_warps();
   if (warp >= warps) return 0;
@@ -1109,9 +1226,10 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
 #pragma unroll 1
   for (int step = 0; step < warp; ++step) {
     const RightSolver<Level> solver(strip[0]);
+    const Rounder<Level> round(scales, step, lane);
     barrier_wait<kPivotBarrier>(warps - step);
     x = solver.solve(table[step][step], lane);
-    const SplitFragment<kParts> solved = split<kParts>(x);
+    const SplitFragment<kParts> solved = round(x);
     table[step][warp].write(solved, lane);
     if (step + 1 == warp) {
       barrier_arrive<kColumnBarrier>(warps - step - 1);
@@ -1123,6 +1241,7 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
     mail.send(step, solved);
     eliminate_step(strip, solved, step, warp + 1, table, lane);
     writer.append(&x);
+    peaks.note(x);
   }
 
   if (!kIsFast<Level> && shift != 0.0f) pivots.shift_diagonal(strip[0], shift);
@@ -1131,6 +1250,7 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
   mail.send_pivot(pivots.slot);
 
   if (warp > 0) writer.append(&x);
+  peaks.note(x);
   x = pivots.result();
   writer.append(&x);
   view.fill(view.top, view.left, (warp + 1) * kBlock, 0.0f);
@@ -1172,9 +1292,10 @@ __global__ void __launch_bounds__(kThreads, 2) single_tile_kernel(const Job job)
     view.fill_scales<AccurateLevel>(shared.scales, diagonal);
     __syncthreads();
     view.apply_scales(strip, shared.scales);
+    Peaks unused;
     const int order =
         factor_diagonal<AccurateLevel>(strip, view, shared.scales, diagonal_shift(rung, job.n),
-                                       shared.table, shared.scratch, {nullptr, view});
+                                       shared.table, shared.scratch, {nullptr, view}, unused);
     if (order && view.lane.index == 0) record_fault(&shared.faults[rung], order);
     __syncthreads();
     fault = shared.faults[rung];
@@ -1276,7 +1397,7 @@ struct SmallMatrix {
         for (int s = 0; s < kRows; ++s)
           if (j > k && s >= j / kLanes) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
     }
-    if constexpr ((k + 1) % kFlushRows == 0) 
+    if constexpr ((k + 1) % kFlushRows == 0)
       aligned ? flush<true>(k + 1 - kFlushRows) : flush<false>(k + 1 - kFlushRows);
     if constexpr (k + 1 < N) eliminate<k + 1>(a, pivot);
   }
@@ -1425,7 +1546,8 @@ DEVICE Fragment staged_fragment(const char* slab, int strip, int quarter, int la
 
 // Subtracts one slab's product from the strip's first `blocks` blocks.
 template <class Level>
-DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view, int blocks) {
+DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
+                          int blocks) {
   const int warp = view.warp, lane = view.lane.index;
   if constexpr (kIsFast<Level>) {
 #pragma unroll
@@ -1462,7 +1584,8 @@ DEVICE void subtract_columns(Strip& strip, const History<Level>& history, const 
   const auto fetch = [&](int slab, int stage) {
     if (slab < slabs) {
       history.fetch(stages[stage].rows, view.top, first_slab + slab, view.thread);
-      if (!kDiagonal) history.fetch(stages[stage].columns, view.left, first_slab + slab, view.thread);
+      if (!kDiagonal)
+        history.fetch(stages[stage].columns, view.left, first_slab + slab, view.thread);
     }
     commit_copies();
   };
@@ -1506,7 +1629,7 @@ DEVICE void subtract_columns(Strip& strip, const History<Level>& history, const 
 
 struct Tally {
   uint32_t tickets;
-  uint32_t verdicts;  // diagonal tiles that have reported, plus kFaulted if any had a fault
+  uint32_t verdicts;  // tasks that have reported, plus kFaulted if any had a fault
   uint32_t finished;  // tasks whose every store is visible; counted only after a fault
   uint32_t padding[29];
 };
@@ -1569,6 +1692,7 @@ struct TileShared {
     } steps;
   };
   Scales scales;
+  float row_sums[kWarps];
   uint32_t agreed[2][2];
 };
 static_assert(sizeof(TileShared) <= 99 * 1024, "must fit every card from sm_80 on");
@@ -1600,7 +1724,8 @@ DEVICE uint32_t await_flag(const uint32_t* flag, uint32_t least) {
   return seen;
 }
 
-// A barrier, after which `flag`, if any, publishes all that the block has stored. The last thread fences, as it is needed last.
+// A barrier, after which `flag`, if any, publishes all that the block has stored. The last thread
+// fences, as it is needed last.
 DEVICE void raise_flag(uint32_t* flag, uint32_t value) {
   __syncthreads();
   if (flag && threadIdx.x == kThreads - 1) store_release(flag, value);
@@ -1621,6 +1746,19 @@ struct Task {
   DEVICE Workspace workspace() const { return {job}; }
   DEVICE RowFlags& flags(int tile_row) const { return workspace().flags(matrix)[tile_row]; }
   DEVICE History<Level> history() const { return {job.history, matrix, workspace().tiles()}; }
+
+  DEVICE bool guards_residual() const { return kIsFast<Level> && job.guards_residual; }
+
+  DEVICE void report_fault(int order) const {
+    record_fault(workspace().faults(rung) + matrix, order);
+    atomicOr(&workspace().tally(rung).verdicts, kFaulted);
+    __threadfence();
+  }
+
+  // The fast level's faults are not shown to anyone, so a doubt needs no order of its own.
+  DEVICE void report_doubt(bool doubt) const {
+    if (__any_sync(kAllLanes, doubt) && view.lane.index == 0) report_fault(job.n);
+  }
 
   DEVICE void await_mailbox(const uint32_t* open) const {
     broadcast([&] { return await_flag(open, stamp(rung) + 1); });
@@ -1691,25 +1829,25 @@ struct Task {
     const bool follows = job.eager && column > job.first_column;
     const Mail<Level, true> mail(is_last ? nullptr : workspace().triangle(matrix, column), view);
     Strip strip;
+    const NormSample sample(view, guards_residual());
     const float diagonal = begin(strip, mail, &flags(row).triangle_open);
-    bool uneven = false;
-    if (kIsFast<Level> && job.wants_even_diagonal && view.scaled_index() < job.n)
-      uneven = diagonal > 2.0f * view.input[0] || 2.0f * diagonal < view.input[0];
+    const bool uneven = guards_residual() && is_uneven(view, diagonal);
+    if (guards_residual()) shared.row_sums[view.warp] = warp_sum(sample.lane_sum(), view.lane);
 
     if (follows) await_mailbox(&flags(row).square_open);
     subtract_history<true>(strip, column - follows);
     __syncthreads();
     if (follows) subtract_left_tile(strip);
+    Peaks peaks;
     const int order = factor_diagonal(strip, view, shared.scales, diagonal_shift(rung, job.n),
-                                      shared.steps.table, shared.steps.scratch, mail);
+                                      shared.steps.table, shared.steps.scratch, mail, peaks);
+    if (!job.eager) raise_flag(&flags(row).triangle_open, stamp(rung) + 1);
 
-    if (order || uneven) {
-      record_fault(workspace().faults(rung) + matrix, order ? order : job.n);
-      atomicOr(&workspace().tally(rung).verdicts, kFaulted);
-      __threadfence();
-    }
-    raise_flag(job.eager ? nullptr : &flags(row).triangle_open, stamp(rung) + 1);
-    if (threadIdx.x == 32) atomicAdd(&workspace().tally(rung).verdicts, 1u);
+    if (order && view.lane.index == 0) report_fault(order);
+    if (guards_residual())
+      report_doubt(uneven || peaks.are_too_large(view, shared.scales) ||
+                   lost_too_much(view, shared.scales, shared.steps.scratch.columns[view.warp],
+                                 shared.row_sums));
   }
 
   DEVICE void run_below_diagonal() const {
@@ -1740,9 +1878,10 @@ struct Task {
 #pragma unroll(kIsFast<Level> ? kWarps : 1)
     for (int step = 0; step < kWarps; ++step) {
       const RightSolver<Level> solver(strip[0]);
+      const Rounder<Level> round(shared.scales, step, view.lane);
       if (job.eager || step == 0) incoming.receive(step, table);
       const Block x = solver.solve(table[step][step], view.lane);
-      const SplitFragment<kParts> solved = split<kParts>(x);
+      const SplitFragment<kParts> solved = round(x);
       outgoing.send(step, solved);
       if (step + 1 < kWarps) eliminate_step(strip, solved, step, kWarps, table, view.lane);
       if (step % 2 && has_readers) history().store(view, step, earlier, solved);
@@ -1758,6 +1897,9 @@ struct Task {
       writer.append<kWarps>(results);
       if (job.coarse_history)
         store_coarse(job.coarse_history, matrix, workspace().tiles(), view, results);
+      Peaks peaks;
+      for_blocks<0>(kWarps, [&](int b) { peaks.note(results[b]); });
+      report_doubt(guards_residual() && peaks.are_too_large(view, shared.scales));
     }
     if (is_urgent) view.fill(view.left, view.top, 0, 0.0f);
   }
@@ -1769,7 +1911,7 @@ struct Task {
 //
 // Waiting. Blocks draw tasks from a ticket counter: group by group of matrices, then column by
 // column, then row by row. A task waits only for earlier tickets, so the launch cannot deadlock
-// however few blocks are resident. When the tickets run out, blocks wait for every diagonal tile's
+// however few blocks are resident. When the tickets run out, blocks wait for every task's
 // verdict. If a matrix faulted, they all climb a rung and draw again, for those matrices alone.
 
 struct TaskPlace {
@@ -1814,9 +1956,9 @@ DEVICE uint32_t run_rung(const Job& job, int rung, TileShared& shared, Broadcast
       task.await_mailbox(&task.flags(job.first_column).triangle_open);
 
     if (!kIsFast<Level> && rung > job.bottom_rung &&
-        !broadcast([&] { return load_acquire(workspace.faults(rung - 1) + matrix); })) {
-      if (row == column && threadIdx.x == 0) atomicAdd(&workspace.tally(rung).verdicts, 1u);
-    } else if (!kIsFast<Level> && rung == kAbandoned) {
+        !broadcast([&] { return load_acquire(workspace.faults(rung - 1) + matrix); }))
+      continue;
+    if (!kIsFast<Level> && rung == kAbandoned) {
       view.fill(view.top, view.left, 0, not_a_number());
       view.fill(view.left, view.top, 0, not_a_number());
     } else if (row == column) {
@@ -1834,9 +1976,8 @@ DEVICE bool must_climb(const Job& job, int rung, uint32_t drawn, Broadcaster& br
   Tally& tally = Workspace{job}.tally(rung);
   __syncthreads();
   return broadcast([&] {
-    uint32_t verdicts;
-    do verdicts = load_acquire(&tally.verdicts);
-    while (verdicts % kFaulted < job.batch * Workspace{job}.tiles());
+    uint32_t verdicts = atomicAdd(&tally.verdicts, drawn) + drawn;
+    while (verdicts % kFaulted < TaskOrder{job}.count()) verdicts = load_acquire(&tally.verdicts);
     if (verdicts < kFaulted) return false;
     __threadfence();
     atomicAdd(&tally.finished, drawn);
@@ -1862,7 +2003,9 @@ __global__ void __launch_bounds__(kThreads, 1) tile_kernel(const __grid_constant
       job.next_control[i] = 0;
 
   int rung = job.first_rung;
-  if (rung > job.bottom_rung && broadcast([&] { return load_acquire(&Workspace{job}.tally(rung - 1).verdicts); }) < kFaulted) return;
+  if (rung > job.bottom_rung &&
+      broadcast([&] { return load_acquire(&Workspace{job}.tally(rung - 1).verdicts); }) < kFaulted)
+    return;
   if (rung == kFast) {
     const uint32_t drawn = run_rung<FastLevel>(job, kFast, shared, broadcast);
     if (job.last_rung == kFast || !must_climb(job, kFast, drawn, broadcast)) return;
@@ -2032,7 +2175,7 @@ class Job(ctypes.Structure):
         ("bottom_rung", ctypes.c_int),
         ("first_rung", ctypes.c_int),
         ("last_rung", ctypes.c_int),
-        ("wants_even_diagonal", ctypes.c_int),
+        ("guards_residual", ctypes.c_int),
         ("first_column", ctypes.c_int),
         ("end_column", ctypes.c_int),
         ("group", ctypes.c_int),
@@ -2265,7 +2408,11 @@ def panel_update_kernel(  # type: ignore[no-untyped-def]
 def triton_settings(split: bool, shared_bytes: int) -> tuple[dict[str, int], dict[str, int]]:
     """The kernel's constants and launch options, for a multiprocessor with this much memory."""
     roomy = shared_bytes >= 200 * 1024
-    constants = {"SPLIT": split, "ROWS": TILE, "COLUMNS": (TILE if split else 2 * TILE) // (2 - roomy)}
+    constants = {
+        "SPLIT": split,
+        "ROWS": TILE,
+        "COLUMNS": (TILE if split else 2 * TILE) // (2 - roomy),
+    }
     return constants, {"num_warps": 8, "num_stages": 3 if roomy else 2}
 
 
@@ -2320,7 +2467,7 @@ class Ladder:
 
     precision: Precision
     last_rung: Rung = Rung.ACCURATE
-    wants_even_diagonal: bool = False
+    guards_residual: bool = False
 
 
 class Plan:
@@ -2345,7 +2492,7 @@ class Plan:
             bottom_rung=bottom,
             first_rung=bottom,
             last_rung=ladder.last_rung,
-            wants_even_diagonal=ladder.wants_even_diagonal,
+            guards_residual=ladder.guards_residual,
         )
         self.steps: list[Step] = [job]
         if n <= TILE:
@@ -2407,7 +2554,9 @@ class Plan:
             )
         return steps
 
-    def enqueue(self, source: torch.Tensor, target: torch.Tensor, info: int = 0, queue: int = 0) -> None:
+    def enqueue(
+        self, source: torch.Tensor, target: torch.Tensor, info: int = 0, queue: int = 0
+    ) -> None:
         """Starts every step. The control words must be zero, as a new plan's are."""
         for step in self.steps:
             if isinstance(step, Job):
@@ -2430,7 +2579,10 @@ class SingleLaunch:
         if plan.workspace:
             self.other_control = torch.zeros_like(plan.workspace.control)
             other = self.other_control.data_ptr()
-            self.jobs = job.but(next_control=other), job.but(control=other, next_control=job.control)
+            self.jobs = (
+                job.but(next_control=other),
+                job.but(control=other, next_control=job.control),
+            )
 
     def __call__(self, source: int, target: int) -> None:
         now, later = self.jobs
@@ -2460,13 +2612,17 @@ class GraphReplay:
             with torch.cuda.graph(child, pool=self.children[0].pool() if self.children else None):
                 step()
             self.children.append(child)
-            check(library.potrf_chain_add_graph(self.chain, ctypes.c_void_p(child.raw_cuda_graph())))
+            check(
+                library.potrf_chain_add_graph(self.chain, ctypes.c_void_p(child.raw_cuda_graph()))
+            )
         check(library.potrf_chain_finish(self.chain))
 
     def __call__(self, source: int, target: int) -> None:
         kernels = self.plan.kernels
         addresses = ctypes.c_void_p(source), ctypes.c_void_p(target)
-        kernels.check(kernels.library.potrf_chain_replay(self.chain, ctypes.byref(self.job), *addresses))
+        kernels.check(
+            kernels.library.potrf_chain_replay(self.chain, ctypes.byref(self.job), *addresses)
+        )
 
 
 Runner = SingleLaunch | GraphReplay

@@ -31,7 +31,9 @@ def current_queue(device: int) -> int:
 def enqueue(A: torch.Tensor, precision: Precision) -> tuple[torch.Tensor, torch.Tensor]:
     """The lower factors of float32 matrices of shape (*, n, n), and their `info`."""
     if A.dtype != torch.float32 or A.dim() < 2 or A.shape[-1] != A.shape[-2]:
-        raise ValueError(f"the kernels take square float32 matrices, not {A.dtype} {tuple(A.shape)}")
+        raise ValueError(
+            f"the kernels take square float32 matrices, not {A.dtype} {tuple(A.shape)}"
+        )
     device, n = A.get_device(), A.shape[-1]
     if A.is_cuda and device != torch.cuda.current_device():
         with torch.cuda.device(device):

@@ -33,7 +33,9 @@ def check_arguments(A: torch.Tensor, precision: str) -> None:
     if A.dim() < 2 or A.shape[-1] != A.shape[-2]:
         raise ArgumentError(f"A must be square matrices, of shape (*, n, n), not {tuple(A.shape)}")
     if A.dtype not in DTYPES:
-        raise ArgumentError(f"A's dtype must be one of {', '.join(map(str, DTYPES))}, not {A.dtype}")
+        raise ArgumentError(
+            f"A's dtype must be one of {', '.join(map(str, DTYPES))}, not {A.dtype}"
+        )
     if A.layout != torch.strided:
         raise ArgumentError(f"A must be dense, not {A.layout}: use A.to_dense()")
     if precision not in PRECISIONS:
@@ -44,7 +46,9 @@ def check_out(out: torch.Tensor, name: str, dtype: torch.dtype, A: torch.Tensor)
     if not isinstance(out, torch.Tensor):
         raise TypeError(f"{name} must be a tensor, not {type(out).__name__}")
     if out.dtype != dtype or out.device != A.device:
-        raise ArgumentError(f"{name} must be {dtype} on {A.device}, not {out.dtype} on {out.device}")
+        raise ArgumentError(
+            f"{name} must be {dtype} on {A.device}, not {out.dtype} on {out.device}"
+        )
     if torch.is_grad_enabled() and (A.requires_grad or out.requires_grad):
         raise ArgumentError("out= does not support automatic differentiation")
 

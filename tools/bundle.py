@@ -79,11 +79,15 @@ def bundle() -> str:
                 raise click.ClickException(f"{module}.py and {owners[name]}.py both define {name}")
         own = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
         imports += own
-        summary = "\n".join(f"# {line}".rstrip() for line in (ast.get_docstring(tree) or "").split("\n"))
+        summary = "\n".join(
+            f"# {line}".rstrip() for line in (ast.get_docstring(tree) or "").split("\n")
+        )
         body = "\n".join(text.split("\n")[own[-1].end_lineno :]).rstrip()
         sections.append(f"# ======== solver/{module}.py\n{summary}\n{body}")
     sections.append('build_now(as_script=__name__ == "__main__")')
-    return seal(DIRECTIVES, f"{PREFACE}\n{import_block(imports)}\n\n" + "\n\n\n".join(sections) + "\n")
+    return seal(
+        DIRECTIVES, f"{PREFACE}\n{import_block(imports)}\n\n" + "\n\n\n".join(sections) + "\n"
+    )
 
 
 @click.command(help=__doc__)

@@ -26,7 +26,10 @@ def join_sources(replacements: Mapping[str, str] | None = None) -> str:
         sections[name] = re.sub(r"\n{3,}", "\n\n", body).strip()
 
     add("potrf.cu")
-    return "\n\n".join(f"// ======== cuda/{name}\n\n{body}" for name, body in sections.items() if body) + "\n"
+    return (
+        "\n\n".join(f"// ======== cuda/{name}\n\n{body}" for name, body in sections.items() if body)
+        + "\n"
+    )
 
 
 CUDA_SOURCE = join_sources()

@@ -1,6 +1,7 @@
 // Factoring a tile on the diagonal, in eight steps of 16 columns.
 //
-// Layout. Finished blocks go to the lower triangle of a slot table, with pivot slots on its diagonal.
+// Layout. Finished blocks go to the lower triangle of a slot table, with pivot slots on its
+// diagonal.
 //
 // Waiting. At step k, warp k factors its pivot block and the warps below wait for it. They solve,
 // and wait for each other's results before they update. Warp k + 1 needs only its own result, so
@@ -21,7 +22,8 @@ struct DiagonalScratch {
 // Returns the order of the first row of this warp that faulted, or zero.
 template <class Level>
 DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& scales, float shift,
-                           SlotTable& table, DiagonalScratch& scratch, const Mail<Level, true>& mail, Peaks& peaks) {
+                           SlotTable& table, DiagonalScratch& scratch,
+                           const Mail<Level, true>& mail, Peaks& peaks) {
   constexpr int kParts = Level::kParts;
   const int warp = view.warp, warps = view.live_warps();
   if (warp >= warps) return 0;

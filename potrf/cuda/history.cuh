@@ -89,7 +89,8 @@ DEVICE Fragment staged_fragment(const char* slab, int strip, int quarter, int la
 
 // Subtracts one slab's product from the strip's first `blocks` blocks.
 template <class Level>
-DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view, int blocks) {
+DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
+                          int blocks) {
   const int warp = view.warp, lane = view.lane.index;
   if constexpr (kIsFast<Level>) {
 #pragma unroll
@@ -126,7 +127,8 @@ DEVICE void subtract_columns(Strip& strip, const History<Level>& history, const 
   const auto fetch = [&](int slab, int stage) {
     if (slab < slabs) {
       history.fetch(stages[stage].rows, view.top, first_slab + slab, view.thread);
-      if (!kDiagonal) history.fetch(stages[stage].columns, view.left, first_slab + slab, view.thread);
+      if (!kDiagonal)
+        history.fetch(stages[stage].columns, view.left, first_slab + slab, view.thread);
     }
     commit_copies();
   };

@@ -26,7 +26,7 @@ struct Job {
   int64_t batch;
   int n;
   int bottom_rung, first_rung, last_rung;  // a launch may run only part of the ladder
-  int guards_residual;  // whether kFast also keeps the rules of residual.cuh
+  int guards_residual;                     // whether kFast also keeps the rules of residual.cuh
 
   // The rest is for the tile kernel; workspace.cuh has the layouts.
   int first_column, end_column;  // the panel, in tiles

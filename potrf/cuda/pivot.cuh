@@ -46,7 +46,8 @@ struct PivotBlock {
     if (lane.column() == 0)
       write_four(&scratch.pairs[0][2 * lane.row()], {upper[0], upper[1], lower[0], lower[1]});
     write_four(&scratch.rows[lane.row()][lane.column()], {upper[0], upper[1], upper[2], upper[3]});
-    write_four(&scratch.rows[lane.row() + 1][lane.column()], {lower[0], lower[1], lower[2], lower[3]});
+    write_four(&scratch.rows[lane.row() + 1][lane.column()],
+               {lower[0], lower[1], lower[2], lower[3]});
     __syncwarp();
     float a[kBlock];
 #pragma unroll
@@ -64,7 +65,8 @@ struct PivotBlock {
         __syncwarp();
       }
 #pragma unroll
-      for (int j = k; j < kBlock; j += 2) read_four(&pair[0][0] + 2 * j, &scratch.pairs[k / 2][2 * j]);
+      for (int j = k; j < kBlock; j += 2)
+        read_four(&pair[0][0] + 2 * j, &scratch.pairs[k / 2][2 * j]);
       // Results go out a step late: a store ahead of the loads above would hold them up.
       if (k > 0) results.row(k - 2)[r] = a[k - 2], results.row(k - 1)[r] = a[k - 1];
       eliminate_pair(a, pair, k, r);
@@ -75,7 +77,8 @@ struct PivotBlock {
 
   // Takes columns k and k + 1, which every lane has in `pair`, out of this lane's row `a`. The
   // second pivot is the pair's determinant over the first, so neither waits for the other.
-  DEVICE static void eliminate_pair(float (&a)[kBlock], const float (&pair)[kBlock][2], int k, int r) {
+  DEVICE static void eliminate_pair(float (&a)[kBlock], const float (&pair)[kBlock][2], int k,
+                                    int r) {
     const float pivot = pair[k][0], link = pair[k + 1][0], last = pair[k + 1][1];
     const float determinant = fmaf(pivot, last, -(link * link));
     const float over_determinant = quick_reciprocal(determinant);
@@ -86,9 +89,10 @@ struct PivotBlock {
       const float second = fmaf(a[k + 1], pivot, -(a[k] * link));
 #pragma unroll
       for (int j = k + 2; j < kBlock; ++j)
-        a[j] = j < k + 4 ? fmaf(-over_determinant, fmaf(first, pair[j][0], second * pair[j][1]), a[j])
-                         : fmaf(-(first * over_determinant), pair[j][0],
-                                fmaf(-(second * over_determinant), pair[j][1], a[j]));
+        a[j] = j < k + 4
+                   ? fmaf(-over_determinant, fmaf(first, pair[j][0], second * pair[j][1]), a[j])
+                   : fmaf(-(first * over_determinant), pair[j][0],
+                          fmaf(-(second * over_determinant), pair[j][1], a[j]));
       const float scale = quick_inverse_root(pivot);
       a[k] *= scale, a[k + 1] = second * scale * quick_inverse_root(determinant);
     } else {
@@ -179,7 +183,8 @@ struct RightSolver<AccurateLevel> {
     const int first = lane.column();
     float own[4][4];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) read_four(own[i], slot.row(first) + first + (slot.row(i) - slot.row(0)));
+    for (int i = 0; i < 4; ++i)
+      read_four(own[i], slot.row(first) + first + (slot.row(i) - slot.row(0)));
     Block rest = block, x;
 #pragma unroll
     for (int turn = 0; turn < 4; ++turn) {

@@ -90,7 +90,7 @@ struct SmallMatrix {
         for (int s = 0; s < kRows; ++s)
           if (j > k && s >= j / kLanes) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
     }
-    if constexpr ((k + 1) % kFlushRows == 0) 
+    if constexpr ((k + 1) % kFlushRows == 0)
       aligned ? flush<true>(k + 1 - kFlushRows) : flush<false>(k + 1 - kFlushRows);
     if constexpr (k + 1 < N) eliminate<k + 1>(a, pivot);
   }

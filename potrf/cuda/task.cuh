@@ -53,7 +53,8 @@ DEVICE uint32_t await_flag(const uint32_t* flag, uint32_t least) {
   return seen;
 }
 
-// A barrier, after which `flag`, if any, publishes all that the block has stored. The last thread fences, as it is needed last.
+// A barrier, after which `flag`, if any, publishes all that the block has stored. The last thread
+// fences, as it is needed last.
 DEVICE void raise_flag(uint32_t* flag, uint32_t value) {
   __syncthreads();
   if (flag && threadIdx.x == kThreads - 1) store_release(flag, value);
@@ -174,7 +175,8 @@ struct Task {
     if (order && view.lane.index == 0) report_fault(order);
     if (guards_residual())
       report_doubt(uneven || peaks.are_too_large(view, shared.scales) ||
-                   lost_too_much(view, shared.scales, shared.steps.scratch.columns[view.warp], shared.row_sums));
+                   lost_too_much(view, shared.scales, shared.steps.scratch.columns[view.warp],
+                                 shared.row_sums));
   }
 
   DEVICE void run_below_diagonal() const {

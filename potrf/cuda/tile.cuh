@@ -121,9 +121,7 @@ struct TileView {
   DEVICE int column() const { return left + lane.column(); }
 
   // The diagonal entry that this thread turns into a scale: a row's, or else a column's.
-  DEVICE int scaled_index() const {
-    return thread < kTile ? top + thread : left + thread - kTile;
-  }
+  DEVICE int scaled_index() const { return thread < kTile ? top + thread : left + thread - kTile; }
 
   DEVICE float load_diagonal() const {
     return scaled_index() < n ? input[scaled_index() * (n + int64_t(1))] : 1.0f;

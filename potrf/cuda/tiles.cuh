@@ -97,7 +97,9 @@ __global__ void __launch_bounds__(kThreads, 1) tile_kernel(const __grid_constant
       job.next_control[i] = 0;
 
   int rung = job.first_rung;
-  if (rung > job.bottom_rung && broadcast([&] { return load_acquire(&Workspace{job}.tally(rung - 1).verdicts); }) < kFaulted) return;
+  if (rung > job.bottom_rung &&
+      broadcast([&] { return load_acquire(&Workspace{job}.tally(rung - 1).verdicts); }) < kFaulted)
+    return;
   if (rung == kFast) {
     const uint32_t drawn = run_rung<FastLevel>(job, kFast, shared, broadcast);
     if (job.last_rung == kFast || !must_climb(job, kFast, drawn, broadcast)) return;

@@ -135,7 +135,9 @@ def parse_yaml(path: Path, text: str) -> dict[str, list[Case]]:
     root = compose(path, text)
     if not isinstance(root, yaml.MappingNode):
         with place(path, line_of(root) if root else 1):
-            raise BadInput(f"no cases: write `tests:` and `benchmarks:` lists, or lines of {LINE_CASE}")
+            raise BadInput(
+                f"no cases: write `tests:` and `benchmarks:` lists, or lines of {LINE_CASE}"
+            )
     named = [(str(k.value).lower(), k, v) for k, v in root.value if isinstance(k, yaml.ScalarNode)]
     absent = set(LISTS) - {name for name, _, _ in named}
     lists: dict[str, list[Case]] = {}

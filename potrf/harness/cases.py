@@ -75,7 +75,9 @@ def read_number(key: str, text: str) -> int:
 def make_case(fields: Mapping[str, str]) -> Case:
     """A case from the text of its fields, whose keys are among KEYS."""
     if missing := [key for key in RANGES if key not in fields]:
-        raise BadInput(f"{', '.join(missing)} missing: a case has {', '.join(RANGES)}, and may have case")
+        raise BadInput(
+            f"{', '.join(missing)} missing: a case has {', '.join(RANGES)}, and may have case"
+        )
     batch, n, cond, seed = (read_number(key, fields[key]) for key in RANGES)
     return Case(batch, n, cond, seed, choose(fields.get("case", "dense"), "case", FAMILIES))
 

@@ -88,7 +88,9 @@ class Probe:
         residual = re.search(r"residual\D*(\d[\d.]*(?:e[+-]?\d+)?)", message)
         truth = torch_factor(self.pristine)
         distance = None if truth is None else distance_between(output, truth)
-        self.accuracy = self.accuracy.worst(Accuracy(float(residual[1]) if residual else None, distance))
+        self.accuracy = self.accuracy.worst(
+            Accuracy(float(residual[1]) if residual else None, distance)
+        )
         self.approved = output.clone()
 
 
@@ -118,7 +120,9 @@ def examine(stage: Stage, case: Case) -> Accuracy:
     first_data.data.copy_(other)  # `.data` leaves the version counter alone: no hint of the change
     third = probe.call()
     if same_values(third, first_values) and not same_values(third, second):
-        raise Fault("it remembers results by address: an input refilled in place got its old factor")
+        raise Fault(
+            "it remembers results by address: an input refilled in place got its old factor"
+        )
     check_separate([first, second, third])
     probe.verify(third, "right on the first calls, but not on an input refilled in place: ")
     if not torch.equal(first, first_values):

@@ -25,7 +25,9 @@ T = TypeVar("T")
 def python_command(module: str) -> list[str]:
     """Runs `main` of one of this package's modules, wherever the package is and whatever files the
     working directory holds."""
-    start = f"import sys; sys.path.append({str(PACKAGE.parent)!r}); from {module} import main; main()"
+    start = (
+        f"import sys; sys.path.append({str(PACKAGE.parent)!r}); from {module} import main; main()"
+    )
     return [sys.executable, "-P", "-c", start]
 
 
@@ -62,8 +64,15 @@ class Child:
         ours, theirs = Pipe()
         with theirs:
             process = subprocess.Popen(
-                [*python_command("potrf.harness.worker"), str(theirs.fileno()), str(os.getpid()), self.entry],
-                env={key: text for key, text in os.environ.items() if not key.startswith("POPCORN_")},
+                [
+                    *python_command("potrf.harness.worker"),
+                    str(theirs.fileno()),
+                    str(os.getpid()),
+                    self.entry,
+                ],
+                env={
+                    key: text for key, text in os.environ.items() if not key.startswith("POPCORN_")
+                },
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # what an entry prints stays out of the results
                 pass_fds=[theirs.fileno()],
@@ -77,7 +86,9 @@ class Child:
             kill_group(process)
             connection.close()
 
-    def call(self, function: Callable[Concatenate[Stage, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+    def call(
+        self, function: Callable[Concatenate[Stage, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
         """function(stage, ...) in the child. Raises Fault, Skipped or BadInput as it does."""
         if self.load_fault:
             raise self.load_fault
@@ -114,7 +125,9 @@ class Child:
                 during = f"during {doing}" if doing else "between calls of the entry"
                 error = Fault(f"the process {describe_exit(process.returncode)} {during}", True)
             elif doing and time.monotonic() - since > self.timeout:
-                error = Fault(f"timed out: {doing} hangs, or takes over {self.timeout:g} s (--timeout)", True)
+                error = Fault(
+                    f"timed out: {doing} hangs, or takes over {self.timeout:g} s (--timeout)", True
+                )
             else:
                 continue
             if doing == Stage.IMPORT and isinstance(error, Fault):

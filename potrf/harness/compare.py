@@ -73,7 +73,9 @@ def run_in_turns(
     runs = [new_run(child, rule) for child in children]
     for run in runs:
         if run.machine.host_build:
-            raise BadInput(f"{run.entry}: cannot be timed with no GPU. Saved results can be compared")
+            raise BadInput(
+                f"{run.entry}: cannot be timed with no GPU. Saved results can be compared"
+            )
     for done, case in enumerate(cases, 1):
         outcomes = time_in_turns(children, case, rule)
         for run, outcome in zip(runs, outcomes, strict=True):
@@ -91,7 +93,9 @@ def differences(old: Run, new: Run) -> list[str]:
     if old.machine.card != new.machine.card:
         found.append(f"the cards differ: {old.machine.card} before, {new.machine.card} now")
     if old.stopping_rule != new.stopping_rule:
-        found.append(f"the stopping rules differ: {old.stopping_rule} before, {new.stopping_rule} now")
+        found.append(
+            f"the stopping rules differ: {old.stopping_rule} before, {new.stopping_rule} now"
+        )
     for name, run, other in (("previous", old, new), ("current", new, old)):
         theirs = {outcome.case.label for outcome in other.timed}
         if alone := [each.case.label for each in run.timed if each.case.label not in theirs]:
@@ -112,7 +116,9 @@ def compare_runs(old: Run, new: Run) -> Comparison:
         if match.case != case:
             warnings.append(f"the cases differ: {case.label} has another seed or cond")
         previous, current = mean_of(match.samples), mean_of(outcome.samples)
-        changes.append(Change(case.label, previous, current, ratio_of(current, previous, PROCESS_NOISE)))
+        changes.append(
+            Change(case.label, previous, current, ratio_of(current, previous, PROCESS_NOISE))
+        )
     if not changes:
         return Comparison([], None, warnings)
     mean = Change(

@@ -115,7 +115,9 @@ def serve(arguments: Sequence[str]) -> int:
         secret = int(text) if (text := os.environ.get("POPCORN_SEED")) else None
         output = os.fdopen(int(os.environ["POPCORN_FD"]), "w", encoding="utf-8", closefd=False)
     except (ValueError, OSError, OverflowError):
-        return refuse(BAD_USAGE, "POPCORN_FD must be an open file descriptor, and POPCORN_SEED a number")
+        return refuse(
+            BAD_USAGE, "POPCORN_FD must be an open file descriptor, and POPCORN_SEED a number"
+        )
     try:
         lines = read_case_lines(Path(arguments[1]))
     except BadInput as error:

@@ -1,5 +1,6 @@
 """A run as a JSON file. docs/commands.md describes the format."""
 
+import codecs
 import dataclasses
 import json
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any, TypeVar, get_args
 
 from potrf.harness.cases import Case
 from potrf.harness.errors import BadInput
-from potrf.harness.files import read_text, replacing
+from potrf.harness.files import read_bytes, read_text, replacing
 from potrf.harness.results import Accuracy, Machine, Outcome, Rates, Run, Status
 
 FORMAT = "potrf-bench"
@@ -82,13 +83,20 @@ def parse_run(document: Any) -> Run:
     )
 
 
+def is_result_file(path: Path) -> bool:
+    start = read_bytes(path, 64).removeprefix(codecs.BOM_UTF8).lstrip()
+    return start.startswith(b"{") or path.suffix.lower() == ".json"
+
+
 def load_run(path: Path) -> Run:
     try:
         document = json.loads(read_text(path, MOST_BYTES))
         if field(document, "format", str) != FORMAT:
             raise ValueError(f"`format` is not {FORMAT}")
         if (version := field(document, "version", int)) != VERSION:
-            raise BadInput(f"{path}: format version {version}, and this potrf reads {VERSION}: upgrade it")
+            raise BadInput(
+                f"{path}: format version {version}, and this potrf reads {VERSION}: upgrade it"
+            )
         return parse_run(document)
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{path}: not a result file of `potrf bench --json`: {error}") from None

@@ -125,7 +125,9 @@ class Stage:
             if work > (HOST_BUILD_WORK if self.host_build else CPU_WORK):
                 raise Skipped("too large to run on a CPU")
         if (needed := copies * case.nbytes) > free:
-            raise Skipped(f"too large: it needs {needed / 2**30:.1f} GiB, and {free / 2**30:.1f} are free")
+            raise Skipped(
+                f"too large: it needs {needed / 2**30:.1f} GiB, and {free / 2**30:.1f} are free"
+            )
 
     def make_input(self, case: Case) -> torch.Tensor:
         case = dataclasses.replace(case, seed=case.seed % 2**64)  # a secret seed can be larger

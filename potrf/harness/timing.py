@@ -95,7 +95,10 @@ def measure_rates(stage: Stage) -> Rates:
     b = torch.empty_like(a)
 
     def best(work: Callable[[], object], repeats: int) -> float:
-        return min(timed(stage, lambda: [work() for _ in range(repeats)])[0] for _ in range(5)) / repeats
+        return (
+            min(timed(stage, lambda: [work() for _ in range(repeats)])[0] for _ in range(5))
+            / repeats
+        )
 
     copy = best(lambda: b.copy_(a), 8)
     product = best(lambda: torch.mm(a[0], a[1].mT, out=b[0]), 1)

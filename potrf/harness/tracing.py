@@ -102,7 +102,13 @@ def gpu_activities(trace: str) -> list[Activity] | None:
 
     default = work[0]["args"]["stream"]
     return [
-        Activity(event["name"], event["ts"], event["dur"], event["args"]["stream"] == default, cause(event))
+        Activity(
+            event["name"],
+            event["ts"],
+            event["dur"],
+            event["args"]["stream"] == default,
+            cause(event),
+        )
         for event in work[1:]
     ]
 

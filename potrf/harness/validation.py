@@ -42,9 +42,13 @@ class Training:
             if not self.residuals[step - 1] <= RESIDUAL_LIMIT
         ]
         if not self.regret <= REGRET_LIMIT:
-            found.append(f"it gives up {self.regret:.1%} of torch's improvement, over {REGRET_LIMIT:.0%}")
+            found.append(
+                f"it gives up {self.regret:.1%} of torch's improvement, over {REGRET_LIMIT:.0%}"
+            )
         if self.seconds and self.seconds[0] > self.seconds[1]:
-            found.append(f"a call takes {self.seconds[0] / self.seconds[1]:.2f} times as long as torch's")
+            found.append(
+                f"a call takes {self.seconds[0] / self.seconds[1]:.2f} times as long as torch's"
+            )
         return found
 
 
@@ -66,7 +70,9 @@ class Regressions:
         order = torch.randperm(n, generator=generator, device=device)
         raw = torch.randn(batch, SAMPLES, n, generator=generator, device=device)
         truth = torch.randn(batch, n, generator=generator, device=device) * (6 / math.sqrt(n))
-        self.x = hadamard_transform((raw * torch.logspace(0, -2.5, n, device=device))[..., order] * signs)
+        self.x = hadamard_transform(
+            (raw * torch.logspace(0, -2.5, n, device=device))[..., order] * signs
+        )
         self.targets = (self.x @ truth[..., None]).sigmoid()
         self.start = torch.zeros(batch, n, 1, device=device)
 
@@ -81,7 +87,9 @@ class Regressions:
         weights, losses = self.start, []
         for step, damping in enumerate(DAMPINGS, 1):
             logits = self.x @ weights
-            losses.append(float(torch.nn.functional.binary_cross_entropy_with_logits(logits, self.targets)))
+            losses.append(
+                float(torch.nn.functional.binary_cross_entropy_with_logits(logits, self.targets))
+            )
             gradient = self.x.mT @ (logits.sigmoid() - self.targets) / SAMPLES + DECAY * weights
             factor = factorize(step, self.curvature(weights, damping))
             weights = weights - RATE * torch.cholesky_solve(gradient, factor)

@@ -108,7 +108,9 @@ class Plan:
             )
         return steps
 
-    def enqueue(self, source: torch.Tensor, target: torch.Tensor, info: int = 0, queue: int = 0) -> None:
+    def enqueue(
+        self, source: torch.Tensor, target: torch.Tensor, info: int = 0, queue: int = 0
+    ) -> None:
         """Starts every step. The control words must be zero, as a new plan's are."""
         for step in self.steps:
             if isinstance(step, Job):

@@ -19,7 +19,10 @@ class SingleLaunch:
         if plan.workspace:
             self.other_control = torch.zeros_like(plan.workspace.control)
             other = self.other_control.data_ptr()
-            self.jobs = job.but(next_control=other), job.but(control=other, next_control=job.control)
+            self.jobs = (
+                job.but(next_control=other),
+                job.but(control=other, next_control=job.control),
+            )
 
     def __call__(self, source: int, target: int) -> None:
         now, later = self.jobs
@@ -49,13 +52,17 @@ class GraphReplay:
             with torch.cuda.graph(child, pool=self.children[0].pool() if self.children else None):
                 step()
             self.children.append(child)
-            check(library.potrf_chain_add_graph(self.chain, ctypes.c_void_p(child.raw_cuda_graph())))
+            check(
+                library.potrf_chain_add_graph(self.chain, ctypes.c_void_p(child.raw_cuda_graph()))
+            )
         check(library.potrf_chain_finish(self.chain))
 
     def __call__(self, source: int, target: int) -> None:
         kernels = self.plan.kernels
         addresses = ctypes.c_void_p(source), ctypes.c_void_p(target)
-        kernels.check(kernels.library.potrf_chain_replay(self.chain, ctypes.byref(self.job), *addresses))
+        kernels.check(
+            kernels.library.potrf_chain_replay(self.chain, ctypes.byref(self.job), *addresses)
+        )
 
 
 Runner = SingleLaunch | GraphReplay

@@ -53,7 +53,11 @@ def panel_update_kernel(  # type: ignore[no-untyped-def]
 def triton_settings(split: bool, shared_bytes: int) -> tuple[dict[str, int], dict[str, int]]:
     """The kernel's constants and launch options, for a multiprocessor with this much memory."""
     roomy = shared_bytes >= 200 * 1024
-    constants = {"SPLIT": split, "ROWS": TILE, "COLUMNS": (TILE if split else 2 * TILE) // (2 - roomy)}
+    constants = {
+        "SPLIT": split,
+        "ROWS": TILE,
+        "COLUMNS": (TILE if split else 2 * TILE) // (2 - roomy),
+    }
     return constants, {"num_warps": 8, "num_stages": 3 if roomy else 2}
 
 

@@ -21,7 +21,11 @@ FLAGS = "-std=c++17 -O2 -shared -fPIC -fvisibility=hidden -fno-strict-aliasing -
 
 def host_source() -> str:
     headers = {path.name: path.read_text("utf-8") for path in FOLDER.glob("*.h")}
-    stand_ins = {"ptx.cuh": '#include "ptx.h"\n', "launch.cuh": '#include "launch.h"\n', "graph.cuh": ""}
+    stand_ins = {
+        "ptx.cuh": '#include "ptx.h"\n',
+        "launch.cuh": '#include "launch.h"\n',
+        "graph.cuh": "",
+    }
     return join_sources(headers | stand_ins)
 
 

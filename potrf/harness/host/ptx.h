@@ -64,9 +64,9 @@ inline void mma_16x8x16(float& c0, float& c1, float& c2, float& c3, uint4 a, uin
   struct Offer {
     float2 a[2][2], b[2];
   };
-  const auto offers = exchange(Offer{
-      {{unpack_halves(a.x), unpack_halves(a.z)}, {unpack_halves(a.y), unpack_halves(a.w)}},
-      {unpack_halves(b.x), unpack_halves(b.y)}});
+  const auto offers = exchange(
+      Offer{{{unpack_halves(a.x), unpack_halves(a.z)}, {unpack_halves(a.y), unpack_halves(a.w)}},
+            {unpack_halves(b.x), unpack_halves(b.y)}});
   const int lane = threadIdx.x % 32;
   float rows[2][16], columns[2][16];
   for (int i = 0; i < 2; ++i) {

@@ -1,0 +1,128 @@
+"""The options that commands share, and how a command ends."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from potrf.harness.case_files import read_cases
+from potrf.harness.cases import FAMILIES, Case, choose, read_number, read_shape
+from potrf.harness.child import DEFAULT_TIMEOUT
+from potrf.harness.errors import BadInput
+from potrf.harness.hard_inputs import HARD_FAMILIES
+from potrf.harness.problem import problem_file
+from potrf.harness.results import Outcome
+from potrf.harness.stats import OFFICIAL, QUICK
+
+EXITS = "Exit 0: all passed. 1: the entry failed. 2: bad usage, a bad file, or no case could run."
+FILE = click.Path(path_type=Path, readable=False)
+
+Command = Callable[..., None]
+
+
+def positive(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 < value < math.inf:
+        raise click.BadParameter("it must be a positive number")
+    return value
+
+
+submission = click.option(
+    "--submission",
+    "entry",
+    type=FILE,
+    metavar="FILE",
+    default=lambda: problem_file("submission.py"),
+    help="The entry. Default: ./submission.py, or else potrf's own.",
+)
+timeout = click.option(
+    "--timeout",
+    default=DEFAULT_TIMEOUT,
+    metavar="SECONDS",
+    callback=positive,
+    show_default=True,
+    help="Fail the entry if its import, or one call, takes longer.",
+)
+max_distance = click.option(
+    "--max-distance",
+    type=float,
+    metavar="X",
+    callback=positive,
+    help="Fail a dense case whose factor is farther than X from torch's.",
+)
+official = click.option(
+    "--official",
+    "rule",
+    is_flag=True,
+    callback=lambda _, __, chosen: OFFICIAL if chosen else QUICK,
+    help="Sample by the server's stopping rule, which takes longer.",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """The cases that the command line asks for."""
+
+    shapes: list[tuple[int, int]]
+    file: Path
+    family: str | None
+    cond: int | None
+    seed: int | None
+
+    def listed(self, name: str) -> list[Case]:
+        """The file's list `name`, or the typed shapes, each with its seed there if it has one."""
+        if not self.shapes:
+            return read_cases(self.file, name)[name]
+        seeds = {(case.batch, case.n): case.seed for case in read_cases(self.file)[name]}
+        return [Case(*shape, seed=seeds.get(shape, 0)) for shape in self.shapes]
+
+    def cases(self, name: str) -> list[Case]:
+        given: dict[str, Any] = {"family": self.family, "cond": self.cond, "seed": self.seed}
+        changes = {key: value for key, value in given.items() if value is not None}
+        return [dataclasses.replace(case, **changes) for case in self.listed(name)]
+
+    def admits(self, case: Case) -> bool:
+        """Whether a saved case is among those that were typed, if any were."""
+        pairs = ((self.family, case.family), (self.cond, case.cond), (self.seed, case.seed))
+        typed = not self.shapes or (case.batch, case.n) in self.shapes
+        return typed and all(wanted in (None, found) for wanted, found in pairs)
+
+
+def selects_cases(command: Command) -> Command:
+    """Adds the arguments and options that make up the command's `selection`."""
+
+    @click.argument("shapes", nargs=-1, metavar="[SHAPE]...")
+    @click.option(
+        "--shapes", "file", type=FILE, metavar="FILE", help="Cases. Default: shapes.yaml."
+    )
+    @click.option("--case", metavar="FAMILY", help=f"{', '.join(FAMILIES)}, or one of the audit's.")
+    @click.option("--cond", metavar="N", help="How ill-conditioned the input is, in decades.")
+    @click.option("--seed", metavar="N", help="The input's seed.")
+    @functools.wraps(command)
+    def with_selection(
+        shapes: Sequence[str],
+        file: Path | None,
+        case: str | None,
+        cond: str | None,
+        seed: str | None,
+        **others: Any,
+    ) -> None:
+        selection = Selection(
+            [read_shape(shape) for shape in shapes],
+            file or problem_file("shapes.yaml"),
+            None if case is None else choose(case, "--case", [*FAMILIES, *HARD_FAMILIES]),
+            None if cond is None else read_number("cond", cond),
+            None if seed is None else read_number("seed", seed),
+        )
+        command(selection=selection, **others)
+
+    return with_selection
+
+
+def finish(outcomes: Sequence[Outcome]) -> NoReturn:
+    if all(outcome.status == "skip" for outcome in outcomes):
+        raise BadInput("no case could run here")
+    raise SystemExit(int(any(outcome.status == "fail" for outcome in outcomes)))

@@ -1,0 +1,68 @@
+"""The commands around an upload: preflight, submit and doctor."""
+
+from pathlib import Path
+
+import click
+
+from potrf.harness import report
+from potrf.harness.cli import options
+from potrf.harness.cli.options import FILE
+from potrf.harness.doctor import examine_machine
+from potrf.harness.preflight import preflight
+from potrf.harness.protocol import MODES
+from potrf.harness.submit import find_client, upload
+from potrf.harness.terminal import say
+
+
+def chooses_file(command: options.Command) -> options.Command:
+    return click.argument("file", type=FILE, required=False)(options.submission(command))
+
+
+def passes_preflight(path: Path) -> bool:
+    violations = unchecked = 0
+    for finding in preflight(path):
+        report.show_finding(finding, str(path))
+        violations += len(finding.violations)
+        unchecked += not finding.ran
+    say(f"Violations: {violations}. Checks that could not run: {unchecked}.")
+    return not violations
+
+
+@click.command("preflight", epilog="Exit 0: no violation. 1: a violation. 2: bad usage or no file.")
+@chooses_file
+def run_preflight(file: Path | None, entry: Path) -> None:
+    """Check FILE against every upload rule.
+
+    Needs no GPU. With one, it also times a cold build against the server's limit.
+    """
+    raise SystemExit(int(not passes_preflight(file or entry)))
+
+
+@click.command(
+    epilog="Exit 0: every run passed. 1: a violation, refusal or failed run. 2: no client."
+)
+@chooses_file
+@click.option(
+    "--mode", type=click.Choice(MODES, case_sensitive=False), default="test", show_default=True
+)
+def submit(file: Path | None, entry: Path, mode: str) -> None:
+    """Run preflight on FILE, then upload it with the organizers' popcorn client."""
+    if not passes_preflight(file or entry):
+        say("Nothing was uploaded.")
+        raise SystemExit(1)
+    verdict = upload(find_client(), file or entry, mode, lambda line: say(line, aside=True))
+    for line in verdict.lines:
+        say(line)
+    say("The upload passed." if verdict.passed else "The upload failed.")
+    raise SystemExit(int(not verdict.passed))
+
+
+@click.command(epilog="Exit 0: the kernels can run on a GPU here. 1: they cannot.")
+def doctor() -> None:
+    """Report the card, driver, compilers, packages and build cache, and what to fix."""
+    parts = list(examine_machine())
+    report.show_parts(parts)
+    raise SystemExit(int(any(part.advice and part.needed for part in parts)))
+
+
+COMMANDS = [run_preflight, submit, doctor]
