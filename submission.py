@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: c9c1a82fcfcc0b6e20d8f991be344528
+# potrf bundle, sha256 of what follows: c5248e0482bb895a65c567b83a5ee85e
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, at the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -2076,7 +2076,7 @@ class BuildError(RuntimeError):
 
 
 def build_folder() -> Path:
-    """Where built libraries are kept: POTRF_BUILD_DIR, or the first usual place that is writable."""
+    """Where built libraries are kept: POTRF_BUILD_DIR, or the first usual, writable place."""
     if chosen := os.environ.get("POTRF_BUILD_DIR"):
         candidates = [Path(chosen)]
     else:
@@ -2226,7 +2226,7 @@ class Kernels:
             raise RuntimeError(f"potrf: CUDA error: {self.library.potrf_error_text(code).decode()}")
 
     def launch(self, job: Job, source: int, target: int, info: int = 0, queue: int = 0) -> None:
-        """Enqueues `job` on the matrices at address `source`, with the factors going to `target`."""
+        """Enqueues `job` on the matrices at address `source`, with their factors at `target`."""
         if code := self.library.potrf_launch(job, source, target, info, queue):
             self.check(code)
 
@@ -2362,7 +2362,7 @@ def choose_route(card: Card, batch: int, n: int, precision: Precision) -> Route:
 # A panel's update in Triton, at one product or three.
 
 
-@triton.jit
+@triton.jit  # type: ignore[untyped-decorator]
 def panel_update_kernel(  # type: ignore[no-untyped-def]
     history, update, matrix_stride, pitch, height, width, depth,
     SPLIT: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
@@ -2430,8 +2430,8 @@ def triton_update(rows: torch.Tensor, depth: int, update: torch.Tensor) -> None:
 # The back ends that form a panel's update from the history.
 
 # A back end takes `rows`, the history from the panel's first row down and left of its first column;
-# `depth`, the number of columns of L in them; and `update`, batch x height x width, which it sets to
-# rows rows[:width]^T on and below the diagonal.
+# `depth`, the number of columns of L in them; and `update`, batch x height x width, which it sets
+# to rows rows[:width]^T on and below the diagonal.
 UpdateBackEnd = Callable[[torch.Tensor, int, torch.Tensor], None]
 
 # The FP8 history is kCoarseScale times the FP16 one; see cuda/history.cuh.

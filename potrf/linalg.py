@@ -103,7 +103,7 @@ def cholesky_ex(
     out: tuple[torch.Tensor, torch.Tensor] | None = None,
     precision: Precision = "highest",
 ) -> CholeskyResult:
-    """The Cholesky factor of each matrix in `A`, and which ones have none. Never waits for the GPU.
+    """The Cholesky factor of each matrix in `A`, and which have none. Never waits for the GPU.
 
     CUDA tensors of float32, float16 and bfloat16 run on potrf's kernels, on the current stream.
     Other devices, float64 and complex dtypes go to torch. The two 16-bit dtypes are computed in

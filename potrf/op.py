@@ -89,5 +89,5 @@ def factor_lower(A: Tensor, precision: str, check_errors: bool) -> tuple[Tensor,
     transformed = not torch.compiler.is_compiling() and (
         torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
     )
-    function = Derivatives.apply if transformed else OPERATOR
+    function: Any = Derivatives.apply if transformed else OPERATOR
     return cast(tuple[Tensor, Tensor], function(A, precision, check_errors))

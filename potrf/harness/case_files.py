@@ -81,7 +81,7 @@ def compose(path: Path, text: str) -> yaml.Node | None:
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
             if depth > MOST_DEPTH:
-                with place(path, event.start_mark.line + 1):
+                with place(path, line_of(event)):
                     raise BadInput(f"nested too deeply: the limit is {MOST_DEPTH} levels")
         root: yaml.Node | None = yaml.compose(text, yaml.BaseLoader)
         return root
@@ -93,8 +93,8 @@ def compose(path: Path, text: str) -> yaml.Node | None:
     raise BadInput(f"{path}, line {line}: broken YAML: {cause}. A case looks like: - {YAML_CASE}")
 
 
-def line_of(node: yaml.Node) -> int:
-    return int(node.start_mark.line) + 1
+def line_of(node: yaml.Node | yaml.Event) -> int:
+    return node.start_mark.line + 1 if node.start_mark else 1
 
 
 def node_fields(path: Path, node: yaml.Node, depth: int = 0) -> dict[str, str]:
@@ -156,7 +156,8 @@ def read_cases(path: Path, *needed: str) -> dict[str, list[Case]]:
     """The file's `tests` and `benchmarks`. A file of one case a line serves as both."""
     text = read_text(path, MOST_BYTES)
     if is_one_a_line(text):
-        return dict.fromkeys(LISTS, [case for _, case in parse_lines(path, text)])
+        cases = [case for _, case in parse_lines(path, text)]
+        return {name: list(cases) for name in LISTS}
     lists = {name: list[Case]() for name in LISTS} | parse_yaml(path, text)
     for name in needed:
         if not lists[name]:

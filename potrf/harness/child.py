@@ -23,10 +23,11 @@ T = TypeVar("T")
 
 
 def python_command(module: str) -> list[str]:
-    """Runs `main` of one of this package's modules, wherever the package is and whatever files the
-    working directory holds."""
+    """Runs `main` of one of this package's modules, from this copy of the package, whatever files
+    the working directory holds."""
     start = (
-        f"import sys; sys.path.append({str(PACKAGE.parent)!r}); from {module} import main; main()"
+        f"import sys; sys.path.insert(0, {str(PACKAGE.parent)!r}); import potrf; sys.path.pop(0); "
+        f"from {module} import main; main()"
     )
     return [sys.executable, "-P", "-c", start]
 
@@ -45,7 +46,7 @@ def describe_exit(code: int) -> str:
 
 
 class Child:
-    """Runs functions of a Stage in a process of its own. After a fault, the next call gets a new one."""
+    """Runs functions of a Stage in a process of its own, which a fault may replace."""
 
     def __init__(self, entry: Path, timeout: float = DEFAULT_TIMEOUT) -> None:
         read_bytes(entry, 0)
@@ -104,8 +105,9 @@ class Child:
         return result
 
     def answer(self, process: subprocess.Popen[bytes], connection: Connection) -> Any:
-        """Waits for a result. The timeout runs only while the child says that it is in the entry."""
+        """Waits for a result. The timeout runs only while the child is in the entry's code."""
         doing, since = "", 0.0
+        value: Any
         while True:
             try:
                 kind, value = connection.recv() if connection.poll(0.05) else ("nothing", None)

@@ -33,7 +33,7 @@ def read_text(path: Path, most: int) -> str:
 
 
 def check_writable(path: Path, *read: Path | None) -> None:
-    """Refuses, before any work is done, an output that cannot be written or is one of the inputs."""
+    """Refuses, before any work is done, an output that is not writable or is an input."""
     folder = path.resolve().parent
     if path.exists() and not path.is_file():
         raise BadInput(f"{path}: cannot be written: it is not a regular file")

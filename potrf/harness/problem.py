@@ -12,5 +12,5 @@ def packaged_file(name: str) -> Path:
 
 
 def problem_file(name: str) -> Path:
-    """task.py, reference.py, shapes.yaml or submission.py: the working directory's, or else ours."""
+    """task.py, reference.py, shapes.yaml or submission.py: the working directory's, or ours."""
     return Path(name) if Path(name).is_file() else packaged_file(name)

@@ -67,9 +67,7 @@ def tally(outcomes: Sequence[Outcome]) -> str:
 
 def show_machine(machine: Machine) -> None:
     if machine.host_build:
-        say(
-            "No GPU found: the entry's kernels run in their host build, on the CPU. Nothing is timed."
-        )
+        say("No GPU found: the entry's kernels run on the CPU, in their host build, untimed.")
     elif not machine.has_gpu:
         say("No GPU found: the entry runs on CPU tensors.")
 
@@ -160,8 +158,8 @@ def show_activities(activities: Sequence[Activity], machine: Machine) -> None:
     kind = "kernel" if machine.has_gpu else "operator"
     show_table(("start, µs", "gap before, µs", "time, µs", kind), rows, left=(3,))
     say(
-        f"{len(rows)} {kind}{'s' * (len(rows) > 1)} in the range custom_kernel: {end - origin:,.1f} µs, "
-        f"of which {gaps:,.1f} in gaps. Card: {machine.card}"
+        f"{len(rows)} {kind}{'s' * (len(rows) > 1)} in the range custom_kernel: "
+        f"{end - origin:,.1f} µs, of which {gaps:,.1f} in gaps. Card: {machine.card}"
     )
 
 
@@ -189,8 +187,8 @@ def show_audit(outcomes: Sequence[Outcome], machine: Machine, entry: str) -> Non
     if skipped := {each.case.shape: each.message for each in legal if each.status == "skip"}:
         say("\n".join(f"skipped {shape}: {message}" for shape, message in skipped.items()))
     say(
-        f"Inputs: {tally(legal)}; {len(outcomes) - len(legal)} more left out, as torch does not pass "
-        f"on them. Card: {machine.card}"
+        f"Inputs: {tally(legal)}; {len(outcomes) - len(legal)} more left out, "
+        f"as torch does not pass on them. Card: {machine.card}"
     )
 
 

@@ -23,12 +23,8 @@ def flush_buffer() -> torch.Tensor:
     return torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device="cuda")
 
 
-def timed(stage: Stage, work: Callable[[], T]) -> tuple[float, T]:
+def timed_on_gpu(work: Callable[[], T]) -> tuple[float, T]:
     """Seconds that `work` takes from a flushed L2, and its result."""
-    if not stage.has_gpu:
-        began = time.perf_counter()
-        result = work()
-        return time.perf_counter() - began, result
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     torch.cuda.synchronize()
     flush_buffer().fill_(42)
@@ -37,6 +33,14 @@ def timed(stage: Stage, work: Callable[[], T]) -> tuple[float, T]:
     end.record()
     torch.cuda.synchronize()
     return start.elapsed_time(end) * 1e-3, result
+
+
+def timed(stage: Stage, work: Callable[[], T]) -> tuple[float, T]:
+    if stage.has_gpu:
+        return timed_on_gpu(work)
+    began = time.perf_counter()
+    result = work()
+    return time.perf_counter() - began, result
 
 
 class Trial:
@@ -82,7 +86,9 @@ def sample_torch(stage: Stage) -> float:
 
 
 def end_trial(stage: Stage) -> Accuracy:
-    worst = functools.reduce(Accuracy.worst, (probe.accuracy for probe in stage.trial.probes))
+    worst: Accuracy = functools.reduce(
+        Accuracy.worst, (probe.accuracy for probe in stage.trial.probes)
+    )
     stage.trial = None
     torch.cuda.empty_cache()
     return worst

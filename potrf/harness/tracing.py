@@ -93,11 +93,11 @@ def gpu_activities(trace: str) -> list[Activity] | None:
     if not work or "FillFunctor" not in work[0]["name"]:
         return None
     host = events_of(trace, "cuda_runtime", "cuda_driver")
-    launched = {event["args"].get("correlation"): event["ts"] for event in host}
+    launched: dict[int, float] = {event["args"].get("correlation"): event["ts"] for event in host}
     solvers = [event for event in events_of(trace, "cpu_op") if "linalg" in event["name"]]
 
     def cause(event: Event) -> float:
-        moment = launched.get(event["args"].get("correlation"), event["ts"])
+        moment: float = launched.get(event["args"].get("correlation"), event["ts"])
         return float(next((each["ts"] for each in solvers if encloses(each, moment)), moment))
 
     default = work[0]["args"]["stream"]
@@ -131,7 +131,7 @@ def check_default_stream(activities: list[Activity]) -> None:
 
 
 def check_streams(stage: Stage, case: Case) -> bool:
-    """Whether the check could run. The profiler slows later launches, so this comes after timing."""
+    """Whether the check could run. The profiler slows later launches: call this last."""
     stage.admit(case, COPIES, calls=2)
     probe = Probe(stage, stage.make_input(case))
     probe.call()

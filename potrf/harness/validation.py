@@ -37,7 +37,7 @@ class Training:
 
     def shortfalls(self) -> list[str]:
         found = [
-            f"the residual at step {step} is {self.residuals[step - 1]:.2e}, over {RESIDUAL_LIMIT:g}"
+            f"step {step}'s residual is {self.residuals[step - 1]:.2e}, over {RESIDUAL_LIMIT:g}"
             for step in (1, len(self.residuals))
             if not self.residuals[step - 1] <= RESIDUAL_LIMIT
         ]

@@ -84,7 +84,7 @@ class Kernels:
             raise RuntimeError(f"potrf: CUDA error: {self.library.potrf_error_text(code).decode()}")
 
     def launch(self, job: Job, source: int, target: int, info: int = 0, queue: int = 0) -> None:
-        """Enqueues `job` on the matrices at address `source`, with the factors going to `target`."""
+        """Enqueues `job` on the matrices at address `source`, with their factors at `target`."""
         if code := self.library.potrf_launch(job, source, target, info, queue):
             self.check(code)
 

@@ -18,7 +18,7 @@ class BuildError(RuntimeError):
 
 
 def build_folder() -> Path:
-    """Where built libraries are kept: POTRF_BUILD_DIR, or the first usual place that is writable."""
+    """Where built libraries are kept: POTRF_BUILD_DIR, or the first usual, writable place."""
     if chosen := os.environ.get("POTRF_BUILD_DIR"):
         candidates = [Path(chosen)]
     else:

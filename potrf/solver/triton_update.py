@@ -7,7 +7,7 @@ import triton.language as tl
 from potrf.solver.workspace import TILE
 
 
-@triton.jit
+@triton.jit  # type: ignore[untyped-decorator]
 def panel_update_kernel(  # type: ignore[no-untyped-def]
     history, update, matrix_stride, pitch, height, width, depth,
     SPLIT: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
