@@ -82,7 +82,7 @@ def cholesky(
 ) -> torch.Tensor:
     """The Cholesky factor of each symmetric positive definite matrix in `A`.
 
-    As `cholesky_ex`, but returns the factor alone, and waits for the GPU to learn whether it exists.
+    As `cholesky_ex`, but returns the factor alone, and waits for the GPU to learn if it exists.
 
     Raises:
         torch.linalg.LinAlgError: a matrix is not positive definite. The message names the first

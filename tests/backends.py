@@ -1,0 +1,63 @@
+"""One way to call the kernels, on a CPU or a GPU."""
+
+from pathlib import Path
+
+import torch
+
+import reference
+from potrf.cuda import CUDA_SOURCE
+from potrf.harness import host
+from potrf.harness.cases import FAMILIES, Case
+from potrf.harness.hard_inputs import generate_hard_input
+from potrf.solver import entry
+from potrf.solver.binding import Rung, gpu_kernels
+from potrf.solver.plan import Plan
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+class Backend:
+    def input(self, batch, n, family="dense", cond=2, seed=1):
+        if family in FAMILIES:
+            return reference.generate_input(batch, n, cond, seed, family).to(self.device)
+        return generate_hard_input(Case(batch, n, cond, seed, family), self.device)
+
+    def factor(self, data, ladder=None, route=None, target=None):
+        """The factor, in a buffer that starts as NaN, and the highest rung that each matrix ran on.
+
+        The rungs are None for a matrix of one tile.
+        """
+        batch, n, _ = data.shape
+        plan = self.plan(batch, n, ladder or entry.entry_ladder(n), route)
+        target = torch.full_like(data, torch.nan) if target is None else target
+        plan.enqueue(data, target)
+        if plan.workspace is None:
+            return target, None
+        climbs = sum((plan.workspace.faults(rung) != 0).int() for rung in Rung)
+        return target, [Rung(plan.steps[0].bottom_rung + count) for count in climbs.tolist()]
+
+
+class Host(Backend):
+    device = torch.device("cpu")
+    plan = staticmethod(host.host_plan)
+    custom_kernel = staticmethod(host.custom_kernel)
+
+
+class Gpu(Backend):
+    device = torch.device("cuda")
+    custom_kernel = staticmethod(entry.custom_kernel)
+
+    def plan(self, batch, n, ladder, route=None):
+        return Plan(gpu_kernels(CUDA_SOURCE, 0), batch, n, ladder, route)
+
+
+def assert_passes(data, factor):
+    passed, message = reference.check_implementation(data, factor)
+    assert passed, message
+    assert not factor.triu(1).any()
+
+
+def error_of(factor, data):
+    """The worst relative distance from the float64 factor."""
+    truth, norm = torch.linalg.cholesky(data.double()), torch.linalg.matrix_norm
+    return float((norm(factor - truth) / norm(truth)).max())

@@ -1,0 +1,67 @@
+import textwrap
+from pathlib import Path
+
+import hypothesis
+import pytest
+import torch
+from click.testing import CliRunner
+
+from potrf.harness.cli import program
+from tests.backends import Gpu, Host
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=20, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    has_gpu = torch.cuda.is_available()
+    if item.get_closest_marker("gpu") and not has_gpu:
+        pytest.skip("needs a GPU")
+    if item.get_closest_marker("no_gpu") and has_gpu:
+        pytest.skip("tests a machine with no GPU")
+
+
+def pytest_runtest_teardown():
+    torch.cuda.empty_cache()  # entries run in processes of their own, which need the room
+
+
+@pytest.fixture(scope="session", params=["host", pytest.param("gpu", marks=pytest.mark.gpu)])
+def backend(request):
+    """The kernels: in their host build, and again on the GPU if there is one."""
+    return Host() if request.param == "host" else Gpu()
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty working directory."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def potrf_command(folder):
+    def run(*arguments):
+        return CliRunner().invoke(program, list(map(str, arguments)), catch_exceptions=False)
+
+    return run
+
+
+@pytest.fixture
+def write_entry(folder):
+    """Writes an entry whose custom_kernel has this body. `calls` counts its calls, from 1."""
+
+    def write(body="return right(data)", name="entry.py", head=""):
+        Path(name).write_text(
+            "import os, time, torch\n"
+            "right = lambda data: torch.linalg.cholesky_ex(data).L\n"
+            "calls, kept = 0, {}\n"
+            f"{head}\n"
+            "def custom_kernel(data):\n"
+            "    global calls\n"
+            "    calls += 1\n" + textwrap.indent(textwrap.dedent(body), "    ")
+        )
+        return name
+
+    return write

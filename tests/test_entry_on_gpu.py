@@ -1,0 +1,141 @@
+"""custom_kernel itself: the ranked shapes, replay, memory and repeatability."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from potrf.harness.case_files import read_cases
+from potrf.harness.cases import FAMILIES
+from potrf.harness.checks import distance_between
+from potrf.solver import entry
+from potrf.solver.binding import Rung
+from potrf.solver.entry import custom_kernel, entry_ladder
+from potrf.solver.replay import GraphReplay, make_runner
+from tests.backends import ROOT, Gpu, assert_passes
+from tests.test_kernels import ROUTES
+
+pytestmark = pytest.mark.gpu
+gpu = Gpu()
+RANKED = read_cases(ROOT / "shapes.yaml")["benchmarks"]
+SHAPES = [(case.batch, case.n) for case in RANKED if case.n <= 16384]
+
+
+@pytest.mark.parametrize(("batch", "n"), [*SHAPES, (3, 1537), (1, 8200), (2, 9000)])
+def test_every_family_passes(batch, n):
+    for family in FAMILIES:
+        for cond in (2, 5):
+            data = gpu.input(batch, n, family, cond)
+            assert_passes(data, custom_kernel(data))
+
+
+@pytest.mark.parametrize("case", [c for c in RANKED if 512 <= c.n <= 16384], ids=lambda c: c.shape)
+def test_ranked_inputs_stay_fast_and_near_torch(case):
+    data = gpu.input(case.batch, case.n, seed=case.seed)
+    factor, rungs = gpu.factor(data)
+    assert set(rungs) == {Rung.FAST}
+    assert distance_between(factor, torch.linalg.cholesky(data)) < 2e-3
+
+
+@pytest.mark.parametrize("n", [9000, 16384])
+def test_a_large_batch_of_one_hard_matrix_and_one_easy(n):
+    data = torch.cat([gpu.input(1, n, "lowrank", 4), gpu.input(1, n)])
+    assert gpu.factor(data)[1] == [Rung.ACCURATE, Rung.FAST]
+    assert_passes(data, custom_kernel(data))
+
+
+@pytest.mark.parametrize(("batch", "n"), [(16, 32), (8, 128), (4, 512), (2, 2048)])
+def test_spectrum_at_cond_8_passes(batch, n):
+    data = gpu.input(batch, n, "spectrum", 8)
+    assert_passes(data, custom_kernel(data))
+
+
+def test_a_replay_follows_its_input_and_leaves_earlier_outputs_alone():
+    first, second = (gpu.input(1, 13000, seed=seed) for seed in (1, 2))
+    outputs = [custom_kernel(first), custom_kernel(second)]
+    assert isinstance(entry.runners[first.shape, 0], GraphReplay)
+    copies = [each.clone() for each in outputs]
+    for data, factor in zip((first, second), outputs, strict=True):
+        assert distance_between(factor, torch.linalg.cholesky(data)) < 2e-3
+    first.copy_(second)
+    assert torch.equal(custom_kernel(first), copies[1])
+    assert all(map(torch.equal, outputs, copies))
+
+
+@pytest.mark.parametrize(("batch", "n"), [(1, 8192), (1, 8200), (2, 9000), (1, 16384), (1, 32768)])
+def test_a_large_call_needs_little_memory(batch, n):
+    entry.runners.clear()
+    data = torch.eye(n, device="cuda").repeat(batch, 1, 1)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    factor = custom_kernel(data)
+    assert torch.cuda.max_memory_allocated() - before - factor.nbytes <= 1.25 * data.nbytes
+    assert factor.sub_(data).abs_().max() < 1e-5
+    entry.runners.clear()
+
+
+def test_plans_are_bounded():
+    for n in range(130, 130 + 2 * entry.MOST_PLANS):
+        custom_kernel(gpu.input(1, n))
+    assert len(entry.runners) == entry.MOST_PLANS
+    for batch in range(200, 204):
+        custom_kernel(torch.eye(1024, device="cuda").repeat(batch, 1, 1))
+    assert sum(each.plan.nbytes for each in entry.runners.values()) <= entry.MOST_PLAN_BYTES
+
+
+def test_running_out_of_memory_is_torchs_error_and_the_next_call_works():
+    data = gpu.input(1, 13056)
+    entry.runners.clear()
+    torch.cuda.empty_cache()
+    room = torch.cuda.memory_reserved() + 1.2 * data.nbytes  # for the output, not the workspace
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    try:
+        with pytest.raises(torch.OutOfMemoryError):
+            custom_kernel(data)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert_passes(data, custom_kernel(data))
+
+
+@pytest.mark.parametrize("busy", [False, True])
+@pytest.mark.parametrize(
+    ("n", "route"), [(32, ""), (64, ""), (128, ""), (300, "eager"), *((1100, r) for r in ROUTES)]
+)
+def test_a_thousand_repeats_give_the_same_bits(n, route, busy):
+    data = gpu.input(6, n, "one_hard", 4)
+    runner = make_runner(gpu.plan(6, n, entry_ladder(n), ROUTES.get(route)))
+    first, again = torch.empty_like(data), torch.empty_like(data)
+    runner(data.data_ptr(), first.data_ptr())
+    differences, noise = torch.zeros((), device="cuda"), torch.randn(1536, 1536, device="cuda")
+    beside = torch.cuda.Stream()
+    for _ in range(1000):
+        with torch.cuda.stream(beside):
+            if busy:
+                torch.mm(noise, noise)
+        runner(data.data_ptr(), again.fill_(torch.nan).data_ptr())
+        differences += (again != first).any()
+    torch.cuda.synchronize()
+    assert_passes(data, first)
+    assert differences == 0
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: torch.eye(4)[None], lambda: torch.ones(1, 4, 5, device="cuda")]
+)
+def test_a_wrong_input_is_refused(make):
+    with pytest.raises(ValueError, match="custom_kernel takes"):
+        custom_kernel(make())
+
+
+def test_the_submission_runs_beside_task_py_alone(folder):
+    for name in ("submission.py", "task.py"):
+        shutil.copy(ROOT / name, name)
+    script = (
+        "import sys, torch; sys.modules['potrf'] = None; from submission import custom_kernel\n"
+        "for n in (8, 700, 13000):\n"
+        "    eye = torch.eye(n, device='cuda')[None]\n"
+        "    assert torch.allclose(custom_kernel(4 * eye), 2 * eye)"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

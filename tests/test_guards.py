@@ -1,0 +1,36 @@
+"""The fast level, at the least order at which the entry uses it, against the audit's inputs."""
+
+import pytest
+
+import reference
+from potrf.harness.hard_inputs import SEVERITIES
+from potrf.solver.binding import Rung
+from potrf.solver.entry import LEAST_FAST_ORDER
+from potrf.solver.plan import Ladder
+from tests.backends import Host, assert_passes
+
+HARD = [(family, cond) for family, conds in SEVERITIES.items() for cond in conds]
+
+
+@pytest.mark.parametrize(("family", "cond"), HARD)
+def test_hard_inputs_pass(backend, family, cond):
+    data = backend.input(1, LEAST_FAST_ORDER, family, cond)
+    assert_passes(data, backend.custom_kernel(data))
+
+
+@pytest.mark.parametrize("family", SEVERITIES)
+@pytest.mark.parametrize("n", [1, 2, 3, 40])
+def test_hard_inputs_are_legal_at_any_order(family, n):
+    data = Host().input(2, n, family, SEVERITIES[family][0])
+    assert_passes(data, reference.ref_kernel(data))
+
+
+def test_the_residual_guards_are_needed():
+    data = Host().input(1, LEAST_FAST_ORDER, "cancelling", 1)
+    factor, rungs = Host().factor(data, Ladder("high"))
+    assert rungs == [Rung.FAST] and not reference.check_implementation(data, factor)[0]
+    assert Host().factor(data)[1] == [Rung.ACCURATE]
+
+
+def test_ranked_inputs_are_not_redone(backend):
+    assert backend.factor(backend.input(4, LEAST_FAST_ORDER))[1] == [Rung.FAST] * 4

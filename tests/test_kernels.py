@@ -1,0 +1,127 @@
+"""Every kernel, route and rung. Each test runs in the host build, and on the GPU if there is one."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from potrf.harness import host
+from potrf.harness.cases import FAMILIES
+from potrf.solver.binding import Rung
+from potrf.solver.plan import Ladder, Plan
+from potrf.solver.route import Route
+from tests.backends import Gpu, Host, assert_passes, error_of
+
+ROUTES = {
+    "eager": Route(),
+    "grouped": Route(eager=False, group_rows=8),
+    "paired": Route(paired=True, eager=False),
+    "paired eager": Route(paired=True),
+    "panels": Route(panel=256),
+    "paired triton panels": Route(paired=True, eager=False, panel=128, update="triton"),
+}
+each_route = pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
+KERNEL_ORDERS = [3, 8, 13, 32, 50, 100, 200, 520]
+
+
+@pytest.mark.parametrize("n", [1, 2, 4, 5, 9, 16, 17, 31, 32, 33, 64, 65, 127, 128, 129, 200, 257])
+def test_small_orders_are_as_accurate_as_float32(backend, n):
+    data = backend.input(9 if n <= 64 else 2, n)
+    pristine, factor = data.clone(), backend.factor(data)[0]
+    assert_passes(data, factor)
+    assert error_of(factor, data) < 2e-6 and torch.equal(data, pristine)
+
+
+@pytest.mark.parametrize("n", [1, 31, 33, 65, 200, 513])
+@pytest.mark.parametrize("cond", [2, 5])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_family_passes(backend, family, cond, n):
+    data = backend.input(1, n, family, cond)
+    assert_passes(data, backend.custom_kernel(data))
+
+
+@given(
+    n=st.one_of(st.integers(1, 140), st.integers(129, 560)),
+    batch=st.integers(1, 3),
+    family=st.sampled_from(FAMILIES),
+    cond=st.integers(0, 5),
+    decades=st.integers(-30, 30),
+)
+def test_any_size_scale_and_conditioning_passes(backend, n, batch, family, cond, decades):
+    data = backend.input(batch, n, family, cond) * 10.0**decades
+    assert_passes(data, backend.custom_kernel(data))
+
+
+@each_route
+def test_each_matrix_climbs_as_far_as_it_needs(backend, route):
+    n = 516
+    easy, hard = backend.input(1, n), backend.input(1, n, "lowrank", 4)
+    singular, indefinite = backend.input(1, n, "spectrum", 12), easy.clone()
+    indefinite[0, 300, 300] = -1
+    data = torch.cat([hard, easy, singular, indefinite])
+    factor, rungs = backend.factor(data, route=route)
+    assert rungs == [Rung.ACCURATE, Rung.FAST, Rung.SHIFTED, Rung.ABANDONED]
+    assert_passes(data[:3], factor[:3])
+    assert 1e-5 < error_of(factor[1:2], easy) < 1e-3
+    assert factor[3].isnan().all()
+
+
+@pytest.mark.parametrize("route", [Route(), Route(eager=False), Route(panel=128, update="triton")])
+def test_highest_is_as_accurate_as_float32_on_every_route(backend, route):
+    data = backend.input(2, 401)
+    assert error_of(backend.factor(data, Ladder("highest"), route)[0], data) < 2e-6
+
+
+def test_medium_is_coarse_but_near(backend):
+    data = backend.input(2, 700)
+    data += torch.eye(700, device=data.device)
+    factor, rungs = backend.factor(data, Ladder("medium"), Route(panel=256))
+    assert rungs == [Rung.FAST] * 2 and 1e-3 < error_of(factor, data) < 5e-2
+
+
+@pytest.mark.parametrize("n", KERNEL_ORDERS)
+def test_a_matrix_that_is_singular_up_to_rounding_is_shifted(backend, n):
+    data = torch.ones(1, n, n, device=backend.device)
+    assert_passes(data, backend.custom_kernel(data))
+
+
+@pytest.mark.parametrize("n", KERNEL_ORDERS)
+@pytest.mark.parametrize("poison", [torch.nan, torch.inf, -torch.inf, -100.0])
+def test_a_bad_matrix_spoils_neither_its_batch_nor_the_next_call(backend, n, poison):
+    data = backend.input(3, n)
+    clean = backend.custom_kernel(data)
+    spoiled = data.clone()
+    spoiled[0, n // 2, n // 2] = spoiled[2, n - 1, 0] = poison
+    factor = backend.custom_kernel(spoiled)
+    assert factor[::2].isnan().all() and torch.equal(factor[1], clean[1])
+    assert torch.equal(backend.custom_kernel(data), clean)
+
+
+@pytest.mark.parametrize("n", KERNEL_ORDERS)
+def test_alignment_the_upper_triangle_and_the_output_buffer_make_no_difference(backend, n):
+    data = backend.input(2, n)
+    source, target = torch.full((2, data.numel() + 8), 7.0, device=data.device)
+    inside = slice(1, 1 + data.numel())
+    source[inside] = (data + torch.full_like(data, torch.nan).triu(1)).flatten()
+    factor, _ = backend.factor(source[inside].view_as(data), target=target[inside].view_as(data))
+    assert torch.equal(factor, backend.factor(data)[0])
+    assert target[0] == 7 and (target[inside.stop :] == 7).all()
+
+
+def test_a_sign_error_in_the_update_is_caught():
+    source, right = host.host_source(), "constexpr uint32_t kSigns = 0x80008000u;"
+    assert source.count(right) == 1
+    planted = host.build_for_host(source.replace(right, "constexpr uint32_t kSigns = 0;"))
+    data = Host().input(1, 200)
+    factor = torch.empty_like(data)
+    Plan(planted, 1, 200, Ladder("highest")).enqueue(data, factor)
+    with pytest.raises(AssertionError, match="residual"):
+        assert_passes(data, factor)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", KERNEL_ORDERS)
+def test_the_host_build_and_the_gpu_agree(n):
+    data = Host().input(2, n)
+    ours, theirs = Host().custom_kernel(data), Gpu().custom_kernel(data.cuda()).cpu()
+    assert (ours - theirs).norm() / ours.norm() < (2e-6 if n < 512 else 5e-4)

@@ -1,0 +1,192 @@
+"""potrf.cholesky against torch. Without a GPU, the operator is given the kernels' host build."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import potrf
+import potrf.enqueue
+from potrf import linalg, op
+from potrf.harness.host import host_plan
+from potrf.solver.plan import Ladder
+from tests.backends import ROOT, error_of
+
+ORDERS = [5, 40, 100, 150]
+each_order = pytest.mark.parametrize("n", ORDERS)
+
+
+@pytest.fixture
+def spd(backend, monkeypatch):
+    """Makes well-conditioned matrices of shape (*, n, n) on the back end's device."""
+
+    def make(*shape):
+        x = torch.randn(*shape, shape[-1] + 3, generator=torch.Generator().manual_seed(0))
+        a = x @ x.mT / x.shape[-1] + 0.1 * torch.eye(shape[-1])
+        return (0.5 * (a + a.mT)).to(backend.device)
+
+    def new_plan(_, batch, n, precision):
+        return host_plan(batch, n, Ladder(precision))
+
+    with torch.library._scoped_library("potrf", "IMPL") as library:
+        if backend.device.type == "cpu":
+            library.impl("cholesky_ex", op.run_kernels, "CPU")
+            monkeypatch.setattr(linalg, "kernels_cover", lambda A: A.dtype == torch.float32)
+            monkeypatch.setattr(potrf.enqueue, "current_queue", lambda _: 0)
+            monkeypatch.setattr(potrf.enqueue, "new_plan", new_plan)
+            monkeypatch.setattr(potrf.enqueue, "shared_plan", new_plan)
+        yield make
+
+
+@pytest.mark.parametrize("upper", [False, True])
+@pytest.mark.parametrize("shape", [(1,), (7,), (2, 3, 40), (2, 150), (0, 4), (3, 0), (2, 0, 200)])
+def test_any_batch_shape_matches_torch(spd, shape, upper):
+    a = spd(*shape)
+    ours, theirs = potrf.cholesky_ex(a, upper=upper), torch.linalg.cholesky_ex(a, upper=upper)
+    assert_close((ours.L, ours.info), (theirs.L, theirs.info))
+    assert torch.equal(potrf.cholesky(a, upper=upper), ours.L)
+
+
+@each_order
+def test_views_match_torch(spd, n):
+    a = spd(2, 2 * n)
+    unaligned = a.new_empty(n * n + 1)[1:].view(n, n).copy_(a[0, :n, :n])
+    for view in (a[:, ::2, ::2], a[0, :n, :n].expand(3, n, n), a[:, :n, :n].mT, unaligned):
+        assert_close(potrf.cholesky(view), torch.linalg.cholesky(view))
+
+
+@each_order
+def test_only_one_triangle_is_read(spd, n):
+    a = spd(n)
+    lower = a + torch.full_like(a, torch.nan).triu(1)
+    assert torch.equal(potrf.cholesky(lower), potrf.cholesky(a))
+    assert torch.equal(potrf.cholesky(lower.mT.contiguous(), upper=True), potrf.cholesky(a).mT)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_narrow_types_are_computed_in_float32(spd, dtype):
+    a = spd(2, 20).to(dtype)
+    assert_close(potrf.cholesky(a), potrf.cholesky(a.float()).to(dtype), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex64, torch.complex128])
+def test_other_types_go_to_torch(spd, dtype):
+    a = spd(2, 20).to(dtype)
+    assert torch.equal(potrf.cholesky(a), torch.linalg.cholesky(a))
+
+
+def test_cpu_tensors_go_to_torch():
+    a = torch.eye(9) + 0.3
+    assert torch.equal(potrf.cholesky(a, precision="high"), torch.linalg.cholesky(a))
+
+
+@pytest.mark.parametrize("precision", ["highest", "high", "medium"])
+@pytest.mark.parametrize("n", [*ORDERS, 300])
+def test_info_is_the_first_failing_minor(spd, n, precision):
+    a = spd(5, n)
+    a[1, 0, 0], a[2, n // 2, n // 2], a[2, -1, -1], a[3, -1, 1], a[4, -2, -2] = 0, -1, -1, 99, torch.nan
+    info = potrf.cholesky_ex(a, precision=precision).info
+    assert info.dtype == torch.int32 and info.tolist() == [0, 1, n // 2 + 1, n, n - 1]
+    assert torch.equal(info[:4], torch.linalg.cholesky_ex(a[:4]).info)
+
+
+@each_order
+def test_a_singular_matrix_is_reported_and_never_shifted(spd, n):
+    a = spd(3, n)
+    a[1] = 1
+    with pytest.raises(torch.linalg.LinAlgError, match=r"Batch element 1\).*order 2$"):
+        potrf.cholesky(a)
+    with pytest.raises(torch.linalg.LinAlgError, match="order 2"):
+        potrf.cholesky_ex(a[1], check_errors=True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"A": torch.ones(3)}, "square"),
+        ({"A": torch.ones(2, 3)}, "square"),
+        ({"A": torch.eye(2).long()}, "dtype"),
+        ({"A": torch.eye(2).to_sparse()}, "dense"),
+        ({"A": torch.eye(2), "precision": "fast"}, "highest, high, medium"),
+        ({"A": torch.eye(2), "out": torch.eye(2).double()}, "out must be"),
+        ({"A": torch.eye(2).requires_grad_(), "out": torch.eye(2)}, "differentiation"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, cause):
+    with pytest.raises(RuntimeError, match=cause):
+        potrf.cholesky(**arguments)
+
+
+def test_out_is_filled_resized_and_may_be_the_input(spd):
+    a = spd(2, 10)
+    expected, out = potrf.cholesky(a), (a.new_empty(0), a.new_empty(0, dtype=torch.int32))
+    result = potrf.cholesky_ex(a, out=out)
+    assert result.L is out[0] and torch.equal(out[0], expected) and out[1].tolist() == [0, 0]
+    assert potrf.cholesky(a, out=a) is a and torch.equal(a, expected)
+
+
+@pytest.mark.parametrize("upper", [False, True])
+def test_derivatives_are_torchs(spd, upper):
+    a, weights = spd(2, 12).requires_grad_(), spd(2, 12).flip(0)
+
+    def derivatives(cholesky):
+        def factor(a):
+            return cholesky(a, upper=upper)
+
+        (first,) = torch.autograd.grad((factor(a) * weights).sum(), a, create_graph=True)
+        (second,) = torch.autograd.grad(first.square().sum(), a)
+        tangent = torch.func.jvp(factor, (a.detach(),), (weights,))[1]
+        each = torch.vmap(torch.func.grad(lambda a: factor(a).sum()))(a.detach())
+        return first, second, tangent, each
+
+    assert_close(derivatives(potrf.cholesky), derivatives(torch.linalg.cholesky), rtol=1e-3, atol=1e-3)
+
+
+def test_vmap(spd):
+    a = spd(3, 2, 12)
+    assert torch.equal(torch.vmap(potrf.cholesky, 1, 1)(a), potrf.cholesky(a))
+
+
+def test_compile_makes_one_graph(spd):
+    def loss(a):
+        return potrf.cholesky_ex(a).L.sum() + potrf.cholesky(a, upper=True).square().sum()
+
+    a = spd(2, 12).requires_grad_()
+    compiled = torch.compile(loss, fullgraph=True, backend="inductor" if a.is_cuda else "aot_eager")
+    assert_close(compiled(a), loss(a))
+    assert_close(torch.autograd.grad(compiled(a), a), torch.autograd.grad(loss(a), a))
+
+
+def test_opcheck(spd):
+    results = torch.library.opcheck(op.OPERATOR, (spd(2, 12).requires_grad_(), "highest", False))
+    assert set(results.values()) == {"SUCCESS"}
+
+
+@each_order
+def test_autocast_changes_nothing(spd, n):
+    a = spd(n)
+    with torch.autocast(a.device.type):
+        inside = potrf.cholesky(a)
+    assert torch.equal(inside, potrf.cholesky(a))
+
+
+@pytest.mark.parametrize("precision", ["highest", "high"])
+@each_order
+def test_equal_matrices_give_equal_bits(spd, n, precision):
+    factors = potrf.cholesky(spd(n).expand(5, n, n), precision=precision)
+    assert (factors == factors[0]).all()
+
+
+@pytest.mark.parametrize("n", [2, 3, 8, 30, 64, 100, 300])
+def test_the_default_is_about_as_accurate_as_torch(spd, backend, n):
+    a = backend.input(16 if n < 100 else 2, n)
+    assert error_of(potrf.cholesky(a), a) <= 4 * error_of(torch.linalg.cholesky(a), a)
+
+
+def test_import_builds_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("POTRF_BUILD_DIR", str(tmp_path))
+    script = "import sys, potrf; assert 'potrf.solver.build' not in sys.modules"
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
+    assert not list(tmp_path.iterdir())
