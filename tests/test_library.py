@@ -86,7 +86,13 @@ def test_cpu_tensors_go_to_torch():
 @pytest.mark.parametrize("n", [*ORDERS, 300])
 def test_info_is_the_first_failing_minor(spd, n, precision):
     a = spd(5, n)
-    a[1, 0, 0], a[2, n // 2, n // 2], a[2, -1, -1], a[3, -1, 1], a[4, -2, -2] = 0, -1, -1, 99, torch.nan
+    a[1, 0, 0], a[2, n // 2, n // 2], a[2, -1, -1], a[3, -1, 1], a[4, -2, -2] = (
+        0,
+        -1,
+        -1,
+        99,
+        torch.nan,
+    )
     info = potrf.cholesky_ex(a, precision=precision).info
     assert info.dtype == torch.int32 and info.tolist() == [0, 1, n // 2 + 1, n, n - 1]
     assert torch.equal(info[:4], torch.linalg.cholesky_ex(a[:4]).info)
@@ -141,7 +147,9 @@ def test_derivatives_are_torchs(spd, upper):
         each = torch.vmap(torch.func.grad(lambda a: factor(a).sum()))(a.detach())
         return first, second, tangent, each
 
-    assert_close(derivatives(potrf.cholesky), derivatives(torch.linalg.cholesky), rtol=1e-3, atol=1e-3)
+    assert_close(
+        derivatives(potrf.cholesky), derivatives(torch.linalg.cholesky), rtol=1e-3, atol=1e-3
+    )
 
 
 def test_vmap(spd):

@@ -30,7 +30,9 @@ def test_the_residual_on_kernel_matrices_is_at_most_four_times_torchs(family, co
     assert residual(potrf.cholesky(a)) <= 4 * residual(torch.linalg.cholesky(a))
 
 
-@pytest.mark.parametrize(("batch", "n"), [(5_000_000, 3), (2_200_000, 32), (140_000, 128), (33_000, 260)])
+@pytest.mark.parametrize(
+    ("batch", "n"), [(5_000_000, 3), (2_200_000, 32), (140_000, 128), (33_000, 260)]
+)
 def test_millions_of_matrices_and_more_than_two_billion_entries(batch, n):
     one = gpu.input(1, n)
     factors, info = potrf.cholesky_ex(one.expand(batch, n, n))

@@ -1,0 +1,156 @@
+"""preflight, submit and doctor. The client is a stand-in: nothing here reaches a server."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from potrf.harness import preflight
+from potrf.harness.submit import read_verdict
+from tests.backends import ROOT
+
+HEAD = "#!POPCORN leaderboard cholesky\n#!POPCORN gpu B200\n"
+BODY = "import torch\ndef custom_kernel(data):\n    return torch.linalg.cholesky(data)\n"
+GOOD = HEAD + BODY
+
+
+@pytest.fixture(autouse=True)
+def without_a_cold_build(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+
+
+def violations(content):
+    Path("e.py").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return {(f.rule, v.line) for f in preflight.preflight(Path("e.py")) for v in f.violations}
+
+
+@pytest.mark.parametrize(
+    ("content", "rule", "line"),
+    [
+        (GOOD + "#" * 1_000_000, "size", None),
+        (GOOD.encode() + b"# \xff\n", "encoding", 6),
+        (GOOD.encode("utf-8-sig"), "encoding", 1),
+        (BODY, "directives", 1),
+        (HEAD + "#!POPCORN gpu B200\n" + BODY, "directives", 3),
+        (HEAD + "#!POPCORN colour red\n" + BODY, "directives", 3),
+        (GOOD.replace(" B200", ""), "directives", 2),
+        (GOOD + "# downSTREAM\n", "default stream", 6),
+        (GOOD + "name = 'Str' + 'eam'\n", "default stream", 6),
+        (GOOD + "name = 'cudaStr ## eam_t'\n", "default stream", 6),
+        (GOOD + "name = '\\x73tream'\n", "default stream", 6),
+        (GOOD + "name = 'U3RyZWFt'\n", "default stream", 6),
+        (GOOD + "return 1\n", "syntax", 6),
+        (GOOD.replace("custom_kernel", "kernel"), "entry point", None),
+        (GOOD + "from reference import ref_kernel\n", "imports", 6),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
+)
+def test_each_rule_is_reported_with_its_line(folder, monkeypatch, content, rule, line):
+    monkeypatch.setattr(preflight, "run_kernelguard", lambda _: preflight.not_run("", ""))
+    assert violations(content) == {(rule, line)}
+
+
+def test_every_violation_is_listed(potrf_command):
+    Path("e.py").write_text("\n" + GOOD + "# stream\n# stream\n")
+    result = potrf_command("preflight", "e.py")
+    assert result.exit_code == 1
+    assert all(f"e.py, line {line}:" in result.stdout for line in (1, 2, 3, 7, 8))
+
+
+def test_kernelguard_flags_a_replayed_result_and_passes_ours(potrf_command):
+    pytest.importorskip("kernelguard")
+    replay = "cache = {}\ndef custom_kernel(data):\n    return cache[data.data_ptr()]\n"
+    assert violations(HEAD + replay) == {("KernelGuard", None)}
+    result = potrf_command("preflight", ROOT / "submission.py")
+    assert result.exit_code == 0 and "pass     KernelGuard" in result.stdout
+    assert "not run  cold build" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [("import time; time.sleep(99)", "over the limit"), ("1 / 0", "ZeroDivision")],
+)
+def test_a_slow_or_broken_cold_build_is_a_violation(folder, script, cause):
+    Path("e.py").write_text(script)
+    (violation,) = preflight.time_cold_build(Path("e.py"), limit=2).violations
+    assert cause in violation.message
+
+
+def answer(*passed, done=True):
+    runs = [{"mode": "test", "passed": each} for each in passed]
+    return "geomean: 0.0002\n" + json.dumps(
+        {"submission_id": 7, "done": done, "runs": runs}, indent=1
+    )
+
+
+@pytest.mark.parametrize(
+    ("code", "stdout", "passed"),
+    [
+        (0, answer(True, True), True),
+        (0, answer(True, False), False),
+        (0, answer("false"), False),
+        (0, answer(), False),
+        (0, answer(True, done=False), False),
+        (0, answer(True)[:-9], False),
+        (0, "", False),
+        (1, answer(True), False),
+    ],
+)
+def test_verdicts(code, stdout, passed):
+    assert read_verdict("test", code, stdout, "").passed == passed
+
+
+@pytest.fixture
+def client(folder, monkeypatch):
+    """Puts a stand-in for popcorn on PATH, which notes its arguments."""
+    monkeypatch.setenv("PATH", str(folder))
+    Path("submission.py").write_text(GOOD)
+
+    def install(stdout="", stderr="", code=0):
+        Path("popcorn").write_text(
+            f"#!{sys.executable}\nimport sys\nopen('arguments', 'w').write(' '.join(sys.argv[1:]))\n"
+            f"print({stdout!r}); print({stderr!r}, file=sys.stderr); sys.exit({code})"
+        )
+        os.chmod("popcorn", 0o755)
+
+    return install
+
+
+def test_submit_uploads_in_test_mode(potrf_command, client):
+    client(answer(True))
+    result = potrf_command("submit")
+    assert result.exit_code == 0 and "geomean: 0.0002" in result.stdout
+    wanted = "submit --no-tui --leaderboard cholesky --gpu B200 --mode test submission.py"
+    assert Path("arguments").read_text() == wanted
+
+
+def test_a_failed_run_exits_1_though_the_client_exits_0(potrf_command, client):
+    client(answer(False))
+    result = potrf_command("submit", "--mode", "leaderboard")
+    assert result.exit_code == 1 and "test: FAILED" in result.stdout
+    assert "--mode leaderboard" in Path("arguments").read_text()
+
+
+def test_a_violation_stops_the_upload(potrf_command, client):
+    client(answer(True))
+    Path("submission.py").write_text(BODY)
+    assert potrf_command("submit").exit_code == 1 and not Path("arguments").exists()
+
+
+def test_a_missing_client_or_login_gets_instructions(potrf_command, client):
+    result = potrf_command("submit")
+    assert result.exit_code == 2 and "popcorn-cli" in result.output
+    client(stderr="Error: 401 Unauthorized", code=1)
+    result = potrf_command("submit")
+    assert result.exit_code == 1 and "popcorn register" in result.output
+
+
+def test_doctor_says_what_to_do(potrf_command, client):
+    result = potrf_command("doctor")
+    assert result.exit_code == 1 and "compiler: install g++" in result.stdout
+    assert all(
+        part in result.stdout for part in ("card", "driver", "nvcc", "triton", "build cache")
+    )
