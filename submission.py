@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: c5248e0482bb895a65c567b83a5ee85e
+# potrf bundle, sha256 of what follows: fec6cd71a9a298dd9d2f83dd4c74881a
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, at the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -2405,21 +2405,23 @@ def panel_update_kernel(  # type: ignore[no-untyped-def]
     tl.store(target, total, mask=columns[None, :] < width)
 
 
-def triton_settings(split: bool, shared_bytes: int) -> tuple[dict[str, int], dict[str, int]]:
-    """The kernel's constants and launch options, for a multiprocessor with this much memory."""
-    roomy = shared_bytes >= 200 * 1024
-    constants = {
-        "SPLIT": split,
-        "ROWS": TILE,
-        "COLUMNS": (TILE if split else 2 * TILE) // (2 - roomy),
-    }
+def triton_settings(
+    split: bool, major: int, shared_bytes: int
+) -> tuple[dict[str, int], dict[str, int]]:
+    """The kernel's constants and launch options, for a card's generation and shared memory."""
+    # From Blackwell on, each of the split kernel's products takes tensor memory of its own.
+    roomy = shared_bytes >= 200 * 1024 and not (split and major >= 10)
+    columns = (TILE if split else 2 * TILE) // (1 if roomy else 2)
+    constants = {"SPLIT": split, "ROWS": TILE, "COLUMNS": columns}
     return constants, {"num_warps": 8, "num_stages": 3 if roomy else 2}
 
 
 def triton_update(rows: torch.Tensor, depth: int, update: torch.Tensor) -> None:
     batch, height, width = update.shape
-    shared_bytes = torch.cuda.get_device_properties(rows.device).shared_memory_per_multiprocessor
-    constants, options = triton_settings(rows.shape[2] > depth, shared_bytes)
+    card = torch.cuda.get_device_properties(rows.device)
+    constants, options = triton_settings(
+        rows.shape[2] > depth, card.major, card.shared_memory_per_multiprocessor
+    )
     programs = batch * height // constants["ROWS"] * triton.cdiv(width, constants["COLUMNS"])
     panel_update_kernel[(programs,)](
         rows, update, rows.stride(0), rows.stride(1), height, width, depth, **constants, **options

@@ -46,7 +46,7 @@ def test_large_orders_take_panels_and_highest_never_takes_cublas(name):
 @pytest.mark.parametrize("split", [False, True])
 @pytest.mark.parametrize(("capability", "shared_kib"), [(86, 100), (90, 228), (100, 228)])
 def test_the_triton_kernel_compiles_and_fits(capability, shared_kib, split):
-    constants, options = triton_settings(split, shared_kib << 10)
+    constants, options = triton_settings(split, capability // 10, shared_kib << 10)
     names = panel_update_kernel.arg_names
     types = {name: "constexpr" if name in constants else "i32" for name in names}
     aligned = {
@@ -56,6 +56,7 @@ def test_the_triton_kernel_compiles_and_fits(capability, shared_kib, split):
     source = triton.compiler.ASTSource(panel_update_kernel, signature, constants, aligned)
     kernel = triton.compile(source, GPUTarget("cuda", capability, 32), options)
     assert kernel.asm["cubin"] and kernel.metadata.shared < shared_kib << 10
+    assert (kernel.metadata.tmem_size or 0) <= 512
 
 
 def test_a_killed_or_concurrent_build_blocks_nobody(folder, monkeypatch):

@@ -10,10 +10,12 @@ import torch
 from potrf.harness.case_files import read_cases
 from potrf.harness.cases import FAMILIES
 from potrf.harness.checks import distance_between
-from potrf.solver import entry
+from potrf.solver import entry, triton_update
 from potrf.solver.binding import Rung
 from potrf.solver.entry import custom_kernel, entry_ladder
+from potrf.solver.plan import Ladder
 from potrf.solver.replay import GraphReplay, make_runner
+from potrf.solver.route import Route
 from tests.backends import ROOT, Gpu, assert_passes
 from tests.test_kernels import ROUTES
 
@@ -139,3 +141,11 @@ def test_the_submission_runs_beside_task_py_alone(folder):
         "    assert torch.allclose(custom_kernel(4 * eye), 2 * eye)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize("precision", ["highest", "high"])
+def test_the_triton_settings_of_smaller_cards_work_too(precision, monkeypatch):
+    settings = triton_update.triton_settings
+    monkeypatch.setattr(triton_update, "triton_settings", lambda split, *_: settings(split, 8, 0))
+    data = gpu.input(2, 1500)
+    assert_passes(data, gpu.factor(data, Ladder(precision), Route(panel=384, update="triton"))[0])

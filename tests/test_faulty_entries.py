@@ -18,7 +18,7 @@ benchmarks: [{batch: 2, n: 16, cond: 2, seed: 1}]
 FAULTS = {
     "changed its input": "factor = right(data); data.mul_(2); return factor",
     "input's buffer": "return data",
-    "same buffer twice": "return kept.setdefault(data.shape, torch.empty_like(data)).copy_(right(data))",
+    "same buffer twice": "return kept.setdefault(0, data.clone()).copy_(right(data))",
     "remembers results by address": """
         return kept.setdefault(data.data_ptr(), (data, right(data)))[1].clone()
     """,

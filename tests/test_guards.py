@@ -25,11 +25,11 @@ def test_hard_inputs_are_legal_at_any_order(family, n):
     assert_passes(data, reference.ref_kernel(data))
 
 
-def test_the_residual_guards_are_needed():
-    data = Host().input(1, LEAST_FAST_ORDER, "cancelling", 1)
-    factor, rungs = Host().factor(data, Ladder("high"))
-    assert rungs == [Rung.FAST] and not reference.check_implementation(data, factor)[0]
-    assert Host().factor(data)[1] == [Rung.ACCURATE]
+@pytest.mark.parametrize(("family", "cond"), [("units", 2), ("cancelling", 16), ("spread", 4)])
+def test_the_entry_doubts_what_the_pivots_alone_let_through(backend, family, cond):
+    data = backend.input(1, LEAST_FAST_ORDER, family, cond)
+    assert backend.factor(data, Ladder("high"))[1] == [Rung.FAST]
+    assert backend.factor(data)[1] == [Rung.ACCURATE]
 
 
 def test_ranked_inputs_are_not_redone(backend):

@@ -1,4 +1,4 @@
-"""Every kernel, route and rung. Each test runs in the host build, and on the GPU if there is one."""
+"""Every kernel, route and rung. Each test runs in the host build, and on the GPU if any."""
 
 import pytest
 import torch

@@ -1,4 +1,4 @@
-"""The library's promises that only a GPU can test: accuracy at size, streams, graphs and threads."""
+"""The library's promises that need a GPU: accuracy at size, streams, graphs and threads."""
 
 from concurrent.futures import ThreadPoolExecutor
 

@@ -105,7 +105,7 @@ def test_profile_lists_the_work_and_writes_a_trace(potrf_command, write_entry):
 def test_only_work_that_starts_on_the_default_stream_may_leave_it():
     rooted = [Activity("a", 0, 1, True, 1), Activity("b", 1, 1, False, 1)]
     check_default_stream(rooted)
-    with pytest.raises(Fault, match="another stream.*stray"):
+    with pytest.raises(Fault, match=r"another stream.*stray"):
         check_default_stream([*rooted, Activity("stray", 2, 1, False, 2)])
 
 

@@ -111,7 +111,8 @@ def client(folder, monkeypatch):
 
     def install(stdout="", stderr="", code=0):
         Path("popcorn").write_text(
-            f"#!{sys.executable}\nimport sys\nopen('arguments', 'w').write(' '.join(sys.argv[1:]))\n"
+            f"#!{sys.executable}\nimport sys\n"
+            "open('arguments', 'w').write(' '.join(sys.argv[1:]))\n"
             f"print({stdout!r}); print({stderr!r}, file=sys.stderr); sys.exit({code})"
         )
         os.chmod("popcorn", 0o755)
