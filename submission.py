@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: fec6cd71a9a298dd9d2f83dd4c74881a
+# potrf bundle, sha256 of what follows: 15bae7bd24cbaf8aa6c00df29a277bc6
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, at the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -20,6 +20,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from math import inf
 from pathlib import Path
 from typing import Literal
 
@@ -2279,7 +2280,44 @@ class Rule:
 # ======== solver/route_table.py
 # Measured routes, by card. The first rule that fits applies. tools/tune.py writes this file.
 
-ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {}
+ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {
+    "NVIDIA H100 80GB HBM3": (
+        Rule(True, 362, 181, Route(group_rows=264)),
+        Rule(True, 362, 362, Route(eager=False, group_rows=320)),
+        Rule(True, 362, inf, Route(paired=True, eager=False, group_rows=512)),
+        Rule(True, 724, 181, Route()),
+        Rule(True, 724, inf, Route(eager=False)),
+        Rule(True, 1448, 181, Route()),
+        Rule(True, 1448, 362, Route(eager=False)),
+        Rule(True, 1448, inf, Route(paired=True, eager=False)),
+        Rule(True, 2896, 181, Route()),
+        Rule(True, 2896, inf, Route(paired=True, group_rows=128)),
+        Rule(True, 5793, 91, Route()),
+        Rule(True, 5793, 181, Route(paired=True)),
+        Rule(True, 5793, inf, Route(paired=True, group_rows=128)),
+        Rule(True, 11585, 91, Route()),
+        Rule(True, 11585, 181, Route(paired=True)),
+        Rule(True, 11585, inf, Route(paired=True, group_rows=128)),
+        Rule(True, 23170, inf, Route(panel=1024)),
+        Rule(True, inf, inf, Route(panel=512)),
+        Rule(False, 362, 181, Route()),
+        Rule(False, 362, inf, Route(eager=False)),
+        Rule(False, 724, 181, Route(group_rows=264)),
+        Rule(False, 724, inf, Route(eager=False)),
+        Rule(False, 1448, 181, Route(group_rows=264)),
+        Rule(False, 1448, 1024, Route(eager=False, group_rows=512)),
+        Rule(False, 1448, inf, Route(eager=False)),
+        Rule(False, 2896, 362, Route()),
+        Rule(False, 2896, inf, Route(paired=True, eager=False, group_rows=264)),
+        Rule(False, 5793, 181, Route()),
+        Rule(False, 5793, 362, Route(eager=False, panel=2048, update="triton")),
+        Rule(False, 5793, inf, Route(panel=2048, update="triton")),
+        Rule(False, 11585, 91, Route()),
+        Rule(False, 11585, inf, Route(panel=2048, update="triton")),
+        Rule(False, 23170, inf, Route(panel=2048, update="triton")),
+        Rule(False, inf, inf, Route(panel=2048, update="triton")),
+    ),
+}
 
 
 # ======== solver/workspace.py
@@ -2344,9 +2382,9 @@ def default_route(card: Card, batch: int, n: int, fast: bool) -> Route:
         return Route(panel=8 * TILE, update="cublas" if fast else "triton")
     crowded = batch * tiles > 2 * card.multiprocessors
     return Route(
-        paired=crowded and card.shared_bytes >= 200 * 1024,
+        paired=fast and crowded and card.shared_bytes >= 200 * 1024,
         eager=not crowded,
-        group_rows=2 * card.multiprocessors,
+        group_rows=round(card.multiprocessors / 64) * 128 or 128,
     )
 
 

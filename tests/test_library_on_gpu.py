@@ -100,7 +100,7 @@ def test_a_gpytorch_regression_reaches_the_same_loss(monkeypatch):
             self.kernel = gpytorch.kernels.ScaleKernel(gpytorch.kernels.RBFKernel())
 
         def forward(self, x):
-            return gpytorch.distributions.MultivariateNormal(torch.zeros_like(x), self.kernel(x))
+            return gpytorch.distributions.MultivariateNormal(0 * x[:, 0], self.kernel(x))
 
     def fit():
         model = Model().cuda()

@@ -25,6 +25,7 @@ from potrf.harness.timing import timed_on_gpu
 from potrf.solver import route_table
 from potrf.solver.binding import Card, Kernels, Rung, gpu_kernels
 from potrf.solver.build import NO_GPU, BuildError
+from potrf.solver.entry import LEAST_FAST_ORDER
 from potrf.solver.plan import Ladder, Plan
 from potrf.solver.replay import make_runner
 from potrf.solver.route import Route, Rule
@@ -44,7 +45,7 @@ def candidates(card: Card, batch: int, n: int, fast: bool) -> Iterator[Route]:
     yield default_route(card, batch, n, fast)
     for paired, eager in itertools.product({False, can_pair}, (True, False)):
         if n <= 16384:
-            for group_rows in (128, 256, 320, 512) if rows > 128 else (256,):
+            for group_rows in (128, 256, 384, 512) if rows > 128 else (256,):
                 yield Route(paired, eager, group_rows)
         for panel in (512, 1024, 2048) if n >= 4096 else ():
             for update in ("cublas", "triton") if fast else ("triton",):
@@ -65,7 +66,7 @@ class Point:
         self.factor = torch.empty_like(self.data)
 
     def seconds(self, route: Route, fast: bool) -> float:
-        ladder = Ladder("high" if fast else "highest", Rung.ABANDONED, guards_residual=True)
+        ladder = Ladder("high" if fast else "highest", Rung.ABANDONED, self.n >= LEAST_FAST_ORDER)
         runner = make_runner(Plan(self.kernels, self.batch, self.n, ladder, route))
 
         def call() -> None:

@@ -1,6 +1,7 @@
 """Two entries, or two saved runs, side by side."""
 
 import dataclasses
+import statistics
 import time
 from collections.abc import Sequence
 
@@ -19,7 +20,8 @@ from potrf.harness.stats import (
     ratio_of,
 )
 
-LEAST_TURNS = 10
+LEAST_TURNS = 8
+TURN_SAMPLES = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +44,8 @@ def all_pass(outcomes: Sequence[Outcome]) -> bool:
 
 
 def time_in_turns(children: Sequence[Child], case: Case, rule: StoppingRule) -> list[Outcome]:
-    """Samples in the order A B B A, so that a drift in the card's speed falls on both alike."""
+    """Turns go A B B A, so that a drift in the card's speed falls on both alike. Each gives its
+    median, so that a stall of the host falls on neither."""
     outcomes = [check_case(child, case) for child in children]
     sides = list(zip(children, outcomes, strict=True))
     for child, outcome in sides:
@@ -52,13 +55,16 @@ def time_in_turns(children: Sequence[Child], case: Case, rule: StoppingRule) -> 
 
     def has_enough(outcome: Outcome) -> bool:
         samples = outcome.samples
-        return len(samples) >= LEAST_TURNS and rule.is_met(samples, time.monotonic() - start)
+        elapsed = time.monotonic() - start
+        return len(samples) >= LEAST_TURNS and rule.is_met(samples, elapsed)
 
     start = time.monotonic()
     while all_pass(outcomes) and not all(map(has_enough, outcomes)):
         for child, outcome in sides:
             with recording(outcome):
-                outcome.samples.append(child.call(timing.sample_entry))
+                outcome.samples.append(
+                    statistics.median(child.call(timing.take_turn, TURN_SAMPLES))
+                )
         sides.reverse()
     for child, outcome in sides:
         if all_pass(outcomes):

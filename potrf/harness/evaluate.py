@@ -11,7 +11,7 @@ from potrf.harness.child import Child
 from potrf.harness.errors import Fault, Skipped
 from potrf.harness.results import Outcome, Run
 from potrf.harness.stage import describe_machine
-from potrf.harness.stats import QUICK, StoppingRule, collect
+from potrf.harness.stats import QUICK, StoppingRule
 
 # Told of each outcome: the step's name, how many of its cases are done, and of how many.
 Progress = Callable[[str, int, int, Outcome], None]
@@ -46,10 +46,9 @@ def time_case(child: Child, case: Case, rule: StoppingRule, with_torch: bool) ->
         return outcome
     with recording(outcome):
         child.call(timing.begin_trial, case)
-        outcome.samples = collect(lambda: child.call(timing.sample_entry), rule)
+        outcome.samples = child.call(timing.time_entry, rule)
         if with_torch:
-            child.call(timing.sample_torch)
-            outcome.torch_samples = collect(lambda: child.call(timing.sample_torch), QUICK)
+            outcome.torch_samples = child.call(timing.time_torch)
         outcome.accuracy = outcome.accuracy.worst(child.call(timing.end_trial))
     return outcome
 

@@ -12,6 +12,7 @@ from potrf.harness.checks import COPIES, Probe, as_tensor, check_separate, dirty
 from potrf.harness.errors import Fault
 from potrf.harness.results import Accuracy, Rates
 from potrf.harness.stage import Stage
+from potrf.harness.stats import QUICK, StoppingRule, collect
 
 FLUSH_BYTES = 256 << 20
 
@@ -80,9 +81,23 @@ def sample_entry(stage: Stage) -> float:
     return seconds / len(inputs)
 
 
-def sample_torch(stage: Stage) -> float:
+def time_entry(stage: Stage, rule: StoppingRule) -> list[float]:
+    return collect(lambda: sample_entry(stage), rule)
+
+
+def take_turn(stage: Stage, count: int) -> list[float]:
+    """A process that has just been woken launches slowly, so the first sample is dropped."""
+    return [sample_entry(stage) for _ in range(1 + count)][1:]
+
+
+def time_torch(stage: Stage) -> list[float]:
     kernel, inputs = stage.reference.ref_kernel, stage.trial.inputs
-    return timed(stage, lambda: [kernel(data) for data in inputs])[0] / len(inputs)
+
+    def sample() -> float:
+        return timed(stage, lambda: [kernel(data) for data in inputs])[0] / len(inputs)
+
+    sample()
+    return collect(sample, QUICK)
 
 
 def end_trial(stage: Stage) -> Accuracy:

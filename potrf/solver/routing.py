@@ -14,9 +14,9 @@ def default_route(card: Card, batch: int, n: int, fast: bool) -> Route:
         return Route(panel=8 * TILE, update="cublas" if fast else "triton")
     crowded = batch * tiles > 2 * card.multiprocessors
     return Route(
-        paired=crowded and card.shared_bytes >= 200 * 1024,
+        paired=fast and crowded and card.shared_bytes >= 200 * 1024,
         eager=not crowded,
-        group_rows=2 * card.multiprocessors,
+        group_rows=round(card.multiprocessors / 64) * 128 or 128,
     )
 
 
