@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 15bae7bd24cbaf8aa6c00df29a277bc6
+# potrf bundle, sha256 of what follows: 0a21274ac4333e0394d0c7c36154e70e
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, at the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -152,6 +152,18 @@ DEVICE void await_warpgroup_product(Strip& c) {
 }
 #endif
 
+// ---- Global memory
+
+// Also brings the rest of the 128-byte line into L2. Gives zeros if not wanted.
+DEVICE float4 load_with_line_if(bool wanted, const float* from) {
+  float4 v{};
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.L2::128B.v4.f32 {%0, %1, %2, %3}, [%5];}"
+      : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
+      : "r"(int(wanted)), "l"(from));
+  return v;
+}
+
 // ---- Data that passes through once, and should be the first to leave L2
 
 // Gives zeros if not wanted.
@@ -258,17 +270,21 @@ struct Job {
   int bottom_rung, first_rung, last_rung;  // a launch may run only part of the ladder
   int guards_residual;                     // whether kFast also keeps the rules of residual.cuh
 
+  int blocks;
+  char* history;  // the tile kernel's, or what spills from the solo kernel's shelf
+
+  int solo_warps;  // if set, the solo kernel runs, with this many warps
+  int kept_slots;  // of its shelf, in shared memory
+
   // The rest is for the tile kernel; workspace.cuh has the layouts.
   int first_column, end_column;  // the panel, in tiles
   int group;                     // matrices whose tasks are drawn together
   int eager;                     // whether tasks take mail while it is being written
   int paired;  // whether two blocks share a multiprocessor; for the fast rung alone
-  int blocks;
   int64_t control_words;
   uint32_t* control;       // all zero before a call's first launch
   uint32_t* next_control;  // if set, zeroed for the next call
-  char* history;
-  char* coarse_history;  // if set, an FP8 copy for the panel updates
+  char* coarse_history;    // if set, an FP8 copy for the panel updates
   uint4* mail;
   const float* update;  // if set, the product of all columns left of the panel
 };
@@ -416,6 +432,187 @@ EXPORT int potrf_chain_destroy(Chain* chain) {
   return old.graph ? cudaGraphDestroy(old.graph) : cudaSuccess;
 }
 
+// ======== cuda/small.cuh
+
+// The small kernel: a matrix of order n <= N lives in the registers of kLanes lanes of one warp.
+//
+// Layout. Lane l holds rows l, l + kLanes, ... up to the diagonal. Each matrix has one buffer in
+// shared memory. It first stages the input by rows, so that global loads are coalesced. It then
+// takes each finished column of L, which serves both to broadcast the column and to stage the
+// output. A matrix of order under N sits near the end of an N x N frame, so that the first steps,
+// which cost most, can be skipped. Other places hold junk, which never reaches a real entry.
+//
+// Waiting. A block is one warp, and waits for nobody. All arithmetic is plain FP32.
+
+template <int N, int kLanes>
+struct SmallMatrix {
+  static constexpr int kRows = N / kLanes;
+  static constexpr int kPerWarp = 32 / kLanes;
+  static constexpr int kQuads = N / 4;
+  static constexpr int kGroup = N < 32 ? 4 : 8;  // steps between stores of finished rows
+  // The padding here, in staged_row and in column keeps accesses on different banks.
+  static constexpr int kFloats = N * (N + 4) + (kLanes < 4 ? 4 : kLanes);
+  static constexpr int kSharedBytes = kPerWarp * kFloats * sizeof(float);
+  static_assert(kLanes % kQuads == 0 && kSharedBytes <= 48 * 1024);
+
+  const float* input;  // entry (r, c) of the N x N frame is at r n + c, here and in the output
+  float* output;
+  float* buffer;
+  int n;
+  int skip, end;  // the matrix's place in the frame; `end` is zero past the end of the batch
+  int lane;
+  bool aligned;
+
+  DEVICE float* staged_row(int r) const { return buffer + r * (N + 4); }
+  DEVICE float* column(int c) const { return buffer + c * N + c / 4 * 4; }
+
+  DEVICE bool holds(int r) const { return r >= skip && r < end; }
+
+  DEVICE void stage(float shift) const {
+    const int c = lane % kQuads * 4;
+    if (aligned) {
+#pragma unroll
+      for (int first = 0; first < N; first += kLanes / kQuads)
+        if (const int r = first + lane / kQuads; c >= skip && c <= r && r < end)
+          copy_16_bytes(staged_row(r) + c, input + r * n + c);
+    } else {
+#pragma unroll 4
+      for (int r = skip; r < end; ++r)
+#pragma unroll
+        for (int s = 0; s < kRows; ++s)
+          if (const int i = skip + s * kLanes + lane; i <= r)
+            copy_4_bytes(staged_row(r) + i, input + r * n + i);
+    }
+    commit_copies();
+    await_copies<0>();
+    __syncwarp();
+    if (shift != 0.0f)
+      for (int r = lane; r < end; r += kLanes) staged_row(r)[r] += shift * staged_row(r)[r];
+  }
+
+  // Writes out a group's rows, whose columns are all finished.
+  DEVICE void flush_aligned(int first) const {
+    const int c = lane % kQuads * 4;
+#pragma unroll 1
+    for (int r = first + lane / kQuads * 4; r < min(first + kGroup, end);
+         r += kLanes / kQuads * 4) {
+      float columns[4][4] = {};
+#pragma unroll
+      for (int j = 0; j < 4; ++j)
+        if (c <= r) read_four(columns[j], column(c + j) + r);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const auto entry = [&](int j) { return j <= i || c < r ? columns[j][i] : 0.0f; };
+        store_once_if(holds(c), output + (r + i) * n + c, {entry(0), entry(1), entry(2), entry(3)});
+      }
+    }
+  }
+
+  DEVICE void flush_unaligned(int first) const {
+#pragma unroll 1
+    for (int c = skip + lane; c < end; c += kLanes) {
+      float rows[kGroup];
+#pragma unroll
+      for (int i = 0; i < kGroup; i += 4) read_four(rows + i, column(c) + first + i);
+#pragma unroll
+      for (int r = first; r < first + kGroup; ++r)
+        if (r < end) output[r * n + c] = c <= r ? rows[r - first] : 0.0f;
+    }
+  }
+
+  // Steps k to the end of its group. These are recursions, as the compiler will not unroll so much.
+  template <int k>
+  DEVICE void eliminate(float (&a)[kRows][N], float pivot) const {
+    constexpr bool kIsLast = (k + 1) % kGroup == 0;
+    const float scale = refine_inverse_root(pivot, rsqrtf(pivot));
+#pragma unroll
+    for (int s = k / kLanes; s < kRows; ++s) column(k)[s * kLanes + lane] = a[s][k] *= scale;
+    if constexpr (!kIsLast) {
+      // The next pivot needs only its own lane's numbers, so it need not wait for the broadcast.
+      const float* row = a[(k + 1) / kLanes];
+      pivot = __shfl_sync(kAllLanes, fmaf(-row[k], row[k], row[k + 1]), (k + 1) % kLanes, kLanes);
+    }
+    __syncwarp();
+#pragma unroll
+    for (int c = (k + 1) / 4 * 4; c < N; c += 4) {
+      float below[4];
+      read_four(below, column(k) + c);
+#pragma unroll
+      for (int j = c; j < c + 4; ++j)
+#pragma unroll
+        for (int s = 0; s < kRows; ++s)
+          if (j > k && s >= j / kLanes) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
+    }
+    if constexpr (!kIsLast) eliminate<k + 1>(a, pivot);
+  }
+
+  template <int k>
+  DEVICE void eliminate_groups(float (&a)[kRows][N]) const {
+    if (2 * k >= N || k >= skip) {
+      eliminate<k>(a, __shfl_sync(kAllLanes, a[k / kLanes][k], k % kLanes, kLanes));
+      aligned ? flush_aligned(k) : flush_unaligned(k);
+    }
+    if constexpr (k + kGroup < N) eliminate_groups<k + kGroup>(a);
+  }
+
+  DEVICE void factor() const {
+    float a[kRows][N];
+#pragma unroll
+    for (int s = 0; s < kRows; ++s)
+#pragma unroll
+      for (int c = 0; c < (s + 1) * kLanes; c += 4)
+        read_four(&a[s][c], staged_row(s * kLanes + lane) + c);
+    __syncwarp();
+    eliminate_groups<0>(a);
+  }
+
+  // The order of the first leading minor that is not positive definite, or zero.
+  DEVICE int fault() const {
+    int first = N;
+#pragma unroll
+    for (int s = kRows - 1; s >= 0; --s) {
+      const int r = s * kLanes + lane;
+      if (holds(r) && !(column(r)[r] > 0.0f)) first = r;
+    }
+#pragma unroll
+    for (int distance = 1; distance < kLanes; distance *= 2)
+      first = min(first, __shfl_sync(kAllLanes, first, lane ^ distance, kLanes));
+    __syncwarp();
+    return first < N ? first - skip + 1 : 0;
+  }
+};
+
+template <int N, int kLanes>
+__global__ void __launch_bounds__(32, N < 32 ? 24 : 512 / N) small_kernel(const Job job) {
+  using Matrix = SmallMatrix<N, kLanes>;
+  const int place = threadIdx.x / kLanes;
+  const int64_t index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
+  const int skip = (N - job.n) / Matrix::kGroup * Matrix::kGroup;
+  const int64_t start = index * job.n * job.n, offset = start - skip * (job.n + 1);
+  const Matrix matrix{job.operands.input + offset,
+                      job.operands.output + offset,
+                      reinterpret_cast<float*>(shared_memory()) + place * Matrix::kFloats,
+                      job.n,
+                      skip,
+                      index < job.batch ? skip + job.n : 0,
+                      int(threadIdx.x % kLanes),
+                      rows_are_aligned(job.operands, job.n)};
+
+  // The warp climbs together. A sound matrix is redone unshifted, to the same bits.
+  int fault = 0;
+#pragma unroll 1
+  for (int rung = kAccurate; rung <= min(job.last_rung, int(kShifted)); ++rung) {
+    matrix.stage(fault ? diagonal_shift(rung, job.n) : 0.0f);
+    matrix.factor();
+    fault = matrix.fault();
+    if (!__any_sync(kAllLanes, fault)) break;
+  }
+  if (fault && job.last_rung == kAbandoned)
+    for (int i = matrix.lane; i < job.n * job.n; i += kLanes)
+      job.operands.output[start + i] = not_a_number();
+  if (job.info && matrix.end && matrix.lane == 0) job.info[index] = fault;
+}
+
 // ======== cuda/block.cuh
 
 // 16 x 16 blocks spread over a warp, and their products on the tensor cores.
@@ -552,6 +749,22 @@ struct Slot {
   DEVICE void write(const SplitFragment<kParts>& f, Lane lane) {
 #pragma unroll
     for (int p = 0; p < kParts; ++p) part[p][lane.index] = f.part[p];
+  }
+
+  DEVICE Block read_block(Lane lane) const {
+    Block block;
+#pragma unroll
+    for (int h = 0; h < 2; ++h)
+      read_four(block.at[h], reinterpret_cast<const float*>(&part[h][lane.index]));
+    return block;
+  }
+
+  DEVICE void write_block(const Block& block, Lane lane) {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const float* x = block.at[h];
+      write_four(reinterpret_cast<float*>(&part[h][lane.index]), {x[0], x[1], x[2], x[3]});
+    }
   }
 
   // The slot as a 16 x 16 FP32 matrix, in which a lane's two parts are its patch.
@@ -957,12 +1170,20 @@ struct PivotBlock {
 #pragma unroll
     for (int k = 0; k < kBlock; k += 2) {
       float pair[kBlock][2];
-      if (k > 0) {
+      // The accurate level does more with the pivots before it needs the rest of their columns,
+      // so it gains by having them sooner.
+      const int first_shared = k > 0 && !kIsFast<Level> ? k + 2 : k;
+      if (first_shared > k) {
+        pair[k][0] = __shfl_sync(kAllLanes, a[k], k);
+        pair[k + 1][0] = __shfl_sync(kAllLanes, a[k], k + 1);
+        pair[k + 1][1] = __shfl_sync(kAllLanes, a[k + 1], k + 1);
+      }
+      if (k > 0 && first_shared < kBlock) {
         *reinterpret_cast<float2*>(&scratch.pairs[k / 2][2 * lane.index]) = {a[k], a[k + 1]};
         __syncwarp();
       }
 #pragma unroll
-      for (int j = k; j < kBlock; j += 2)
+      for (int j = first_shared; j < kBlock; j += 2)
         read_four(&pair[0][0] + 2 * j, &scratch.pairs[k / 2][2 * j]);
       // Results go out a step late: a store ahead of the loads above would hold them up.
       if (k > 0) results.row(k - 2)[r] = a[k - 2], results.row(k - 1)[r] = a[k - 1];
@@ -1056,11 +1277,7 @@ struct RightSolver<FastLevel> {
   }
 
   DEVICE Block solve(Slot& slot, Lane lane) const {
-    Block patch;
-#pragma unroll
-    for (int h = 0; h < 2; ++h)
-      read_four(patch.at[h], reinterpret_cast<const float*>(&slot.part[h][lane.index]));
-    const SplitFragment<2> inverse = split<2>(patch);
+    const SplitFragment<2> inverse = split<2>(slot.read_block(lane));
     Block x{};
     add_product(x, low, inverse.part[0]);
     add_product(x, high, inverse.part[0]);
@@ -1265,196 +1482,260 @@ DEVICE void record_fault(uint32_t* fault, uint32_t order) {
   if (atomicCAS(fault, 0u, order) != 0) atomicMin(fault, order);
 }
 
-// ======== cuda/single_tile.cuh
+// ======== cuda/solo_memory.cuh
 
-// The single-tile kernel: a matrix of order n <= 128 is one diagonal tile, in one block.
-//
-// Blocks wait for nobody and need no workspace. There is no fast level here: with no history to
-// read, the pivots take all the time.
+// Where the solo kernel finds a matrix's 16 x 16 blocks: in A, in L, and on its shelf.
 
-struct SingleTileShared {
-  SlotTable table;
-  DiagonalScratch scratch;
-  Scales scales;
-  uint32_t faults[kRungs];
-};
-
-__global__ void __launch_bounds__(kThreads, 2) single_tile_kernel(const Job job) {
-  auto& shared = *reinterpret_cast<SingleTileShared*>(shared_memory());
-  if (threadIdx.x < kRungs) shared.faults[threadIdx.x] = 0;
-
-  uint32_t fault = 0;
-#pragma unroll 1
-  for (int rung = kAccurate; rung <= min(job.last_rung, int(kShifted)); ++rung) {
-    const TileView view(job.operands, job.n, blockIdx.x, 0, 0);
-    Strip strip;
-    const float diagonal = view.load_diagonal();
-    view.load(strip, shared.table);
-    view.fill_scales<AccurateLevel>(shared.scales, diagonal);
-    __syncthreads();
-    view.apply_scales(strip, shared.scales);
-    Peaks unused;
-    const int order =
-        factor_diagonal<AccurateLevel>(strip, view, shared.scales, diagonal_shift(rung, job.n),
-                                       shared.table, shared.scratch, {nullptr, view}, unused);
-    if (order && view.lane.index == 0) record_fault(&shared.faults[rung], order);
-    __syncthreads();
-    fault = shared.faults[rung];
-    if (!fault) break;
-  }
-  if (fault && job.last_rung == kAbandoned)
-    TileView(job.operands, job.n, blockIdx.x, 0, 0).fill(0, 0, 0, not_a_number());
-  if (job.info && threadIdx.x == 0) job.info[blockIdx.x] = fault;
-}
-
-// ======== cuda/small.cuh
-
-// The small kernel: a matrix of order n <= N lives in the registers of kLanes lanes of one warp.
-//
-// Layout. Lane l holds rows l, l + kLanes, ... up to the diagonal. Each matrix has one buffer in
-// shared memory. It first stages the input by rows, so that global loads are coalesced. It then
-// takes each finished column of L, which serves both to broadcast the column and to stage the
-// output. Places above the diagonal or past n hold junk, which never reaches a real entry.
-//
-// Waiting. A block is one warp, and waits for nobody. All arithmetic is plain FP32.
-
-template <int N, int kLanes>
-struct SmallMatrix {
-  static constexpr int kRows = N / kLanes;
-  static constexpr int kPerWarp = 32 / kLanes;
-  static constexpr int kQuads = N / 4;
-  static constexpr int kFlushRows = N == 64 ? 8 : N < 16 ? N : 16;
-  // The padding here, in staged_row and in column keeps accesses on different banks.
-  static constexpr int kFloats = N * (N + 4) + (kLanes < 4 ? 4 : kLanes);
-  static constexpr int kSharedBytes = kPerWarp * kFloats * sizeof(float);
-  static_assert(kLanes % kQuads == 0 && kSharedBytes <= 48 * 1024);
-
+// One matrix, as one lane sees it. Between loading and storing, row and column i are multiplied by
+// scales[i]. Places above the diagonal or past n get junk, which never reaches a real entry.
+struct SoloView {
   const float* input;
   float* output;
-  float* buffer;
-  int n;  // zero for the spare lanes past the end of the batch
-  int lane;
+  const float* scales;
+  int n;
   bool aligned;
+  float shift;
+  Lane lane;
 
-  DEVICE float* staged_row(int r) const { return buffer + r * (N + 4); }
-  DEVICE float* column(int c) const { return buffer + c * N + c / 4 * 4; }
+  DEVICE int row(int i) const { return i * kBlock + lane.row(); }
+  DEVICE int column(int j) const { return j * kBlock + lane.column(); }
 
-  DEVICE void stage(float shift) const {
-    const int c = lane % kQuads * 4;
-    if (aligned) {
-#pragma unroll 4
-      for (int r = c + lane / kQuads; r < n; r += kLanes / kQuads)
-        copy_16_bytes(staged_row(r) + c, input + r * n + c);
-    } else {
-      for (int r = 0; r < n; ++r)
-        for (int i = lane; i <= r; i += kLanes) copy_4_bytes(staged_row(r) + i, input + r * n + i);
-    }
-    commit_copies();
-    await_copies<0>();
-    __syncwarp();
-    if (shift != 0.0f)
-      for (int r = lane; r < n; r += kLanes) staged_row(r)[r] += shift * staged_row(r)[r];
-  }
-
-  // Writes out rows [first, first + kFlushRows), whose columns are all finished.
-  template <bool kAligned>
-  DEVICE void flush(int first) const {
-    const int c = lane % kQuads * 4;
-#pragma unroll 1
-    for (int r = first + lane / kQuads * 4; r < min(first + kFlushRows, n);
-         r += kLanes / kQuads * 4) {
-      float columns[4][4] = {};
+  DEVICE Block load(int i, int j) const {
+    Block block;
 #pragma unroll
-      for (int j = 0; j < 4; ++j)
-        if (c <= r) read_four(columns[j], column(c + j) + r);
+    for (int h = 0; h < 2; ++h) {
+      const float* from = input + ((row(i) + h) * n + column(j));
+      const int room = row(i) + h < n ? row(i) + h + 1 - column(j) : 0;
+      if (aligned) {
+        unpack(block.at[h], load_with_line_if(room > 0, from));
+      } else {
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const auto entry = [&](int j) { return j <= i || c < r ? columns[j][i] : 0.0f; };
-        store_four<kAligned>(output + (r + i) * n + c, {entry(0), entry(1), entry(2), entry(3)},
-                             r + i < n ? n - c : 0);
+        for (int c = 0; c < 4; ++c) block.at[h][c] = c < room ? from[c] : 0.0f;
       }
     }
+    return block;
   }
 
-  // Steps k and on. This is a recursion because the compiler will not unroll so long a loop.
-  template <int k>
-  DEVICE void eliminate(float (&a)[kRows][N], float pivot) const {
-    const float scale = refine_inverse_root(pivot, rsqrtf(pivot));
+  DEVICE Block scaled(Block block, int i, int j) const {
+    float columns[4];
+    read_four(columns, scales + column(j));
 #pragma unroll
-    for (int s = k / kLanes; s < kRows; ++s) column(k)[s * kLanes + lane] = a[s][k] *= scale;
-    if constexpr (k + 1 < N) {
-      // The next pivot needs only its own lane's numbers, so it need not wait for the broadcast.
-      const float* row = a[(k + 1) / kLanes];
-      pivot = __shfl_sync(kAllLanes, fmaf(-row[k], row[k], row[k + 1]), (k + 1) % kLanes, kLanes);
+    for (int e = 0; e < 8; ++e) {
+      float& entry = block.at[e / 4][e % 4];
+      entry = entry * scales[row(i) + e / 4] * columns[e % 4];
     }
-    __syncwarp();
+    if (shift != 0.0f) {
 #pragma unroll
-    for (int c = (k + 1) / 4 * 4; c < N; c += 4) {
-      float below[4];
-      read_four(below, column(k) + c);
-#pragma unroll
-      for (int j = c; j < c + 4; ++j)
-#pragma unroll
-        for (int s = 0; s < kRows; ++s)
-          if (j > k && s >= j / kLanes) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
+      for (int e = 0; e < 8; ++e)
+        if (row(i) + e / 4 == column(j) + e % 4) block.at[e / 4][e % 4] *= 1.0f + shift;
     }
-    if constexpr ((k + 1) % kFlushRows == 0)
-      aligned ? flush<true>(k + 1 - kFlushRows) : flush<false>(k + 1 - kFlushRows);
-    if constexpr (k + 1 < N) eliminate<k + 1>(a, pivot);
+    return block;
   }
 
-  DEVICE void factor() const {
-    float a[kRows][N];
-#pragma unroll
-    for (int s = 0; s < kRows; ++s)
-#pragma unroll
-      for (int c = 0; c < (s + 1) * kLanes; c += 4)
-        read_four(&a[s][c], staged_row(s * kLanes + lane) + c);
-    __syncwarp();
-    eliminate<0>(a, __shfl_sync(kAllLanes, a[0][0], 0, kLanes));
+  DEVICE void put(int r, int c, float4 v) const {
+    const int room = r < n ? n - c : 0;
+    aligned ? store_four<true>(output + (r * n + c), v, room)
+            : store_four<false>(output + (r * n + c), v, room);
   }
 
-  // The order of the first leading minor that is not positive definite, or zero.
-  DEVICE int fault() const {
-    int first = N;
+  DEVICE void store(const Block& block, int i, int j) const {
 #pragma unroll
-    for (int s = kRows - 1; s >= 0; --s) {
-      const int r = s * kLanes + lane;
-      if (r < n && !(column(r)[r] > 0.0f)) first = r;
+    for (int h = 0; h < 2; ++h) {
+      const float *x = block.at[h], s = quick_reciprocal(scales[row(i) + h]);
+      put(row(i) + h, column(j), {x[0] * s, x[1] * s, x[2] * s, x[3] * s});
     }
+  }
+
+  DEVICE void clear(int i, int j) const {
 #pragma unroll
-    for (int distance = 1; distance < kLanes; distance *= 2)
-      first = min(first, __shfl_sync(kAllLanes, first, lane ^ distance, kLanes));
-    __syncwarp();
-    return first < N ? first + 1 : 0;
+    for (int h = 0; h < 2; ++h) put(row(i) + h, column(j), {});
   }
 };
 
-template <int N, int kLanes>
-__global__ void __launch_bounds__(32) small_kernel(const Job job) {
-  using Matrix = SmallMatrix<N, kLanes>;
-  const int place = threadIdx.x / kLanes;
-  const int64_t index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
-  const int64_t offset = index * job.n * job.n;
-  const Matrix matrix{job.operands.input + offset,
-                      job.operands.output + offset,
-                      reinterpret_cast<float*>(shared_memory()) + place * Matrix::kFloats,
-                      index < job.batch ? job.n : 0,
-                      int(threadIdx.x % kLanes),
-                      rows_are_aligned(job.operands, job.n)};
+// The finished blocks that later steps need. Block (i, j) is written at step j and last read at
+// step i, so at most a quarter of the matrix is live: the rectangle of rows from `half` on and
+// columns before it. The triangle above borrows that rectangle's columns before they are written,
+// and the triangle to its right borrows its rows once they are dead.
+//
+// With kSpills, only the first `kept` slots are in shared memory, and the rest in global memory.
+template <bool kSpills>
+struct Shelf {
+  Slot* shared;
+  Slot* spilled;
+  int kept;
+  int half, height;
 
-  // The warp climbs together. A sound matrix is redone unshifted, to the same bits.
-  int fault = 0;
-#pragma unroll 1
-  for (int rung = kAccurate; rung <= min(job.last_rung, int(kShifted)); ++rung) {
-    matrix.stage(fault ? diagonal_shift(rung, job.n) : 0.0f);
-    matrix.factor();
-    fault = matrix.fault();
-    if (!__any_sync(kAllLanes, fault)) break;
+  DEVICE Shelf(Slot* shared, Slot* all_spilled, int kept, int steps)
+      : shared(shared), kept(kept), half((steps + 1) / 2), height(steps / 2 + 1) {
+    spilled = all_spilled + int64_t(blockIdx.x) * ((half + 1) * height - kept);
   }
-  if (fault && job.last_rung == kAbandoned)
-    for (int i = matrix.lane; i < job.n * job.n; i += kLanes) matrix.output[i] = not_a_number();
-  if (job.info && matrix.n && matrix.lane == 0) job.info[index] = fault;
+
+  DEVICE Slot& operator()(int i, int j) const {
+    const int index = i < half   ? (i + 1) * height + j
+                      : j < half ? j * height + i - half + 1
+                                 : (i - half - 1) * height + j - half;
+    return kSpills && index >= kept ? spilled[index - kept] : shared[index];
+  }
+};
+
+// ======== cuda/solo.cuh
+
+// The solo kernel: one block factors a whole matrix, 16 columns a step, left-looking.
+//
+// Layout. Finished blocks lie on a shelf in shared memory. A is read, and L written, a block at a
+// time as the steps reach it, so memory traffic runs beside the arithmetic. There is no fast level.
+//
+// Waiting. Warp 0 runs the chain of pivots and does nothing else. While it factors block (k, k),
+// the other warps, the workers, update the blocks under it and block (k + 1, k + 1). All meet at
+// the pivot barrier. The workers then solve their blocks, and meet again before the next step.
+// Warp 0 does not wait for that: it solves block (k + 1, k) for itself. Blocks wait for nobody.
+
+// solver/solo.py has the same three numbers.
+constexpr int kMostSoloWarps = 20;
+constexpr int kMostSoloOrder = 1024;
+constexpr int kSoloFixedBytes = 15 * 1024;
+
+// The shelf follows this in shared memory.
+struct SoloShared {
+  Slot pivots[2];     // by the step's parity, as is the next
+  Slot handed[2][2];  // blocks (k + 1, k + 1) and (k + 1, k) in FP32, for warp 0
+  PivotScratch scratch;
+  float stagger[kBlock];  // puts a row of `unread` and a row of `pivots` on different banks
+  Slot unread;
+  float scales[kMostSoloOrder];
+  uint32_t fault;
+};
+static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
+
+template <bool kSpills>
+struct SoloMatrix {
+  SoloShared& shared;
+  SoloView view;
+  Shelf<kSpills> shelf;
+  int steps, warps;
+
+  DEVICE PivotBlock<AccurateLevel> pivots(int step) const {
+    return {view.lane, nullptr, shared.pivots[step & 1], shared.unread};
+  }
+
+  DEVICE Block solve(const Block& block, int step) const {
+    return RightSolver<AccurateLevel>(block).solve(shared.pivots[step & 1], view.lane);
+  }
+
+  DEVICE void run_pivots(const Block& corner) const {
+    Block block = view.scaled(corner, 0, 0);
+#pragma unroll 1
+    for (int step = 0;; ++step) {
+      pivots(step).factor(block, shared.scratch);
+      barrier_wait<kPivotBarrier>(warps);
+      if (step + 1 == steps) return;
+      const Slot* handed = shared.handed[step & 1];
+      const SplitFragment<2> x = split<2>(solve(handed[1].read_block(view.lane), step));
+      block = subtract_product(handed[0].read_block(view.lane), Subtrahend<2>(x), x);
+    }
+  }
+
+  // Subtracts the products of the first `depth` blocks of rows i and j. Only the small terms stay
+  // in the tensor cores from one to the next.
+  DEVICE Block subtract_shelved(Block block, int i, int j, int depth) const {
+    Block small{};
+#pragma unroll 2
+    for (int k = 0; k < depth; ++k) {
+      const Subtrahend<2> a(shelf(i, k).template read<2>(view.lane));
+      const SplitFragment<2> b = shelf(j, k).template read<2>(view.lane);
+      Block large{};
+      add_product(small, a.part[1], b.part[0]);
+      add_product(large, a.part[0], b.part[0]);
+      add_product(small, a.part[0], b.part[1]);
+      block = block + large;
+    }
+    return block + small;
+  }
+
+  DEVICE void finish_pivots(int step) const {
+    view.store(pivots(step).result(), step, step);
+    const bool is_real = step * kBlock + view.lane.index % kBlock < view.n;
+    const uint32_t faults = __ballot_sync(kAllLanes, is_real && !pivots(step).is_sound());
+    if (faults && view.lane.index == 0 && !shared.fault)
+      shared.fault = step * kBlock + __ffs(faults);
+  }
+
+  // A step's chore 0 is the next block on the diagonal, and chore t is block (step + t, step).
+  DEVICE static int row_of(int step, int chore) { return step + max(chore, 1); }
+  DEVICE static int column_of(int step, int chore) { return step + (chore == 0); }
+
+  DEVICE void run_worker(int worker, Block loaded) const {
+    const int workers = warps - 1;
+#pragma unroll 1
+    for (int step = 0, chore = worker; step < steps;) {
+      const int i = row_of(step, chore), j = column_of(step, chore);
+      const bool is_last = step + chore + workers >= steps;
+      const int next_step = step + is_last, next_chore = is_last ? worker : chore + workers;
+      Block block{};
+      if (i < steps) {
+        block = view.scaled(loaded, i, j);
+        loaded = view.load(row_of(next_step, next_chore), column_of(next_step, next_chore));
+        block = subtract_shelved(block, i, j, step);
+        if (chore < 2) shared.handed[step & 1][chore].write_block(block, view.lane);
+      }
+      if (chore == worker) barrier_wait<kPivotBarrier>(warps);
+      if (chore == 0) {
+        finish_pivots(step);
+      } else if (i < steps) {
+        block = solve(block, step);
+        shelf(i, j).write(split<2>(block), view.lane);
+        view.store(block, i, j);
+        view.clear(j, i);
+      }
+      if (is_last) barrier_wait<kColumnBarrier>(workers);
+      step = next_step, chore = next_chore;
+    }
+  }
+};
+
+// Returns the order of the first leading minor that is not positive definite, or zero.
+template <bool kSpills>
+DEVICE uint32_t attempt_solo(const Job& job, int64_t matrix, int rung) {
+  auto& shared = *reinterpret_cast<SoloShared*>(shared_memory());
+  const int n = job.n, steps = (n + kBlock - 1) / kBlock;
+  const int thread = fresh_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
+  const SoloView view{job.operands.input + matrix * n * n,
+                      job.operands.output + matrix * n * n,
+                      shared.scales,
+                      n,
+                      rows_are_aligned(job.operands, n),
+                      diagonal_shift(rung, n),
+                      {thread % 32}};
+  const Shelf<kSpills> shelf(reinterpret_cast<Slot*>(shared_memory() + kSoloFixedBytes),
+                             reinterpret_cast<Slot*>(job.history), job.kept_slots, steps);
+  const SoloMatrix<kSpills> solo{shared, view, shelf, steps, job.solo_warps};
+
+  const int worker = warp - 1;
+  const Block first = view.load(warp ? solo.row_of(0, worker) : 0, worker == 0);
+#pragma unroll 1
+  for (int i = thread; i < steps * kBlock; i += 32 * job.solo_warps)
+    shared.scales[i] = row_scale<AccurateLevel>(i < n ? view.input[i * (n + 1)] : 1.0f, i);
+  __syncthreads();
+  if (thread == 32) shared.fault = 0;
+  warp ? solo.run_worker(worker, first) : solo.run_pivots(first);
+  __syncthreads();
+  return shared.fault;
+}
+
+template <bool kSpills>
+__global__ void __launch_bounds__(32 * kMostSoloWarps, 1) solo_kernel(const Job job) {
+#pragma unroll 1
+  for (int64_t matrix = blockIdx.x; matrix < job.batch; matrix += gridDim.x) {
+    uint32_t fault = 1;
+#pragma unroll 1
+    for (int rung = kAccurate; fault && rung <= min(job.last_rung, int(kShifted)); ++rung)
+      fault = attempt_solo<kSpills>(job, matrix, rung);
+    if (fault && job.last_rung == kAbandoned)
+#pragma unroll 1
+      for (int i = threadIdx.x; i < job.n * job.n; i += 32 * job.solo_warps)
+        job.operands.output[matrix * job.n * job.n + i] = not_a_number();
+    if (job.info && threadIdx.x == 0) job.info[matrix] = fault;
+  }
 }
 
 // ======== cuda/history.cuh
@@ -2030,8 +2311,9 @@ Launch small_launch(int64_t batch) {
   return {small_kernel<N, kLanes>, warps, 32, Matrix::kSharedBytes};
 }
 
-Launch single_tile_launch(int64_t batch) {
-  return {single_tile_kernel, batch, kThreads, sizeof(SingleTileShared)};
+Launch solo_launch(const Job& job) {
+  return {job.history ? solo_kernel<true> : solo_kernel<false>, job.blocks, 32 * job.solo_warps,
+          kSoloFixedBytes + job.kept_slots * int(sizeof(Slot))};
 }
 
 Launch tile_launch(bool paired, int blocks) {
@@ -2044,13 +2326,13 @@ Launch choose_launch(const Job& job) {
   if (job.n <= 16) return small_launch<16, 8>(job.batch);
   if (job.n <= 32) return small_launch<32, 16>(job.batch);
   if (job.n <= 64) return small_launch<64, 32>(job.batch);
-  if (job.n <= kTile) return single_tile_launch(job.batch);
-  return tile_launch(job.paired, job.blocks);
+  return job.solo_warps ? solo_launch(job) : tile_launch(job.paired, job.blocks);
 }
 
 // Call once for each device, with that device current.
-EXPORT int potrf_prepare() {
-  RETURN_ON_ERROR(allow_shared_memory(single_tile_launch(1)));
+EXPORT int potrf_prepare(int most_shared_bytes) {
+  RETURN_ON_ERROR(allow_shared_memory({solo_kernel<false>, 1, 1, most_shared_bytes}));
+  RETURN_ON_ERROR(allow_shared_memory({solo_kernel<true>, 1, 1, most_shared_bytes}));
   RETURN_ON_ERROR(allow_shared_memory(tile_launch(false, 1)));
   return allow_shared_memory(tile_launch(true, 1));
 }
@@ -2177,16 +2459,18 @@ class Job(ctypes.Structure):
         ("first_rung", ctypes.c_int),
         ("last_rung", ctypes.c_int),
         ("guards_residual", ctypes.c_int),
+        ("blocks", ctypes.c_int),
+        ("history", ctypes.c_void_p),
+        ("solo_warps", ctypes.c_int),
+        ("kept_slots", ctypes.c_int),
         ("first_column", ctypes.c_int),
         ("end_column", ctypes.c_int),
         ("group", ctypes.c_int),
         ("eager", ctypes.c_int),
         ("paired", ctypes.c_int),
-        ("blocks", ctypes.c_int),
         ("control_words", ctypes.c_int64),
         ("control", ctypes.c_void_p),
         ("next_control", ctypes.c_void_p),
-        ("history", ctypes.c_void_p),
         ("coarse_history", ctypes.c_void_p),
         ("mail", ctypes.c_void_p),
         ("update", ctypes.c_void_p),
@@ -2210,6 +2494,11 @@ class Card:
     l2_bytes: int
     shared_bytes: int  # of one multiprocessor
 
+    @property
+    def block_shared_bytes(self) -> int:
+        """The most that one block may ask for."""
+        return self.shared_bytes - 1024
+
 
 class Kernels:
     """A loaded build of cuda/potrf.cu, ready to launch on one device."""
@@ -2220,7 +2509,7 @@ class Kernels:
         self.library = ctypes.CDLL(str(path))
         self.library.potrf_error_text.restype = ctypes.c_char_p
         self.library.potrf_launch.argtypes = [ctypes.POINTER(Job), *[ctypes.c_void_p] * 4]
-        self.check(self.library.potrf_prepare())
+        self.check(self.library.potrf_prepare(card.block_shared_bytes))
 
     def check(self, code: int) -> None:
         if code:
@@ -2253,7 +2542,7 @@ def gpu_kernels(source: str, index: int) -> Kernels:
 
 
 # ======== solver/route.py
-# The ways to run the tile kernel.
+# The ways to factor matrices that are too large for the small kernel.
 
 Precision = Literal["highest", "high", "medium"]
 
@@ -2265,6 +2554,7 @@ class Route:
     group_rows: int = 256  # matrices are drawn in groups of this many tile rows, to stay in L2
     panel: int = 0  # columns between library GEMMs, a multiple of 128; zero for no GEMMs
     update: str = "cublas"  # the GEMMs' back end
+    solo_warps: int = 0  # if set, the solo kernel runs instead, with at most this many warps
 
 
 @dataclasses.dataclass(frozen=True)
@@ -2282,6 +2572,8 @@ class Rule:
 
 ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {
     "NVIDIA H100 80GB HBM3": (
+        Rule(True, 256, inf, Route(solo_warps=20)),
+        Rule(False, 256, inf, Route(solo_warps=20)),
         Rule(True, 362, 181, Route(group_rows=264)),
         Rule(True, 362, 362, Route(eager=False, group_rows=320)),
         Rule(True, 362, inf, Route(paired=True, eager=False, group_rows=512)),
@@ -2370,6 +2662,27 @@ class Workspace:
         return eighths.view(self.batch, self.side, self.side)
 
 
+# ======== solver/solo.py
+# How a launch of the solo kernel is sized; see cuda/solo.cuh.
+
+STEP = 16
+MOST_SOLO_WARPS = 20
+MOST_SOLO_ORDER = 1024
+SOLO_FIXED_BYTES = 15 * 1024
+
+
+def step_count(n: int) -> int:
+    return -(-n // STEP)
+
+
+def shelf_slots(card: Card, n: int) -> tuple[int, int]:
+    """How many of the shelf's slots fit in shared memory, and how many spill to global memory."""
+    steps = step_count(n)
+    needed = ((steps + 1) // 2 + 1) * (steps // 2 + 1)
+    kept = min(needed, (card.block_shared_bytes - SOLO_FIXED_BYTES) // SLOT_BYTES)
+    return kept, needed - kept
+
+
 # ======== solver/routing.py
 # Choosing a route, from the problem's size and the hardware alone.
 
@@ -2377,6 +2690,9 @@ class Workspace:
 def default_route(card: Card, batch: int, n: int, fast: bool) -> Route:
     """A route for a card that has not been tuned."""
     tiles = tile_count(n)
+    fills_card = 2 * batch >= card.multiprocessors
+    if n <= 2 * TILE or (fills_card and n < 4 * TILE and 2 * shelf_slots(card, n)[1] < TILE):
+        return Route(solo_warps=MOST_SOLO_WARPS)
     # A matrix's live history, a quarter of it in FP16, should fit in L2. Past that, GEMMs win.
     if n * n * (1 if fast else 4) > 2 * card.l2_bytes and tiles > 16:
         return Route(panel=8 * TILE, update="cublas" if fast else "triton")
@@ -2498,6 +2814,8 @@ UPDATE_BACK_ENDS: dict[str, UpdateBackEnd] = {"cublas": cublas_update, "triton":
 # ======== solver/plan.py
 # A plan: the steps that factor a batch of one shape, and the workspace that they share.
 
+MOST_SMALL_ORDER = 64
+
 Step = Job | Callable[[], None]
 
 
@@ -2525,7 +2843,7 @@ class Plan:
         self.kernels = kernels
         self.workspace: Workspace | None = None
         self.nbytes = 0
-        bottom = Rung.ACCURATE if ladder.precision == "highest" or n <= TILE else Rung.FAST
+        bottom = Rung.ACCURATE if ladder.precision == "highest" else Rung.FAST
         job = Job(
             batch=batch,
             n=n,
@@ -2535,11 +2853,29 @@ class Plan:
             guards_residual=ladder.guards_residual,
         )
         self.steps: list[Step] = [job]
-        if n <= TILE:
-            return
+        if n > MOST_SMALL_ORDER:
+            route = route or choose_route(kernels.card, batch, n, ladder.precision)
+            if route.solo_warps:
+                self.steps = [self._solo_job(job, route.solo_warps)]
+            else:
+                self.steps = self._tile_steps(job, route, ladder, back_ends)
 
-        route = route or choose_route(kernels.card, batch, n, ladder.precision)
-        self.workspace = workspace = Workspace(batch, n, route.eager, kernels.device)
+    def _solo_job(self, job: Job, warps: int) -> Job:
+        card = self.kernels.card
+        kept, spilled = shelf_slots(card, job.n)
+        job = job.but(solo_warps=min(warps, step_count(job.n) + 1), kept_slots=kept)
+        if not spilled:
+            return job.but(blocks=job.batch)
+        blocks = min(job.batch, card.multiprocessors)
+        self.nbytes = blocks * spilled * SLOT_BYTES
+        self.spill = torch.empty(self.nbytes, dtype=torch.uint8, device=self.kernels.device)
+        return job.but(blocks=blocks, history=self.spill.data_ptr())
+
+    def _tile_steps(
+        self, job: Job, route: Route, ladder: Ladder, back_ends: Mapping[str, UpdateBackEnd]
+    ) -> list[Step]:
+        kernels, batch, bottom = self.kernels, job.batch, job.bottom_rung
+        self.workspace = workspace = Workspace(batch, job.n, route.eager, kernels.device)
         self.nbytes = workspace.nbytes
         whole = job.but(
             end_column=workspace.tiles,
@@ -2557,15 +2893,15 @@ class Plan:
         if 0 < route.panel < workspace.tiles * TILE:
             coarse = ladder.precision == "medium" and kernels.card.capability >= (8, 9)
             back_end = back_ends["cublas" if coarse else route.update]
-            self.steps = self._panel_steps(first, workspace, route.panel, back_end, coarse)
+            steps = self._panel_steps(first, workspace, route.panel, back_end, coarse)
         elif first.paired:
-            self.steps = [first]
+            steps = [first]
         else:
-            self.steps = [whole]
-            return
+            return [whole]
         # The higher rungs are one launch over whole matrices, which ends at once if none faulted.
         if ladder.last_rung > bottom:
-            self.steps.append(whole.but(first_rung=bottom + 1))
+            steps.append(whole.but(first_rung=bottom + 1))
+        return steps
 
     def _panel_steps(
         self, whole: Job, workspace: Workspace, panel: int, back_end: UpdateBackEnd, coarse: bool
@@ -2670,7 +3006,7 @@ Runner = SingleLaunch | GraphReplay
 
 def make_runner(plan: Plan) -> Runner:
     first = plan.steps[0]
-    if len(plan.steps) == 1 and isinstance(first, Job):
+    if len(plan.steps) == 1 and isinstance(first, Job) and not first.paired:
         return SingleLaunch(plan, first)
     return GraphReplay(plan)
 

@@ -25,7 +25,7 @@ class Backend:
     def factor(self, data, ladder=None, route=None, target=None):
         """The factor, in a buffer that starts as NaN, and the highest rung that each matrix ran on.
 
-        The rungs are None for a matrix of one tile.
+        The rungs are None unless the tile kernel ran.
         """
         batch, n, _ = data.shape
         plan = self.plan(batch, n, ladder or entry.entry_ladder(n), route)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from potrf.harness import host
 from potrf.harness.cases import FAMILIES
 from potrf.solver.binding import Rung
+from potrf.solver.entry import entry_ladder
 from potrf.solver.plan import Ladder, Plan
 from potrf.solver.route import Route
 from tests.backends import Gpu, Host, assert_passes, error_of
@@ -24,7 +25,9 @@ each_route = pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
 KERNEL_ORDERS = [3, 8, 13, 32, 50, 100, 200, 520]
 
 
-@pytest.mark.parametrize("n", [1, 2, 4, 5, 9, 16, 17, 31, 32, 33, 64, 65, 127, 128, 129, 200, 257])
+@pytest.mark.parametrize(
+    "n", [1, 2, 4, 5, 9, 12, 16, 17, 24, 31, 32, 33, 40, 52, 64, 65, 127, 128, 129, 200, 257]
+)
 def test_small_orders_are_as_accurate_as_float32(backend, n):
     data = backend.input(9 if n <= 64 else 2, n)
     pristine, factor = data.clone(), backend.factor(data)[0]
@@ -64,6 +67,20 @@ def test_each_matrix_climbs_as_far_as_it_needs(backend, route):
     assert_passes(data[:3], factor[:3])
     assert 1e-5 < error_of(factor[1:2], easy) < 1e-3
     assert factor[3].isnan().all()
+
+
+@pytest.mark.parametrize(
+    ("n", "warps"), [(65, 3), (80, 20), (177, 4), (272, 20), (460, 7), (530, 20)]
+)
+def test_the_solo_kernel_at_any_width_and_with_a_shelf_that_spills(backend, n, warps):
+    batch = 10 if n == 460 else 3  # more matrices than the host build has blocks
+    data = backend.input(batch, n)
+    data[1], data[2, n - 3, n - 3] = 1, -1
+    factor = backend.factor(data, entry_ladder(n), Route(solo_warps=warps))[0]
+    assert_passes(data[:2], factor[:2])
+    assert factor[2].isnan().all()
+    sound = [0, *range(3, batch)]
+    assert error_of(factor[sound], data[sound]) < 2e-6
 
 
 @pytest.mark.parametrize("route", [Route(), Route(eager=False), Route(panel=128, update="triton")])

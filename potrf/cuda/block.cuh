@@ -137,6 +137,22 @@ struct Slot {
     for (int p = 0; p < kParts; ++p) part[p][lane.index] = f.part[p];
   }
 
+  DEVICE Block read_block(Lane lane) const {
+    Block block;
+#pragma unroll
+    for (int h = 0; h < 2; ++h)
+      read_four(block.at[h], reinterpret_cast<const float*>(&part[h][lane.index]));
+    return block;
+  }
+
+  DEVICE void write_block(const Block& block, Lane lane) {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const float* x = block.at[h];
+      write_four(reinterpret_cast<float*>(&part[h][lane.index]), {x[0], x[1], x[2], x[3]});
+    }
+  }
+
   // The slot as a 16 x 16 FP32 matrix, in which a lane's two parts are its patch.
   DEVICE float* row(int r) { return reinterpret_cast<float*>(&part[r & 1][(r >> 1) * 4]); }
 };

@@ -60,12 +60,20 @@ struct PivotBlock {
 #pragma unroll
     for (int k = 0; k < kBlock; k += 2) {
       float pair[kBlock][2];
-      if (k > 0) {
+      // The accurate level does more with the pivots before it needs the rest of their columns,
+      // so it gains by having them sooner.
+      const int first_shared = k > 0 && !kIsFast<Level> ? k + 2 : k;
+      if (first_shared > k) {
+        pair[k][0] = __shfl_sync(kAllLanes, a[k], k);
+        pair[k + 1][0] = __shfl_sync(kAllLanes, a[k], k + 1);
+        pair[k + 1][1] = __shfl_sync(kAllLanes, a[k + 1], k + 1);
+      }
+      if (k > 0 && first_shared < kBlock) {
         *reinterpret_cast<float2*>(&scratch.pairs[k / 2][2 * lane.index]) = {a[k], a[k + 1]};
         __syncwarp();
       }
 #pragma unroll
-      for (int j = k; j < kBlock; j += 2)
+      for (int j = first_shared; j < kBlock; j += 2)
         read_four(&pair[0][0] + 2 * j, &scratch.pairs[k / 2][2 * j]);
       // Results go out a step late: a store ahead of the loads above would hold them up.
       if (k > 0) results.row(k - 2)[r] = a[k - 2], results.row(k - 1)[r] = a[k - 1];
@@ -159,11 +167,7 @@ struct RightSolver<FastLevel> {
   }
 
   DEVICE Block solve(Slot& slot, Lane lane) const {
-    Block patch;
-#pragma unroll
-    for (int h = 0; h < 2; ++h)
-      read_four(patch.at[h], reinterpret_cast<const float*>(&slot.part[h][lane.index]));
-    const SplitFragment<2> inverse = split<2>(patch);
+    const SplitFragment<2> inverse = split<2>(slot.read_block(lane));
     Block x{};
     add_product(x, low, inverse.part[0]);
     add_product(x, high, inverse.part[0]);

@@ -1,8 +1,8 @@
 // The library's entry points: which kernel serves a job, and starting it.
 #include "graph.cuh"
 #include "launch.cuh"
-#include "single_tile.cuh"
 #include "small.cuh"
+#include "solo.cuh"
 #include "tiles.cuh"
 
 template <int N, int kLanes>
@@ -12,8 +12,9 @@ Launch small_launch(int64_t batch) {
   return {small_kernel<N, kLanes>, warps, 32, Matrix::kSharedBytes};
 }
 
-Launch single_tile_launch(int64_t batch) {
-  return {single_tile_kernel, batch, kThreads, sizeof(SingleTileShared)};
+Launch solo_launch(const Job& job) {
+  return {job.history ? solo_kernel<true> : solo_kernel<false>, job.blocks, 32 * job.solo_warps,
+          kSoloFixedBytes + job.kept_slots * int(sizeof(Slot))};
 }
 
 Launch tile_launch(bool paired, int blocks) {
@@ -26,13 +27,13 @@ Launch choose_launch(const Job& job) {
   if (job.n <= 16) return small_launch<16, 8>(job.batch);
   if (job.n <= 32) return small_launch<32, 16>(job.batch);
   if (job.n <= 64) return small_launch<64, 32>(job.batch);
-  if (job.n <= kTile) return single_tile_launch(job.batch);
-  return tile_launch(job.paired, job.blocks);
+  return job.solo_warps ? solo_launch(job) : tile_launch(job.paired, job.blocks);
 }
 
 // Call once for each device, with that device current.
-EXPORT int potrf_prepare() {
-  RETURN_ON_ERROR(allow_shared_memory(single_tile_launch(1)));
+EXPORT int potrf_prepare(int most_shared_bytes) {
+  RETURN_ON_ERROR(allow_shared_memory({solo_kernel<false>, 1, 1, most_shared_bytes}));
+  RETURN_ON_ERROR(allow_shared_memory({solo_kernel<true>, 1, 1, most_shared_bytes}));
   RETURN_ON_ERROR(allow_shared_memory(tile_launch(false, 1)));
   return allow_shared_memory(tile_launch(true, 1));
 }

@@ -118,6 +118,18 @@ DEVICE void await_warpgroup_product(Strip& c) {
 }
 #endif
 
+// ---- Global memory
+
+// Also brings the rest of the 128-byte line into L2. Gives zeros if not wanted.
+DEVICE float4 load_with_line_if(bool wanted, const float* from) {
+  float4 v{};
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.L2::128B.v4.f32 {%0, %1, %2, %3}, [%5];}"
+      : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
+      : "r"(int(wanted)), "l"(from));
+  return v;
+}
+
 // ---- Data that passes through once, and should be the first to leave L2
 
 // Gives zeros if not wanted.

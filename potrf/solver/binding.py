@@ -34,16 +34,18 @@ class Job(ctypes.Structure):
         ("first_rung", ctypes.c_int),
         ("last_rung", ctypes.c_int),
         ("guards_residual", ctypes.c_int),
+        ("blocks", ctypes.c_int),
+        ("history", ctypes.c_void_p),
+        ("solo_warps", ctypes.c_int),
+        ("kept_slots", ctypes.c_int),
         ("first_column", ctypes.c_int),
         ("end_column", ctypes.c_int),
         ("group", ctypes.c_int),
         ("eager", ctypes.c_int),
         ("paired", ctypes.c_int),
-        ("blocks", ctypes.c_int),
         ("control_words", ctypes.c_int64),
         ("control", ctypes.c_void_p),
         ("next_control", ctypes.c_void_p),
-        ("history", ctypes.c_void_p),
         ("coarse_history", ctypes.c_void_p),
         ("mail", ctypes.c_void_p),
         ("update", ctypes.c_void_p),
@@ -67,6 +69,11 @@ class Card:
     l2_bytes: int
     shared_bytes: int  # of one multiprocessor
 
+    @property
+    def block_shared_bytes(self) -> int:
+        """The most that one block may ask for."""
+        return self.shared_bytes - 1024
+
 
 class Kernels:
     """A loaded build of cuda/potrf.cu, ready to launch on one device."""
@@ -77,7 +84,7 @@ class Kernels:
         self.library = ctypes.CDLL(str(path))
         self.library.potrf_error_text.restype = ctypes.c_char_p
         self.library.potrf_launch.argtypes = [ctypes.POINTER(Job), *[ctypes.c_void_p] * 4]
-        self.check(self.library.potrf_prepare())
+        self.check(self.library.potrf_prepare(card.block_shared_bytes))
 
     def check(self, code: int) -> None:
         if code:

@@ -9,8 +9,11 @@ import torch
 from potrf.solver.binding import Job, Kernels, Rung
 from potrf.solver.route import Precision, Route
 from potrf.solver.routing import choose_route
+from potrf.solver.solo import shelf_slots, step_count
 from potrf.solver.updates import UPDATE_BACK_ENDS, UpdateBackEnd
-from potrf.solver.workspace import TILE, Workspace
+from potrf.solver.workspace import SLOT_BYTES, TILE, Workspace
+
+MOST_SMALL_ORDER = 64
 
 Step = Job | Callable[[], None]
 
@@ -39,7 +42,7 @@ class Plan:
         self.kernels = kernels
         self.workspace: Workspace | None = None
         self.nbytes = 0
-        bottom = Rung.ACCURATE if ladder.precision == "highest" or n <= TILE else Rung.FAST
+        bottom = Rung.ACCURATE if ladder.precision == "highest" else Rung.FAST
         job = Job(
             batch=batch,
             n=n,
@@ -49,11 +52,29 @@ class Plan:
             guards_residual=ladder.guards_residual,
         )
         self.steps: list[Step] = [job]
-        if n <= TILE:
-            return
+        if n > MOST_SMALL_ORDER:
+            route = route or choose_route(kernels.card, batch, n, ladder.precision)
+            if route.solo_warps:
+                self.steps = [self._solo_job(job, route.solo_warps)]
+            else:
+                self.steps = self._tile_steps(job, route, ladder, back_ends)
 
-        route = route or choose_route(kernels.card, batch, n, ladder.precision)
-        self.workspace = workspace = Workspace(batch, n, route.eager, kernels.device)
+    def _solo_job(self, job: Job, warps: int) -> Job:
+        card = self.kernels.card
+        kept, spilled = shelf_slots(card, job.n)
+        job = job.but(solo_warps=min(warps, step_count(job.n) + 1), kept_slots=kept)
+        if not spilled:
+            return job.but(blocks=job.batch)
+        blocks = min(job.batch, card.multiprocessors)
+        self.nbytes = blocks * spilled * SLOT_BYTES
+        self.spill = torch.empty(self.nbytes, dtype=torch.uint8, device=self.kernels.device)
+        return job.but(blocks=blocks, history=self.spill.data_ptr())
+
+    def _tile_steps(
+        self, job: Job, route: Route, ladder: Ladder, back_ends: Mapping[str, UpdateBackEnd]
+    ) -> list[Step]:
+        kernels, batch, bottom = self.kernels, job.batch, job.bottom_rung
+        self.workspace = workspace = Workspace(batch, job.n, route.eager, kernels.device)
         self.nbytes = workspace.nbytes
         whole = job.but(
             end_column=workspace.tiles,
@@ -71,15 +92,15 @@ class Plan:
         if 0 < route.panel < workspace.tiles * TILE:
             coarse = ladder.precision == "medium" and kernels.card.capability >= (8, 9)
             back_end = back_ends["cublas" if coarse else route.update]
-            self.steps = self._panel_steps(first, workspace, route.panel, back_end, coarse)
+            steps = self._panel_steps(first, workspace, route.panel, back_end, coarse)
         elif first.paired:
-            self.steps = [first]
+            steps = [first]
         else:
-            self.steps = [whole]
-            return
+            return [whole]
         # The higher rungs are one launch over whole matrices, which ends at once if none faulted.
         if ladder.last_rung > bottom:
-            self.steps.append(whole.but(first_rung=bottom + 1))
+            steps.append(whole.but(first_rung=bottom + 1))
+        return steps
 
     def _panel_steps(
         self, whole: Job, workspace: Workspace, panel: int, back_end: UpdateBackEnd, coarse: bool

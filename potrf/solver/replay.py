@@ -70,6 +70,6 @@ Runner = SingleLaunch | GraphReplay
 
 def make_runner(plan: Plan) -> Runner:
     first = plan.steps[0]
-    if len(plan.steps) == 1 and isinstance(first, Job):
+    if len(plan.steps) == 1 and isinstance(first, Job) and not first.paired:
         return SingleLaunch(plan, first)
     return GraphReplay(plan)

@@ -1,4 +1,4 @@
-"""The ways to run the tile kernel."""
+"""The ways to factor matrices that are too large for the small kernel."""
 
 import dataclasses
 from typing import Literal
@@ -13,6 +13,7 @@ class Route:
     group_rows: int = 256  # matrices are drawn in groups of this many tile rows, to stay in L2
     panel: int = 0  # columns between library GEMMs, a multiple of 128; zero for no GEMMs
     update: str = "cublas"  # the GEMMs' back end
+    solo_warps: int = 0  # if set, the solo kernel runs instead, with at most this many warps
 
 
 @dataclasses.dataclass(frozen=True)

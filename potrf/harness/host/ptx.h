@@ -92,6 +92,10 @@ inline float4 load_once_if(bool wanted, const float* from) {
   return wanted ? *reinterpret_cast<const float4*>(from) : float4{};
 }
 
+inline float4 load_with_line_if(bool wanted, const float* from) {
+  return load_once_if(wanted, from);
+}
+
 inline void store_once_if(bool wanted, float* to, float4 value) {
   if (wanted) *reinterpret_cast<float4*>(to) = value;
 }
