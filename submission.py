@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 0a21274ac4333e0394d0c7c36154e70e
+# potrf bundle, sha256 of what follows: 008dc8eaa5f2a3bb10689665275f8c7c
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, at the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -42,6 +42,14 @@ CUDA_SOURCE = r"""
 DEVICE char* shared_memory() {
   extern __shared__ __align__(1024) char bytes[];
   return bytes;
+}
+
+// The same, held in a register. Left to itself, the compiler works the address out again wherever
+// it is used, from a special register that is slow to read.
+DEVICE char* pinned_shared_memory() {
+  const uint32_t address = __shfl_sync(~0u, uint32_t(__cvta_generic_to_shared(shared_memory())), 0);
+  __builtin_assume(address % 1024 == 0);
+  return static_cast<char*>(__cvta_shared_to_generic(address));
 }
 
 // The thread's index, read anew. A loop over tasks needs this, or the compiler works out every
@@ -269,22 +277,19 @@ struct Job {
   int n;
   int bottom_rung, first_rung, last_rung;  // a launch may run only part of the ladder
   int guards_residual;                     // whether kFast also keeps the rules of residual.cuh
-
-  int blocks;
-  char* history;  // the tile kernel's, or what spills from the solo kernel's shelf
-
-  int solo_warps;  // if set, the solo kernel runs, with this many warps
-  int kept_slots;  // of its shelf, in shared memory
+  int solo_warps;                          // if set, the solo kernel runs, with this many warps
 
   // The rest is for the tile kernel; workspace.cuh has the layouts.
   int first_column, end_column;  // the panel, in tiles
   int group;                     // matrices whose tasks are drawn together
   int eager;                     // whether tasks take mail while it is being written
   int paired;  // whether two blocks share a multiprocessor; for the fast rung alone
+  int blocks;
   int64_t control_words;
   uint32_t* control;       // all zero before a call's first launch
   uint32_t* next_control;  // if set, zeroed for the next call
-  char* coarse_history;    // if set, an FP8 copy for the panel updates
+  char* history;
+  char* coarse_history;  // if set, an FP8 copy for the panel updates
   uint4* mail;
   const float* update;  // if set, the product of all columns left of the panel
 };
@@ -316,19 +321,6 @@ DEVICE void read_four(float* four, const float* aligned) {
 }
 
 DEVICE void write_four(float* aligned, float4 v) { *reinterpret_cast<float4*>(aligned) = v; }
-
-// Stores the first `room` of four numbers. In an aligned row that is all of them or none.
-template <bool kAligned>
-DEVICE void store_four(float* to, float4 v, int room) {
-  if constexpr (kAligned) {
-    store_once_if(room > 0, to, v);
-  } else {
-    if (room > 0) to[0] = v.x;
-    if (room > 1) to[1] = v.y;
-    if (room > 2) to[2] = v.z;
-    if (room > 3) to[3] = v.w;
-  }
-}
 
 // ======== cuda/queue.cuh
 
@@ -771,6 +763,62 @@ struct Slot {
   DEVICE float* row(int r) { return reinterpret_cast<float*>(&part[r & 1][(r >> 1) * 4]); }
 };
 
+// ======== cuda/unaligned.cuh
+
+// Blocks of a matrix whose rows do not start on 16-byte boundaries.
+//
+// A lane's patch would take eight accesses that each touch eight rows. So a block goes through a
+// slot in shared memory, and meets global memory *strung out*: an access is two whole rows of it.
+
+struct StrungBlock {
+  float at[8];
+
+  DEVICE static int row(int access, Lane lane) {
+    return access % 4 * 4 + access / 4 + lane.index / kBlock * 2;
+  }
+  DEVICE static int column(Lane lane) { return lane.index % kBlock; }
+
+  DEVICE static StrungBlock from_patches(const Block& block, Slot& slot, Lane lane) {
+    StrungBlock strung;
+    slot.write_block(block, lane);
+    __syncwarp();
+#pragma unroll
+    for (int a = 0; a < 8; ++a) strung.at[a] = slot.row(0)[32 * a + lane.index];
+    __syncwarp();
+    return strung;
+  }
+
+  DEVICE Block to_patches(Slot& slot, Lane lane) const {
+#pragma unroll
+    for (int a = 0; a < 8; ++a) slot.row(0)[32 * a + lane.index] = at[a];
+    __syncwarp();
+    const Block block = slot.read_block(lane);
+    __syncwarp();
+    return block;
+  }
+
+  // The block's corner is entry (top, left) of a matrix of order n. Places past n, and on the way
+  // in above the diagonal, are left out.
+  DEVICE static StrungBlock load(const float* matrix, int n, int top, int left, Lane lane) {
+    StrungBlock strung;
+    const float* from = matrix + int64_t(top + row(0, lane)) * n + left + column(lane);
+#pragma unroll
+    for (int a = 0; a < 8; ++a) {
+      const int r = top + row(a, lane);
+      strung.at[a] = r < n && left + column(lane) <= r ? from[row(a, {0}) * n] : 0.0f;
+    }
+    return strung;
+  }
+
+  DEVICE void store(float* matrix, int n, int top, int left, Lane lane) const {
+    float* to = matrix + int64_t(top + row(0, lane)) * n + left + column(lane);
+    const int rows = left + column(lane) < n ? n - top - row(0, lane) : 0;
+#pragma unroll
+    for (int a = 0; a < 8; ++a)
+      if (row(a, {0}) < rows) to[row(a, {0}) * n] = at[a];
+  }
+};
+
 // ======== cuda/tile.cuh
 
 // 128 x 128 tiles spread over a block of eight warps, and their way in from A and out to L.
@@ -927,11 +975,13 @@ struct TileView {
 
   DEVICE void load_staged(Strip& strip, float* rows) const {
     const int first = top + warp * kBlock;
+    const float* from = input + int64_t(first) * n + left + lane.index;
 #pragma unroll 1
-    for (int r = 0; r < min(kBlock, n - first); ++r)
-#pragma unroll 1
-      for (int c = lane.index; c < min(kTile, first + r + 1 - left); c += 32)
-        copy_4_bytes(rows + r * kTile + c, input + int64_t(first + r) * n + left + c);
+    for (int r = 0; r < min(kBlock, n - first); ++r, from += n)
+#pragma unroll
+      for (int c = 0; c < kTile; c += 32)
+        if (left + c + lane.index <= first + r)
+          copy_4_bytes(rows + r * kTile + c + lane.index, from + c);
     commit_copies();
     await_copies<0>();
     __syncwarp();
@@ -967,47 +1017,60 @@ struct TileView {
     } else {
 #pragma unroll 1
       for (int r = 0; r < rows; ++r, to += n)
-#pragma unroll 1
-        for (int c = skip + lane.index; c < end; c += 32) to[c] = value;
+#pragma unroll
+        for (int first = 0; first < kTile; first += 32)
+          if (const int c = first + lane.index; c >= skip && c < end) to[c] = value;
     }
   }
 };
 
 // Stores a strip's finished blocks from left to right, undoing the rows' scales.
 struct StripWriter {
+  const TileView& view;
+  Slot& spare;
   float* to[2];
   float unscale[2];
-  int room[2];
-  bool aligned;
+  int room;  // columns of the matrix from this lane's next on; none in a row past n
+  int left;
 
-  DEVICE StripWriter(const TileView& view, const Scales& scales) : aligned(view.aligned) {
+  DEVICE StripWriter(const TileView& view, const Scales& scales, Slot& spare)
+      : view(view),
+        spare(spare),
+        room(view.row() < view.n ? view.n - view.column() : 0),
+        left(view.left) {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       to[h] = view.output + int64_t(view.row() + h) * view.n + view.column();
       unscale[h] = quick_reciprocal(scales.row[view.local_row() + h]);
-      room[h] = view.row() + h < view.n ? view.n - view.column() : 0;
     }
+  }
+
+  DEVICE float4 unscaled(const Block& block, int h) const {
+    const float *x = block.at[h], s = unscale[h];
+    return {x[0] * s, x[1] * s, x[2] * s, x[3] * s};
   }
 
   template <int kCount = 1>
   DEVICE void append(const Block* blocks) {
-    aligned ? store<kCount, true>(blocks) : store<kCount, false>(blocks);
+    if (view.aligned) {
 #pragma unroll
-    for (int h = 0; h < 2; ++h) to[h] += kCount * kBlock, room[h] -= kCount * kBlock;
-  }
-
-  template <int kCount, bool kAligned>
-  DEVICE void store(const Block* blocks) const {
+      for (int h = 0; h < 2; ++h)
 #pragma unroll
-    for (int h = 0; h < 2; ++h) {
+        for (int b = 0; b < kCount; ++b)
+          store_once_if(b * kBlock < room, to[h] + b * kBlock, unscaled(blocks[b], h));
+    } else {
 #pragma unroll
       for (int b = 0; b < kCount; ++b) {
-        const float* x = blocks[b].at[h];
-        const float s = unscale[h];
-        store_four<kAligned>(to[h] + b * kBlock, {x[0] * s, x[1] * s, x[2] * s, x[3] * s},
-                             room[h] - b * kBlock);
+        Block block;
+#pragma unroll
+        for (int h = 0; h < 2; ++h) unpack(block.at[h], unscaled(blocks[b], h));
+        StrungBlock::from_patches(block, spare, view.lane)
+            .store(view.output, view.n, view.top + view.warp * kBlock, left + b * kBlock,
+                   view.lane);
       }
     }
+    constexpr int kWidth = kCount * kBlock;
+    to[0] += kWidth, to[1] += kWidth, room -= kWidth, left += kWidth;
   }
 };
 
@@ -1164,7 +1227,7 @@ struct PivotBlock {
     for (int c = 0; c < kBlock; ++c) a[c] = c == r;
 #pragma unroll
     for (int c = 0; c < kBlock; c += 4)
-      if (!spare) read_four(&a[c], &scratch.rows[r][c]);
+      if (!kIsFast<Level> || !spare) read_four(&a[c], &scratch.rows[r][c]);
 
     Slot& results = spare == kIsFast<Level> ? slot : columns;
 #pragma unroll
@@ -1424,6 +1487,7 @@ struct DiagonalScratch {
   PivotScratch pivot;
   float stagger[kBlock];  // puts a row of `columns` and a row of the table on different banks
   Slot columns[kWarps];
+  Slot spares[kWarps];  // for each warp's StripWriter
 };
 
 // Returns the order of the first row of this warp that faulted, or zero.
@@ -1438,7 +1502,7 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
   const PivotBlock<Level> pivots{lane, scales.diagonal + warp * kBlock, table[warp][warp],
                                  scratch.columns[warp]};
 
-  StripWriter writer(view, scales);
+  StripWriter writer(view, scales, scratch.spares[warp]);
 
   Block x{};
 #pragma unroll 1
@@ -1482,99 +1546,69 @@ DEVICE void record_fault(uint32_t* fault, uint32_t order) {
   if (atomicCAS(fault, 0u, order) != 0) atomicMin(fault, order);
 }
 
-// ======== cuda/solo_memory.cuh
+// ======== cuda/solo_view.cuh
 
-// Where the solo kernel finds a matrix's 16 x 16 blocks: in A, in L, and on its shelf.
+// The solo kernel's way in from A and out to L, a 16 x 16 block at a time.
 
-// One matrix, as one lane sees it. Between loading and storing, row and column i are multiplied by
-// scales[i]. Places above the diagonal or past n get junk, which never reaches a real entry.
-struct SoloView {
-  const float* input;
-  float* output;
-  const float* scales;
+// One matrix, as one lane sees it. Places above the diagonal or past n get junk, which never
+// reaches a real entry. A `spare` slot may be overwritten.
+template <bool kAligned>
+struct SoloView;
+
+template <>
+struct SoloView<true> {
+  using Loaded = Block;
+
+  Operands matrix;
   int n;
-  bool aligned;
-  float shift;
   Lane lane;
 
-  DEVICE int row(int i) const { return i * kBlock + lane.row(); }
-  DEVICE int column(int j) const { return j * kBlock + lane.column(); }
-
-  DEVICE Block load(int i, int j) const {
+  DEVICE Loaded load(int i, int j) const {
+    const int r = i * kBlock + lane.row(), c = j * kBlock + lane.column();
     Block block;
 #pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      const float* from = input + ((row(i) + h) * n + column(j));
-      const int room = row(i) + h < n ? row(i) + h + 1 - column(j) : 0;
-      if (aligned) {
-        unpack(block.at[h], load_with_line_if(room > 0, from));
-      } else {
-#pragma unroll
-        for (int c = 0; c < 4; ++c) block.at[h][c] = c < room ? from[c] : 0.0f;
-      }
-    }
+    for (int h = 0; h < 2; ++h)
+      unpack(block.at[h], load_with_line_if(r < n && c <= r + h, matrix.input + ((r + h) * n + c)));
     return block;
   }
 
-  DEVICE Block scaled(Block block, int i, int j) const {
-    float columns[4];
-    read_four(columns, scales + column(j));
-#pragma unroll
-    for (int e = 0; e < 8; ++e) {
-      float& entry = block.at[e / 4][e % 4];
-      entry = entry * scales[row(i) + e / 4] * columns[e % 4];
-    }
-    if (shift != 0.0f) {
-#pragma unroll
-      for (int e = 0; e < 8; ++e)
-        if (row(i) + e / 4 == column(j) + e % 4) block.at[e / 4][e % 4] *= 1.0f + shift;
-    }
-    return block;
-  }
+  DEVICE Block arrange(const Loaded& loaded, Slot&) const { return loaded; }
 
-  DEVICE void put(int r, int c, float4 v) const {
-    const int room = r < n ? n - c : 0;
-    aligned ? store_four<true>(output + (r * n + c), v, room)
-            : store_four<false>(output + (r * n + c), v, room);
-  }
-
-  DEVICE void store(const Block& block, int i, int j) const {
+  DEVICE void store(const Block& block, int i, int j, Slot&) const {
+    const int r = i * kBlock + lane.row(), c = j * kBlock + lane.column();
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      const float *x = block.at[h], s = quick_reciprocal(scales[row(i) + h]);
-      put(row(i) + h, column(j), {x[0] * s, x[1] * s, x[2] * s, x[3] * s});
+      const float* x = block.at[h];
+      store_once_if(max(r, c) < n, matrix.output + ((r + h) * n + c), {x[0], x[1], x[2], x[3]});
     }
   }
 
-  DEVICE void clear(int i, int j) const {
-#pragma unroll
-    for (int h = 0; h < 2; ++h) put(row(i) + h, column(j), {});
-  }
+  DEVICE void clear(int i, int j, Slot& spare) const { store({}, i, j, spare); }
 };
 
-// The finished blocks that later steps need. Block (i, j) is written at step j and last read at
-// step i, so at most a quarter of the matrix is live: the rectangle of rows from `half` on and
-// columns before it. The triangle above borrows that rectangle's columns before they are written,
-// and the triangle to its right borrows its rows once they are dead.
-//
-// With kSpills, only the first `kept` slots are in shared memory, and the rest in global memory.
-template <bool kSpills>
-struct Shelf {
-  Slot* shared;
-  Slot* spilled;
-  int kept;
-  int half, height;
+template <>
+struct SoloView<false> {
+  using Loaded = StrungBlock;
 
-  DEVICE Shelf(Slot* shared, Slot* all_spilled, int kept, int steps)
-      : shared(shared), kept(kept), half((steps + 1) / 2), height(steps / 2 + 1) {
-    spilled = all_spilled + int64_t(blockIdx.x) * ((half + 1) * height - kept);
+  Operands matrix;
+  int n;
+  Lane lane;
+
+  DEVICE Loaded load(int i, int j) const {
+    return StrungBlock::load(matrix.input, n, i * kBlock, j * kBlock, lane);
   }
 
-  DEVICE Slot& operator()(int i, int j) const {
-    const int index = i < half   ? (i + 1) * height + j
-                      : j < half ? j * height + i - half + 1
-                                 : (i - half - 1) * height + j - half;
-    return kSpills && index >= kept ? spilled[index - kept] : shared[index];
+  DEVICE Block arrange(const Loaded& loaded, Slot& spare) const {
+    return loaded.to_patches(spare, lane);
+  }
+
+  DEVICE void store(const Block& block, int i, int j, Slot& spare) const {
+    StrungBlock::from_patches(block, spare, lane)
+        .store(matrix.output, n, i * kBlock, j * kBlock, lane);
+  }
+
+  DEVICE void clear(int i, int j, Slot&) const {
+    StrungBlock{}.store(matrix.output, n, i * kBlock, j * kBlock, lane);
   }
 };
 
@@ -1582,8 +1616,9 @@ struct Shelf {
 
 // The solo kernel: one block factors a whole matrix, 16 columns a step, left-looking.
 //
-// Layout. Finished blocks lie on a shelf in shared memory. A is read, and L written, a block at a
-// time as the steps reach it, so memory traffic runs beside the arithmetic. There is no fast level.
+// Layout. Finished blocks lie row after row on a shelf in shared memory. A is read, and L written,
+// a block at a time as the steps reach it, so memory traffic runs beside the arithmetic. In
+// between, rows and columns are scaled as in the tile kernel. There is no fast level.
 //
 // Waiting. Warp 0 runs the chain of pivots and does nothing else. While it factors block (k, k),
 // the other warps, the workers, update the blocks under it and block (k + 1, k + 1). All meet at
@@ -1591,9 +1626,9 @@ struct Shelf {
 // Warp 0 does not wait for that: it solves block (k + 1, k) for itself. Blocks wait for nobody.
 
 // solver/solo.py has the same three numbers.
-constexpr int kMostSoloWarps = 20;
-constexpr int kMostSoloOrder = 1024;
-constexpr int kSoloFixedBytes = 15 * 1024;
+constexpr int kMostSoloWarps = 24;
+constexpr int kMostSoloOrder = 336;
+constexpr int kSoloFixedBytes = 12 * 1024;
 
 // The shelf follows this in shared memory.
 struct SoloShared {
@@ -1602,28 +1637,84 @@ struct SoloShared {
   PivotScratch scratch;
   float stagger[kBlock];  // puts a row of `unread` and a row of `pivots` on different banks
   Slot unread;
-  float scales[kMostSoloOrder];
+  float scales[kMostSoloOrder + kBlock];
   uint32_t fault;
 };
 static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
 
-template <bool kSpills>
+template <bool kAligned>
 struct SoloMatrix {
+  using Loaded = typename SoloView<kAligned>::Loaded;
+
   SoloShared& shared;
-  SoloView view;
-  Shelf<kSpills> shelf;
+  Slot* shelf;
+  SoloView<kAligned> view;
   int steps, warps;
+  float shift;
+
+  DEVICE Slot* shelf_row(int i) const { return shelf + i * (i - 1) / 2; }
+  DEVICE float scale(int i, int h) const { return shared.scales[i * kBlock + view.lane.row() + h]; }
 
   DEVICE PivotBlock<AccurateLevel> pivots(int step) const {
     return {view.lane, nullptr, shared.pivots[step & 1], shared.unread};
+  }
+
+  // Block (i, j) of A, ready for its update.
+  DEVICE Block prepare(const Loaded& loaded, int i, int j, Slot& spare) const {
+    Block block = view.arrange(loaded, spare);
+    float columns[4];
+    read_four(columns, &shared.scales[j * kBlock + view.lane.column()]);
+#pragma unroll
+    for (int e = 0; e < 8; ++e)
+      block.at[e / 4][e % 4] = block.at[e / 4][e % 4] * scale(i, e / 4) * columns[e % 4];
+    if (shift == 0.0f || i != j) return block;
+#pragma unroll
+    for (int e = 0; e < 8; ++e)
+      if (view.lane.row() + e / 4 == view.lane.column() + e % 4)
+        block.at[e / 4][e % 4] *= 1.0f + shift;
+    return block;
+  }
+
+  DEVICE void store(Block block, int i, int j, Slot& spare) const {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const float unscale = quick_reciprocal(scale(i, h));
+#pragma unroll
+      for (float& entry : block.at[h]) entry *= unscale;
+    }
+    view.store(block, i, j, spare);
+  }
+
+  template <int kCount>
+  DEVICE Block subtract_run(const Block& block, const Slot* left, const Slot* right) const {
+    Block sum{}, small{};
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) {
+      const Subtrahend<2> a(left[k].read<2>(view.lane));
+      const SplitFragment<2> b = right[k].read<2>(view.lane);
+      add_product(small, a.part[1], b.part[0]);
+      add_product(sum, a.part[0], b.part[0]);
+      add_product(small, a.part[0], b.part[1]);
+    }
+    return block + (sum + small);
+  }
+
+  // Subtracts the products of the first `depth` blocks of rows i and j.
+  DEVICE Block subtract_shelved(Block block, int i, int j, int depth) const {
+    const Slot *left = shelf_row(i), *right = shelf_row(j);
+#pragma unroll 1
+    for (; depth >= 4; depth -= 4, left += 4, right += 4)
+      block = subtract_run<4>(block, left, right);
+    if (depth & 2) block = subtract_run<2>(block, left, right), left += 2, right += 2;
+    return depth & 1 ? subtract_run<1>(block, left, right) : block;
   }
 
   DEVICE Block solve(const Block& block, int step) const {
     return RightSolver<AccurateLevel>(block).solve(shared.pivots[step & 1], view.lane);
   }
 
-  DEVICE void run_pivots(const Block& corner) const {
-    Block block = view.scaled(corner, 0, 0);
+  DEVICE void run_pivots(const Loaded& corner) const {
+    Block block = prepare(corner, 0, 0, shared.unread);
 #pragma unroll 1
     for (int step = 0;; ++step) {
       pivots(step).factor(block, shared.scratch);
@@ -1635,25 +1726,8 @@ struct SoloMatrix {
     }
   }
 
-  // Subtracts the products of the first `depth` blocks of rows i and j. Only the small terms stay
-  // in the tensor cores from one to the next.
-  DEVICE Block subtract_shelved(Block block, int i, int j, int depth) const {
-    Block small{};
-#pragma unroll 2
-    for (int k = 0; k < depth; ++k) {
-      const Subtrahend<2> a(shelf(i, k).template read<2>(view.lane));
-      const SplitFragment<2> b = shelf(j, k).template read<2>(view.lane);
-      Block large{};
-      add_product(small, a.part[1], b.part[0]);
-      add_product(large, a.part[0], b.part[0]);
-      add_product(small, a.part[0], b.part[1]);
-      block = block + large;
-    }
-    return block + small;
-  }
-
   DEVICE void finish_pivots(int step) const {
-    view.store(pivots(step).result(), step, step);
+    store(pivots(step).result(), step, step, shared.handed[~step & 1][0]);
     const bool is_real = step * kBlock + view.lane.index % kBlock < view.n;
     const uint32_t faults = __ballot_sync(kAllLanes, is_real && !pivots(step).is_sound());
     if (faults && view.lane.index == 0 && !shared.fault)
@@ -1664,16 +1738,17 @@ struct SoloMatrix {
   DEVICE static int row_of(int step, int chore) { return step + max(chore, 1); }
   DEVICE static int column_of(int step, int chore) { return step + (chore == 0); }
 
-  DEVICE void run_worker(int worker, Block loaded) const {
+  DEVICE void run_worker(int worker, Loaded loaded) const {
     const int workers = warps - 1;
 #pragma unroll 1
     for (int step = 0, chore = worker; step < steps;) {
       const int i = row_of(step, chore), j = column_of(step, chore);
       const bool is_last = step + chore + workers >= steps;
       const int next_step = step + is_last, next_chore = is_last ? worker : chore + workers;
+      Slot& place = chore ? shelf_row(i)[j] : shared.handed[step & 1][0];
       Block block{};
       if (i < steps) {
-        block = view.scaled(loaded, i, j);
+        block = prepare(loaded, i, j, place);
         loaded = view.load(row_of(next_step, next_chore), column_of(next_step, next_chore));
         block = subtract_shelved(block, i, j, step);
         if (chore < 2) shared.handed[step & 1][chore].write_block(block, view.lane);
@@ -1683,9 +1758,9 @@ struct SoloMatrix {
         finish_pivots(step);
       } else if (i < steps) {
         block = solve(block, step);
-        shelf(i, j).write(split<2>(block), view.lane);
-        view.store(block, i, j);
-        view.clear(j, i);
+        store(block, i, j, place);
+        place.write(split<2>(block), view.lane);
+        view.clear(j, i, place);
       }
       if (is_last) barrier_wait<kColumnBarrier>(workers);
       step = next_step, chore = next_chore;
@@ -1694,48 +1769,44 @@ struct SoloMatrix {
 };
 
 // Returns the order of the first leading minor that is not positive definite, or zero.
-template <bool kSpills>
-DEVICE uint32_t attempt_solo(const Job& job, int64_t matrix, int rung) {
-  auto& shared = *reinterpret_cast<SoloShared*>(shared_memory());
-  const int n = job.n, steps = (n + kBlock - 1) / kBlock;
+template <bool kAligned>
+DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, int rung) {
+  char* const memory = pinned_shared_memory();
+  auto& shared = *reinterpret_cast<SoloShared*>(memory);
   const int thread = fresh_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
-  const SoloView view{job.operands.input + matrix * n * n,
-                      job.operands.output + matrix * n * n,
-                      shared.scales,
-                      n,
-                      rows_are_aligned(job.operands, n),
-                      diagonal_shift(rung, n),
-                      {thread % 32}};
-  const Shelf<kSpills> shelf(reinterpret_cast<Slot*>(shared_memory() + kSoloFixedBytes),
-                             reinterpret_cast<Slot*>(job.history), job.kept_slots, steps);
-  const SoloMatrix<kSpills> solo{shared, view, shelf, steps, job.solo_warps};
+  const SoloView<kAligned> view{matrix, n, {thread % 32}};
+  const SoloMatrix<kAligned> solo{shared, reinterpret_cast<Slot*>(memory + kSoloFixedBytes),
+                                  view,   (n + kBlock - 1) / kBlock,
+                                  warps,  diagonal_shift(rung, n)};
 
   const int worker = warp - 1;
-  const Block first = view.load(warp ? solo.row_of(0, worker) : 0, worker == 0);
+  const auto first = view.load(warp ? solo.row_of(0, worker) : 0, worker == 0);
 #pragma unroll 1
-  for (int i = thread; i < steps * kBlock; i += 32 * job.solo_warps)
-    shared.scales[i] = row_scale<AccurateLevel>(i < n ? view.input[i * (n + 1)] : 1.0f, i);
+  for (int top = 32 * warp; top < n; top += 32 * warps) {
+    const int i = top + view.lane.index;
+    shared.scales[i] = row_scale<AccurateLevel>(matrix.input[min(i, n - 1) * (n + 1)], i);
+  }
   __syncthreads();
   if (thread == 32) shared.fault = 0;
   warp ? solo.run_worker(worker, first) : solo.run_pivots(first);
   __syncthreads();
-  return shared.fault;
+  return __shfl_sync(kAllLanes, shared.fault, 0);  // shows the compiler that all lanes agree
 }
 
-template <bool kSpills>
 __global__ void __launch_bounds__(32 * kMostSoloWarps, 1) solo_kernel(const Job job) {
+  const int64_t start = int64_t(blockIdx.x) * job.n * job.n;
+  const Operands matrix{job.operands.input + start, job.operands.output + start};
+  uint32_t fault = 1;
 #pragma unroll 1
-  for (int64_t matrix = blockIdx.x; matrix < job.batch; matrix += gridDim.x) {
-    uint32_t fault = 1;
+  for (int rung = kAccurate; fault && rung <= min(job.last_rung, int(kShifted)); ++rung)
+    fault = rows_are_aligned(job.operands, job.n)
+                ? attempt_solo<true>(matrix, job.n, job.solo_warps, rung)
+                : attempt_solo<false>(matrix, job.n, job.solo_warps, rung);
+  if (fault && job.last_rung == kAbandoned)
 #pragma unroll 1
-    for (int rung = kAccurate; fault && rung <= min(job.last_rung, int(kShifted)); ++rung)
-      fault = attempt_solo<kSpills>(job, matrix, rung);
-    if (fault && job.last_rung == kAbandoned)
-#pragma unroll 1
-      for (int i = threadIdx.x; i < job.n * job.n; i += 32 * job.solo_warps)
-        job.operands.output[matrix * job.n * job.n + i] = not_a_number();
-    if (job.info && threadIdx.x == 0) job.info[matrix] = fault;
-  }
+    for (int i = threadIdx.x; i < job.n * job.n; i += 32 * job.solo_warps)
+      matrix.output[i] = not_a_number();
+  if (job.info && threadIdx.x == 0) job.info[blockIdx.x] = fault;
 }
 
 // ======== cuda/history.cuh
@@ -2154,7 +2225,7 @@ struct Task {
     // The fast level's steps are short enough to unroll. Its results then wait in registers, and
     // the tasks that need the history do not wait for the output as well.
     const bool has_readers = !leads || row + 1 < workspace().tiles();
-    StripWriter writer(view, shared.scales);
+    StripWriter writer(view, shared.scales, shared.steps.scratch.spares[view.warp]);
     Strip results;
     SplitFragment<kParts> earlier{};
 #pragma unroll(kIsFast<Level> ? kWarps : 1)
@@ -2312,8 +2383,8 @@ Launch small_launch(int64_t batch) {
 }
 
 Launch solo_launch(const Job& job) {
-  return {job.history ? solo_kernel<true> : solo_kernel<false>, job.blocks, 32 * job.solo_warps,
-          kSoloFixedBytes + job.kept_slots * int(sizeof(Slot))};
+  const int steps = (job.n + kBlock - 1) / kBlock, shelf = steps * (steps - 1) / 2 * sizeof(Slot);
+  return {solo_kernel, job.batch, 32 * job.solo_warps, kSoloFixedBytes + shelf};
 }
 
 Launch tile_launch(bool paired, int blocks) {
@@ -2331,8 +2402,7 @@ Launch choose_launch(const Job& job) {
 
 // Call once for each device, with that device current.
 EXPORT int potrf_prepare(int most_shared_bytes) {
-  RETURN_ON_ERROR(allow_shared_memory({solo_kernel<false>, 1, 1, most_shared_bytes}));
-  RETURN_ON_ERROR(allow_shared_memory({solo_kernel<true>, 1, 1, most_shared_bytes}));
+  RETURN_ON_ERROR(allow_shared_memory({solo_kernel, 1, 1, most_shared_bytes}));
   RETURN_ON_ERROR(allow_shared_memory(tile_launch(false, 1)));
   return allow_shared_memory(tile_launch(true, 1));
 }
@@ -2459,18 +2529,17 @@ class Job(ctypes.Structure):
         ("first_rung", ctypes.c_int),
         ("last_rung", ctypes.c_int),
         ("guards_residual", ctypes.c_int),
-        ("blocks", ctypes.c_int),
-        ("history", ctypes.c_void_p),
         ("solo_warps", ctypes.c_int),
-        ("kept_slots", ctypes.c_int),
         ("first_column", ctypes.c_int),
         ("end_column", ctypes.c_int),
         ("group", ctypes.c_int),
         ("eager", ctypes.c_int),
         ("paired", ctypes.c_int),
+        ("blocks", ctypes.c_int),
         ("control_words", ctypes.c_int64),
         ("control", ctypes.c_void_p),
         ("next_control", ctypes.c_void_p),
+        ("history", ctypes.c_void_p),
         ("coarse_history", ctypes.c_void_p),
         ("mail", ctypes.c_void_p),
         ("update", ctypes.c_void_p),
@@ -2572,8 +2641,8 @@ class Rule:
 
 ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {
     "NVIDIA H100 80GB HBM3": (
-        Rule(True, 256, inf, Route(solo_warps=20)),
-        Rule(False, 256, inf, Route(solo_warps=20)),
+        Rule(True, 256, inf, Route(solo_warps=24)),
+        Rule(False, 256, inf, Route(solo_warps=24)),
         Rule(True, 362, 181, Route(group_rows=264)),
         Rule(True, 362, 362, Route(eager=False, group_rows=320)),
         Rule(True, 362, inf, Route(paired=True, eager=False, group_rows=512)),
@@ -2663,24 +2732,21 @@ class Workspace:
 
 
 # ======== solver/solo.py
-# How a launch of the solo kernel is sized; see cuda/solo.cuh.
+# What the solo kernel can take; see cuda/solo.cuh.
 
 STEP = 16
-MOST_SOLO_WARPS = 20
-MOST_SOLO_ORDER = 1024
-SOLO_FIXED_BYTES = 15 * 1024
+MOST_SOLO_WARPS = 24
+MOST_SOLO_ORDER = 336
+SOLO_FIXED_BYTES = 12 * 1024
 
 
 def step_count(n: int) -> int:
     return -(-n // STEP)
 
 
-def shelf_slots(card: Card, n: int) -> tuple[int, int]:
-    """How many of the shelf's slots fit in shared memory, and how many spill to global memory."""
-    steps = step_count(n)
-    needed = ((steps + 1) // 2 + 1) * (steps // 2 + 1)
-    kept = min(needed, (card.block_shared_bytes - SOLO_FIXED_BYTES) // SLOT_BYTES)
-    return kept, needed - kept
+def fits_solo(card: Card, n: int) -> bool:
+    shelf = step_count(n) * (step_count(n) - 1) // 2 * SLOT_BYTES
+    return n <= MOST_SOLO_ORDER and SOLO_FIXED_BYTES + shelf <= card.block_shared_bytes
 
 
 # ======== solver/routing.py
@@ -2690,8 +2756,7 @@ def shelf_slots(card: Card, n: int) -> tuple[int, int]:
 def default_route(card: Card, batch: int, n: int, fast: bool) -> Route:
     """A route for a card that has not been tuned."""
     tiles = tile_count(n)
-    fills_card = 2 * batch >= card.multiprocessors
-    if n <= 2 * TILE or (fills_card and n < 4 * TILE and 2 * shelf_slots(card, n)[1] < TILE):
+    if n <= TILE or (fits_solo(card, n) and batch * tiles > card.multiprocessors / 2):
         return Route(solo_warps=MOST_SOLO_WARPS)
     # A matrix's live history, a quarter of it in FP16, should fit in L2. Past that, GEMMs win.
     if n * n * (1 if fast else 4) > 2 * card.l2_bytes and tiles > 16:
@@ -2856,20 +2921,9 @@ class Plan:
         if n > MOST_SMALL_ORDER:
             route = route or choose_route(kernels.card, batch, n, ladder.precision)
             if route.solo_warps:
-                self.steps = [self._solo_job(job, route.solo_warps)]
+                self.steps = [job.but(solo_warps=min(route.solo_warps, step_count(n) + 1))]
             else:
                 self.steps = self._tile_steps(job, route, ladder, back_ends)
-
-    def _solo_job(self, job: Job, warps: int) -> Job:
-        card = self.kernels.card
-        kept, spilled = shelf_slots(card, job.n)
-        job = job.but(solo_warps=min(warps, step_count(job.n) + 1), kept_slots=kept)
-        if not spilled:
-            return job.but(blocks=job.batch)
-        blocks = min(job.batch, card.multiprocessors)
-        self.nbytes = blocks * spilled * SLOT_BYTES
-        self.spill = torch.empty(self.nbytes, dtype=torch.uint8, device=self.kernels.device)
-        return job.but(blocks=blocks, history=self.spill.data_ptr())
 
     def _tile_steps(
         self, job: Job, route: Route, ladder: Ladder, back_ends: Mapping[str, UpdateBackEnd]

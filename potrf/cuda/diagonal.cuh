@@ -17,6 +17,7 @@ struct DiagonalScratch {
   PivotScratch pivot;
   float stagger[kBlock];  // puts a row of `columns` and a row of the table on different banks
   Slot columns[kWarps];
+  Slot spares[kWarps];  // for each warp's StripWriter
 };
 
 // Returns the order of the first row of this warp that faulted, or zero.
@@ -31,7 +32,7 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
   const PivotBlock<Level> pivots{lane, scales.diagonal + warp * kBlock, table[warp][warp],
                                  scratch.columns[warp]};
 
-  StripWriter writer(view, scales);
+  StripWriter writer(view, scales, scratch.spares[warp]);
 
   Block x{};
 #pragma unroll 1

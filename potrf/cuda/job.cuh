@@ -27,22 +27,19 @@ struct Job {
   int n;
   int bottom_rung, first_rung, last_rung;  // a launch may run only part of the ladder
   int guards_residual;                     // whether kFast also keeps the rules of residual.cuh
-
-  int blocks;
-  char* history;  // the tile kernel's, or what spills from the solo kernel's shelf
-
-  int solo_warps;  // if set, the solo kernel runs, with this many warps
-  int kept_slots;  // of its shelf, in shared memory
+  int solo_warps;                          // if set, the solo kernel runs, with this many warps
 
   // The rest is for the tile kernel; workspace.cuh has the layouts.
   int first_column, end_column;  // the panel, in tiles
   int group;                     // matrices whose tasks are drawn together
   int eager;                     // whether tasks take mail while it is being written
   int paired;  // whether two blocks share a multiprocessor; for the fast rung alone
+  int blocks;
   int64_t control_words;
   uint32_t* control;       // all zero before a call's first launch
   uint32_t* next_control;  // if set, zeroed for the next call
-  char* coarse_history;    // if set, an FP8 copy for the panel updates
+  char* history;
+  char* coarse_history;  // if set, an FP8 copy for the panel updates
   uint4* mail;
   const float* update;  // if set, the product of all columns left of the panel
 };
@@ -74,16 +71,3 @@ DEVICE void read_four(float* four, const float* aligned) {
 }
 
 DEVICE void write_four(float* aligned, float4 v) { *reinterpret_cast<float4*>(aligned) = v; }
-
-// Stores the first `room` of four numbers. In an aligned row that is all of them or none.
-template <bool kAligned>
-DEVICE void store_four(float* to, float4 v, int room) {
-  if constexpr (kAligned) {
-    store_once_if(room > 0, to, v);
-  } else {
-    if (room > 0) to[0] = v.x;
-    if (room > 1) to[1] = v.y;
-    if (room > 2) to[2] = v.z;
-    if (room > 3) to[3] = v.w;
-  }
-}

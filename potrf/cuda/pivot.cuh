@@ -54,7 +54,7 @@ struct PivotBlock {
     for (int c = 0; c < kBlock; ++c) a[c] = c == r;
 #pragma unroll
     for (int c = 0; c < kBlock; c += 4)
-      if (!spare) read_four(&a[c], &scratch.rows[r][c]);
+      if (!kIsFast<Level> || !spare) read_four(&a[c], &scratch.rows[r][c]);
 
     Slot& results = spare == kIsFast<Level> ? slot : columns;
 #pragma unroll

@@ -13,8 +13,8 @@ Launch small_launch(int64_t batch) {
 }
 
 Launch solo_launch(const Job& job) {
-  return {job.history ? solo_kernel<true> : solo_kernel<false>, job.blocks, 32 * job.solo_warps,
-          kSoloFixedBytes + job.kept_slots * int(sizeof(Slot))};
+  const int steps = (job.n + kBlock - 1) / kBlock, shelf = steps * (steps - 1) / 2 * sizeof(Slot);
+  return {solo_kernel, job.batch, 32 * job.solo_warps, kSoloFixedBytes + shelf};
 }
 
 Launch tile_launch(bool paired, int blocks) {
@@ -32,8 +32,7 @@ Launch choose_launch(const Job& job) {
 
 // Call once for each device, with that device current.
 EXPORT int potrf_prepare(int most_shared_bytes) {
-  RETURN_ON_ERROR(allow_shared_memory({solo_kernel<false>, 1, 1, most_shared_bytes}));
-  RETURN_ON_ERROR(allow_shared_memory({solo_kernel<true>, 1, 1, most_shared_bytes}));
+  RETURN_ON_ERROR(allow_shared_memory({solo_kernel, 1, 1, most_shared_bytes}));
   RETURN_ON_ERROR(allow_shared_memory(tile_launch(false, 1)));
   return allow_shared_memory(tile_launch(true, 1));
 }

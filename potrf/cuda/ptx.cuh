@@ -10,6 +10,14 @@ DEVICE char* shared_memory() {
   return bytes;
 }
 
+// The same, held in a register. Left to itself, the compiler works the address out again wherever
+// it is used, from a special register that is slow to read.
+DEVICE char* pinned_shared_memory() {
+  const uint32_t address = __shfl_sync(~0u, uint32_t(__cvta_generic_to_shared(shared_memory())), 0);
+  __builtin_assume(address % 1024 == 0);
+  return static_cast<char*>(__cvta_shared_to_generic(address));
+}
+
 // The thread's index, read anew. A loop over tasks needs this, or the compiler works out every
 // address of every task before the first, and spills them.
 DEVICE int fresh_thread_index() {

@@ -201,7 +201,7 @@ struct Task {
     // The fast level's steps are short enough to unroll. Its results then wait in registers, and
     // the tasks that need the history do not wait for the output as well.
     const bool has_readers = !leads || row + 1 < workspace().tiles();
-    StripWriter writer(view, shared.scales);
+    StripWriter writer(view, shared.scales, shared.steps.scratch.spares[view.warp]);
     Strip results;
     SplitFragment<kParts> earlier{};
 #pragma unroll(kIsFast<Level> ? kWarps : 1)

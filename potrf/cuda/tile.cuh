@@ -5,7 +5,7 @@
 // diagonal, which puts every row of L well inside FP16's range.
 #pragma once
 
-#include "block.cuh"
+#include "unaligned.cuh"
 
 constexpr int kWarps = 8;
 constexpr int kThreads = 32 * kWarps;
@@ -155,11 +155,13 @@ struct TileView {
 
   DEVICE void load_staged(Strip& strip, float* rows) const {
     const int first = top + warp * kBlock;
+    const float* from = input + int64_t(first) * n + left + lane.index;
 #pragma unroll 1
-    for (int r = 0; r < min(kBlock, n - first); ++r)
-#pragma unroll 1
-      for (int c = lane.index; c < min(kTile, first + r + 1 - left); c += 32)
-        copy_4_bytes(rows + r * kTile + c, input + int64_t(first + r) * n + left + c);
+    for (int r = 0; r < min(kBlock, n - first); ++r, from += n)
+#pragma unroll
+      for (int c = 0; c < kTile; c += 32)
+        if (left + c + lane.index <= first + r)
+          copy_4_bytes(rows + r * kTile + c + lane.index, from + c);
     commit_copies();
     await_copies<0>();
     __syncwarp();
@@ -195,46 +197,59 @@ struct TileView {
     } else {
 #pragma unroll 1
       for (int r = 0; r < rows; ++r, to += n)
-#pragma unroll 1
-        for (int c = skip + lane.index; c < end; c += 32) to[c] = value;
+#pragma unroll
+        for (int first = 0; first < kTile; first += 32)
+          if (const int c = first + lane.index; c >= skip && c < end) to[c] = value;
     }
   }
 };
 
 // Stores a strip's finished blocks from left to right, undoing the rows' scales.
 struct StripWriter {
+  const TileView& view;
+  Slot& spare;
   float* to[2];
   float unscale[2];
-  int room[2];
-  bool aligned;
+  int room;  // columns of the matrix from this lane's next on; none in a row past n
+  int left;
 
-  DEVICE StripWriter(const TileView& view, const Scales& scales) : aligned(view.aligned) {
+  DEVICE StripWriter(const TileView& view, const Scales& scales, Slot& spare)
+      : view(view),
+        spare(spare),
+        room(view.row() < view.n ? view.n - view.column() : 0),
+        left(view.left) {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       to[h] = view.output + int64_t(view.row() + h) * view.n + view.column();
       unscale[h] = quick_reciprocal(scales.row[view.local_row() + h]);
-      room[h] = view.row() + h < view.n ? view.n - view.column() : 0;
     }
+  }
+
+  DEVICE float4 unscaled(const Block& block, int h) const {
+    const float *x = block.at[h], s = unscale[h];
+    return {x[0] * s, x[1] * s, x[2] * s, x[3] * s};
   }
 
   template <int kCount = 1>
   DEVICE void append(const Block* blocks) {
-    aligned ? store<kCount, true>(blocks) : store<kCount, false>(blocks);
+    if (view.aligned) {
 #pragma unroll
-    for (int h = 0; h < 2; ++h) to[h] += kCount * kBlock, room[h] -= kCount * kBlock;
-  }
-
-  template <int kCount, bool kAligned>
-  DEVICE void store(const Block* blocks) const {
+      for (int h = 0; h < 2; ++h)
 #pragma unroll
-    for (int h = 0; h < 2; ++h) {
+        for (int b = 0; b < kCount; ++b)
+          store_once_if(b * kBlock < room, to[h] + b * kBlock, unscaled(blocks[b], h));
+    } else {
 #pragma unroll
       for (int b = 0; b < kCount; ++b) {
-        const float* x = blocks[b].at[h];
-        const float s = unscale[h];
-        store_four<kAligned>(to[h] + b * kBlock, {x[0] * s, x[1] * s, x[2] * s, x[3] * s},
-                             room[h] - b * kBlock);
+        Block block;
+#pragma unroll
+        for (int h = 0; h < 2; ++h) unpack(block.at[h], unscaled(blocks[b], h));
+        StrungBlock::from_patches(block, spare, view.lane)
+            .store(view.output, view.n, view.top + view.warp * kBlock, left + b * kBlock,
+                   view.lane);
       }
     }
+    constexpr int kWidth = kCount * kBlock;
+    to[0] += kWidth, to[1] += kWidth, room -= kWidth, left += kWidth;
   }
 };

@@ -9,9 +9,9 @@ import torch
 from potrf.solver.binding import Job, Kernels, Rung
 from potrf.solver.route import Precision, Route
 from potrf.solver.routing import choose_route
-from potrf.solver.solo import shelf_slots, step_count
+from potrf.solver.solo import step_count
 from potrf.solver.updates import UPDATE_BACK_ENDS, UpdateBackEnd
-from potrf.solver.workspace import SLOT_BYTES, TILE, Workspace
+from potrf.solver.workspace import TILE, Workspace
 
 MOST_SMALL_ORDER = 64
 
@@ -55,20 +55,9 @@ class Plan:
         if n > MOST_SMALL_ORDER:
             route = route or choose_route(kernels.card, batch, n, ladder.precision)
             if route.solo_warps:
-                self.steps = [self._solo_job(job, route.solo_warps)]
+                self.steps = [job.but(solo_warps=min(route.solo_warps, step_count(n) + 1))]
             else:
                 self.steps = self._tile_steps(job, route, ladder, back_ends)
-
-    def _solo_job(self, job: Job, warps: int) -> Job:
-        card = self.kernels.card
-        kept, spilled = shelf_slots(card, job.n)
-        job = job.but(solo_warps=min(warps, step_count(job.n) + 1), kept_slots=kept)
-        if not spilled:
-            return job.but(blocks=job.batch)
-        blocks = min(job.batch, card.multiprocessors)
-        self.nbytes = blocks * spilled * SLOT_BYTES
-        self.spill = torch.empty(self.nbytes, dtype=torch.uint8, device=self.kernels.device)
-        return job.but(blocks=blocks, history=self.spill.data_ptr())
 
     def _tile_steps(
         self, job: Job, route: Route, ladder: Ladder, back_ends: Mapping[str, UpdateBackEnd]

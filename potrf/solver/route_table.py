@@ -6,8 +6,8 @@ from potrf.solver.route import Route, Rule
 
 ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {
     "NVIDIA H100 80GB HBM3": (
-        Rule(True, 256, inf, Route(solo_warps=20)),
-        Rule(False, 256, inf, Route(solo_warps=20)),
+        Rule(True, 256, inf, Route(solo_warps=24)),
+        Rule(False, 256, inf, Route(solo_warps=24)),
         Rule(True, 362, 181, Route(group_rows=264)),
         Rule(True, 362, 362, Route(eager=False, group_rows=320)),
         Rule(True, 362, inf, Route(paired=True, eager=False, group_rows=512)),

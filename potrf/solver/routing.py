@@ -3,15 +3,14 @@
 from potrf.solver.binding import Card
 from potrf.solver.route import Precision, Route
 from potrf.solver.route_table import ROUTE_TABLE
-from potrf.solver.solo import MOST_SOLO_WARPS, shelf_slots
+from potrf.solver.solo import MOST_SOLO_WARPS, fits_solo
 from potrf.solver.workspace import TILE, tile_count
 
 
 def default_route(card: Card, batch: int, n: int, fast: bool) -> Route:
     """A route for a card that has not been tuned."""
     tiles = tile_count(n)
-    fills_card = 2 * batch >= card.multiprocessors
-    if n <= 2 * TILE or (fills_card and n < 4 * TILE and 2 * shelf_slots(card, n)[1] < TILE):
+    if n <= TILE or (fits_solo(card, n) and batch * tiles > card.multiprocessors / 2):
         return Route(solo_warps=MOST_SOLO_WARPS)
     # A matrix's live history, a quarter of it in FP16, should fit in L2. Past that, GEMMs win.
     if n * n * (1 if fast else 4) > 2 * card.l2_bytes and tiles > 16:

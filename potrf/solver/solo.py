@@ -1,21 +1,18 @@
-"""How a launch of the solo kernel is sized; see cuda/solo.cuh."""
+"""What the solo kernel can take; see cuda/solo.cuh."""
 
 from potrf.solver.binding import Card
 from potrf.solver.workspace import SLOT_BYTES
 
 STEP = 16
-MOST_SOLO_WARPS = 20
-MOST_SOLO_ORDER = 1024
-SOLO_FIXED_BYTES = 15 * 1024
+MOST_SOLO_WARPS = 24
+MOST_SOLO_ORDER = 336
+SOLO_FIXED_BYTES = 12 * 1024
 
 
 def step_count(n: int) -> int:
     return -(-n // STEP)
 
 
-def shelf_slots(card: Card, n: int) -> tuple[int, int]:
-    """How many of the shelf's slots fit in shared memory, and how many spill to global memory."""
-    steps = step_count(n)
-    needed = ((steps + 1) // 2 + 1) * (steps // 2 + 1)
-    kept = min(needed, (card.block_shared_bytes - SOLO_FIXED_BYTES) // SLOT_BYTES)
-    return kept, needed - kept
+def fits_solo(card: Card, n: int) -> bool:
+    shelf = step_count(n) * (step_count(n) - 1) // 2 * SLOT_BYTES
+    return n <= MOST_SOLO_ORDER and SOLO_FIXED_BYTES + shelf <= card.block_shared_bytes

@@ -26,7 +26,7 @@ struct Barrier {
 
 class Fibers {
  public:
-  static constexpr int kMostThreads = 640;
+  static constexpr int kMostThreads = 768;
   static constexpr size_t kStackBytes = 256 << 10;
 
   // Runs `body` as each thread of one block. Returns false if they wait for each other for ever.

@@ -5,6 +5,7 @@
 
 inline int fresh_thread_index() { return threadIdx.x; }
 inline char* shared_memory() { return block_state->shared; }
+inline char* pinned_shared_memory() { return shared_memory(); }
 
 // ---- Arithmetic
 

@@ -1,0 +1,103 @@
+"""Times custom_kernel off the ranked grid: beside torch, and on both sides of each route's edge.
+
+Exits 1 if a result is wrong, a shape is slower than torch, or an edge changes the time twofold.
+"""
+
+import functools
+from collections.abc import Iterator
+
+import click
+
+import reference
+from potrf.harness.checks import distance_between
+from potrf.harness.results import FLAGGED_DISTANCE
+from potrf.harness.terminal import say, show_table
+from potrf.solver.binding import Card
+from potrf.solver.entry import custom_kernel, entry_ladder
+from potrf.solver.plan import MOST_SMALL_ORDER
+from potrf.solver.routing import choose_route
+from tools.stopwatch import microseconds, present_kernels
+
+MOST_BYTES = 4 << 30
+ORDERS = (
+    2,
+    3,
+    7,
+    13,
+    27,
+    50,
+    90,
+    150,
+    201,
+    300,
+    401,
+    600,
+    901,
+    1300,
+    2500,
+    3333,
+    5000,
+    7001,
+    12000,
+)
+BATCHES = (1, 7, 60, 1000, 100_000)
+
+Shape = tuple[int, int]
+
+
+def most_batch(n: int) -> int:
+    return min(BATCHES[-1], MOST_BYTES // (4 * n * n))
+
+
+def route_of(card: Card, batch: int, n: int) -> object:
+    if n <= MOST_SMALL_ORDER:
+        return max(2, (n - 1).bit_length())  # the small kernel's frames are powers of two
+    precision = entry_ladder(n).precision
+    return precision, choose_route(card, batch, n, precision)
+
+
+def edges(card: Card) -> Iterator[tuple[Shape, Shape]]:
+    for n in range(ORDERS[0], ORDERS[-1]):
+        for batch in sorted({min(batch, most_batch(n + 1)) for batch in BATCHES}):
+            if route_of(card, batch, n) != route_of(card, batch, n + 1):
+                yield (batch, n), (batch, n + 1)
+    for n in ORDERS:
+        for batch in range(1, min(most_batch(n), 5000)):
+            if route_of(card, batch, n) != route_of(card, batch + 1, n):
+                yield (batch, n), (batch + 1, n)
+
+
+@functools.cache
+def measure(batch: int, n: int) -> tuple[float, float]:
+    """Our time and torch's."""
+    data = reference.generate_input(batch, n, cond=2, seed=n)
+    if distance_between(custom_kernel(data), reference.ref_kernel(data)) > FLAGGED_DISTANCE:
+        raise click.ClickException(f"{batch}x{n} is over {FLAGGED_DISTANCE:g} from torch's factor")
+    return microseconds(custom_kernel, data), microseconds(reference.ref_kernel, data)
+
+
+@click.command(help=__doc__)
+@click.option("--worst", default=10, show_default=True, help="Rows to show in each table.")
+def main(worst: int) -> None:
+    card = present_kernels().card
+    pairs = list(edges(card))
+    shapes = {(min(batch, most_batch(n)), n) for batch in BATCHES for n in ORDERS}
+    times = {shape: measure(*shape) for shape in sorted(shapes.union(*pairs))}
+
+    speeds = sorted((theirs / ours, shape) for shape, (ours, theirs) in times.items())
+    show_table(
+        ("shape", "time, µs", "times torch's speed"),
+        (["{}x{}".format(*s), f"{times[s][0]:,.1f}", f"{x:.2f}"] for x, s in speeds[:worst]),
+    )
+    steps = [(times[a][0], times[b][0], "{}x{} to {}x{}".format(*a, *b)) for a, b in pairs]
+    jumps = sorted(((max(a / b, b / a), a, b, name) for a, b, name in steps), reverse=True)
+    show_table(
+        ("edge", "before, µs", "after, µs", "change"),
+        ([name, f"{a:,.1f}", f"{b:,.1f}", f"{x:.2f}"] for x, a, b, name in jumps[:worst]),
+    )
+    say(f"{len(times)} shapes and {len(pairs)} edges. Card: {card.name}")
+    raise SystemExit(int(speeds[0][0] < 1 or jumps[0][0] >= 2))
+
+
+if __name__ == "__main__":
+    main()
