@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 008dc8eaa5f2a3bb10689665275f8c7c
+# potrf bundle, sha256 of what follows: 7270a488b777598a64532bebc63e0536
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, at the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -136,26 +136,33 @@ DEVICE uint64_t describe_rows(const void* rows) {
 #define PATCH(b) HALF_PATCH(c[b].at, 0), HALF_PATCH(c[b].at, 1)
 #define ALL_PATCHES PATCH(0), PATCH(1), PATCH(2), PATCH(3), PATCH(4), PATCH(5), PATCH(6), PATCH(7)
 
-// Starts c -= a b^T for 64 rows a and 128 rows b of 64 FP16 numbers each.
+// Call before a run of products into c.
 template <class Strip>
-DEVICE void start_warpgroup_product(Strip& c, const void* a, const void* b) {
+DEVICE void begin_warpgroup_products(Strip& c) {
   asm volatile("wgmma.fence.sync.aligned;" : ALL_PATCHES::"memory");
-#pragma unroll
-  for (int k = 0; k < 4; ++k)
-    asm volatile(
-        "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
-        "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
-        "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
-        "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
-        "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
-        "%64, %65, 1, -1, 1, 0, 0;"
-        : ALL_PATCHES
-        : "l"(describe_rows(a) + 2 * k), "l"(describe_rows(b) + 2 * k));
+}
+
+// Starts c -= a b^T, for one quarter each of 64 rows a and 128 rows b of 64 FP16 numbers.
+template <class Strip>
+DEVICE void start_warpgroup_product(Strip& c, const void* a, int a_quarter, const void* b,
+                                    int b_quarter) {
+  asm volatile(
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
+      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
+      "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
+      "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
+      "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
+      "%64, %65, 1, -1, 1, 0, 0;"
+      : ALL_PATCHES
+      : "l"(describe_rows(a) + 2 * a_quarter), "l"(describe_rows(b) + 2 * b_quarter));
+}
+
+DEVICE void commit_warpgroup_products() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
 template <class Strip>
-DEVICE void await_warpgroup_product(Strip& c) {
+DEVICE void await_warpgroup_products(Strip& c) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" : ALL_PATCHES::"memory");
 }
 #endif
@@ -431,8 +438,8 @@ EXPORT int potrf_chain_destroy(Chain* chain) {
 // Layout. Lane l holds rows l, l + kLanes, ... up to the diagonal. Each matrix has one buffer in
 // shared memory. It first stages the input by rows, so that global loads are coalesced. It then
 // takes each finished column of L, which serves both to broadcast the column and to stage the
-// output. A matrix of order under N sits near the end of an N x N frame, so that the first steps,
-// which cost most, can be skipped. Other places hold junk, which never reaches a real entry.
+// output. A matrix that leaves room sits one group of rows into the N x N frame, so that the first
+// steps, which cost most, are skipped. Other places hold junk, which never reaches a real entry.
 //
 // Waiting. A block is one warp, and waits for nobody. All arithmetic is plain FP32.
 
@@ -440,8 +447,8 @@ template <int N, int kLanes>
 struct SmallMatrix {
   static constexpr int kRows = N / kLanes;
   static constexpr int kPerWarp = 32 / kLanes;
-  static constexpr int kQuads = N / 4;
-  static constexpr int kGroup = N < 32 ? 4 : 8;  // steps between stores of finished rows
+  static constexpr int kQuads = N == 48 ? 16 : N / 4;  // lanes that share a row in global memory
+  static constexpr int kGroup = N < 32 ? 4 : 8;        // steps between stores of finished rows
   // The padding here, in staged_row and in column keeps accesses on different banks.
   static constexpr int kFloats = N * (N + 4) + (kLanes < 4 ? 4 : kLanes);
   static constexpr int kSharedBytes = kPerWarp * kFloats * sizeof(float);
@@ -480,6 +487,7 @@ struct SmallMatrix {
     __syncwarp();
     if (shift != 0.0f)
       for (int r = lane; r < end; r += kLanes) staged_row(r)[r] += shift * staged_row(r)[r];
+    __syncwarp();
   }
 
   // Writes out a group's rows, whose columns are all finished.
@@ -512,14 +520,13 @@ struct SmallMatrix {
     }
   }
 
-  // Steps k to the end of its group. These are recursions, as the compiler will not unroll so much.
-  template <int k>
-  DEVICE void eliminate(float (&a)[kRows][N], float pivot) const {
-    constexpr bool kIsLast = (k + 1) % kGroup == 0;
+  // Steps k to kEnd, which return the next pivot. The compiler will not unroll so long a loop.
+  template <int k, int kEnd>
+  DEVICE float eliminate(float (&a)[kRows][N], float pivot) const {
     const float scale = refine_inverse_root(pivot, rsqrtf(pivot));
 #pragma unroll
     for (int s = k / kLanes; s < kRows; ++s) column(k)[s * kLanes + lane] = a[s][k] *= scale;
-    if constexpr (!kIsLast) {
+    if constexpr (k + 1 < N) {
       // The next pivot needs only its own lane's numbers, so it need not wait for the broadcast.
       const float* row = a[(k + 1) / kLanes];
       pivot = __shfl_sync(kAllLanes, fmaf(-row[k], row[k], row[k + 1]), (k + 1) % kLanes, kLanes);
@@ -535,16 +542,10 @@ struct SmallMatrix {
         for (int s = 0; s < kRows; ++s)
           if (j > k && s >= j / kLanes) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
     }
-    if constexpr (!kIsLast) eliminate<k + 1>(a, pivot);
-  }
-
-  template <int k>
-  DEVICE void eliminate_groups(float (&a)[kRows][N]) const {
-    if (2 * k >= N || k >= skip) {
-      eliminate<k>(a, __shfl_sync(kAllLanes, a[k / kLanes][k], k % kLanes, kLanes));
-      aligned ? flush_aligned(k) : flush_unaligned(k);
-    }
-    if constexpr (k + kGroup < N) eliminate_groups<k + kGroup>(a);
+    if constexpr ((k + 1) % kGroup == 0)
+      aligned ? flush_aligned(k + 1 - kGroup) : flush_unaligned(k + 1 - kGroup);
+    if constexpr (k + 1 < kEnd) pivot = eliminate<k + 1, kEnd>(a, pivot);
+    return pivot;
   }
 
   DEVICE void factor() const {
@@ -554,8 +555,10 @@ struct SmallMatrix {
 #pragma unroll
       for (int c = 0; c < (s + 1) * kLanes; c += 4)
         read_four(&a[s][c], staged_row(s * kLanes + lane) + c);
+    float pivot = staged_row(skip)[skip];
     __syncwarp();
-    eliminate_groups<0>(a);
+    if (skip == 0) pivot = eliminate<0, kGroup>(a, pivot);
+    if constexpr (kGroup < N) eliminate<kGroup, N>(a, pivot);
   }
 
   // The order of the first leading minor that is not positive definite, or zero.
@@ -575,11 +578,13 @@ struct SmallMatrix {
 };
 
 template <int N, int kLanes>
-__global__ void __launch_bounds__(32, N < 32 ? 24 : 512 / N) small_kernel(const Job job) {
+__global__ void __launch_bounds__(32, N < 32    ? 24
+                                      : N == 32 ? 16
+                                                : 12) small_kernel(const Job job) {
   using Matrix = SmallMatrix<N, kLanes>;
   const int place = threadIdx.x / kLanes;
   const int64_t index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
-  const int skip = (N - job.n) / Matrix::kGroup * Matrix::kGroup;
+  const int skip = N - job.n >= Matrix::kGroup ? Matrix::kGroup : 0;
   const int64_t start = index * job.n * job.n, offset = start - skip * (job.n + 1);
   const Matrix matrix{job.operands.input + offset,
                       job.operands.output + offset,
@@ -1891,16 +1896,50 @@ DEVICE void store_coarse(char* all, int64_t index, int tiles, const TileView& vi
   }
 }
 
+// subtract_slab waits for the whole block's copies of one slab, calls `refill`, and subtracts the
+// slab's product from at least the strip's first `blocks` blocks. It has two twins.
+#ifdef POTRF_WARPGROUP_MMA
+
+template <class Level, class Refill>
+DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
+                          int /* blocks */, Refill refill) {
+  expose_to_warpgroups();
+  __syncthreads();
+  rows += view.warp / 4 * 64 * kSlabBytes;
+  Strip apart{};  // the accurate level's sum, which must stay out of the strip
+  Strip& sum = kIsFast<Level> ? strip : apart;
+  begin_warpgroup_products(sum);
+  if constexpr (kIsFast<Level>) {
+#pragma unroll
+    for (int q = 0; q < 4; ++q) start_warpgroup_product(sum, rows, q, columns, q);
+  } else {
+#pragma unroll
+    for (int q = 0; q < 4; ++q) start_warpgroup_product(sum, rows, q ^ 2, columns, q);
+#pragma unroll
+    for (int q = 0; q < 2; ++q) start_warpgroup_product(sum, rows, q, columns, q);
+  }
+  commit_warpgroup_products();
+  refill();
+  await_warpgroup_products(sum);
+  if constexpr (!kIsFast<Level>) {
+#pragma unroll
+    for (int b = 0; b < kWarps; ++b) strip[b] = strip[b] + sum[b];
+  }
+}
+
+#else
+
 // The 16 x 16 fragment of a staged slab at this strip and quarter.
 DEVICE Fragment staged_fragment(const char* slab, int strip, int quarter, int lane) {
   const int place = lane / 16 * 8 + lane % 8, chunk = 2 * quarter + lane / 8 % 2;
   return load_matrices(slab + (strip * kBlock + place) * kSlabBytes + (chunk ^ lane % 8) * 16);
 }
 
-// Subtracts one slab's product from the strip's first `blocks` blocks.
-template <class Level>
+template <class Level, class Refill>
 DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
-                          int blocks) {
+                          int blocks, Refill refill) {
+  __syncthreads();
+  refill();
   const int warp = view.warp, lane = view.lane.index;
   if constexpr (kIsFast<Level>) {
 #pragma unroll
@@ -1928,6 +1967,8 @@ DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, c
   }
 }
 
+#endif
+
 // Subtracts the products of tile columns [first, end). The stages must be free on entry, and are
 // free again after the block's next barrier.
 template <class Level, bool kDiagonal>
@@ -1950,21 +1991,9 @@ DEVICE void subtract_columns(Strip& strip, const History<Level>& history, const 
     await_copies<kStages - 2>();
     const char* rows = stages[stage].rows;
     const char* columns = kDiagonal ? rows : stages[stage].columns;
-    const int refill = spare;
+    subtract_slab<Level>(strip, rows, columns, view, kDiagonal ? view.warp + 1 : kWarps,
+                         [&] { fetch(slab + kStages - 1, spare); });
     spare = stage, stage = stage + 1 == kStages ? 0 : stage + 1;
-#ifdef POTRF_WARPGROUP_MMA
-    if constexpr (kIsFast<Level>) {
-      expose_to_warpgroups();
-      __syncthreads();
-      start_warpgroup_product(strip, rows + view.warp / 4 * 64 * kSlabBytes, columns);
-      fetch(slab + kStages - 1, refill);
-      await_warpgroup_product(strip);
-      continue;
-    }
-#endif
-    __syncthreads();
-    fetch(slab + kStages - 1, refill);
-    subtract_slab<Level>(strip, rows, columns, view, kDiagonal ? view.warp + 1 : kWarps);
   }
 }
 
@@ -2396,6 +2425,7 @@ Launch choose_launch(const Job& job) {
   if (job.n <= 8) return small_launch<8, 4>(job.batch);
   if (job.n <= 16) return small_launch<16, 8>(job.batch);
   if (job.n <= 32) return small_launch<32, 16>(job.batch);
+  if (job.n <= 48) return small_launch<48, 16>(job.batch);
   if (job.n <= 64) return small_launch<64, 32>(job.batch);
   return job.solo_warps ? solo_launch(job) : tile_launch(job.paired, job.blocks);
 }

@@ -26,7 +26,7 @@ KERNEL_ORDERS = [3, 8, 13, 32, 50, 100, 200, 520]
 
 
 @pytest.mark.parametrize(
-    "n", [1, 2, 4, 5, 9, 12, 16, 17, 24, 31, 32, 33, 40, 52, 64, 65, 127, 128, 129, 200, 257]
+    "n", [1, 2, 4, 5, 9, 12, 16, 17, 24, 31, 32, 33, 40, 47, 52, 64, 65, 127, 128, 129, 200, 257]
 )
 def test_small_orders_are_as_accurate_as_float32(backend, n):
     data = backend.input(9 if n <= 64 else 2, n)

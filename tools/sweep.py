@@ -3,6 +3,7 @@
 Exits 1 if a result is wrong, a shape is slower than torch, or an edge changes the time twofold.
 """
 
+import bisect
 import functools
 from collections.abc import Iterator
 
@@ -18,28 +19,9 @@ from potrf.solver.plan import MOST_SMALL_ORDER
 from potrf.solver.routing import choose_route
 from tools.stopwatch import microseconds, present_kernels
 
+SMALL_FRAMES = (4, 8, 16, 32, 48, 64)  # as in cuda/potrf.cu
 MOST_BYTES = 4 << 30
-ORDERS = (
-    2,
-    3,
-    7,
-    13,
-    27,
-    50,
-    90,
-    150,
-    201,
-    300,
-    401,
-    600,
-    901,
-    1300,
-    2500,
-    3333,
-    5000,
-    7001,
-    12000,
-)
+ORDERS = (2, 7, 13, 27, 50, 90, 150, 201, 300, 401, 600, 901, 1300, 2500, 3333, 5000, 7001, 12000)
 BATCHES = (1, 7, 60, 1000, 100_000)
 
 Shape = tuple[int, int]
@@ -51,7 +33,7 @@ def most_batch(n: int) -> int:
 
 def route_of(card: Card, batch: int, n: int) -> object:
     if n <= MOST_SMALL_ORDER:
-        return max(2, (n - 1).bit_length())  # the small kernel's frames are powers of two
+        return bisect.bisect_left(SMALL_FRAMES, n)
     precision = entry_ladder(n).precision
     return precision, choose_route(card, batch, n, precision)
 

@@ -30,18 +30,8 @@ from potrf.solver.workspace import TILE, tile_count
 from tools.stopwatch import microseconds, present_kernels
 
 # Each order stands for those up to its band's edge, and each count of tile rows for its neighbours.
-BANDS = {
-    96: 112,
-    128: 160,
-    192: 224,
-    256: 288,
-    320: 336,
-    384: 448,
-    512: 724,
-    1024: 1448,
-    2048: 2896,
-}
-BANDS |= {4096: 5792, 8192: 11584, 16384: 23168, 32768: 46340}
+BANDS = {72: 80, 96: 104, 128: 128, 144: 160, 192: 224, 256: 288, 320: 336, 384: 448, 512: 724}
+BANDS |= {1024: 1448, 2048: 2896, 4096: 5792, 8192: 11584, 16384: 23168, 32768: 46340}
 TILE_ROWS = (32, 64, 128, 256, 512, 2048)
 MOST_BYTES = 1 << 30  # of a point's input, unless it is one matrix
 LEAST_GAIN = 0.02  # over the route of the point before, so that noise adds no rules
@@ -49,7 +39,7 @@ LEAST_GAIN = 0.02  # over the route of the point before, so that noise adds no r
 
 def candidates(card: Card, batch: int, n: int, fast: bool) -> Iterator[Route]:
     if fits_solo(card, BANDS[n]):
-        widths = [warps for warps in (4, 5, 6, 8, 12, 16) if warps <= step_count(n)]
+        widths = [warps for warps in (3, 4, 5, 6, 8, 12, 16) if warps <= step_count(n)]
         yield from (Route(solo_warps=warps) for warps in [*widths, MOST_SOLO_WARPS])
         if n <= TILE:
             return

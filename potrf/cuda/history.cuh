@@ -81,16 +81,50 @@ DEVICE void store_coarse(char* all, int64_t index, int tiles, const TileView& vi
   }
 }
 
+// subtract_slab waits for the whole block's copies of one slab, calls `refill`, and subtracts the
+// slab's product from at least the strip's first `blocks` blocks. It has two twins.
+#ifdef POTRF_WARPGROUP_MMA
+
+template <class Level, class Refill>
+DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
+                          int /* blocks */, Refill refill) {
+  expose_to_warpgroups();
+  __syncthreads();
+  rows += view.warp / 4 * 64 * kSlabBytes;
+  Strip apart{};  // the accurate level's sum, which must stay out of the strip
+  Strip& sum = kIsFast<Level> ? strip : apart;
+  begin_warpgroup_products(sum);
+  if constexpr (kIsFast<Level>) {
+#pragma unroll
+    for (int q = 0; q < 4; ++q) start_warpgroup_product(sum, rows, q, columns, q);
+  } else {
+#pragma unroll
+    for (int q = 0; q < 4; ++q) start_warpgroup_product(sum, rows, q ^ 2, columns, q);
+#pragma unroll
+    for (int q = 0; q < 2; ++q) start_warpgroup_product(sum, rows, q, columns, q);
+  }
+  commit_warpgroup_products();
+  refill();
+  await_warpgroup_products(sum);
+  if constexpr (!kIsFast<Level>) {
+#pragma unroll
+    for (int b = 0; b < kWarps; ++b) strip[b] = strip[b] + sum[b];
+  }
+}
+
+#else
+
 // The 16 x 16 fragment of a staged slab at this strip and quarter.
 DEVICE Fragment staged_fragment(const char* slab, int strip, int quarter, int lane) {
   const int place = lane / 16 * 8 + lane % 8, chunk = 2 * quarter + lane / 8 % 2;
   return load_matrices(slab + (strip * kBlock + place) * kSlabBytes + (chunk ^ lane % 8) * 16);
 }
 
-// Subtracts one slab's product from the strip's first `blocks` blocks.
-template <class Level>
+template <class Level, class Refill>
 DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
-                          int blocks) {
+                          int blocks, Refill refill) {
+  __syncthreads();
+  refill();
   const int warp = view.warp, lane = view.lane.index;
   if constexpr (kIsFast<Level>) {
 #pragma unroll
@@ -118,6 +152,8 @@ DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, c
   }
 }
 
+#endif
+
 // Subtracts the products of tile columns [first, end). The stages must be free on entry, and are
 // free again after the block's next barrier.
 template <class Level, bool kDiagonal>
@@ -140,20 +176,8 @@ DEVICE void subtract_columns(Strip& strip, const History<Level>& history, const 
     await_copies<kStages - 2>();
     const char* rows = stages[stage].rows;
     const char* columns = kDiagonal ? rows : stages[stage].columns;
-    const int refill = spare;
+    subtract_slab<Level>(strip, rows, columns, view, kDiagonal ? view.warp + 1 : kWarps,
+                         [&] { fetch(slab + kStages - 1, spare); });
     spare = stage, stage = stage + 1 == kStages ? 0 : stage + 1;
-#ifdef POTRF_WARPGROUP_MMA
-    if constexpr (kIsFast<Level>) {
-      expose_to_warpgroups();
-      __syncthreads();
-      start_warpgroup_product(strip, rows + view.warp / 4 * 64 * kSlabBytes, columns);
-      fetch(slab + kStages - 1, refill);
-      await_warpgroup_product(strip);
-      continue;
-    }
-#endif
-    __syncthreads();
-    fetch(slab + kStages - 1, refill);
-    subtract_slab<Level>(strip, rows, columns, view, kDiagonal ? view.warp + 1 : kWarps);
   }
 }

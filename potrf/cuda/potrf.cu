@@ -26,6 +26,7 @@ Launch choose_launch(const Job& job) {
   if (job.n <= 8) return small_launch<8, 4>(job.batch);
   if (job.n <= 16) return small_launch<16, 8>(job.batch);
   if (job.n <= 32) return small_launch<32, 16>(job.batch);
+  if (job.n <= 48) return small_launch<48, 16>(job.batch);
   if (job.n <= 64) return small_launch<64, 32>(job.batch);
   return job.solo_warps ? solo_launch(job) : tile_launch(job.paired, job.blocks);
 }

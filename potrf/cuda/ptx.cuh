@@ -102,26 +102,33 @@ DEVICE uint64_t describe_rows(const void* rows) {
 #define PATCH(b) HALF_PATCH(c[b].at, 0), HALF_PATCH(c[b].at, 1)
 #define ALL_PATCHES PATCH(0), PATCH(1), PATCH(2), PATCH(3), PATCH(4), PATCH(5), PATCH(6), PATCH(7)
 
-// Starts c -= a b^T for 64 rows a and 128 rows b of 64 FP16 numbers each.
+// Call before a run of products into c.
 template <class Strip>
-DEVICE void start_warpgroup_product(Strip& c, const void* a, const void* b) {
+DEVICE void begin_warpgroup_products(Strip& c) {
   asm volatile("wgmma.fence.sync.aligned;" : ALL_PATCHES::"memory");
-#pragma unroll
-  for (int k = 0; k < 4; ++k)
-    asm volatile(
-        "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
-        "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
-        "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
-        "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
-        "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
-        "%64, %65, 1, -1, 1, 0, 0;"
-        : ALL_PATCHES
-        : "l"(describe_rows(a) + 2 * k), "l"(describe_rows(b) + 2 * k));
+}
+
+// Starts c -= a b^T, for one quarter each of 64 rows a and 128 rows b of 64 FP16 numbers.
+template <class Strip>
+DEVICE void start_warpgroup_product(Strip& c, const void* a, int a_quarter, const void* b,
+                                    int b_quarter) {
+  asm volatile(
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
+      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
+      "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
+      "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
+      "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
+      "%64, %65, 1, -1, 1, 0, 0;"
+      : ALL_PATCHES
+      : "l"(describe_rows(a) + 2 * a_quarter), "l"(describe_rows(b) + 2 * b_quarter));
+}
+
+DEVICE void commit_warpgroup_products() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
 template <class Strip>
-DEVICE void await_warpgroup_product(Strip& c) {
+DEVICE void await_warpgroup_products(Strip& c) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" : ALL_PATCHES::"memory");
 }
 #endif

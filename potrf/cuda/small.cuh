@@ -3,8 +3,8 @@
 // Layout. Lane l holds rows l, l + kLanes, ... up to the diagonal. Each matrix has one buffer in
 // shared memory. It first stages the input by rows, so that global loads are coalesced. It then
 // takes each finished column of L, which serves both to broadcast the column and to stage the
-// output. A matrix of order under N sits near the end of an N x N frame, so that the first steps,
-// which cost most, can be skipped. Other places hold junk, which never reaches a real entry.
+// output. A matrix that leaves room sits one group of rows into the N x N frame, so that the first
+// steps, which cost most, are skipped. Other places hold junk, which never reaches a real entry.
 //
 // Waiting. A block is one warp, and waits for nobody. All arithmetic is plain FP32.
 #pragma once
@@ -15,8 +15,8 @@ template <int N, int kLanes>
 struct SmallMatrix {
   static constexpr int kRows = N / kLanes;
   static constexpr int kPerWarp = 32 / kLanes;
-  static constexpr int kQuads = N / 4;
-  static constexpr int kGroup = N < 32 ? 4 : 8;  // steps between stores of finished rows
+  static constexpr int kQuads = N == 48 ? 16 : N / 4;  // lanes that share a row in global memory
+  static constexpr int kGroup = N < 32 ? 4 : 8;        // steps between stores of finished rows
   // The padding here, in staged_row and in column keeps accesses on different banks.
   static constexpr int kFloats = N * (N + 4) + (kLanes < 4 ? 4 : kLanes);
   static constexpr int kSharedBytes = kPerWarp * kFloats * sizeof(float);
@@ -55,6 +55,7 @@ struct SmallMatrix {
     __syncwarp();
     if (shift != 0.0f)
       for (int r = lane; r < end; r += kLanes) staged_row(r)[r] += shift * staged_row(r)[r];
+    __syncwarp();
   }
 
   // Writes out a group's rows, whose columns are all finished.
@@ -87,14 +88,13 @@ struct SmallMatrix {
     }
   }
 
-  // Steps k to the end of its group. These are recursions, as the compiler will not unroll so much.
-  template <int k>
-  DEVICE void eliminate(float (&a)[kRows][N], float pivot) const {
-    constexpr bool kIsLast = (k + 1) % kGroup == 0;
+  // Steps k to kEnd, which return the next pivot. The compiler will not unroll so long a loop.
+  template <int k, int kEnd>
+  DEVICE float eliminate(float (&a)[kRows][N], float pivot) const {
     const float scale = refine_inverse_root(pivot, rsqrtf(pivot));
 #pragma unroll
     for (int s = k / kLanes; s < kRows; ++s) column(k)[s * kLanes + lane] = a[s][k] *= scale;
-    if constexpr (!kIsLast) {
+    if constexpr (k + 1 < N) {
       // The next pivot needs only its own lane's numbers, so it need not wait for the broadcast.
       const float* row = a[(k + 1) / kLanes];
       pivot = __shfl_sync(kAllLanes, fmaf(-row[k], row[k], row[k + 1]), (k + 1) % kLanes, kLanes);
@@ -110,16 +110,10 @@ struct SmallMatrix {
         for (int s = 0; s < kRows; ++s)
           if (j > k && s >= j / kLanes) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
     }
-    if constexpr (!kIsLast) eliminate<k + 1>(a, pivot);
-  }
-
-  template <int k>
-  DEVICE void eliminate_groups(float (&a)[kRows][N]) const {
-    if (2 * k >= N || k >= skip) {
-      eliminate<k>(a, __shfl_sync(kAllLanes, a[k / kLanes][k], k % kLanes, kLanes));
-      aligned ? flush_aligned(k) : flush_unaligned(k);
-    }
-    if constexpr (k + kGroup < N) eliminate_groups<k + kGroup>(a);
+    if constexpr ((k + 1) % kGroup == 0)
+      aligned ? flush_aligned(k + 1 - kGroup) : flush_unaligned(k + 1 - kGroup);
+    if constexpr (k + 1 < kEnd) pivot = eliminate<k + 1, kEnd>(a, pivot);
+    return pivot;
   }
 
   DEVICE void factor() const {
@@ -129,8 +123,10 @@ struct SmallMatrix {
 #pragma unroll
       for (int c = 0; c < (s + 1) * kLanes; c += 4)
         read_four(&a[s][c], staged_row(s * kLanes + lane) + c);
+    float pivot = staged_row(skip)[skip];
     __syncwarp();
-    eliminate_groups<0>(a);
+    if (skip == 0) pivot = eliminate<0, kGroup>(a, pivot);
+    if constexpr (kGroup < N) eliminate<kGroup, N>(a, pivot);
   }
 
   // The order of the first leading minor that is not positive definite, or zero.
@@ -150,11 +146,13 @@ struct SmallMatrix {
 };
 
 template <int N, int kLanes>
-__global__ void __launch_bounds__(32, N < 32 ? 24 : 512 / N) small_kernel(const Job job) {
+__global__ void __launch_bounds__(32, N < 32    ? 24
+                                      : N == 32 ? 16
+                                                : 12) small_kernel(const Job job) {
   using Matrix = SmallMatrix<N, kLanes>;
   const int place = threadIdx.x / kLanes;
   const int64_t index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
-  const int skip = (N - job.n) / Matrix::kGroup * Matrix::kGroup;
+  const int skip = N - job.n >= Matrix::kGroup ? Matrix::kGroup : 0;
   const int64_t start = index * job.n * job.n, offset = start - skip * (job.n + 1);
   const Matrix matrix{job.operands.input + offset,
                       job.operands.output + offset,
