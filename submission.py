@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 7270a488b777598a64532bebc63e0536
+# potrf bundle, sha256 of what follows: d0e7e563e47d11f7b01c5e402de9d0c6
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, at the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -447,10 +447,11 @@ template <int N, int kLanes>
 struct SmallMatrix {
   static constexpr int kRows = N / kLanes;
   static constexpr int kPerWarp = 32 / kLanes;
-  static constexpr int kQuads = N == 48 ? 16 : N / 4;  // lanes that share a row in global memory
-  static constexpr int kGroup = N < 32 ? 4 : 8;        // steps between stores of finished rows
+  static constexpr int kQuads = N % 3 ? N / 4 : kLanes;  // lanes that share a row in global memory
+  static constexpr bool kShortRows = N < 32;     // too short to move one at a time, unless aligned
+  static constexpr int kGroup = N < 32 ? 4 : 8;  // steps between stores of finished rows
   // The padding here, in staged_row and in column keeps accesses on different banks.
-  static constexpr int kFloats = N * (N + 4) + (kLanes < 4 ? 4 : kLanes);
+  static constexpr int kFloats = N * (N + 4) + kLanes;
   static constexpr int kSharedBytes = kPerWarp * kFloats * sizeof(float);
   static_assert(kLanes % kQuads == 0 && kSharedBytes <= 48 * 1024);
 
@@ -467,6 +468,19 @@ struct SmallMatrix {
 
   DEVICE bool holds(int r) const { return r >= skip && r < end; }
 
+  // Deals out the entries of all the warp's matrices, in their order in memory. Calls
+  // body(away, r, c), where `away` counts matrices from this lane's own.
+  template <class Body>
+  DEVICE void for_entries_of_warp(Body body) const {
+    const int own = threadIdx.x / kLanes, count = __popc(__ballot_sync(kAllLanes, end)) / kLanes;
+    const int over_n = ((1 << 20) + n - 1) / n;
+#pragma unroll 2
+    for (int e = threadIdx.x; e < count * n * n; e += 32) {
+      const int row = e * over_n >> 20, matrix = row * over_n >> 20;
+      body(matrix - own, skip + row - matrix * n, skip + e - row * n);
+    }
+  }
+
   DEVICE void stage(float shift) const {
     const int c = lane % kQuads * 4;
     if (aligned) {
@@ -474,6 +488,11 @@ struct SmallMatrix {
       for (int first = 0; first < N; first += kLanes / kQuads)
         if (const int r = first + lane / kQuads; c >= skip && c <= r && r < end)
           copy_16_bytes(staged_row(r) + c, input + r * n + c);
+    } else if constexpr (kShortRows) {
+      for_entries_of_warp([&](int away, int r, int c) {
+        if (c <= r)
+          copy_4_bytes(staged_row(r) + away * kFloats + c, input + ((away * n + r) * n + c));
+      });
     } else {
 #pragma unroll 4
       for (int r = skip; r < end; ++r)
@@ -542,8 +561,12 @@ struct SmallMatrix {
         for (int s = 0; s < kRows; ++s)
           if (j > k && s >= j / kLanes) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
     }
-    if constexpr ((k + 1) % kGroup == 0)
-      aligned ? flush_aligned(k + 1 - kGroup) : flush_unaligned(k + 1 - kGroup);
+    if constexpr ((k + 1) % kGroup == 0) {
+      if (aligned)
+        flush_aligned(k + 1 - kGroup);
+      else if (!kShortRows)
+        flush_unaligned(k + 1 - kGroup);
+    }
     if constexpr (k + 1 < kEnd) pivot = eliminate<k + 1, kEnd>(a, pivot);
     return pivot;
   }
@@ -559,6 +582,10 @@ struct SmallMatrix {
     __syncwarp();
     if (skip == 0) pivot = eliminate<0, kGroup>(a, pivot);
     if constexpr (kGroup < N) eliminate<kGroup, N>(a, pivot);
+    if (kShortRows && !aligned)
+      for_entries_of_warp([&](int away, int r, int c) {
+        output[(away * n + r) * n + c] = c <= r ? column(c)[away * kFloats + r] : 0.0f;
+      });
   }
 
   // The order of the first leading minor that is not positive definite, or zero.
@@ -577,10 +604,14 @@ struct SmallMatrix {
   }
 };
 
+// Warps that should fit on a multiprocessor, which bounds their registers.
+template <int N>
+constexpr int kResidentWarps = N <= 16   ? 24
+                               : N <= 32 ? 16
+                                         : 12;
+
 template <int N, int kLanes>
-__global__ void __launch_bounds__(32, N < 32    ? 24
-                                      : N == 32 ? 16
-                                                : 12) small_kernel(const Job job) {
+__global__ void __launch_bounds__(32, kResidentWarps<N>) small_kernel(const Job job) {
   using Matrix = SmallMatrix<N, kLanes>;
   const int place = threadIdx.x / kLanes;
   const int64_t index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
@@ -1632,7 +1663,7 @@ struct SoloView<false> {
 
 // solver/solo.py has the same three numbers.
 constexpr int kMostSoloWarps = 24;
-constexpr int kMostSoloOrder = 336;
+constexpr int kMostSoloOrder = 368;
 constexpr int kSoloFixedBytes = 12 * 1024;
 
 // The shelf follows this in shared memory.
@@ -1647,6 +1678,9 @@ struct SoloShared {
 };
 static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
 
+// The blocks left of the diagonal in the rows above row i.
+__host__ DEVICE int blocks_above(int i) { return i * (i - 1) / 2; }
+
 template <bool kAligned>
 struct SoloMatrix {
   using Loaded = typename SoloView<kAligned>::Loaded;
@@ -1657,7 +1691,13 @@ struct SoloMatrix {
   int steps, warps;
   float shift;
 
-  DEVICE Slot* shelf_row(int i) const { return shelf + i * (i - 1) / 2; }
+  // Row i is last read at step i. So a row of the upper half can lie in the end of a row of the
+  // lower half, which is written later.
+  DEVICE Slot* shelf_row(int i) const {
+    const int half = steps / 2, lent = i < half ? half : 0;
+    return shelf + (blocks_above(i + lent) - blocks_above(half) + lent);
+  }
+
   DEVICE float scale(int i, int h) const { return shared.scales[i * kBlock + view.lane.row() + h]; }
 
   DEVICE PivotBlock<AccurateLevel> pivots(int step) const {
@@ -2412,7 +2452,8 @@ Launch small_launch(int64_t batch) {
 }
 
 Launch solo_launch(const Job& job) {
-  const int steps = (job.n + kBlock - 1) / kBlock, shelf = steps * (steps - 1) / 2 * sizeof(Slot);
+  const int steps = (job.n + kBlock - 1) / kBlock;
+  const int shelf = (blocks_above(steps) - blocks_above(steps / 2)) * sizeof(Slot);
   return {solo_kernel, job.batch, 32 * job.solo_warps, kSoloFixedBytes + shelf};
 }
 
@@ -2423,7 +2464,9 @@ Launch tile_launch(bool paired, int blocks) {
 Launch choose_launch(const Job& job) {
   if (job.n <= 4) return small_launch<4, 4>(job.batch);
   if (job.n <= 8) return small_launch<8, 4>(job.batch);
+  if (job.n <= 12) return small_launch<12, 4>(job.batch);
   if (job.n <= 16) return small_launch<16, 8>(job.batch);
+  if (job.n <= 24) return small_launch<24, 8>(job.batch);
   if (job.n <= 32) return small_launch<32, 16>(job.batch);
   if (job.n <= 48) return small_launch<48, 16>(job.batch);
   if (job.n <= 64) return small_launch<64, 32>(job.batch);
@@ -2671,42 +2714,74 @@ class Rule:
 
 ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {
     "NVIDIA H100 80GB HBM3": (
-        Rule(True, 256, inf, Route(solo_warps=24)),
-        Rule(False, 256, inf, Route(solo_warps=24)),
-        Rule(True, 362, 181, Route(group_rows=264)),
-        Rule(True, 362, 362, Route(eager=False, group_rows=320)),
-        Rule(True, 362, inf, Route(paired=True, eager=False, group_rows=512)),
+        Rule(True, 80, 181, Route(solo_warps=24)),
+        Rule(True, 80, 1024, Route(solo_warps=5)),
+        Rule(True, 80, inf, Route(solo_warps=4)),
+        Rule(True, 104, 181, Route(solo_warps=24)),
+        Rule(True, 104, inf, Route(solo_warps=5)),
+        Rule(True, 128, 362, Route(solo_warps=24)),
+        Rule(True, 128, inf, Route(solo_warps=5)),
+        Rule(True, 160, 1024, Route(solo_warps=24)),
+        Rule(True, 160, inf, Route(solo_warps=5)),
+        Rule(True, 224, 91, Route()),
+        Rule(True, 224, inf, Route(solo_warps=12)),
+        Rule(True, 288, 181, Route()),
+        Rule(True, 288, 362, Route(solo_warps=12)),
+        Rule(True, 288, inf, Route(paired=True, eager=False, group_rows=512)),
+        Rule(True, 336, 179, Route()),
+        Rule(True, 336, 361, Route(eager=False, group_rows=384)),
+        Rule(True, 336, inf, Route(paired=True, eager=False, group_rows=512)),
+        Rule(True, 448, 179, Route()),
+        Rule(True, 448, 361, Route(eager=False, group_rows=512)),
+        Rule(True, 448, 1021, Route(eager=False)),
+        Rule(True, 448, inf, Route(paired=True, eager=False, group_rows=384)),
         Rule(True, 724, 181, Route()),
         Rule(True, 724, inf, Route(eager=False)),
         Rule(True, 1448, 181, Route()),
-        Rule(True, 1448, 362, Route(eager=False)),
+        Rule(True, 1448, 362, Route(eager=False, group_rows=384)),
         Rule(True, 1448, inf, Route(paired=True, eager=False)),
         Rule(True, 2896, 181, Route()),
         Rule(True, 2896, inf, Route(paired=True, group_rows=128)),
-        Rule(True, 5793, 91, Route()),
-        Rule(True, 5793, 181, Route(paired=True)),
-        Rule(True, 5793, inf, Route(paired=True, group_rows=128)),
-        Rule(True, 11585, 91, Route()),
-        Rule(True, 11585, 181, Route(paired=True)),
-        Rule(True, 11585, inf, Route(paired=True, group_rows=128)),
-        Rule(True, 23170, inf, Route(panel=1024)),
-        Rule(True, inf, inf, Route(panel=512)),
-        Rule(False, 362, 181, Route()),
-        Rule(False, 362, inf, Route(eager=False)),
-        Rule(False, 724, 181, Route(group_rows=264)),
+        Rule(True, 5792, 91, Route()),
+        Rule(True, 5792, 181, Route(paired=True)),
+        Rule(True, 5792, inf, Route(paired=True, group_rows=128)),
+        Rule(True, 11584, 91, Route()),
+        Rule(True, 11584, 181, Route(paired=True)),
+        Rule(True, 11584, inf, Route(paired=True, panel=1024)),
+        Rule(True, 23168, inf, Route(panel=1024)),
+        Rule(True, 46340, inf, Route(paired=True, eager=False, panel=1024)),
+        Rule(False, 80, 362, Route(solo_warps=24)),
+        Rule(False, 80, inf, Route(solo_warps=4)),
+        Rule(False, 104, 181, Route(solo_warps=24)),
+        Rule(False, 104, inf, Route(solo_warps=5)),
+        Rule(False, 128, 362, Route(solo_warps=24)),
+        Rule(False, 128, inf, Route(solo_warps=5)),
+        Rule(False, 160, 1024, Route(solo_warps=24)),
+        Rule(False, 160, inf, Route(solo_warps=5)),
+        Rule(False, 224, inf, Route(solo_warps=12)),
+        Rule(False, 288, 91, Route()),
+        Rule(False, 288, 181, Route(solo_warps=24)),
+        Rule(False, 288, 1024, Route(solo_warps=12)),
+        Rule(False, 288, inf, Route(solo_warps=16)),
+        Rule(False, 336, 179, Route()),
+        Rule(False, 336, 1021, Route(solo_warps=12)),
+        Rule(False, 336, inf, Route(solo_warps=24)),
+        Rule(False, 448, 179, Route()),
+        Rule(False, 448, 361, Route(eager=False, group_rows=384)),
+        Rule(False, 448, 1021, Route(eager=False)),
+        Rule(False, 448, inf, Route(eager=False, group_rows=384)),
+        Rule(False, 724, 181, Route()),
         Rule(False, 724, inf, Route(eager=False)),
-        Rule(False, 1448, 181, Route(group_rows=264)),
-        Rule(False, 1448, 1024, Route(eager=False, group_rows=512)),
-        Rule(False, 1448, inf, Route(eager=False)),
-        Rule(False, 2896, 362, Route()),
-        Rule(False, 2896, inf, Route(paired=True, eager=False, group_rows=264)),
-        Rule(False, 5793, 181, Route()),
-        Rule(False, 5793, 362, Route(eager=False, panel=2048, update="triton")),
-        Rule(False, 5793, inf, Route(panel=2048, update="triton")),
-        Rule(False, 11585, 91, Route()),
-        Rule(False, 11585, inf, Route(panel=2048, update="triton")),
-        Rule(False, 23170, inf, Route(panel=2048, update="triton")),
-        Rule(False, inf, inf, Route(panel=2048, update="triton")),
+        Rule(False, 1448, 181, Route()),
+        Rule(False, 1448, 362, Route(eager=False, group_rows=384)),
+        Rule(False, 1448, inf, Route(group_rows=128)),
+        Rule(False, 2896, 181, Route()),
+        Rule(False, 2896, inf, Route(group_rows=128)),
+        Rule(False, 5792, 181, Route()),
+        Rule(False, 5792, inf, Route(group_rows=128)),
+        Rule(False, 11584, inf, Route()),
+        Rule(False, 23168, inf, Route()),
+        Rule(False, 46340, inf, Route(eager=False, panel=1024, update="triton")),
     ),
 }
 
@@ -2766,7 +2841,7 @@ class Workspace:
 
 STEP = 16
 MOST_SOLO_WARPS = 24
-MOST_SOLO_ORDER = 336
+MOST_SOLO_ORDER = 368
 SOLO_FIXED_BYTES = 12 * 1024
 
 
@@ -2775,7 +2850,7 @@ def step_count(n: int) -> int:
 
 
 def fits_solo(card: Card, n: int) -> bool:
-    shelf = step_count(n) * (step_count(n) - 1) // 2 * SLOT_BYTES
+    shelf = sum(range(step_count(n) // 2, step_count(n))) * SLOT_BYTES
     return n <= MOST_SOLO_ORDER and SOLO_FIXED_BYTES + shelf <= card.block_shared_bytes
 
 

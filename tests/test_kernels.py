@@ -26,7 +26,33 @@ KERNEL_ORDERS = [3, 8, 13, 32, 50, 100, 200, 520]
 
 
 @pytest.mark.parametrize(
-    "n", [1, 2, 4, 5, 9, 12, 16, 17, 24, 31, 32, 33, 40, 47, 52, 64, 65, 127, 128, 129, 200, 257]
+    "n",
+    [
+        1,
+        2,
+        4,
+        5,
+        9,
+        12,
+        16,
+        17,
+        23,
+        24,
+        25,
+        31,
+        32,
+        33,
+        40,
+        47,
+        52,
+        64,
+        65,
+        127,
+        128,
+        129,
+        200,
+        257,
+    ],
 )
 def test_small_orders_are_as_accurate_as_float32(backend, n):
     data = backend.input(9 if n <= 64 else 2, n)
@@ -69,7 +95,7 @@ def test_each_matrix_climbs_as_far_as_it_needs(backend, route):
     assert factor[3].isnan().all()
 
 
-@pytest.mark.parametrize(("n", "warps"), [(65, 3), (80, 24), (177, 4), (272, 8), (335, 24)])
+@pytest.mark.parametrize(("n", "warps"), [(65, 3), (80, 24), (177, 4), (272, 8), (367, 24)])
 def test_the_solo_kernel_at_any_width(backend, n, warps):
     data = backend.input(3, n)
     data[1], data[2, n - 3, n - 3] = 1, -1

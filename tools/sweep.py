@@ -19,7 +19,7 @@ from potrf.solver.plan import MOST_SMALL_ORDER
 from potrf.solver.routing import choose_route
 from tools.stopwatch import microseconds, present_kernels
 
-SMALL_FRAMES = (4, 8, 16, 32, 48, 64)  # as in cuda/potrf.cu
+SMALL_FRAMES = (4, 8, 12, 16, 24, 32, 48, 64)  # as in cuda/potrf.cu
 MOST_BYTES = 4 << 30
 ORDERS = (2, 7, 13, 27, 50, 90, 150, 201, 300, 401, 600, 901, 1300, 2500, 3333, 5000, 7001, 12000)
 BATCHES = (1, 7, 60, 1000, 100_000)

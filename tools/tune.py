@@ -30,7 +30,7 @@ from potrf.solver.workspace import TILE, tile_count
 from tools.stopwatch import microseconds, present_kernels
 
 # Each order stands for those up to its band's edge, and each count of tile rows for its neighbours.
-BANDS = {72: 80, 96: 104, 128: 128, 144: 160, 192: 224, 256: 288, 320: 336, 384: 448, 512: 724}
+BANDS = {72: 80, 96: 104, 128: 128, 144: 160, 192: 224, 256: 288, 352: 368, 416: 448, 512: 724}
 BANDS |= {1024: 1448, 2048: 2896, 4096: 5792, 8192: 11584, 16384: 23168, 32768: 46340}
 TILE_ROWS = (32, 64, 128, 256, 512, 2048)
 MOST_BYTES = 1 << 30  # of a point's input, unless it is one matrix

@@ -13,7 +13,8 @@ Launch small_launch(int64_t batch) {
 }
 
 Launch solo_launch(const Job& job) {
-  const int steps = (job.n + kBlock - 1) / kBlock, shelf = steps * (steps - 1) / 2 * sizeof(Slot);
+  const int steps = (job.n + kBlock - 1) / kBlock;
+  const int shelf = (blocks_above(steps) - blocks_above(steps / 2)) * sizeof(Slot);
   return {solo_kernel, job.batch, 32 * job.solo_warps, kSoloFixedBytes + shelf};
 }
 
@@ -24,7 +25,9 @@ Launch tile_launch(bool paired, int blocks) {
 Launch choose_launch(const Job& job) {
   if (job.n <= 4) return small_launch<4, 4>(job.batch);
   if (job.n <= 8) return small_launch<8, 4>(job.batch);
+  if (job.n <= 12) return small_launch<12, 4>(job.batch);
   if (job.n <= 16) return small_launch<16, 8>(job.batch);
+  if (job.n <= 24) return small_launch<24, 8>(job.batch);
   if (job.n <= 32) return small_launch<32, 16>(job.batch);
   if (job.n <= 48) return small_launch<48, 16>(job.batch);
   if (job.n <= 64) return small_launch<64, 32>(job.batch);

@@ -15,10 +15,11 @@ template <int N, int kLanes>
 struct SmallMatrix {
   static constexpr int kRows = N / kLanes;
   static constexpr int kPerWarp = 32 / kLanes;
-  static constexpr int kQuads = N == 48 ? 16 : N / 4;  // lanes that share a row in global memory
-  static constexpr int kGroup = N < 32 ? 4 : 8;        // steps between stores of finished rows
+  static constexpr int kQuads = N % 3 ? N / 4 : kLanes;  // lanes that share a row in global memory
+  static constexpr bool kShortRows = N < 32;     // too short to move one at a time, unless aligned
+  static constexpr int kGroup = N < 32 ? 4 : 8;  // steps between stores of finished rows
   // The padding here, in staged_row and in column keeps accesses on different banks.
-  static constexpr int kFloats = N * (N + 4) + (kLanes < 4 ? 4 : kLanes);
+  static constexpr int kFloats = N * (N + 4) + kLanes;
   static constexpr int kSharedBytes = kPerWarp * kFloats * sizeof(float);
   static_assert(kLanes % kQuads == 0 && kSharedBytes <= 48 * 1024);
 
@@ -35,6 +36,19 @@ struct SmallMatrix {
 
   DEVICE bool holds(int r) const { return r >= skip && r < end; }
 
+  // Deals out the entries of all the warp's matrices, in their order in memory. Calls
+  // body(away, r, c), where `away` counts matrices from this lane's own.
+  template <class Body>
+  DEVICE void for_entries_of_warp(Body body) const {
+    const int own = threadIdx.x / kLanes, count = __popc(__ballot_sync(kAllLanes, end)) / kLanes;
+    const int over_n = ((1 << 20) + n - 1) / n;
+#pragma unroll 2
+    for (int e = threadIdx.x; e < count * n * n; e += 32) {
+      const int row = e * over_n >> 20, matrix = row * over_n >> 20;
+      body(matrix - own, skip + row - matrix * n, skip + e - row * n);
+    }
+  }
+
   DEVICE void stage(float shift) const {
     const int c = lane % kQuads * 4;
     if (aligned) {
@@ -42,6 +56,11 @@ struct SmallMatrix {
       for (int first = 0; first < N; first += kLanes / kQuads)
         if (const int r = first + lane / kQuads; c >= skip && c <= r && r < end)
           copy_16_bytes(staged_row(r) + c, input + r * n + c);
+    } else if constexpr (kShortRows) {
+      for_entries_of_warp([&](int away, int r, int c) {
+        if (c <= r)
+          copy_4_bytes(staged_row(r) + away * kFloats + c, input + ((away * n + r) * n + c));
+      });
     } else {
 #pragma unroll 4
       for (int r = skip; r < end; ++r)
@@ -110,8 +129,12 @@ struct SmallMatrix {
         for (int s = 0; s < kRows; ++s)
           if (j > k && s >= j / kLanes) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
     }
-    if constexpr ((k + 1) % kGroup == 0)
-      aligned ? flush_aligned(k + 1 - kGroup) : flush_unaligned(k + 1 - kGroup);
+    if constexpr ((k + 1) % kGroup == 0) {
+      if (aligned)
+        flush_aligned(k + 1 - kGroup);
+      else if (!kShortRows)
+        flush_unaligned(k + 1 - kGroup);
+    }
     if constexpr (k + 1 < kEnd) pivot = eliminate<k + 1, kEnd>(a, pivot);
     return pivot;
   }
@@ -127,6 +150,10 @@ struct SmallMatrix {
     __syncwarp();
     if (skip == 0) pivot = eliminate<0, kGroup>(a, pivot);
     if constexpr (kGroup < N) eliminate<kGroup, N>(a, pivot);
+    if (kShortRows && !aligned)
+      for_entries_of_warp([&](int away, int r, int c) {
+        output[(away * n + r) * n + c] = c <= r ? column(c)[away * kFloats + r] : 0.0f;
+      });
   }
 
   // The order of the first leading minor that is not positive definite, or zero.
@@ -145,10 +172,14 @@ struct SmallMatrix {
   }
 };
 
+// Warps that should fit on a multiprocessor, which bounds their registers.
+template <int N>
+constexpr int kResidentWarps = N <= 16   ? 24
+                               : N <= 32 ? 16
+                                         : 12;
+
 template <int N, int kLanes>
-__global__ void __launch_bounds__(32, N < 32    ? 24
-                                      : N == 32 ? 16
-                                                : 12) small_kernel(const Job job) {
+__global__ void __launch_bounds__(32, kResidentWarps<N>) small_kernel(const Job job) {
   using Matrix = SmallMatrix<N, kLanes>;
   const int place = threadIdx.x / kLanes;
   const int64_t index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;

@@ -15,7 +15,7 @@
 
 // solver/solo.py has the same three numbers.
 constexpr int kMostSoloWarps = 24;
-constexpr int kMostSoloOrder = 336;
+constexpr int kMostSoloOrder = 368;
 constexpr int kSoloFixedBytes = 12 * 1024;
 
 // The shelf follows this in shared memory.
@@ -30,6 +30,9 @@ struct SoloShared {
 };
 static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
 
+// The blocks left of the diagonal in the rows above row i.
+__host__ DEVICE int blocks_above(int i) { return i * (i - 1) / 2; }
+
 template <bool kAligned>
 struct SoloMatrix {
   using Loaded = typename SoloView<kAligned>::Loaded;
@@ -40,7 +43,13 @@ struct SoloMatrix {
   int steps, warps;
   float shift;
 
-  DEVICE Slot* shelf_row(int i) const { return shelf + i * (i - 1) / 2; }
+  // Row i is last read at step i. So a row of the upper half can lie in the end of a row of the
+  // lower half, which is written later.
+  DEVICE Slot* shelf_row(int i) const {
+    const int half = steps / 2, lent = i < half ? half : 0;
+    return shelf + (blocks_above(i + lent) - blocks_above(half) + lent);
+  }
+
   DEVICE float scale(int i, int h) const { return shared.scales[i * kBlock + view.lane.row() + h]; }
 
   DEVICE PivotBlock<AccurateLevel> pivots(int step) const {

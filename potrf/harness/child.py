@@ -56,6 +56,7 @@ class Child:
         self.load_fault: Fault | None = None
 
     def __enter__(self) -> Self:
+        self.running = self.start()
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -5,7 +5,7 @@ from potrf.solver.workspace import SLOT_BYTES
 
 STEP = 16
 MOST_SOLO_WARPS = 24
-MOST_SOLO_ORDER = 336
+MOST_SOLO_ORDER = 368
 SOLO_FIXED_BYTES = 12 * 1024
 
 
@@ -14,5 +14,5 @@ def step_count(n: int) -> int:
 
 
 def fits_solo(card: Card, n: int) -> bool:
-    shelf = step_count(n) * (step_count(n) - 1) // 2 * SLOT_BYTES
+    shelf = sum(range(step_count(n) // 2, step_count(n))) * SLOT_BYTES
     return n <= MOST_SOLO_ORDER and SOLO_FIXED_BYTES + shelf <= card.block_shared_bytes

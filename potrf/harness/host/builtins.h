@@ -8,6 +8,7 @@
 
 #define DEVICE inline
 #define __global__
+#define __host__
 #define __grid_constant__
 #define __launch_bounds__(...)
 
@@ -78,6 +79,7 @@ inline uint32_t __ballot_sync(uint32_t, bool vote) {
 }
 
 inline bool __any_sync(uint32_t lanes, bool vote) { return __ballot_sync(lanes, vote); }
+inline int __popc(uint32_t word) { return __builtin_popcount(word); }
 inline int __ffs(uint32_t bits) { return __builtin_ffs(bits); }
 
 template <class To, class From>
