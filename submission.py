@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: d0e7e563e47d11f7b01c5e402de9d0c6
+# potrf bundle, sha256 of what follows: 38b12d9d04b49dc63ec6695dfe387ea0
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, at the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -279,7 +279,7 @@ struct Operands {
 struct Job {
   Operands operands;
   const Operands* replayed;  // if set, device memory that overrides `operands`
-  int* info;                 // if set, takes each matrix's fault (kernels without a workspace)
+  int* info;                 // if set, takes each matrix's fault (small and solo kernels)
   int64_t batch;
   int n;
   int bottom_rung, first_rung, last_rung;  // a launch may run only part of the ladder
@@ -1679,7 +1679,7 @@ struct SoloShared {
 static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
 
 // The blocks left of the diagonal in the rows above row i.
-__host__ DEVICE int blocks_above(int i) { return i * (i - 1) / 2; }
+__host__ DEVICE int blocks_above(int i) { return i * (i - 1) >> 1; }
 
 template <bool kAligned>
 struct SoloMatrix {
@@ -1691,11 +1691,11 @@ struct SoloMatrix {
   int steps, warps;
   float shift;
 
-  // Row i is last read at step i. So a row of the upper half can lie in the end of a row of the
-  // lower half, which is written later.
+  // Row i is last read at step i. So a row of the upper half can lie in the end of row
+  // i + half, which is written later.
   DEVICE Slot* shelf_row(int i) const {
-    const int half = steps / 2, lent = i < half ? half : 0;
-    return shelf + (blocks_above(i + lent) - blocks_above(half) + lent);
+    const int half = steps / 2;
+    return shelf + (blocks_above(i) + (i < half ? (i + 1) * half : -blocks_above(half)));
   }
 
   DEVICE float scale(int i, int h) const { return shared.scales[i * kBlock + view.lane.row() + h]; }
@@ -2728,9 +2728,9 @@ ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {
         Rule(True, 288, 181, Route()),
         Rule(True, 288, 362, Route(solo_warps=12)),
         Rule(True, 288, inf, Route(paired=True, eager=False, group_rows=512)),
-        Rule(True, 336, 179, Route()),
-        Rule(True, 336, 361, Route(eager=False, group_rows=384)),
-        Rule(True, 336, inf, Route(paired=True, eager=False, group_rows=512)),
+        Rule(True, 368, 179, Route()),
+        Rule(True, 368, 361, Route(eager=False, group_rows=384)),
+        Rule(True, 368, inf, Route(paired=True, eager=False, group_rows=512)),
         Rule(True, 448, 179, Route()),
         Rule(True, 448, 361, Route(eager=False, group_rows=512)),
         Rule(True, 448, 1021, Route(eager=False)),
@@ -2763,9 +2763,9 @@ ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {
         Rule(False, 288, 181, Route(solo_warps=24)),
         Rule(False, 288, 1024, Route(solo_warps=12)),
         Rule(False, 288, inf, Route(solo_warps=16)),
-        Rule(False, 336, 179, Route()),
-        Rule(False, 336, 1021, Route(solo_warps=12)),
-        Rule(False, 336, inf, Route(solo_warps=24)),
+        Rule(False, 368, 179, Route()),
+        Rule(False, 368, 1021, Route(solo_warps=12)),
+        Rule(False, 368, inf, Route(solo_warps=24)),
         Rule(False, 448, 179, Route()),
         Rule(False, 448, 361, Route(eager=False, group_rows=384)),
         Rule(False, 448, 1021, Route(eager=False)),
@@ -2999,7 +2999,7 @@ class Ladder:
 
 
 class Plan:
-    """Launches of our kernels, with a library GEMM before each panel but the first."""
+    """Launches of our kernels. On a route with panels, a GEMM comes before each but the first."""
 
     def __init__(
         self,

@@ -12,15 +12,17 @@ from potrf.cuda import CUDA_SOURCE
 from potrf.solver.binding import Rung, gpu_kernels
 from potrf.solver.plan import Ladder, Plan
 from potrf.solver.route import Precision
-from potrf.solver.workspace import TILE
 
 
 def new_plan(device: int, batch: int, n: int, precision: Precision) -> Plan:
     return Plan(gpu_kernels(CUDA_SOURCE, device), batch, n, Ladder(precision))
 
 
-# Up to one tile, a plan has no workspace and can be shared.
-shared_plan = functools.lru_cache(maxsize=256)(new_plan)
+@functools.lru_cache(maxsize=256)
+def shared_plan(device: int, batch: int, n: int, precision: Precision) -> Plan | None:
+    """The plan, if it has no workspace and so can serve every call."""
+    plan = new_plan(device, batch, n, precision)
+    return None if plan.workspace else plan
 
 
 def current_queue(device: int) -> int:
@@ -42,7 +44,8 @@ def enqueue(A: torch.Tensor, precision: Precision) -> tuple[torch.Tensor, torch.
     if A.numel() == 0:
         return L, A.new_zeros(A.shape[:-2], dtype=torch.int32)
     info = A.new_empty(A.shape[:-2], dtype=torch.int32)
-    plan = (shared_plan if n <= TILE else new_plan)(device, info.numel(), n, precision)
+    problem = device, info.numel(), n, precision
+    plan = shared_plan(*problem) or new_plan(*problem)
     plan.enqueue(A.contiguous(), L, info.data_ptr(), current_queue(device))
     if plan.workspace:
         info.view(-1).copy_(plan.workspace.faults(Rung.ACCURATE))

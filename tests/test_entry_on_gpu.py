@@ -103,11 +103,14 @@ def test_running_out_of_memory_is_torchs_error_and_the_next_call_works():
 
 @pytest.mark.parametrize("busy", [False, True])
 @pytest.mark.parametrize(
-    ("n", "route"), [(32, ""), (64, ""), (128, ""), (300, "eager"), *((1100, r) for r in ROUTES)]
+    ("n", "route"),
+    [(32, ""), (64, ""), (128, ""), (300, "solo"), (300, "eager"), *((1100, r) for r in ROUTES)],
 )
 def test_a_thousand_repeats_give_the_same_bits(n, route, busy):
     data = gpu.input(6, n, "one_hard", 4)
-    runner = make_runner(gpu.plan(6, n, entry_ladder(n), ROUTES.get(route)))
+    runner = make_runner(
+        gpu.plan(6, n, entry_ladder(n), {**ROUTES, "solo": Route(solo_warps=12)}.get(route))
+    )
     first, again = torch.empty_like(data), torch.empty_like(data)
     runner(data.data_ptr(), first.data_ptr())
     differences, noise = torch.zeros((), device="cuda"), torch.randn(1536, 1536, device="cuda")

@@ -22,38 +22,11 @@ ROUTES = {
     "paired triton panels": Route(paired=True, eager=False, panel=128, update="triton"),
 }
 each_route = pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
-KERNEL_ORDERS = [3, 8, 13, 32, 50, 100, 200, 520]
+KERNEL_ORDERS = [3, 8, 13, 21, 32, 50, 100, 200, 520]
+FRAME_EDGES = [n + step for n in (4, 8, 12, 16, 24, 32, 48, 64) for step in (-1, 0, 1)]
 
 
-@pytest.mark.parametrize(
-    "n",
-    [
-        1,
-        2,
-        4,
-        5,
-        9,
-        12,
-        16,
-        17,
-        23,
-        24,
-        25,
-        31,
-        32,
-        33,
-        40,
-        47,
-        52,
-        64,
-        65,
-        127,
-        128,
-        129,
-        200,
-        257,
-    ],
-)
+@pytest.mark.parametrize("n", [1, 2, 20, 40, 52, *FRAME_EDGES, 127, 128, 129, 200, 257, 369])
 def test_small_orders_are_as_accurate_as_float32(backend, n):
     data = backend.input(9 if n <= 64 else 2, n)
     pristine, factor = data.clone(), backend.factor(data)[0]

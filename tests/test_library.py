@@ -14,7 +14,7 @@ from potrf.harness.host import host_plan
 from potrf.solver.plan import Ladder
 from tests.backends import ROOT, error_of
 
-ORDERS = [5, 40, 100, 150]
+ORDERS = [5, 40, 100, 380]
 each_order = pytest.mark.parametrize("n", ORDERS)
 
 
@@ -83,7 +83,7 @@ def test_cpu_tensors_go_to_torch():
 
 
 @pytest.mark.parametrize("precision", ["highest", "high", "medium"])
-@pytest.mark.parametrize("n", [*ORDERS, 300])
+@pytest.mark.parametrize("n", [*ORDERS, 19, 300])
 def test_info_is_the_first_failing_minor(spd, n, precision):
     a = spd(5, n)
     a[1, 0, 0], a[2, n // 2, n // 2], a[2, -1, -1], a[3, -1, 1], a[4, -2, -2] = (

@@ -6,6 +6,8 @@ import pytest
 import torch
 
 import potrf
+from potrf.solver.plan import Ladder
+from potrf.solver.route import Route
 from tests.backends import Gpu, error_of
 
 pytestmark = pytest.mark.gpu
@@ -17,6 +19,12 @@ each_route = pytest.mark.parametrize(("batch", "n"), [(50, 20), (5, 100), (3, 70
 def test_the_error_is_at_most_four_times_torchs(n):
     a = gpu.input(8 if n <= 512 else 1, n, seed=48284)
     assert error_of(potrf.cholesky(a), a) <= 4 * error_of(torch.linalg.cholesky(a), a)
+
+
+def test_so_is_that_of_the_triton_panels():
+    a = gpu.input(1, 16384, seed=48284)
+    factor = gpu.factor(a, Ladder("highest"), Route(panel=1024, update="triton"))[0]
+    assert error_of(factor, a) <= 4 * error_of(torch.linalg.cholesky(a), a)
 
 
 @pytest.mark.parametrize("n", [30, 64, 128, 500, 2000, 6000, 12400])
@@ -31,7 +39,7 @@ def test_the_residual_on_kernel_matrices_is_at_most_four_times_torchs(family, co
 
 
 @pytest.mark.parametrize(
-    ("batch", "n"), [(5_000_000, 3), (2_200_000, 32), (140_000, 128), (33_000, 260)]
+    ("batch", "n"), [(5_000_000, 3), (2_200_000, 32), (140_000, 128), (14_500, 388)]
 )
 def test_millions_of_matrices_and_more_than_two_billion_entries(batch, n):
     one = gpu.input(1, n)

@@ -22,7 +22,7 @@ struct Operands {
 struct Job {
   Operands operands;
   const Operands* replayed;  // if set, device memory that overrides `operands`
-  int* info;                 // if set, takes each matrix's fault (kernels without a workspace)
+  int* info;                 // if set, takes each matrix's fault (small and solo kernels)
   int64_t batch;
   int n;
   int bottom_rung, first_rung, last_rung;  // a launch may run only part of the ladder

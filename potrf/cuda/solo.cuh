@@ -31,7 +31,7 @@ struct SoloShared {
 static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
 
 // The blocks left of the diagonal in the rows above row i.
-__host__ DEVICE int blocks_above(int i) { return i * (i - 1) / 2; }
+__host__ DEVICE int blocks_above(int i) { return i * (i - 1) >> 1; }
 
 template <bool kAligned>
 struct SoloMatrix {
@@ -43,11 +43,11 @@ struct SoloMatrix {
   int steps, warps;
   float shift;
 
-  // Row i is last read at step i. So a row of the upper half can lie in the end of a row of the
-  // lower half, which is written later.
+  // Row i is last read at step i. So a row of the upper half can lie in the end of row
+  // i + half, which is written later.
   DEVICE Slot* shelf_row(int i) const {
-    const int half = steps / 2, lent = i < half ? half : 0;
-    return shelf + (blocks_above(i + lent) - blocks_above(half) + lent);
+    const int half = steps / 2;
+    return shelf + (blocks_above(i) + (i < half ? (i + 1) * half : -blocks_above(half)));
   }
 
   DEVICE float scale(int i, int h) const { return shared.scales[i * kBlock + view.lane.row() + h]; }

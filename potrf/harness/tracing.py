@@ -97,7 +97,7 @@ def gpu_activities(trace: str) -> list[Activity] | None:
     solvers = [event for event in events_of(trace, "cpu_op") if "linalg" in event["name"]]
 
     def cause(event: Event) -> float:
-        moment: float = launched.get(event["args"].get("correlation"), event["ts"])
+        moment: float = launched.get(event["args"].get("correlation"), float(event["ts"]))
         return float(next((each["ts"] for each in solvers if encloses(each, moment)), moment))
 
     default = work[0]["args"]["stream"]

@@ -28,7 +28,7 @@ class Ladder:
 
 
 class Plan:
-    """Launches of our kernels, with a library GEMM before each panel but the first."""
+    """Launches of our kernels. On a route with panels, a GEMM comes before each but the first."""
 
     def __init__(
         self,
