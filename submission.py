@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 38b12d9d04b49dc63ec6695dfe387ea0
+# potrf bundle, sha256 of what follows: b84a4f8b9d3435fafe6232b8da12de24
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, at the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -530,9 +530,10 @@ struct SmallMatrix {
   DEVICE void flush_unaligned(int first) const {
 #pragma unroll 1
     for (int c = skip + lane; c < end; c += kLanes) {
-      float rows[kGroup];
+      float rows[kGroup] = {};
 #pragma unroll
-      for (int i = 0; i < kGroup; i += 4) read_four(rows + i, column(c) + first + i);
+      for (int i = 0; i < kGroup; i += 4)
+        if (c < first + kGroup) read_four(rows + i, column(c) + first + i);
 #pragma unroll
       for (int r = first; r < first + kGroup; ++r)
         if (r < end) output[r * n + c] = c <= r ? rows[r - first] : 0.0f;
@@ -1657,18 +1658,21 @@ struct SoloView<false> {
 // between, rows and columns are scaled as in the tile kernel. There is no fast level.
 //
 // Waiting. Warp 0 runs the chain of pivots and does nothing else. While it factors block (k, k),
-// the other warps, the workers, update the blocks under it and block (k + 1, k + 1). All meet at
-// the pivot barrier. The workers then solve their blocks, and meet again before the next step.
-// Warp 0 does not wait for that: it solves block (k + 1, k) for itself. Blocks wait for nobody.
+// the other warps, the workers, update the blocks under it and block (k + 1, k + 1). Warp 0 waits
+// for the two of those that it needs, and then releases the pivots. The workers solve their blocks
+// and wait for each other; warp 0 solves block (k + 1, k) for itself and goes on. So it can be a
+// step ahead, and what it shares comes in pairs, by the step's parity. Blocks wait for nobody.
 
 // solver/solo.py has the same three numbers.
 constexpr int kMostSoloWarps = 24;
 constexpr int kMostSoloOrder = 368;
 constexpr int kSoloFixedBytes = 12 * 1024;
 
+constexpr int kOddPivotBarrier = 3, kHandedBarrier = 4;
+
 // The shelf follows this in shared memory.
 struct SoloShared {
-  Slot pivots[2];     // by the step's parity, as is the next
+  Slot pivots[2];
   Slot handed[2][2];  // blocks (k + 1, k + 1) and (k + 1, k) in FP32, for warp 0
   PivotScratch scratch;
   float stagger[kBlock];  // puts a row of `unread` and a row of `pivots` on different banks
@@ -1763,7 +1767,8 @@ struct SoloMatrix {
 #pragma unroll 1
     for (int step = 0;; ++step) {
       pivots(step).factor(block, shared.scratch);
-      barrier_wait<kPivotBarrier>(warps);
+      barrier_wait<kHandedBarrier>(3);
+      step & 1 ? barrier_arrive<kOddPivotBarrier>(warps) : barrier_arrive<kPivotBarrier>(warps);
       if (step + 1 == steps) return;
       const Slot* handed = shared.handed[step & 1];
       const SplitFragment<2> x = split<2>(solve(handed[1].read_block(view.lane), step));
@@ -1798,7 +1803,9 @@ struct SoloMatrix {
         block = subtract_shelved(block, i, j, step);
         if (chore < 2) shared.handed[step & 1][chore].write_block(block, view.lane);
       }
-      if (chore == worker) barrier_wait<kPivotBarrier>(warps);
+      if (chore < 2) barrier_arrive<kHandedBarrier>(3);
+      if (chore == worker)
+        step & 1 ? barrier_wait<kOddPivotBarrier>(warps) : barrier_wait<kPivotBarrier>(warps);
       if (chore == 0) {
         finish_pivots(step);
       } else if (i < steps) {
@@ -2719,23 +2726,23 @@ ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {
         Rule(True, 80, inf, Route(solo_warps=4)),
         Rule(True, 104, 181, Route(solo_warps=24)),
         Rule(True, 104, inf, Route(solo_warps=5)),
-        Rule(True, 128, 362, Route(solo_warps=24)),
+        Rule(True, 128, 362, Route(solo_warps=8)),
         Rule(True, 128, inf, Route(solo_warps=5)),
         Rule(True, 160, 1024, Route(solo_warps=24)),
         Rule(True, 160, inf, Route(solo_warps=5)),
         Rule(True, 224, 91, Route()),
         Rule(True, 224, inf, Route(solo_warps=12)),
         Rule(True, 288, 181, Route()),
-        Rule(True, 288, 362, Route(solo_warps=12)),
-        Rule(True, 288, inf, Route(paired=True, eager=False, group_rows=512)),
+        Rule(True, 288, 362, Route(eager=False)),
+        Rule(True, 288, inf, Route(solo_warps=8)),
         Rule(True, 368, 179, Route()),
-        Rule(True, 368, 361, Route(eager=False, group_rows=384)),
-        Rule(True, 368, inf, Route(paired=True, eager=False, group_rows=512)),
-        Rule(True, 448, 179, Route()),
-        Rule(True, 448, 361, Route(eager=False, group_rows=512)),
-        Rule(True, 448, 1021, Route(eager=False)),
-        Rule(True, 448, inf, Route(paired=True, eager=False, group_rows=384)),
+        Rule(True, 368, 1021, Route(eager=False)),
+        Rule(True, 368, inf, Route(paired=True, eager=False, group_rows=384)),
+        Rule(True, 448, 181, Route()),
+        Rule(True, 448, 362, Route(eager=False)),
+        Rule(True, 448, inf, Route(paired=True, eager=False, group_rows=512)),
         Rule(True, 724, 181, Route()),
+        Rule(True, 724, 362, Route(eager=False, group_rows=384)),
         Rule(True, 724, inf, Route(eager=False)),
         Rule(True, 1448, 181, Route()),
         Rule(True, 1448, 362, Route(eager=False, group_rows=384)),
@@ -2747,9 +2754,9 @@ ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {
         Rule(True, 5792, inf, Route(paired=True, group_rows=128)),
         Rule(True, 11584, 91, Route()),
         Rule(True, 11584, 181, Route(paired=True)),
-        Rule(True, 11584, inf, Route(paired=True, panel=1024)),
+        Rule(True, 11584, inf, Route(paired=True, group_rows=128)),
         Rule(True, 23168, inf, Route(panel=1024)),
-        Rule(True, 46340, inf, Route(paired=True, eager=False, panel=1024)),
+        Rule(True, 46340, inf, Route(panel=1024)),
         Rule(False, 80, 362, Route(solo_warps=24)),
         Rule(False, 80, inf, Route(solo_warps=4)),
         Rule(False, 104, 181, Route(solo_warps=24)),
@@ -2759,21 +2766,18 @@ ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {
         Rule(False, 160, 1024, Route(solo_warps=24)),
         Rule(False, 160, inf, Route(solo_warps=5)),
         Rule(False, 224, inf, Route(solo_warps=12)),
-        Rule(False, 288, 91, Route()),
-        Rule(False, 288, 181, Route(solo_warps=24)),
-        Rule(False, 288, 1024, Route(solo_warps=12)),
-        Rule(False, 288, inf, Route(solo_warps=16)),
+        Rule(False, 288, 181, Route()),
+        Rule(False, 288, 362, Route(solo_warps=16)),
+        Rule(False, 288, inf, Route(solo_warps=8)),
         Rule(False, 368, 179, Route()),
         Rule(False, 368, 1021, Route(solo_warps=12)),
         Rule(False, 368, inf, Route(solo_warps=24)),
-        Rule(False, 448, 179, Route()),
-        Rule(False, 448, 361, Route(eager=False, group_rows=384)),
-        Rule(False, 448, 1021, Route(eager=False)),
-        Rule(False, 448, inf, Route(eager=False, group_rows=384)),
+        Rule(False, 448, 181, Route()),
+        Rule(False, 448, inf, Route(eager=False)),
         Rule(False, 724, 181, Route()),
         Rule(False, 724, inf, Route(eager=False)),
         Rule(False, 1448, 181, Route()),
-        Rule(False, 1448, 362, Route(eager=False, group_rows=384)),
+        Rule(False, 1448, 1024, Route(eager=False)),
         Rule(False, 1448, inf, Route(group_rows=128)),
         Rule(False, 2896, 181, Route()),
         Rule(False, 2896, inf, Route(group_rows=128)),
@@ -2781,7 +2785,7 @@ ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {
         Rule(False, 5792, inf, Route(group_rows=128)),
         Rule(False, 11584, inf, Route()),
         Rule(False, 23168, inf, Route()),
-        Rule(False, 46340, inf, Route(eager=False, panel=1024, update="triton")),
+        Rule(False, 46340, inf, Route(panel=1024, update="triton")),
     ),
 }
 

@@ -1,17 +1,29 @@
-"""Runs every kernel, route and rung once, for compute-sanitizer. Only they run on the GPU."""
+"""Runs a group of routes through every rung, for compute-sanitizer. Nothing else uses the GPU."""
+
+import sys
 
 import torch
 
-from potrf.solver.entry import entry_ladder
+from potrf.solver.binding import Rung
 from potrf.solver.plan import Ladder
 from potrf.solver.replay import make_runner
 from potrf.solver.route import Route
 from tests.backends import Gpu, assert_passes
 
-SMALL = [(n, None) for n in (3, 4, 7, 8, 9, 12, 15, 16, 17, 24, 25, 32, 33, 48, 49, 64)]
-SOLO = [(n, Route(solo_warps=warps)) for n, warps in ((65, 3), (128, 24), (201, 5), (368, 24))]
-TILES = [(n, Route(paired, eager)) for n in (260, 391) for paired in (0, 1) for eager in (0, 1)]
-PANELS = [(391, Route(panel=256, update=name)) for name in ("cublas", "triton")]
+SMALL_ORDERS = (3, 4, 7, 8, 9, 12, 15, 16, 17, 24, 25, 32, 33, 48, 49, 64)
+SOLO_WIDTHS = {65: 3, 128: 24, 201: 5, 368: 24}
+GROUPS = {
+    "small and solo": [(n, None, "high") for n in SMALL_ORDERS]
+    + [(n, Route(solo_warps=warps), "high") for n, warps in SOLO_WIDTHS.items()],
+    "tiles": [
+        (n, Route(paired, eager), "high")
+        for n in (260, 391)
+        for paired in (False, True)
+        for eager in (False, True)
+    ],
+    "triton": [(391, Route(panel=256, update="triton"), level) for level in ("high", "highest")],
+    "cublas": [(391, Route(panel=256), level) for level in ("high", "medium")],
+}
 
 
 def mixed_batch(n):
@@ -37,9 +49,7 @@ def run(n, route, ladder):
 
 
 if __name__ == "__main__":
-    last = entry_ladder(1).last_rung
-    for n, route in SMALL + SOLO + TILES + PANELS:
-        run(n, route, Ladder("high", last, guards_residual=True))
-    run(*PANELS[1], Ladder("highest", last))
-    run(*PANELS[0], Ladder("medium", last))
+    for n, route, precision in GROUPS[sys.argv[1]]:
+        print(n, route, precision, flush=True)
+        run(n, route, Ladder(precision, Rung.ABANDONED, guards_residual=True))
     print("all ran")

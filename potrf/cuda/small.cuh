@@ -98,9 +98,10 @@ struct SmallMatrix {
   DEVICE void flush_unaligned(int first) const {
 #pragma unroll 1
     for (int c = skip + lane; c < end; c += kLanes) {
-      float rows[kGroup];
+      float rows[kGroup] = {};
 #pragma unroll
-      for (int i = 0; i < kGroup; i += 4) read_four(rows + i, column(c) + first + i);
+      for (int i = 0; i < kGroup; i += 4)
+        if (c < first + kGroup) read_four(rows + i, column(c) + first + i);
 #pragma unroll
       for (int r = first; r < first + kGroup; ++r)
         if (r < end) output[r * n + c] = c <= r ? rows[r - first] : 0.0f;
