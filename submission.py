@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: b84a4f8b9d3435fafe6232b8da12de24
+# potrf bundle, sha256 of what follows: bd9484dc720065c0a2e5e672731ee400
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, at the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -693,18 +693,20 @@ DEVICE Fragment round_to_halves(const Block& b) {
           pack_halves(b.at[1][0], b.at[1][1]), pack_halves(b.at[1][2], b.at[1][3])};
 }
 
+DEVICE Block widen(Fragment f) {
+  const float2 a = unpack_halves(f.x), b = unpack_halves(f.y);
+  const float2 c = unpack_halves(f.z), d = unpack_halves(f.w);
+  return {{{a.x, a.y, b.x, b.y}, {c.x, c.y, d.x, d.y}}};
+}
+
 template <int kParts>
 DEVICE SplitFragment<kParts> split(Block b) {
   SplitFragment<kParts> result;
-  const Fragment high = result.part[0] = round_to_halves(b);
+  result.part[0] = round_to_halves(b);
   if constexpr (kParts == 2) {
-    const uint32_t words[4] = {high.x, high.y, high.z, high.w};
+    const Block kept = widen(result.part[0]);
 #pragma unroll
-    for (int w = 0; w < 4; ++w) {
-      const float2 kept = unpack_halves(words[w]);
-      b.at[w / 2][w % 2 * 2] -= kept.x;
-      b.at[w / 2][w % 2 * 2 + 1] -= kept.y;
-    }
+    for (int i = 0; i < 8; ++i) b.at[i / 4][i % 4] -= kept.at[i / 4][i % 4];
     result.part[1] = round_to_halves(b);
   }
   return result;
@@ -1428,85 +1430,6 @@ struct RightSolver<AccurateLevel> {
   }
 };
 
-// ======== cuda/residual.cuh
-
-// The fast level's guards for a job that must keep the residual under 20 n eps ||A||.
-//
-// With scrambled roundings, row j's share of the residual has a 1-norm of about
-// 2.3e-4 sqrt(n m ||A||) at most, where m is the part of A[j][j] that its pivot lost. So ||A|| must
-// be large next to m. That is an average, on which a row of L with a few large entries cannot rely.
-// docs/accuracy.md has the argument.
-
-constexpr float kLeastAllowance = 14 * 512;  // n ||A|| / m
-constexpr float kLargestShare = 1.0f / 9;    // of a diagonal entry, in the square of one entry of L
-constexpr float kLargestUnevenness = 2.0f;   // between any diagonal entry and the first
-
-// A lower bound on ||A||: each warp adds up the end of one of the last rows.
-struct NormSample {
-  static constexpr int kLength = 512;
-
-  float entries[kLength / 32];
-
-  DEVICE NormSample(const TileView& view, bool wanted) {
-    const int row = view.n - 1 - view.warp;
-    const float* last = view.input + row * (view.n + int64_t(1)) - view.lane.index;
-#pragma unroll
-    for (int i = 0; i < kLength / 32; ++i)
-      entries[i] = wanted && view.lane.index + 32 * i <= row ? last[-32 * i] : 0.0f;
-  }
-
-  DEVICE float lane_sum() const {
-    float sum = 0.0f;
-#pragma unroll
-    for (const float entry : entries) sum += fabsf(entry);
-    return sum;
-  }
-};
-
-DEVICE float warp_sum(float x, Lane lane) {
-#pragma unroll
-  for (int distance = 1; distance < 32; distance *= 2)
-    x += __shfl_sync(kAllLanes, x, lane.index ^ distance);
-  return x;
-}
-
-// Whether this lane's row of a factored diagonal tile lost too much for a matrix of this norm.
-DEVICE bool lost_too_much(const TileView& view, const Scales& scales, Slot& factor_columns,
-                          const float (&row_sums)[kWarps]) {
-  float norm = 0.0f;
-#pragma unroll
-  for (const float sum : row_sums) norm = fmaxf(norm, sum);
-  const int r = view.lane.index % kBlock, local = view.warp * kBlock + r;
-  const float root = factor_columns.row(r)[r], scale = scales.row[local];
-  const float lost = scales.diagonal[local] - root * root;
-  return view.top + local < view.n && lost * kLeastAllowance > norm * scale * scale * view.n;
-}
-
-DEVICE bool is_uneven(const TileView& view, float diagonal) {
-  const float first = view.input[0];
-  return view.scaled_index() < view.n &&
-         (diagonal > kLargestUnevenness * first || kLargestUnevenness * diagonal < first);
-}
-
-// The largest entries of L that this lane has rounded, in each of its two rows.
-struct Peaks {
-  float largest[2] = {};
-
-  DEVICE void note(const Block& x) {
-#pragma unroll
-    for (int i = 0; i < 8; ++i) largest[i / 4] = fmaxf(largest[i / 4], fabsf(x.at[i / 4][i % 4]));
-  }
-
-  DEVICE bool are_too_large(const TileView& view, const Scales& scales) const {
-    bool found = false;
-#pragma unroll
-    for (int h = 0; h < 2; ++h)
-      found |= view.row() + h < view.n &&
-               largest[h] * largest[h] > kLargestShare * scales.diagonal[view.local_row() + h];
-    return found;
-  }
-};
-
 // ======== cuda/diagonal.cuh
 
 // Factoring a tile on the diagonal, in eight steps of 16 columns.
@@ -1531,7 +1454,7 @@ struct DiagonalScratch {
 template <class Level>
 DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& scales, float shift,
                            SlotTable& table, DiagonalScratch& scratch,
-                           const Mail<Level, true>& mail, Peaks& peaks) {
+                           const Mail<Level, true>& mail) {
   constexpr int kParts = Level::kParts;
   const int warp = view.warp, warps = view.live_warps();
   if (warp >= warps) return 0;
@@ -1560,7 +1483,6 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
     mail.send(step, solved);
     eliminate_step(strip, solved, step, warp + 1, table, lane);
     writer.append(&x);
-    peaks.note(x);
   }
 
   if (!kIsFast<Level> && shift != 0.0f) pivots.shift_diagonal(strip[0], shift);
@@ -1569,7 +1491,6 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
   mail.send_pivot(pivots.slot);
 
   if (warp > 0) writer.append(&x);
-  peaks.note(x);
   x = pivots.result();
   writer.append(&x);
   view.fill(view.top, view.left, (warp + 1) * kBlock, 0.0f);
@@ -2044,6 +1965,127 @@ DEVICE void subtract_columns(Strip& strip, const History<Level>& history, const 
   }
 }
 
+// ======== cuda/residual.cuh
+
+// The fast level's guards for a job that must keep the residual under 20 n eps ||A||.
+//
+// With scrambled roundings, row j's share of the residual has a 1-norm of about
+// 2.3e-4 sqrt(n m c) at most, where m is the part of A[j][j] that its pivot lost and c is the
+// largest squared norm of a column of L. So ||A|| must be large next to m, and c must be small;
+// only at large orders is it enough that c <= ||A||. That is an average, on which a row of L with a
+// few large entries cannot rely. docs/accuracy.md has the argument.
+
+constexpr int kLargeOrder = 3200;
+constexpr float kLeastNorm = 317;           // ||A|| sqrt(n) / m, up to kLargeOrder
+constexpr float kLargestUnevenness = 2.0f;  // between any diagonal entry and the first
+
+// A pair of columns of L, squared, as a part of its row's diagonal entry.
+constexpr float kLargestShare = 1.0f / 9;  // in one row
+constexpr float kLargestStripShare = 120;  // times n, summed over 16 rows, up to kLargeOrder
+
+// A lower bound on ||A||: each warp adds up the end of one of the last rows.
+struct NormSample {
+  static constexpr int kLength = 512;
+
+  float entries[kLength / 32];
+
+  DEVICE NormSample(const TileView& view, bool wanted) {
+    const int row = view.n - 1 - view.warp;
+    const float* last = view.input + row * (view.n + int64_t(1)) - view.lane.index;
+#pragma unroll
+    for (int i = 0; i < kLength / 32; ++i)
+      entries[i] = wanted && view.lane.index + 32 * i <= row ? last[-32 * i] : 0.0f;
+  }
+
+  DEVICE float lane_sum() const {
+    float sum = 0.0f;
+#pragma unroll
+    for (const float entry : entries) sum += fabsf(entry);
+    return sum;
+  }
+};
+
+DEVICE float warp_sum(float x, Lane lane) {
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2)
+    x += __shfl_sync(kAllLanes, x, lane.index ^ distance);
+  return x;
+}
+
+// Whether this lane's row of a factored diagonal tile lost too much for a matrix of this norm.
+DEVICE bool lost_too_much(const TileView& view, const Scales& scales, Slot& factor_columns,
+                          const float (&row_sums)[kWarps]) {
+  float norm = 0.0f;
+#pragma unroll
+  for (const float sum : row_sums) norm = fmaxf(norm, sum);
+  const int r = view.lane.index % kBlock, local = view.warp * kBlock + r;
+  const float root = factor_columns.row(r)[r], scale = scales.row[local];
+  const float lost = scales.diagonal[local] - root * root;
+  const float order = min(view.n, kLargeOrder),
+              allowance = kLeastNorm * order * quick_inverse_root(order);
+  return view.top + local < view.n && lost * allowance > norm * scale * scale * view.n;
+}
+
+DEVICE bool is_uneven(const TileView& view, float diagonal) {
+  const float first = view.input[0];
+  return view.scaled_index() < view.n &&
+         (diagonal > kLargestUnevenness * first || kLargestUnevenness * diagonal < first);
+}
+
+// How much of a strip's weight lies in one pair of columns. Turning the pairs leaves that alone.
+struct Shares {
+  const TileView& view;
+  float weights[2];
+  float in_row = 0.0f, in_strip = 0.0f;
+
+  DEVICE Shares(const TileView& view, const Scales& scales) : view(view) {
+#pragma unroll
+    for (int h = 0; h < 2; ++h)
+      weights[h] =
+          view.row() + h < view.n ? quick_reciprocal(scales.diagonal[view.local_row() + h]) : 0.0f;
+  }
+
+  DEVICE void note(const Block& x) {
+    float pairs[2] = {};
+#pragma unroll
+    for (int e = 0; e < 8; e += 2) {
+      const float* two = &x.at[e / 4][e % 4];
+      // A row past n may hold NaN, which fmaxf drops.
+      const float share = fmaxf(fmaf(two[0], two[0], two[1] * two[1]) * weights[e / 4], 0.0f);
+      in_row = fmaxf(in_row, share);
+      pairs[e / 2 % 2] += share;
+    }
+    // Half of the lanes sum each pair.
+    const bool odd = view.lane.index & 4;
+    float sum = (odd ? pairs[1] : pairs[0]) +
+                __shfl_sync(kAllLanes, odd ? pairs[0] : pairs[1], view.lane.index ^ 4);
+    sum += __shfl_sync(kAllLanes, sum, view.lane.index ^ 8);
+    in_strip = fmaxf(in_strip, sum + __shfl_sync(kAllLanes, sum, view.lane.index ^ 16));
+  }
+
+  DEVICE bool are_too_large() const {
+    return in_row > kLargestShare ||
+           (view.n < kLargeOrder && in_strip * view.n > kLargestStripShare);
+  }
+};
+
+DEVICE bool has_large_shares(const TileView& view, const Scales& scales, const Strip& strip) {
+  Shares shares(view, scales);
+#pragma unroll
+  for (const Block& block : strip) shares.note(block);
+  return shares.are_too_large();
+}
+
+// The same for a factored diagonal tile, whose blocks are in the table.
+DEVICE bool has_large_shares(const TileView& view, const Scales& scales, const SlotTable& table) {
+  if (view.warp >= view.live_warps()) return false;
+  Shares shares(view, scales);
+#pragma unroll 2
+  for (int step = 0; step < view.warp; ++step)
+    shares.note(widen(table[step][view.warp].read<1>(view.lane).part[0]));
+  return shares.are_too_large();
+}
+
 // ======== cuda/workspace.cuh
 
 // Where the tile kernel's counters, flags and mailboxes lie. solver/workspace.py sizes them.
@@ -2267,14 +2309,13 @@ struct Task {
     subtract_history<true>(strip, column - follows);
     __syncthreads();
     if (follows) subtract_left_tile(strip);
-    Peaks peaks;
     const int order = factor_diagonal(strip, view, shared.scales, diagonal_shift(rung, job.n),
-                                      shared.steps.table, shared.steps.scratch, mail, peaks);
+                                      shared.steps.table, shared.steps.scratch, mail);
     if (!job.eager) raise_flag(&flags(row).triangle_open, stamp(rung) + 1);
 
     if (order && view.lane.index == 0) report_fault(order);
     if (guards_residual())
-      report_doubt(uneven || peaks.are_too_large(view, shared.scales) ||
+      report_doubt(uneven || has_large_shares(view, shared.scales, shared.steps.table) ||
                    lost_too_much(view, shared.scales, shared.steps.scratch.columns[view.warp],
                                  shared.row_sums));
   }
@@ -2326,9 +2367,7 @@ struct Task {
       writer.append<kWarps>(results);
       if (job.coarse_history)
         store_coarse(job.coarse_history, matrix, workspace().tiles(), view, results);
-      Peaks peaks;
-      for_blocks<0>(kWarps, [&](int b) { peaks.note(results[b]); });
-      report_doubt(guards_residual() && peaks.are_too_large(view, shared.scales));
+      if (guards_residual()) report_doubt(has_large_shares(view, shared.scales, results));
     }
     if (is_urgent) view.fill(view.left, view.top, 0, 0.0f);
   }
@@ -2878,6 +2917,7 @@ def default_route(card: Card, batch: int, n: int, fast: bool) -> Route:
     )
 
 
+@functools.lru_cache(maxsize=256)
 def choose_route(card: Card, batch: int, n: int, precision: Precision) -> Route:
     fast = precision != "highest"
     for rule in ROUTE_TABLE.get(card.name, ()):

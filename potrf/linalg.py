@@ -116,7 +116,7 @@ def cholesky_ex(
         check_errors: wait, and raise as `cholesky` does.
         out: tensors that take the factor and `info`.
         precision: "highest" is as accurate as float32. "high" is about 4e-4 from the true factor,
-            and "medium" up to 5e-2. A matrix that their guards doubt is redone at "highest".
+            and "medium" about 5e-2. A matrix that their guards doubt is redone at "highest".
 
     Returns:
         (L, info). `L` has A's shape and dtype. `info`, int32 of shape (*), is zero, or the order of

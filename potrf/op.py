@@ -4,6 +4,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from potrf.solver.route import Precision
 
@@ -84,10 +85,21 @@ torch.library.register_vmap(NAME, batch_rule)
 torch.library.register_autograd(NAME, Derivatives.backward, setup_context=Derivatives.setup_context)
 
 
-def factor_lower(A: Tensor, precision: str, check_errors: bool) -> tuple[Tensor, Tensor]:
-    # A registered derivative serves backward passes alone, not forward mode or torch.func.
-    transformed = not torch.compiler.is_compiling() and (
-        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+def is_unobserved(A: Tensor) -> bool:
+    """Whether torch's dispatcher would do nothing with this call but pass it on."""
+    return (
+        type(A) is Tensor
+        and not (A.requires_grad or A.is_neg() or torch._C._is_tracing())
+        and not torch._C._len_torch_dispatch_stack()
+        and not torch.overrides.has_torch_function_unary(A)
     )
-    function: Any = Derivatives.apply if transformed else OPERATOR
+
+
+def factor_lower(A: Tensor, precision: str, check_errors: bool) -> tuple[Tensor, Tensor]:
+    function: Any = OPERATOR
+    if not torch.compiler.is_compiling():
+        if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+            function = Derivatives.apply  # a registered derivative serves backward passes alone
+        elif is_unobserved(A):
+            function = run_kernels  # the dispatcher costs more than a small factorization
     return cast(tuple[Tensor, Tensor], function(A, precision, check_errors))

@@ -13,8 +13,8 @@ from tests.backends import Gpu, assert_passes
 SMALL_ORDERS = (3, 4, 7, 8, 9, 12, 15, 16, 17, 24, 25, 32, 33, 48, 49, 64)
 SOLO_WIDTHS = {65: 3, 128: 24, 201: 5, 368: 24}
 GROUPS = {
-    "small and solo": [(n, None, "high") for n in SMALL_ORDERS]
-    + [(n, Route(solo_warps=warps), "high") for n, warps in SOLO_WIDTHS.items()],
+    "small": [(n, None, "high") for n in SMALL_ORDERS],
+    "solo": [(n, Route(solo_warps=warps), "high") for n, warps in SOLO_WIDTHS.items()],
     "tiles": [
         (n, Route(paired, eager), "high")
         for n in (260, 391)

@@ -25,7 +25,7 @@ def test_hard_inputs_are_legal_at_any_order(family, n):
     assert_passes(data, reference.ref_kernel(data))
 
 
-@pytest.mark.parametrize(("family", "cond"), [("units", 2), ("cancelling", 16), ("spread", 4)])
+@pytest.mark.parametrize(("family", "cond"), [("units", 2), ("cancelling", 16), ("spread", 14)])
 def test_the_entry_doubts_what_the_pivots_alone_let_through(backend, family, cond):
     data = backend.input(1, LEAST_FAST_ORDER, family, cond)
     assert backend.factor(data, Ladder("high"))[1] == [Rung.FAST]

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import potrf
@@ -53,7 +54,13 @@ def test_any_batch_shape_matches_torch(spd, shape, upper):
 def test_views_match_torch(spd, n):
     a = spd(2, 2 * n)
     unaligned = a.new_empty(n * n + 1)[1:].view(n, n).copy_(a[0, :n, :n])
-    for view in (a[:, ::2, ::2], a[0, :n, :n].expand(3, n, n), a[:, :n, :n].mT, unaligned):
+    for view in (
+        a[:, ::2, ::2],
+        a[0, :n, :n].expand(3, n, n),
+        a[:, :n, :n].mT,
+        unaligned,
+        torch._neg_view(-a[:, :n, :n].contiguous()),
+    ):
         assert_close(potrf.cholesky(view), torch.linalg.cholesky(view))
 
 
@@ -165,6 +172,11 @@ def test_compile_makes_one_graph(spd):
     compiled = torch.compile(loss, fullgraph=True, backend="inductor" if a.is_cuda else "aot_eager")
     assert_close(compiled(a), loss(a))
     assert_close(torch.autograd.grad(compiled(a), a), torch.autograd.grad(loss(a), a))
+
+
+def test_a_tracer_sees_the_operator(spd):
+    graph = make_fx(lambda a: potrf.cholesky_ex(a).L)(spd(2, 12)).graph
+    assert op.OPERATOR in [node.target for node in graph.nodes]
 
 
 def test_opcheck(spd):

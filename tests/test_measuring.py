@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -100,6 +102,12 @@ def test_profile_lists_the_work_and_writes_a_trace(potrf_command, write_entry):
     assert result.exit_code == 0 and "gap before" in result.stdout
     events = json.loads(Path("t.json").read_text())["traceEvents"]
     assert any(event.get("name") == "custom_kernel" for event in events)
+
+
+def test_profile_once_makes_a_warm_call_and_no_report(write_entry):
+    entry = write_entry("print('call', calls); return right(data)")
+    command = [sys.executable, ROOT / "eval.py", "profile", "2x8", "--submission", entry, "--once"]
+    assert subprocess.check_output(command, text=True) == "call 1\ncall 2\n"
 
 
 def test_only_work_that_starts_on_the_default_stream_may_leave_it():

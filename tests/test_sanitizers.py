@@ -5,13 +5,14 @@ import sys
 
 import pytest
 
+from potrf.solver.build import find_nvcc
 from tests.backends import ROOT
 from tests.sanitized import GROUPS
 
 OURS = ("small_kernel", "solo_kernel", "tile_kernel", "replay_kernel", "panel_update")
 
 
-def sanitize(tool, group, **variables):
+def sanitize(tool, group):
     command = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=9", "--print-limit=20"]
     if tool != "initcheck":  # which must see what torch writes
         command += [f"--kernel-name=kns={name}" for name in OURS]
@@ -19,23 +20,36 @@ def sanitize(tool, group, **variables):
         [*command, sys.executable, "-m", "tests.sanitized", group],
         cwd=ROOT,
         # With torch's cache on, an overrun would stay inside its pool.
-        env=os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} | variables,
+        env=os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
     )
 
 
+@pytest.fixture(scope="session")
+def racecheck_misreads_partial_barriers(tmp_path_factory):
+    program = tmp_path_factory.mktemp("control") / "partial_barrier"
+    source = ROOT / "tests" / "partial_barrier.cu"
+    subprocess.run([find_nvcc(), "-arch=native", source, "-o", program], check=True)
+    report = subprocess.check_output(["compute-sanitizer", "--tool=racecheck", program], text=True)
+    return "Race reported" in report
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("group", GROUPS)
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck", "synccheck"])
-def test_the_sanitizer_is_clean(tool, group):
+def test_the_sanitizer_is_clean(tool, group, request):
     if shutil.which("compute-sanitizer") is None:
         pytest.skip("needs compute-sanitizer")
     if (tool, group) == ("initcheck", "cublas"):
-        pytest.skip(
-            "initcheck does not see cuBLAS write the update; the Triton group covers its reads"
-        )
+        pytest.skip("initcheck does not see cuBLAS's writes; the Triton group makes the same reads")
+    if (
+        tool == "racecheck"
+        and group != "small"
+        and request.getfixturevalue("racecheck_misreads_partial_barriers")
+    ):
+        pytest.skip("this racecheck reports a race in partial_barrier.cu, which has none")
     result = sanitize(tool, group)
     assert result.returncode == 0 and "all ran" in result.stdout, result.stdout
     assert "Warning" not in result.stdout, result.stdout

@@ -50,18 +50,20 @@ DEVICE Fragment round_to_halves(const Block& b) {
           pack_halves(b.at[1][0], b.at[1][1]), pack_halves(b.at[1][2], b.at[1][3])};
 }
 
+DEVICE Block widen(Fragment f) {
+  const float2 a = unpack_halves(f.x), b = unpack_halves(f.y);
+  const float2 c = unpack_halves(f.z), d = unpack_halves(f.w);
+  return {{{a.x, a.y, b.x, b.y}, {c.x, c.y, d.x, d.y}}};
+}
+
 template <int kParts>
 DEVICE SplitFragment<kParts> split(Block b) {
   SplitFragment<kParts> result;
-  const Fragment high = result.part[0] = round_to_halves(b);
+  result.part[0] = round_to_halves(b);
   if constexpr (kParts == 2) {
-    const uint32_t words[4] = {high.x, high.y, high.z, high.w};
+    const Block kept = widen(result.part[0]);
 #pragma unroll
-    for (int w = 0; w < 4; ++w) {
-      const float2 kept = unpack_halves(words[w]);
-      b.at[w / 2][w % 2 * 2] -= kept.x;
-      b.at[w / 2][w % 2 * 2 + 1] -= kept.y;
-    }
+    for (int i = 0; i < 8; ++i) b.at[i / 4][i % 4] -= kept.at[i / 4][i % 4];
     result.part[1] = round_to_halves(b);
   }
   return result;

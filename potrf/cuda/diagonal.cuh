@@ -9,7 +9,7 @@
 #pragma once
 
 #include "mail.cuh"
-#include "residual.cuh"
+#include "pivot.cuh"
 
 constexpr int kPivotBarrier = 1, kColumnBarrier = 2;
 
@@ -24,7 +24,7 @@ struct DiagonalScratch {
 template <class Level>
 DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& scales, float shift,
                            SlotTable& table, DiagonalScratch& scratch,
-                           const Mail<Level, true>& mail, Peaks& peaks) {
+                           const Mail<Level, true>& mail) {
   constexpr int kParts = Level::kParts;
   const int warp = view.warp, warps = view.live_warps();
   if (warp >= warps) return 0;
@@ -53,7 +53,6 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
     mail.send(step, solved);
     eliminate_step(strip, solved, step, warp + 1, table, lane);
     writer.append(&x);
-    peaks.note(x);
   }
 
   if (!kIsFast<Level> && shift != 0.0f) pivots.shift_diagonal(strip[0], shift);
@@ -62,7 +61,6 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
   mail.send_pivot(pivots.slot);
 
   if (warp > 0) writer.append(&x);
-  peaks.note(x);
   x = pivots.result();
   writer.append(&x);
   view.fill(view.top, view.left, (warp + 1) * kBlock, 0.0f);

@@ -1,17 +1,22 @@
 // The fast level's guards for a job that must keep the residual under 20 n eps ||A||.
 //
 // With scrambled roundings, row j's share of the residual has a 1-norm of about
-// 2.3e-4 sqrt(n m ||A||) at most, where m is the part of A[j][j] that its pivot lost. So ||A|| must
-// be large next to m. That is an average, on which a row of L with a few large entries cannot rely.
-// docs/accuracy.md has the argument.
+// 2.3e-4 sqrt(n m c) at most, where m is the part of A[j][j] that its pivot lost and c is the
+// largest squared norm of a column of L. So ||A|| must be large next to m, and c must be small;
+// only at large orders is it enough that c <= ||A||. That is an average, on which a row of L with a
+// few large entries cannot rely. docs/accuracy.md has the argument.
 #pragma once
 
 #include "pivot.cuh"
 #include "tile.cuh"
 
-constexpr float kLeastAllowance = 14 * 512;  // n ||A|| / m
-constexpr float kLargestShare = 1.0f / 9;    // of a diagonal entry, in the square of one entry of L
-constexpr float kLargestUnevenness = 2.0f;   // between any diagonal entry and the first
+constexpr int kLargeOrder = 3200;
+constexpr float kLeastNorm = 317;           // ||A|| sqrt(n) / m, up to kLargeOrder
+constexpr float kLargestUnevenness = 2.0f;  // between any diagonal entry and the first
+
+// A pair of columns of L, squared, as a part of its row's diagonal entry.
+constexpr float kLargestShare = 1.0f / 9;  // in one row
+constexpr float kLargestStripShare = 120;  // times n, summed over 16 rows, up to kLargeOrder
 
 // A lower bound on ||A||: each warp adds up the end of one of the last rows.
 struct NormSample {
@@ -51,7 +56,9 @@ DEVICE bool lost_too_much(const TileView& view, const Scales& scales, Slot& fact
   const int r = view.lane.index % kBlock, local = view.warp * kBlock + r;
   const float root = factor_columns.row(r)[r], scale = scales.row[local];
   const float lost = scales.diagonal[local] - root * root;
-  return view.top + local < view.n && lost * kLeastAllowance > norm * scale * scale * view.n;
+  const float order = min(view.n, kLargeOrder),
+              allowance = kLeastNorm * order * quick_inverse_root(order);
+  return view.top + local < view.n && lost * allowance > norm * scale * scale * view.n;
 }
 
 DEVICE bool is_uneven(const TileView& view, float diagonal) {
@@ -60,21 +67,56 @@ DEVICE bool is_uneven(const TileView& view, float diagonal) {
          (diagonal > kLargestUnevenness * first || kLargestUnevenness * diagonal < first);
 }
 
-// The largest entries of L that this lane has rounded, in each of its two rows.
-struct Peaks {
-  float largest[2] = {};
+// How much of a strip's weight lies in one pair of columns. Turning the pairs leaves that alone.
+struct Shares {
+  const TileView& view;
+  float weights[2];
+  float in_row = 0.0f, in_strip = 0.0f;
 
-  DEVICE void note(const Block& x) {
-#pragma unroll
-    for (int i = 0; i < 8; ++i) largest[i / 4] = fmaxf(largest[i / 4], fabsf(x.at[i / 4][i % 4]));
-  }
-
-  DEVICE bool are_too_large(const TileView& view, const Scales& scales) const {
-    bool found = false;
+  DEVICE Shares(const TileView& view, const Scales& scales) : view(view) {
 #pragma unroll
     for (int h = 0; h < 2; ++h)
-      found |= view.row() + h < view.n &&
-               largest[h] * largest[h] > kLargestShare * scales.diagonal[view.local_row() + h];
-    return found;
+      weights[h] =
+          view.row() + h < view.n ? quick_reciprocal(scales.diagonal[view.local_row() + h]) : 0.0f;
+  }
+
+  DEVICE void note(const Block& x) {
+    float pairs[2] = {};
+#pragma unroll
+    for (int e = 0; e < 8; e += 2) {
+      const float* two = &x.at[e / 4][e % 4];
+      // A row past n may hold NaN, which fmaxf drops.
+      const float share = fmaxf(fmaf(two[0], two[0], two[1] * two[1]) * weights[e / 4], 0.0f);
+      in_row = fmaxf(in_row, share);
+      pairs[e / 2 % 2] += share;
+    }
+    // Half of the lanes sum each pair.
+    const bool odd = view.lane.index & 4;
+    float sum = (odd ? pairs[1] : pairs[0]) +
+                __shfl_sync(kAllLanes, odd ? pairs[0] : pairs[1], view.lane.index ^ 4);
+    sum += __shfl_sync(kAllLanes, sum, view.lane.index ^ 8);
+    in_strip = fmaxf(in_strip, sum + __shfl_sync(kAllLanes, sum, view.lane.index ^ 16));
+  }
+
+  DEVICE bool are_too_large() const {
+    return in_row > kLargestShare ||
+           (view.n < kLargeOrder && in_strip * view.n > kLargestStripShare);
   }
 };
+
+DEVICE bool has_large_shares(const TileView& view, const Scales& scales, const Strip& strip) {
+  Shares shares(view, scales);
+#pragma unroll
+  for (const Block& block : strip) shares.note(block);
+  return shares.are_too_large();
+}
+
+// The same for a factored diagonal tile, whose blocks are in the table.
+DEVICE bool has_large_shares(const TileView& view, const Scales& scales, const SlotTable& table) {
+  if (view.warp >= view.live_warps()) return false;
+  Shares shares(view, scales);
+#pragma unroll 2
+  for (int step = 0; step < view.warp; ++step)
+    shares.note(widen(table[step][view.warp].read<1>(view.lane).part[0]));
+  return shares.are_too_large();
+}

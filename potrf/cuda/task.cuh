@@ -10,6 +10,7 @@
 
 #include "diagonal.cuh"
 #include "history.cuh"
+#include "residual.cuh"
 #include "workspace.cuh"
 
 struct TileShared {
@@ -167,14 +168,13 @@ struct Task {
     subtract_history<true>(strip, column - follows);
     __syncthreads();
     if (follows) subtract_left_tile(strip);
-    Peaks peaks;
     const int order = factor_diagonal(strip, view, shared.scales, diagonal_shift(rung, job.n),
-                                      shared.steps.table, shared.steps.scratch, mail, peaks);
+                                      shared.steps.table, shared.steps.scratch, mail);
     if (!job.eager) raise_flag(&flags(row).triangle_open, stamp(rung) + 1);
 
     if (order && view.lane.index == 0) report_fault(order);
     if (guards_residual())
-      report_doubt(uneven || peaks.are_too_large(view, shared.scales) ||
+      report_doubt(uneven || has_large_shares(view, shared.scales, shared.steps.table) ||
                    lost_too_much(view, shared.scales, shared.steps.scratch.columns[view.warp],
                                  shared.row_sums));
   }
@@ -226,9 +226,7 @@ struct Task {
       writer.append<kWarps>(results);
       if (job.coarse_history)
         store_coarse(job.coarse_history, matrix, workspace().tiles(), view, results);
-      Peaks peaks;
-      for_blocks<0>(kWarps, [&](int b) { peaks.note(results[b]); });
-      report_doubt(guards_residual() && peaks.are_too_large(view, shared.scales));
+      if (guards_residual()) report_doubt(has_large_shares(view, shared.scales, results));
     }
     if (is_urgent) view.fill(view.left, view.top, 0, 0.0f);
   }

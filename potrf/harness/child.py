@@ -82,6 +82,15 @@ class Child:
             )
         return process, ours
 
+    def let_exit(self) -> None:
+        """Lets an idle child end by itself, so that a profiler attached to it can finish."""
+        if self.running:
+            process, connection = self.running
+            connection.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(self.timeout)
+        self.stop()
+
     def stop(self) -> None:
         if self.running:
             (process, connection), self.running = self.running, None

@@ -219,21 +219,22 @@ def cancelling(m: Maker) -> Tensor:
     return correlations(columns)
 
 
-@family(4, 15, 17)
+@family(3, 14)
 def spread(m: Maker) -> Tensor:
-    """As `cancelling`, over 16 columns and with no large entry in L. An extra row brings A's norm
-    up to about `cond` where it is easy to see, at the end."""
-    width, first, last = 16, 64, m.n - 2
+    """As `cancelling`, over 16 columns whose squares sum to `cond`, and with no large entry in L.
+    An extra row at the end brings A's norm up to where the fast level accepts it."""
+    width, helpers, last = 16, 128, m.n - 2
+    hidden = slice(helpers + 8, helpers + 8 + width)
     columns = m.zeros(m.n, m.n - 1)
-    if last <= first + 2 * width:
+    if m.n <= hidden.stop + 2 * width:
         return correlations(columns)
-    hidden, others = slice(first, first + width), slice(first + width, last)
-    hiding = hadamard_signs(m.index[1 : width + 1], m.index[:first]) / math.sqrt(first)
+    others, count = slice(hidden.stop, m.n - width), m.n - width - hidden.stop
+    hiding = hadamard_signs(m.index[1 : width + 1], m.index[:helpers]) / math.sqrt(helpers)
     patterns = hadamard_signs(m.index[others] % (width - 1) + 1, m.index[:width])
-    x = math.sqrt(min(0.8 * m.cond / m.n, 0.055))
-    columns[:, hidden, :first] = 0.99 * hiding
+    x = math.sqrt(min(1.15 * m.cond / m.n, 0.05))
+    columns[:, hidden, :helpers] = 0.99 * hiding
     columns[:, others, hidden] = x * patterns * m.uniform(0.99, 1, *patterns.shape)
-    columns[:, last, hidden] = m.uniform(0.235, 0.245, width)
-    columns[:, first + width :, :first] = -0.1425 * columns[:, first + width :, hidden] @ hiding
-    columns[:, -1, others] = min(1.6 * m.cond / m.n, 0.99 / math.sqrt(last - first - width))
+    columns[:, last, hidden] = m.uniform(0.225, 0.233, width)
+    columns[:, hidden.stop :, :helpers] = -0.1425 * columns[:, hidden.stop :, hidden] @ hiding
+    columns[:, -1, others] = min(360 / math.sqrt(m.n) / count, 0.99 / math.sqrt(count))
     return correlations(columns)

@@ -76,6 +76,7 @@ class Runner:
         self.log("benchmark.0.spec", spec)
         with recording(outcome := Outcome(case)):
             self.child.call(tracing.call_once_in_range, case, warm=False)
+        self.child.let_exit()
         return self.passed("benchmark.0", outcome)
 
     def run(self, mode: str, lines: Lines) -> bool:

@@ -1,5 +1,7 @@
 """Choosing a route, from the problem's size and the hardware alone."""
 
+import functools
+
 from potrf.solver.binding import Card
 from potrf.solver.route import Precision, Route
 from potrf.solver.route_table import ROUTE_TABLE
@@ -23,6 +25,7 @@ def default_route(card: Card, batch: int, n: int, fast: bool) -> Route:
     )
 
 
+@functools.lru_cache(maxsize=256)
 def choose_route(card: Card, batch: int, n: int, precision: Precision) -> Route:
     fast = precision != "highest"
     for rule in ROUTE_TABLE.get(card.name, ()):

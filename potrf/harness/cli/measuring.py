@@ -15,10 +15,10 @@ from potrf.harness.cli.options import EXITS, FILE, Selection, finish
 from potrf.harness.compare import compare_runs, run_in_turns
 from potrf.harness.errors import BadInput, Fault
 from potrf.harness.evaluate import evaluate, new_run
-from potrf.harness.files import check_writable, replacing
+from potrf.harness.files import check_writable, read_bytes, replacing
 from potrf.harness.plot import check_plottable, save_plot
 from potrf.harness.result_files import is_result_file, load_run, save_run
-from potrf.harness.stage import describe_machine
+from potrf.harness.stage import Stage, describe_machine
 from potrf.harness.stats import StoppingRule
 from potrf.harness.terminal import say
 
@@ -113,7 +113,7 @@ def run_under_ncu(arguments: Sequence[str]) -> None:
     ncu = shutil.which("ncu") or shutil.which("/usr/local/cuda/bin/ncu")
     if ncu is None:
         raise BadInput("--ncu needs Nsight Compute: install it, and put ncu on PATH")
-    settings = ("--target-processes", "all", "--clock-control", "none")
+    settings = ("--clock-control", "none")
     only_range = ("--nvtx", "--nvtx-include", f"{tracing.RANGE}/")
     command = [ncu, *settings, *only_range, *python_command("potrf.harness.cli"), *arguments]
     process = subprocess.Popen(command, start_new_session=True)
@@ -129,7 +129,7 @@ def run_under_ncu(arguments: Sequence[str]) -> None:
 @options.submission
 @click.option("--trace", type=FILE, metavar="FILE", help="Write a Chrome trace of the call.")
 @click.option("--ncu", is_flag=True, help="Also run Nsight Compute on that call alone.")
-@click.option("--once", is_flag=True, help="Only make the call, for a profiler of your own.")
+@click.option("--once", is_flag=True, help="Only make the call, in this process, for a profiler.")
 @options.timeout
 def profile(
     selection: Selection, entry: Path, trace: Path | None, ncu: bool, once: bool, timeout: float
@@ -141,11 +141,12 @@ def profile(
     if len(selection.shapes) != 1:
         raise BadInput("profile takes one SHAPE, such as 64x256")
     (case,) = selection.cases("benchmarks")
+    if once:
+        read_bytes(entry, 0)
+        return tracing.call_once_in_range(Stage(entry, lambda _: None), case, warm=True)
     if trace:
         check_writable(trace, entry, selection.file)
     with Child(entry, timeout) as child:
-        if once:
-            return child.call(tracing.call_once_in_range, case, warm=True)
         machine = child.call(describe_machine)
         if ncu and not machine.has_gpu:
             raise BadInput("--ncu needs a GPU, and none was found")
@@ -163,7 +164,13 @@ def profile(
     if ncu:
         choice = [f"--case={case.family}", f"--cond={case.cond}", f"--seed={case.seed}"]
         run_under_ncu(
-            ["profile", case.shape, *choice, f"--submission={entry}", "--once", "--timeout=1e6"]
+            [
+                "profile",
+                case.shape,
+                *choice,
+                f"--submission={entry}",
+                "--once",
+            ]
         )
 
 
