@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: bd9484dc720065c0a2e5e672731ee400
+# potrf bundle, sha256 of what follows: f8f7bd815569e613d8a8c2d4bdcc821a
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, at the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -2026,8 +2026,7 @@ DEVICE bool lost_too_much(const TileView& view, const Scales& scales, Slot& fact
   return view.top + local < view.n && lost * allowance > norm * scale * scale * view.n;
 }
 
-DEVICE bool is_uneven(const TileView& view, float diagonal) {
-  const float first = view.input[0];
+DEVICE bool is_uneven(const TileView& view, float diagonal, float first) {
   return view.scaled_index() < view.n &&
          (diagonal > kLargestUnevenness * first || kLargestUnevenness * diagonal < first);
 }
@@ -2302,7 +2301,7 @@ struct Task {
     Strip strip;
     const NormSample sample(view, guards_residual());
     const float diagonal = begin(strip, mail, &flags(row).triangle_open);
-    const bool uneven = guards_residual() && is_uneven(view, diagonal);
+    const float corner = view.input[0];
     if (guards_residual()) shared.row_sums[view.warp] = warp_sum(sample.lane_sum(), view.lane);
 
     if (follows) await_mailbox(&flags(row).square_open);
@@ -2314,10 +2313,12 @@ struct Task {
     if (!job.eager) raise_flag(&flags(row).triangle_open, stamp(rung) + 1);
 
     if (order && view.lane.index == 0) report_fault(order);
-    if (guards_residual())
-      report_doubt(uneven || has_large_shares(view, shared.scales, shared.steps.table) ||
-                   lost_too_much(view, shared.scales, shared.steps.scratch.columns[view.warp],
-                                 shared.row_sums));
+    if (!guards_residual()) return;
+    auto& [table, scratch] = shared.steps;
+    // The first of these shuffles, so every lane must reach it.
+    report_doubt(has_large_shares(view, shared.scales, table) ||
+                 is_uneven(view, diagonal, corner) ||
+                 lost_too_much(view, shared.scales, scratch.columns[view.warp], shared.row_sums));
   }
 
   DEVICE void run_below_diagonal() const {

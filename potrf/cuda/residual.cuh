@@ -61,8 +61,7 @@ DEVICE bool lost_too_much(const TileView& view, const Scales& scales, Slot& fact
   return view.top + local < view.n && lost * allowance > norm * scale * scale * view.n;
 }
 
-DEVICE bool is_uneven(const TileView& view, float diagonal) {
-  const float first = view.input[0];
+DEVICE bool is_uneven(const TileView& view, float diagonal, float first) {
   return view.scaled_index() < view.n &&
          (diagonal > kLargestUnevenness * first || kLargestUnevenness * diagonal < first);
 }

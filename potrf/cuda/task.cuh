@@ -161,7 +161,7 @@ struct Task {
     Strip strip;
     const NormSample sample(view, guards_residual());
     const float diagonal = begin(strip, mail, &flags(row).triangle_open);
-    const bool uneven = guards_residual() && is_uneven(view, diagonal);
+    const float corner = view.input[0];
     if (guards_residual()) shared.row_sums[view.warp] = warp_sum(sample.lane_sum(), view.lane);
 
     if (follows) await_mailbox(&flags(row).square_open);
@@ -173,10 +173,12 @@ struct Task {
     if (!job.eager) raise_flag(&flags(row).triangle_open, stamp(rung) + 1);
 
     if (order && view.lane.index == 0) report_fault(order);
-    if (guards_residual())
-      report_doubt(uneven || has_large_shares(view, shared.scales, shared.steps.table) ||
-                   lost_too_much(view, shared.scales, shared.steps.scratch.columns[view.warp],
-                                 shared.row_sums));
+    if (!guards_residual()) return;
+    auto& [table, scratch] = shared.steps;
+    // The first of these shuffles, so every lane must reach it.
+    report_doubt(has_large_shares(view, shared.scales, table) ||
+                 is_uneven(view, diagonal, corner) ||
+                 lost_too_much(view, shared.scales, scratch.columns[view.warp], shared.row_sums));
   }
 
   DEVICE void run_below_diagonal() const {
