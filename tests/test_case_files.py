@@ -28,6 +28,7 @@ HABITS = {
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
     "comments and blanks": lambda text: ("# mine\n\n" + text.replace("\n", " # note\n\n")).encode(),
     "quoted numbers": lambda text: text.replace("16", '"16"').replace("256", "'256'").encode(),
+    "no-break spaces": lambda text: text.replace(" ", "\N{NO-BREAK SPACE}").encode(),
     "capitals": lambda text: text.upper().encode(),
 }
 

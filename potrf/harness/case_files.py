@@ -154,7 +154,7 @@ def parse_yaml(path: Path, text: str) -> dict[str, list[Case]]:
 
 def read_cases(path: Path, *needed: str) -> dict[str, list[Case]]:
     """The file's `tests` and `benchmarks`. A file of one case a line serves as both."""
-    text = read_text(path, MOST_BYTES)
+    text = read_text(path, MOST_BYTES).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a page
     if is_one_a_line(text):
         cases = [case for _, case in parse_lines(path, text)]
         return {name: list(cases) for name in LISTS}
