@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: f8f7bd815569e613d8a8c2d4bdcc821a
+# potrf bundle, sha256 of what follows: 35a6cf367745473c4d36b66fa2d2a468
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, at the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -197,6 +197,10 @@ DEVICE void store_once_if(bool wanted, float* to, float4 v) {
       "l"(to), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w));
 }
 
+DEVICE void store_once(float* to, float x) {
+  asm volatile("st.global.cs.f32 [%0], %1;" ::"l"(to), "f"(x));
+}
+
 // ---- Asynchronous copies from global to shared memory
 
 DEVICE void copy_16_bytes(void* to, const void* from) {
@@ -204,9 +208,13 @@ DEVICE void copy_16_bytes(void* to, const void* from) {
                : "memory");
 }
 
-DEVICE void copy_4_bytes(void* to, const void* from) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from)
-               : "memory");
+DEVICE void copy_4_bytes_once(void* to, const void* from) {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile(
+      "cp.async.ca.shared.global.L2::cache_hint [%0], [%1], 4, %2;" ::"r"(shared_address(to)),
+      "l"(from), "l"(policy)
+      : "memory");
 }
 
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -491,7 +499,7 @@ struct SmallMatrix {
     } else if constexpr (kShortRows) {
       for_entries_of_warp([&](int away, int r, int c) {
         if (c <= r)
-          copy_4_bytes(staged_row(r) + away * kFloats + c, input + ((away * n + r) * n + c));
+          copy_4_bytes_once(staged_row(r) + away * kFloats + c, input + ((away * n + r) * n + c));
       });
     } else {
 #pragma unroll 4
@@ -499,7 +507,7 @@ struct SmallMatrix {
 #pragma unroll
         for (int s = 0; s < kRows; ++s)
           if (const int i = skip + s * kLanes + lane; i <= r)
-            copy_4_bytes(staged_row(r) + i, input + r * n + i);
+            copy_4_bytes_once(staged_row(r) + i, input + r * n + i);
     }
     commit_copies();
     await_copies<0>();
@@ -802,65 +810,9 @@ struct Slot {
   DEVICE float* row(int r) { return reinterpret_cast<float*>(&part[r & 1][(r >> 1) * 4]); }
 };
 
-// ======== cuda/unaligned.cuh
-
-// Blocks of a matrix whose rows do not start on 16-byte boundaries.
-//
-// A lane's patch would take eight accesses that each touch eight rows. So a block goes through a
-// slot in shared memory, and meets global memory *strung out*: an access is two whole rows of it.
-
-struct StrungBlock {
-  float at[8];
-
-  DEVICE static int row(int access, Lane lane) {
-    return access % 4 * 4 + access / 4 + lane.index / kBlock * 2;
-  }
-  DEVICE static int column(Lane lane) { return lane.index % kBlock; }
-
-  DEVICE static StrungBlock from_patches(const Block& block, Slot& slot, Lane lane) {
-    StrungBlock strung;
-    slot.write_block(block, lane);
-    __syncwarp();
-#pragma unroll
-    for (int a = 0; a < 8; ++a) strung.at[a] = slot.row(0)[32 * a + lane.index];
-    __syncwarp();
-    return strung;
-  }
-
-  DEVICE Block to_patches(Slot& slot, Lane lane) const {
-#pragma unroll
-    for (int a = 0; a < 8; ++a) slot.row(0)[32 * a + lane.index] = at[a];
-    __syncwarp();
-    const Block block = slot.read_block(lane);
-    __syncwarp();
-    return block;
-  }
-
-  // The block's corner is entry (top, left) of a matrix of order n. Places past n, and on the way
-  // in above the diagonal, are left out.
-  DEVICE static StrungBlock load(const float* matrix, int n, int top, int left, Lane lane) {
-    StrungBlock strung;
-    const float* from = matrix + int64_t(top + row(0, lane)) * n + left + column(lane);
-#pragma unroll
-    for (int a = 0; a < 8; ++a) {
-      const int r = top + row(a, lane);
-      strung.at[a] = r < n && left + column(lane) <= r ? from[row(a, {0}) * n] : 0.0f;
-    }
-    return strung;
-  }
-
-  DEVICE void store(float* matrix, int n, int top, int left, Lane lane) const {
-    float* to = matrix + int64_t(top + row(0, lane)) * n + left + column(lane);
-    const int rows = left + column(lane) < n ? n - top - row(0, lane) : 0;
-#pragma unroll
-    for (int a = 0; a < 8; ++a)
-      if (row(a, {0}) < rows) to[row(a, {0}) * n] = at[a];
-  }
-};
-
 // ======== cuda/tile.cuh
 
-// 128 x 128 tiles spread over a block of eight warps, and their way in from A and out to L.
+// 128 x 128 tiles spread over a block of eight warps, and their way in from A.
 //
 // Layout. Warp w holds rows [16 w, 16 w + 16) of the tile as a strip of eight blocks. Between
 // loading and storing, row and column i of the matrix are multiplied by a scale taken from A's
@@ -1020,7 +972,7 @@ struct TileView {
 #pragma unroll
       for (int c = 0; c < kTile; c += 32)
         if (left + c + lane.index <= first + r)
-          copy_4_bytes(rows + r * kTile + c + lane.index, from + c);
+          copy_4_bytes_once(rows + r * kTile + c + lane.index, from + c);
     commit_copies();
     await_copies<0>();
     __syncwarp();
@@ -1058,58 +1010,8 @@ struct TileView {
       for (int r = 0; r < rows; ++r, to += n)
 #pragma unroll
         for (int first = 0; first < kTile; first += 32)
-          if (const int c = first + lane.index; c >= skip && c < end) to[c] = value;
+          if (const int c = first + lane.index; c >= skip && c < end) store_once(to + c, value);
     }
-  }
-};
-
-// Stores a strip's finished blocks from left to right, undoing the rows' scales.
-struct StripWriter {
-  const TileView& view;
-  Slot& spare;
-  float* to[2];
-  float unscale[2];
-  int room;  // columns of the matrix from this lane's next on; none in a row past n
-  int left;
-
-  DEVICE StripWriter(const TileView& view, const Scales& scales, Slot& spare)
-      : view(view),
-        spare(spare),
-        room(view.row() < view.n ? view.n - view.column() : 0),
-        left(view.left) {
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      to[h] = view.output + int64_t(view.row() + h) * view.n + view.column();
-      unscale[h] = quick_reciprocal(scales.row[view.local_row() + h]);
-    }
-  }
-
-  DEVICE float4 unscaled(const Block& block, int h) const {
-    const float *x = block.at[h], s = unscale[h];
-    return {x[0] * s, x[1] * s, x[2] * s, x[3] * s};
-  }
-
-  template <int kCount = 1>
-  DEVICE void append(const Block* blocks) {
-    if (view.aligned) {
-#pragma unroll
-      for (int h = 0; h < 2; ++h)
-#pragma unroll
-        for (int b = 0; b < kCount; ++b)
-          store_once_if(b * kBlock < room, to[h] + b * kBlock, unscaled(blocks[b], h));
-    } else {
-#pragma unroll
-      for (int b = 0; b < kCount; ++b) {
-        Block block;
-#pragma unroll
-        for (int h = 0; h < 2; ++h) unpack(block.at[h], unscaled(blocks[b], h));
-        StrungBlock::from_patches(block, spare, view.lane)
-            .store(view.output, view.n, view.top + view.warp * kBlock, left + b * kBlock,
-                   view.lane);
-      }
-    }
-    constexpr int kWidth = kCount * kBlock;
-    to[0] += kWidth, to[1] += kWidth, room -= kWidth, left += kWidth;
   }
 };
 
@@ -1430,6 +1332,245 @@ struct RightSolver<AccurateLevel> {
   }
 };
 
+// ======== cuda/residual.cuh
+
+// The fast level's guards for a job that must keep the residual under 20 n eps ||A||.
+//
+// With scrambled roundings, row j's share of the residual has a 1-norm of about
+// 2.3e-4 sqrt(n m c) at most, where m is the part of A[j][j] that its pivot lost and c is the
+// largest squared norm of a column of L. So ||A|| must be large next to m, and c must be small;
+// only at large orders is it enough that c <= ||A||. That is an average, on which a row of L with a
+// few large entries cannot rely. docs/accuracy.md has the argument.
+
+constexpr int kLargeOrder = 3200;
+constexpr float kLeastNorm = 317;           // ||A|| sqrt(n) / m, up to kLargeOrder
+constexpr float kLargestUnevenness = 2.0f;  // between any diagonal entry and the first
+
+// A pair of columns of L, squared, as a part of its row's diagonal entry.
+constexpr float kLargestShare = 1.0f / 9;  // in one row
+constexpr float kLargestStripShare = 120;  // times n, summed over 16 rows, up to kLargeOrder
+
+// A lower bound on ||A||: each warp adds up the end of one of the last rows.
+struct NormSample {
+  static constexpr int kLength = 512;
+
+  float entries[kLength / 32];
+
+  DEVICE NormSample(const TileView& view, bool wanted) {
+    const int row = view.n - 1 - view.warp;
+    const float* last = view.input + row * (view.n + int64_t(1)) - view.lane.index;
+#pragma unroll
+    for (int i = 0; i < kLength / 32; ++i)
+      entries[i] = wanted && view.lane.index + 32 * i <= row ? last[-32 * i] : 0.0f;
+  }
+
+  DEVICE float lane_sum() const {
+    float sum = 0.0f;
+#pragma unroll
+    for (const float entry : entries) sum += fabsf(entry);
+    return sum;
+  }
+};
+
+DEVICE float warp_sum(float x, Lane lane) {
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2)
+    x += __shfl_sync(kAllLanes, x, lane.index ^ distance);
+  return x;
+}
+
+// Whether this lane's row of a factored diagonal tile lost too much for a matrix of this norm.
+DEVICE bool lost_too_much(const TileView& view, const Scales& scales, Slot& factor_columns,
+                          const float (&row_sums)[kWarps]) {
+  float norm = 0.0f;
+#pragma unroll
+  for (const float sum : row_sums) norm = fmaxf(norm, sum);
+  const int r = view.lane.index % kBlock, local = view.warp * kBlock + r;
+  const float root = factor_columns.row(r)[r], scale = scales.row[local];
+  const float lost = scales.diagonal[local] - root * root;
+  const float order = min(view.n, kLargeOrder),
+              allowance = kLeastNorm * order * quick_inverse_root(order);
+  return view.top + local < view.n && lost * allowance > norm * scale * scale * view.n;
+}
+
+DEVICE bool is_uneven(const TileView& view, float diagonal, float first) {
+  return view.scaled_index() < view.n &&
+         (diagonal > kLargestUnevenness * first || kLargestUnevenness * diagonal < first);
+}
+
+// How much of a strip's weight lies in one pair of columns. Turning the pairs leaves that alone.
+struct Shares {
+  const TileView& view;
+  float weights[2];
+  float in_row = 0.0f, in_strip = 0.0f;
+
+  DEVICE Shares(const TileView& view, const Scales& scales) : view(view) {
+#pragma unroll
+    for (int h = 0; h < 2; ++h)
+      weights[h] =
+          view.row() + h < view.n ? quick_reciprocal(scales.diagonal[view.local_row() + h]) : 0.0f;
+  }
+
+  DEVICE void note(const Block& x) {
+    float pairs[2] = {};
+#pragma unroll
+    for (int e = 0; e < 8; e += 2) {
+      const float* two = &x.at[e / 4][e % 4];
+      // A row past n may hold NaN, which fmaxf drops.
+      const float share = fmaxf(fmaf(two[0], two[0], two[1] * two[1]) * weights[e / 4], 0.0f);
+      in_row = fmaxf(in_row, share);
+      pairs[e / 2 % 2] += share;
+    }
+    // Half of the lanes sum each pair.
+    const bool odd = view.lane.index & 4;
+    float sum = (odd ? pairs[1] : pairs[0]) +
+                __shfl_sync(kAllLanes, odd ? pairs[0] : pairs[1], view.lane.index ^ 4);
+    sum += __shfl_sync(kAllLanes, sum, view.lane.index ^ 8);
+    in_strip = fmaxf(in_strip, sum + __shfl_sync(kAllLanes, sum, view.lane.index ^ 16));
+  }
+
+  DEVICE bool are_too_large() const {
+    return in_row > kLargestShare ||
+           (view.n < kLargeOrder && in_strip * view.n > kLargestStripShare);
+  }
+};
+
+DEVICE bool has_large_shares(const TileView& view, const Scales& scales, const Strip& strip) {
+  Shares shares(view, scales);
+#pragma unroll
+  for (const Block& block : strip) shares.note(block);
+  return shares.are_too_large();
+}
+
+// ======== cuda/unaligned.cuh
+
+// Blocks of a matrix whose rows do not start on 16-byte boundaries.
+//
+// A lane's patch would take eight accesses that each touch eight rows. So a block goes through a
+// slot in shared memory, and meets global memory *strung out*: an access is two whole rows of it.
+
+struct StrungBlock {
+  float at[8];
+
+  DEVICE static int row(int access, Lane lane) {
+    return access % 4 * 4 + access / 4 + lane.index / kBlock * 2;
+  }
+  DEVICE static int column(Lane lane) { return lane.index % kBlock; }
+
+  DEVICE static StrungBlock from_patches(const Block& block, Slot& slot, Lane lane) {
+    StrungBlock strung;
+    slot.write_block(block, lane);
+    __syncwarp();
+#pragma unroll
+    for (int a = 0; a < 8; ++a) strung.at[a] = slot.row(0)[32 * a + lane.index];
+    __syncwarp();
+    return strung;
+  }
+
+  DEVICE Block to_patches(Slot& slot, Lane lane) const {
+#pragma unroll
+    for (int a = 0; a < 8; ++a) slot.row(0)[32 * a + lane.index] = at[a];
+    __syncwarp();
+    const Block block = slot.read_block(lane);
+    __syncwarp();
+    return block;
+  }
+
+  // The block's corner is entry (top, left) of a matrix of order n. Places past n, and on the way
+  // in above the diagonal, are left out.
+  DEVICE static StrungBlock load(const float* matrix, int n, int top, int left, Lane lane) {
+    StrungBlock strung;
+    const float* from = matrix + int64_t(top + row(0, lane)) * n + left + column(lane);
+#pragma unroll
+    for (int a = 0; a < 8; ++a) {
+      const int r = top + row(a, lane);
+      strung.at[a] = r < n && left + column(lane) <= r ? from[row(a, {0}) * n] : 0.0f;
+    }
+    return strung;
+  }
+
+  DEVICE void store(float* matrix, int n, int top, int left, Lane lane) const {
+    float* to = matrix + int64_t(top + row(0, lane)) * n + left + column(lane);
+    const int rows = left + column(lane) < n ? n - top - row(0, lane) : 0;
+#pragma unroll
+    for (int a = 0; a < 8; ++a)
+      if (row(a, {0}) < rows) to[row(a, {0}) * n] = at[a];
+  }
+};
+
+// ======== cuda/writer.cuh
+
+// A tile's way out to L: each warp stores its strip, undoing the rows' scales.
+//
+// Rows that are not aligned go through shared memory, so that an access is a run of one row.
+
+struct StripWriter {
+  const TileView& view;
+  float* to[2];
+  float unscale[2];
+  int room;  // columns of the matrix from this lane's next on; none in a row past n
+  int left;
+
+  DEVICE StripWriter(const TileView& view, const Scales& scales)
+      : view(view), room(view.row() < view.n ? view.n - view.column() : 0), left(view.left) {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      to[h] = view.output + int64_t(view.row() + h) * view.n + view.column();
+      unscale[h] = quick_reciprocal(scales.row[view.local_row() + h]);
+    }
+  }
+
+  DEVICE float4 unscaled(const Block& block, int h) const {
+    const float *x = block.at[h], s = unscale[h];
+    return {x[0] * s, x[1] * s, x[2] * s, x[3] * s};
+  }
+
+  // Stores the strip's next block, from left to right.
+  DEVICE void append(const Block& block, Slot& spare) {
+    if (view.aligned) {
+#pragma unroll
+      for (int h = 0; h < 2; ++h) store_once_if(room > 0, to[h], unscaled(block, h));
+    } else {
+      Block entries;
+#pragma unroll
+      for (int h = 0; h < 2; ++h) unpack(entries.at[h], unscaled(block, h));
+      StrungBlock::from_patches(entries, spare, view.lane)
+          .store(view.output, view.n, view.top + view.warp * kBlock, left, view.lane);
+    }
+    to[0] += kBlock, to[1] += kBlock, room -= kBlock, left += kBlock;
+  }
+
+  // Stores a whole strip under the diagonal. It may overwrite this warp's row of `staging`.
+  DEVICE void store(const Strip& strip, SlotTable& staging) const {
+    if (!view.aligned) return store_staged(strip, staging[view.warp][0].row(0));
+#pragma unroll
+    for (int h = 0; h < 2; ++h)
+#pragma unroll
+      for (int b = 0; b < kWarps; ++b)
+        store_once_if(room > 0, to[h] + b * kBlock, unscaled(strip[b], h));
+  }
+
+  DEVICE void store_staged(const Strip& strip, float* rows) const {
+    const Lane lane = view.lane;
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < 2 * kWarps; ++i)
+      write_four(rows + (lane.row() + i % 2) * kTile + i / 2 * kBlock + lane.column(),
+                 unscaled(strip[i / 2], i % 2));
+    __syncwarp();
+    const int first = view.top + view.warp * kBlock;
+    float* row = view.output + int64_t(first) * view.n + view.left + lane.index;
+#pragma unroll 2
+    for (int r = 0; r < min(kBlock, view.n - first); ++r, row += view.n) {
+      float entries[kTile / 32];
+#pragma unroll
+      for (int i = 0; i < kTile / 32; ++i) entries[i] = rows[r * kTile + 32 * i + lane.index];
+#pragma unroll
+      for (int i = 0; i < kTile / 32; ++i) store_once(row + 32 * i, entries[i]);
+    }
+  }
+};
+
 // ======== cuda/diagonal.cuh
 
 // Factoring a tile on the diagonal, in eight steps of 16 columns.
@@ -1450,11 +1591,12 @@ struct DiagonalScratch {
   Slot spares[kWarps];  // for each warp's StripWriter
 };
 
-// Returns the order of the first row of this warp that faulted, or zero.
+// Returns the order of the first row of this warp that faulted, or zero. The fast level notes the
+// blocks left of the pivots in `shares`.
 template <class Level>
 DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& scales, float shift,
                            SlotTable& table, DiagonalScratch& scratch,
-                           const Mail<Level, true>& mail) {
+                           const Mail<Level, true>& mail, Shares& shares) {
   constexpr int kParts = Level::kParts;
   const int warp = view.warp, warps = view.live_warps();
   if (warp >= warps) return 0;
@@ -1462,7 +1604,11 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
   const PivotBlock<Level> pivots{lane, scales.diagonal + warp * kBlock, table[warp][warp],
                                  scratch.columns[warp]};
 
-  StripWriter writer(view, scales, scratch.spares[warp]);
+  StripWriter writer(view, scales);
+  const auto finish = [&](const Block& x) {
+    writer.append(x, scratch.spares[warp]);
+    if constexpr (kIsFast<Level>) shares.note(x);
+  };
 
   Block x{};
 #pragma unroll 1
@@ -1482,7 +1628,7 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
     barrier_wait<kColumnBarrier>(warps - step - 1);
     mail.send(step, solved);
     eliminate_step(strip, solved, step, warp + 1, table, lane);
-    writer.append(&x);
+    finish(x);
   }
 
   if (!kIsFast<Level> && shift != 0.0f) pivots.shift_diagonal(strip[0], shift);
@@ -1490,9 +1636,8 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
   barrier_arrive<kPivotBarrier>(warps - warp);
   mail.send_pivot(pivots.slot);
 
-  if (warp > 0) writer.append(&x);
-  x = pivots.result();
-  writer.append(&x);
+  if (warp > 0) finish(x);
+  writer.append(pivots.result(), scratch.spares[warp]);
   view.fill(view.top, view.left, (warp + 1) * kBlock, 0.0f);
   const int own_row = view.top + warp * kBlock + lane.index % kBlock;
   const uint32_t faults = __ballot_sync(kAllLanes, !pivots.is_sound() && own_row < view.n);
@@ -1965,124 +2110,48 @@ DEVICE void subtract_columns(Strip& strip, const History<Level>& history, const 
   }
 }
 
-// ======== cuda/residual.cuh
+// ======== cuda/signals.cuh
 
-// The fast level's guards for a job that must keep the residual under 20 n eps ||A||.
+// Signals of the tile kernel: flags between blocks, and broadcasts within one.
 //
-// With scrambled roundings, row j's share of the residual has a 1-norm of about
-// 2.3e-4 sqrt(n m c) at most, where m is the part of A[j][j] that its pivot lost and c is the
-// largest squared norm of a column of L. So ||A|| must be large next to m, and c must be small;
-// only at large orders is it enough that c <= ||A||. That is an average, on which a row of L with a
-// few large entries cannot rely. docs/accuracy.md has the argument.
+// Waiting. A few threads poll, and the rest of their block waits for them at a barrier.
 
-constexpr int kLargeOrder = 3200;
-constexpr float kLeastNorm = 317;           // ||A|| sqrt(n) / m, up to kLargeOrder
-constexpr float kLargestUnevenness = 2.0f;  // between any diagonal entry and the first
+// Hands the whole block words that its first threads work out side by side.
+struct Broadcaster {
+  using Words = uint32_t[4];
 
-// A pair of columns of L, squared, as a part of its row's diagonal entry.
-constexpr float kLargestShare = 1.0f / 9;  // in one row
-constexpr float kLargestStripShare = 120;  // times n, summed over 16 rows, up to kLargeOrder
+  Words* words;  // two sets, so that a slow reader of one is safe from the next post
+  int turn = 0;
 
-// A lower bound on ||A||: each warp adds up the end of one of the last rows.
-struct NormSample {
-  static constexpr int kLength = 512;
-
-  float entries[kLength / 32];
-
-  DEVICE NormSample(const TileView& view, bool wanted) {
-    const int row = view.n - 1 - view.warp;
-    const float* last = view.input + row * (view.n + int64_t(1)) - view.lane.index;
-#pragma unroll
-    for (int i = 0; i < kLength / 32; ++i)
-      entries[i] = wanted && view.lane.index + 32 * i <= row ? last[-32 * i] : 0.0f;
+  // The words may be read after the block's next barrier.
+  template <int kCount, class Function>
+  DEVICE const Words& post(Function work_out) {
+    turn ^= 1;
+    if (threadIdx.x < kCount) words[turn][threadIdx.x] = work_out(threadIdx.x);
+    return words[turn];
   }
 
-  DEVICE float lane_sum() const {
-    float sum = 0.0f;
-#pragma unroll
-    for (const float entry : entries) sum += fabsf(entry);
-    return sum;
+  // One word, barrier included.
+  template <class Function>
+  DEVICE uint32_t operator()(Function work_out) {
+    const Words& posted = post<1>([&](int) { return work_out(); });
+    __syncthreads();
+    return posted[0];
   }
 };
 
-DEVICE float warp_sum(float x, Lane lane) {
-#pragma unroll
-  for (int distance = 1; distance < 32; distance *= 2)
-    x += __shfl_sync(kAllLanes, x, lane.index ^ distance);
-  return x;
+DEVICE uint32_t await_flag(const uint32_t* flag, uint32_t least) {
+  uint32_t seen;
+  do seen = load_acquire(flag);
+  while (seen < least);
+  return seen;
 }
 
-// Whether this lane's row of a factored diagonal tile lost too much for a matrix of this norm.
-DEVICE bool lost_too_much(const TileView& view, const Scales& scales, Slot& factor_columns,
-                          const float (&row_sums)[kWarps]) {
-  float norm = 0.0f;
-#pragma unroll
-  for (const float sum : row_sums) norm = fmaxf(norm, sum);
-  const int r = view.lane.index % kBlock, local = view.warp * kBlock + r;
-  const float root = factor_columns.row(r)[r], scale = scales.row[local];
-  const float lost = scales.diagonal[local] - root * root;
-  const float order = min(view.n, kLargeOrder),
-              allowance = kLeastNorm * order * quick_inverse_root(order);
-  return view.top + local < view.n && lost * allowance > norm * scale * scale * view.n;
-}
-
-DEVICE bool is_uneven(const TileView& view, float diagonal, float first) {
-  return view.scaled_index() < view.n &&
-         (diagonal > kLargestUnevenness * first || kLargestUnevenness * diagonal < first);
-}
-
-// How much of a strip's weight lies in one pair of columns. Turning the pairs leaves that alone.
-struct Shares {
-  const TileView& view;
-  float weights[2];
-  float in_row = 0.0f, in_strip = 0.0f;
-
-  DEVICE Shares(const TileView& view, const Scales& scales) : view(view) {
-#pragma unroll
-    for (int h = 0; h < 2; ++h)
-      weights[h] =
-          view.row() + h < view.n ? quick_reciprocal(scales.diagonal[view.local_row() + h]) : 0.0f;
-  }
-
-  DEVICE void note(const Block& x) {
-    float pairs[2] = {};
-#pragma unroll
-    for (int e = 0; e < 8; e += 2) {
-      const float* two = &x.at[e / 4][e % 4];
-      // A row past n may hold NaN, which fmaxf drops.
-      const float share = fmaxf(fmaf(two[0], two[0], two[1] * two[1]) * weights[e / 4], 0.0f);
-      in_row = fmaxf(in_row, share);
-      pairs[e / 2 % 2] += share;
-    }
-    // Half of the lanes sum each pair.
-    const bool odd = view.lane.index & 4;
-    float sum = (odd ? pairs[1] : pairs[0]) +
-                __shfl_sync(kAllLanes, odd ? pairs[0] : pairs[1], view.lane.index ^ 4);
-    sum += __shfl_sync(kAllLanes, sum, view.lane.index ^ 8);
-    in_strip = fmaxf(in_strip, sum + __shfl_sync(kAllLanes, sum, view.lane.index ^ 16));
-  }
-
-  DEVICE bool are_too_large() const {
-    return in_row > kLargestShare ||
-           (view.n < kLargeOrder && in_strip * view.n > kLargestStripShare);
-  }
-};
-
-DEVICE bool has_large_shares(const TileView& view, const Scales& scales, const Strip& strip) {
-  Shares shares(view, scales);
-#pragma unroll
-  for (const Block& block : strip) shares.note(block);
-  return shares.are_too_large();
-}
-
-// The same for a factored diagonal tile, whose blocks are in the table.
-DEVICE bool has_large_shares(const TileView& view, const Scales& scales, const SlotTable& table) {
-  if (view.warp >= view.live_warps()) return false;
-  Shares shares(view, scales);
-#pragma unroll 2
-  for (int step = 0; step < view.warp; ++step)
-    shares.note(widen(table[step][view.warp].read<1>(view.lane).part[0]));
-  return shares.are_too_large();
+// A barrier, after which `flag`, if any, publishes all that the block has stored. The last thread
+// fences, as it is needed last.
+DEVICE void raise_flag(uint32_t* flag, uint32_t value) {
+  __syncthreads();
+  if (flag && threadIdx.x == kThreads - 1) store_release(flag, value);
 }
 
 // ======== cuda/workspace.cuh
@@ -2163,43 +2232,14 @@ struct TileShared {
   };
   Scales scales;
   float row_sums[kWarps];
-  uint32_t agreed[2][2];
+  Broadcaster::Words agreed[2];
 };
 static_assert(sizeof(TileShared) <= 99 * 1024, "must fit every card from sm_80 on");
 
-// Hands the whole block a word that one or two of its threads work out, and acts as a barrier.
-struct Broadcaster {
-  uint32_t (*words)[2];
-  int turn = 0;
-
-  // The lesser of work_out(0) and work_out(1), which run side by side.
-  template <class Function>
-  DEVICE uint32_t least(Function work_out) {
-    turn ^= 1;
-    if (threadIdx.x < 2) words[turn][threadIdx.x] = work_out(threadIdx.x);
-    __syncthreads();
-    return min(words[turn][0], words[turn][1]);
-  }
-
-  template <class Function>
-  DEVICE uint32_t operator()(Function work_out) {
-    return least([&](int which) { return which ? ~0u : uint32_t(work_out()); });
-  }
+// What a task waits for: a count of tile columns in the history, and one mailbox. Both are stamped.
+struct Progress {
+  uint32_t columns, mailbox;
 };
-
-DEVICE uint32_t await_flag(const uint32_t* flag, uint32_t least) {
-  uint32_t seen;
-  do seen = load_acquire(flag);
-  while (seen < least);
-  return seen;
-}
-
-// A barrier, after which `flag`, if any, publishes all that the block has stored. The last thread
-// fences, as it is needed last.
-DEVICE void raise_flag(uint32_t* flag, uint32_t value) {
-  __syncthreads();
-  if (flag && threadIdx.x == kThreads - 1) store_release(flag, value);
-}
 
 template <class Level>
 struct Task {
@@ -2212,6 +2252,7 @@ struct Task {
   int matrix;
   int row, column;  // in tiles
   TileView view;
+  Progress seen{};
 
   DEVICE Workspace workspace() const { return {job}; }
   DEVICE RowFlags& flags(int tile_row) const { return workspace().flags(matrix)[tile_row]; }
@@ -2230,20 +2271,42 @@ struct Task {
     if (__any_sync(kAllLanes, doubt) && view.lane.index == 0) report_fault(job.n);
   }
 
-  DEVICE void await_mailbox(const uint32_t* open) const {
-    broadcast([&] { return await_flag(open, stamp(rung) + 1); });
+  // Polls until there is `least` progress. A trip to L2 is slow, so each one reads all three flags.
+  DEVICE const Broadcaster::Words& poll(Progress least) const {
+    return broadcast.post<3>([&](int which) {
+      RowFlags& of = flags(which == 0 ? row : column);
+      const uint32_t* mailbox = row == column ? &of.square_open : &of.triangle_open;
+      return await_flag(which < 2 ? &of.columns : mailbox,
+                        which < 2 ? least.columns : least.mailbox);
+    });
   }
+
+  DEVICE void note(const Broadcaster::Words& polled) {
+    seen = {min(polled[0], polled[1]), polled[2]};
+  }
+
+  // Acts as a barrier, and polls only if it must.
+  DEVICE void await(Progress least) {
+    if (seen.columns >= least.columns && seen.mailbox >= least.mailbox) return __syncthreads();
+    const auto& polled = poll(least);
+    __syncthreads();
+    note(polled);
+  }
+
+  DEVICE void await_mailbox() { await({0, stamp(rung) + 1}); }
 
   // Loads and scales the tile, and subtracts the columns left of the panel. Meanwhile an eager
   // sender opens its mailbox. Returns the diagonal entry that this thread read.
   template <class Outgoing>
-  DEVICE float begin(Strip& strip, const Outgoing& mail, uint32_t* open) const {
+  DEVICE float begin(Strip& strip, const Outgoing& mail, uint32_t* open) {
     const bool opens = job.eager && mail.run;
     const float diagonal = view.load_diagonal();
     view.load(strip, shared.steps.table);
     if (opens) mail.blank();
+    const auto& polled = poll({});
     view.fill_scales<Level>(shared.scales, diagonal);
     raise_flag(opens ? open : nullptr, stamp(rung) + 1);
+    note(polled);
     view.apply_scales(strip, shared.scales);
     if (job.update) subtract_panel_update(strip);
     return diagonal;
@@ -2269,12 +2332,10 @@ struct Task {
 
   // Subtracts the panel's tile columns before `end`, as many at a time as are ready.
   template <bool kDiagonal>
-  DEVICE void subtract_history(Strip& strip, int end) const {
+  DEVICE void subtract_history(Strip& strip, int end) {
     for (int done = job.first_column; done < end;) {
-      const uint32_t ready = broadcast.least([&](int which) {
-        return await_flag(&flags(which ? row : column).columns, stamp(rung) + done + 1);
-      });
-      const int next = min(int(ready - stamp(rung)), end);
+      await({stamp(rung) + done + 1, 0});
+      const int next = min(int(seen.columns - stamp(rung)), end);
       subtract_columns<Level, kDiagonal>(strip, history(), view, done, next, shared.stages);
       done = next;
     }
@@ -2294,7 +2355,7 @@ struct Task {
     }
   }
 
-  DEVICE void run_on_diagonal() const {
+  DEVICE void run_on_diagonal() {
     const bool is_last = column + 1 == workspace().tiles();
     const bool follows = job.eager && column > job.first_column;
     const Mail<Level, true> mail(is_last ? nullptr : workspace().triangle(matrix, column), view);
@@ -2304,24 +2365,59 @@ struct Task {
     const float corner = view.input[0];
     if (guards_residual()) shared.row_sums[view.warp] = warp_sum(sample.lane_sum(), view.lane);
 
-    if (follows) await_mailbox(&flags(row).square_open);
+    if (follows) await_mailbox();
     subtract_history<true>(strip, column - follows);
     __syncthreads();
     if (follows) subtract_left_tile(strip);
+    Shares shares(view, shared.scales);
     const int order = factor_diagonal(strip, view, shared.scales, diagonal_shift(rung, job.n),
-                                      shared.steps.table, shared.steps.scratch, mail);
-    if (!job.eager) raise_flag(&flags(row).triangle_open, stamp(rung) + 1);
+                                      shared.steps.table, shared.steps.scratch, mail, shares);
+    if (!job.eager && !is_last) raise_flag(&flags(row).triangle_open, stamp(rung) + 1);
 
     if (order && view.lane.index == 0) report_fault(order);
     if (!guards_residual()) return;
-    auto& [table, scratch] = shared.steps;
-    // The first of these shuffles, so every lane must reach it.
-    report_doubt(has_large_shares(view, shared.scales, table) ||
-                 is_uneven(view, diagonal, corner) ||
-                 lost_too_much(view, shared.scales, scratch.columns[view.warp], shared.row_sums));
+    Slot& columns = shared.steps.scratch.columns[view.warp];
+    report_doubt(shares.are_too_large() || is_uneven(view, diagonal, corner) ||
+                 lost_too_much(view, shared.scales, columns, shared.row_sums));
   }
 
-  DEVICE void run_below_diagonal() const {
+  // Solves the strip against the column's diagonal tile. The output can wait, so only the mail and
+  // the history are stored here.
+  DEVICE void solve(Strip& strip, Strip& results, const Mail<Level, false>& outgoing,
+                    bool has_readers) const {
+    const Mail<Level, true> incoming(workspace().triangle(matrix, column), view);
+    SlotTable& table = shared.steps.table;
+    incoming.prefetch(0, table);
+    // Only the fast level's steps are short enough to unroll, and so to keep their results in
+    // registers. The accurate level parks each in a slot that the next step's barrier has freed.
+    Slot* parked = table[view.warp];
+    Block x{};
+    SplitFragment<kParts> earlier{};
+#pragma unroll(kIsFast<Level> ? kWarps : 1)
+    for (int step = 0; step < kWarps; ++step) {
+      const RightSolver<Level> solver(strip[0]);
+      const Rounder<Level> round(shared.scales, step, view.lane);
+      if (job.eager || step == 0)
+        incoming.receive(step, table);
+      else if (!kIsFast<Level>)
+        __syncthreads();
+      if (!kIsFast<Level> && step > 0) parked[step - 1].write_block(x, view.lane);
+      x = solver.solve(table[step][step], view.lane);
+      const SplitFragment<kParts> solved = round(x);
+      outgoing.send(step, solved);
+      if (step + 1 < kWarps) eliminate_step(strip, solved, step, kWarps, table, view.lane);
+      if (step % 2 && has_readers) history().store(view, step, earlier, solved);
+      earlier = solved;
+      if constexpr (kIsFast<Level>) results[step] = x;
+    }
+    if constexpr (!kIsFast<Level>) {
+#pragma unroll
+      for (int b = 0; b < kWarps; ++b)
+        results[b] = b + 1 < kWarps ? parked[b].read_block(view.lane) : x;
+    }
+  }
+
+  DEVICE void run_below_diagonal() {
     const bool leads = job.eager && row == column + 1 && row < job.end_column;
     const Mail<Level, false> outgoing(leads ? workspace().square(matrix, column) : nullptr, view);
     Strip strip;
@@ -2330,42 +2426,16 @@ struct Task {
     const bool is_urgent = job.eager && column == job.first_column;
     if (!is_urgent) view.fill(view.left, view.top, 0, 0.0f);
 
-    if (job.eager) await_mailbox(&flags(column).triangle_open);
+    if (job.eager) await_mailbox();
     subtract_history<false>(strip, column);
-    if (job.eager)
-      __syncthreads();
-    else
-      await_mailbox(&flags(column).triangle_open);
+    await_mailbox();
 
-    const Mail<Level, true> incoming(workspace().triangle(matrix, column), view);
-    SlotTable& table = shared.steps.table;
-    incoming.prefetch(0, table);
-    // The fast level's steps are short enough to unroll. Its results then wait in registers, and
-    // the tasks that need the history do not wait for the output as well.
-    const bool has_readers = !leads || row + 1 < workspace().tiles();
-    StripWriter writer(view, shared.scales, shared.steps.scratch.spares[view.warp]);
     Strip results;
-    SplitFragment<kParts> earlier{};
-#pragma unroll(kIsFast<Level> ? kWarps : 1)
-    for (int step = 0; step < kWarps; ++step) {
-      const RightSolver<Level> solver(strip[0]);
-      const Rounder<Level> round(shared.scales, step, view.lane);
-      if (job.eager || step == 0) incoming.receive(step, table);
-      const Block x = solver.solve(table[step][step], view.lane);
-      const SplitFragment<kParts> solved = round(x);
-      outgoing.send(step, solved);
-      if (step + 1 < kWarps) eliminate_step(strip, solved, step, kWarps, table, view.lane);
-      if (step % 2 && has_readers) history().store(view, step, earlier, solved);
-      earlier = solved;
-      if constexpr (kIsFast<Level>)
-        results[step] = x;
-      else
-        writer.append(&x);
-    }
+    solve(strip, results, outgoing, !leads || row + 1 < workspace().tiles());
     raise_flag(&flags(row).columns, stamp(rung) + column + 1);
+    if (job.eager) __syncthreads();  // or the flag would queue behind these stores
+    StripWriter(view, shared.scales).store(results, shared.steps.table);
     if constexpr (kIsFast<Level>) {
-      if (job.eager) __syncthreads();  // or the flag would queue behind these stores
-      writer.append<kWarps>(results);
       if (job.coarse_history)
         store_coarse(job.coarse_history, matrix, workspace().tiles(), view, results);
       if (guards_residual()) report_doubt(has_large_shares(view, shared.scales, results));
@@ -2419,10 +2489,11 @@ DEVICE uint32_t run_rung(const Job& job, int rung, TileShared& shared, Broadcast
     const TaskPlace place = order.place(ticket);
     const int matrix = place.matrix, row = place.row, column = place.column;
     const TileView view(job.replayed ? *job.replayed : job.operands, job.n, matrix, row, column);
-    const Task<Level> task{job, shared, broadcast, rung, matrix, row, column, view};
+    Task<Level> task{job, shared, broadcast, rung, matrix, row, column, view};
     // At the start all blocks would load at once. The first column gets the memory bus to itself.
     if (job.eager && rung == job.bottom_rung && drawn == 0 && column > job.first_column)
-      task.await_mailbox(&task.flags(job.first_column).triangle_open);
+      broadcast(
+          [&] { return await_flag(&task.flags(job.first_column).triangle_open, stamp(rung) + 1); });
 
     if (!kIsFast<Level> && rung > job.bottom_rung &&
         !broadcast([&] { return load_acquire(workspace.faults(rung - 1) + matrix); }))

@@ -10,6 +10,8 @@
 
 #include "mail.cuh"
 #include "pivot.cuh"
+#include "residual.cuh"
+#include "writer.cuh"
 
 constexpr int kPivotBarrier = 1, kColumnBarrier = 2;
 
@@ -20,11 +22,12 @@ struct DiagonalScratch {
   Slot spares[kWarps];  // for each warp's StripWriter
 };
 
-// Returns the order of the first row of this warp that faulted, or zero.
+// Returns the order of the first row of this warp that faulted, or zero. The fast level notes the
+// blocks left of the pivots in `shares`.
 template <class Level>
 DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& scales, float shift,
                            SlotTable& table, DiagonalScratch& scratch,
-                           const Mail<Level, true>& mail) {
+                           const Mail<Level, true>& mail, Shares& shares) {
   constexpr int kParts = Level::kParts;
   const int warp = view.warp, warps = view.live_warps();
   if (warp >= warps) return 0;
@@ -32,7 +35,11 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
   const PivotBlock<Level> pivots{lane, scales.diagonal + warp * kBlock, table[warp][warp],
                                  scratch.columns[warp]};
 
-  StripWriter writer(view, scales, scratch.spares[warp]);
+  StripWriter writer(view, scales);
+  const auto finish = [&](const Block& x) {
+    writer.append(x, scratch.spares[warp]);
+    if constexpr (kIsFast<Level>) shares.note(x);
+  };
 
   Block x{};
 #pragma unroll 1
@@ -52,7 +59,7 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
     barrier_wait<kColumnBarrier>(warps - step - 1);
     mail.send(step, solved);
     eliminate_step(strip, solved, step, warp + 1, table, lane);
-    writer.append(&x);
+    finish(x);
   }
 
   if (!kIsFast<Level> && shift != 0.0f) pivots.shift_diagonal(strip[0], shift);
@@ -60,9 +67,8 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
   barrier_arrive<kPivotBarrier>(warps - warp);
   mail.send_pivot(pivots.slot);
 
-  if (warp > 0) writer.append(&x);
-  x = pivots.result();
-  writer.append(&x);
+  if (warp > 0) finish(x);
+  writer.append(pivots.result(), scratch.spares[warp]);
   view.fill(view.top, view.left, (warp + 1) * kBlock, 0.0f);
   const int own_row = view.top + warp * kBlock + lane.index % kBlock;
   const uint32_t faults = __ballot_sync(kAllLanes, !pivots.is_sound() && own_row < view.n);

@@ -163,6 +163,10 @@ DEVICE void store_once_if(bool wanted, float* to, float4 v) {
       "l"(to), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w));
 }
 
+DEVICE void store_once(float* to, float x) {
+  asm volatile("st.global.cs.f32 [%0], %1;" ::"l"(to), "f"(x));
+}
+
 // ---- Asynchronous copies from global to shared memory
 
 DEVICE void copy_16_bytes(void* to, const void* from) {
@@ -170,9 +174,13 @@ DEVICE void copy_16_bytes(void* to, const void* from) {
                : "memory");
 }
 
-DEVICE void copy_4_bytes(void* to, const void* from) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from)
-               : "memory");
+DEVICE void copy_4_bytes_once(void* to, const void* from) {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile(
+      "cp.async.ca.shared.global.L2::cache_hint [%0], [%1], 4, %2;" ::"r"(shared_address(to)),
+      "l"(from), "l"(policy)
+      : "memory");
 }
 
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -109,13 +109,3 @@ DEVICE bool has_large_shares(const TileView& view, const Scales& scales, const S
   for (const Block& block : strip) shares.note(block);
   return shares.are_too_large();
 }
-
-// The same for a factored diagonal tile, whose blocks are in the table.
-DEVICE bool has_large_shares(const TileView& view, const Scales& scales, const SlotTable& table) {
-  if (view.warp >= view.live_warps()) return false;
-  Shares shares(view, scales);
-#pragma unroll 2
-  for (int step = 0; step < view.warp; ++step)
-    shares.note(widen(table[step][view.warp].read<1>(view.lane).part[0]));
-  return shares.are_too_large();
-}

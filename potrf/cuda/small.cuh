@@ -59,7 +59,7 @@ struct SmallMatrix {
     } else if constexpr (kShortRows) {
       for_entries_of_warp([&](int away, int r, int c) {
         if (c <= r)
-          copy_4_bytes(staged_row(r) + away * kFloats + c, input + ((away * n + r) * n + c));
+          copy_4_bytes_once(staged_row(r) + away * kFloats + c, input + ((away * n + r) * n + c));
       });
     } else {
 #pragma unroll 4
@@ -67,7 +67,7 @@ struct SmallMatrix {
 #pragma unroll
         for (int s = 0; s < kRows; ++s)
           if (const int i = skip + s * kLanes + lane; i <= r)
-            copy_4_bytes(staged_row(r) + i, input + r * n + i);
+            copy_4_bytes_once(staged_row(r) + i, input + r * n + i);
     }
     commit_copies();
     await_copies<0>();

@@ -10,7 +10,7 @@
 
 #include "diagonal.cuh"
 #include "history.cuh"
-#include "residual.cuh"
+#include "signals.cuh"
 #include "workspace.cuh"
 
 struct TileShared {
@@ -23,43 +23,14 @@ struct TileShared {
   };
   Scales scales;
   float row_sums[kWarps];
-  uint32_t agreed[2][2];
+  Broadcaster::Words agreed[2];
 };
 static_assert(sizeof(TileShared) <= 99 * 1024, "must fit every card from sm_80 on");
 
-// Hands the whole block a word that one or two of its threads work out, and acts as a barrier.
-struct Broadcaster {
-  uint32_t (*words)[2];
-  int turn = 0;
-
-  // The lesser of work_out(0) and work_out(1), which run side by side.
-  template <class Function>
-  DEVICE uint32_t least(Function work_out) {
-    turn ^= 1;
-    if (threadIdx.x < 2) words[turn][threadIdx.x] = work_out(threadIdx.x);
-    __syncthreads();
-    return min(words[turn][0], words[turn][1]);
-  }
-
-  template <class Function>
-  DEVICE uint32_t operator()(Function work_out) {
-    return least([&](int which) { return which ? ~0u : uint32_t(work_out()); });
-  }
+// What a task waits for: a count of tile columns in the history, and one mailbox. Both are stamped.
+struct Progress {
+  uint32_t columns, mailbox;
 };
-
-DEVICE uint32_t await_flag(const uint32_t* flag, uint32_t least) {
-  uint32_t seen;
-  do seen = load_acquire(flag);
-  while (seen < least);
-  return seen;
-}
-
-// A barrier, after which `flag`, if any, publishes all that the block has stored. The last thread
-// fences, as it is needed last.
-DEVICE void raise_flag(uint32_t* flag, uint32_t value) {
-  __syncthreads();
-  if (flag && threadIdx.x == kThreads - 1) store_release(flag, value);
-}
 
 template <class Level>
 struct Task {
@@ -72,6 +43,7 @@ struct Task {
   int matrix;
   int row, column;  // in tiles
   TileView view;
+  Progress seen{};
 
   DEVICE Workspace workspace() const { return {job}; }
   DEVICE RowFlags& flags(int tile_row) const { return workspace().flags(matrix)[tile_row]; }
@@ -90,20 +62,42 @@ struct Task {
     if (__any_sync(kAllLanes, doubt) && view.lane.index == 0) report_fault(job.n);
   }
 
-  DEVICE void await_mailbox(const uint32_t* open) const {
-    broadcast([&] { return await_flag(open, stamp(rung) + 1); });
+  // Polls until there is `least` progress. A trip to L2 is slow, so each one reads all three flags.
+  DEVICE const Broadcaster::Words& poll(Progress least) const {
+    return broadcast.post<3>([&](int which) {
+      RowFlags& of = flags(which == 0 ? row : column);
+      const uint32_t* mailbox = row == column ? &of.square_open : &of.triangle_open;
+      return await_flag(which < 2 ? &of.columns : mailbox,
+                        which < 2 ? least.columns : least.mailbox);
+    });
   }
+
+  DEVICE void note(const Broadcaster::Words& polled) {
+    seen = {min(polled[0], polled[1]), polled[2]};
+  }
+
+  // Acts as a barrier, and polls only if it must.
+  DEVICE void await(Progress least) {
+    if (seen.columns >= least.columns && seen.mailbox >= least.mailbox) return __syncthreads();
+    const auto& polled = poll(least);
+    __syncthreads();
+    note(polled);
+  }
+
+  DEVICE void await_mailbox() { await({0, stamp(rung) + 1}); }
 
   // Loads and scales the tile, and subtracts the columns left of the panel. Meanwhile an eager
   // sender opens its mailbox. Returns the diagonal entry that this thread read.
   template <class Outgoing>
-  DEVICE float begin(Strip& strip, const Outgoing& mail, uint32_t* open) const {
+  DEVICE float begin(Strip& strip, const Outgoing& mail, uint32_t* open) {
     const bool opens = job.eager && mail.run;
     const float diagonal = view.load_diagonal();
     view.load(strip, shared.steps.table);
     if (opens) mail.blank();
+    const auto& polled = poll({});
     view.fill_scales<Level>(shared.scales, diagonal);
     raise_flag(opens ? open : nullptr, stamp(rung) + 1);
+    note(polled);
     view.apply_scales(strip, shared.scales);
     if (job.update) subtract_panel_update(strip);
     return diagonal;
@@ -129,12 +123,10 @@ struct Task {
 
   // Subtracts the panel's tile columns before `end`, as many at a time as are ready.
   template <bool kDiagonal>
-  DEVICE void subtract_history(Strip& strip, int end) const {
+  DEVICE void subtract_history(Strip& strip, int end) {
     for (int done = job.first_column; done < end;) {
-      const uint32_t ready = broadcast.least([&](int which) {
-        return await_flag(&flags(which ? row : column).columns, stamp(rung) + done + 1);
-      });
-      const int next = min(int(ready - stamp(rung)), end);
+      await({stamp(rung) + done + 1, 0});
+      const int next = min(int(seen.columns - stamp(rung)), end);
       subtract_columns<Level, kDiagonal>(strip, history(), view, done, next, shared.stages);
       done = next;
     }
@@ -154,7 +146,7 @@ struct Task {
     }
   }
 
-  DEVICE void run_on_diagonal() const {
+  DEVICE void run_on_diagonal() {
     const bool is_last = column + 1 == workspace().tiles();
     const bool follows = job.eager && column > job.first_column;
     const Mail<Level, true> mail(is_last ? nullptr : workspace().triangle(matrix, column), view);
@@ -164,24 +156,59 @@ struct Task {
     const float corner = view.input[0];
     if (guards_residual()) shared.row_sums[view.warp] = warp_sum(sample.lane_sum(), view.lane);
 
-    if (follows) await_mailbox(&flags(row).square_open);
+    if (follows) await_mailbox();
     subtract_history<true>(strip, column - follows);
     __syncthreads();
     if (follows) subtract_left_tile(strip);
+    Shares shares(view, shared.scales);
     const int order = factor_diagonal(strip, view, shared.scales, diagonal_shift(rung, job.n),
-                                      shared.steps.table, shared.steps.scratch, mail);
-    if (!job.eager) raise_flag(&flags(row).triangle_open, stamp(rung) + 1);
+                                      shared.steps.table, shared.steps.scratch, mail, shares);
+    if (!job.eager && !is_last) raise_flag(&flags(row).triangle_open, stamp(rung) + 1);
 
     if (order && view.lane.index == 0) report_fault(order);
     if (!guards_residual()) return;
-    auto& [table, scratch] = shared.steps;
-    // The first of these shuffles, so every lane must reach it.
-    report_doubt(has_large_shares(view, shared.scales, table) ||
-                 is_uneven(view, diagonal, corner) ||
-                 lost_too_much(view, shared.scales, scratch.columns[view.warp], shared.row_sums));
+    Slot& columns = shared.steps.scratch.columns[view.warp];
+    report_doubt(shares.are_too_large() || is_uneven(view, diagonal, corner) ||
+                 lost_too_much(view, shared.scales, columns, shared.row_sums));
   }
 
-  DEVICE void run_below_diagonal() const {
+  // Solves the strip against the column's diagonal tile. The output can wait, so only the mail and
+  // the history are stored here.
+  DEVICE void solve(Strip& strip, Strip& results, const Mail<Level, false>& outgoing,
+                    bool has_readers) const {
+    const Mail<Level, true> incoming(workspace().triangle(matrix, column), view);
+    SlotTable& table = shared.steps.table;
+    incoming.prefetch(0, table);
+    // Only the fast level's steps are short enough to unroll, and so to keep their results in
+    // registers. The accurate level parks each in a slot that the next step's barrier has freed.
+    Slot* parked = table[view.warp];
+    Block x{};
+    SplitFragment<kParts> earlier{};
+#pragma unroll(kIsFast<Level> ? kWarps : 1)
+    for (int step = 0; step < kWarps; ++step) {
+      const RightSolver<Level> solver(strip[0]);
+      const Rounder<Level> round(shared.scales, step, view.lane);
+      if (job.eager || step == 0)
+        incoming.receive(step, table);
+      else if (!kIsFast<Level>)
+        __syncthreads();
+      if (!kIsFast<Level> && step > 0) parked[step - 1].write_block(x, view.lane);
+      x = solver.solve(table[step][step], view.lane);
+      const SplitFragment<kParts> solved = round(x);
+      outgoing.send(step, solved);
+      if (step + 1 < kWarps) eliminate_step(strip, solved, step, kWarps, table, view.lane);
+      if (step % 2 && has_readers) history().store(view, step, earlier, solved);
+      earlier = solved;
+      if constexpr (kIsFast<Level>) results[step] = x;
+    }
+    if constexpr (!kIsFast<Level>) {
+#pragma unroll
+      for (int b = 0; b < kWarps; ++b)
+        results[b] = b + 1 < kWarps ? parked[b].read_block(view.lane) : x;
+    }
+  }
+
+  DEVICE void run_below_diagonal() {
     const bool leads = job.eager && row == column + 1 && row < job.end_column;
     const Mail<Level, false> outgoing(leads ? workspace().square(matrix, column) : nullptr, view);
     Strip strip;
@@ -190,42 +217,16 @@ struct Task {
     const bool is_urgent = job.eager && column == job.first_column;
     if (!is_urgent) view.fill(view.left, view.top, 0, 0.0f);
 
-    if (job.eager) await_mailbox(&flags(column).triangle_open);
+    if (job.eager) await_mailbox();
     subtract_history<false>(strip, column);
-    if (job.eager)
-      __syncthreads();
-    else
-      await_mailbox(&flags(column).triangle_open);
+    await_mailbox();
 
-    const Mail<Level, true> incoming(workspace().triangle(matrix, column), view);
-    SlotTable& table = shared.steps.table;
-    incoming.prefetch(0, table);
-    // The fast level's steps are short enough to unroll. Its results then wait in registers, and
-    // the tasks that need the history do not wait for the output as well.
-    const bool has_readers = !leads || row + 1 < workspace().tiles();
-    StripWriter writer(view, shared.scales, shared.steps.scratch.spares[view.warp]);
     Strip results;
-    SplitFragment<kParts> earlier{};
-#pragma unroll(kIsFast<Level> ? kWarps : 1)
-    for (int step = 0; step < kWarps; ++step) {
-      const RightSolver<Level> solver(strip[0]);
-      const Rounder<Level> round(shared.scales, step, view.lane);
-      if (job.eager || step == 0) incoming.receive(step, table);
-      const Block x = solver.solve(table[step][step], view.lane);
-      const SplitFragment<kParts> solved = round(x);
-      outgoing.send(step, solved);
-      if (step + 1 < kWarps) eliminate_step(strip, solved, step, kWarps, table, view.lane);
-      if (step % 2 && has_readers) history().store(view, step, earlier, solved);
-      earlier = solved;
-      if constexpr (kIsFast<Level>)
-        results[step] = x;
-      else
-        writer.append(&x);
-    }
+    solve(strip, results, outgoing, !leads || row + 1 < workspace().tiles());
     raise_flag(&flags(row).columns, stamp(rung) + column + 1);
+    if (job.eager) __syncthreads();  // or the flag would queue behind these stores
+    StripWriter(view, shared.scales).store(results, shared.steps.table);
     if constexpr (kIsFast<Level>) {
-      if (job.eager) __syncthreads();  // or the flag would queue behind these stores
-      writer.append<kWarps>(results);
       if (job.coarse_history)
         store_coarse(job.coarse_history, matrix, workspace().tiles(), view, results);
       if (guards_residual()) report_doubt(has_large_shares(view, shared.scales, results));

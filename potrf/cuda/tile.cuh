@@ -1,11 +1,11 @@
-// 128 x 128 tiles spread over a block of eight warps, and their way in from A and out to L.
+// 128 x 128 tiles spread over a block of eight warps, and their way in from A.
 //
 // Layout. Warp w holds rows [16 w, 16 w + 16) of the tile as a strip of eight blocks. Between
 // loading and storing, row and column i of the matrix are multiplied by a scale taken from A's
 // diagonal, which puts every row of L well inside FP16's range.
 #pragma once
 
-#include "unaligned.cuh"
+#include "block.cuh"
 
 constexpr int kWarps = 8;
 constexpr int kThreads = 32 * kWarps;
@@ -161,7 +161,7 @@ struct TileView {
 #pragma unroll
       for (int c = 0; c < kTile; c += 32)
         if (left + c + lane.index <= first + r)
-          copy_4_bytes(rows + r * kTile + c + lane.index, from + c);
+          copy_4_bytes_once(rows + r * kTile + c + lane.index, from + c);
     commit_copies();
     await_copies<0>();
     __syncwarp();
@@ -199,57 +199,7 @@ struct TileView {
       for (int r = 0; r < rows; ++r, to += n)
 #pragma unroll
         for (int first = 0; first < kTile; first += 32)
-          if (const int c = first + lane.index; c >= skip && c < end) to[c] = value;
+          if (const int c = first + lane.index; c >= skip && c < end) store_once(to + c, value);
     }
-  }
-};
-
-// Stores a strip's finished blocks from left to right, undoing the rows' scales.
-struct StripWriter {
-  const TileView& view;
-  Slot& spare;
-  float* to[2];
-  float unscale[2];
-  int room;  // columns of the matrix from this lane's next on; none in a row past n
-  int left;
-
-  DEVICE StripWriter(const TileView& view, const Scales& scales, Slot& spare)
-      : view(view),
-        spare(spare),
-        room(view.row() < view.n ? view.n - view.column() : 0),
-        left(view.left) {
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      to[h] = view.output + int64_t(view.row() + h) * view.n + view.column();
-      unscale[h] = quick_reciprocal(scales.row[view.local_row() + h]);
-    }
-  }
-
-  DEVICE float4 unscaled(const Block& block, int h) const {
-    const float *x = block.at[h], s = unscale[h];
-    return {x[0] * s, x[1] * s, x[2] * s, x[3] * s};
-  }
-
-  template <int kCount = 1>
-  DEVICE void append(const Block* blocks) {
-    if (view.aligned) {
-#pragma unroll
-      for (int h = 0; h < 2; ++h)
-#pragma unroll
-        for (int b = 0; b < kCount; ++b)
-          store_once_if(b * kBlock < room, to[h] + b * kBlock, unscaled(blocks[b], h));
-    } else {
-#pragma unroll
-      for (int b = 0; b < kCount; ++b) {
-        Block block;
-#pragma unroll
-        for (int h = 0; h < 2; ++h) unpack(block.at[h], unscaled(blocks[b], h));
-        StrungBlock::from_patches(block, spare, view.lane)
-            .store(view.output, view.n, view.top + view.warp * kBlock, left + b * kBlock,
-                   view.lane);
-      }
-    }
-    constexpr int kWidth = kCount * kBlock;
-    to[0] += kWidth, to[1] += kWidth, room -= kWidth, left += kWidth;
   }
 };

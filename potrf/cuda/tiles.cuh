@@ -44,10 +44,11 @@ DEVICE uint32_t run_rung(const Job& job, int rung, TileShared& shared, Broadcast
     const TaskPlace place = order.place(ticket);
     const int matrix = place.matrix, row = place.row, column = place.column;
     const TileView view(job.replayed ? *job.replayed : job.operands, job.n, matrix, row, column);
-    const Task<Level> task{job, shared, broadcast, rung, matrix, row, column, view};
+    Task<Level> task{job, shared, broadcast, rung, matrix, row, column, view};
     // At the start all blocks would load at once. The first column gets the memory bus to itself.
     if (job.eager && rung == job.bottom_rung && drawn == 0 && column > job.first_column)
-      task.await_mailbox(&task.flags(job.first_column).triangle_open);
+      broadcast(
+          [&] { return await_flag(&task.flags(job.first_column).triangle_open, stamp(rung) + 1); });
 
     if (!kIsFast<Level> && rung > job.bottom_rung &&
         !broadcast([&] { return load_acquire(workspace.faults(rung - 1) + matrix); }))

@@ -101,12 +101,14 @@ inline void store_once_if(bool wanted, float* to, float4 value) {
   if (wanted) *reinterpret_cast<float4*>(to) = value;
 }
 
+inline void store_once(float* to, float value) { *to = value; }
+
 // Copies land as late as they may, so that a missing wait shows.
 inline void copy_16_bytes(void* to, const void* from) {
   block_state->uncommitted[threadIdx.x].push_back({to, from, 16});
 }
 
-inline void copy_4_bytes(void* to, const void* from) {
+inline void copy_4_bytes_once(void* to, const void* from) {
   block_state->uncommitted[threadIdx.x].push_back({to, from, 4});
 }
 
