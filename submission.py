@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 35a6cf367745473c4d36b66fa2d2a468
+# potrf bundle, sha256 of what follows: 0ddc6bbf13fa802a429c438478388d5e
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, at the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -3004,7 +3004,7 @@ def choose_route(card: Card, batch: int, n: int, precision: Precision) -> Route:
 
 @triton.jit  # type: ignore[untyped-decorator]
 def panel_update_kernel(  # type: ignore[no-untyped-def]
-    history, update, matrix_stride, pitch, height, width, depth,
+    history, matrix_stride, pitch, update, update_stride, update_pitch, height, width, depth,
     SPLIT: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
     """update = H H[:width]^T, where H is `height` rows of `depth` entries from `history` on."""
@@ -3041,7 +3041,7 @@ def panel_update_kernel(  # type: ignore[no-untyped-def]
             total = tl.dot(tl.load(a), tl.load(b), total)
             a += 64
             b += 64
-    target = update + (matrix * height + rows[:, None]) * width + columns[None, :]
+    target = update + matrix * update_stride + rows[:, None] * update_pitch + columns[None, :]
     tl.store(target, total, mask=columns[None, :] < width)
 
 
@@ -3064,8 +3064,9 @@ def triton_update(rows: torch.Tensor, depth: int, update: torch.Tensor) -> None:
     )
     programs = batch * height // constants["ROWS"] * triton.cdiv(width, constants["COLUMNS"])
     panel_update_kernel[(programs,)](
-        rows, update, rows.stride(0), rows.stride(1), height, width, depth, **constants, **options
-    )
+        rows, *rows.stride()[:2], update, *update.stride()[:2], height, width, depth,
+        **constants, **options,
+    )  # fmt: skip
 
 
 # ======== solver/updates.py
@@ -3073,7 +3074,7 @@ def triton_update(rows: torch.Tensor, depth: int, update: torch.Tensor) -> None:
 
 # A back end takes `rows`, the history from the panel's first row down and left of its first column;
 # `depth`, the number of columns of L in them; and `update`, batch x height x width, which it sets
-# to rows rows[:width]^T on and below the diagonal.
+# to rows rows[:width]^T on and below the diagonal. Both may be parts of wider matrices.
 UpdateBackEnd = Callable[[torch.Tensor, int, torch.Tensor], None]
 
 # The FP8 history is kCoarseScale times the FP16 one; see cuda/history.cuh.
@@ -3101,6 +3102,7 @@ UPDATE_BACK_ENDS: dict[str, UpdateBackEnd] = {"cublas": cublas_update, "triton":
 # A plan: the steps that factor a batch of one shape, and the workspace that they share.
 
 MOST_SMALL_ORDER = 64
+MOST_LAST_PANEL = 6144
 
 Step = Job | Callable[[], None]
 
@@ -3114,8 +3116,19 @@ class Ladder:
     guards_residual: bool = False
 
 
+def panel_widths(size: int, panel: int) -> dict[int, int]:
+    """Each panel's width, by its first column.
+
+    A short panel only waits for its pivots, so the last one is wide enough to have products to
+    do meanwhile. Its update is held to a seventh of the matrix.
+    """
+    last = max(panel, min(MOST_LAST_PANEL, size * 3 // 8))
+    corners = range(0, size - last + panel, panel)
+    return dict.fromkeys(corners, panel) | {corners[-1]: size - corners[-1]}
+
+
 class Plan:
-    """Launches of our kernels. On a route with panels, a GEMM comes before each but the first."""
+    """Launches of our kernels. On a route with panels, GEMMs come before each but the first."""
 
     def __init__(
         self,
@@ -3184,17 +3197,22 @@ class Plan:
         size = workspace.tiles * TILE
         parts = 1 if whole.bottom_rung == Rung.FAST else 2
         history = workspace.coarse() if coarse else workspace.halves(parts)
-        entries = whole.batch * (size - panel) * panel
-        updates = torch.empty(entries, dtype=torch.float32, device=self.kernels.device)
+        widths = panel_widths(size, panel)
+        entries = max((size - corner) * width for corner, width in widths.items() if corner)
+        updates = torch.empty(whole.batch * entries, dtype=torch.float32, device=history.device)
         self.nbytes += updates.nbytes
 
         steps: list[Step] = []
-        for corner in range(0, size, panel):
-            height, width = size - corner, min(panel, size - corner)
+        for corner, width in widths.items():
             if corner:
-                rows = history[:, corner - TILE :, : corner * parts]
-                update = updates[: whole.batch * height * width].view(-1, height, width)
-                steps.append(functools.partial(back_end, rows, corner, update))
+                update = updates[: whole.batch * (size - corner) * width].view(
+                    -1, size - corner, width
+                )
+                # A wide panel takes several GEMMs, which leave out most of its upper triangle.
+                for left in range(0, width, panel):
+                    rows = history[:, corner + left - TILE :, : corner * parts]
+                    target = update[:, left:, left : left + panel]
+                    steps.append(functools.partial(back_end, rows, corner, target))
             steps.append(
                 whole.but(
                     first_column=corner // TILE,

@@ -21,8 +21,8 @@ GROUPS = {
         for paired in (False, True)
         for eager in (False, True)
     ],
-    "triton": [(391, Route(panel=256, update="triton"), level) for level in ("high", "highest")],
-    "cublas": [(391, Route(panel=256), level) for level in ("high", "medium")],
+    "triton": [(647, Route(panel=128, update="triton"), level) for level in ("high", "highest")],
+    "cublas": [(647, Route(panel=128), level) for level in ("high", "medium")],
 }
 
 

@@ -9,7 +9,7 @@ from potrf.harness import host
 from potrf.harness.cases import FAMILIES
 from potrf.solver.binding import Rung
 from potrf.solver.entry import entry_ladder
-from potrf.solver.plan import Ladder, Plan
+from potrf.solver.plan import Ladder, Plan, panel_widths
 from potrf.solver.route import Route
 from tests.backends import Gpu, Host, assert_passes, error_of
 
@@ -82,6 +82,30 @@ def test_the_solo_kernel_at_any_width(backend, n, warps):
 def test_highest_is_as_accurate_as_float32_on_every_route(backend, route):
     data = backend.input(2, 401)
     assert error_of(backend.factor(data, Ladder("highest"), route)[0], data) < 2e-6
+
+
+@pytest.mark.parametrize(
+    ("size", "panel", "widths"),
+    [(384, 256, [256, 128]), (1152, 256, [256] * 3 + [384]), (16384, 1024, [1024] * 10 + [6144])],
+)
+def test_panels_cover_the_matrix_and_the_last_is_wide(size, panel, widths):
+    assert panel_widths(size, panel) == {panel * i: width for i, width in enumerate(widths)}
+
+
+@pytest.mark.parametrize(
+    ("precision", "update", "limit"),
+    [
+        ("highest", "triton", 2e-6),
+        ("high", "triton", 1e-3),
+        ("high", "cublas", 1e-3),
+        ("medium", "cublas", 5e-2),
+    ],
+)
+def test_a_last_panel_of_several_gemms(backend, precision, update, limit):
+    data = backend.input(2, 1027)
+    data += torch.eye(1027, device=data.device)
+    ladder = Ladder(precision, Rung.ACCURATE if precision == "highest" else Rung.FAST)
+    assert error_of(backend.factor(data, ladder, Route(panel=256, update=update))[0], data) < limit
 
 
 def test_medium_is_coarse_but_near(backend):

@@ -14,6 +14,7 @@ from potrf.solver.updates import UPDATE_BACK_ENDS, UpdateBackEnd
 from potrf.solver.workspace import TILE, Workspace
 
 MOST_SMALL_ORDER = 64
+MOST_LAST_PANEL = 6144
 
 Step = Job | Callable[[], None]
 
@@ -27,8 +28,19 @@ class Ladder:
     guards_residual: bool = False
 
 
+def panel_widths(size: int, panel: int) -> dict[int, int]:
+    """Each panel's width, by its first column.
+
+    A short panel only waits for its pivots, so the last one is wide enough to have products to
+    do meanwhile. Its update is held to a seventh of the matrix.
+    """
+    last = max(panel, min(MOST_LAST_PANEL, size * 3 // 8))
+    corners = range(0, size - last + panel, panel)
+    return dict.fromkeys(corners, panel) | {corners[-1]: size - corners[-1]}
+
+
 class Plan:
-    """Launches of our kernels. On a route with panels, a GEMM comes before each but the first."""
+    """Launches of our kernels. On a route with panels, GEMMs come before each but the first."""
 
     def __init__(
         self,
@@ -97,17 +109,22 @@ class Plan:
         size = workspace.tiles * TILE
         parts = 1 if whole.bottom_rung == Rung.FAST else 2
         history = workspace.coarse() if coarse else workspace.halves(parts)
-        entries = whole.batch * (size - panel) * panel
-        updates = torch.empty(entries, dtype=torch.float32, device=self.kernels.device)
+        widths = panel_widths(size, panel)
+        entries = max((size - corner) * width for corner, width in widths.items() if corner)
+        updates = torch.empty(whole.batch * entries, dtype=torch.float32, device=history.device)
         self.nbytes += updates.nbytes
 
         steps: list[Step] = []
-        for corner in range(0, size, panel):
-            height, width = size - corner, min(panel, size - corner)
+        for corner, width in widths.items():
             if corner:
-                rows = history[:, corner - TILE :, : corner * parts]
-                update = updates[: whole.batch * height * width].view(-1, height, width)
-                steps.append(functools.partial(back_end, rows, corner, update))
+                update = updates[: whole.batch * (size - corner) * width].view(
+                    -1, size - corner, width
+                )
+                # A wide panel takes several GEMMs, which leave out most of its upper triangle.
+                for left in range(0, width, panel):
+                    rows = history[:, corner + left - TILE :, : corner * parts]
+                    target = update[:, left:, left : left + panel]
+                    steps.append(functools.partial(back_end, rows, corner, target))
             steps.append(
                 whole.but(
                     first_column=corner // TILE,

@@ -9,7 +9,7 @@ from potrf.solver.workspace import TILE
 
 @triton.jit  # type: ignore[untyped-decorator]
 def panel_update_kernel(  # type: ignore[no-untyped-def]
-    history, update, matrix_stride, pitch, height, width, depth,
+    history, matrix_stride, pitch, update, update_stride, update_pitch, height, width, depth,
     SPLIT: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
     """update = H H[:width]^T, where H is `height` rows of `depth` entries from `history` on."""
@@ -46,7 +46,7 @@ def panel_update_kernel(  # type: ignore[no-untyped-def]
             total = tl.dot(tl.load(a), tl.load(b), total)
             a += 64
             b += 64
-    target = update + (matrix * height + rows[:, None]) * width + columns[None, :]
+    target = update + matrix * update_stride + rows[:, None] * update_pitch + columns[None, :]
     tl.store(target, total, mask=columns[None, :] < width)
 
 
@@ -69,5 +69,6 @@ def triton_update(rows: torch.Tensor, depth: int, update: torch.Tensor) -> None:
     )
     programs = batch * height // constants["ROWS"] * triton.cdiv(width, constants["COLUMNS"])
     panel_update_kernel[(programs,)](
-        rows, update, rows.stride(0), rows.stride(1), height, width, depth, **constants, **options
-    )
+        rows, *rows.stride()[:2], update, *update.stride()[:2], height, width, depth,
+        **constants, **options,
+    )  # fmt: skip

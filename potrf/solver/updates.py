@@ -8,7 +8,7 @@ from potrf.solver.triton_update import triton_update
 
 # A back end takes `rows`, the history from the panel's first row down and left of its first column;
 # `depth`, the number of columns of L in them; and `update`, batch x height x width, which it sets
-# to rows rows[:width]^T on and below the diagonal.
+# to rows rows[:width]^T on and below the diagonal. Both may be parts of wider matrices.
 UpdateBackEnd = Callable[[torch.Tensor, int, torch.Tensor], None]
 
 # The FP8 history is kCoarseScale times the FP16 one; see cuda/history.cuh.
