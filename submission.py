@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 0ddc6bbf13fa802a429c438478388d5e
+# potrf bundle, sha256 of what follows: da7e4d6a1fe1251dde3c08f81bf74821
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, at the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -179,6 +179,10 @@ DEVICE float4 load_with_line_if(bool wanted, const float* from) {
   return v;
 }
 
+DEVICE void prefetch_line(const void* place) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(place));
+}
+
 // ---- Data that passes through once, and should be the first to leave L2
 
 // Gives zeros if not wanted.
@@ -298,7 +302,8 @@ struct Job {
   int first_column, end_column;  // the panel, in tiles
   int group;                     // matrices whose tasks are drawn together
   int eager;                     // whether tasks take mail while it is being written
-  int paired;  // whether two blocks share a multiprocessor; for the fast rung alone
+  int paired;    // whether two blocks share a multiprocessor; for the fast rung alone
+  int prefetch;  // whether blocks ask L2 for the tiles of tasks yet to be drawn
   int blocks;
   int64_t control_words;
   uint32_t* control;       // all zero before a call's first launch
@@ -2477,6 +2482,22 @@ struct TaskOrder {
   }
 };
 
+DEVICE Operands operands_of(const Job& job) { return job.replayed ? *job.replayed : job.operands; }
+
+// Asks L2 for the tile that some block will load about half a task after this one has ended.
+// The first warp is drawing a ticket and the last is raising a flag, so those between do it.
+DEVICE void prefetch_tile(const Job& job, uint32_t ticket) {
+  const TaskOrder order{job};
+  const uint32_t line = fresh_thread_index() - 32, ahead = ticket + gridDim.x * 3 / 2;
+  if (line >= kTile || ahead >= order.count()) return;
+  const TaskPlace place = order.place(ahead);
+  const int row = place.row * kTile + line, left = place.column * kTile;
+  const float* from = operands_of(job).input + (int64_t(place.matrix) * job.n + row) * job.n;
+#pragma unroll
+  for (int c = 0; c < kTile; c += 32)
+    if (row < job.n && left + c <= row) prefetch_line(from + left + c);
+}
+
 // Draws and runs tasks until there are none. Returns how many this block drew.
 template <class Level>
 DEVICE uint32_t run_rung(const Job& job, int rung, TileShared& shared, Broadcaster& broadcast) {
@@ -2488,7 +2509,7 @@ DEVICE uint32_t run_rung(const Job& job, int rung, TileShared& shared, Broadcast
     if (ticket >= order.count()) break;
     const TaskPlace place = order.place(ticket);
     const int matrix = place.matrix, row = place.row, column = place.column;
-    const TileView view(job.replayed ? *job.replayed : job.operands, job.n, matrix, row, column);
+    const TileView view(operands_of(job), job.n, matrix, row, column);
     Task<Level> task{job, shared, broadcast, rung, matrix, row, column, view};
     // At the start all blocks would load at once. The first column gets the memory bus to itself.
     if (job.eager && rung == job.bottom_rung && drawn == 0 && column > job.first_column)
@@ -2506,6 +2527,7 @@ DEVICE uint32_t run_rung(const Job& job, int rung, TileShared& shared, Broadcast
     } else {
       task.run_below_diagonal();
     }
+    if (job.prefetch && rung == job.bottom_rung) prefetch_tile(job, ticket);
   }
   return drawn;
 }
@@ -2726,6 +2748,7 @@ class Job(ctypes.Structure):
         ("group", ctypes.c_int),
         ("eager", ctypes.c_int),
         ("paired", ctypes.c_int),
+        ("prefetch", ctypes.c_int),
         ("blocks", ctypes.c_int),
         ("control_words", ctypes.c_int64),
         ("control", ctypes.c_void_p),
@@ -2815,6 +2838,7 @@ class Route:
     panel: int = 0  # columns between library GEMMs, a multiple of 128; zero for no GEMMs
     update: str = "cublas"  # the GEMMs' back end
     solo_warps: int = 0  # if set, the solo kernel runs instead, with at most this many warps
+    prefetch: bool = False  # bring tiles into L2 early: shorter loads, but less room for history
 
 
 @dataclasses.dataclass(frozen=True)
@@ -2832,31 +2856,32 @@ class Rule:
 
 ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {
     "NVIDIA H100 80GB HBM3": (
-        Rule(True, 80, 181, Route(solo_warps=24)),
-        Rule(True, 80, 1024, Route(solo_warps=5)),
+        Rule(True, 80, 362, Route(solo_warps=24)),
         Rule(True, 80, inf, Route(solo_warps=4)),
         Rule(True, 104, 181, Route(solo_warps=24)),
         Rule(True, 104, inf, Route(solo_warps=5)),
-        Rule(True, 128, 362, Route(solo_warps=8)),
+        Rule(True, 128, 362, Route(solo_warps=24)),
         Rule(True, 128, inf, Route(solo_warps=5)),
+        Rule(True, 160, 91, Route()),
         Rule(True, 160, 1024, Route(solo_warps=24)),
         Rule(True, 160, inf, Route(solo_warps=5)),
         Rule(True, 224, 91, Route()),
         Rule(True, 224, inf, Route(solo_warps=12)),
         Rule(True, 288, 181, Route()),
-        Rule(True, 288, 362, Route(eager=False)),
+        Rule(True, 288, 362, Route(solo_warps=16)),
         Rule(True, 288, inf, Route(solo_warps=8)),
         Rule(True, 368, 179, Route()),
+        Rule(True, 368, 361, Route(eager=False, group_rows=384)),
         Rule(True, 368, 1021, Route(eager=False)),
-        Rule(True, 368, inf, Route(paired=True, eager=False, group_rows=384)),
+        Rule(True, 368, inf, Route(paired=True, eager=False, group_rows=384, prefetch=True)),
         Rule(True, 448, 181, Route()),
-        Rule(True, 448, 362, Route(eager=False)),
+        Rule(True, 448, 1024, Route(eager=False, prefetch=True)),
         Rule(True, 448, inf, Route(paired=True, eager=False, group_rows=512)),
         Rule(True, 724, 181, Route()),
-        Rule(True, 724, 362, Route(eager=False, group_rows=384)),
-        Rule(True, 724, inf, Route(eager=False)),
+        Rule(True, 724, 362, Route(eager=False, group_rows=512)),
+        Rule(True, 724, inf, Route(eager=False, prefetch=True)),
         Rule(True, 1448, 181, Route()),
-        Rule(True, 1448, 362, Route(eager=False, group_rows=384)),
+        Rule(True, 1448, 1024, Route(eager=False)),
         Rule(True, 1448, inf, Route(paired=True, eager=False)),
         Rule(True, 2896, 181, Route()),
         Rule(True, 2896, inf, Route(paired=True, group_rows=128)),
@@ -2865,7 +2890,7 @@ ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {
         Rule(True, 5792, inf, Route(paired=True, group_rows=128)),
         Rule(True, 11584, 91, Route()),
         Rule(True, 11584, 181, Route(paired=True)),
-        Rule(True, 11584, inf, Route(paired=True, group_rows=128)),
+        Rule(True, 11584, inf, Route(paired=True, panel=1024)),
         Rule(True, 23168, inf, Route(panel=1024)),
         Rule(True, 46340, inf, Route(panel=1024)),
         Rule(False, 80, 362, Route(solo_warps=24)),
@@ -2876,7 +2901,8 @@ ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {
         Rule(False, 128, inf, Route(solo_warps=5)),
         Rule(False, 160, 1024, Route(solo_warps=24)),
         Rule(False, 160, inf, Route(solo_warps=5)),
-        Rule(False, 224, inf, Route(solo_warps=12)),
+        Rule(False, 224, 1024, Route(solo_warps=12)),
+        Rule(False, 224, inf, Route(solo_warps=8)),
         Rule(False, 288, 181, Route()),
         Rule(False, 288, 362, Route(solo_warps=16)),
         Rule(False, 288, inf, Route(solo_warps=8)),
@@ -2886,9 +2912,9 @@ ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {
         Rule(False, 448, 181, Route()),
         Rule(False, 448, inf, Route(eager=False)),
         Rule(False, 724, 181, Route()),
+        Rule(False, 724, 362, Route(eager=False, group_rows=384)),
         Rule(False, 724, inf, Route(eager=False)),
         Rule(False, 1448, 181, Route()),
-        Rule(False, 1448, 1024, Route(eager=False)),
         Rule(False, 1448, inf, Route(group_rows=128)),
         Rule(False, 2896, 181, Route()),
         Rule(False, 2896, inf, Route(group_rows=128)),
@@ -2896,7 +2922,7 @@ ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {
         Rule(False, 5792, inf, Route(group_rows=128)),
         Rule(False, 11584, inf, Route()),
         Rule(False, 23168, inf, Route()),
-        Rule(False, 46340, inf, Route(panel=1024, update="triton")),
+        Rule(False, 46340, inf, Route(eager=False, panel=2048, update="triton")),
     ),
 }
 
@@ -3169,6 +3195,7 @@ class Plan:
             end_column=workspace.tiles,
             group=min(max(1, route.group_rows // workspace.tiles), batch),
             eager=route.eager,
+            prefetch=route.prefetch,
             blocks=min(kernels.card.multiprocessors, workspace.tasks),
             control_words=workspace.control.numel(),
             control=workspace.control.data_ptr(),

@@ -16,7 +16,7 @@ GROUPS = {
     "small": [(n, None, "high") for n in SMALL_ORDERS],
     "solo": [(n, Route(solo_warps=warps), "high") for n, warps in SOLO_WIDTHS.items()],
     "tiles": [
-        (n, Route(paired, eager), "high")
+        (n, Route(paired, eager, prefetch=not eager), "high")
         for n in (260, 391)
         for paired in (False, True)
         for eager in (False, True)

@@ -15,7 +15,7 @@ from tests.backends import Gpu, Host, assert_passes, error_of
 
 ROUTES = {
     "eager": Route(),
-    "grouped": Route(eager=False, group_rows=8),
+    "grouped": Route(eager=False, group_rows=8, prefetch=True),
     "paired": Route(paired=True, eager=False),
     "paired eager": Route(paired=True),
     "panels": Route(panel=256),

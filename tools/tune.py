@@ -48,8 +48,10 @@ def candidates(card: Card, batch: int, n: int, fast: bool) -> Iterator[Route]:
     can_pair = fast and crowded and card.shared_bytes >= 200 * 1024
     for paired, eager in itertools.product({False, can_pair}, (True, False)):
         if n <= 16384:
-            for group_rows in (256, 128, 384, 512) if rows > 128 else (256,):
+            for group_rows in (256, 128, 192, 384, 512) if rows > 128 else (256,):
                 yield Route(paired, eager, group_rows)
+                if rows > 128 and not eager and n <= 1024:
+                    yield Route(paired, eager, group_rows, prefetch=True)
         for panel in (512, 1024, 2048) if n >= 4096 else ():
             for update in ("cublas", "triton") if fast else ("triton",):
                 yield Route(paired, eager, panel=panel, update=update)

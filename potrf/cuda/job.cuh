@@ -33,7 +33,8 @@ struct Job {
   int first_column, end_column;  // the panel, in tiles
   int group;                     // matrices whose tasks are drawn together
   int eager;                     // whether tasks take mail while it is being written
-  int paired;  // whether two blocks share a multiprocessor; for the fast rung alone
+  int paired;    // whether two blocks share a multiprocessor; for the fast rung alone
+  int prefetch;  // whether blocks ask L2 for the tiles of tasks yet to be drawn
   int blocks;
   int64_t control_words;
   uint32_t* control;       // all zero before a call's first launch

@@ -145,6 +145,10 @@ DEVICE float4 load_with_line_if(bool wanted, const float* from) {
   return v;
 }
 
+DEVICE void prefetch_line(const void* place) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(place));
+}
+
 // ---- Data that passes through once, and should be the first to leave L2
 
 // Gives zeros if not wanted.

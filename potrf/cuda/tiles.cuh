@@ -32,6 +32,22 @@ struct TaskOrder {
   }
 };
 
+DEVICE Operands operands_of(const Job& job) { return job.replayed ? *job.replayed : job.operands; }
+
+// Asks L2 for the tile that some block will load about half a task after this one has ended.
+// The first warp is drawing a ticket and the last is raising a flag, so those between do it.
+DEVICE void prefetch_tile(const Job& job, uint32_t ticket) {
+  const TaskOrder order{job};
+  const uint32_t line = fresh_thread_index() - 32, ahead = ticket + gridDim.x * 3 / 2;
+  if (line >= kTile || ahead >= order.count()) return;
+  const TaskPlace place = order.place(ahead);
+  const int row = place.row * kTile + line, left = place.column * kTile;
+  const float* from = operands_of(job).input + (int64_t(place.matrix) * job.n + row) * job.n;
+#pragma unroll
+  for (int c = 0; c < kTile; c += 32)
+    if (row < job.n && left + c <= row) prefetch_line(from + left + c);
+}
+
 // Draws and runs tasks until there are none. Returns how many this block drew.
 template <class Level>
 DEVICE uint32_t run_rung(const Job& job, int rung, TileShared& shared, Broadcaster& broadcast) {
@@ -43,7 +59,7 @@ DEVICE uint32_t run_rung(const Job& job, int rung, TileShared& shared, Broadcast
     if (ticket >= order.count()) break;
     const TaskPlace place = order.place(ticket);
     const int matrix = place.matrix, row = place.row, column = place.column;
-    const TileView view(job.replayed ? *job.replayed : job.operands, job.n, matrix, row, column);
+    const TileView view(operands_of(job), job.n, matrix, row, column);
     Task<Level> task{job, shared, broadcast, rung, matrix, row, column, view};
     // At the start all blocks would load at once. The first column gets the memory bus to itself.
     if (job.eager && rung == job.bottom_rung && drawn == 0 && column > job.first_column)
@@ -61,6 +77,7 @@ DEVICE uint32_t run_rung(const Job& job, int rung, TileShared& shared, Broadcast
     } else {
       task.run_below_diagonal();
     }
+    if (job.prefetch && rung == job.bottom_rung) prefetch_tile(job, ticket);
   }
   return drawn;
 }

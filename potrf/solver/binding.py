@@ -40,6 +40,7 @@ class Job(ctypes.Structure):
         ("group", ctypes.c_int),
         ("eager", ctypes.c_int),
         ("paired", ctypes.c_int),
+        ("prefetch", ctypes.c_int),
         ("blocks", ctypes.c_int),
         ("control_words", ctypes.c_int64),
         ("control", ctypes.c_void_p),

@@ -81,6 +81,7 @@ class Plan:
             end_column=workspace.tiles,
             group=min(max(1, route.group_rows // workspace.tiles), batch),
             eager=route.eager,
+            prefetch=route.prefetch,
             blocks=min(kernels.card.multiprocessors, workspace.tasks),
             control_words=workspace.control.numel(),
             control=workspace.control.data_ptr(),

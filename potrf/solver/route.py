@@ -14,6 +14,7 @@ class Route:
     panel: int = 0  # columns between library GEMMs, a multiple of 128; zero for no GEMMs
     update: str = "cublas"  # the GEMMs' back end
     solo_warps: int = 0  # if set, the solo kernel runs instead, with at most this many warps
+    prefetch: bool = False  # bring tiles into L2 early: shorter loads, but less room for history
 
 
 @dataclasses.dataclass(frozen=True)

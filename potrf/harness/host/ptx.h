@@ -97,6 +97,8 @@ inline float4 load_with_line_if(bool wanted, const float* from) {
   return load_once_if(wanted, from);
 }
 
+inline void prefetch_line(const void*) {}
+
 inline void store_once_if(bool wanted, float* to, float4 value) {
   if (wanted) *reinterpret_cast<float4*>(to) = value;
 }
