@@ -51,11 +51,12 @@ def edges(card: Card) -> Iterator[tuple[Shape, Shape]]:
 
 @functools.cache
 def measure(batch: int, n: int) -> tuple[float, float]:
-    """Our time and torch's."""
+    """Our time and torch's. Each is the lower of two turns, as a stall of the host can span one."""
     data = reference.generate_input(batch, n, cond=2, seed=n)
     if distance_between(custom_kernel(data), reference.ref_kernel(data)) > FLAGGED_DISTANCE:
         raise click.ClickException(f"{batch}x{n} is over {FLAGGED_DISTANCE:g} from torch's factor")
-    return microseconds(custom_kernel, data), microseconds(reference.ref_kernel, data)
+    turns = [microseconds(call, data) for call in (custom_kernel, reference.ref_kernel) * 2]
+    return min(turns[::2]), min(turns[1::2])
 
 
 @click.command(help=__doc__)

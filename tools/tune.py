@@ -6,6 +6,7 @@ Takes about a minute. Other cards' rules are kept. Run `make submission` afterwa
 import dataclasses
 import itertools
 import math
+import statistics
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -83,13 +84,18 @@ class Point:
             raise click.ClickException(f"{route} is {distance:.1e} from torch's factor")
         return microseconds(call, self.data)
 
-    def best_route(self, fast: bool, incumbent: Route | None) -> Route:
-        routes = candidates(self.kernels.card, self.batch, self.n, fast)
-        times = {route: self.time(route, fast) for route in routes}
-        best = min(times, key=lambda route: times[route] * (1 - LEAST_GAIN * (route == incumbent)))
-        level = "high" if fast else "highest"
-        click.echo(f"{self.batch}x{self.n} {level}: {times[best]:.1f} µs by {spell(best)}")
-        return best
+
+def best_route(points: Sequence[Point], fast: bool, incumbent: Route | None) -> Route:
+    """The route with the least geometric mean over `points`, of which the first names them all."""
+    card, batch, n = points[0].kernels.card, points[0].batch, points[0].n
+    times = {
+        route: statistics.geometric_mean(point.time(route, fast) for point in points)
+        for route in candidates(card, batch, n, fast)
+    }
+    best = min(times, key=lambda route: times[route] * (1 - LEAST_GAIN * (route == incumbent)))
+    level = "high" if fast else "highest"
+    click.echo(f"{batch}x{n} {level}: {times[best]:.1f} µs by {spell(best)}")
+    return best
 
 
 def measure_rules(kernels: Kernels) -> list[Rule]:
@@ -97,17 +103,19 @@ def measure_rules(kernels: Kernels) -> list[Rule]:
     for n, most_n in BANDS.items():
         if 10 * 4 * n * n > torch.cuda.get_device_properties(kernels.device).total_memory:
             break
+        # On rows that are not aligned, the solo kernel wants fewer matrices in flight.
+        orders = (n, n - 1) if fits_solo(kernels.card, most_n) else (n,)
         batches = sorted({max(1, rows // tile_count(n)) for rows in TILE_ROWS})
         batches = [batch for batch in batches if batch == 1 or 4 * batch * n * n <= MOST_BYTES]
         for batch, larger in itertools.pairwise([*batches, 0]):
             most_rows = round(math.sqrt(batch * larger) * tile_count(n)) or math.inf
-            point = Point(kernels, batch, n)
+            points = [Point(kernels, batch, order) for order in orders]
             for fast, found in rules.items():
-                route = point.best_route(fast, found[-1].route if found else None)
+                route = best_route(points, fast, found[-1].route if found else None)
                 if found and (found[-1].most_n, found[-1].route) == (most_n, route):
                     found.pop()
                 found.append(Rule(fast, most_n, most_rows, route))
-            del point
+            del points
     return rules[True] + rules[False]
 
 
