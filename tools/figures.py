@@ -95,7 +95,12 @@ def large_route_row(kernels: Kernels, n: int) -> list[str]:
         step_by_step,
         lambda source: fast(source.data_ptr(), factor.data_ptr()),
     ]
-    turns = [[microseconds(call, data) for call in calls] for _ in range(5)]
+
+    def rested(call: Callable[[torch.Tensor], None]) -> float:
+        time.sleep(0.4)  # or the card's power limit slows whichever call comes at the wrong moment
+        return microseconds(call, data)
+
+    turns = [[rested(call) for call in calls] for _ in range(5)]
     times = (f"{statistics.median(each):,.0f}" for each in zip(*turns, strict=True))
     return [f"1x{n}", str(len(plan.steps)), *times, f"{plan.nbytes / data.nbytes:.2f}"]
 
