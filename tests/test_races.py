@@ -1,0 +1,115 @@
+"""Races on shared memory, looked for in the host build; see race_detector.h."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+import torch
+
+from potrf.harness import host
+from potrf.solver.binding import Kernels, Rung
+from potrf.solver.build import compile_library
+from potrf.solver.plan import Ladder, Plan
+from potrf.solver.route import Route
+from potrf.solver.updates import UPDATE_BACK_ENDS
+from tests.backends import ROOT
+from tests.sanitized import GROUPS, mixed_batch
+
+FLAGS = (
+    "-g -fsanitize=thread --param=tsan-instrument-func-entry-exit=0 -fno-threadsafe-statics "
+    "-nodefaultlibs -Wl,--no-as-needed -lstdc++ -lm -lc -lgcc_s"
+)
+
+# The two races that are there by design, each beside the text that takes it out and nothing else.
+BY_DESIGN = {
+    # The spare call of for_blocks reads a slot that may be in use, and its product is never used.
+    "below[b].template read": "below[min(b, end - step - 1)].template read",
+    # Every lane stores the same sum.
+    "shared.row_sums[view.warp] = warp_sum(sample.lane_sum(), view.lane);": (
+        "if (float sum = warp_sum(sample.lane_sum(), view.lane); view.lane.index == 0)"
+        " shared.row_sums[view.warp] = sum;"
+    ),
+}
+
+
+def replace(source, old, new):
+    assert old in source, old
+    return source.replace(old, new)
+
+
+def watched_source():
+    source = replace(host.host_source(), "fibers.arrive(", "watched_arrive(")
+    unordered = "fibers.arrive(block_state->warps[threadIdx.x / 32].barrier, 32, true);"
+    source = replace(source, "__syncwarp();\n  return [offers]", f"{unordered} return [offers]")
+    for racy, clean in BY_DESIGN.items():
+        source = replace(source, racy, clean)
+    anchor = "inline std::unique_ptr<BlockState> block_state;\n"
+    source = replace(source, anchor, anchor + (ROOT / "tests" / "race_detector.h").read_text())
+    source = replace(
+        source, "    block_state->threads =", "watch_new_block(); block_state->threads ="
+    )
+    # An asynchronous copy writes at some time between its start and its landing.
+    source, count = re.subn(
+        r"(.*push_back\(\{to, from, (\d+)\}\);)", r"\1 __tsan_write_range(to, \2);", source
+    )
+    assert count == 2
+    landing = "std::memcpy(copy.to, copy.from, copy.bytes)"
+    return replace(source, landing, f"__tsan_write_range(copy.to, copy.bytes), {landing}")
+
+
+def find_races(source, cases, capfd):
+    """For each side of each race, the functions that it lies in, innermost first."""
+    if not shutil.which("addr2line"):
+        pytest.skip("needs addr2line")
+    command = [shutil.which("g++"), *host.FLAGS.split(), *FLAGS.split()]
+    path = compile_library(command, source, ".cpp")
+    kernels = Kernels(path, torch.device("cpu"), host.HOST_CARD)
+    back_ends = dict.fromkeys(UPDATE_BACK_ENDS, host.host_update)
+    for n, route, precision in cases:
+        data, ladder = mixed_batch(n), Ladder(precision, Rung.ABANDONED, guards_residual=True)
+        Plan(kernels, len(data), n, ladder, route, back_ends).enqueue(data, torch.empty_like(data))
+    kernels.library.print_races()
+    pairs = [line.split() for line in capfd.readouterr().out.splitlines()]
+    offsets = sorted({offset for pair in pairs for offset in pair})
+    if not offsets:
+        return set()
+    text = subprocess.check_output(["addr2line", "-aifC", "-e", path, *offsets], text=True)
+    places = {
+        offset: " < ".join(re.sub(r"[(<].*", "", name) for name in lines.splitlines()[::2])
+        for offset, lines in zip(offsets, re.split(r"(?m)^0x\w+\n", text)[1:], strict=True)
+    }
+    return {tuple(sorted(places[offset] for offset in pair)) for pair in pairs}
+
+
+@pytest.mark.parametrize("group", ["small", "solo", "tiles", "cublas"])
+def test_no_threads_race(group, capfd):
+    races = find_races(watched_source(), GROUPS[group], capfd)
+    assert not races, "\n\n".join("\n".join(race) for race in races)
+
+
+@pytest.mark.parametrize(
+    ("barrier", "case", "place"),
+    [
+        (
+            "      else if (!kIsFast<Level>)\n        __syncthreads();\n",
+            (260, Route(eager=False), "highest"),
+            "write_block",
+        ),
+        (
+            "      if (is_last) barrier_wait<kColumnBarrier>(workers);\n",
+            (128, Route(solo_warps=24), "highest"),
+            "SoloMatrix",
+        ),
+        (
+            "    slot.write_block(block, lane);\n    __syncwarp();\n",
+            (65, Route(solo_warps=3), "highest"),
+            "from_patches",
+        ),
+    ],
+    ids=["block", "some warps", "warp"],
+)
+def test_a_missing_barrier_is_found(barrier, case, place, capfd):
+    without = re.sub(r"__sync\w+\(\)|barrier_wait<.*\)", "", barrier)
+    races = find_races(replace(watched_source(), barrier, without), [case], capfd)
+    assert any(place in side for race in races for side in race), races
