@@ -66,7 +66,9 @@ __attribute__((no_sanitize("thread"))) inline void watch(const void* place, size
     record(word, writes, code);
 }
 
-inline void watch_new_block() {
+inline void start_watched_block() {
+  watched_memory = 0;  // the last block's is about to go back to the heap
+  block_state.reset(new BlockState);
   detector.reset(new RaceDetector);
   watched_memory = uintptr_t(block_state->shared);
 }

@@ -46,9 +46,7 @@ def watched_source():
         source = replace(source, racy, clean)
     anchor = "inline std::unique_ptr<BlockState> block_state;\n"
     source = replace(source, anchor, anchor + (ROOT / "tests" / "race_detector.h").read_text())
-    source = replace(
-        source, "    block_state->threads =", "watch_new_block(); block_state->threads ="
-    )
+    source = replace(source, "    block_state.reset(new BlockState);", "start_watched_block();")
     # An asynchronous copy writes at some time between its start and its landing.
     source, count = re.subn(
         r"(.*push_back\(\{to, from, (\d+)\}\);)", r"\1 __tsan_write_range(to, \2);", source
