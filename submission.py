@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 063d754dcc7dddbe950e823769b4c741
+# potrf bundle, sha256 of what follows: 7df691178b1aa4b8549fffab98a8eea0
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, at the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -231,9 +231,15 @@ DEVICE void await_copies() {
 
 // ---- Barriers among some warps of a block
 
+// All the warps that wait must do so at one place in the code.
 template <int kBarrier>
 DEVICE void barrier_wait(int warps) {
   asm volatile("bar.sync %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
+}
+
+template <int kBarrier>
+DEVICE void barrier_wait_anywhere(int warps) {
+  asm volatile("barrier.sync %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
 }
 
 template <int kBarrier>
@@ -1729,17 +1735,15 @@ struct SoloView<false> {
 // between, rows and columns are scaled as in the tile kernel. There is no fast level.
 //
 // Waiting. Warp 0 runs the chain of pivots and does nothing else. While it factors block (k, k),
-// the other warps, the workers, update the blocks under it and block (k + 1, k + 1). Warp 0 waits
-// for the two of those that it needs, and then releases the pivots. The workers solve their blocks
-// and wait for each other; warp 0 solves block (k + 1, k) for itself and goes on. So it can be a
-// step ahead, and what it shares comes in pairs, by the step's parity. Blocks wait for nobody.
+// the other warps, the workers, each update a block under it or block (k + 1, k + 1). Then all
+// warps meet. The workers finish the column and wait for each other; warp 0 solves block (k + 1, k)
+// for itself and goes on. So it can be a step ahead, and what it shares comes in pairs, by the
+// step's parity. Blocks wait for nobody.
 
 // solver/solo.py has the same three numbers.
 constexpr int kMostSoloWarps = 24;
 constexpr int kMostSoloOrder = 368;
 constexpr int kSoloFixedBytes = 12 * 1024;
-
-constexpr int kOddPivotBarrier = 3, kHandedBarrier = 4;
 
 // The shelf follows this in shared memory.
 struct SoloShared {
@@ -1838,8 +1842,7 @@ struct SoloMatrix {
 #pragma unroll 1
     for (int step = 0;; ++step) {
       pivots(step).factor(block, shared.scratch);
-      barrier_wait<kHandedBarrier>(3);
-      step & 1 ? barrier_arrive<kOddPivotBarrier>(warps) : barrier_arrive<kPivotBarrier>(warps);
+      barrier_wait_anywhere<kPivotBarrier>(warps);
       if (step + 1 == steps) return;
       const Slot* handed = shared.handed[step & 1];
       const SplitFragment<2> x = split<2>(solve(handed[1].read_block(view.lane), step));
@@ -1874,9 +1877,7 @@ struct SoloMatrix {
         block = subtract_shelved(block, i, j, step);
         if (chore < 2) shared.handed[step & 1][chore].write_block(block, view.lane);
       }
-      if (chore < 2) barrier_arrive<kHandedBarrier>(3);
-      if (chore == worker)
-        step & 1 ? barrier_wait<kOddPivotBarrier>(warps) : barrier_wait<kPivotBarrier>(warps);
+      if (chore == worker) barrier_wait_anywhere<kPivotBarrier>(warps);
       if (chore == 0) {
         finish_pivots(step);
       } else if (i < steps) {
@@ -2368,7 +2369,10 @@ struct Task {
     const NormSample sample(view, guards_residual());
     const float diagonal = begin(strip, mail, &flags(row).triangle_open);
     const float corner = view.input[0];
-    if (guards_residual()) shared.row_sums[view.warp] = warp_sum(sample.lane_sum(), view.lane);
+    if (guards_residual()) {
+      const float sum = warp_sum(sample.lane_sum(), view.lane);
+      if (view.lane.index == 0) shared.row_sums[view.warp] = sum;
+    }
 
     if (follows) await_mailbox();
     subtract_history<true>(strip, column - follows);
@@ -2395,7 +2399,6 @@ struct Task {
     incoming.prefetch(0, table);
     // Only the fast level's steps are short enough to unroll, and so to keep their results in
     // registers. The accurate level parks each in a slot that the next step's barrier has freed.
-    Slot* parked = table[view.warp];
     Block x{};
     SplitFragment<kParts> earlier{};
 #pragma unroll(kIsFast<Level> ? kWarps : 1)
@@ -2406,7 +2409,7 @@ struct Task {
         incoming.receive(step, table);
       else if (!kIsFast<Level>)
         __syncthreads();
-      if (!kIsFast<Level> && step > 0) parked[step - 1].write_block(x, view.lane);
+      if (!kIsFast<Level> && step > 0) table[step - 1][view.warp].write_block(x, view.lane);
       x = solver.solve(table[step][step], view.lane);
       const SplitFragment<kParts> solved = round(x);
       outgoing.send(step, solved);
@@ -2418,7 +2421,7 @@ struct Task {
     if constexpr (!kIsFast<Level>) {
 #pragma unroll
       for (int b = 0; b < kWarps; ++b)
-        results[b] = b + 1 < kWarps ? parked[b].read_block(view.lane) : x;
+        results[b] = b + 1 < kWarps ? table[b][view.warp].read_block(view.lane) : x;
     }
   }
 

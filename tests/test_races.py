@@ -21,17 +21,6 @@ FLAGS = (
     "-nodefaultlibs -Wl,--no-as-needed -lstdc++ -lm -lc -lgcc_s"
 )
 
-# The two races that are there by design, each beside the text that takes it out and nothing else.
-BY_DESIGN = {
-    # The spare call of for_blocks reads a slot that may be in use, and its product is never used.
-    "below[b].template read": "below[min(b, end - step - 1)].template read",
-    # Every lane stores the same sum.
-    "shared.row_sums[view.warp] = warp_sum(sample.lane_sum(), view.lane);": (
-        "if (float sum = warp_sum(sample.lane_sum(), view.lane); view.lane.index == 0)"
-        " shared.row_sums[view.warp] = sum;"
-    ),
-}
-
 
 def replace(source, old, new):
     assert old in source, old
@@ -42,8 +31,6 @@ def watched_source():
     source = replace(host.host_source(), "fibers.arrive(", "watched_arrive(")
     unordered = "fibers.arrive(block_state->warps[threadIdx.x / 32].barrier, 32, true);"
     source = replace(source, "__syncwarp();\n  return [offers]", f"{unordered} return [offers]")
-    for racy, clean in BY_DESIGN.items():
-        source = replace(source, racy, clean)
     anchor = "inline std::unique_ptr<BlockState> block_state;\n"
     source = replace(source, anchor, anchor + (ROOT / "tests" / "race_detector.h").read_text())
     source = replace(source, "    block_state.reset(new BlockState);", "start_watched_block();")

@@ -49,7 +49,7 @@ def test_the_sanitizer_is_clean(tool, group, request):
         and group != "small"
         and request.getfixturevalue("racecheck_misreads_partial_barriers")
     ):
-        pytest.skip("this racecheck reports a race in partial_barrier.cu, which has none")
+        pytest.skip("this racecheck misreads partial_barrier.cu: put version 2026.4 on PATH")
     result = sanitize(tool, group)
     assert result.returncode == 0 and "all ran" in result.stdout, result.stdout
     assert "Warning" not in result.stdout, result.stdout

@@ -197,9 +197,15 @@ DEVICE void await_copies() {
 
 // ---- Barriers among some warps of a block
 
+// All the warps that wait must do so at one place in the code.
 template <int kBarrier>
 DEVICE void barrier_wait(int warps) {
   asm volatile("bar.sync %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
+}
+
+template <int kBarrier>
+DEVICE void barrier_wait_anywhere(int warps) {
+  asm volatile("barrier.sync %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
 }
 
 template <int kBarrier>

@@ -5,10 +5,10 @@
 // between, rows and columns are scaled as in the tile kernel. There is no fast level.
 //
 // Waiting. Warp 0 runs the chain of pivots and does nothing else. While it factors block (k, k),
-// the other warps, the workers, update the blocks under it and block (k + 1, k + 1). Warp 0 waits
-// for the two of those that it needs, and then releases the pivots. The workers solve their blocks
-// and wait for each other; warp 0 solves block (k + 1, k) for itself and goes on. So it can be a
-// step ahead, and what it shares comes in pairs, by the step's parity. Blocks wait for nobody.
+// the other warps, the workers, each update a block under it or block (k + 1, k + 1). Then all
+// warps meet. The workers finish the column and wait for each other; warp 0 solves block (k + 1, k)
+// for itself and goes on. So it can be a step ahead, and what it shares comes in pairs, by the
+// step's parity. Blocks wait for nobody.
 #pragma once
 
 #include "diagonal.cuh"
@@ -18,8 +18,6 @@
 constexpr int kMostSoloWarps = 24;
 constexpr int kMostSoloOrder = 368;
 constexpr int kSoloFixedBytes = 12 * 1024;
-
-constexpr int kOddPivotBarrier = 3, kHandedBarrier = 4;
 
 // The shelf follows this in shared memory.
 struct SoloShared {
@@ -118,8 +116,7 @@ struct SoloMatrix {
 #pragma unroll 1
     for (int step = 0;; ++step) {
       pivots(step).factor(block, shared.scratch);
-      barrier_wait<kHandedBarrier>(3);
-      step & 1 ? barrier_arrive<kOddPivotBarrier>(warps) : barrier_arrive<kPivotBarrier>(warps);
+      barrier_wait_anywhere<kPivotBarrier>(warps);
       if (step + 1 == steps) return;
       const Slot* handed = shared.handed[step & 1];
       const SplitFragment<2> x = split<2>(solve(handed[1].read_block(view.lane), step));
@@ -154,9 +151,7 @@ struct SoloMatrix {
         block = subtract_shelved(block, i, j, step);
         if (chore < 2) shared.handed[step & 1][chore].write_block(block, view.lane);
       }
-      if (chore < 2) barrier_arrive<kHandedBarrier>(3);
-      if (chore == worker)
-        step & 1 ? barrier_wait<kOddPivotBarrier>(warps) : barrier_wait<kPivotBarrier>(warps);
+      if (chore == worker) barrier_wait_anywhere<kPivotBarrier>(warps);
       if (chore == 0) {
         finish_pivots(step);
       } else if (i < steps) {

@@ -154,7 +154,10 @@ struct Task {
     const NormSample sample(view, guards_residual());
     const float diagonal = begin(strip, mail, &flags(row).triangle_open);
     const float corner = view.input[0];
-    if (guards_residual()) shared.row_sums[view.warp] = warp_sum(sample.lane_sum(), view.lane);
+    if (guards_residual()) {
+      const float sum = warp_sum(sample.lane_sum(), view.lane);
+      if (view.lane.index == 0) shared.row_sums[view.warp] = sum;
+    }
 
     if (follows) await_mailbox();
     subtract_history<true>(strip, column - follows);
@@ -181,7 +184,6 @@ struct Task {
     incoming.prefetch(0, table);
     // Only the fast level's steps are short enough to unroll, and so to keep their results in
     // registers. The accurate level parks each in a slot that the next step's barrier has freed.
-    Slot* parked = table[view.warp];
     Block x{};
     SplitFragment<kParts> earlier{};
 #pragma unroll(kIsFast<Level> ? kWarps : 1)
@@ -192,7 +194,7 @@ struct Task {
         incoming.receive(step, table);
       else if (!kIsFast<Level>)
         __syncthreads();
-      if (!kIsFast<Level> && step > 0) parked[step - 1].write_block(x, view.lane);
+      if (!kIsFast<Level> && step > 0) table[step - 1][view.warp].write_block(x, view.lane);
       x = solver.solve(table[step][step], view.lane);
       const SplitFragment<kParts> solved = round(x);
       outgoing.send(step, solved);
@@ -204,7 +206,7 @@ struct Task {
     if constexpr (!kIsFast<Level>) {
 #pragma unroll
       for (int b = 0; b < kWarps; ++b)
-        results[b] = b + 1 < kWarps ? parked[b].read_block(view.lane) : x;
+        results[b] = b + 1 < kWarps ? table[b][view.warp].read_block(view.lane) : x;
     }
   }
 

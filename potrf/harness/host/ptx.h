@@ -133,6 +133,11 @@ void barrier_wait(int warps) {
 }
 
 template <int kBarrier>
+void barrier_wait_anywhere(int warps) {
+  barrier_wait<kBarrier>(warps);
+}
+
+template <int kBarrier>
 void barrier_arrive(int warps) {
   fibers.arrive(block_state->barriers[kBarrier], 32 * warps, false);
 }
