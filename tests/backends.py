@@ -7,8 +7,8 @@ import torch
 import reference
 from potrf.cuda import CUDA_SOURCE
 from potrf.harness import host
-from potrf.harness.cases import FAMILIES, Case
-from potrf.harness.hard_inputs import generate_hard_input
+from potrf.harness.cases.case import FAMILIES, Case
+from potrf.harness.cases.hard_inputs import generate_hard_input
 from potrf.solver import entry
 from potrf.solver.binding import Rung, gpu_kernels
 from potrf.solver.plan import Plan

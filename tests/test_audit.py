@@ -5,10 +5,10 @@ import shlex
 import pytest
 import torch
 
-from potrf.harness import validation
-from potrf.harness.audit import CONDS, audit_cases, with_neighbours
-from potrf.harness.case_files import read_cases
-from potrf.harness.cases import FAMILIES, Case
+from potrf.harness.cases.case import FAMILIES, Case
+from potrf.harness.cases.case_files import read_cases
+from potrf.harness.runs import validation
+from potrf.harness.runs.audit import CONDS, audit_cases, with_neighbours
 from tests.backends import ROOT
 
 ADDS_A_PERCENT = "return right(data + 0.01 * torch.diag_embed(data.diagonal(dim1=1, dim2=2)))"

@@ -12,7 +12,7 @@ import pytest
 import triton
 from triton.backends.compiler import GPUTarget
 
-from potrf.harness.seal import is_sealed
+from potrf.harness.cases.seal import is_sealed
 from potrf.solver import build, route_table
 from potrf.solver.binding import Card
 from potrf.solver.routing import choose_route

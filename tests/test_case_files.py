@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from potrf.harness.case_files import MOST_BYTES, read_cases
-from potrf.harness.cases import Case, read_shape
+from potrf.harness.cases.case import Case, read_shape
+from potrf.harness.cases.case_files import MOST_BYTES, read_cases
 
 WANTED = [Case(16, 32, 2, 7), Case(4, 256, 4, 8, "lowrank")]
 YAML = """tests:

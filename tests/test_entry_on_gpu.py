@@ -7,9 +7,9 @@ import sys
 import pytest
 import torch
 
-from potrf.harness.case_files import read_cases
-from potrf.harness.cases import FAMILIES
-from potrf.harness.checks import distance_between
+from potrf.harness.cases.case import FAMILIES
+from potrf.harness.cases.case_files import read_cases
+from potrf.harness.worker.checks import distance_between
 from potrf.solver import entry, triton_update
 from potrf.solver.binding import Rung
 from potrf.solver.entry import custom_kernel, entry_ladder

@@ -3,7 +3,7 @@
 import pytest
 
 import reference
-from potrf.harness.hard_inputs import SEVERITIES
+from potrf.harness.cases.hard_inputs import SEVERITIES
 from potrf.solver.binding import Rung
 from potrf.solver.entry import LEAST_FAST_ORDER
 from potrf.solver.plan import Ladder

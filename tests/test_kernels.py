@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from potrf.harness import host
-from potrf.harness.cases import FAMILIES
+from potrf.harness.cases.case import FAMILIES
 from potrf.solver.binding import Rung
 from potrf.solver.entry import entry_ladder
 from potrf.solver.plan import Ladder, Plan, panel_widths

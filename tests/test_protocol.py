@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from potrf.harness import protocol
-from potrf.harness.cases import Case
+from potrf.harness.cases.case import Case
+from potrf.harness.cli import protocol
 from tests.backends import ROOT
 
 LINES = ["batch: 2; n: 8; cond: 2; seed: 5", "batch: 1; n: 16; cond: 4; seed: 6; case: lowrank"]

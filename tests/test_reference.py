@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import reference
-from potrf.harness import cases
-from potrf.harness.case_files import read_cases
+from potrf.harness.cases.case import FAMILIES
+from potrf.harness.cases.case_files import read_cases
 from tests.backends import ROOT
 
 SAMPLES = json.loads((ROOT / "tests" / "cpu_samples.json").read_text())["samples"]
@@ -20,7 +20,7 @@ def test_the_generator_matches_the_organizers(sample, monkeypatch):
     torch.testing.assert_close(row, torch.tensor(sample["last_row"]), rtol=1e-5, atol=1e-7)
 
 
-@pytest.mark.parametrize("family", cases.FAMILIES)
+@pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("n", [1, 33])
 def test_inputs_are_symmetric_contiguous_and_repeatable(family, n):
     data = reference.generate_input(3, n, 2, 5, family)
@@ -29,7 +29,7 @@ def test_inputs_are_symmetric_contiguous_and_repeatable(family, n):
 
 
 def test_the_harness_knows_the_same_families_and_cases():
-    assert tuple(reference.FAMILIES) == cases.FAMILIES
+    assert tuple(reference.FAMILIES) == FAMILIES
     assert [len(each) for each in read_cases(ROOT / "shapes.yaml").values()] == [17, 15]
 
 

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from potrf.harness.stats import (
+from potrf.harness.results.stats import (
     BENCHMARK,
     OFFICIAL,
     PROCESS_NOISE,

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from potrf.harness import preflight
-from potrf.harness.submit import read_verdict
+from potrf.harness.upload import preflight
+from potrf.harness.upload.submit import read_verdict
 from tests.backends import ROOT
 
 HEAD = "#!POPCORN leaderboard cholesky\n#!POPCORN gpu B200\n"

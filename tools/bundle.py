@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from potrf.cuda import join_sources
-from potrf.harness.seal import seal
+from potrf.harness.cases.seal import seal
 
 ROOT = Path(__file__).resolve().parent.parent
 SOLVER = ROOT / "potrf" / "solver"

@@ -10,10 +10,10 @@ import torch
 
 import potrf
 import reference
-from potrf.harness.case_files import read_cases
-from potrf.harness.checks import distance_between
-from potrf.harness.problem import packaged_file
-from potrf.harness.terminal import say, show_table
+from potrf.harness.cases.case_files import read_cases
+from potrf.harness.cases.problem import packaged_file
+from potrf.harness.cli.terminal import say, show_table
+from potrf.harness.worker.checks import distance_between
 from potrf.solver.binding import Kernels, Rung
 from potrf.solver.entry import custom_kernel, entry_ladder, runners
 from potrf.solver.plan import Ladder, Plan

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from potrf.cuda import CUDA_SOURCE
-from potrf.harness.terminal import show_table
+from potrf.harness.cli.terminal import show_table
 from potrf.solver.build import BuildError, find_nvcc
 
 TARGETS = ("sm_80", "sm_90", "sm_90a", "sm_100")

@@ -7,7 +7,7 @@ import click
 import torch
 
 from potrf.cuda import CUDA_SOURCE
-from potrf.harness.timing import timed_on_gpu
+from potrf.harness.worker.timing import timed_on_gpu
 from potrf.solver.binding import Kernels, gpu_kernels
 from potrf.solver.build import NO_GPU, BuildError
 

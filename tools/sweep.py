@@ -10,9 +10,9 @@ from collections.abc import Iterator
 import click
 
 import reference
-from potrf.harness.checks import distance_between
-from potrf.harness.results import FLAGGED_DISTANCE
-from potrf.harness.terminal import say, show_table
+from potrf.harness.cli.terminal import say, show_table
+from potrf.harness.results.records import FLAGGED_DISTANCE
+from potrf.harness.worker.checks import distance_between
 from potrf.solver.binding import Card
 from potrf.solver.entry import custom_kernel, entry_ladder
 from potrf.solver.plan import MOST_SMALL_ORDER

@@ -18,8 +18,8 @@ if not __package__:  # run as a file, and not with -m
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
 import reference
-from potrf.harness.checks import distance_between
 from potrf.harness.files import replacing
+from potrf.harness.worker.checks import distance_between
 from potrf.solver import route_table
 from potrf.solver.binding import Card, Kernels, Rung
 from potrf.solver.entry import LEAST_FAST_ORDER

@@ -8,10 +8,9 @@ from typing import Any
 import click
 
 import potrf
-from potrf.harness import protocol
-from potrf.harness.cli import checking, measuring, uploading
+from potrf.harness.cli import checking, measuring, protocol, uploading
+from potrf.harness.cli.terminal import say
 from potrf.harness.errors import BadInput, Fault, Skipped
-from potrf.harness.terminal import say
 
 
 class Program(click.Group):

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import click
 
-from potrf.harness import audit, report, validation
-from potrf.harness.child import Child
-from potrf.harness.cli import options
+from potrf.harness.cli import options, report
 from potrf.harness.cli.options import EXITS, Selection, finish
 from potrf.harness.errors import BadInput
-from potrf.harness.evaluate import evaluate, new_run
-from potrf.harness.stage import describe_machine
-from potrf.harness.stats import QUICK
+from potrf.harness.results.stats import QUICK
+from potrf.harness.runs import audit, validation
+from potrf.harness.runs.child import Child
+from potrf.harness.runs.evaluate import evaluate, new_run
+from potrf.harness.worker.stage import describe_machine
 
 
 @click.command(epilog=EXITS)

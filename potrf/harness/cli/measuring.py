@@ -7,20 +7,20 @@ from pathlib import Path
 
 import click
 
-from potrf.harness import report, tracing
-from potrf.harness.cases import Case
-from potrf.harness.child import Child, describe_exit, kill_group, python_command
-from potrf.harness.cli import options
+from potrf.harness.cases.case import Case
+from potrf.harness.cli import options, report
 from potrf.harness.cli.options import EXITS, FILE, Selection, finish
-from potrf.harness.compare import compare_runs, run_in_turns
+from potrf.harness.cli.terminal import say
 from potrf.harness.errors import BadInput, Fault
-from potrf.harness.evaluate import evaluate, new_run
 from potrf.harness.files import check_writable, read_bytes, replacing
-from potrf.harness.plot import check_plottable, save_plot
-from potrf.harness.result_files import is_result_file, load_run, save_run
-from potrf.harness.stage import Stage, describe_machine
-from potrf.harness.stats import StoppingRule
-from potrf.harness.terminal import say
+from potrf.harness.results.plot import check_plottable, save_plot
+from potrf.harness.results.result_files import is_result_file, load_run, save_run
+from potrf.harness.results.stats import StoppingRule
+from potrf.harness.runs.child import Child, describe_exit, kill_group, python_command
+from potrf.harness.runs.compare import compare_runs, run_in_turns
+from potrf.harness.runs.evaluate import evaluate, new_run
+from potrf.harness.worker import tracing
+from potrf.harness.worker.stage import Stage, describe_machine
 
 
 def timing_command(name: str, with_tests: bool, summary: str) -> click.Command:

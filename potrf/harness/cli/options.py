@@ -9,14 +9,14 @@ from typing import Any, NoReturn
 
 import click
 
-from potrf.harness.case_files import read_cases
-from potrf.harness.cases import FAMILIES, Case, choose, read_number, read_shape
-from potrf.harness.child import DEFAULT_TIMEOUT
+from potrf.harness.cases.case import FAMILIES, Case, choose, read_number, read_shape
+from potrf.harness.cases.case_files import read_cases
+from potrf.harness.cases.hard_inputs import HARD_FAMILIES
+from potrf.harness.cases.problem import problem_file
 from potrf.harness.errors import BadInput
-from potrf.harness.hard_inputs import HARD_FAMILIES
-from potrf.harness.problem import problem_file
-from potrf.harness.results import Outcome
-from potrf.harness.stats import OFFICIAL, QUICK
+from potrf.harness.results.records import Outcome
+from potrf.harness.results.stats import OFFICIAL, QUICK
+from potrf.harness.runs.child import DEFAULT_TIMEOUT
 
 EXITS = "Exit 0: all passed. 1: the entry failed. 2: bad usage, a bad file, or no case could run."
 FILE = click.Path(path_type=Path, readable=False)

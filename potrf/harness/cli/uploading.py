@@ -4,14 +4,13 @@ from pathlib import Path
 
 import click
 
-from potrf.harness import report
-from potrf.harness.cli import options
+from potrf.harness.cli import options, report
 from potrf.harness.cli.options import FILE
-from potrf.harness.doctor import examine_machine
-from potrf.harness.preflight import preflight
-from potrf.harness.protocol import MODES
-from potrf.harness.submit import find_client, upload
-from potrf.harness.terminal import say
+from potrf.harness.cli.protocol import MODES
+from potrf.harness.cli.terminal import say
+from potrf.harness.runs.doctor import examine_machine
+from potrf.harness.upload.preflight import preflight
+from potrf.harness.upload.submit import find_client, upload
 
 
 def chooses_file(command: options.Command) -> options.Command:

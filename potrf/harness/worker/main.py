@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 
 from potrf.harness.errors import BadInput, Fault, Skipped
-from potrf.harness.stage import Stage
+from potrf.harness.worker.stage import Stage
 
 PR_SET_PDEATHSIG = 1
 

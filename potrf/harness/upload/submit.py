@@ -10,9 +10,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from potrf.harness.child import describe_exit
 from potrf.harness.errors import BadInput
-from potrf.harness.upload_rules import DIRECTIVES
+from potrf.harness.runs.child import describe_exit
+from potrf.harness.upload.upload_rules import DIRECTIVES
 
 LOGIN = "log in once with `popcorn register discord` or `popcorn register github`"
 NO_CLIENT = (

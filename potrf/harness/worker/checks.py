@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from potrf.harness.cases import Case
+from potrf.harness.cases.case import Case
 from potrf.harness.errors import Fault
-from potrf.harness.results import Accuracy
-from potrf.harness.stage import Stage
+from potrf.harness.results.records import Accuracy
+from potrf.harness.worker.stage import Stage
 
 COPIES = 10  # of the input, that `examine` and the entry's workspace may hold at once
 

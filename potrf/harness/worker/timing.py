@@ -7,12 +7,12 @@ from typing import TypeVar
 
 import torch
 
-from potrf.harness.cases import Case
-from potrf.harness.checks import COPIES, Probe, as_tensor, check_separate, dirty
+from potrf.harness.cases.case import Case
 from potrf.harness.errors import Fault
-from potrf.harness.results import Accuracy, Rates
-from potrf.harness.stage import Stage
-from potrf.harness.stats import QUICK, StoppingRule, collect
+from potrf.harness.results.records import Accuracy, Rates
+from potrf.harness.results.stats import QUICK, StoppingRule, collect
+from potrf.harness.worker.checks import COPIES, Probe, as_tensor, check_separate, dirty
+from potrf.harness.worker.stage import Stage
 
 FLUSH_BYTES = 256 << 20
 

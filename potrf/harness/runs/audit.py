@@ -3,14 +3,14 @@
 import dataclasses
 from collections.abc import Sequence
 
-from potrf.harness.cases import Case
-from potrf.harness.checks import COPIES, Probe, torch_factor
-from potrf.harness.child import Child
+from potrf.harness.cases.case import Case
+from potrf.harness.cases.hard_inputs import SEVERITIES
 from potrf.harness.errors import Skipped
-from potrf.harness.evaluate import Progress, hold_to_distance, recording
-from potrf.harness.hard_inputs import SEVERITIES
-from potrf.harness.results import FLAGGED_DISTANCE, Accuracy, Outcome
-from potrf.harness.stage import Stage
+from potrf.harness.results.records import FLAGGED_DISTANCE, Accuracy, Outcome
+from potrf.harness.runs.child import Child
+from potrf.harness.runs.evaluate import Progress, hold_to_distance, recording
+from potrf.harness.worker.checks import COPIES, Probe, torch_factor
+from potrf.harness.worker.stage import Stage
 
 NOT_LEGAL = "torch does not pass on this input"
 MOST_NEIGHBOURED_ORDER = 2048

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from potrf.harness.cases import Case
+from potrf.harness.cases.case import Case
 
 
 class Maker:

@@ -9,13 +9,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from potrf.harness.cases import Case
-from potrf.harness.checks import COPIES, as_tensor
-from potrf.harness.child import Child
+from potrf.harness.cases.case import Case
 from potrf.harness.errors import Fault
-from potrf.harness.evaluate import recording
-from potrf.harness.results import Outcome
-from potrf.harness.stage import Kernel, Stage
+from potrf.harness.results.records import Outcome
+from potrf.harness.runs.child import Child
+from potrf.harness.runs.evaluate import recording
+from potrf.harness.worker.checks import COPIES, as_tensor
+from potrf.harness.worker.stage import Kernel, Stage
 
 SHAPES = ((4096, 32), (1024, 64), (256, 128), (64, 256), (16, 512), (4, 1024), (2, 2048), (1, 4096))
 CASES = [Case(batch, n, seed=20260726 + index) for index, (batch, n) in enumerate(SHAPES)]

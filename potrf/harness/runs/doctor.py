@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 import torch
 
-from potrf.harness.preflight import KERNELGUARD_VERSION
-from potrf.harness.submit import NO_CLIENT
+from potrf.harness.upload.preflight import KERNELGUARD_VERSION
+from potrf.harness.upload.submit import NO_CLIENT
 from potrf.solver.binding import Card, describe_gpu
 from potrf.solver.build import LEAST_CAPABILITY, BuildError, build_folder, find_nvcc
 from potrf.solver.route_table import ROUTE_TABLE

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from potrf.harness.cases import KEYS, Case, choose, make_case, quote
+from potrf.harness.cases.case import KEYS, Case, choose, make_case, quote
 from potrf.harness.errors import BadInput
 from potrf.harness.files import read_text
 

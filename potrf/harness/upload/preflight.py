@@ -16,11 +16,11 @@ from pathlib import Path
 
 import torch
 
-from potrf.harness import upload_rules
-from potrf.harness.child import describe_exit, kill_group
+from potrf.harness.cases.problem import packaged_file
 from potrf.harness.files import read_bytes
-from potrf.harness.problem import packaged_file
-from potrf.harness.upload_rules import Violation
+from potrf.harness.runs.child import describe_exit, kill_group
+from potrf.harness.upload import upload_rules
+from potrf.harness.upload.upload_rules import Violation
 
 BUILD_LIMIT = 120.0
 KERNELGUARD_VERSION = "0.3.1"

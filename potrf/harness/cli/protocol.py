@@ -8,15 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TextIO
 
-from potrf.harness import tracing
-from potrf.harness.case_files import read_case_lines
-from potrf.harness.cases import Case
-from potrf.harness.child import Child
+from potrf.harness.cases.case import Case
+from potrf.harness.cases.case_files import read_case_lines
+from potrf.harness.cases.problem import problem_file
 from potrf.harness.errors import BadInput
-from potrf.harness.evaluate import check_case, recording, time_case, time_first_case
-from potrf.harness.problem import problem_file
-from potrf.harness.results import Outcome
-from potrf.harness.stats import BENCHMARK, OFFICIAL, mean_of
+from potrf.harness.results.records import Outcome
+from potrf.harness.results.stats import BENCHMARK, OFFICIAL, mean_of
+from potrf.harness.runs.child import Child
+from potrf.harness.runs.evaluate import check_case, recording, time_case, time_first_case
+from potrf.harness.worker import tracing
 
 MODES = ("test", "benchmark", "leaderboard", "profile")
 PASSED, BAD_USAGE, WRONG_RESULT, BAD_CASES = 0, 2, 112, 113

@@ -11,10 +11,10 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+from potrf.harness.cases.problem import PACKAGE
 from potrf.harness.errors import Fault
 from potrf.harness.files import read_bytes
-from potrf.harness.problem import PACKAGE
-from potrf.harness.stage import Stage
+from potrf.harness.worker.stage import Stage
 
 DEFAULT_TIMEOUT = 180.0
 
@@ -67,7 +67,7 @@ class Child:
         with theirs:
             process = subprocess.Popen(
                 [
-                    *python_command("potrf.harness.worker"),
+                    *python_command("potrf.harness.worker.main"),
                     str(theirs.fileno()),
                     str(os.getpid()),
                     self.entry,

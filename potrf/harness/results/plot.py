@@ -5,8 +5,8 @@ from pathlib import Path
 
 from potrf.harness.errors import BadInput
 from potrf.harness.files import replacing
-from potrf.harness.results import Run, floor_of
-from potrf.harness.stats import mean_of
+from potrf.harness.results.records import Run, floor_of
+from potrf.harness.results.stats import mean_of
 
 SUFFIXES = (".png", ".svg", ".pdf")
 

@@ -16,12 +16,12 @@ from typing import Any
 import torch
 
 import potrf
-from potrf.harness.cases import FAMILIES, Case
+from potrf.harness.cases.case import FAMILIES, Case
+from potrf.harness.cases.hard_inputs import generate_hard_input
+from potrf.harness.cases.problem import problem_file
+from potrf.harness.cases.seal import is_sealed
 from potrf.harness.errors import BadInput, Fault, Skipped
-from potrf.harness.hard_inputs import generate_hard_input
-from potrf.harness.problem import problem_file
-from potrf.harness.results import Machine
-from potrf.harness.seal import is_sealed
+from potrf.harness.results.records import Machine
 from potrf.solver.build import BuildError
 
 Kernel = Callable[[torch.Tensor], Any]

@@ -5,11 +5,8 @@ import math
 import shlex
 from collections.abc import Sequence
 
-from potrf.harness.audit import NOT_LEGAL
-from potrf.harness.compare import Comparison
-from potrf.harness.doctor import Part
-from potrf.harness.preflight import Finding
-from potrf.harness.results import (
+from potrf.harness.cli.terminal import say, show_table
+from potrf.harness.results.records import (
     FLAGGED_DISTANCE,
     Machine,
     Outcome,
@@ -18,10 +15,13 @@ from potrf.harness.results import (
     floor_of,
     least_bytes,
 )
-from potrf.harness.stats import Estimate, mean_of, verdict
-from potrf.harness.terminal import say, show_table
-from potrf.harness.tracing import Activity
-from potrf.harness.validation import RESIDUAL_LIMIT, Training
+from potrf.harness.results.stats import Estimate, mean_of, verdict
+from potrf.harness.runs.audit import NOT_LEGAL
+from potrf.harness.runs.compare import Comparison
+from potrf.harness.runs.doctor import Part
+from potrf.harness.runs.validation import RESIDUAL_LIMIT, Training
+from potrf.harness.upload.preflight import Finding
+from potrf.harness.worker.tracing import Activity
 
 STATUS = {"pass": "pass", "fail": "FAIL", "skip": "skipped"}
 NONE = "-"

@@ -5,13 +5,13 @@ import datetime
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 
-from potrf.harness import checks, timing, tracing
-from potrf.harness.cases import Case
-from potrf.harness.child import Child
+from potrf.harness.cases.case import Case
 from potrf.harness.errors import Fault, Skipped
-from potrf.harness.results import Outcome, Run
-from potrf.harness.stage import describe_machine
-from potrf.harness.stats import QUICK, StoppingRule
+from potrf.harness.results.records import Outcome, Run
+from potrf.harness.results.stats import QUICK, StoppingRule
+from potrf.harness.runs.child import Child
+from potrf.harness.worker import checks, timing, tracing
+from potrf.harness.worker.stage import describe_machine
 
 # Told of each outcome: the step's name, how many of its cases are done, and of how many.
 Progress = Callable[[str, int, int, Outcome], None]

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Literal
 
-from potrf.harness.cases import Case
-from potrf.harness.stats import Estimate, geometric_mean, mean_of
+from potrf.harness.cases.case import Case
+from potrf.harness.results.stats import Estimate, geometric_mean, mean_of
 
 FLAGGED_DISTANCE = 2e-3
 PIVOT_SECONDS = 31e-9  # the shortest known chain from one pivot to the next, on an H100

@@ -6,10 +6,10 @@ import json
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
-from potrf.harness.cases import Case
+from potrf.harness.cases.case import Case
 from potrf.harness.errors import BadInput
 from potrf.harness.files import read_bytes, read_text, replacing
-from potrf.harness.results import Accuracy, Machine, Outcome, Rates, Run, Status
+from potrf.harness.results.records import Accuracy, Machine, Outcome, Rates, Run, Status
 
 FORMAT = "potrf-bench"
 VERSION = 1

@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile, record_function
 
-from potrf.harness.cases import Case
-from potrf.harness.checks import COPIES, Probe, as_tensor
+from potrf.harness.cases.case import Case
 from potrf.harness.errors import Fault
-from potrf.harness.stage import Stage
-from potrf.harness.timing import flush_buffer
+from potrf.harness.worker.checks import COPIES, Probe, as_tensor
+from potrf.harness.worker.stage import Stage
+from potrf.harness.worker.timing import flush_buffer
 
 RANGE = "custom_kernel"
 GPU_WORK = ("kernel", "gpu_memcpy", "gpu_memset")

@@ -5,13 +5,10 @@ import statistics
 import time
 from collections.abc import Sequence
 
-from potrf.harness import timing
-from potrf.harness.cases import Case
-from potrf.harness.child import Child
+from potrf.harness.cases.case import Case
 from potrf.harness.errors import BadInput
-from potrf.harness.evaluate import Progress, check_case, check_streams, new_run, recording
-from potrf.harness.results import Outcome, Run
-from potrf.harness.stats import (
+from potrf.harness.results.records import Outcome, Run
+from potrf.harness.results.stats import (
     PROCESS_NOISE,
     Estimate,
     StoppingRule,
@@ -19,6 +16,9 @@ from potrf.harness.stats import (
     mean_of,
     ratio_of,
 )
+from potrf.harness.runs.child import Child
+from potrf.harness.runs.evaluate import Progress, check_case, check_streams, new_run, recording
+from potrf.harness.worker import timing
 
 LEAST_TURNS = 8
 TURN_SAMPLES = 3

@@ -1,0 +1,1 @@
+"""What measuring returns, its statistics, and its files."""

@@ -1,0 +1,1 @@
+"""What the parent process does. It reaches an entry only through a `Child`."""

@@ -1,0 +1,1 @@
+"""The upload rules, and the upload itself."""

@@ -1,0 +1,1 @@
+"""What the entry's process does: checks, timing, tracing and training."""
