@@ -7,8 +7,10 @@ import torch
 
 from potrf.harness.cases.case import FAMILIES, Case
 from potrf.harness.cases.case_files import read_cases
+from potrf.harness.results.training import Training
 from potrf.harness.runs import validation
 from potrf.harness.runs.audit import CONDS, audit_cases, with_neighbours
+from potrf.harness.worker.training import hadamard_transform
 from tests.backends import ROOT
 
 ADDS_A_PERCENT = "return right(data + 0.01 * torch.diag_embed(data.diagonal(dim1=1, dim2=2)))"
@@ -58,7 +60,7 @@ def test_the_audit_finds_a_factor_of_another_matrix(potrf_command, write_entry):
 def test_the_hadamard_transform_is_sylvesters():
     two = torch.tensor([[1.0, 1], [1, -1]])
     expected = torch.kron(two, torch.kron(two, two)) / 8**0.5
-    torch.testing.assert_close(validation.hadamard_transform(torch.eye(8)), expected)
+    torch.testing.assert_close(hadamard_transform(torch.eye(8)), expected)
 
 
 @pytest.fixture
@@ -81,5 +83,5 @@ def test_a_damped_factor_fails_the_validation(potrf_command, write_entry, small_
     ("regret", "seconds", "cause"), [(0.051, None, "gives up 5.1%"), (0.049, (2, 1), "2.00 times")]
 )
 def test_the_validations_other_conditions(regret, seconds, cause):
-    (found,) = validation.Training([1e-6] * 12, regret, seconds).shortfalls()
+    (found,) = Training([1e-6] * 12, regret, seconds).shortfalls()
     assert cause in found

@@ -12,7 +12,7 @@ from potrf.harness.cases.case import Case
 from potrf.harness.errors import Fault
 from potrf.harness.results.records import Machine, Outcome, Rates, Run, floor_of
 from potrf.harness.results.result_files import load_run, save_run
-from potrf.harness.worker.tracing import Activity, check_default_stream
+from potrf.harness.results.traces import Activity, check_default_stream
 from tests.backends import ROOT
 
 

@@ -13,6 +13,7 @@ from potrf.harness.cli.options import EXITS, FILE, Selection, finish
 from potrf.harness.cli.terminal import say
 from potrf.harness.errors import BadInput, Fault
 from potrf.harness.files import check_writable, read_bytes, replacing
+from potrf.harness.results import traces
 from potrf.harness.results.plot import check_plottable, save_plot
 from potrf.harness.results.result_files import is_result_file, load_run, save_run
 from potrf.harness.results.stats import StoppingRule
@@ -155,10 +156,10 @@ def profile(
     if trace:
         with replacing(trace) as draft:
             draft.write_text(text, "utf-8")
-    activities = tracing.gpu_activities(text) if machine.has_gpu else tracing.cpu_activities(text)
+    activities = traces.gpu_activities(text) if machine.has_gpu else traces.cpu_activities(text)
     if activities:
         report.show_activities(activities, machine)
-        tracing.check_default_stream(activities)
+        traces.check_default_stream(activities)
     else:
         say("The profiler saw no work in the call.")
     if ncu:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from potrf.harness.cli.terminal import say, show_table
 from potrf.harness.results.records import (
     FLAGGED_DISTANCE,
+    NOT_LEGAL,
     Machine,
     Outcome,
     Rates,
@@ -16,12 +17,11 @@ from potrf.harness.results.records import (
     least_bytes,
 )
 from potrf.harness.results.stats import Estimate, mean_of, verdict
-from potrf.harness.runs.audit import NOT_LEGAL
+from potrf.harness.results.traces import Activity
+from potrf.harness.results.training import RESIDUAL_LIMIT, Training
 from potrf.harness.runs.compare import Comparison
 from potrf.harness.runs.doctor import Part
-from potrf.harness.runs.validation import RESIDUAL_LIMIT, Training
 from potrf.harness.upload.preflight import Finding
-from potrf.harness.worker.tracing import Activity
 
 STATUS = {"pass": "pass", "fail": "FAIL", "skip": "skipped"}
 NONE = "-"

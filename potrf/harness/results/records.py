@@ -8,6 +8,7 @@ from potrf.harness.results.stats import Estimate, geometric_mean, mean_of
 
 FLAGGED_DISTANCE = 2e-3
 PIVOT_SECONDS = 31e-9  # the shortest known chain from one pivot to the next, on an H100
+NOT_LEGAL = "torch does not pass on this input"
 
 Status = Literal["pass", "fail", "skip"]
 

@@ -5,14 +5,11 @@ from collections.abc import Sequence
 
 from potrf.harness.cases.case import Case
 from potrf.harness.cases.hard_inputs import SEVERITIES
-from potrf.harness.errors import Skipped
-from potrf.harness.results.records import FLAGGED_DISTANCE, Accuracy, Outcome
+from potrf.harness.results.records import FLAGGED_DISTANCE, Outcome
 from potrf.harness.runs.child import Child
 from potrf.harness.runs.evaluate import Progress, hold_to_distance, recording
-from potrf.harness.worker.checks import COPIES, Probe, torch_factor
-from potrf.harness.worker.stage import Stage
+from potrf.harness.worker.checks import try_input
 
-NOT_LEGAL = "torch does not pass on this input"
 MOST_NEIGHBOURED_ORDER = 2048
 CPU_BATCH, CPU_ORDER = 2, 512
 
@@ -55,18 +52,6 @@ def audit_cases(
         for name in ([family] if family else CONDS)
         for severity in (CONDS[name] if cond is None else [cond])
     ]
-
-
-def try_input(stage: Stage, case: Case) -> Accuracy:
-    stage.admit(case, COPIES, calls=1)
-    data = stage.make_input(case)
-    truth = torch_factor(data)
-    if truth is None or not stage.reference.check_implementation(data, truth)[0]:
-        raise Skipped(NOT_LEGAL)
-    del truth
-    probe = Probe(stage, data)
-    probe.verify(probe.call())
-    return probe.accuracy
 
 
 def audit(child: Child, cases: Sequence[Case], progress: Progress) -> list[Outcome]:

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from potrf.harness.cases.case import Case
-from potrf.harness.errors import Fault
-from potrf.harness.results.records import Accuracy
+from potrf.harness.errors import Fault, Skipped
+from potrf.harness.results.records import NOT_LEGAL, Accuracy
 from potrf.harness.worker.stage import Stage
 
 COPIES = 10  # of the input, that `examine` and the entry's workspace may hold at once
@@ -128,3 +128,15 @@ def examine(stage: Stage, case: Case) -> Accuracy:
     if not torch.equal(first, first_values):
         raise Fault("a later call changed the first call's output")
     return accuracy.worst(probe.accuracy)
+
+
+def try_input(stage: Stage, case: Case) -> Accuracy:
+    stage.admit(case, COPIES, calls=1)
+    data = stage.make_input(case)
+    truth = torch_factor(data)
+    if truth is None or not stage.reference.check_implementation(data, truth)[0]:
+        raise Skipped(NOT_LEGAL)
+    del truth
+    probe = Probe(stage, data)
+    probe.verify(probe.call())
+    return probe.accuracy
