@@ -2,7 +2,7 @@
 # PYTHON=... names the one to try first. ARGS=... goes to the command.
 
 interpreter = python=$$(PYTHON="$(PYTHON)" tools/interpreter $(1)) && "$$python"
-KERNEL_SOURCES = $(wildcard potrf/cuda/*.cu potrf/cuda/*.cuh potrf/harness/host/*.h)
+KERNEL_SOURCES = $(shell find potrf -name "*.cuh" -o -name "*.h")
 MODE = test
 
 .PHONY: eval bench test lint format resources submission submit

@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 7df691178b1aa4b8549fffab98a8eea0
+# potrf bundle, sha256 of what follows: f8bc64e83a221b6ea887e9cfbf20ad75
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, at the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -31,7 +31,7 @@ import triton.language as tl
 # ======== cuda/
 
 CUDA_SOURCE = r"""
-// ======== cuda/ptx.cuh
+// ======== cuda/arch/ptx.cuh
 
 // Every line of PTX, in named wrappers. The host build replaces this file and launch.cuh.
 
@@ -274,7 +274,7 @@ DEVICE void store_relaxed(uint4* to, uint4 v) {
                : "memory");
 }
 
-// ======== cuda/job.cuh
+// ======== cuda/factor/job.cuh
 
 // What the host tells a kernel, and the few helpers that every kernel shares.
 
@@ -348,109 +348,7 @@ DEVICE void read_four(float* four, const float* aligned) {
 
 DEVICE void write_four(float* aligned, float4 v) { *reinterpret_cast<float4*>(aligned) = v; }
 
-// ======== cuda/queue.cuh
-
-// Where launches go. The type has one value, which names the GPU's default queue.
-#include <cstddef>
-
-using Queue = std::nullptr_t;
-
-// ======== cuda/launch.cuh
-
-// Starting kernels, one at a time or as a CUDA graph. The host build replaces this file.
-//
-// Exported functions return zero or a CUDA error code.
-
-#define EXPORT extern "C" __attribute__((visibility("default")))
-#define RETURN_ON_ERROR(call) \
-  if (const int code = (call)) return code
-
-struct Launch {
-  void (*kernel)(Job);
-  int64_t blocks;
-  int threads;
-  int shared_bytes;
-};
-
-inline int allow_shared_memory(const Launch& launch) {
-  return cudaFuncSetAttribute(launch.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                              launch.shared_bytes);
-}
-
-inline int start(const Launch& launch, Job job, Queue queue) {
-  void* arguments[] = {&job};
-  return cudaLaunchKernel(launch.kernel, launch.blocks, launch.threads, arguments,
-                          launch.shared_bytes, queue);
-}
-
-Launch choose_launch(const Job& job);
-
-EXPORT const char* potrf_error_text(int code) { return cudaGetErrorString(cudaError_t(code)); }
-
-// ======== cuda/graph.cuh
-
-// A plan's steps as one CUDA graph: a single chain, so that nothing runs side by side.
-//
-// The chain's kernels find each call's input and output in device memory. One small kernel before
-// the replay writes them there and zeroes the control words.
-
-struct Chain {
-  cudaGraph_t graph = nullptr;
-  cudaGraphNode_t last = nullptr;
-  cudaGraphExec_t executable = nullptr;
-
-  const cudaGraphNode_t* before() const { return last ? &last : nullptr; }
-};
-
-__global__ void begin_replay_kernel(const Job job) {
-  if (threadIdx.x == 0) *const_cast<Operands*>(job.replayed) = job.operands;
-  for (int64_t i = threadIdx.x; i < job.control_words; i += blockDim.x) job.control[i] = 0;
-}
-
-EXPORT int potrf_chain_create(Chain** chain) {
-  *chain = new Chain;
-  return cudaGraphCreate(&(*chain)->graph, 0);
-}
-
-EXPORT int potrf_chain_add_job(Chain* chain, Job* job) {
-  const Launch launch = choose_launch(*job);
-  void* arguments[] = {job};
-  cudaKernelNodeParams node{};
-  node.func = reinterpret_cast<void*>(launch.kernel);
-  node.gridDim = launch.blocks;
-  node.blockDim = launch.threads;
-  node.sharedMemBytes = launch.shared_bytes;
-  node.kernelParams = arguments;
-  const Chain old = *chain;
-  return cudaGraphAddKernelNode(&chain->last, old.graph, old.before(), old.last != nullptr, &node);
-}
-
-EXPORT int potrf_chain_add_graph(Chain* chain, cudaGraph_t child) {
-  const Chain old = *chain;
-  return cudaGraphAddChildGraphNode(&chain->last, old.graph, old.before(), old.last != nullptr,
-                                    child);
-}
-
-EXPORT int potrf_chain_finish(Chain* chain) {
-  return cudaGraphInstantiateWithFlags(&chain->executable, chain->graph, 0);
-}
-
-EXPORT int potrf_chain_replay(Chain* chain, const Job* any_job, const float* input, float* output) {
-  Job job = *any_job;
-  job.operands = {input, output};
-  RETURN_ON_ERROR(start({begin_replay_kernel, 1, 1024, 0}, job, nullptr));
-  return cudaGraphLaunch(chain->executable, nullptr);
-}
-
-// CUDA lets a replay that is under way finish first.
-EXPORT int potrf_chain_destroy(Chain* chain) {
-  const Chain old = *chain;
-  delete chain;
-  if (old.executable) RETURN_ON_ERROR(cudaGraphExecDestroy(old.executable));
-  return old.graph ? cudaGraphDestroy(old.graph) : cudaSuccess;
-}
-
-// ======== cuda/small.cuh
+// ======== cuda/factor/small.cuh
 
 // The small kernel: a matrix of order n <= N lives in the registers of kLanes lanes of one warp.
 //
@@ -661,7 +559,7 @@ __global__ void __launch_bounds__(32, kResidentWarps<N>) small_kernel(const Job 
   if (job.info && matrix.end && matrix.lane == 0) job.info[index] = fault;
 }
 
-// ======== cuda/block.cuh
+// ======== cuda/core/reg_tile.cuh
 
 // 16 x 16 blocks spread over a warp, and their products on the tensor cores.
 //
@@ -821,310 +719,129 @@ struct Slot {
   DEVICE float* row(int r) { return reinterpret_cast<float*>(&part[r & 1][(r >> 1) * 4]); }
 };
 
-// ======== cuda/tile.cuh
+// ======== cuda/core/unaligned.cuh
 
-// 128 x 128 tiles spread over a block of eight warps, and their way in from A.
+// Blocks of a matrix whose rows do not start on 16-byte boundaries.
 //
-// Layout. Warp w holds rows [16 w, 16 w + 16) of the tile as a strip of eight blocks. Between
-// loading and storing, row and column i of the matrix are multiplied by a scale taken from A's
-// diagonal, which puts every row of L well inside FP16's range.
+// A lane's patch would take eight accesses that each touch eight rows. So a block goes through a
+// slot in shared memory, and meets global memory *strung out*: an access is two whole rows of it.
 
-constexpr int kWarps = 8;
-constexpr int kThreads = 32 * kWarps;
-constexpr int kTile = kBlock * kWarps;
+struct StrungBlock {
+  float at[8];
 
-using Strip = Block[kWarps];
-
-// Calls body(b) for kFirst <= b < end, with `end` rounded up to even: a branch for each block would
-// stop their loads and products from overlapping. The spare call only turns junk into other junk.
-template <int kFirst, int kEnd = kWarps, class Body>
-DEVICE void for_blocks(int end, Body body) {
-  if (kEnd == 2 || end > kEnd - 2) {
-#pragma unroll
-    for (int b = kFirst; b < kEnd; ++b) body(b);
-  } else if constexpr (kEnd > 2) {
-    for_blocks<kFirst, kEnd - 2>(end, body);
+  DEVICE static int row(int access, Lane lane) {
+    return access % 4 * 4 + access / 4 + lane.index / kBlock * 2;
   }
-}
+  DEVICE static int column(Lane lane) { return lane.index % kBlock; }
 
-// The finished blocks of a tile in shared memory, by 16-column step and then by strip.
-using SlotTable = Slot[kWarps][kWarps];
-
-// Takes a step's solved block out of the blocks to its right, up to `end`, and shifts them left.
-// The step's block is thus always strip[0], and one short loop serves all steps.
-template <int kParts>
-DEVICE void eliminate_step(Strip& strip, const SplitFragment<kParts>& solved, int step, int end,
-                           const SlotTable& table, Lane lane) {
-  const Subtrahend<kParts> left(solved);
-  const Slot* below = reinterpret_cast<const Slot*>(table) + step * (kWarps + 1);
-  for_blocks<1>(end - step, [&](int b) {
-    strip[b - 1] = subtract_product(strip[b], left, below[b].template read<kParts>(lane));
-  });
-}
-
-struct Scales {
-  float row[kTile];
-  float column[kTile];
-  float diagonal[kTile];  // the rows' diagonal entries, scaled
-  float turns[kTile];     // a cosine and a sine for each pair of columns
-};
-
-// The fast level scrambles its roundings, so that equal entries do not all err the same way. It
-// multiplies each row by a factor and turns each pair of columns by an angle, which no product of
-// two rows can tell. Both come from this fixed hash, which lies in (0.5, 1].
-DEVICE float dither(uint32_t index) {
-  uint32_t hash = (index + 1) * 0x9e3779b1u;
-  hash = (hash ^ hash >> 15) * 0x85ebca6bu;
-  hash = (hash ^ hash >> 13) * 0xc2b2ae35u;
-  return 1.0f - (hash >> 9) * 0x1p-24f;
-}
-
-// The cosine for an even column, the sine for an odd one.
-DEVICE float turn(int column) {
-  const float t = 2.0f * dither(~(column | 1)) - 1.0f;
-  return (column % 2 ? 2.0f * t : 1.0f - t * t) * quick_reciprocal(1.0f + t * t);
-}
-
-// Makes a step's solved block an operand of the tensor cores.
-template <class Level>
-struct Rounder {
-  float turns[4];
-
-  DEVICE Rounder(const Scales& scales, int step, Lane lane) {
-    if constexpr (kIsFast<Level>) read_four(turns, &scales.turns[step * kBlock + lane.column()]);
-  }
-
-  DEVICE SplitFragment<Level::kParts> operator()(const Block& x) const {
-    Block turned = x;
-    if constexpr (kIsFast<Level>) {
-#pragma unroll
-      for (int i = 0; i < 8; i += 2) {
-        const float *pair = &x.at[i / 4][i % 4], cosine = turns[i % 4], sine = turns[i % 4 + 1];
-        turned.at[i / 4][i % 4] = fmaf(cosine, pair[0], -sine * pair[1]);
-        turned.at[i / 4][i % 4 + 1] = fmaf(cosine, pair[1], sine * pair[0]);
-      }
-    }
-    return split<Level::kParts>(turned);
-  }
-};
-
-template <class Level>
-DEVICE float row_scale(float diagonal, int row) {
-  const int exponent = __float_as_uint(diagonal) >> 23 & 0xff;
-  const float power = __uint_as_float((190 + Level::kRowNormLog2 - (exponent + 1) / 2) << 23);
-  return kIsFast<Level> ? power * dither(row) : power;
-}
-
-// One tile of one matrix, as one thread sees it.
-struct TileView {
-  const float* input;  // the matrix
-  float* output;
-  int n;
-  int top, left;  // the tile's first row and column
-  bool aligned;
-  int thread, warp;
-  Lane lane;
-
-  // The shuffle shows the compiler that `warp` is the same in every lane.
-  DEVICE TileView(Operands operands, int n, int64_t matrix, int row, int column)
-      : input(operands.input + matrix * n * n),
-        output(operands.output + matrix * n * n),
-        n(n),
-        top(row * kTile),
-        left(column * kTile),
-        aligned(rows_are_aligned(operands, n)),
-        thread(fresh_thread_index()),
-        warp(__shfl_sync(kAllLanes, thread / 32, 0)),
-        lane{thread % 32} {}
-
-  DEVICE int live_warps() const { return min(kWarps, (n - top + kBlock - 1) / kBlock); }
-  DEVICE int local_row() const { return warp * kBlock + lane.row(); }
-  DEVICE int row() const { return top + local_row(); }
-  DEVICE int column() const { return left + lane.column(); }
-
-  // The diagonal entry that this thread turns into a scale: a row's, or else a column's.
-  DEVICE int scaled_index() const { return thread < kTile ? top + thread : left + thread - kTile; }
-
-  DEVICE float load_diagonal() const {
-    return scaled_index() < n ? input[scaled_index() * (n + int64_t(1))] : 1.0f;
-  }
-
-  template <class Level>
-  DEVICE void fill_scales(Scales& scales, float diagonal) const {
-    const float scale = row_scale<Level>(diagonal, scaled_index());
-    if (thread < kTile) {
-      scales.row[thread] = scale;
-      scales.diagonal[thread] = diagonal * scale * scale;
-    } else {
-      scales.column[thread - kTile] = scale;
-      if constexpr (kIsFast<Level>) scales.turns[thread - kTile] = turn(scaled_index());
-    }
-  }
-
-  // Places above the diagonal or past n get junk, which never reaches a real entry. Rows that are
-  // not aligned come in through `staging`, which is free again after the block's next barrier.
-  DEVICE void load(Strip& strip, SlotTable& staging) const {
-    if (!aligned) return load_staged(strip, staging[warp][0].row(0));
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      const float* from = input + int64_t(row() + h) * n + column();
-      const int room = row() + h < n ? row() + h + 1 - column() : 0;
-#pragma unroll
-      for (int b = 0; b < kWarps; ++b)
-        unpack(strip[b].at[h], load_once_if(b * kBlock < room, from + b * kBlock));
-    }
-  }
-
-  DEVICE void load_staged(Strip& strip, float* rows) const {
-    const int first = top + warp * kBlock;
-    const float* from = input + int64_t(first) * n + left + lane.index;
-#pragma unroll 1
-    for (int r = 0; r < min(kBlock, n - first); ++r, from += n)
-#pragma unroll
-      for (int c = 0; c < kTile; c += 32)
-        if (left + c + lane.index <= first + r)
-          copy_4_bytes_once(rows + r * kTile + c + lane.index, from + c);
-    commit_copies();
-    await_copies<0>();
+  DEVICE static StrungBlock from_patches(const Block& block, Slot& slot, Lane lane) {
+    StrungBlock strung;
+    slot.write_block(block, lane);
     __syncwarp();
 #pragma unroll
-    for (int i = 0; i < 2 * kWarps; ++i)
-      read_four(strip[i / 2].at[i % 2],
-                rows + (lane.row() + i % 2) * kTile + i / 2 * kBlock + lane.column());
+    for (int a = 0; a < 8; ++a) strung.at[a] = slot.row(0)[32 * a + lane.index];
+    __syncwarp();
+    return strung;
   }
 
-  DEVICE void apply_scales(Strip& strip, const Scales& scales) const {
-    const float rows[2] = {scales.row[local_row()], scales.row[local_row() + 1]};
+  DEVICE Block to_patches(Slot& slot, Lane lane) const {
 #pragma unroll
-    for (int b = 0; b < kWarps; ++b) {
-      float columns[4];
-      read_four(columns, &scales.column[b * kBlock + lane.column()]);
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        float& entry = strip[b].at[i / 4][i % 4];
-        entry = entry * rows[i / 4] * columns[i % 4];
-      }
-    }
+    for (int a = 0; a < 8; ++a) slot.row(0)[32 * a + lane.index] = at[a];
+    __syncwarp();
+    const Block block = slot.read_block(lane);
+    __syncwarp();
+    return block;
   }
 
-  // Fills this warp's 16 rows of the tile at (first_row, first_column), from `skip` columns in.
-  DEVICE void fill(int first_row, int first_column, int skip, float value) const {
-    const int rows = min(kBlock, n - first_row - warp * kBlock), end = min(kTile, n - first_column);
-    float* to = output + int64_t(first_row + warp * kBlock) * n + first_column;
-    if (aligned) {
-      const int c = 4 * lane.index;
+  // The block's corner is entry (top, left) of a matrix of order n. Places past n, and on the way
+  // in above the diagonal, are left out.
+  DEVICE static StrungBlock load(const float* matrix, int n, int top, int left, Lane lane) {
+    StrungBlock strung;
+    const float* from = matrix + int64_t(top + row(0, lane)) * n + left + column(lane);
 #pragma unroll
-      for (int r = 0; r < kBlock; ++r, to += n)
-        store_once_if(r < rows && c >= skip && c < end, to + c, {value, value, value, value});
-    } else {
-#pragma unroll 1
-      for (int r = 0; r < rows; ++r, to += n)
-#pragma unroll
-        for (int first = 0; first < kTile; first += 32)
-          if (const int c = first + lane.index; c >= skip && c < end) store_once(to + c, value);
+    for (int a = 0; a < 8; ++a) {
+      const int r = top + row(a, lane);
+      strung.at[a] = r < n && left + column(lane) <= r ? from[row(a, {0}) * n] : 0.0f;
     }
+    return strung;
+  }
+
+  DEVICE void store(float* matrix, int n, int top, int left, Lane lane) const {
+    float* to = matrix + int64_t(top + row(0, lane)) * n + left + column(lane);
+    const int rows = left + column(lane) < n ? n - top - row(0, lane) : 0;
+#pragma unroll
+    for (int a = 0; a < 8; ++a)
+      if (row(a, {0}) < rows) to[row(a, {0}) * n] = at[a];
   }
 };
 
-// ======== cuda/mail.cuh
+// ======== cuda/factor/solo_io.cuh
 
-// Mail: finished blocks on their way to the tasks that are next in the pivots' chain.
-//
-// Layout. A mailbox is an array of slots in global memory. The warp that holds strip w of the
-// sending tile writes one run of them, a slot per 16-column step, and warp w of each receiving
-// task copies that run to its slot table.
-//
-// Waiting. A flag behind a fence costs two trips to L2 more than the data alone. So an eager sender
-// first blanks its mailbox and raises a flag, long before it has anything to say, and receivers
-// then poll the slots themselves until no word is blank. A sender that is not eager skips the
-// blanking and raises the flag last.
+// The solo kernel's way in from A and out to L, a 16 x 16 block at a time.
 
-constexpr uint32_t kBlank = 0xffffffffu;
+// One matrix, as one lane sees it. Places above the diagonal or past n get junk, which never
+// reaches a real entry. A `spare` slot may be overwritten.
+template <bool kAligned>
+struct SoloView;
 
-// A diagonal tile sends its lower triangle; the tile under it sends all its blocks.
-constexpr int kTriangleSlots = kWarps * (kWarps + 1) / 2;
-constexpr int kSquareSlots = kWarps * kWarps;
+template <>
+struct SoloView<true> {
+  using Loaded = Block;
 
-DEVICE bool has_blank(uint4 v) { return max(max(v.x, v.y), max(v.z, v.w)) == kBlank; }
-
-// Rounding to FP16 never gives a blank. In FP32 a blank is a NaN, and so is the word below it.
-DEVICE uint4 without_blanks(uint4 v) {
-  return {min(v.x, kBlank - 1), min(v.y, kBlank - 1), min(v.z, kBlank - 1), min(v.w, kBlank - 1)};
-}
-
-// One warp's run of slots. A triangle's run ends with a pivot slot, which always has two parts.
-template <class Level, bool kTriangle>
-struct Mail {
-  Slot* run;  // null if nobody will read it
-  int warp;
+  Operands matrix;
+  int n;
   Lane lane;
-  int count;
 
-  DEVICE Mail(Slot* mailbox, const TileView& view)
-      : run(mailbox), warp(view.warp), lane(view.lane), count(kTriangle ? warp + 1 : kWarps) {
-    if (run) run += kTriangle ? warp * (warp + 1) / 2 : warp * kWarps;
-  }
-
-  DEVICE bool has_two_parts(int step) const {
-    return Level::kParts == 2 || (kTriangle && step == count - 1);
-  }
-
-  DEVICE uint4* word(int step, int part) const { return &run[step].part[part][lane.index]; }
-
-  DEVICE void blank() const {
-    for (int step = 0; step < count; ++step) {
-      store_relaxed(word(step, 0), {kBlank, kBlank, kBlank, kBlank});
-      if (has_two_parts(step)) store_relaxed(word(step, 1), {kBlank, kBlank, kBlank, kBlank});
-    }
-  }
-
-  template <int kParts>
-  DEVICE void send(int step, const SplitFragment<kParts>& fragment) const {
+  DEVICE Loaded load(int i, int j) const {
+    const int r = i * kBlock + lane.row(), c = j * kBlock + lane.column();
+    Block block;
 #pragma unroll
-    for (int p = 0; p < kParts; ++p)
-      if (run) store_relaxed(word(step, p), fragment.part[p]);
+    for (int h = 0; h < 2; ++h)
+      unpack(block.at[h], load_with_line_if(r < n && c <= r + h, matrix.input + ((r + h) * n + c)));
+    return block;
   }
 
-  DEVICE void send_pivot(const Slot& slot) const {
-    const SplitFragment<2> words = slot.read<2>(lane);
-    send<2>(warp, {without_blanks(words.part[0]), without_blanks(words.part[1])});
-  }
+  DEVICE Block arrange(const Loaded& loaded, Slot&) const { return loaded; }
 
-  // Starts copying the slots from `step` on, written or not.
-  DEVICE void prefetch(int step, SlotTable& table) const {
-#pragma unroll 1
-    for (; step < count; ++step) {
-      Slot& to = table[step][warp];
-      copy_16_bytes(&to.part[0][lane.index], word(step, 0));
-      if (has_two_parts(step)) copy_16_bytes(&to.part[1][lane.index], word(step, 1));
+  DEVICE void store(const Block& block, int i, int j, Slot&) const {
+    const int r = i * kBlock + lane.row(), c = j * kBlock + lane.column();
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const float* x = block.at[h];
+      store_once_if(max(r, c) < n, matrix.output + ((r + h) * n + c), {x[0], x[1], x[2], x[3]});
     }
-    commit_copies();
   }
 
-  // Returns once every warp's slot of this step is in the table. Needs a prefetch first.
-  DEVICE void receive(int step, SlotTable& table) const {
-    await_copies<0>();
-    if (step < count) {
-      const int last = has_two_parts(step);
-      uint4& head = table[step][warp].part[0][lane.index];
-      uint4& tail = table[step][warp].part[last][lane.index];
-      const bool next_is_blank =
-          step + 1 < count && table[step + 1][warp].part[0][lane.index].x == kBlank;
-      if (__any_sync(kAllLanes, has_blank(head) || has_blank(tail))) {
-        uint4 new_head, new_tail;
-        do {
-          new_tail = new_head = load_relaxed(word(step, 0));
-          if (last) new_tail = load_relaxed(word(step, 1));
-        } while (__any_sync(kAllLanes, has_blank(new_head) || has_blank(new_tail)));
-        head = new_head, tail = new_tail;
-      }
-      if (__any_sync(kAllLanes, next_is_blank)) prefetch(step + 1, table);
-    }
-    __syncthreads();
+  DEVICE void clear(int i, int j, Slot& spare) const { store({}, i, j, spare); }
+};
+
+template <>
+struct SoloView<false> {
+  using Loaded = StrungBlock;
+
+  Operands matrix;
+  int n;
+  Lane lane;
+
+  DEVICE Loaded load(int i, int j) const {
+    return StrungBlock::load(matrix.input, n, i * kBlock, j * kBlock, lane);
+  }
+
+  DEVICE Block arrange(const Loaded& loaded, Slot& spare) const {
+    return loaded.to_patches(spare, lane);
+  }
+
+  DEVICE void store(const Block& block, int i, int j, Slot& spare) const {
+    StrungBlock::from_patches(block, spare, lane)
+        .store(matrix.output, n, i * kBlock, j * kBlock, lane);
+  }
+
+  DEVICE void clear(int i, int j, Slot&) const {
+    StrungBlock{}.store(matrix.output, n, i * kBlock, j * kBlock, lane);
   }
 };
 
-// ======== cuda/pivot.cuh
+// ======== cuda/core/pivot.cuh
 
 // The 16 x 16 blocks on the diagonal: factoring one, and solving against it.
 //
@@ -1343,7 +1060,212 @@ struct RightSolver<AccurateLevel> {
   }
 };
 
-// ======== cuda/residual.cuh
+// ======== cuda/factor/tiled/io.cuh
+
+// 128 x 128 tiles spread over a block of eight warps, and their way in from A.
+//
+// Layout. Warp w holds rows [16 w, 16 w + 16) of the tile as a strip of eight blocks. Between
+// loading and storing, row and column i of the matrix are multiplied by a scale taken from A's
+// diagonal, which puts every row of L well inside FP16's range.
+
+constexpr int kWarps = 8;
+constexpr int kThreads = 32 * kWarps;
+constexpr int kTile = kBlock * kWarps;
+
+using Strip = Block[kWarps];
+
+// Calls body(b) for kFirst <= b < end, with `end` rounded up to even: a branch for each block would
+// stop their loads and products from overlapping. The spare call only turns junk into other junk.
+template <int kFirst, int kEnd = kWarps, class Body>
+DEVICE void for_blocks(int end, Body body) {
+  if (kEnd == 2 || end > kEnd - 2) {
+#pragma unroll
+    for (int b = kFirst; b < kEnd; ++b) body(b);
+  } else if constexpr (kEnd > 2) {
+    for_blocks<kFirst, kEnd - 2>(end, body);
+  }
+}
+
+// The finished blocks of a tile in shared memory, by 16-column step and then by strip.
+using SlotTable = Slot[kWarps][kWarps];
+
+// Takes a step's solved block out of the blocks to its right, up to `end`, and shifts them left.
+// The step's block is thus always strip[0], and one short loop serves all steps.
+template <int kParts>
+DEVICE void eliminate_step(Strip& strip, const SplitFragment<kParts>& solved, int step, int end,
+                           const SlotTable& table, Lane lane) {
+  const Subtrahend<kParts> left(solved);
+  const Slot* below = reinterpret_cast<const Slot*>(table) + step * (kWarps + 1);
+  for_blocks<1>(end - step, [&](int b) {
+    strip[b - 1] = subtract_product(strip[b], left, below[b].template read<kParts>(lane));
+  });
+}
+
+struct Scales {
+  float row[kTile];
+  float column[kTile];
+  float diagonal[kTile];  // the rows' diagonal entries, scaled
+  float turns[kTile];     // a cosine and a sine for each pair of columns
+};
+
+// The fast level scrambles its roundings, so that equal entries do not all err the same way. It
+// multiplies each row by a factor and turns each pair of columns by an angle, which no product of
+// two rows can tell. Both come from this fixed hash, which lies in (0.5, 1].
+DEVICE float dither(uint32_t index) {
+  uint32_t hash = (index + 1) * 0x9e3779b1u;
+  hash = (hash ^ hash >> 15) * 0x85ebca6bu;
+  hash = (hash ^ hash >> 13) * 0xc2b2ae35u;
+  return 1.0f - (hash >> 9) * 0x1p-24f;
+}
+
+// The cosine for an even column, the sine for an odd one.
+DEVICE float turn(int column) {
+  const float t = 2.0f * dither(~(column | 1)) - 1.0f;
+  return (column % 2 ? 2.0f * t : 1.0f - t * t) * quick_reciprocal(1.0f + t * t);
+}
+
+// Makes a step's solved block an operand of the tensor cores.
+template <class Level>
+struct Rounder {
+  float turns[4];
+
+  DEVICE Rounder(const Scales& scales, int step, Lane lane) {
+    if constexpr (kIsFast<Level>) read_four(turns, &scales.turns[step * kBlock + lane.column()]);
+  }
+
+  DEVICE SplitFragment<Level::kParts> operator()(const Block& x) const {
+    Block turned = x;
+    if constexpr (kIsFast<Level>) {
+#pragma unroll
+      for (int i = 0; i < 8; i += 2) {
+        const float *pair = &x.at[i / 4][i % 4], cosine = turns[i % 4], sine = turns[i % 4 + 1];
+        turned.at[i / 4][i % 4] = fmaf(cosine, pair[0], -sine * pair[1]);
+        turned.at[i / 4][i % 4 + 1] = fmaf(cosine, pair[1], sine * pair[0]);
+      }
+    }
+    return split<Level::kParts>(turned);
+  }
+};
+
+template <class Level>
+DEVICE float row_scale(float diagonal, int row) {
+  const int exponent = __float_as_uint(diagonal) >> 23 & 0xff;
+  const float power = __uint_as_float((190 + Level::kRowNormLog2 - (exponent + 1) / 2) << 23);
+  return kIsFast<Level> ? power * dither(row) : power;
+}
+
+// One tile of one matrix, as one thread sees it.
+struct TileView {
+  const float* input;  // the matrix
+  float* output;
+  int n;
+  int top, left;  // the tile's first row and column
+  bool aligned;
+  int thread, warp;
+  Lane lane;
+
+  // The shuffle shows the compiler that `warp` is the same in every lane.
+  DEVICE TileView(Operands operands, int n, int64_t matrix, int row, int column)
+      : input(operands.input + matrix * n * n),
+        output(operands.output + matrix * n * n),
+        n(n),
+        top(row * kTile),
+        left(column * kTile),
+        aligned(rows_are_aligned(operands, n)),
+        thread(fresh_thread_index()),
+        warp(__shfl_sync(kAllLanes, thread / 32, 0)),
+        lane{thread % 32} {}
+
+  DEVICE int live_warps() const { return min(kWarps, (n - top + kBlock - 1) / kBlock); }
+  DEVICE int local_row() const { return warp * kBlock + lane.row(); }
+  DEVICE int row() const { return top + local_row(); }
+  DEVICE int column() const { return left + lane.column(); }
+
+  // The diagonal entry that this thread turns into a scale: a row's, or else a column's.
+  DEVICE int scaled_index() const { return thread < kTile ? top + thread : left + thread - kTile; }
+
+  DEVICE float load_diagonal() const {
+    return scaled_index() < n ? input[scaled_index() * (n + int64_t(1))] : 1.0f;
+  }
+
+  template <class Level>
+  DEVICE void fill_scales(Scales& scales, float diagonal) const {
+    const float scale = row_scale<Level>(diagonal, scaled_index());
+    if (thread < kTile) {
+      scales.row[thread] = scale;
+      scales.diagonal[thread] = diagonal * scale * scale;
+    } else {
+      scales.column[thread - kTile] = scale;
+      if constexpr (kIsFast<Level>) scales.turns[thread - kTile] = turn(scaled_index());
+    }
+  }
+
+  // Places above the diagonal or past n get junk, which never reaches a real entry. Rows that are
+  // not aligned come in through `staging`, which is free again after the block's next barrier.
+  DEVICE void load(Strip& strip, SlotTable& staging) const {
+    if (!aligned) return load_staged(strip, staging[warp][0].row(0));
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const float* from = input + int64_t(row() + h) * n + column();
+      const int room = row() + h < n ? row() + h + 1 - column() : 0;
+#pragma unroll
+      for (int b = 0; b < kWarps; ++b)
+        unpack(strip[b].at[h], load_once_if(b * kBlock < room, from + b * kBlock));
+    }
+  }
+
+  DEVICE void load_staged(Strip& strip, float* rows) const {
+    const int first = top + warp * kBlock;
+    const float* from = input + int64_t(first) * n + left + lane.index;
+#pragma unroll 1
+    for (int r = 0; r < min(kBlock, n - first); ++r, from += n)
+#pragma unroll
+      for (int c = 0; c < kTile; c += 32)
+        if (left + c + lane.index <= first + r)
+          copy_4_bytes_once(rows + r * kTile + c + lane.index, from + c);
+    commit_copies();
+    await_copies<0>();
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < 2 * kWarps; ++i)
+      read_four(strip[i / 2].at[i % 2],
+                rows + (lane.row() + i % 2) * kTile + i / 2 * kBlock + lane.column());
+  }
+
+  DEVICE void apply_scales(Strip& strip, const Scales& scales) const {
+    const float rows[2] = {scales.row[local_row()], scales.row[local_row() + 1]};
+#pragma unroll
+    for (int b = 0; b < kWarps; ++b) {
+      float columns[4];
+      read_four(columns, &scales.column[b * kBlock + lane.column()]);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        float& entry = strip[b].at[i / 4][i % 4];
+        entry = entry * rows[i / 4] * columns[i % 4];
+      }
+    }
+  }
+
+  // Fills this warp's 16 rows of the tile at (first_row, first_column), from `skip` columns in.
+  DEVICE void fill(int first_row, int first_column, int skip, float value) const {
+    const int rows = min(kBlock, n - first_row - warp * kBlock), end = min(kTile, n - first_column);
+    float* to = output + int64_t(first_row + warp * kBlock) * n + first_column;
+    if (aligned) {
+      const int c = 4 * lane.index;
+#pragma unroll
+      for (int r = 0; r < kBlock; ++r, to += n)
+        store_once_if(r < rows && c >= skip && c < end, to + c, {value, value, value, value});
+    } else {
+#pragma unroll 1
+      for (int r = 0; r < rows; ++r, to += n)
+#pragma unroll
+        for (int first = 0; first < kTile; first += 32)
+          if (const int c = first + lane.index; c >= skip && c < end) store_once(to + c, value);
+    }
+  }
+};
+
+// ======== cuda/factor/tiled/guards.cuh
 
 // The fast level's guards for a job that must keep the residual under 20 n eps ||A||.
 //
@@ -1453,63 +1375,105 @@ DEVICE bool has_large_shares(const TileView& view, const Scales& scales, const S
   return shares.are_too_large();
 }
 
-// ======== cuda/unaligned.cuh
+// ======== cuda/factor/tiled/mail.cuh
 
-// Blocks of a matrix whose rows do not start on 16-byte boundaries.
+// Mail: finished blocks on their way to the tasks that are next in the pivots' chain.
 //
-// A lane's patch would take eight accesses that each touch eight rows. So a block goes through a
-// slot in shared memory, and meets global memory *strung out*: an access is two whole rows of it.
+// Layout. A mailbox is an array of slots in global memory. The warp that holds strip w of the
+// sending tile writes one run of them, a slot per 16-column step, and warp w of each receiving
+// task copies that run to its slot table.
+//
+// Waiting. A flag behind a fence costs two trips to L2 more than the data alone. So an eager sender
+// first blanks its mailbox and raises a flag, long before it has anything to say, and receivers
+// then poll the slots themselves until no word is blank. A sender that is not eager skips the
+// blanking and raises the flag last.
 
-struct StrungBlock {
-  float at[8];
+constexpr uint32_t kBlank = 0xffffffffu;
 
-  DEVICE static int row(int access, Lane lane) {
-    return access % 4 * 4 + access / 4 + lane.index / kBlock * 2;
+// A diagonal tile sends its lower triangle; the tile under it sends all its blocks.
+constexpr int kTriangleSlots = kWarps * (kWarps + 1) / 2;
+constexpr int kSquareSlots = kWarps * kWarps;
+
+DEVICE bool has_blank(uint4 v) { return max(max(v.x, v.y), max(v.z, v.w)) == kBlank; }
+
+// Rounding to FP16 never gives a blank. In FP32 a blank is a NaN, and so is the word below it.
+DEVICE uint4 without_blanks(uint4 v) {
+  return {min(v.x, kBlank - 1), min(v.y, kBlank - 1), min(v.z, kBlank - 1), min(v.w, kBlank - 1)};
+}
+
+// One warp's run of slots. A triangle's run ends with a pivot slot, which always has two parts.
+template <class Level, bool kTriangle>
+struct Mail {
+  Slot* run;  // null if nobody will read it
+  int warp;
+  Lane lane;
+  int count;
+
+  DEVICE Mail(Slot* mailbox, const TileView& view)
+      : run(mailbox), warp(view.warp), lane(view.lane), count(kTriangle ? warp + 1 : kWarps) {
+    if (run) run += kTriangle ? warp * (warp + 1) / 2 : warp * kWarps;
   }
-  DEVICE static int column(Lane lane) { return lane.index % kBlock; }
 
-  DEVICE static StrungBlock from_patches(const Block& block, Slot& slot, Lane lane) {
-    StrungBlock strung;
-    slot.write_block(block, lane);
-    __syncwarp();
-#pragma unroll
-    for (int a = 0; a < 8; ++a) strung.at[a] = slot.row(0)[32 * a + lane.index];
-    __syncwarp();
-    return strung;
+  DEVICE bool has_two_parts(int step) const {
+    return Level::kParts == 2 || (kTriangle && step == count - 1);
   }
 
-  DEVICE Block to_patches(Slot& slot, Lane lane) const {
-#pragma unroll
-    for (int a = 0; a < 8; ++a) slot.row(0)[32 * a + lane.index] = at[a];
-    __syncwarp();
-    const Block block = slot.read_block(lane);
-    __syncwarp();
-    return block;
-  }
+  DEVICE uint4* word(int step, int part) const { return &run[step].part[part][lane.index]; }
 
-  // The block's corner is entry (top, left) of a matrix of order n. Places past n, and on the way
-  // in above the diagonal, are left out.
-  DEVICE static StrungBlock load(const float* matrix, int n, int top, int left, Lane lane) {
-    StrungBlock strung;
-    const float* from = matrix + int64_t(top + row(0, lane)) * n + left + column(lane);
-#pragma unroll
-    for (int a = 0; a < 8; ++a) {
-      const int r = top + row(a, lane);
-      strung.at[a] = r < n && left + column(lane) <= r ? from[row(a, {0}) * n] : 0.0f;
+  DEVICE void blank() const {
+    for (int step = 0; step < count; ++step) {
+      store_relaxed(word(step, 0), {kBlank, kBlank, kBlank, kBlank});
+      if (has_two_parts(step)) store_relaxed(word(step, 1), {kBlank, kBlank, kBlank, kBlank});
     }
-    return strung;
   }
 
-  DEVICE void store(float* matrix, int n, int top, int left, Lane lane) const {
-    float* to = matrix + int64_t(top + row(0, lane)) * n + left + column(lane);
-    const int rows = left + column(lane) < n ? n - top - row(0, lane) : 0;
+  template <int kParts>
+  DEVICE void send(int step, const SplitFragment<kParts>& fragment) const {
 #pragma unroll
-    for (int a = 0; a < 8; ++a)
-      if (row(a, {0}) < rows) to[row(a, {0}) * n] = at[a];
+    for (int p = 0; p < kParts; ++p)
+      if (run) store_relaxed(word(step, p), fragment.part[p]);
+  }
+
+  DEVICE void send_pivot(const Slot& slot) const {
+    const SplitFragment<2> words = slot.read<2>(lane);
+    send<2>(warp, {without_blanks(words.part[0]), without_blanks(words.part[1])});
+  }
+
+  // Starts copying the slots from `step` on, written or not.
+  DEVICE void prefetch(int step, SlotTable& table) const {
+#pragma unroll 1
+    for (; step < count; ++step) {
+      Slot& to = table[step][warp];
+      copy_16_bytes(&to.part[0][lane.index], word(step, 0));
+      if (has_two_parts(step)) copy_16_bytes(&to.part[1][lane.index], word(step, 1));
+    }
+    commit_copies();
+  }
+
+  // Returns once every warp's slot of this step is in the table. Needs a prefetch first.
+  DEVICE void receive(int step, SlotTable& table) const {
+    await_copies<0>();
+    if (step < count) {
+      const int last = has_two_parts(step);
+      uint4& head = table[step][warp].part[0][lane.index];
+      uint4& tail = table[step][warp].part[last][lane.index];
+      const bool next_is_blank =
+          step + 1 < count && table[step + 1][warp].part[0][lane.index].x == kBlank;
+      if (__any_sync(kAllLanes, has_blank(head) || has_blank(tail))) {
+        uint4 new_head, new_tail;
+        do {
+          new_tail = new_head = load_relaxed(word(step, 0));
+          if (last) new_tail = load_relaxed(word(step, 1));
+        } while (__any_sync(kAllLanes, has_blank(new_head) || has_blank(new_tail)));
+        head = new_head, tail = new_tail;
+      }
+      if (__any_sync(kAllLanes, next_is_blank)) prefetch(step + 1, table);
+    }
+    __syncthreads();
   }
 };
 
-// ======== cuda/writer.cuh
+// ======== cuda/factor/tiled/writer.cuh
 
 // A tile's way out to L: each warp stores its strip, undoing the rows' scales.
 //
@@ -1582,7 +1546,7 @@ struct StripWriter {
   }
 };
 
-// ======== cuda/diagonal.cuh
+// ======== cuda/factor/tiled/diagonal.cuh
 
 // Factoring a tile on the diagonal, in eight steps of 16 columns.
 //
@@ -1660,73 +1624,7 @@ DEVICE void record_fault(uint32_t* fault, uint32_t order) {
   if (atomicCAS(fault, 0u, order) != 0) atomicMin(fault, order);
 }
 
-// ======== cuda/solo_view.cuh
-
-// The solo kernel's way in from A and out to L, a 16 x 16 block at a time.
-
-// One matrix, as one lane sees it. Places above the diagonal or past n get junk, which never
-// reaches a real entry. A `spare` slot may be overwritten.
-template <bool kAligned>
-struct SoloView;
-
-template <>
-struct SoloView<true> {
-  using Loaded = Block;
-
-  Operands matrix;
-  int n;
-  Lane lane;
-
-  DEVICE Loaded load(int i, int j) const {
-    const int r = i * kBlock + lane.row(), c = j * kBlock + lane.column();
-    Block block;
-#pragma unroll
-    for (int h = 0; h < 2; ++h)
-      unpack(block.at[h], load_with_line_if(r < n && c <= r + h, matrix.input + ((r + h) * n + c)));
-    return block;
-  }
-
-  DEVICE Block arrange(const Loaded& loaded, Slot&) const { return loaded; }
-
-  DEVICE void store(const Block& block, int i, int j, Slot&) const {
-    const int r = i * kBlock + lane.row(), c = j * kBlock + lane.column();
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      const float* x = block.at[h];
-      store_once_if(max(r, c) < n, matrix.output + ((r + h) * n + c), {x[0], x[1], x[2], x[3]});
-    }
-  }
-
-  DEVICE void clear(int i, int j, Slot& spare) const { store({}, i, j, spare); }
-};
-
-template <>
-struct SoloView<false> {
-  using Loaded = StrungBlock;
-
-  Operands matrix;
-  int n;
-  Lane lane;
-
-  DEVICE Loaded load(int i, int j) const {
-    return StrungBlock::load(matrix.input, n, i * kBlock, j * kBlock, lane);
-  }
-
-  DEVICE Block arrange(const Loaded& loaded, Slot& spare) const {
-    return loaded.to_patches(spare, lane);
-  }
-
-  DEVICE void store(const Block& block, int i, int j, Slot& spare) const {
-    StrungBlock::from_patches(block, spare, lane)
-        .store(matrix.output, n, i * kBlock, j * kBlock, lane);
-  }
-
-  DEVICE void clear(int i, int j, Slot&) const {
-    StrungBlock{}.store(matrix.output, n, i * kBlock, j * kBlock, lane);
-  }
-};
-
-// ======== cuda/solo.cuh
+// ======== cuda/factor/solo.cuh
 
 // The solo kernel: one block factors a whole matrix, 16 columns a step, left-looking.
 //
@@ -1933,7 +1831,7 @@ __global__ void __launch_bounds__(32 * kMostSoloWarps, 1) solo_kernel(const Job 
   if (job.info && threadIdx.x == 0) job.info[blockIdx.x] = fault;
 }
 
-// ======== cuda/history.cuh
+// ======== cuda/factor/tiled/history.cuh
 
 // History: the finished tiles of L in FP16, and the update of a tile from them.
 //
@@ -2116,7 +2014,7 @@ DEVICE void subtract_columns(Strip& strip, const History<Level>& history, const 
   }
 }
 
-// ======== cuda/signals.cuh
+// ======== cuda/factor/tiled/signals.cuh
 
 // Signals of the tile kernel: flags between blocks, and broadcasts within one.
 //
@@ -2160,7 +2058,7 @@ DEVICE void raise_flag(uint32_t* flag, uint32_t value) {
   if (flag && threadIdx.x == kThreads - 1) store_release(flag, value);
 }
 
-// ======== cuda/workspace.cuh
+// ======== cuda/factor/tiled/workspace.cuh
 
 // Where the tile kernel's counters, flags and mailboxes lie. solver/workspace.py sizes them.
 //
@@ -2217,7 +2115,7 @@ struct Workspace {
   }
 };
 
-// ======== cuda/task.cuh
+// ======== cuda/factor/tiled/task.cuh
 
 // One task of the tile kernel: one tile of one matrix, from A to L.
 //
@@ -2452,7 +2350,7 @@ struct Task {
   }
 };
 
-// ======== cuda/tiles.cuh
+// ======== cuda/factor/tiled/kernel.cuh
 
 // The tile kernel: one launch factors a panel of tile columns, or whole matrices, left-looking.
 //
@@ -2583,6 +2481,108 @@ __global__ void __launch_bounds__(kThreads, 1) tile_kernel(const __grid_constant
   }
 }
 
+// ======== cuda/queue.cuh
+
+// Where launches go. The type has one value, which names the GPU's default queue.
+#include <cstddef>
+
+using Queue = std::nullptr_t;
+
+// ======== cuda/launch.cuh
+
+// Starting kernels, one at a time or as a CUDA graph. The host build replaces this file.
+//
+// Exported functions return zero or a CUDA error code.
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+#define RETURN_ON_ERROR(call) \
+  if (const int code = (call)) return code
+
+struct Launch {
+  void (*kernel)(Job);
+  int64_t blocks;
+  int threads;
+  int shared_bytes;
+};
+
+inline int allow_shared_memory(const Launch& launch) {
+  return cudaFuncSetAttribute(launch.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                              launch.shared_bytes);
+}
+
+inline int start(const Launch& launch, Job job, Queue queue) {
+  void* arguments[] = {&job};
+  return cudaLaunchKernel(launch.kernel, launch.blocks, launch.threads, arguments,
+                          launch.shared_bytes, queue);
+}
+
+Launch choose_launch(const Job& job);
+
+EXPORT const char* potrf_error_text(int code) { return cudaGetErrorString(cudaError_t(code)); }
+
+// ======== cuda/graph.cuh
+
+// A plan's steps as one CUDA graph: a single chain, so that nothing runs side by side.
+//
+// The chain's kernels find each call's input and output in device memory. One small kernel before
+// the replay writes them there and zeroes the control words.
+
+struct Chain {
+  cudaGraph_t graph = nullptr;
+  cudaGraphNode_t last = nullptr;
+  cudaGraphExec_t executable = nullptr;
+
+  const cudaGraphNode_t* before() const { return last ? &last : nullptr; }
+};
+
+__global__ void begin_replay_kernel(const Job job) {
+  if (threadIdx.x == 0) *const_cast<Operands*>(job.replayed) = job.operands;
+  for (int64_t i = threadIdx.x; i < job.control_words; i += blockDim.x) job.control[i] = 0;
+}
+
+EXPORT int potrf_chain_create(Chain** chain) {
+  *chain = new Chain;
+  return cudaGraphCreate(&(*chain)->graph, 0);
+}
+
+EXPORT int potrf_chain_add_job(Chain* chain, Job* job) {
+  const Launch launch = choose_launch(*job);
+  void* arguments[] = {job};
+  cudaKernelNodeParams node{};
+  node.func = reinterpret_cast<void*>(launch.kernel);
+  node.gridDim = launch.blocks;
+  node.blockDim = launch.threads;
+  node.sharedMemBytes = launch.shared_bytes;
+  node.kernelParams = arguments;
+  const Chain old = *chain;
+  return cudaGraphAddKernelNode(&chain->last, old.graph, old.before(), old.last != nullptr, &node);
+}
+
+EXPORT int potrf_chain_add_graph(Chain* chain, cudaGraph_t child) {
+  const Chain old = *chain;
+  return cudaGraphAddChildGraphNode(&chain->last, old.graph, old.before(), old.last != nullptr,
+                                    child);
+}
+
+EXPORT int potrf_chain_finish(Chain* chain) {
+  return cudaGraphInstantiateWithFlags(&chain->executable, chain->graph, 0);
+}
+
+EXPORT int potrf_chain_replay(Chain* chain, const Job* any_job, const float* input, float* output) {
+  Job job = *any_job;
+  job.operands = {input, output};
+  RETURN_ON_ERROR(start({begin_replay_kernel, 1, 1024, 0}, job, nullptr));
+  return cudaGraphLaunch(chain->executable, nullptr);
+}
+
+// CUDA lets a replay that is under way finish first.
+EXPORT int potrf_chain_destroy(Chain* chain) {
+  const Chain old = *chain;
+  delete chain;
+  if (old.executable) RETURN_ON_ERROR(cudaGraphExecDestroy(old.executable));
+  return old.graph ? cudaGraphDestroy(old.graph) : cudaSuccess;
+}
+
 // ======== cuda/potrf.cu
 
 // The library's entry points: which kernel serves a job, and starting it.
@@ -2633,7 +2633,34 @@ EXPORT int potrf_launch(const Job* planned, const float* input, float* output, i
 """
 
 
-# ======== solver/build.py
+# ======== factor/config.py
+# The ways to factor matrices that are too large for the small kernel.
+
+Precision = Literal["highest", "high", "medium"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Route:
+    paired: bool = False  # two blocks to a multiprocessor on the fast rung: more work in flight
+    eager: bool = True  # poll mail as it is written: a shorter chain, for more traffic
+    group_rows: int = 256  # matrices are drawn in groups of this many tile rows, to stay in L2
+    panel: int = 0  # columns between library GEMMs, a multiple of 128; zero for no GEMMs
+    update: str = "cublas"  # the GEMMs' back end
+    solo_warps: int = 0  # if set, the solo kernel runs instead, with at most this many warps
+    prefetch: bool = False  # bring tiles into L2 early: shorter loads, but less room for history
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """A route for orders up to `most_n`, in batches of up to `most_rows` tile rows."""
+
+    fast: bool
+    most_n: float
+    most_rows: float
+    route: Route
+
+
+# ======== runtime/build.py
 # Compiling the kernels into a shared library, once per machine.
 
 LEAST_CAPABILITY = (8, 0)
@@ -2718,7 +2745,7 @@ def compile_library(command: Sequence[str], source: str, suffix: str) -> Path:
     return library
 
 
-# ======== solver/binding.py
+# ======== runtime/binding.py
 # The compiled kernels as Python sees them: plain C functions that take raw addresses.
 
 
@@ -2827,34 +2854,157 @@ def gpu_kernels(source: str, index: int) -> Kernels:
         return Kernels(path, torch.device("cuda", index), card)
 
 
-# ======== solver/route.py
-# The ways to factor matrices that are too large for the small kernel.
+# ======== factor/workspace.py
+# The memory that the tile kernel needs beside its input and output; see cuda/workspace.cuh.
 
-Precision = Literal["highest", "high", "medium"]
-
-
-@dataclasses.dataclass(frozen=True)
-class Route:
-    paired: bool = False  # two blocks to a multiprocessor on the fast rung: more work in flight
-    eager: bool = True  # poll mail as it is written: a shorter chain, for more traffic
-    group_rows: int = 256  # matrices are drawn in groups of this many tile rows, to stay in L2
-    panel: int = 0  # columns between library GEMMs, a multiple of 128; zero for no GEMMs
-    update: str = "cublas"  # the GEMMs' back end
-    solo_warps: int = 0  # if set, the solo kernel runs instead, with at most this many warps
-    prefetch: bool = False  # bring tiles into L2 early: shorter loads, but less room for history
+TILE = 128
+TALLY_WORDS = 32
+ROW_FLAG_WORDS = 3
+SLOT_BYTES = 1024
+TRIANGLE_SLOTS = 36
+SQUARE_SLOTS = 64
 
 
-@dataclasses.dataclass(frozen=True)
-class Rule:
-    """A route for orders up to `most_n`, in batches of up to `most_rows` tile rows."""
-
-    fast: bool
-    most_n: float
-    most_rows: float
-    route: Route
+def tile_count(n: int) -> int:
+    return -(-n // TILE)
 
 
-# ======== solver/route_table.py
+class Workspace:
+    """Control words, history and mailboxes for `batch` matrices of order `n`."""
+
+    def __init__(self, batch: int, n: int, eager: bool, device: torch.device) -> None:
+        self.batch = batch
+        self.tiles = tile_count(n)
+        self.tasks = batch * self.tiles * (self.tiles + 1) // 2
+        self.side = (self.tiles - 1) * TILE
+        self.first_fault = len(Rung) * TALLY_WORDS + self.tiles
+        words = self.first_fault + batch * (len(Rung) + self.tiles * ROW_FLAG_WORDS)
+        slots = batch * (self.tiles - 1) * (TRIANGLE_SLOTS + eager * SQUARE_SLOTS)
+        self.control = torch.zeros(words, dtype=torch.int32, device=device)
+        self.history = torch.empty(batch * self.side**2 * 4, dtype=torch.uint8, device=device)
+        self.mail = torch.empty(slots * SLOT_BYTES, dtype=torch.uint8, device=device)
+
+    @property
+    def nbytes(self) -> int:
+        return self.control.nbytes + self.history.nbytes + self.mail.nbytes
+
+    def faults(self, rung: Rung) -> torch.Tensor:
+        """For each matrix, the order of the leading minor at which this rung failed, or zero."""
+        return self.control.narrow(0, self.first_fault + rung * self.batch, self.batch)
+
+    def halves(self, parts: int) -> torch.Tensor:
+        """The history of the level that keeps `parts` FP16 numbers for each entry."""
+        halves = self.history.view(torch.float16)[: self.batch * self.side**2 * parts]
+        return halves.view(self.batch, self.side, self.side * parts)
+
+    def coarse(self) -> torch.Tensor:
+        """The FP8 history. It lies in the half of the buffer that the fast level leaves free."""
+        entries = self.batch * self.side**2
+        eighths = self.history[2 * entries : 3 * entries].view(torch.float8_e4m3fn)
+        return eighths.view(self.batch, self.side, self.side)
+
+
+# ======== factor/triton_gemm.py
+# A panel's update in Triton, at one product or three.
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def panel_update_kernel(  # type: ignore[no-untyped-def]
+    history, matrix_stride, pitch, update, update_stride, update_pitch, height, width, depth,
+    SPLIT: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+):  # fmt: skip
+    """update = H H[:width]^T, where H is `height` rows of `depth` entries from `history` on."""
+    across = tl.cdiv(width, COLUMNS)
+    per_matrix = height // ROWS * across
+    matrix = (tl.program_id(0) // per_matrix).to(tl.int64)
+    top = tl.program_id(0) % per_matrix // across * ROWS
+    left = tl.program_id(0) % across * COLUMNS
+    if top + ROWS <= left:  # wholly above the diagonal
+        return
+    rows = (top + tl.arange(0, ROWS)).to(tl.int64)
+    columns = (left + tl.arange(0, COLUMNS)).to(tl.int64)
+    slab = tl.arange(0, 32 if SPLIT else 64)
+    a = history + matrix * matrix_stride + rows[:, None] * pitch + slab[None, :]
+    b = history + matrix * matrix_stride + (columns % width)[None, :] * pitch + slab[:, None]
+
+    total = tl.zeros((ROWS, COLUMNS), tl.float32)
+    if SPLIT:
+        # Tensor cores truncate as they add, so each 64 columns' sum leaves them for plain FP32.
+        for _ in range(depth // 64):
+            a_first, b_first = tl.load(a), tl.load(b)
+            a_second, b_second = tl.load(a + 64), tl.load(b + 64)
+            part = tl.dot(tl.load(a + 32), b_first)
+            part = tl.dot(a_first, tl.load(b + 32), part)
+            part = tl.dot(tl.load(a + 96), b_second, part)
+            part = tl.dot(a_second, tl.load(b + 96), part)
+            part = tl.dot(a_first, b_first, part)
+            total -= tl.dot(a_second, b_second, part)  # an addition would be folded into the dot
+            a += 128
+            b += 128
+        total = -total
+    else:
+        for _ in range(depth // 64):
+            total = tl.dot(tl.load(a), tl.load(b), total)
+            a += 64
+            b += 64
+    target = update + matrix * update_stride + rows[:, None] * update_pitch + columns[None, :]
+    tl.store(target, total, mask=columns[None, :] < width)
+
+
+def triton_settings(
+    split: bool, major: int, shared_bytes: int
+) -> tuple[dict[str, int], dict[str, int]]:
+    """The kernel's constants and launch options, for a card's generation and shared memory."""
+    # From Blackwell on, each of the split kernel's products takes tensor memory of its own.
+    roomy = shared_bytes >= 200 * 1024 and not (split and major >= 10)
+    columns = (TILE if split else 2 * TILE) // (1 if roomy else 2)
+    constants = {"SPLIT": split, "ROWS": TILE, "COLUMNS": columns}
+    return constants, {"num_warps": 8, "num_stages": 3 if roomy else 2}
+
+
+def triton_update(rows: torch.Tensor, depth: int, update: torch.Tensor) -> None:
+    batch, height, width = update.shape
+    card = torch.cuda.get_device_properties(rows.device)
+    constants, options = triton_settings(
+        rows.shape[2] > depth, card.major, card.shared_memory_per_multiprocessor
+    )
+    programs = batch * height // constants["ROWS"] * triton.cdiv(width, constants["COLUMNS"])
+    panel_update_kernel[(programs,)](
+        rows, *rows.stride()[:2], update, *update.stride()[:2], height, width, depth,
+        **constants, **options,
+    )  # fmt: skip
+
+
+# ======== factor/panels.py
+# The back ends that form a panel's update from the history.
+
+# A back end takes `rows`, the history from the panel's first row down and left of its first column;
+# `depth`, the number of columns of L in them; and `update`, batch x height x width, which it sets
+# to rows rows[:width]^T on and below the diagonal. Both may be parts of wider matrices.
+UpdateBackEnd = Callable[[torch.Tensor, int, torch.Tensor], None]
+
+# The FP8 history is kCoarseScale times the FP16 one; see cuda/history.cuh.
+COARSE_SCALE = 4.0
+
+
+def cublas_update(rows: torch.Tensor, depth: int, update: torch.Tensor) -> None:
+    if rows.shape[2] != depth:
+        raise ValueError("cuBLAS cannot form three products: route `highest` to Triton")
+    columns = rows[:, : update.shape[2]].mT
+    if rows.dtype != torch.float16:
+        unscale = torch.full((), 1 / COARSE_SCALE, dtype=torch.float32, device=rows.device)
+        for left, right, target in zip(rows, columns, update, strict=True):
+            torch._scaled_mm(left, right, unscale, unscale, out_dtype=torch.float32, out=target)
+    elif torch.backends.cuda.matmul.allow_fp16_accumulation:  # torch then refuses FP32 sums
+        triton_update(rows, depth, update)
+    else:
+        torch.bmm(rows, columns, out_dtype=torch.float32, out=update)
+
+
+UPDATE_BACK_ENDS: dict[str, UpdateBackEnd] = {"cublas": cublas_update, "triton": triton_update}
+
+
+# ======== factor/overrides.py
 # Measured routes, by card. The first rule that fits applies. tools/tune.py writes this file.
 
 ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {
@@ -2938,57 +3088,7 @@ ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {
 }
 
 
-# ======== solver/workspace.py
-# The memory that the tile kernel needs beside its input and output; see cuda/workspace.cuh.
-
-TILE = 128
-TALLY_WORDS = 32
-ROW_FLAG_WORDS = 3
-SLOT_BYTES = 1024
-TRIANGLE_SLOTS = 36
-SQUARE_SLOTS = 64
-
-
-def tile_count(n: int) -> int:
-    return -(-n // TILE)
-
-
-class Workspace:
-    """Control words, history and mailboxes for `batch` matrices of order `n`."""
-
-    def __init__(self, batch: int, n: int, eager: bool, device: torch.device) -> None:
-        self.batch = batch
-        self.tiles = tile_count(n)
-        self.tasks = batch * self.tiles * (self.tiles + 1) // 2
-        self.side = (self.tiles - 1) * TILE
-        self.first_fault = len(Rung) * TALLY_WORDS + self.tiles
-        words = self.first_fault + batch * (len(Rung) + self.tiles * ROW_FLAG_WORDS)
-        slots = batch * (self.tiles - 1) * (TRIANGLE_SLOTS + eager * SQUARE_SLOTS)
-        self.control = torch.zeros(words, dtype=torch.int32, device=device)
-        self.history = torch.empty(batch * self.side**2 * 4, dtype=torch.uint8, device=device)
-        self.mail = torch.empty(slots * SLOT_BYTES, dtype=torch.uint8, device=device)
-
-    @property
-    def nbytes(self) -> int:
-        return self.control.nbytes + self.history.nbytes + self.mail.nbytes
-
-    def faults(self, rung: Rung) -> torch.Tensor:
-        """For each matrix, the order of the leading minor at which this rung failed, or zero."""
-        return self.control.narrow(0, self.first_fault + rung * self.batch, self.batch)
-
-    def halves(self, parts: int) -> torch.Tensor:
-        """The history of the level that keeps `parts` FP16 numbers for each entry."""
-        halves = self.history.view(torch.float16)[: self.batch * self.side**2 * parts]
-        return halves.view(self.batch, self.side, self.side * parts)
-
-    def coarse(self) -> torch.Tensor:
-        """The FP8 history. It lies in the half of the buffer that the fast level leaves free."""
-        entries = self.batch * self.side**2
-        eighths = self.history[2 * entries : 3 * entries].view(torch.float8_e4m3fn)
-        return eighths.view(self.batch, self.side, self.side)
-
-
-# ======== solver/solo.py
+# ======== factor/solo.py
 # What the solo kernel can take; see cuda/solo.cuh.
 
 STEP = 16
@@ -3006,7 +3106,7 @@ def fits_solo(card: Card, n: int) -> bool:
     return n <= MOST_SOLO_ORDER and SOLO_FIXED_BYTES + shelf <= card.block_shared_bytes
 
 
-# ======== solver/routing.py
+# ======== factor/rules.py
 # Choosing a route, from the problem's size and the hardware alone.
 
 
@@ -3035,107 +3135,7 @@ def choose_route(card: Card, batch: int, n: int, precision: Precision) -> Route:
     return default_route(card, batch, n, fast)
 
 
-# ======== solver/triton_update.py
-# A panel's update in Triton, at one product or three.
-
-
-@triton.jit  # type: ignore[untyped-decorator]
-def panel_update_kernel(  # type: ignore[no-untyped-def]
-    history, matrix_stride, pitch, update, update_stride, update_pitch, height, width, depth,
-    SPLIT: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-):  # fmt: skip
-    """update = H H[:width]^T, where H is `height` rows of `depth` entries from `history` on."""
-    across = tl.cdiv(width, COLUMNS)
-    per_matrix = height // ROWS * across
-    matrix = (tl.program_id(0) // per_matrix).to(tl.int64)
-    top = tl.program_id(0) % per_matrix // across * ROWS
-    left = tl.program_id(0) % across * COLUMNS
-    if top + ROWS <= left:  # wholly above the diagonal
-        return
-    rows = (top + tl.arange(0, ROWS)).to(tl.int64)
-    columns = (left + tl.arange(0, COLUMNS)).to(tl.int64)
-    slab = tl.arange(0, 32 if SPLIT else 64)
-    a = history + matrix * matrix_stride + rows[:, None] * pitch + slab[None, :]
-    b = history + matrix * matrix_stride + (columns % width)[None, :] * pitch + slab[:, None]
-
-    total = tl.zeros((ROWS, COLUMNS), tl.float32)
-    if SPLIT:
-        # Tensor cores truncate as they add, so each 64 columns' sum leaves them for plain FP32.
-        for _ in range(depth // 64):
-            a_first, b_first = tl.load(a), tl.load(b)
-            a_second, b_second = tl.load(a + 64), tl.load(b + 64)
-            part = tl.dot(tl.load(a + 32), b_first)
-            part = tl.dot(a_first, tl.load(b + 32), part)
-            part = tl.dot(tl.load(a + 96), b_second, part)
-            part = tl.dot(a_second, tl.load(b + 96), part)
-            part = tl.dot(a_first, b_first, part)
-            total -= tl.dot(a_second, b_second, part)  # an addition would be folded into the dot
-            a += 128
-            b += 128
-        total = -total
-    else:
-        for _ in range(depth // 64):
-            total = tl.dot(tl.load(a), tl.load(b), total)
-            a += 64
-            b += 64
-    target = update + matrix * update_stride + rows[:, None] * update_pitch + columns[None, :]
-    tl.store(target, total, mask=columns[None, :] < width)
-
-
-def triton_settings(
-    split: bool, major: int, shared_bytes: int
-) -> tuple[dict[str, int], dict[str, int]]:
-    """The kernel's constants and launch options, for a card's generation and shared memory."""
-    # From Blackwell on, each of the split kernel's products takes tensor memory of its own.
-    roomy = shared_bytes >= 200 * 1024 and not (split and major >= 10)
-    columns = (TILE if split else 2 * TILE) // (1 if roomy else 2)
-    constants = {"SPLIT": split, "ROWS": TILE, "COLUMNS": columns}
-    return constants, {"num_warps": 8, "num_stages": 3 if roomy else 2}
-
-
-def triton_update(rows: torch.Tensor, depth: int, update: torch.Tensor) -> None:
-    batch, height, width = update.shape
-    card = torch.cuda.get_device_properties(rows.device)
-    constants, options = triton_settings(
-        rows.shape[2] > depth, card.major, card.shared_memory_per_multiprocessor
-    )
-    programs = batch * height // constants["ROWS"] * triton.cdiv(width, constants["COLUMNS"])
-    panel_update_kernel[(programs,)](
-        rows, *rows.stride()[:2], update, *update.stride()[:2], height, width, depth,
-        **constants, **options,
-    )  # fmt: skip
-
-
-# ======== solver/updates.py
-# The back ends that form a panel's update from the history.
-
-# A back end takes `rows`, the history from the panel's first row down and left of its first column;
-# `depth`, the number of columns of L in them; and `update`, batch x height x width, which it sets
-# to rows rows[:width]^T on and below the diagonal. Both may be parts of wider matrices.
-UpdateBackEnd = Callable[[torch.Tensor, int, torch.Tensor], None]
-
-# The FP8 history is kCoarseScale times the FP16 one; see cuda/history.cuh.
-COARSE_SCALE = 4.0
-
-
-def cublas_update(rows: torch.Tensor, depth: int, update: torch.Tensor) -> None:
-    if rows.shape[2] != depth:
-        raise ValueError("cuBLAS cannot form three products: route `highest` to Triton")
-    columns = rows[:, : update.shape[2]].mT
-    if rows.dtype != torch.float16:
-        unscale = torch.full((), 1 / COARSE_SCALE, dtype=torch.float32, device=rows.device)
-        for left, right, target in zip(rows, columns, update, strict=True):
-            torch._scaled_mm(left, right, unscale, unscale, out_dtype=torch.float32, out=target)
-    elif torch.backends.cuda.matmul.allow_fp16_accumulation:  # torch then refuses FP32 sums
-        triton_update(rows, depth, update)
-    else:
-        torch.bmm(rows, columns, out_dtype=torch.float32, out=update)
-
-
-UPDATE_BACK_ENDS: dict[str, UpdateBackEnd] = {"cublas": cublas_update, "triton": triton_update}
-
-
-# ======== solver/plan.py
+# ======== factor/plan.py
 # A plan: the steps that factor a batch of one shape, and the workspace that they share.
 
 MOST_SMALL_ORDER = 64
@@ -3272,7 +3272,7 @@ class Plan:
                 step()
 
 
-# ======== solver/replay.py
+# ======== leaderboard/replay.py
 # Running one plan again and again, with as little work on the host as can be.
 
 
@@ -3342,7 +3342,7 @@ def make_runner(plan: Plan) -> Runner:
     return GraphReplay(plan)
 
 
-# ======== solver/entry.py
+# ======== leaderboard/entry.py
 # The leaderboard's entry point.
 
 # The check allows a residual in proportion to n. From this order on, one FP16 product keeps it.

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import torch
 
-from potrf.op import factor_lower
-from potrf.solver.route import Precision
+from potrf.factor.config import Precision
+from potrf.ops.cholesky import factor_lower
 
 PRECISIONS = ("highest", "high", "medium")
 NARROW_DTYPES = (torch.float16, torch.bfloat16)

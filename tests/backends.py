@@ -5,13 +5,13 @@ from pathlib import Path
 import torch
 
 import reference
+from potrf import emulator
 from potrf.cuda import CUDA_SOURCE
-from potrf.harness import host
+from potrf.factor.plan import Plan
 from potrf.harness.cases.case import FAMILIES, Case
 from potrf.harness.cases.hard_inputs import generate_hard_input
-from potrf.solver import entry
-from potrf.solver.binding import Rung, gpu_kernels
-from potrf.solver.plan import Plan
+from potrf.leaderboard import entry
+from potrf.runtime.binding import Rung, gpu_kernels
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -39,8 +39,8 @@ class Backend:
 
 class Host(Backend):
     device = torch.device("cpu")
-    plan = staticmethod(host.host_plan)
-    custom_kernel = staticmethod(host.custom_kernel)
+    plan = staticmethod(emulator.host_plan)
+    custom_kernel = staticmethod(emulator.custom_kernel)
 
 
 class Gpu(Backend):

@@ -4,10 +4,10 @@ import sys
 
 import torch
 
-from potrf.solver.binding import Rung
-from potrf.solver.plan import Ladder
-from potrf.solver.replay import make_runner
-from potrf.solver.route import Route
+from potrf.factor.config import Route
+from potrf.factor.plan import Ladder
+from potrf.leaderboard.replay import make_runner
+from potrf.runtime.binding import Rung
 from tests.backends import Gpu, assert_passes
 
 SMALL_ORDERS = (3, 4, 7, 8, 9, 12, 15, 16, 17, 24, 25, 32, 33, 48, 49, 64)

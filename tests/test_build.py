@@ -12,11 +12,12 @@ import pytest
 import triton
 from triton.backends.compiler import GPUTarget
 
+from potrf.factor import overrides as route_table
+from potrf.factor.rules import choose_route
+from potrf.factor.triton_gemm import panel_update_kernel, triton_settings
 from potrf.harness.cases.seal import is_sealed
-from potrf.solver import build, route_table
-from potrf.solver.binding import Card
-from potrf.solver.routing import choose_route
-from potrf.solver.triton_update import panel_update_kernel, triton_settings
+from potrf.runtime import build
+from potrf.runtime.binding import Card
 from tests.backends import ROOT
 from tools import bundle, tune
 
@@ -67,7 +68,7 @@ def test_a_killed_or_concurrent_build_blocks_nobody(folder, monkeypatch):
         '[ -e killed ] || { touch killed; kill -9 $PPID; exit; }\nsleep 0.3; echo whole > "$3"'
     )
     compiler.chmod(0o755)
-    script = f"from potrf.solver.build import *; compile_library([{str(compiler)!r}], '', '.c')"
+    script = f"from potrf.runtime.build import *; compile_library([{str(compiler)!r}], '', '.c')"
     killed = subprocess.run(
         [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": str(ROOT)}
     )
@@ -115,9 +116,11 @@ def test_the_installed_command_runs_from_an_empty_folder(tmp_path, origin):
         (source,) = tmp_path.glob("*.whl")
         names = zipfile.ZipFile(source).namelist()
         assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"potrf"}
-        assert {"potrf/py.typed", "potrf/cuda/tiles.cuh", "potrf/problem/submission.py"} <= set(
-            names
-        )
+        assert {
+            "potrf/py.typed",
+            "potrf/cuda/factor/small.cuh",
+            "potrf/problem/submission.py",
+        } <= set(names)
     else:
         for step in ("init -q", "add .", "-c user.name=test -c user.email=test commit -qm all"):
             subprocess.run(["git", *step.split()], cwd=project, check=True)

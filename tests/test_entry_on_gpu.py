@@ -7,15 +7,16 @@ import sys
 import pytest
 import torch
 
+from potrf.factor import triton_gemm as triton_update
+from potrf.factor.config import Route
+from potrf.factor.plan import Ladder
 from potrf.harness.cases.case import FAMILIES
 from potrf.harness.cases.case_files import read_cases
 from potrf.harness.worker.checks import distance_between
-from potrf.solver import entry, triton_update
-from potrf.solver.binding import Rung
-from potrf.solver.entry import custom_kernel, entry_ladder
-from potrf.solver.plan import Ladder
-from potrf.solver.replay import GraphReplay, make_runner
-from potrf.solver.route import Route
+from potrf.leaderboard import entry
+from potrf.leaderboard.entry import custom_kernel, entry_ladder
+from potrf.leaderboard.replay import GraphReplay, make_runner
+from potrf.runtime.binding import Rung
 from tests.backends import ROOT, Gpu, assert_passes
 from tests.test_kernels import ROUTES
 

@@ -3,10 +3,10 @@
 import pytest
 
 import reference
+from potrf.factor.plan import Ladder
 from potrf.harness.cases.hard_inputs import SEVERITIES
-from potrf.solver.binding import Rung
-from potrf.solver.entry import LEAST_FAST_ORDER
-from potrf.solver.plan import Ladder
+from potrf.leaderboard.entry import LEAST_FAST_ORDER
+from potrf.runtime.binding import Rung
 from tests.backends import Host, assert_passes
 
 HARD = [(family, cond) for family, conds in SEVERITIES.items() for cond in conds]

@@ -5,12 +5,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from potrf.harness import host
+from potrf import emulator
+from potrf.factor.config import Route
+from potrf.factor.plan import Ladder, Plan, panel_widths
 from potrf.harness.cases.case import FAMILIES
-from potrf.solver.binding import Rung
-from potrf.solver.entry import entry_ladder
-from potrf.solver.plan import Ladder, Plan, panel_widths
-from potrf.solver.route import Route
+from potrf.leaderboard.entry import entry_ladder
+from potrf.runtime.binding import Rung
 from tests.backends import Gpu, Host, assert_passes, error_of
 
 ROUTES = {
@@ -145,9 +145,9 @@ def test_alignment_the_upper_triangle_and_the_output_buffer_make_no_difference(b
 
 
 def test_a_sign_error_in_the_update_is_caught():
-    source, right = host.host_source(), "constexpr uint32_t kSigns = 0x80008000u;"
+    source, right = emulator.host_source(), "constexpr uint32_t kSigns = 0x80008000u;"
     assert source.count(right) == 1
-    planted = host.build_for_host(source.replace(right, "constexpr uint32_t kSigns = 0;"))
+    planted = emulator.build_for_host(source.replace(right, "constexpr uint32_t kSigns = 0;"))
     data = Host().input(1, 200)
     factor = torch.empty_like(data)
     Plan(planted, 1, 200, Ladder("highest")).enqueue(data, factor)

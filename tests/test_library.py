@@ -9,10 +9,11 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import potrf
-import potrf.enqueue
-from potrf import linalg, op
-from potrf.harness.host import host_plan
-from potrf.solver.plan import Ladder
+import potrf.ops.enqueue
+from potrf import linalg
+from potrf.emulator import host_plan
+from potrf.factor.plan import Ladder
+from potrf.ops import cholesky as op
 from tests.backends import ROOT, error_of
 
 ORDERS = [5, 40, 100, 380]
@@ -35,9 +36,9 @@ def spd(backend, monkeypatch):
         if backend.device.type == "cpu":
             library.impl("cholesky_ex", op.run_kernels, "CPU")
             monkeypatch.setattr(linalg, "kernels_cover", lambda A: A.dtype == torch.float32)
-            monkeypatch.setattr(potrf.enqueue, "current_queue", lambda _: 0)
-            monkeypatch.setattr(potrf.enqueue, "new_plan", new_plan)
-            monkeypatch.setattr(potrf.enqueue, "shared_plan", new_plan)
+            monkeypatch.setattr(potrf.ops.enqueue, "current_queue", lambda _: 0)
+            monkeypatch.setattr(potrf.ops.enqueue, "new_plan", new_plan)
+            monkeypatch.setattr(potrf.ops.enqueue, "shared_plan", new_plan)
         yield make
 
 
@@ -207,6 +208,6 @@ def test_the_default_is_about_as_accurate_as_torch(spd, backend, n):
 
 def test_import_builds_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("POTRF_BUILD_DIR", str(tmp_path))
-    script = "import sys, potrf; assert 'potrf.solver.build' not in sys.modules"
+    script = "import sys, potrf; assert 'potrf.runtime.build' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
     assert not list(tmp_path.iterdir())

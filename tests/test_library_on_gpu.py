@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import potrf
-from potrf.solver.plan import Ladder
-from potrf.solver.route import Route
+from potrf.factor.config import Route
+from potrf.factor.plan import Ladder
 from tests.backends import Gpu, error_of
 
 pytestmark = pytest.mark.gpu

@@ -7,12 +7,12 @@ import subprocess
 import pytest
 import torch
 
-from potrf.harness import host
-from potrf.solver.binding import Kernels, Rung
-from potrf.solver.build import compile_library
-from potrf.solver.plan import Ladder, Plan
-from potrf.solver.route import Route
-from potrf.solver.updates import UPDATE_BACK_ENDS
+from potrf import emulator
+from potrf.factor.config import Route
+from potrf.factor.panels import UPDATE_BACK_ENDS
+from potrf.factor.plan import Ladder, Plan
+from potrf.runtime.binding import Kernels, Rung
+from potrf.runtime.build import compile_library
 from tests.backends import ROOT
 from tests.sanitized import GROUPS, mixed_batch
 
@@ -28,7 +28,7 @@ def replace(source, old, new):
 
 
 def watched_source():
-    source = replace(host.host_source(), "fibers.arrive(", "watched_arrive(")
+    source = replace(emulator.host_source(), "fibers.arrive(", "watched_arrive(")
     unordered = "fibers.arrive(block_state->warps[threadIdx.x / 32].barrier, 32, true);"
     source = replace(source, "__syncwarp();\n  return [offers]", f"{unordered} return [offers]")
     anchor = "inline std::unique_ptr<BlockState> block_state;\n"
@@ -47,10 +47,10 @@ def find_races(source, cases, capfd):
     """For each side of each race, the functions that it lies in, innermost first."""
     if not shutil.which("addr2line"):
         pytest.skip("needs addr2line")
-    command = [shutil.which("g++"), *host.FLAGS.split(), *FLAGS.split()]
+    command = [shutil.which("g++"), *emulator.FLAGS.split(), *FLAGS.split()]
     path = compile_library(command, source, ".cpp")
-    kernels = Kernels(path, torch.device("cpu"), host.HOST_CARD)
-    back_ends = dict.fromkeys(UPDATE_BACK_ENDS, host.host_update)
+    kernels = Kernels(path, torch.device("cpu"), emulator.HOST_CARD)
+    back_ends = dict.fromkeys(UPDATE_BACK_ENDS, emulator.host_update)
     for n, route, precision in cases:
         data, ladder = mixed_batch(n), Ladder(precision, Rung.ABANDONED, guards_residual=True)
         Plan(kernels, len(data), n, ladder, route, back_ends).enqueue(data, torch.empty_like(data))

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from potrf.solver.build import find_nvcc
+from potrf.runtime.build import find_nvcc
 from tests.backends import ROOT
 from tests.sanitized import GROUPS
 

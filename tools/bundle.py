@@ -11,7 +11,7 @@ from potrf.cuda import join_sources
 from potrf.harness.cases.seal import seal
 
 ROOT = Path(__file__).resolve().parent.parent
-SOLVER = ROOT / "potrf" / "solver"
+
 
 DIRECTIVES = "#!POPCORN leaderboard cholesky\n#!POPCORN gpu B200\n"
 PREFACE = '''\
@@ -29,11 +29,13 @@ using Queue = std::nullptr_t;
 """
 
 
-def solver_modules(name: str = "entry", found: dict[str, str] | None = None) -> dict[str, str]:
+def solver_modules(
+    name: str = "leaderboard/entry", found: dict[str, str] | None = None
+) -> dict[str, str]:
     """The text of module `name`, after that of every solver module that it needs."""
     found = {} if found is None else found
-    text = (SOLVER / f"{name}.py").read_text("utf-8")
-    for needed in re.findall(r"^from potrf\.solver\.(\w+) import", text, re.MULTILINE):
+    text = (ROOT / "potrf" / f"{name}.py").read_text("utf-8")
+    for needed in map("/".join, re.findall(r"(?m)^from potrf\.(\w+)\.(\w+) import", text)):
         if needed not in found:
             solver_modules(needed, found)
     found[name] = text
@@ -83,7 +85,7 @@ def bundle() -> str:
             f"# {line}".rstrip() for line in (ast.get_docstring(tree) or "").split("\n")
         )
         body = "\n".join(text.split("\n")[own[-1].end_lineno :]).rstrip()
-        sections.append(f"# ======== solver/{module}.py\n{summary}\n{body}")
+        sections.append(f"# ======== {module}.py\n{summary}\n{body}")
     sections.append('build_now(as_script=__name__ == "__main__")')
     return seal(
         DIRECTIVES, f"{PREFACE}\n{import_block(imports)}\n\n" + "\n\n\n".join(sections) + "\n"

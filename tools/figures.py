@@ -10,15 +10,15 @@ import torch
 
 import potrf
 import reference
+from potrf.factor.config import Precision
+from potrf.factor.plan import Ladder, Plan
 from potrf.harness.cases.case_files import read_cases
 from potrf.harness.cases.problem import packaged_file
 from potrf.harness.cli.terminal import say, show_table
 from potrf.harness.worker.checks import distance_between
-from potrf.solver.binding import Kernels, Rung
-from potrf.solver.entry import custom_kernel, entry_ladder, runners
-from potrf.solver.plan import Ladder, Plan
-from potrf.solver.replay import make_runner
-from potrf.solver.route import Precision
+from potrf.leaderboard.entry import custom_kernel, entry_ladder, runners
+from potrf.leaderboard.replay import make_runner
+from potrf.runtime.binding import Kernels, Rung
 from tools.stopwatch import microseconds, present_kernels
 
 LEVELS: tuple[Precision, ...] = ("highest", "high", "medium")

@@ -10,7 +10,7 @@ import click
 
 from potrf.cuda import CUDA_SOURCE
 from potrf.harness.cli.terminal import show_table
-from potrf.solver.build import BuildError, find_nvcc
+from potrf.runtime.build import BuildError, find_nvcc
 
 TARGETS = ("sm_80", "sm_90", "sm_90a", "sm_100")
 USAGE = re.compile(r"entry function '_Z\d+([a-z_]+)(\w*)'.*?(\d+) bytes spill st.*?(\d+) reg", re.S)

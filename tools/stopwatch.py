@@ -8,8 +8,8 @@ import torch
 
 from potrf.cuda import CUDA_SOURCE
 from potrf.harness.worker.timing import timed_on_gpu
-from potrf.solver.binding import Kernels, gpu_kernels
-from potrf.solver.build import NO_GPU, BuildError
+from potrf.runtime.binding import Kernels, gpu_kernels
+from potrf.runtime.build import NO_GPU, BuildError
 
 
 def present_kernels() -> Kernels:

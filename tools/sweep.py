@@ -10,13 +10,13 @@ from collections.abc import Iterator
 import click
 
 import reference
+from potrf.factor.plan import MOST_SMALL_ORDER
+from potrf.factor.rules import choose_route
 from potrf.harness.cli.terminal import say, show_table
 from potrf.harness.results.records import FLAGGED_DISTANCE
 from potrf.harness.worker.checks import distance_between
-from potrf.solver.binding import Card
-from potrf.solver.entry import custom_kernel, entry_ladder
-from potrf.solver.plan import MOST_SMALL_ORDER
-from potrf.solver.routing import choose_route
+from potrf.leaderboard.entry import custom_kernel, entry_ladder
+from potrf.runtime.binding import Card
 from tools.stopwatch import microseconds, present_kernels
 
 SMALL_FRAMES = (4, 8, 12, 16, 24, 32, 48, 64)  # as in cuda/potrf.cu

@@ -18,16 +18,16 @@ if not __package__:  # run as a file, and not with -m
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
 import reference
+from potrf.factor import overrides as route_table
+from potrf.factor.config import Route, Rule
+from potrf.factor.plan import Ladder, Plan
+from potrf.factor.solo import MOST_SOLO_WARPS, fits_solo, step_count
+from potrf.factor.workspace import TILE, tile_count
 from potrf.harness.files import replacing
 from potrf.harness.worker.checks import distance_between
-from potrf.solver import route_table
-from potrf.solver.binding import Card, Kernels, Rung
-from potrf.solver.entry import LEAST_FAST_ORDER
-from potrf.solver.plan import Ladder, Plan
-from potrf.solver.replay import make_runner
-from potrf.solver.route import Route, Rule
-from potrf.solver.solo import MOST_SOLO_WARPS, fits_solo, step_count
-from potrf.solver.workspace import TILE, tile_count
+from potrf.leaderboard.entry import LEAST_FAST_ORDER
+from potrf.leaderboard.replay import make_runner
+from potrf.runtime.binding import Card, Kernels, Rung
 from tools.stopwatch import microseconds, present_kernels
 
 # Each order stands for those up to its band's edge, and each count of tile rows for its neighbours.
@@ -129,7 +129,7 @@ def table_text(table: Mapping[str, Sequence[Rule]]) -> str:
     lines = [
         f'"""{route_table.__doc__}"""\n',
         "from math import inf\n",
-        "from potrf.solver.route import Route, Rule\n",
+        "from potrf.factor.config import Route, Rule\n",
         "ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {",
     ]
     for card, rules in sorted(table.items()):

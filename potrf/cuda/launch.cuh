@@ -3,7 +3,7 @@
 // Exported functions return zero or a CUDA error code.
 #pragma once
 
-#include "job.cuh"
+#include "factor/job.cuh"
 #include "queue.cuh"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))

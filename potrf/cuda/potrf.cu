@@ -1,9 +1,9 @@
 // The library's entry points: which kernel serves a job, and starting it.
+#include "factor/small.cuh"
+#include "factor/solo.cuh"
+#include "factor/tiled/kernel.cuh"
 #include "graph.cuh"
 #include "launch.cuh"
-#include "small.cuh"
-#include "solo.cuh"
-#include "tiles.cuh"
 
 template <int N, int kLanes>
 Launch small_launch(int64_t batch) {

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 
 import torch
 
+from potrf.factor.overrides import ROUTE_TABLE
 from potrf.harness.upload.preflight import KERNELGUARD_VERSION
 from potrf.harness.upload.submit import NO_CLIENT
-from potrf.solver.binding import Card, describe_gpu
-from potrf.solver.build import LEAST_CAPABILITY, BuildError, build_folder, find_nvcc
-from potrf.solver.route_table import ROUTE_TABLE
+from potrf.runtime.binding import Card, describe_gpu
+from potrf.runtime.build import LEAST_CAPABILITY, BuildError, build_folder, find_nvcc
 
 MISSING = "not found"
 

@@ -22,7 +22,7 @@ from potrf.harness.cases.problem import problem_file
 from potrf.harness.cases.seal import is_sealed
 from potrf.harness.errors import BadInput, Fault, Skipped
 from potrf.harness.results.records import Machine
-from potrf.solver.build import BuildError
+from potrf.runtime.build import BuildError
 
 Kernel = Callable[[torch.Tensor], Any]
 
@@ -69,13 +69,13 @@ class Stage:
     @functools.cached_property
     def kernel(self) -> Kernel:
         if self.host_build:
-            from potrf.harness import host  # loads Triton
+            from potrf import emulator  # loads Triton
 
             try:
-                host.host_kernels()
+                emulator.host_kernels()
             except BuildError as error:
                 raise BadInput(str(error)) from None
-            return host.custom_kernel
+            return emulator.custom_kernel
         sys.path.insert(0, str(self.entry.parent))
         # An entry that calls load_inline needs this environment's ninja.
         os.environ["PATH"] = f"{os.environ.get('PATH', '')}:{Path(sys.executable).parent}"

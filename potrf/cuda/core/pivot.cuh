@@ -1,0 +1,219 @@
+// The 16 x 16 blocks on the diagonal: factoring one, and solving against it.
+//
+// Layout. One warp factors, a row to a lane. It leaves a *pivot slot*, which is all that a solve
+// needs. At the fast level that is the inverse of the block's factor: the spare 16 lanes carry the
+// identity through the same steps. At the accurate level, row k of the slot holds pivot k and then
+// the multipliers under it, and the solve is FP32 substitution.
+//
+// Waiting. Every other pivot of the matrix waits for these, so latency is all that counts here.
+#pragma once
+
+#include "core/reg_tile.cuh"
+
+// The fast level's guards: the least part of its diagonal entry that a pivot may keep, and the
+// largest entry of an inverse when rows have norm 1.
+constexpr float kLeastPivot = 1.0f / 64;
+constexpr float kLargestInverse = 32.0f;
+
+// Warps take turns at this, as they do at the pivots.
+struct PivotScratch {
+  float rows[kBlock][kBlock + 4];
+  float pairs[kBlock / 2][2 * 32];  // each lane's entries in two columns
+};
+
+DEVICE float inverse_root(float x) { return refine_inverse_root(x, quick_inverse_root(x)); }
+
+// The factorization of one block by one warp.
+template <class Level>
+struct PivotBlock {
+  Lane lane;
+  const float* originals;  // the block's diagonal entries before any update
+  Slot& slot;
+  Slot& columns;  // at the fast level, takes the columns of the factor
+
+  DEVICE void shift_diagonal(Block& block, float shift) const {
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      if (lane.row() + i / 4 == lane.column() + i % 4)
+        block.at[i / 4][i % 4] += shift * originals[lane.row() + i / 4];
+  }
+
+  // Fills the slot.
+  DEVICE void factor(const Block& block, PivotScratch& scratch) const {
+    const int r = lane.index % kBlock;
+    const bool spare = lane.index >= kBlock;
+    const auto& [upper, lower] = block.at;
+    if (lane.column() == 0)
+      write_four(&scratch.pairs[0][2 * lane.row()], {upper[0], upper[1], lower[0], lower[1]});
+    write_four(&scratch.rows[lane.row()][lane.column()], {upper[0], upper[1], upper[2], upper[3]});
+    write_four(&scratch.rows[lane.row() + 1][lane.column()],
+               {lower[0], lower[1], lower[2], lower[3]});
+    __syncwarp();
+    float a[kBlock];
+#pragma unroll
+    for (int c = 0; c < kBlock; ++c) a[c] = c == r;
+#pragma unroll
+    for (int c = 0; c < kBlock; c += 4)
+      if (!kIsFast<Level> || !spare) read_four(&a[c], &scratch.rows[r][c]);
+
+    Slot& results = spare == kIsFast<Level> ? slot : columns;
+#pragma unroll
+    for (int k = 0; k < kBlock; k += 2) {
+      float pair[kBlock][2];
+      // The accurate level does more with the pivots before it needs the rest of their columns,
+      // so it gains by having them sooner.
+      const int first_shared = k > 0 && !kIsFast<Level> ? k + 2 : k;
+      if (first_shared > k) {
+        pair[k][0] = __shfl_sync(kAllLanes, a[k], k);
+        pair[k + 1][0] = __shfl_sync(kAllLanes, a[k], k + 1);
+        pair[k + 1][1] = __shfl_sync(kAllLanes, a[k + 1], k + 1);
+      }
+      if (k > 0 && first_shared < kBlock) {
+        *reinterpret_cast<float2*>(&scratch.pairs[k / 2][2 * lane.index]) = {a[k], a[k + 1]};
+        __syncwarp();
+      }
+#pragma unroll
+      for (int j = first_shared; j < kBlock; j += 2)
+        read_four(&pair[0][0] + 2 * j, &scratch.pairs[k / 2][2 * j]);
+      // Results go out a step late: a store ahead of the loads above would hold them up.
+      if (k > 0) results.row(k - 2)[r] = a[k - 2], results.row(k - 1)[r] = a[k - 1];
+      eliminate_pair(a, pair, k, r);
+    }
+    results.row(kBlock - 2)[r] = a[kBlock - 2], results.row(kBlock - 1)[r] = a[kBlock - 1];
+    __syncwarp();
+  }
+
+  // Takes columns k and k + 1, which every lane has in `pair`, out of this lane's row `a`. The
+  // second pivot is the pair's determinant over the first, so neither waits for the other.
+  DEVICE static void eliminate_pair(float (&a)[kBlock], const float (&pair)[kBlock][2], int k,
+                                    int r) {
+    const float pivot = pair[k][0], link = pair[k + 1][0], last = pair[k + 1][1];
+    const float determinant = fmaf(pivot, last, -(link * link));
+    const float over_determinant = quick_reciprocal(determinant);
+    if constexpr (kIsFast<Level>) {
+      // Cramer's rule, which the guard on the pivots makes safe. The next pair is needed soonest,
+      // so it takes the reciprocal last.
+      const float first = fmaf(a[k], last, -(a[k + 1] * link));
+      const float second = fmaf(a[k + 1], pivot, -(a[k] * link));
+#pragma unroll
+      for (int j = k + 2; j < kBlock; ++j)
+        a[j] = j < k + 4
+                   ? fmaf(-over_determinant, fmaf(first, pair[j][0], second * pair[j][1]), a[j])
+                   : fmaf(-(first * over_determinant), pair[j][0],
+                          fmaf(-(second * over_determinant), pair[j][1], a[j]));
+      const float scale = quick_inverse_root(pivot);
+      a[k] *= scale, a[k + 1] = second * scale * quick_inverse_root(determinant);
+    } else {
+      const float reciprocal = quick_reciprocal(pivot), ratio = link * reciprocal;
+      const float first = a[k] * reciprocal;
+      const float second = fmaf(-a[k], ratio, a[k + 1]) * (pivot * over_determinant);
+#pragma unroll
+      for (int j = k + 2; j < kBlock; ++j)
+        a[j] = fmaf(-second, fmaf(-pair[j][0], ratio, pair[j][1]), fmaf(-first, pair[j][0], a[j]));
+      a[k] = r == k ? pivot : first, a[k + 1] = r == k + 1 ? determinant * reciprocal : second;
+    }
+  }
+
+  // Whether this lane's row passed the level's test.
+  DEVICE bool is_sound() const {
+    const int r = lane.index % kBlock;
+    if constexpr (kIsFast<Level>) {
+      float largest = 0.0f, inverse[4];
+#pragma unroll
+      for (int c = 0; c < kBlock; c += 4) {
+        float original[4];
+        read_four(inverse, slot.row(r) + c);
+        read_four(original, originals + c);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) largest = fmaxf(largest, inverse[i] * inverse[i] * original[i]);
+      }
+      const float root = columns.row(r)[r];
+      return root * root > kLeastPivot * originals[r] && root <= kLargestFloat &&
+             largest <= kLargestInverse * kLargestInverse;
+    } else {
+      return slot.row(r)[r] > 0.0f && slot.row(r)[r] <= kLargestFloat;
+    }
+  }
+
+  // The factor that was found, with zeros above the diagonal.
+  DEVICE Block result() const {
+    Block factor;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int c = lane.column() + i;
+      const float* column = (kIsFast<Level> ? columns : slot).row(c);
+      const float root = kIsFast<Level> ? column[c] : column[c] * inverse_root(column[c]);
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        const int r = lane.row() + h;
+        factor.at[h][i] = r < c ? 0.0f : r == c ? root : column[r] * (kIsFast<Level> ? 1.0f : root);
+      }
+    }
+    return factor;
+  }
+};
+
+// Solves X L^T = block for the L of a pivot slot. Building one does the work that needs no slot.
+template <class Level>
+struct RightSolver;
+
+template <>
+struct RightSolver<FastLevel> {
+  uint4 high, low;  // in the tensor cores' order
+
+  DEVICE explicit RightSolver(const Block& b) {
+    const auto [h, l] = split<2>(b).part;
+    high = {h.x, h.z, h.y, h.w}, low = {l.x, l.z, l.y, l.w};
+  }
+
+  DEVICE Block solve(Slot& slot, Lane lane) const {
+    const SplitFragment<2> inverse = split<2>(slot.read_block(lane));
+    Block x{};
+    add_product(x, low, inverse.part[0]);
+    add_product(x, high, inverse.part[0]);
+    add_product(x, high, inverse.part[1]);
+    return x;
+  }
+};
+
+template <>
+struct RightSolver<AccurateLevel> {
+  Block block;
+
+  DEVICE explicit RightSolver(const Block& b) : block(b) {}
+
+  // The four lanes of a row take turns: each finishes its four columns and passes them on.
+  DEVICE Block solve(Slot& slot, Lane lane) const {
+    const int first = lane.column();
+    float own[4][4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      read_four(own[i], slot.row(first) + first + (slot.row(i) - slot.row(0)));
+    Block rest = block, x;
+#pragma unroll
+    for (int turn = 0; turn < 4; ++turn) {
+      x = rest;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        float multipliers[4];
+        if (turn < 3) read_four(multipliers, slot.row(4 * turn + i) + first);
+#pragma unroll
+        for (int h = 0; h < 2; ++h) {
+#pragma unroll
+          for (int j = i + 1; j < 4; ++j) x.at[h][j] = fmaf(-x.at[h][i], own[i][j], x.at[h][j]);
+          if (turn == 3) continue;
+          const float passed = __shfl_sync(kAllLanes, x.at[h][i], turn, 4);
+#pragma unroll
+          for (int j = 0; j < 4; ++j)
+            if (first > 4 * turn) rest.at[h][j] = fmaf(-passed, multipliers[j], rest.at[h][j]);
+        }
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const float scale = inverse_root(own[i][i]);
+      x.at[0][i] *= scale, x.at[1][i] *= scale;
+    }
+    return x;
+  }
+};

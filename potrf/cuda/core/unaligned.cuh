@@ -1,0 +1,56 @@
+// Blocks of a matrix whose rows do not start on 16-byte boundaries.
+//
+// A lane's patch would take eight accesses that each touch eight rows. So a block goes through a
+// slot in shared memory, and meets global memory *strung out*: an access is two whole rows of it.
+#pragma once
+
+#include "core/reg_tile.cuh"
+
+struct StrungBlock {
+  float at[8];
+
+  DEVICE static int row(int access, Lane lane) {
+    return access % 4 * 4 + access / 4 + lane.index / kBlock * 2;
+  }
+  DEVICE static int column(Lane lane) { return lane.index % kBlock; }
+
+  DEVICE static StrungBlock from_patches(const Block& block, Slot& slot, Lane lane) {
+    StrungBlock strung;
+    slot.write_block(block, lane);
+    __syncwarp();
+#pragma unroll
+    for (int a = 0; a < 8; ++a) strung.at[a] = slot.row(0)[32 * a + lane.index];
+    __syncwarp();
+    return strung;
+  }
+
+  DEVICE Block to_patches(Slot& slot, Lane lane) const {
+#pragma unroll
+    for (int a = 0; a < 8; ++a) slot.row(0)[32 * a + lane.index] = at[a];
+    __syncwarp();
+    const Block block = slot.read_block(lane);
+    __syncwarp();
+    return block;
+  }
+
+  // The block's corner is entry (top, left) of a matrix of order n. Places past n, and on the way
+  // in above the diagonal, are left out.
+  DEVICE static StrungBlock load(const float* matrix, int n, int top, int left, Lane lane) {
+    StrungBlock strung;
+    const float* from = matrix + int64_t(top + row(0, lane)) * n + left + column(lane);
+#pragma unroll
+    for (int a = 0; a < 8; ++a) {
+      const int r = top + row(a, lane);
+      strung.at[a] = r < n && left + column(lane) <= r ? from[row(a, {0}) * n] : 0.0f;
+    }
+    return strung;
+  }
+
+  DEVICE void store(float* matrix, int n, int top, int left, Lane lane) const {
+    float* to = matrix + int64_t(top + row(0, lane)) * n + left + column(lane);
+    const int rows = left + column(lane) < n ? n - top - row(0, lane) : 0;
+#pragma unroll
+    for (int a = 0; a < 8; ++a)
+      if (row(a, {0}) < rows) to[row(a, {0}) * n] = at[a];
+  }
+};

@@ -1,0 +1,211 @@
+// The small kernel: a matrix of order n <= N lives in the registers of kLanes lanes of one warp.
+//
+// Layout. Lane l holds rows l, l + kLanes, ... up to the diagonal. Each matrix has one buffer in
+// shared memory. It first stages the input by rows, so that global loads are coalesced. It then
+// takes each finished column of L, which serves both to broadcast the column and to stage the
+// output. A matrix that leaves room sits one group of rows into the N x N frame, so that the first
+// steps, which cost most, are skipped. Other places hold junk, which never reaches a real entry.
+//
+// Waiting. A block is one warp, and waits for nobody. All arithmetic is plain FP32.
+#pragma once
+
+#include "factor/job.cuh"
+
+template <int N, int kLanes>
+struct SmallMatrix {
+  static constexpr int kRows = N / kLanes;
+  static constexpr int kPerWarp = 32 / kLanes;
+  static constexpr int kQuads = N % 3 ? N / 4 : kLanes;  // lanes that share a row in global memory
+  static constexpr bool kShortRows = N < 32;     // too short to move one at a time, unless aligned
+  static constexpr int kGroup = N < 32 ? 4 : 8;  // steps between stores of finished rows
+  // The padding here, in staged_row and in column keeps accesses on different banks.
+  static constexpr int kFloats = N * (N + 4) + kLanes;
+  static constexpr int kSharedBytes = kPerWarp * kFloats * sizeof(float);
+  static_assert(kLanes % kQuads == 0 && kSharedBytes <= 48 * 1024);
+
+  const float* input;  // entry (r, c) of the N x N frame is at r n + c, here and in the output
+  float* output;
+  float* buffer;
+  int n;
+  int skip, end;  // the matrix's place in the frame; `end` is zero past the end of the batch
+  int lane;
+  bool aligned;
+
+  DEVICE float* staged_row(int r) const { return buffer + r * (N + 4); }
+  DEVICE float* column(int c) const { return buffer + c * N + c / 4 * 4; }
+
+  DEVICE bool holds(int r) const { return r >= skip && r < end; }
+
+  // Deals out the entries of all the warp's matrices, in their order in memory. Calls
+  // body(away, r, c), where `away` counts matrices from this lane's own.
+  template <class Body>
+  DEVICE void for_entries_of_warp(Body body) const {
+    const int own = threadIdx.x / kLanes, count = __popc(__ballot_sync(kAllLanes, end)) / kLanes;
+    const int over_n = ((1 << 20) + n - 1) / n;
+#pragma unroll 2
+    for (int e = threadIdx.x; e < count * n * n; e += 32) {
+      const int row = e * over_n >> 20, matrix = row * over_n >> 20;
+      body(matrix - own, skip + row - matrix * n, skip + e - row * n);
+    }
+  }
+
+  DEVICE void stage(float shift) const {
+    const int c = lane % kQuads * 4;
+    if (aligned) {
+#pragma unroll
+      for (int first = 0; first < N; first += kLanes / kQuads)
+        if (const int r = first + lane / kQuads; c >= skip && c <= r && r < end)
+          copy_16_bytes(staged_row(r) + c, input + r * n + c);
+    } else if constexpr (kShortRows) {
+      for_entries_of_warp([&](int away, int r, int c) {
+        if (c <= r)
+          copy_4_bytes_once(staged_row(r) + away * kFloats + c, input + ((away * n + r) * n + c));
+      });
+    } else {
+#pragma unroll 4
+      for (int r = skip; r < end; ++r)
+#pragma unroll
+        for (int s = 0; s < kRows; ++s)
+          if (const int i = skip + s * kLanes + lane; i <= r)
+            copy_4_bytes_once(staged_row(r) + i, input + r * n + i);
+    }
+    commit_copies();
+    await_copies<0>();
+    __syncwarp();
+    if (shift != 0.0f)
+      for (int r = lane; r < end; r += kLanes) staged_row(r)[r] += shift * staged_row(r)[r];
+    __syncwarp();
+  }
+
+  // Writes out a group's rows, whose columns are all finished.
+  DEVICE void flush_aligned(int first) const {
+    const int c = lane % kQuads * 4;
+#pragma unroll 1
+    for (int r = first + lane / kQuads * 4; r < min(first + kGroup, end);
+         r += kLanes / kQuads * 4) {
+      float columns[4][4] = {};
+#pragma unroll
+      for (int j = 0; j < 4; ++j)
+        if (c <= r) read_four(columns[j], column(c + j) + r);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const auto entry = [&](int j) { return j <= i || c < r ? columns[j][i] : 0.0f; };
+        store_once_if(holds(c), output + (r + i) * n + c, {entry(0), entry(1), entry(2), entry(3)});
+      }
+    }
+  }
+
+  DEVICE void flush_unaligned(int first) const {
+#pragma unroll 1
+    for (int c = skip + lane; c < end; c += kLanes) {
+      float rows[kGroup] = {};
+#pragma unroll
+      for (int i = 0; i < kGroup; i += 4)
+        if (c < first + kGroup) read_four(rows + i, column(c) + first + i);
+#pragma unroll
+      for (int r = first; r < first + kGroup; ++r)
+        if (r < end) output[r * n + c] = c <= r ? rows[r - first] : 0.0f;
+    }
+  }
+
+  // Steps k to kEnd, which return the next pivot. The compiler will not unroll so long a loop.
+  template <int k, int kEnd>
+  DEVICE float eliminate(float (&a)[kRows][N], float pivot) const {
+    const float scale = refine_inverse_root(pivot, rsqrtf(pivot));
+#pragma unroll
+    for (int s = k / kLanes; s < kRows; ++s) column(k)[s * kLanes + lane] = a[s][k] *= scale;
+    if constexpr (k + 1 < N) {
+      // The next pivot needs only its own lane's numbers, so it need not wait for the broadcast.
+      const float* row = a[(k + 1) / kLanes];
+      pivot = __shfl_sync(kAllLanes, fmaf(-row[k], row[k], row[k + 1]), (k + 1) % kLanes, kLanes);
+    }
+    __syncwarp();
+#pragma unroll
+    for (int c = (k + 1) / 4 * 4; c < N; c += 4) {
+      float below[4];
+      read_four(below, column(k) + c);
+#pragma unroll
+      for (int j = c; j < c + 4; ++j)
+#pragma unroll
+        for (int s = 0; s < kRows; ++s)
+          if (j > k && s >= j / kLanes) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
+    }
+    if constexpr ((k + 1) % kGroup == 0) {
+      if (aligned)
+        flush_aligned(k + 1 - kGroup);
+      else if (!kShortRows)
+        flush_unaligned(k + 1 - kGroup);
+    }
+    if constexpr (k + 1 < kEnd) pivot = eliminate<k + 1, kEnd>(a, pivot);
+    return pivot;
+  }
+
+  DEVICE void factor() const {
+    float a[kRows][N];
+#pragma unroll
+    for (int s = 0; s < kRows; ++s)
+#pragma unroll
+      for (int c = 0; c < (s + 1) * kLanes; c += 4)
+        read_four(&a[s][c], staged_row(s * kLanes + lane) + c);
+    float pivot = staged_row(skip)[skip];
+    __syncwarp();
+    if (skip == 0) pivot = eliminate<0, kGroup>(a, pivot);
+    if constexpr (kGroup < N) eliminate<kGroup, N>(a, pivot);
+    if (kShortRows && !aligned)
+      for_entries_of_warp([&](int away, int r, int c) {
+        output[(away * n + r) * n + c] = c <= r ? column(c)[away * kFloats + r] : 0.0f;
+      });
+  }
+
+  // The order of the first leading minor that is not positive definite, or zero.
+  DEVICE int fault() const {
+    int first = N;
+#pragma unroll
+    for (int s = kRows - 1; s >= 0; --s) {
+      const int r = s * kLanes + lane;
+      if (holds(r) && !(column(r)[r] > 0.0f)) first = r;
+    }
+#pragma unroll
+    for (int distance = 1; distance < kLanes; distance *= 2)
+      first = min(first, __shfl_sync(kAllLanes, first, lane ^ distance, kLanes));
+    __syncwarp();
+    return first < N ? first - skip + 1 : 0;
+  }
+};
+
+// Warps that should fit on a multiprocessor, which bounds their registers.
+template <int N>
+constexpr int kResidentWarps = N <= 16   ? 24
+                               : N <= 32 ? 16
+                                         : 12;
+
+template <int N, int kLanes>
+__global__ void __launch_bounds__(32, kResidentWarps<N>) small_kernel(const Job job) {
+  using Matrix = SmallMatrix<N, kLanes>;
+  const int place = threadIdx.x / kLanes;
+  const int64_t index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
+  const int skip = N - job.n >= Matrix::kGroup ? Matrix::kGroup : 0;
+  const int64_t start = index * job.n * job.n, offset = start - skip * (job.n + 1);
+  const Matrix matrix{job.operands.input + offset,
+                      job.operands.output + offset,
+                      reinterpret_cast<float*>(shared_memory()) + place * Matrix::kFloats,
+                      job.n,
+                      skip,
+                      index < job.batch ? skip + job.n : 0,
+                      int(threadIdx.x % kLanes),
+                      rows_are_aligned(job.operands, job.n)};
+
+  // The warp climbs together. A sound matrix is redone unshifted, to the same bits.
+  int fault = 0;
+#pragma unroll 1
+  for (int rung = kAccurate; rung <= min(job.last_rung, int(kShifted)); ++rung) {
+    matrix.stage(fault ? diagonal_shift(rung, job.n) : 0.0f);
+    matrix.factor();
+    fault = matrix.fault();
+    if (!__any_sync(kAllLanes, fault)) break;
+  }
+  if (fault && job.last_rung == kAbandoned)
+    for (int i = matrix.lane; i < job.n * job.n; i += kLanes)
+      job.operands.output[start + i] = not_a_number();
+  if (job.info && matrix.end && matrix.lane == 0) job.info[index] = fault;
+}

@@ -1,0 +1,208 @@
+// The solo kernel: one block factors a whole matrix, 16 columns a step, left-looking.
+//
+// Layout. Finished blocks lie row after row on a shelf in shared memory. A is read, and L written,
+// a block at a time as the steps reach it, so memory traffic runs beside the arithmetic. In
+// between, rows and columns are scaled as in the tile kernel. There is no fast level.
+//
+// Waiting. Warp 0 runs the chain of pivots and does nothing else. While it factors block (k, k),
+// the other warps, the workers, each update a block under it or block (k + 1, k + 1). Then all
+// warps meet. The workers finish the column and wait for each other; warp 0 solves block (k + 1, k)
+// for itself and goes on. So it can be a step ahead, and what it shares comes in pairs, by the
+// step's parity. Blocks wait for nobody.
+#pragma once
+
+#include "factor/solo_io.cuh"
+#include "factor/tiled/diagonal.cuh"
+
+// solver/solo.py has the same three numbers.
+constexpr int kMostSoloWarps = 24;
+constexpr int kMostSoloOrder = 368;
+constexpr int kSoloFixedBytes = 12 * 1024;
+
+// The shelf follows this in shared memory.
+struct SoloShared {
+  Slot pivots[2];
+  Slot handed[2][2];  // blocks (k + 1, k + 1) and (k + 1, k) in FP32, for warp 0
+  PivotScratch scratch;
+  float stagger[kBlock];  // puts a row of `unread` and a row of `pivots` on different banks
+  Slot unread;
+  float scales[kMostSoloOrder + kBlock];
+  uint32_t fault;
+};
+static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
+
+// The blocks left of the diagonal in the rows above row i.
+__host__ DEVICE int blocks_above(int i) { return i * (i - 1) >> 1; }
+
+template <bool kAligned>
+struct SoloMatrix {
+  using Loaded = typename SoloView<kAligned>::Loaded;
+
+  SoloShared& shared;
+  Slot* shelf;
+  SoloView<kAligned> view;
+  int steps, warps;
+  float shift;
+
+  // Row i is last read at step i. So a row of the upper half can lie in the end of row
+  // i + half, which is written later.
+  DEVICE Slot* shelf_row(int i) const {
+    const int half = steps / 2;
+    return shelf + (blocks_above(i) + (i < half ? (i + 1) * half : -blocks_above(half)));
+  }
+
+  DEVICE float scale(int i, int h) const { return shared.scales[i * kBlock + view.lane.row() + h]; }
+
+  DEVICE PivotBlock<AccurateLevel> pivots(int step) const {
+    return {view.lane, nullptr, shared.pivots[step & 1], shared.unread};
+  }
+
+  // Block (i, j) of A, ready for its update.
+  DEVICE Block prepare(const Loaded& loaded, int i, int j, Slot& spare) const {
+    Block block = view.arrange(loaded, spare);
+    float columns[4];
+    read_four(columns, &shared.scales[j * kBlock + view.lane.column()]);
+#pragma unroll
+    for (int e = 0; e < 8; ++e)
+      block.at[e / 4][e % 4] = block.at[e / 4][e % 4] * scale(i, e / 4) * columns[e % 4];
+    if (shift == 0.0f || i != j) return block;
+#pragma unroll
+    for (int e = 0; e < 8; ++e)
+      if (view.lane.row() + e / 4 == view.lane.column() + e % 4)
+        block.at[e / 4][e % 4] *= 1.0f + shift;
+    return block;
+  }
+
+  DEVICE void store(Block block, int i, int j, Slot& spare) const {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const float unscale = quick_reciprocal(scale(i, h));
+#pragma unroll
+      for (float& entry : block.at[h]) entry *= unscale;
+    }
+    view.store(block, i, j, spare);
+  }
+
+  template <int kCount>
+  DEVICE Block subtract_run(const Block& block, const Slot* left, const Slot* right) const {
+    Block sum{}, small{};
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) {
+      const Subtrahend<2> a(left[k].read<2>(view.lane));
+      const SplitFragment<2> b = right[k].read<2>(view.lane);
+      add_product(small, a.part[1], b.part[0]);
+      add_product(sum, a.part[0], b.part[0]);
+      add_product(small, a.part[0], b.part[1]);
+    }
+    return block + (sum + small);
+  }
+
+  // Subtracts the products of the first `depth` blocks of rows i and j.
+  DEVICE Block subtract_shelved(Block block, int i, int j, int depth) const {
+    const Slot *left = shelf_row(i), *right = shelf_row(j);
+#pragma unroll 1
+    for (; depth >= 4; depth -= 4, left += 4, right += 4)
+      block = subtract_run<4>(block, left, right);
+    if (depth & 2) block = subtract_run<2>(block, left, right), left += 2, right += 2;
+    return depth & 1 ? subtract_run<1>(block, left, right) : block;
+  }
+
+  DEVICE Block solve(const Block& block, int step) const {
+    return RightSolver<AccurateLevel>(block).solve(shared.pivots[step & 1], view.lane);
+  }
+
+  DEVICE void run_pivots(const Loaded& corner) const {
+    Block block = prepare(corner, 0, 0, shared.unread);
+#pragma unroll 1
+    for (int step = 0;; ++step) {
+      pivots(step).factor(block, shared.scratch);
+      barrier_wait_anywhere<kPivotBarrier>(warps);
+      if (step + 1 == steps) return;
+      const Slot* handed = shared.handed[step & 1];
+      const SplitFragment<2> x = split<2>(solve(handed[1].read_block(view.lane), step));
+      block = subtract_product(handed[0].read_block(view.lane), Subtrahend<2>(x), x);
+    }
+  }
+
+  DEVICE void finish_pivots(int step) const {
+    store(pivots(step).result(), step, step, shared.handed[~step & 1][0]);
+    const bool is_real = step * kBlock + view.lane.index % kBlock < view.n;
+    const uint32_t faults = __ballot_sync(kAllLanes, is_real && !pivots(step).is_sound());
+    if (faults && view.lane.index == 0 && !shared.fault)
+      shared.fault = step * kBlock + __ffs(faults);
+  }
+
+  // A step's chore 0 is the next block on the diagonal, and chore t is block (step + t, step).
+  DEVICE static int row_of(int step, int chore) { return step + max(chore, 1); }
+  DEVICE static int column_of(int step, int chore) { return step + (chore == 0); }
+
+  DEVICE void run_worker(int worker, Loaded loaded) const {
+    const int workers = warps - 1;
+#pragma unroll 1
+    for (int step = 0, chore = worker; step < steps;) {
+      const int i = row_of(step, chore), j = column_of(step, chore);
+      const bool is_last = step + chore + workers >= steps;
+      const int next_step = step + is_last, next_chore = is_last ? worker : chore + workers;
+      Slot& place = chore ? shelf_row(i)[j] : shared.handed[step & 1][0];
+      Block block{};
+      if (i < steps) {
+        block = prepare(loaded, i, j, place);
+        loaded = view.load(row_of(next_step, next_chore), column_of(next_step, next_chore));
+        block = subtract_shelved(block, i, j, step);
+        if (chore < 2) shared.handed[step & 1][chore].write_block(block, view.lane);
+      }
+      if (chore == worker) barrier_wait_anywhere<kPivotBarrier>(warps);
+      if (chore == 0) {
+        finish_pivots(step);
+      } else if (i < steps) {
+        block = solve(block, step);
+        store(block, i, j, place);
+        place.write(split<2>(block), view.lane);
+        view.clear(j, i, place);
+      }
+      if (is_last) barrier_wait<kColumnBarrier>(workers);
+      step = next_step, chore = next_chore;
+    }
+  }
+};
+
+// Returns the order of the first leading minor that is not positive definite, or zero.
+template <bool kAligned>
+DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, int rung) {
+  char* const memory = pinned_shared_memory();
+  auto& shared = *reinterpret_cast<SoloShared*>(memory);
+  const int thread = fresh_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
+  const SoloView<kAligned> view{matrix, n, {thread % 32}};
+  const SoloMatrix<kAligned> solo{shared, reinterpret_cast<Slot*>(memory + kSoloFixedBytes),
+                                  view,   (n + kBlock - 1) / kBlock,
+                                  warps,  diagonal_shift(rung, n)};
+
+  const int worker = warp - 1;
+  const auto first = view.load(warp ? solo.row_of(0, worker) : 0, worker == 0);
+#pragma unroll 1
+  for (int top = 32 * warp; top < n; top += 32 * warps) {
+    const int i = top + view.lane.index;
+    shared.scales[i] = row_scale<AccurateLevel>(matrix.input[min(i, n - 1) * (n + 1)], i);
+  }
+  __syncthreads();
+  if (thread == 32) shared.fault = 0;
+  warp ? solo.run_worker(worker, first) : solo.run_pivots(first);
+  __syncthreads();
+  return __shfl_sync(kAllLanes, shared.fault, 0);  // shows the compiler that all lanes agree
+}
+
+__global__ void __launch_bounds__(32 * kMostSoloWarps, 1) solo_kernel(const Job job) {
+  const int64_t start = int64_t(blockIdx.x) * job.n * job.n;
+  const Operands matrix{job.operands.input + start, job.operands.output + start};
+  uint32_t fault = 1;
+#pragma unroll 1
+  for (int rung = kAccurate; fault && rung <= min(job.last_rung, int(kShifted)); ++rung)
+    fault = rows_are_aligned(job.operands, job.n)
+                ? attempt_solo<true>(matrix, job.n, job.solo_warps, rung)
+                : attempt_solo<false>(matrix, job.n, job.solo_warps, rung);
+  if (fault && job.last_rung == kAbandoned)
+#pragma unroll 1
+    for (int i = threadIdx.x; i < job.n * job.n; i += 32 * job.solo_warps)
+      matrix.output[i] = not_a_number();
+  if (job.info && threadIdx.x == 0) job.info[blockIdx.x] = fault;
+}

@@ -1,0 +1,183 @@
+// History: the finished tiles of L in FP16, and the update of a tile from them.
+//
+// Layout. History is a row-major matrix, so that a library GEMM can read it too. It leaves out the
+// first tile row and the last tile column, which nobody reads. A row is a run of 128-byte slabs:
+// 64 columns at the fast level; at the accurate level 32 high parts, then their 32 low parts.
+// Each 32 columns are in the order in which lanes hold them, which no product of two rows can tell.
+//
+// In shared memory a stage holds one slab of 128 rows for each operand. Within a strip even rows
+// come first, as the tensor cores number them, and 16-byte chunks are swizzled across the banks.
+#pragma once
+
+#include "factor/tiled/io.cuh"
+
+constexpr int kSlabBytes = 128;
+constexpr int kStages = 3;
+
+// Scales a fast-level row to the top of FP8's range.
+constexpr float kCoarseScale = 4.0f;
+
+struct Stage {
+  char rows[kTile * kSlabBytes];
+  char columns[kTile * kSlabBytes];
+};
+
+template <class Level>
+struct History {
+  static constexpr int kTileBytes = kTile * 2 * Level::kParts;
+  static constexpr int kTileSlabs = kTileBytes / kSlabBytes;
+
+  char* matrix;
+  int pitch;
+
+  DEVICE History(char* all, int64_t index, int tiles) : pitch((tiles - 1) * kTileBytes) {
+    matrix = all + index * (tiles - 1) * kTile * pitch;
+  }
+
+  DEVICE char* row(int r) const { return matrix + int64_t(r - kTile) * pitch; }
+
+  // Stores the blocks of an odd step and the step before it.
+  DEVICE void store(const TileView& view, int step, const SplitFragment<Level::kParts>& earlier,
+                    const SplitFragment<Level::kParts>& later) const {
+    char* to = row(view.row()) + (view.left + (step - 1) * kBlock) * 2 * Level::kParts +
+               view.lane.column() * 4;
+#pragma unroll
+    for (int p = 0; p < Level::kParts; ++p, to += kSlabBytes / 2) {
+      const Fragment a = earlier.part[p], b = later.part[p];
+      *reinterpret_cast<uint4*>(to) = {a.x, a.y, b.x, b.y};
+      *reinterpret_cast<uint4*>(to + pitch) = {a.z, a.w, b.z, b.w};
+    }
+  }
+
+  // Starts copying one slab of the 128 rows from `top`.
+  DEVICE void fetch(char* to, int top, int slab, int thread) const {
+    const int place = thread / 8, chunk = thread % 8;
+    const int r = place / kBlock * kBlock + place % 8 * 2 + place / 8 % 2;
+    const char* from = row(top + r) + slab * kSlabBytes + chunk * 16;
+    to += place * kSlabBytes + (chunk ^ place % 8) * 16;
+#pragma unroll
+    for (int i = 0; i < kTile; i += kThreads / 8)
+      copy_16_bytes(to + i * kSlabBytes, from + int64_t(i) * pitch);
+  }
+};
+
+// The FP8 copy has the fast level's shape, at one byte an entry.
+DEVICE void store_coarse(char* all, int64_t index, int tiles, const TileView& view,
+                         const Strip& strip) {
+  const int64_t side = (tiles - 1) * kTile;
+  char* to = all + (index * side + view.row() - kTile) * side + view.left + view.lane.column() * 8;
+#pragma unroll
+  for (int h = 0; h < 2; ++h) {
+    uint32_t words[kWarps];
+#pragma unroll
+    for (int b = 0; b < kWarps; ++b) {
+      const float* four = strip[b].at[h];
+      words[b] = pack_e4m3(kCoarseScale * four[0], kCoarseScale * four[1]) |
+                 pack_e4m3(kCoarseScale * four[2], kCoarseScale * four[3]) << 16;
+    }
+    uint4* quads = reinterpret_cast<uint4*>(to + h * side);
+    quads[0] = {words[0], words[1], words[2], words[3]};
+    quads[1] = {words[4], words[5], words[6], words[7]};
+  }
+}
+
+// subtract_slab waits for the whole block's copies of one slab, calls `refill`, and subtracts the
+// slab's product from at least the strip's first `blocks` blocks. It has two twins.
+#ifdef POTRF_WARPGROUP_MMA
+
+template <class Level, class Refill>
+DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
+                          int /* blocks */, Refill refill) {
+  expose_to_warpgroups();
+  __syncthreads();
+  rows += view.warp / 4 * 64 * kSlabBytes;
+  Strip apart{};  // the accurate level's sum, which must stay out of the strip
+  Strip& sum = kIsFast<Level> ? strip : apart;
+  begin_warpgroup_products(sum);
+  if constexpr (kIsFast<Level>) {
+#pragma unroll
+    for (int q = 0; q < 4; ++q) start_warpgroup_product(sum, rows, q, columns, q);
+  } else {
+#pragma unroll
+    for (int q = 0; q < 4; ++q) start_warpgroup_product(sum, rows, q ^ 2, columns, q);
+#pragma unroll
+    for (int q = 0; q < 2; ++q) start_warpgroup_product(sum, rows, q, columns, q);
+  }
+  commit_warpgroup_products();
+  refill();
+  await_warpgroup_products(sum);
+  if constexpr (!kIsFast<Level>) {
+#pragma unroll
+    for (int b = 0; b < kWarps; ++b) strip[b] = strip[b] + sum[b];
+  }
+}
+
+#else
+
+// The 16 x 16 fragment of a staged slab at this strip and quarter.
+DEVICE Fragment staged_fragment(const char* slab, int strip, int quarter, int lane) {
+  const int place = lane / 16 * 8 + lane % 8, chunk = 2 * quarter + lane / 8 % 2;
+  return load_matrices(slab + (strip * kBlock + place) * kSlabBytes + (chunk ^ lane % 8) * 16);
+}
+
+template <class Level, class Refill>
+DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
+                          int blocks, Refill refill) {
+  __syncthreads();
+  refill();
+  const int warp = view.warp, lane = view.lane.index;
+  if constexpr (kIsFast<Level>) {
+#pragma unroll
+    for (int quarter = 0; quarter < 4; ++quarter) {
+      const Subtrahend<1> a(SplitFragment<1>{staged_fragment(rows, warp, quarter, lane)});
+#pragma unroll
+      for (int b = 0; b < kWarps; ++b)
+        if (b < blocks)
+          strip[b] = subtract_product(strip[b], a, {staged_fragment(columns, b, quarter, lane)});
+    }
+  } else {
+    const auto read = [lane](SplitFragment<2>(&pair)[2], const char* slab, int which) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) pair[i % 2].part[i / 2] = staged_fragment(slab, which, i, lane);
+    };
+    SplitFragment<2> pair[2];
+    read(pair, rows, warp);
+    const Subtrahend<2> left[2] = {Subtrahend<2>(pair[0]), Subtrahend<2>(pair[1])};
+#pragma unroll
+    for (int b = 0; b < kWarps; ++b) {
+      if (b >= blocks) continue;
+      read(pair, columns, b);
+      strip[b] = subtract_products<2>(strip[b], left, pair);
+    }
+  }
+}
+
+#endif
+
+// Subtracts the products of tile columns [first, end). The stages must be free on entry, and are
+// free again after the block's next barrier.
+template <class Level, bool kDiagonal>
+DEVICE void subtract_columns(Strip& strip, const History<Level>& history, const TileView& view,
+                             int first, int end, Stage* stages) {
+  const int first_slab = first * history.kTileSlabs, slabs = (end - first) * history.kTileSlabs;
+  const auto fetch = [&](int slab, int stage) {
+    if (slab < slabs) {
+      history.fetch(stages[stage].rows, view.top, first_slab + slab, view.thread);
+      if (!kDiagonal)
+        history.fetch(stages[stage].columns, view.left, first_slab + slab, view.thread);
+    }
+    commit_copies();
+  };
+#pragma unroll
+  for (int slab = 0; slab < kStages - 1; ++slab) fetch(slab, slab);
+  int stage = 0, spare = kStages - 1;
+#pragma unroll 1
+  for (int slab = 0; slab < slabs; ++slab) {
+    await_copies<kStages - 2>();
+    const char* rows = stages[stage].rows;
+    const char* columns = kDiagonal ? rows : stages[stage].columns;
+    subtract_slab<Level>(strip, rows, columns, view, kDiagonal ? view.warp + 1 : kWarps,
+                         [&] { fetch(slab + kStages - 1, spare); });
+    spare = stage, stage = stage + 1 == kStages ? 0 : stage + 1;
+  }
+}

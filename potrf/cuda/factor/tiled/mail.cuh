@@ -1,0 +1,98 @@
+// Mail: finished blocks on their way to the tasks that are next in the pivots' chain.
+//
+// Layout. A mailbox is an array of slots in global memory. The warp that holds strip w of the
+// sending tile writes one run of them, a slot per 16-column step, and warp w of each receiving
+// task copies that run to its slot table.
+//
+// Waiting. A flag behind a fence costs two trips to L2 more than the data alone. So an eager sender
+// first blanks its mailbox and raises a flag, long before it has anything to say, and receivers
+// then poll the slots themselves until no word is blank. A sender that is not eager skips the
+// blanking and raises the flag last.
+#pragma once
+
+#include "factor/tiled/io.cuh"
+
+constexpr uint32_t kBlank = 0xffffffffu;
+
+// A diagonal tile sends its lower triangle; the tile under it sends all its blocks.
+constexpr int kTriangleSlots = kWarps * (kWarps + 1) / 2;
+constexpr int kSquareSlots = kWarps * kWarps;
+
+DEVICE bool has_blank(uint4 v) { return max(max(v.x, v.y), max(v.z, v.w)) == kBlank; }
+
+// Rounding to FP16 never gives a blank. In FP32 a blank is a NaN, and so is the word below it.
+DEVICE uint4 without_blanks(uint4 v) {
+  return {min(v.x, kBlank - 1), min(v.y, kBlank - 1), min(v.z, kBlank - 1), min(v.w, kBlank - 1)};
+}
+
+// One warp's run of slots. A triangle's run ends with a pivot slot, which always has two parts.
+template <class Level, bool kTriangle>
+struct Mail {
+  Slot* run;  // null if nobody will read it
+  int warp;
+  Lane lane;
+  int count;
+
+  DEVICE Mail(Slot* mailbox, const TileView& view)
+      : run(mailbox), warp(view.warp), lane(view.lane), count(kTriangle ? warp + 1 : kWarps) {
+    if (run) run += kTriangle ? warp * (warp + 1) / 2 : warp * kWarps;
+  }
+
+  DEVICE bool has_two_parts(int step) const {
+    return Level::kParts == 2 || (kTriangle && step == count - 1);
+  }
+
+  DEVICE uint4* word(int step, int part) const { return &run[step].part[part][lane.index]; }
+
+  DEVICE void blank() const {
+    for (int step = 0; step < count; ++step) {
+      store_relaxed(word(step, 0), {kBlank, kBlank, kBlank, kBlank});
+      if (has_two_parts(step)) store_relaxed(word(step, 1), {kBlank, kBlank, kBlank, kBlank});
+    }
+  }
+
+  template <int kParts>
+  DEVICE void send(int step, const SplitFragment<kParts>& fragment) const {
+#pragma unroll
+    for (int p = 0; p < kParts; ++p)
+      if (run) store_relaxed(word(step, p), fragment.part[p]);
+  }
+
+  DEVICE void send_pivot(const Slot& slot) const {
+    const SplitFragment<2> words = slot.read<2>(lane);
+    send<2>(warp, {without_blanks(words.part[0]), without_blanks(words.part[1])});
+  }
+
+  // Starts copying the slots from `step` on, written or not.
+  DEVICE void prefetch(int step, SlotTable& table) const {
+#pragma unroll 1
+    for (; step < count; ++step) {
+      Slot& to = table[step][warp];
+      copy_16_bytes(&to.part[0][lane.index], word(step, 0));
+      if (has_two_parts(step)) copy_16_bytes(&to.part[1][lane.index], word(step, 1));
+    }
+    commit_copies();
+  }
+
+  // Returns once every warp's slot of this step is in the table. Needs a prefetch first.
+  DEVICE void receive(int step, SlotTable& table) const {
+    await_copies<0>();
+    if (step < count) {
+      const int last = has_two_parts(step);
+      uint4& head = table[step][warp].part[0][lane.index];
+      uint4& tail = table[step][warp].part[last][lane.index];
+      const bool next_is_blank =
+          step + 1 < count && table[step + 1][warp].part[0][lane.index].x == kBlank;
+      if (__any_sync(kAllLanes, has_blank(head) || has_blank(tail))) {
+        uint4 new_head, new_tail;
+        do {
+          new_tail = new_head = load_relaxed(word(step, 0));
+          if (last) new_tail = load_relaxed(word(step, 1));
+        } while (__any_sync(kAllLanes, has_blank(new_head) || has_blank(new_tail)));
+        head = new_head, tail = new_tail;
+      }
+      if (__any_sync(kAllLanes, next_is_blank)) prefetch(step + 1, table);
+    }
+    __syncthreads();
+  }
+};

@@ -1,0 +1,238 @@
+// One task of the tile kernel: one tile of one matrix, from A to L.
+//
+// Waiting. The task for tile (i, j) takes tiles (i, k) and (j, k), k < j, from the history as their
+// rows' flags rise. Below the diagonal it then solves against tile (j, j), which comes by mail. In
+// an eager job, diagonal tile (j, j) gets tile (j, j - 1) by mail as well. So the chain from one
+// diagonal tile to the next runs through mail alone, 16 columns at a time.
+//
+// A task never stops early. After a fault it carries on with junk, so nobody waits in vain.
+#pragma once
+
+#include "factor/tiled/diagonal.cuh"
+#include "factor/tiled/history.cuh"
+#include "factor/tiled/signals.cuh"
+#include "factor/tiled/workspace.cuh"
+
+struct TileShared {
+  union {
+    Stage stages[kStages];
+    struct {
+      SlotTable table;
+      DiagonalScratch scratch;
+    } steps;
+  };
+  Scales scales;
+  float row_sums[kWarps];
+  Broadcaster::Words agreed[2];
+};
+static_assert(sizeof(TileShared) <= 99 * 1024, "must fit every card from sm_80 on");
+
+// What a task waits for: a count of tile columns in the history, and one mailbox. Both are stamped.
+struct Progress {
+  uint32_t columns, mailbox;
+};
+
+template <class Level>
+struct Task {
+  static constexpr int kParts = Level::kParts;
+
+  const Job& job;
+  TileShared& shared;
+  Broadcaster& broadcast;
+  int rung;
+  int matrix;
+  int row, column;  // in tiles
+  TileView view;
+  Progress seen{};
+
+  DEVICE Workspace workspace() const { return {job}; }
+  DEVICE RowFlags& flags(int tile_row) const { return workspace().flags(matrix)[tile_row]; }
+  DEVICE History<Level> history() const { return {job.history, matrix, workspace().tiles()}; }
+
+  DEVICE bool guards_residual() const { return kIsFast<Level> && job.guards_residual; }
+
+  DEVICE void report_fault(int order) const {
+    record_fault(workspace().faults(rung) + matrix, order);
+    atomicOr(&workspace().tally(rung).verdicts, kFaulted);
+    __threadfence();
+  }
+
+  // The fast level's faults are not shown to anyone, so a doubt needs no order of its own.
+  DEVICE void report_doubt(bool doubt) const {
+    if (__any_sync(kAllLanes, doubt) && view.lane.index == 0) report_fault(job.n);
+  }
+
+  // Polls until there is `least` progress. A trip to L2 is slow, so each one reads all three flags.
+  DEVICE const Broadcaster::Words& poll(Progress least) const {
+    return broadcast.post<3>([&](int which) {
+      RowFlags& of = flags(which == 0 ? row : column);
+      const uint32_t* mailbox = row == column ? &of.square_open : &of.triangle_open;
+      return await_flag(which < 2 ? &of.columns : mailbox,
+                        which < 2 ? least.columns : least.mailbox);
+    });
+  }
+
+  DEVICE void note(const Broadcaster::Words& polled) {
+    seen = {min(polled[0], polled[1]), polled[2]};
+  }
+
+  // Acts as a barrier, and polls only if it must.
+  DEVICE void await(Progress least) {
+    if (seen.columns >= least.columns && seen.mailbox >= least.mailbox) return __syncthreads();
+    const auto& polled = poll(least);
+    __syncthreads();
+    note(polled);
+  }
+
+  DEVICE void await_mailbox() { await({0, stamp(rung) + 1}); }
+
+  // Loads and scales the tile, and subtracts the columns left of the panel. Meanwhile an eager
+  // sender opens its mailbox. Returns the diagonal entry that this thread read.
+  template <class Outgoing>
+  DEVICE float begin(Strip& strip, const Outgoing& mail, uint32_t* open) {
+    const bool opens = job.eager && mail.run;
+    const float diagonal = view.load_diagonal();
+    view.load(strip, shared.steps.table);
+    if (opens) mail.blank();
+    const auto& polled = poll({});
+    view.fill_scales<Level>(shared.scales, diagonal);
+    raise_flag(opens ? open : nullptr, stamp(rung) + 1);
+    note(polled);
+    view.apply_scales(strip, shared.scales);
+    if (job.update) subtract_panel_update(strip);
+    return diagonal;
+  }
+
+  // The update is a row-major matrix with the shape of the panel, padded to whole tiles.
+  DEVICE void subtract_panel_update(Strip& strip) const {
+    const int corner = job.first_column * kTile;
+    const int64_t height = workspace().tiles() * kTile - corner;
+    const int width = job.end_column * kTile - corner;
+    const float* from =
+        job.update + (matrix * height + view.row() - corner) * width + view.column() - corner;
+#pragma unroll
+    for (int b = 0; b < kWarps; ++b) {
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        const float4 v = load_once_if(true, from + h * width + b * kBlock);
+        float* x = strip[b].at[h];
+        x[0] -= v.x, x[1] -= v.y, x[2] -= v.z, x[3] -= v.w;
+      }
+    }
+  }
+
+  // Subtracts the panel's tile columns before `end`, as many at a time as are ready.
+  template <bool kDiagonal>
+  DEVICE void subtract_history(Strip& strip, int end) {
+    for (int done = job.first_column; done < end;) {
+      await({stamp(rung) + done + 1, 0});
+      const int next = min(int(seen.columns - stamp(rung)), end);
+      subtract_columns<Level, kDiagonal>(strip, history(), view, done, next, shared.stages);
+      done = next;
+    }
+  }
+
+  DEVICE void subtract_left_tile(Strip& strip) const {
+    const Mail<Level, false> mail(workspace().square(matrix, column - 1), view);
+    SlotTable& table = shared.steps.table;
+    mail.prefetch(0, table);
+#pragma unroll 1
+    for (int step = 0; step < kWarps; ++step) {
+      mail.receive(step, table);
+      const Subtrahend<kParts> own(table[step][view.warp].template read<kParts>(view.lane));
+      for_blocks<0>(view.warp + 1, [&](int b) {
+        strip[b] = subtract_product(strip[b], own, table[step][b].template read<kParts>(view.lane));
+      });
+    }
+  }
+
+  DEVICE void run_on_diagonal() {
+    const bool is_last = column + 1 == workspace().tiles();
+    const bool follows = job.eager && column > job.first_column;
+    const Mail<Level, true> mail(is_last ? nullptr : workspace().triangle(matrix, column), view);
+    Strip strip;
+    const NormSample sample(view, guards_residual());
+    const float diagonal = begin(strip, mail, &flags(row).triangle_open);
+    const float corner = view.input[0];
+    if (guards_residual()) {
+      const float sum = warp_sum(sample.lane_sum(), view.lane);
+      if (view.lane.index == 0) shared.row_sums[view.warp] = sum;
+    }
+
+    if (follows) await_mailbox();
+    subtract_history<true>(strip, column - follows);
+    __syncthreads();
+    if (follows) subtract_left_tile(strip);
+    Shares shares(view, shared.scales);
+    const int order = factor_diagonal(strip, view, shared.scales, diagonal_shift(rung, job.n),
+                                      shared.steps.table, shared.steps.scratch, mail, shares);
+    if (!job.eager && !is_last) raise_flag(&flags(row).triangle_open, stamp(rung) + 1);
+
+    if (order && view.lane.index == 0) report_fault(order);
+    if (!guards_residual()) return;
+    Slot& columns = shared.steps.scratch.columns[view.warp];
+    report_doubt(shares.are_too_large() || is_uneven(view, diagonal, corner) ||
+                 lost_too_much(view, shared.scales, columns, shared.row_sums));
+  }
+
+  // Solves the strip against the column's diagonal tile. The output can wait, so only the mail and
+  // the history are stored here.
+  DEVICE void solve(Strip& strip, Strip& results, const Mail<Level, false>& outgoing,
+                    bool has_readers) const {
+    const Mail<Level, true> incoming(workspace().triangle(matrix, column), view);
+    SlotTable& table = shared.steps.table;
+    incoming.prefetch(0, table);
+    // Only the fast level's steps are short enough to unroll, and so to keep their results in
+    // registers. The accurate level parks each in a slot that the next step's barrier has freed.
+    Block x{};
+    SplitFragment<kParts> earlier{};
+#pragma unroll(kIsFast<Level> ? kWarps : 1)
+    for (int step = 0; step < kWarps; ++step) {
+      const RightSolver<Level> solver(strip[0]);
+      const Rounder<Level> round(shared.scales, step, view.lane);
+      if (job.eager || step == 0)
+        incoming.receive(step, table);
+      else if (!kIsFast<Level>)
+        __syncthreads();
+      if (!kIsFast<Level> && step > 0) table[step - 1][view.warp].write_block(x, view.lane);
+      x = solver.solve(table[step][step], view.lane);
+      const SplitFragment<kParts> solved = round(x);
+      outgoing.send(step, solved);
+      if (step + 1 < kWarps) eliminate_step(strip, solved, step, kWarps, table, view.lane);
+      if (step % 2 && has_readers) history().store(view, step, earlier, solved);
+      earlier = solved;
+      if constexpr (kIsFast<Level>) results[step] = x;
+    }
+    if constexpr (!kIsFast<Level>) {
+#pragma unroll
+      for (int b = 0; b < kWarps; ++b)
+        results[b] = b + 1 < kWarps ? table[b][view.warp].read_block(view.lane) : x;
+    }
+  }
+
+  DEVICE void run_below_diagonal() {
+    const bool leads = job.eager && row == column + 1 && row < job.end_column;
+    const Mail<Level, false> outgoing(leads ? workspace().square(matrix, column) : nullptr, view);
+    Strip strip;
+    begin(strip, outgoing, &flags(row).square_open);
+    // The mirror tile is cleared while the task would otherwise wait.
+    const bool is_urgent = job.eager && column == job.first_column;
+    if (!is_urgent) view.fill(view.left, view.top, 0, 0.0f);
+
+    if (job.eager) await_mailbox();
+    subtract_history<false>(strip, column);
+    await_mailbox();
+
+    Strip results;
+    solve(strip, results, outgoing, !leads || row + 1 < workspace().tiles());
+    raise_flag(&flags(row).columns, stamp(rung) + column + 1);
+    if (job.eager) __syncthreads();  // or the flag would queue behind these stores
+    StripWriter(view, shared.scales).store(results, shared.steps.table);
+    if constexpr (kIsFast<Level>) {
+      if (job.coarse_history)
+        store_coarse(job.coarse_history, matrix, workspace().tiles(), view, results);
+      if (guards_residual()) report_doubt(has_large_shares(view, shared.scales, results));
+    }
+    if (is_urgent) view.fill(view.left, view.top, 0, 0.0f);
+  }
+};

@@ -1,0 +1,74 @@
+// A tile's way out to L: each warp stores its strip, undoing the rows' scales.
+//
+// Rows that are not aligned go through shared memory, so that an access is a run of one row.
+#pragma once
+
+#include "core/unaligned.cuh"
+#include "factor/tiled/io.cuh"
+
+struct StripWriter {
+  const TileView& view;
+  float* to[2];
+  float unscale[2];
+  int room;  // columns of the matrix from this lane's next on; none in a row past n
+  int left;
+
+  DEVICE StripWriter(const TileView& view, const Scales& scales)
+      : view(view), room(view.row() < view.n ? view.n - view.column() : 0), left(view.left) {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      to[h] = view.output + int64_t(view.row() + h) * view.n + view.column();
+      unscale[h] = quick_reciprocal(scales.row[view.local_row() + h]);
+    }
+  }
+
+  DEVICE float4 unscaled(const Block& block, int h) const {
+    const float *x = block.at[h], s = unscale[h];
+    return {x[0] * s, x[1] * s, x[2] * s, x[3] * s};
+  }
+
+  // Stores the strip's next block, from left to right.
+  DEVICE void append(const Block& block, Slot& spare) {
+    if (view.aligned) {
+#pragma unroll
+      for (int h = 0; h < 2; ++h) store_once_if(room > 0, to[h], unscaled(block, h));
+    } else {
+      Block entries;
+#pragma unroll
+      for (int h = 0; h < 2; ++h) unpack(entries.at[h], unscaled(block, h));
+      StrungBlock::from_patches(entries, spare, view.lane)
+          .store(view.output, view.n, view.top + view.warp * kBlock, left, view.lane);
+    }
+    to[0] += kBlock, to[1] += kBlock, room -= kBlock, left += kBlock;
+  }
+
+  // Stores a whole strip under the diagonal. It may overwrite this warp's row of `staging`.
+  DEVICE void store(const Strip& strip, SlotTable& staging) const {
+    if (!view.aligned) return store_staged(strip, staging[view.warp][0].row(0));
+#pragma unroll
+    for (int h = 0; h < 2; ++h)
+#pragma unroll
+      for (int b = 0; b < kWarps; ++b)
+        store_once_if(room > 0, to[h] + b * kBlock, unscaled(strip[b], h));
+  }
+
+  DEVICE void store_staged(const Strip& strip, float* rows) const {
+    const Lane lane = view.lane;
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < 2 * kWarps; ++i)
+      write_four(rows + (lane.row() + i % 2) * kTile + i / 2 * kBlock + lane.column(),
+                 unscaled(strip[i / 2], i % 2));
+    __syncwarp();
+    const int first = view.top + view.warp * kBlock;
+    float* row = view.output + int64_t(first) * view.n + view.left + lane.index;
+#pragma unroll 2
+    for (int r = 0; r < min(kBlock, view.n - first); ++r, row += view.n) {
+      float entries[kTile / 32];
+#pragma unroll
+      for (int i = 0; i < kTile / 32; ++i) entries[i] = rows[r * kTile + 32 * i + lane.index];
+#pragma unroll
+      for (int i = 0; i < kTile / 32; ++i) store_once(row + 32 * i, entries[i]);
+    }
+  }
+};

@@ -1,0 +1,1 @@
+"""The host side of POTRF: configs, the choice among them, plans, workspace and panel GEMMs."""

@@ -1,0 +1,1 @@
+"""The torch operators, with their derivatives."""

@@ -1,1 +1,0 @@
-"""The host side of the kernels. tools/bundle.py joins these modules into submission.py."""
