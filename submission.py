@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: f8bc64e83a221b6ea887e9cfbf20ad75
+# potrf bundle, sha256 of what follows: e7b02ab85bc70695c31da3d8614aca57
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, at the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -66,23 +66,23 @@ DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_s
 // ---- Arithmetic
 
 // Good to about one unit in the last place. Both flush subnormal numbers to zero.
-DEVICE float quick_reciprocal(float x) {
+DEVICE float rcp_approx(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
-DEVICE float quick_inverse_root(float x) {
+DEVICE float rsqrt_approx(float x) {
   asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
-DEVICE uint32_t pack_halves(float first, float second) {
+DEVICE uint32_t cvt_f16x2(float first, float second) {
   uint32_t word;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
   return word;
 }
 
-DEVICE float2 unpack_halves(uint32_t word) {
+DEVICE float2 cvt_f32x2(uint32_t word) {
   float2 pair;
   asm("{.reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b;}"
       : "=f"(pair.x), "=f"(pair.y)
@@ -91,7 +91,7 @@ DEVICE float2 unpack_halves(uint32_t word) {
 }
 
 // Two FP8 E4M3 numbers. No route asks for them on a card that lacks the format.
-DEVICE uint32_t pack_e4m3(float first, float second) {
+DEVICE uint32_t cvt_e4m3x2(float first, float second) {
   uint16_t pair = 0;
 #if __CUDA_ARCH__ >= 890
   asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(second), "f"(first));
@@ -102,7 +102,7 @@ DEVICE uint32_t pack_e4m3(float first, float second) {
 // ---- Tensor cores
 
 // c += a b for a 16 x 16 FP16 matrix a and a 16 x 8 one b, spread over the warp.
-DEVICE void mma_16x8x16(float& c0, float& c1, float& c2, float& c3, uint4 a, uint2 b) {
+DEVICE void mma_m16n8k16(float& c0, float& c1, float& c2, float& c3, uint4 a, uint2 b) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)
@@ -110,7 +110,7 @@ DEVICE void mma_16x8x16(float& c0, float& c1, float& c2, float& c3, uint4 a, uin
 }
 
 // Four 8 x 8 FP16 matrices from shared memory. Lane 8 i + r points at row r of matrix i.
-DEVICE uint4 load_matrices(const void* row) {
+DEVICE uint4 ldmatrix_x4(const void* row) {
   uint4 m;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
@@ -122,13 +122,13 @@ DEVICE uint4 load_matrices(const void* row) {
 // ---- Hopper's tensor cores, which four warps drive together and which read shared memory
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#define POTRF_WARPGROUP_MMA
+#define POTRF_HAS_WGMMA
 
 // Call between writing shared memory and the barrier after which warpgroup products read it.
-DEVICE void expose_to_warpgroups() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+DEVICE void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Describes 128-byte rows whose 16-byte chunks are swizzled in groups of eight rows.
-DEVICE uint64_t describe_rows(const void* rows) {
+DEVICE uint64_t wgmma_descriptor(const void* rows) {
   return shared_address(rows) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
 }
 
@@ -138,14 +138,13 @@ DEVICE uint64_t describe_rows(const void* rows) {
 
 // Call before a run of products into c.
 template <class Strip>
-DEVICE void begin_warpgroup_products(Strip& c) {
+DEVICE void wgmma_fence(Strip& c) {
   asm volatile("wgmma.fence.sync.aligned;" : ALL_PATCHES::"memory");
 }
 
 // Starts c -= a b^T, for one quarter each of 64 rows a and 128 rows b of 64 FP16 numbers.
 template <class Strip>
-DEVICE void start_warpgroup_product(Strip& c, const void* a, int a_quarter, const void* b,
-                                    int b_quarter) {
+DEVICE void wgmma(Strip& c, const void* a, int a_quarter, const void* b, int b_quarter) {
   asm volatile(
       "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
       "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
@@ -154,15 +153,13 @@ DEVICE void start_warpgroup_product(Strip& c, const void* a, int a_quarter, cons
       "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
       "%64, %65, 1, -1, 1, 0, 0;"
       : ALL_PATCHES
-      : "l"(describe_rows(a) + 2 * a_quarter), "l"(describe_rows(b) + 2 * b_quarter));
+      : "l"(wgmma_descriptor(a) + 2 * a_quarter), "l"(wgmma_descriptor(b) + 2 * b_quarter));
 }
 
-DEVICE void commit_warpgroup_products() {
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-}
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 template <class Strip>
-DEVICE void await_warpgroup_products(Strip& c) {
+DEVICE void wgmma_wait(Strip& c) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" : ALL_PATCHES::"memory");
 }
 #endif
@@ -170,7 +167,7 @@ DEVICE void await_warpgroup_products(Strip& c) {
 // ---- Global memory
 
 // Also brings the rest of the 128-byte line into L2. Gives zeros if not wanted.
-DEVICE float4 load_with_line_if(bool wanted, const float* from) {
+DEVICE float4 ld_l2_128b_if(bool wanted, const float* from) {
   float4 v{};
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.L2::128B.v4.f32 {%0, %1, %2, %3}, [%5];}"
@@ -179,14 +176,14 @@ DEVICE float4 load_with_line_if(bool wanted, const float* from) {
   return v;
 }
 
-DEVICE void prefetch_line(const void* place) {
+DEVICE void prefetch_l2(const void* place) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(place));
 }
 
 // ---- Data that passes through once, and should be the first to leave L2
 
 // Gives zeros if not wanted.
-DEVICE float4 load_once_if(bool wanted, const float* from) {
+DEVICE float4 ld_cs_if(bool wanted, const float* from) {
   float4 v{};
   asm("{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.cs.v4.f32 {%0, %1, %2, %3}, [%5];}"
       : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
@@ -194,25 +191,25 @@ DEVICE float4 load_once_if(bool wanted, const float* from) {
   return v;
 }
 
-DEVICE void store_once_if(bool wanted, float* to, float4 v) {
+DEVICE void st_cs_if(bool wanted, float* to, float4 v) {
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.cs.v4.f32 [%1], {%2, %3, %4, %5};}" ::"r"(
           int(wanted)),
       "l"(to), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w));
 }
 
-DEVICE void store_once(float* to, float x) {
+DEVICE void st_cs(float* to, float x) {
   asm volatile("st.global.cs.f32 [%0], %1;" ::"l"(to), "f"(x));
 }
 
 // ---- Asynchronous copies from global to shared memory
 
-DEVICE void copy_16_bytes(void* to, const void* from) {
+DEVICE void cp_async_16(void* to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from)
                : "memory");
 }
 
-DEVICE void copy_4_bytes_once(void* to, const void* from) {
+DEVICE void cp_async_4_evict_first(void* to, const void* from) {
   uint64_t policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
   asm volatile(
@@ -221,11 +218,11 @@ DEVICE void copy_4_bytes_once(void* to, const void* from) {
       : "memory");
 }
 
-DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Waits until at most kPending of this thread's committed groups are unfinished.
 template <int kPending>
-DEVICE void await_copies() {
+DEVICE void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
@@ -233,33 +230,33 @@ DEVICE void await_copies() {
 
 // All the warps that wait must do so at one place in the code.
 template <int kBarrier>
-DEVICE void barrier_wait(int warps) {
+DEVICE void bar_sync(int warps) {
   asm volatile("bar.sync %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
 }
 
 template <int kBarrier>
-DEVICE void barrier_wait_anywhere(int warps) {
+DEVICE void barrier_sync(int warps) {
   asm volatile("barrier.sync %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
 }
 
 template <int kBarrier>
-DEVICE void barrier_arrive(int warps) {
+DEVICE void bar_arrive(int warps) {
   asm volatile("bar.arrive %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
 }
 
 // ---- Words that another block reads or writes at the same time
 
-DEVICE uint32_t load_acquire(const uint32_t* from) {
+DEVICE uint32_t ld_acquire(const uint32_t* from) {
   uint32_t word;
   asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
   return word;
 }
 
-DEVICE void store_release(uint32_t* to, uint32_t word) {
+DEVICE void st_release(uint32_t* to, uint32_t word) {
   asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
 }
 
-DEVICE uint4 load_relaxed(const uint4* from) {
+DEVICE uint4 ld_relaxed(const uint4* from) {
   uint4 v;
   asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
                : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
@@ -268,7 +265,7 @@ DEVICE uint4 load_relaxed(const uint4* from) {
   return v;
 }
 
-DEVICE void store_relaxed(uint4* to, uint4 v) {
+DEVICE void st_relaxed(uint4* to, uint4 v) {
   asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.x), "r"(v.y),
                "r"(v.z), "r"(v.w)
                : "memory");
@@ -279,12 +276,12 @@ DEVICE void store_relaxed(uint4* to, uint4 v) {
 // What the host tells a kernel, and the few helpers that every kernel shares.
 
 // The precision ladder. A matrix starts on the job's bottom rung and climbs while it faults.
-enum Rung : int {
-  kFast,       // one FP16 product; faults when a guard doubts the result
-  kAccurate,   // FP32 accuracy; faults on a pivot that is not positive
+enum Attempt : int {
+  kHigh,       // one FP16 product; faults when a guard doubts the result
+  kHighest,    // FP32 accuracy; faults on a pivot that is not positive
   kShifted,    // as kAccurate, with the diagonal times 1 + 4 n eps
   kAbandoned,  // the matrix is filled with NaN
-  kRungs
+  kAttempts
 };
 
 // Row-major batch x n x n matrices. Only the lower triangles of the input are used.
@@ -300,14 +297,14 @@ struct Job {
   int* info;                 // if set, takes each matrix's fault (small and solo kernels)
   int64_t batch;
   int n;
-  int bottom_rung, first_rung, last_rung;  // a launch may run only part of the ladder
-  int guards_residual;                     // whether kFast also keeps the rules of residual.cuh
-  int solo_warps;                          // if set, the solo kernel runs, with this many warps
+  int base_attempt, first_attempt, last_attempt;  // a launch may run only part of the ladder
+  int guards_residual;  // whether kFast also keeps the rules of residual.cuh
+  int solo_warps;       // if set, the solo kernel runs, with this many warps
 
   // The rest is for the tile kernel; workspace.cuh has the layouts.
   int first_column, end_column;  // the panel, in tiles
   int group;                     // matrices whose tasks are drawn together
-  int eager;                     // whether tasks take mail while it is being written
+  int polls_data;                // whether tasks take mail while it is being written
   int paired;    // whether two blocks share a multiprocessor; for the fast rung alone
   int prefetch;  // whether blocks ask L2 for the tiles of tasks yet to be drawn
   int blocks;
@@ -315,18 +312,20 @@ struct Job {
   uint32_t* control;       // all zero before a call's first launch
   uint32_t* next_control;  // if set, zeroed for the next call
   char* history;
-  char* coarse_history;  // if set, an FP8 copy for the panel updates
+  char* fp8_history;  // if set, an FP8 copy for the panel updates
   uint4* mail;
   const float* update;  // if set, the product of all columns left of the panel
 };
 
 constexpr uint32_t kAllLanes = 0xffffffffu;
-constexpr float kLargestFloat = 0x1.fffffep127f;
+constexpr float kMaxFloat = 0x1.fffffep127f;
 
 DEVICE float not_a_number() { return __uint_as_float(0x7fffffffu); }
 
 // The part of itself that a rung adds to each diagonal entry.
-DEVICE float diagonal_shift(int rung, int n) { return rung == kShifted ? n * 0x1p-21f : 0.0f; }
+DEVICE float diagonal_shift(int attempt, int n) {
+  return attempt == kShifted ? n * 0x1p-21f : 0.0f;
+}
 
 // Whether every row starts on a 16-byte boundary.
 DEVICE bool rows_are_aligned(Operands operands, int n) {
@@ -334,7 +333,7 @@ DEVICE bool rows_are_aligned(Operands operands, int n) {
 }
 
 // One Newton step takes an estimate of 1 / sqrt(x) to within a rounding error.
-DEVICE float refine_inverse_root(float x, float estimate) {
+DEVICE float refine_rsqrt(float x, float estimate) {
   return fmaf(fmaf(-(x * estimate), estimate, 1.0f), 0.5f * estimate, estimate);
 }
 
@@ -404,11 +403,12 @@ struct SmallMatrix {
 #pragma unroll
       for (int first = 0; first < N; first += kLanes / kQuads)
         if (const int r = first + lane / kQuads; c >= skip && c <= r && r < end)
-          copy_16_bytes(staged_row(r) + c, input + r * n + c);
+          cp_async_16(staged_row(r) + c, input + r * n + c);
     } else if constexpr (kShortRows) {
       for_entries_of_warp([&](int away, int r, int c) {
         if (c <= r)
-          copy_4_bytes_once(staged_row(r) + away * kFloats + c, input + ((away * n + r) * n + c));
+          cp_async_4_evict_first(staged_row(r) + away * kFloats + c,
+                                 input + ((away * n + r) * n + c));
       });
     } else {
 #pragma unroll 4
@@ -416,10 +416,10 @@ struct SmallMatrix {
 #pragma unroll
         for (int s = 0; s < kRows; ++s)
           if (const int i = skip + s * kLanes + lane; i <= r)
-            copy_4_bytes_once(staged_row(r) + i, input + r * n + i);
+            cp_async_4_evict_first(staged_row(r) + i, input + r * n + i);
     }
-    commit_copies();
-    await_copies<0>();
+    cp_async_commit();
+    cp_async_wait<0>();
     __syncwarp();
     if (shift != 0.0f)
       for (int r = lane; r < end; r += kLanes) staged_row(r)[r] += shift * staged_row(r)[r];
@@ -439,7 +439,7 @@ struct SmallMatrix {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const auto entry = [&](int j) { return j <= i || c < r ? columns[j][i] : 0.0f; };
-        store_once_if(holds(c), output + (r + i) * n + c, {entry(0), entry(1), entry(2), entry(3)});
+        st_cs_if(holds(c), output + (r + i) * n + c, {entry(0), entry(1), entry(2), entry(3)});
       }
     }
   }
@@ -460,7 +460,7 @@ struct SmallMatrix {
   // Steps k to kEnd, which return the next pivot. The compiler will not unroll so long a loop.
   template <int k, int kEnd>
   DEVICE float eliminate(float (&a)[kRows][N], float pivot) const {
-    const float scale = refine_inverse_root(pivot, rsqrtf(pivot));
+    const float scale = refine_rsqrt(pivot, rsqrtf(pivot));
 #pragma unroll
     for (int s = k / kLanes; s < kRows; ++s) column(k)[s * kLanes + lane] = a[s][k] *= scale;
     if constexpr (k + 1 < N) {
@@ -547,13 +547,13 @@ __global__ void __launch_bounds__(32, kResidentWarps<N>) small_kernel(const Job 
   // The warp climbs together. A sound matrix is redone unshifted, to the same bits.
   int fault = 0;
 #pragma unroll 1
-  for (int rung = kAccurate; rung <= min(job.last_rung, int(kShifted)); ++rung) {
-    matrix.stage(fault ? diagonal_shift(rung, job.n) : 0.0f);
+  for (int attempt = kHighest; attempt <= min(job.last_attempt, int(kShifted)); ++attempt) {
+    matrix.stage(fault ? diagonal_shift(attempt, job.n) : 0.0f);
     matrix.factor();
     fault = matrix.fault();
     if (!__any_sync(kAllLanes, fault)) break;
   }
-  if (fault && job.last_rung == kAbandoned)
+  if (fault && job.last_attempt == kAbandoned)
     for (int i = matrix.lane; i < job.n * job.n; i += kLanes)
       job.operands.output[start + i] = not_a_number();
   if (job.info && matrix.end && matrix.lane == 0) job.info[index] = fault;
@@ -567,7 +567,7 @@ __global__ void __launch_bounds__(32, kResidentWarps<N>) small_kernel(const Job 
 // and columns otherwise, but a product does not mind as long as both operands agree. This order
 // makes a lane's share of a row one 16-byte access, and lets one fragment serve on either side.
 
-constexpr int kBlock = 16;
+constexpr int kRegTile = 16;
 
 // A lane, and where its patch starts.
 struct Lane {
@@ -577,7 +577,7 @@ struct Lane {
   DEVICE int column() const { return index % 4 * 4; }
 };
 
-struct Block {
+struct RegTile {
   float at[2][4];
 };
 
@@ -585,19 +585,19 @@ struct Block {
 using Fragment = uint4;
 
 // The two ways to run the tensor cores. Rows are scaled to a norm just under 2^kRowNormLog2.
-struct FastLevel {
+struct High {
   static constexpr int kParts = 1;
   // The solve rounds entries of A itself to FP16, so the norm's square must fit as well.
   static constexpr int kRowNormLog2 = 6;
 };
 
-struct AccurateLevel {
+struct Highest {
   static constexpr int kParts = 2;
   static constexpr int kRowNormLog2 = 12;
 };
 
-template <class Level>
-constexpr bool kIsFast = Level::kParts == 1;
+template <class Precision>
+constexpr bool kIsHigh = Precision::kParts == 1;
 
 // A block as a sum of FP16 parts: the rounded value, then what the rounding lost.
 template <int kParts>
@@ -605,23 +605,23 @@ struct SplitFragment {
   Fragment part[kParts];
 };
 
-DEVICE Fragment round_to_halves(const Block& b) {
-  return {pack_halves(b.at[0][0], b.at[0][1]), pack_halves(b.at[0][2], b.at[0][3]),
-          pack_halves(b.at[1][0], b.at[1][1]), pack_halves(b.at[1][2], b.at[1][3])};
+DEVICE Fragment round_to_halves(const RegTile& b) {
+  return {cvt_f16x2(b.at[0][0], b.at[0][1]), cvt_f16x2(b.at[0][2], b.at[0][3]),
+          cvt_f16x2(b.at[1][0], b.at[1][1]), cvt_f16x2(b.at[1][2], b.at[1][3])};
 }
 
-DEVICE Block widen(Fragment f) {
-  const float2 a = unpack_halves(f.x), b = unpack_halves(f.y);
-  const float2 c = unpack_halves(f.z), d = unpack_halves(f.w);
+DEVICE RegTile widen(Fragment f) {
+  const float2 a = cvt_f32x2(f.x), b = cvt_f32x2(f.y);
+  const float2 c = cvt_f32x2(f.z), d = cvt_f32x2(f.w);
   return {{{a.x, a.y, b.x, b.y}, {c.x, c.y, d.x, d.y}}};
 }
 
 template <int kParts>
-DEVICE SplitFragment<kParts> split(Block b) {
+DEVICE SplitFragment<kParts> split(RegTile b) {
   SplitFragment<kParts> result;
   result.part[0] = round_to_halves(b);
   if constexpr (kParts == 2) {
-    const Block kept = widen(result.part[0]);
+    const RegTile kept = widen(result.part[0]);
 #pragma unroll
     for (int i = 0; i < 8; ++i) b.at[i / 4][i % 4] -= kept.at[i / 4][i % 4];
     result.part[1] = round_to_halves(b);
@@ -632,10 +632,10 @@ DEVICE SplitFragment<kParts> split(Block b) {
 // A left operand in the tensor cores' order of registers, and negated, so that adding a product
 // subtracts it.
 template <int kParts>
-struct Subtrahend {
+struct NegatedA {
   uint4 part[kParts];
 
-  DEVICE explicit Subtrahend(const SplitFragment<kParts>& a) {
+  DEVICE explicit NegatedA(const SplitFragment<kParts>& a) {
     constexpr uint32_t kSigns = 0x80008000u;
 #pragma unroll
     for (int p = 0; p < kParts; ++p)
@@ -645,19 +645,19 @@ struct Subtrahend {
 };
 
 // sum += a b^T, for an `a` in the tensor cores' order.
-DEVICE void add_product(Block& sum, uint4 a, Fragment b) {
-  mma_16x8x16(sum.at[0][0], sum.at[0][2], sum.at[1][0], sum.at[1][2], a, {b.x, b.y});
-  mma_16x8x16(sum.at[0][1], sum.at[0][3], sum.at[1][1], sum.at[1][3], a, {b.z, b.w});
+DEVICE void add_product(RegTile& sum, uint4 a, Fragment b) {
+  mma_m16n8k16(sum.at[0][0], sum.at[0][2], sum.at[1][0], sum.at[1][2], a, {b.x, b.y});
+  mma_m16n8k16(sum.at[0][1], sum.at[0][3], sum.at[1][1], sum.at[1][3], a, {b.z, b.w});
 }
 
-DEVICE Block operator+(Block a, const Block& b) {
+DEVICE RegTile operator+(RegTile a, const RegTile& b) {
 #pragma unroll
   for (int i = 0; i < 8; ++i) a.at[i / 4][i % 4] += b.at[i / 4][i % 4];
   return a;
 }
 
 // c - a b^T
-DEVICE Block subtract_product(Block c, const Subtrahend<1>& a, const SplitFragment<1>& b) {
+DEVICE RegTile subtract_product(RegTile c, const NegatedA<1>& a, const SplitFragment<1>& b) {
   add_product(c, a.part[0], b.part[0]);
   return c;
 }
@@ -665,8 +665,9 @@ DEVICE Block subtract_product(Block c, const Subtrahend<1>& a, const SplitFragme
 // c minus the sum of a[i] b[i]^T, by three products each. Tensor cores truncate as they add, so c
 // stays out of them, and the small terms go first.
 template <int kCount>
-DEVICE Block subtract_products(const Block& c, const Subtrahend<2>* a, const SplitFragment<2>* b) {
-  Block sum{};
+DEVICE RegTile subtract_products(const RegTile& c, const NegatedA<2>* a,
+                                 const SplitFragment<2>* b) {
+  RegTile sum{};
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
     add_product(sum, a[i].part[1], b[i].part[0]);
@@ -677,7 +678,7 @@ DEVICE Block subtract_products(const Block& c, const Subtrahend<2>* a, const Spl
   return c + sum;
 }
 
-DEVICE Block subtract_product(const Block& c, const Subtrahend<2>& a, const SplitFragment<2>& b) {
+DEVICE RegTile subtract_product(const RegTile& c, const NegatedA<2>& a, const SplitFragment<2>& b) {
   return subtract_products<1>(c, &a, &b);
 }
 
@@ -699,15 +700,15 @@ struct Slot {
     for (int p = 0; p < kParts; ++p) part[p][lane.index] = f.part[p];
   }
 
-  DEVICE Block read_block(Lane lane) const {
-    Block block;
+  DEVICE RegTile read_tile(Lane lane) const {
+    RegTile block;
 #pragma unroll
     for (int h = 0; h < 2; ++h)
       read_four(block.at[h], reinterpret_cast<const float*>(&part[h][lane.index]));
     return block;
   }
 
-  DEVICE void write_block(const Block& block, Lane lane) {
+  DEVICE void write_tile(const RegTile& block, Lane lane) {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       const float* x = block.at[h];
@@ -726,17 +727,17 @@ struct Slot {
 // A lane's patch would take eight accesses that each touch eight rows. So a block goes through a
 // slot in shared memory, and meets global memory *strung out*: an access is two whole rows of it.
 
-struct StrungBlock {
+struct StrungTile {
   float at[8];
 
   DEVICE static int row(int access, Lane lane) {
-    return access % 4 * 4 + access / 4 + lane.index / kBlock * 2;
+    return access % 4 * 4 + access / 4 + lane.index / kRegTile * 2;
   }
-  DEVICE static int column(Lane lane) { return lane.index % kBlock; }
+  DEVICE static int column(Lane lane) { return lane.index % kRegTile; }
 
-  DEVICE static StrungBlock from_patches(const Block& block, Slot& slot, Lane lane) {
-    StrungBlock strung;
-    slot.write_block(block, lane);
+  DEVICE static StrungTile from_patches(const RegTile& block, Slot& slot, Lane lane) {
+    StrungTile strung;
+    slot.write_tile(block, lane);
     __syncwarp();
 #pragma unroll
     for (int a = 0; a < 8; ++a) strung.at[a] = slot.row(0)[32 * a + lane.index];
@@ -744,19 +745,19 @@ struct StrungBlock {
     return strung;
   }
 
-  DEVICE Block to_patches(Slot& slot, Lane lane) const {
+  DEVICE RegTile to_patches(Slot& slot, Lane lane) const {
 #pragma unroll
     for (int a = 0; a < 8; ++a) slot.row(0)[32 * a + lane.index] = at[a];
     __syncwarp();
-    const Block block = slot.read_block(lane);
+    const RegTile block = slot.read_tile(lane);
     __syncwarp();
     return block;
   }
 
   // The block's corner is entry (top, left) of a matrix of order n. Places past n, and on the way
   // in above the diagonal, are left out.
-  DEVICE static StrungBlock load(const float* matrix, int n, int top, int left, Lane lane) {
-    StrungBlock strung;
+  DEVICE static StrungTile load(const float* matrix, int n, int top, int left, Lane lane) {
+    StrungTile strung;
     const float* from = matrix + int64_t(top + row(0, lane)) * n + left + column(lane);
 #pragma unroll
     for (int a = 0; a < 8; ++a) {
@@ -786,29 +787,29 @@ struct SoloView;
 
 template <>
 struct SoloView<true> {
-  using Loaded = Block;
+  using Loaded = RegTile;
 
   Operands matrix;
   int n;
   Lane lane;
 
   DEVICE Loaded load(int i, int j) const {
-    const int r = i * kBlock + lane.row(), c = j * kBlock + lane.column();
-    Block block;
+    const int r = i * kRegTile + lane.row(), c = j * kRegTile + lane.column();
+    RegTile block;
 #pragma unroll
     for (int h = 0; h < 2; ++h)
-      unpack(block.at[h], load_with_line_if(r < n && c <= r + h, matrix.input + ((r + h) * n + c)));
+      unpack(block.at[h], ld_l2_128b_if(r < n && c <= r + h, matrix.input + ((r + h) * n + c)));
     return block;
   }
 
-  DEVICE Block arrange(const Loaded& loaded, Slot&) const { return loaded; }
+  DEVICE RegTile arrange(const Loaded& loaded, Slot&) const { return loaded; }
 
-  DEVICE void store(const Block& block, int i, int j, Slot&) const {
-    const int r = i * kBlock + lane.row(), c = j * kBlock + lane.column();
+  DEVICE void store(const RegTile& block, int i, int j, Slot&) const {
+    const int r = i * kRegTile + lane.row(), c = j * kRegTile + lane.column();
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       const float* x = block.at[h];
-      store_once_if(max(r, c) < n, matrix.output + ((r + h) * n + c), {x[0], x[1], x[2], x[3]});
+      st_cs_if(max(r, c) < n, matrix.output + ((r + h) * n + c), {x[0], x[1], x[2], x[3]});
     }
   }
 
@@ -817,27 +818,27 @@ struct SoloView<true> {
 
 template <>
 struct SoloView<false> {
-  using Loaded = StrungBlock;
+  using Loaded = StrungTile;
 
   Operands matrix;
   int n;
   Lane lane;
 
   DEVICE Loaded load(int i, int j) const {
-    return StrungBlock::load(matrix.input, n, i * kBlock, j * kBlock, lane);
+    return StrungTile::load(matrix.input, n, i * kRegTile, j * kRegTile, lane);
   }
 
-  DEVICE Block arrange(const Loaded& loaded, Slot& spare) const {
+  DEVICE RegTile arrange(const Loaded& loaded, Slot& spare) const {
     return loaded.to_patches(spare, lane);
   }
 
-  DEVICE void store(const Block& block, int i, int j, Slot& spare) const {
-    StrungBlock::from_patches(block, spare, lane)
-        .store(matrix.output, n, i * kBlock, j * kBlock, lane);
+  DEVICE void store(const RegTile& block, int i, int j, Slot& spare) const {
+    StrungTile::from_patches(block, spare, lane)
+        .store(matrix.output, n, i * kRegTile, j * kRegTile, lane);
   }
 
   DEVICE void clear(int i, int j, Slot&) const {
-    StrungBlock{}.store(matrix.output, n, i * kBlock, j * kBlock, lane);
+    StrungTile{}.store(matrix.output, n, i * kRegTile, j * kRegTile, lane);
   }
 };
 
@@ -854,26 +855,26 @@ struct SoloView<false> {
 
 // The fast level's guards: the least part of its diagonal entry that a pivot may keep, and the
 // largest entry of an inverse when rows have norm 1.
-constexpr float kLeastPivot = 1.0f / 64;
-constexpr float kLargestInverse = 32.0f;
+constexpr float kMinPivot = 1.0f / 64;
+constexpr float kMaxInverse = 32.0f;
 
 // Warps take turns at this, as they do at the pivots.
 struct PivotScratch {
-  float rows[kBlock][kBlock + 4];
-  float pairs[kBlock / 2][2 * 32];  // each lane's entries in two columns
+  float rows[kRegTile][kRegTile + 4];
+  float pairs[kRegTile / 2][2 * 32];  // each lane's entries in two columns
 };
 
-DEVICE float inverse_root(float x) { return refine_inverse_root(x, quick_inverse_root(x)); }
+DEVICE float rsqrt_refined(float x) { return refine_rsqrt(x, rsqrt_approx(x)); }
 
 // The factorization of one block by one warp.
-template <class Level>
-struct PivotBlock {
+template <class Precision>
+struct PivotTile {
   Lane lane;
   const float* originals;  // the block's diagonal entries before any update
   Slot& slot;
   Slot& columns;  // at the fast level, takes the columns of the factor
 
-  DEVICE void shift_diagonal(Block& block, float shift) const {
+  DEVICE void shift_diagonal(RegTile& block, float shift) const {
 #pragma unroll
     for (int i = 0; i < 8; ++i)
       if (lane.row() + i / 4 == lane.column() + i % 4)
@@ -881,9 +882,9 @@ struct PivotBlock {
   }
 
   // Fills the slot.
-  DEVICE void factor(const Block& block, PivotScratch& scratch) const {
-    const int r = lane.index % kBlock;
-    const bool spare = lane.index >= kBlock;
+  DEVICE void factor(const RegTile& block, PivotScratch& scratch) const {
+    const int r = lane.index % kRegTile;
+    const bool spare = lane.index >= kRegTile;
     const auto& [upper, lower] = block.at;
     if (lane.column() == 0)
       write_four(&scratch.pairs[0][2 * lane.row()], {upper[0], upper[1], lower[0], lower[1]});
@@ -891,66 +892,66 @@ struct PivotBlock {
     write_four(&scratch.rows[lane.row() + 1][lane.column()],
                {lower[0], lower[1], lower[2], lower[3]});
     __syncwarp();
-    float a[kBlock];
+    float a[kRegTile];
 #pragma unroll
-    for (int c = 0; c < kBlock; ++c) a[c] = c == r;
+    for (int c = 0; c < kRegTile; ++c) a[c] = c == r;
 #pragma unroll
-    for (int c = 0; c < kBlock; c += 4)
-      if (!kIsFast<Level> || !spare) read_four(&a[c], &scratch.rows[r][c]);
+    for (int c = 0; c < kRegTile; c += 4)
+      if (!kIsHigh<Precision> || !spare) read_four(&a[c], &scratch.rows[r][c]);
 
-    Slot& results = spare == kIsFast<Level> ? slot : columns;
+    Slot& results = spare == kIsHigh<Precision> ? slot : columns;
 #pragma unroll
-    for (int k = 0; k < kBlock; k += 2) {
-      float pair[kBlock][2];
+    for (int k = 0; k < kRegTile; k += 2) {
+      float pair[kRegTile][2];
       // The accurate level does more with the pivots before it needs the rest of their columns,
       // so it gains by having them sooner.
-      const int first_shared = k > 0 && !kIsFast<Level> ? k + 2 : k;
+      const int first_shared = k > 0 && !kIsHigh<Precision> ? k + 2 : k;
       if (first_shared > k) {
         pair[k][0] = __shfl_sync(kAllLanes, a[k], k);
         pair[k + 1][0] = __shfl_sync(kAllLanes, a[k], k + 1);
         pair[k + 1][1] = __shfl_sync(kAllLanes, a[k + 1], k + 1);
       }
-      if (k > 0 && first_shared < kBlock) {
+      if (k > 0 && first_shared < kRegTile) {
         *reinterpret_cast<float2*>(&scratch.pairs[k / 2][2 * lane.index]) = {a[k], a[k + 1]};
         __syncwarp();
       }
 #pragma unroll
-      for (int j = first_shared; j < kBlock; j += 2)
+      for (int j = first_shared; j < kRegTile; j += 2)
         read_four(&pair[0][0] + 2 * j, &scratch.pairs[k / 2][2 * j]);
       // Results go out a step late: a store ahead of the loads above would hold them up.
       if (k > 0) results.row(k - 2)[r] = a[k - 2], results.row(k - 1)[r] = a[k - 1];
       eliminate_pair(a, pair, k, r);
     }
-    results.row(kBlock - 2)[r] = a[kBlock - 2], results.row(kBlock - 1)[r] = a[kBlock - 1];
+    results.row(kRegTile - 2)[r] = a[kRegTile - 2], results.row(kRegTile - 1)[r] = a[kRegTile - 1];
     __syncwarp();
   }
 
   // Takes columns k and k + 1, which every lane has in `pair`, out of this lane's row `a`. The
   // second pivot is the pair's determinant over the first, so neither waits for the other.
-  DEVICE static void eliminate_pair(float (&a)[kBlock], const float (&pair)[kBlock][2], int k,
+  DEVICE static void eliminate_pair(float (&a)[kRegTile], const float (&pair)[kRegTile][2], int k,
                                     int r) {
     const float pivot = pair[k][0], link = pair[k + 1][0], last = pair[k + 1][1];
     const float determinant = fmaf(pivot, last, -(link * link));
-    const float over_determinant = quick_reciprocal(determinant);
-    if constexpr (kIsFast<Level>) {
+    const float over_determinant = rcp_approx(determinant);
+    if constexpr (kIsHigh<Precision>) {
       // Cramer's rule, which the guard on the pivots makes safe. The next pair is needed soonest,
       // so it takes the reciprocal last.
       const float first = fmaf(a[k], last, -(a[k + 1] * link));
       const float second = fmaf(a[k + 1], pivot, -(a[k] * link));
 #pragma unroll
-      for (int j = k + 2; j < kBlock; ++j)
+      for (int j = k + 2; j < kRegTile; ++j)
         a[j] = j < k + 4
                    ? fmaf(-over_determinant, fmaf(first, pair[j][0], second * pair[j][1]), a[j])
                    : fmaf(-(first * over_determinant), pair[j][0],
                           fmaf(-(second * over_determinant), pair[j][1], a[j]));
-      const float scale = quick_inverse_root(pivot);
-      a[k] *= scale, a[k + 1] = second * scale * quick_inverse_root(determinant);
+      const float scale = rsqrt_approx(pivot);
+      a[k] *= scale, a[k + 1] = second * scale * rsqrt_approx(determinant);
     } else {
-      const float reciprocal = quick_reciprocal(pivot), ratio = link * reciprocal;
+      const float reciprocal = rcp_approx(pivot), ratio = link * reciprocal;
       const float first = a[k] * reciprocal;
       const float second = fmaf(-a[k], ratio, a[k + 1]) * (pivot * over_determinant);
 #pragma unroll
-      for (int j = k + 2; j < kBlock; ++j)
+      for (int j = k + 2; j < kRegTile; ++j)
         a[j] = fmaf(-second, fmaf(-pair[j][0], ratio, pair[j][1]), fmaf(-first, pair[j][0], a[j]));
       a[k] = r == k ? pivot : first, a[k + 1] = r == k + 1 ? determinant * reciprocal : second;
     }
@@ -958,11 +959,11 @@ struct PivotBlock {
 
   // Whether this lane's row passed the level's test.
   DEVICE bool is_sound() const {
-    const int r = lane.index % kBlock;
-    if constexpr (kIsFast<Level>) {
+    const int r = lane.index % kRegTile;
+    if constexpr (kIsHigh<Precision>) {
       float largest = 0.0f, inverse[4];
 #pragma unroll
-      for (int c = 0; c < kBlock; c += 4) {
+      for (int c = 0; c < kRegTile; c += 4) {
         float original[4];
         read_four(inverse, slot.row(r) + c);
         read_four(original, originals + c);
@@ -970,25 +971,27 @@ struct PivotBlock {
         for (int i = 0; i < 4; ++i) largest = fmaxf(largest, inverse[i] * inverse[i] * original[i]);
       }
       const float root = columns.row(r)[r];
-      return root * root > kLeastPivot * originals[r] && root <= kLargestFloat &&
-             largest <= kLargestInverse * kLargestInverse;
+      return root * root > kMinPivot * originals[r] && root <= kMaxFloat &&
+             largest <= kMaxInverse * kMaxInverse;
     } else {
-      return slot.row(r)[r] > 0.0f && slot.row(r)[r] <= kLargestFloat;
+      return slot.row(r)[r] > 0.0f && slot.row(r)[r] <= kMaxFloat;
     }
   }
 
   // The factor that was found, with zeros above the diagonal.
-  DEVICE Block result() const {
-    Block factor;
+  DEVICE RegTile result() const {
+    RegTile factor;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int c = lane.column() + i;
-      const float* column = (kIsFast<Level> ? columns : slot).row(c);
-      const float root = kIsFast<Level> ? column[c] : column[c] * inverse_root(column[c]);
+      const float* column = (kIsHigh<Precision> ? columns : slot).row(c);
+      const float root = kIsHigh<Precision> ? column[c] : column[c] * rsqrt_refined(column[c]);
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
         const int r = lane.row() + h;
-        factor.at[h][i] = r < c ? 0.0f : r == c ? root : column[r] * (kIsFast<Level> ? 1.0f : root);
+        factor.at[h][i] = r < c    ? 0.0f
+                          : r == c ? root
+                                   : column[r] * (kIsHigh<Precision> ? 1.0f : root);
       }
     }
     return factor;
@@ -996,21 +999,21 @@ struct PivotBlock {
 };
 
 // Solves X L^T = block for the L of a pivot slot. Building one does the work that needs no slot.
-template <class Level>
+template <class Precision>
 struct RightSolver;
 
 template <>
-struct RightSolver<FastLevel> {
+struct RightSolver<High> {
   uint4 high, low;  // in the tensor cores' order
 
-  DEVICE explicit RightSolver(const Block& b) {
+  DEVICE explicit RightSolver(const RegTile& b) {
     const auto [h, l] = split<2>(b).part;
     high = {h.x, h.z, h.y, h.w}, low = {l.x, l.z, l.y, l.w};
   }
 
-  DEVICE Block solve(Slot& slot, Lane lane) const {
-    const SplitFragment<2> inverse = split<2>(slot.read_block(lane));
-    Block x{};
+  DEVICE RegTile solve(Slot& slot, Lane lane) const {
+    const SplitFragment<2> inverse = split<2>(slot.read_tile(lane));
+    RegTile x{};
     add_product(x, low, inverse.part[0]);
     add_product(x, high, inverse.part[0]);
     add_product(x, high, inverse.part[1]);
@@ -1019,19 +1022,19 @@ struct RightSolver<FastLevel> {
 };
 
 template <>
-struct RightSolver<AccurateLevel> {
-  Block block;
+struct RightSolver<Highest> {
+  RegTile block;
 
-  DEVICE explicit RightSolver(const Block& b) : block(b) {}
+  DEVICE explicit RightSolver(const RegTile& b) : block(b) {}
 
   // The four lanes of a row take turns: each finishes its four columns and passes them on.
-  DEVICE Block solve(Slot& slot, Lane lane) const {
+  DEVICE RegTile solve(Slot& slot, Lane lane) const {
     const int first = lane.column();
     float own[4][4];
 #pragma unroll
     for (int i = 0; i < 4; ++i)
       read_four(own[i], slot.row(first) + first + (slot.row(i) - slot.row(0)));
-    Block rest = block, x;
+    RegTile rest = block, x;
 #pragma unroll
     for (int turn = 0; turn < 4; ++turn) {
       x = rest;
@@ -1053,7 +1056,7 @@ struct RightSolver<AccurateLevel> {
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const float scale = inverse_root(own[i][i]);
+      const float scale = rsqrt_refined(own[i][i]);
       x.at[0][i] *= scale, x.at[1][i] *= scale;
     }
     return x;
@@ -1070,19 +1073,19 @@ struct RightSolver<AccurateLevel> {
 
 constexpr int kWarps = 8;
 constexpr int kThreads = 32 * kWarps;
-constexpr int kTile = kBlock * kWarps;
+constexpr int kTile = kRegTile * kWarps;
 
-using Strip = Block[kWarps];
+using Strip = RegTile[kWarps];
 
 // Calls body(b) for kFirst <= b < end, with `end` rounded up to even: a branch for each block would
 // stop their loads and products from overlapping. The spare call only turns junk into other junk.
 template <int kFirst, int kEnd = kWarps, class Body>
-DEVICE void for_blocks(int end, Body body) {
+DEVICE void for_reg_tiles(int end, Body body) {
   if (kEnd == 2 || end > kEnd - 2) {
 #pragma unroll
     for (int b = kFirst; b < kEnd; ++b) body(b);
   } else if constexpr (kEnd > 2) {
-    for_blocks<kFirst, kEnd - 2>(end, body);
+    for_reg_tiles<kFirst, kEnd - 2>(end, body);
   }
 }
 
@@ -1094,9 +1097,9 @@ using SlotTable = Slot[kWarps][kWarps];
 template <int kParts>
 DEVICE void eliminate_step(Strip& strip, const SplitFragment<kParts>& solved, int step, int end,
                            const SlotTable& table, Lane lane) {
-  const Subtrahend<kParts> left(solved);
+  const NegatedA<kParts> left(solved);
   const Slot* below = reinterpret_cast<const Slot*>(table) + step * (kWarps + 1);
-  for_blocks<1>(end - step, [&](int b) {
+  for_reg_tiles<1>(end - step, [&](int b) {
     strip[b - 1] = subtract_product(strip[b], left, below[b].template read<kParts>(lane));
   });
 }
@@ -1121,21 +1124,22 @@ DEVICE float dither(uint32_t index) {
 // The cosine for an even column, the sine for an odd one.
 DEVICE float turn(int column) {
   const float t = 2.0f * dither(~(column | 1)) - 1.0f;
-  return (column % 2 ? 2.0f * t : 1.0f - t * t) * quick_reciprocal(1.0f + t * t);
+  return (column % 2 ? 2.0f * t : 1.0f - t * t) * rcp_approx(1.0f + t * t);
 }
 
 // Makes a step's solved block an operand of the tensor cores.
-template <class Level>
+template <class Precision>
 struct Rounder {
   float turns[4];
 
   DEVICE Rounder(const Scales& scales, int step, Lane lane) {
-    if constexpr (kIsFast<Level>) read_four(turns, &scales.turns[step * kBlock + lane.column()]);
+    if constexpr (kIsHigh<Precision>)
+      read_four(turns, &scales.turns[step * kRegTile + lane.column()]);
   }
 
-  DEVICE SplitFragment<Level::kParts> operator()(const Block& x) const {
-    Block turned = x;
-    if constexpr (kIsFast<Level>) {
+  DEVICE SplitFragment<Precision::kParts> operator()(const RegTile& x) const {
+    RegTile turned = x;
+    if constexpr (kIsHigh<Precision>) {
 #pragma unroll
       for (int i = 0; i < 8; i += 2) {
         const float *pair = &x.at[i / 4][i % 4], cosine = turns[i % 4], sine = turns[i % 4 + 1];
@@ -1143,15 +1147,15 @@ struct Rounder {
         turned.at[i / 4][i % 4 + 1] = fmaf(cosine, pair[1], sine * pair[0]);
       }
     }
-    return split<Level::kParts>(turned);
+    return split<Precision::kParts>(turned);
   }
 };
 
-template <class Level>
+template <class Precision>
 DEVICE float row_scale(float diagonal, int row) {
   const int exponent = __float_as_uint(diagonal) >> 23 & 0xff;
-  const float power = __uint_as_float((190 + Level::kRowNormLog2 - (exponent + 1) / 2) << 23);
-  return kIsFast<Level> ? power * dither(row) : power;
+  const float power = __uint_as_float((190 + Precision::kRowNormLog2 - (exponent + 1) / 2) << 23);
+  return kIsHigh<Precision> ? power * dither(row) : power;
 }
 
 // One tile of one matrix, as one thread sees it.
@@ -1176,8 +1180,8 @@ struct TileView {
         warp(__shfl_sync(kAllLanes, thread / 32, 0)),
         lane{thread % 32} {}
 
-  DEVICE int live_warps() const { return min(kWarps, (n - top + kBlock - 1) / kBlock); }
-  DEVICE int local_row() const { return warp * kBlock + lane.row(); }
+  DEVICE int live_warps() const { return min(kWarps, (n - top + kRegTile - 1) / kRegTile); }
+  DEVICE int local_row() const { return warp * kRegTile + lane.row(); }
   DEVICE int row() const { return top + local_row(); }
   DEVICE int column() const { return left + lane.column(); }
 
@@ -1188,15 +1192,15 @@ struct TileView {
     return scaled_index() < n ? input[scaled_index() * (n + int64_t(1))] : 1.0f;
   }
 
-  template <class Level>
+  template <class Precision>
   DEVICE void fill_scales(Scales& scales, float diagonal) const {
-    const float scale = row_scale<Level>(diagonal, scaled_index());
+    const float scale = row_scale<Precision>(diagonal, scaled_index());
     if (thread < kTile) {
       scales.row[thread] = scale;
       scales.diagonal[thread] = diagonal * scale * scale;
     } else {
       scales.column[thread - kTile] = scale;
-      if constexpr (kIsFast<Level>) scales.turns[thread - kTile] = turn(scaled_index());
+      if constexpr (kIsHigh<Precision>) scales.turns[thread - kTile] = turn(scaled_index());
     }
   }
 
@@ -1210,26 +1214,26 @@ struct TileView {
       const int room = row() + h < n ? row() + h + 1 - column() : 0;
 #pragma unroll
       for (int b = 0; b < kWarps; ++b)
-        unpack(strip[b].at[h], load_once_if(b * kBlock < room, from + b * kBlock));
+        unpack(strip[b].at[h], ld_cs_if(b * kRegTile < room, from + b * kRegTile));
     }
   }
 
   DEVICE void load_staged(Strip& strip, float* rows) const {
-    const int first = top + warp * kBlock;
+    const int first = top + warp * kRegTile;
     const float* from = input + int64_t(first) * n + left + lane.index;
 #pragma unroll 1
-    for (int r = 0; r < min(kBlock, n - first); ++r, from += n)
+    for (int r = 0; r < min(kRegTile, n - first); ++r, from += n)
 #pragma unroll
       for (int c = 0; c < kTile; c += 32)
         if (left + c + lane.index <= first + r)
-          copy_4_bytes_once(rows + r * kTile + c + lane.index, from + c);
-    commit_copies();
-    await_copies<0>();
+          cp_async_4_evict_first(rows + r * kTile + c + lane.index, from + c);
+    cp_async_commit();
+    cp_async_wait<0>();
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < 2 * kWarps; ++i)
       read_four(strip[i / 2].at[i % 2],
-                rows + (lane.row() + i % 2) * kTile + i / 2 * kBlock + lane.column());
+                rows + (lane.row() + i % 2) * kTile + i / 2 * kRegTile + lane.column());
   }
 
   DEVICE void apply_scales(Strip& strip, const Scales& scales) const {
@@ -1237,7 +1241,7 @@ struct TileView {
 #pragma unroll
     for (int b = 0; b < kWarps; ++b) {
       float columns[4];
-      read_four(columns, &scales.column[b * kBlock + lane.column()]);
+      read_four(columns, &scales.column[b * kRegTile + lane.column()]);
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         float& entry = strip[b].at[i / 4][i % 4];
@@ -1248,19 +1252,20 @@ struct TileView {
 
   // Fills this warp's 16 rows of the tile at (first_row, first_column), from `skip` columns in.
   DEVICE void fill(int first_row, int first_column, int skip, float value) const {
-    const int rows = min(kBlock, n - first_row - warp * kBlock), end = min(kTile, n - first_column);
-    float* to = output + int64_t(first_row + warp * kBlock) * n + first_column;
+    const int rows = min(kRegTile, n - first_row - warp * kRegTile),
+              end = min(kTile, n - first_column);
+    float* to = output + int64_t(first_row + warp * kRegTile) * n + first_column;
     if (aligned) {
       const int c = 4 * lane.index;
 #pragma unroll
-      for (int r = 0; r < kBlock; ++r, to += n)
-        store_once_if(r < rows && c >= skip && c < end, to + c, {value, value, value, value});
+      for (int r = 0; r < kRegTile; ++r, to += n)
+        st_cs_if(r < rows && c >= skip && c < end, to + c, {value, value, value, value});
     } else {
 #pragma unroll 1
       for (int r = 0; r < rows; ++r, to += n)
 #pragma unroll
         for (int first = 0; first < kTile; first += 32)
-          if (const int c = first + lane.index; c >= skip && c < end) store_once(to + c, value);
+          if (const int c = first + lane.index; c >= skip && c < end) st_cs(to + c, value);
     }
   }
 };
@@ -1276,12 +1281,12 @@ struct TileView {
 // few large entries cannot rely. docs/accuracy.md has the argument.
 
 constexpr int kLargeOrder = 3200;
-constexpr float kLeastNorm = 317;           // ||A|| sqrt(n) / m, up to kLargeOrder
-constexpr float kLargestUnevenness = 2.0f;  // between any diagonal entry and the first
+constexpr float kMinNorm = 317;         // ||A|| sqrt(n) / m, up to kLargeOrder
+constexpr float kMaxUnevenness = 2.0f;  // between any diagonal entry and the first
 
 // A pair of columns of L, squared, as a part of its row's diagonal entry.
-constexpr float kLargestShare = 1.0f / 9;  // in one row
-constexpr float kLargestStripShare = 120;  // times n, summed over 16 rows, up to kLargeOrder
+constexpr float kMaxShare = 1.0f / 9;  // in one row
+constexpr float kMaxStripShare = 120;  // times n, summed over 16 rows, up to kLargeOrder
 
 // A lower bound on ||A||: each warp adds up the end of one of the last rows.
 struct NormSample {
@@ -1318,17 +1323,16 @@ DEVICE bool lost_too_much(const TileView& view, const Scales& scales, Slot& fact
   float norm = 0.0f;
 #pragma unroll
   for (const float sum : row_sums) norm = fmaxf(norm, sum);
-  const int r = view.lane.index % kBlock, local = view.warp * kBlock + r;
+  const int r = view.lane.index % kRegTile, local = view.warp * kRegTile + r;
   const float root = factor_columns.row(r)[r], scale = scales.row[local];
   const float lost = scales.diagonal[local] - root * root;
-  const float order = min(view.n, kLargeOrder),
-              allowance = kLeastNorm * order * quick_inverse_root(order);
+  const float order = min(view.n, kLargeOrder), allowance = kMinNorm * order * rsqrt_approx(order);
   return view.top + local < view.n && lost * allowance > norm * scale * scale * view.n;
 }
 
 DEVICE bool is_uneven(const TileView& view, float diagonal, float first) {
   return view.scaled_index() < view.n &&
-         (diagonal > kLargestUnevenness * first || kLargestUnevenness * diagonal < first);
+         (diagonal > kMaxUnevenness * first || kMaxUnevenness * diagonal < first);
 }
 
 // How much of a strip's weight lies in one pair of columns. Turning the pairs leaves that alone.
@@ -1341,10 +1345,10 @@ struct Shares {
 #pragma unroll
     for (int h = 0; h < 2; ++h)
       weights[h] =
-          view.row() + h < view.n ? quick_reciprocal(scales.diagonal[view.local_row() + h]) : 0.0f;
+          view.row() + h < view.n ? rcp_approx(scales.diagonal[view.local_row() + h]) : 0.0f;
   }
 
-  DEVICE void note(const Block& x) {
+  DEVICE void note(const RegTile& x) {
     float pairs[2] = {};
 #pragma unroll
     for (int e = 0; e < 8; e += 2) {
@@ -1363,15 +1367,14 @@ struct Shares {
   }
 
   DEVICE bool are_too_large() const {
-    return in_row > kLargestShare ||
-           (view.n < kLargeOrder && in_strip * view.n > kLargestStripShare);
+    return in_row > kMaxShare || (view.n < kLargeOrder && in_strip * view.n > kMaxStripShare);
   }
 };
 
 DEVICE bool has_large_shares(const TileView& view, const Scales& scales, const Strip& strip) {
   Shares shares(view, scales);
 #pragma unroll
-  for (const Block& block : strip) shares.note(block);
+  for (const RegTile& block : strip) shares.note(block);
   return shares.are_too_large();
 }
 
@@ -1402,7 +1405,7 @@ DEVICE uint4 without_blanks(uint4 v) {
 }
 
 // One warp's run of slots. A triangle's run ends with a pivot slot, which always has two parts.
-template <class Level, bool kTriangle>
+template <class Precision, bool kTriangle>
 struct Mail {
   Slot* run;  // null if nobody will read it
   int warp;
@@ -1415,15 +1418,15 @@ struct Mail {
   }
 
   DEVICE bool has_two_parts(int step) const {
-    return Level::kParts == 2 || (kTriangle && step == count - 1);
+    return Precision::kParts == 2 || (kTriangle && step == count - 1);
   }
 
   DEVICE uint4* word(int step, int part) const { return &run[step].part[part][lane.index]; }
 
   DEVICE void blank() const {
     for (int step = 0; step < count; ++step) {
-      store_relaxed(word(step, 0), {kBlank, kBlank, kBlank, kBlank});
-      if (has_two_parts(step)) store_relaxed(word(step, 1), {kBlank, kBlank, kBlank, kBlank});
+      st_relaxed(word(step, 0), {kBlank, kBlank, kBlank, kBlank});
+      if (has_two_parts(step)) st_relaxed(word(step, 1), {kBlank, kBlank, kBlank, kBlank});
     }
   }
 
@@ -1431,7 +1434,7 @@ struct Mail {
   DEVICE void send(int step, const SplitFragment<kParts>& fragment) const {
 #pragma unroll
     for (int p = 0; p < kParts; ++p)
-      if (run) store_relaxed(word(step, p), fragment.part[p]);
+      if (run) st_relaxed(word(step, p), fragment.part[p]);
   }
 
   DEVICE void send_pivot(const Slot& slot) const {
@@ -1444,15 +1447,15 @@ struct Mail {
 #pragma unroll 1
     for (; step < count; ++step) {
       Slot& to = table[step][warp];
-      copy_16_bytes(&to.part[0][lane.index], word(step, 0));
-      if (has_two_parts(step)) copy_16_bytes(&to.part[1][lane.index], word(step, 1));
+      cp_async_16(&to.part[0][lane.index], word(step, 0));
+      if (has_two_parts(step)) cp_async_16(&to.part[1][lane.index], word(step, 1));
     }
-    commit_copies();
+    cp_async_commit();
   }
 
   // Returns once every warp's slot of this step is in the table. Needs a prefetch first.
   DEVICE void receive(int step, SlotTable& table) const {
-    await_copies<0>();
+    cp_async_wait<0>();
     if (step < count) {
       const int last = has_two_parts(step);
       uint4& head = table[step][warp].part[0][lane.index];
@@ -1462,8 +1465,8 @@ struct Mail {
       if (__any_sync(kAllLanes, has_blank(head) || has_blank(tail))) {
         uint4 new_head, new_tail;
         do {
-          new_tail = new_head = load_relaxed(word(step, 0));
-          if (last) new_tail = load_relaxed(word(step, 1));
+          new_tail = new_head = ld_relaxed(word(step, 0));
+          if (last) new_tail = ld_relaxed(word(step, 1));
         } while (__any_sync(kAllLanes, has_blank(new_head) || has_blank(new_tail)));
         head = new_head, tail = new_tail;
       }
@@ -1491,28 +1494,28 @@ struct StripWriter {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       to[h] = view.output + int64_t(view.row() + h) * view.n + view.column();
-      unscale[h] = quick_reciprocal(scales.row[view.local_row() + h]);
+      unscale[h] = rcp_approx(scales.row[view.local_row() + h]);
     }
   }
 
-  DEVICE float4 unscaled(const Block& block, int h) const {
+  DEVICE float4 unscaled(const RegTile& block, int h) const {
     const float *x = block.at[h], s = unscale[h];
     return {x[0] * s, x[1] * s, x[2] * s, x[3] * s};
   }
 
   // Stores the strip's next block, from left to right.
-  DEVICE void append(const Block& block, Slot& spare) {
+  DEVICE void append(const RegTile& block, Slot& spare) {
     if (view.aligned) {
 #pragma unroll
-      for (int h = 0; h < 2; ++h) store_once_if(room > 0, to[h], unscaled(block, h));
+      for (int h = 0; h < 2; ++h) st_cs_if(room > 0, to[h], unscaled(block, h));
     } else {
-      Block entries;
+      RegTile entries;
 #pragma unroll
       for (int h = 0; h < 2; ++h) unpack(entries.at[h], unscaled(block, h));
-      StrungBlock::from_patches(entries, spare, view.lane)
-          .store(view.output, view.n, view.top + view.warp * kBlock, left, view.lane);
+      StrungTile::from_patches(entries, spare, view.lane)
+          .store(view.output, view.n, view.top + view.warp * kRegTile, left, view.lane);
     }
-    to[0] += kBlock, to[1] += kBlock, room -= kBlock, left += kBlock;
+    to[0] += kRegTile, to[1] += kRegTile, room -= kRegTile, left += kRegTile;
   }
 
   // Stores a whole strip under the diagonal. It may overwrite this warp's row of `staging`.
@@ -1522,7 +1525,7 @@ struct StripWriter {
     for (int h = 0; h < 2; ++h)
 #pragma unroll
       for (int b = 0; b < kWarps; ++b)
-        store_once_if(room > 0, to[h] + b * kBlock, unscaled(strip[b], h));
+        st_cs_if(room > 0, to[h] + b * kRegTile, unscaled(strip[b], h));
   }
 
   DEVICE void store_staged(const Strip& strip, float* rows) const {
@@ -1530,18 +1533,18 @@ struct StripWriter {
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < 2 * kWarps; ++i)
-      write_four(rows + (lane.row() + i % 2) * kTile + i / 2 * kBlock + lane.column(),
+      write_four(rows + (lane.row() + i % 2) * kTile + i / 2 * kRegTile + lane.column(),
                  unscaled(strip[i / 2], i % 2));
     __syncwarp();
-    const int first = view.top + view.warp * kBlock;
+    const int first = view.top + view.warp * kRegTile;
     float* row = view.output + int64_t(first) * view.n + view.left + lane.index;
 #pragma unroll 2
-    for (int r = 0; r < min(kBlock, view.n - first); ++r, row += view.n) {
+    for (int r = 0; r < min(kRegTile, view.n - first); ++r, row += view.n) {
       float entries[kTile / 32];
 #pragma unroll
       for (int i = 0; i < kTile / 32; ++i) entries[i] = rows[r * kTile + 32 * i + lane.index];
 #pragma unroll
-      for (int i = 0; i < kTile / 32; ++i) store_once(row + 32 * i, entries[i]);
+      for (int i = 0; i < kTile / 32; ++i) st_cs(row + 32 * i, entries[i]);
     }
   }
 };
@@ -1561,62 +1564,62 @@ constexpr int kPivotBarrier = 1, kColumnBarrier = 2;
 
 struct DiagonalScratch {
   PivotScratch pivot;
-  float stagger[kBlock];  // puts a row of `columns` and a row of the table on different banks
+  float stagger[kRegTile];  // puts a row of `columns` and a row of the table on different banks
   Slot columns[kWarps];
   Slot spares[kWarps];  // for each warp's StripWriter
 };
 
 // Returns the order of the first row of this warp that faulted, or zero. The fast level notes the
 // blocks left of the pivots in `shares`.
-template <class Level>
+template <class Precision>
 DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& scales, float shift,
                            SlotTable& table, DiagonalScratch& scratch,
-                           const Mail<Level, true>& mail, Shares& shares) {
-  constexpr int kParts = Level::kParts;
+                           const Mail<Precision, true>& mail, Shares& shares) {
+  constexpr int kParts = Precision::kParts;
   const int warp = view.warp, warps = view.live_warps();
   if (warp >= warps) return 0;
   const Lane lane = view.lane;
-  const PivotBlock<Level> pivots{lane, scales.diagonal + warp * kBlock, table[warp][warp],
-                                 scratch.columns[warp]};
+  const PivotTile<Precision> pivots{lane, scales.diagonal + warp * kRegTile, table[warp][warp],
+                                    scratch.columns[warp]};
 
   StripWriter writer(view, scales);
-  const auto finish = [&](const Block& x) {
+  const auto finish = [&](const RegTile& x) {
     writer.append(x, scratch.spares[warp]);
-    if constexpr (kIsFast<Level>) shares.note(x);
+    if constexpr (kIsHigh<Precision>) shares.note(x);
   };
 
-  Block x{};
+  RegTile x{};
 #pragma unroll 1
   for (int step = 0; step < warp; ++step) {
-    const RightSolver<Level> solver(strip[0]);
-    const Rounder<Level> round(scales, step, lane);
-    barrier_wait<kPivotBarrier>(warps - step);
+    const RightSolver<Precision> solver(strip[0]);
+    const Rounder<Precision> round(scales, step, lane);
+    bar_sync<kPivotBarrier>(warps - step);
     x = solver.solve(table[step][step], lane);
     const SplitFragment<kParts> solved = round(x);
     table[step][warp].write(solved, lane);
     if (step + 1 == warp) {
-      barrier_arrive<kColumnBarrier>(warps - step - 1);
-      strip[0] = subtract_product(strip[1], Subtrahend<kParts>(solved), solved);
+      bar_arrive<kColumnBarrier>(warps - step - 1);
+      strip[0] = subtract_product(strip[1], NegatedA<kParts>(solved), solved);
       mail.send(step, solved);
       break;
     }
-    barrier_wait<kColumnBarrier>(warps - step - 1);
+    bar_sync<kColumnBarrier>(warps - step - 1);
     mail.send(step, solved);
     eliminate_step(strip, solved, step, warp + 1, table, lane);
     finish(x);
   }
 
-  if (!kIsFast<Level> && shift != 0.0f) pivots.shift_diagonal(strip[0], shift);
+  if (!kIsHigh<Precision> && shift != 0.0f) pivots.shift_diagonal(strip[0], shift);
   pivots.factor(strip[0], scratch.pivot);
-  barrier_arrive<kPivotBarrier>(warps - warp);
+  bar_arrive<kPivotBarrier>(warps - warp);
   mail.send_pivot(pivots.slot);
 
   if (warp > 0) finish(x);
   writer.append(pivots.result(), scratch.spares[warp]);
-  view.fill(view.top, view.left, (warp + 1) * kBlock, 0.0f);
-  const int own_row = view.top + warp * kBlock + lane.index % kBlock;
+  view.fill(view.top, view.left, (warp + 1) * kRegTile, 0.0f);
+  const int own_row = view.top + warp * kRegTile + lane.index % kRegTile;
   const uint32_t faults = __ballot_sync(kAllLanes, !pivots.is_sound() && own_row < view.n);
-  return faults ? view.top + warp * kBlock + (__ffs(faults) - 1) % kBlock + 1 : 0;
+  return faults ? view.top + warp * kRegTile + (__ffs(faults) - 1) % kRegTile + 1 : 0;
 }
 
 // Lowers *fault to `order`, where zero stands for no fault.
@@ -1639,8 +1642,8 @@ DEVICE void record_fault(uint32_t* fault, uint32_t order) {
 // step's parity. Blocks wait for nobody.
 
 // solver/solo.py has the same three numbers.
-constexpr int kMostSoloWarps = 24;
-constexpr int kMostSoloOrder = 368;
+constexpr int kMaxSoloWarps = 24;
+constexpr int kMaxSoloOrder = 368;
 constexpr int kSoloFixedBytes = 12 * 1024;
 
 // The shelf follows this in shared memory.
@@ -1648,44 +1651,46 @@ struct SoloShared {
   Slot pivots[2];
   Slot handed[2][2];  // blocks (k + 1, k + 1) and (k + 1, k) in FP32, for warp 0
   PivotScratch scratch;
-  float stagger[kBlock];  // puts a row of `unread` and a row of `pivots` on different banks
+  float stagger[kRegTile];  // puts a row of `unread` and a row of `pivots` on different banks
   Slot unread;
-  float scales[kMostSoloOrder + kBlock];
+  float scales[kMaxSoloOrder + kRegTile];
   uint32_t fault;
 };
 static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
 
 // The blocks left of the diagonal in the rows above row i.
-__host__ DEVICE int blocks_above(int i) { return i * (i - 1) >> 1; }
+__host__ DEVICE int slots_above(int i) { return i * (i - 1) >> 1; }
 
 template <bool kAligned>
 struct SoloMatrix {
   using Loaded = typename SoloView<kAligned>::Loaded;
 
   SoloShared& shared;
-  Slot* shelf;
+  Slot* l_shared;
   SoloView<kAligned> view;
   int steps, warps;
   float shift;
 
   // Row i is last read at step i. So a row of the upper half can lie in the end of row
   // i + half, which is written later.
-  DEVICE Slot* shelf_row(int i) const {
+  DEVICE Slot* l_row(int i) const {
     const int half = steps / 2;
-    return shelf + (blocks_above(i) + (i < half ? (i + 1) * half : -blocks_above(half)));
+    return l_shared + (slots_above(i) + (i < half ? (i + 1) * half : -slots_above(half)));
   }
 
-  DEVICE float scale(int i, int h) const { return shared.scales[i * kBlock + view.lane.row() + h]; }
+  DEVICE float scale(int i, int h) const {
+    return shared.scales[i * kRegTile + view.lane.row() + h];
+  }
 
-  DEVICE PivotBlock<AccurateLevel> pivots(int step) const {
+  DEVICE PivotTile<Highest> pivots(int step) const {
     return {view.lane, nullptr, shared.pivots[step & 1], shared.unread};
   }
 
   // Block (i, j) of A, ready for its update.
-  DEVICE Block prepare(const Loaded& loaded, int i, int j, Slot& spare) const {
-    Block block = view.arrange(loaded, spare);
+  DEVICE RegTile prepare(const Loaded& loaded, int i, int j, Slot& spare) const {
+    RegTile block = view.arrange(loaded, spare);
     float columns[4];
-    read_four(columns, &shared.scales[j * kBlock + view.lane.column()]);
+    read_four(columns, &shared.scales[j * kRegTile + view.lane.column()]);
 #pragma unroll
     for (int e = 0; e < 8; ++e)
       block.at[e / 4][e % 4] = block.at[e / 4][e % 4] * scale(i, e / 4) * columns[e % 4];
@@ -1697,10 +1702,10 @@ struct SoloMatrix {
     return block;
   }
 
-  DEVICE void store(Block block, int i, int j, Slot& spare) const {
+  DEVICE void store(RegTile block, int i, int j, Slot& spare) const {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      const float unscale = quick_reciprocal(scale(i, h));
+      const float unscale = rcp_approx(scale(i, h));
 #pragma unroll
       for (float& entry : block.at[h]) entry *= unscale;
     }
@@ -1708,11 +1713,11 @@ struct SoloMatrix {
   }
 
   template <int kCount>
-  DEVICE Block subtract_run(const Block& block, const Slot* left, const Slot* right) const {
-    Block sum{}, small{};
+  DEVICE RegTile subtract_run(const RegTile& block, const Slot* left, const Slot* right) const {
+    RegTile sum{}, small{};
 #pragma unroll
     for (int k = 0; k < kCount; ++k) {
-      const Subtrahend<2> a(left[k].read<2>(view.lane));
+      const NegatedA<2> a(left[k].read<2>(view.lane));
       const SplitFragment<2> b = right[k].read<2>(view.lane);
       add_product(small, a.part[1], b.part[0]);
       add_product(sum, a.part[0], b.part[0]);
@@ -1722,8 +1727,8 @@ struct SoloMatrix {
   }
 
   // Subtracts the products of the first `depth` blocks of rows i and j.
-  DEVICE Block subtract_shelved(Block block, int i, int j, int depth) const {
-    const Slot *left = shelf_row(i), *right = shelf_row(j);
+  DEVICE RegTile subtract_finished(RegTile block, int i, int j, int depth) const {
+    const Slot *left = l_row(i), *right = l_row(j);
 #pragma unroll 1
     for (; depth >= 4; depth -= 4, left += 4, right += 4)
       block = subtract_run<4>(block, left, right);
@@ -1731,52 +1736,52 @@ struct SoloMatrix {
     return depth & 1 ? subtract_run<1>(block, left, right) : block;
   }
 
-  DEVICE Block solve(const Block& block, int step) const {
-    return RightSolver<AccurateLevel>(block).solve(shared.pivots[step & 1], view.lane);
+  DEVICE RegTile solve(const RegTile& block, int step) const {
+    return RightSolver<Highest>(block).solve(shared.pivots[step & 1], view.lane);
   }
 
   DEVICE void run_pivots(const Loaded& corner) const {
-    Block block = prepare(corner, 0, 0, shared.unread);
+    RegTile block = prepare(corner, 0, 0, shared.unread);
 #pragma unroll 1
     for (int step = 0;; ++step) {
       pivots(step).factor(block, shared.scratch);
-      barrier_wait_anywhere<kPivotBarrier>(warps);
+      barrier_sync<kPivotBarrier>(warps);
       if (step + 1 == steps) return;
       const Slot* handed = shared.handed[step & 1];
-      const SplitFragment<2> x = split<2>(solve(handed[1].read_block(view.lane), step));
-      block = subtract_product(handed[0].read_block(view.lane), Subtrahend<2>(x), x);
+      const SplitFragment<2> x = split<2>(solve(handed[1].read_tile(view.lane), step));
+      block = subtract_product(handed[0].read_tile(view.lane), NegatedA<2>(x), x);
     }
   }
 
   DEVICE void finish_pivots(int step) const {
     store(pivots(step).result(), step, step, shared.handed[~step & 1][0]);
-    const bool is_real = step * kBlock + view.lane.index % kBlock < view.n;
+    const bool is_real = step * kRegTile + view.lane.index % kRegTile < view.n;
     const uint32_t faults = __ballot_sync(kAllLanes, is_real && !pivots(step).is_sound());
     if (faults && view.lane.index == 0 && !shared.fault)
-      shared.fault = step * kBlock + __ffs(faults);
+      shared.fault = step * kRegTile + __ffs(faults);
   }
 
   // A step's chore 0 is the next block on the diagonal, and chore t is block (step + t, step).
-  DEVICE static int row_of(int step, int chore) { return step + max(chore, 1); }
-  DEVICE static int column_of(int step, int chore) { return step + (chore == 0); }
+  DEVICE static int row_of(int step, int item) { return step + max(item, 1); }
+  DEVICE static int column_of(int step, int item) { return step + (item == 0); }
 
   DEVICE void run_worker(int worker, Loaded loaded) const {
     const int workers = warps - 1;
 #pragma unroll 1
-    for (int step = 0, chore = worker; step < steps;) {
-      const int i = row_of(step, chore), j = column_of(step, chore);
-      const bool is_last = step + chore + workers >= steps;
-      const int next_step = step + is_last, next_chore = is_last ? worker : chore + workers;
-      Slot& place = chore ? shelf_row(i)[j] : shared.handed[step & 1][0];
-      Block block{};
+    for (int step = 0, item = worker; step < steps;) {
+      const int i = row_of(step, item), j = column_of(step, item);
+      const bool is_last = step + item + workers >= steps;
+      const int next_step = step + is_last, next_item = is_last ? worker : item + workers;
+      Slot& place = item ? l_row(i)[j] : shared.handed[step & 1][0];
+      RegTile block{};
       if (i < steps) {
         block = prepare(loaded, i, j, place);
-        loaded = view.load(row_of(next_step, next_chore), column_of(next_step, next_chore));
-        block = subtract_shelved(block, i, j, step);
-        if (chore < 2) shared.handed[step & 1][chore].write_block(block, view.lane);
+        loaded = view.load(row_of(next_step, next_item), column_of(next_step, next_item));
+        block = subtract_finished(block, i, j, step);
+        if (item < 2) shared.handed[step & 1][item].write_tile(block, view.lane);
       }
-      if (chore == worker) barrier_wait_anywhere<kPivotBarrier>(warps);
-      if (chore == 0) {
+      if (item == worker) barrier_sync<kPivotBarrier>(warps);
+      if (item == 0) {
         finish_pivots(step);
       } else if (i < steps) {
         block = solve(block, step);
@@ -1784,29 +1789,29 @@ struct SoloMatrix {
         place.write(split<2>(block), view.lane);
         view.clear(j, i, place);
       }
-      if (is_last) barrier_wait<kColumnBarrier>(workers);
-      step = next_step, chore = next_chore;
+      if (is_last) bar_sync<kColumnBarrier>(workers);
+      step = next_step, item = next_item;
     }
   }
 };
 
 // Returns the order of the first leading minor that is not positive definite, or zero.
 template <bool kAligned>
-DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, int rung) {
+DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, int attempt) {
   char* const memory = pinned_shared_memory();
   auto& shared = *reinterpret_cast<SoloShared*>(memory);
   const int thread = fresh_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
   const SoloView<kAligned> view{matrix, n, {thread % 32}};
   const SoloMatrix<kAligned> solo{shared, reinterpret_cast<Slot*>(memory + kSoloFixedBytes),
-                                  view,   (n + kBlock - 1) / kBlock,
-                                  warps,  diagonal_shift(rung, n)};
+                                  view,   (n + kRegTile - 1) / kRegTile,
+                                  warps,  diagonal_shift(attempt, n)};
 
   const int worker = warp - 1;
   const auto first = view.load(warp ? solo.row_of(0, worker) : 0, worker == 0);
 #pragma unroll 1
   for (int top = 32 * warp; top < n; top += 32 * warps) {
     const int i = top + view.lane.index;
-    shared.scales[i] = row_scale<AccurateLevel>(matrix.input[min(i, n - 1) * (n + 1)], i);
+    shared.scales[i] = row_scale<Highest>(matrix.input[min(i, n - 1) * (n + 1)], i);
   }
   __syncthreads();
   if (thread == 32) shared.fault = 0;
@@ -1815,16 +1820,16 @@ DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, int rung) {
   return __shfl_sync(kAllLanes, shared.fault, 0);  // shows the compiler that all lanes agree
 }
 
-__global__ void __launch_bounds__(32 * kMostSoloWarps, 1) solo_kernel(const Job job) {
+__global__ void __launch_bounds__(32 * kMaxSoloWarps, 1) solo_kernel(const Job job) {
   const int64_t start = int64_t(blockIdx.x) * job.n * job.n;
   const Operands matrix{job.operands.input + start, job.operands.output + start};
   uint32_t fault = 1;
 #pragma unroll 1
-  for (int rung = kAccurate; fault && rung <= min(job.last_rung, int(kShifted)); ++rung)
+  for (int attempt = kHighest; fault && attempt <= min(job.last_attempt, int(kShifted)); ++attempt)
     fault = rows_are_aligned(job.operands, job.n)
-                ? attempt_solo<true>(matrix, job.n, job.solo_warps, rung)
-                : attempt_solo<false>(matrix, job.n, job.solo_warps, rung);
-  if (fault && job.last_rung == kAbandoned)
+                ? attempt_solo<true>(matrix, job.n, job.solo_warps, attempt)
+                : attempt_solo<false>(matrix, job.n, job.solo_warps, attempt);
+  if (fault && job.last_attempt == kAbandoned)
 #pragma unroll 1
     for (int i = threadIdx.x; i < job.n * job.n; i += 32 * job.solo_warps)
       matrix.output[i] = not_a_number();
@@ -1847,16 +1852,16 @@ constexpr int kSlabBytes = 128;
 constexpr int kStages = 3;
 
 // Scales a fast-level row to the top of FP8's range.
-constexpr float kCoarseScale = 4.0f;
+constexpr float kFp8Scale = 4.0f;
 
 struct Stage {
   char rows[kTile * kSlabBytes];
   char columns[kTile * kSlabBytes];
 };
 
-template <class Level>
+template <class Precision>
 struct History {
-  static constexpr int kTileBytes = kTile * 2 * Level::kParts;
+  static constexpr int kTileBytes = kTile * 2 * Precision::kParts;
   static constexpr int kTileSlabs = kTileBytes / kSlabBytes;
 
   char* matrix;
@@ -1869,12 +1874,12 @@ struct History {
   DEVICE char* row(int r) const { return matrix + int64_t(r - kTile) * pitch; }
 
   // Stores the blocks of an odd step and the step before it.
-  DEVICE void store(const TileView& view, int step, const SplitFragment<Level::kParts>& earlier,
-                    const SplitFragment<Level::kParts>& later) const {
-    char* to = row(view.row()) + (view.left + (step - 1) * kBlock) * 2 * Level::kParts +
+  DEVICE void store(const TileView& view, int step, const SplitFragment<Precision::kParts>& earlier,
+                    const SplitFragment<Precision::kParts>& later) const {
+    char* to = row(view.row()) + (view.left + (step - 1) * kRegTile) * 2 * Precision::kParts +
                view.lane.column() * 4;
 #pragma unroll
-    for (int p = 0; p < Level::kParts; ++p, to += kSlabBytes / 2) {
+    for (int p = 0; p < Precision::kParts; ++p, to += kSlabBytes / 2) {
       const Fragment a = earlier.part[p], b = later.part[p];
       *reinterpret_cast<uint4*>(to) = {a.x, a.y, b.x, b.y};
       *reinterpret_cast<uint4*>(to + pitch) = {a.z, a.w, b.z, b.w};
@@ -1884,18 +1889,18 @@ struct History {
   // Starts copying one slab of the 128 rows from `top`.
   DEVICE void fetch(char* to, int top, int slab, int thread) const {
     const int place = thread / 8, chunk = thread % 8;
-    const int r = place / kBlock * kBlock + place % 8 * 2 + place / 8 % 2;
+    const int r = place / kRegTile * kRegTile + place % 8 * 2 + place / 8 % 2;
     const char* from = row(top + r) + slab * kSlabBytes + chunk * 16;
     to += place * kSlabBytes + (chunk ^ place % 8) * 16;
 #pragma unroll
     for (int i = 0; i < kTile; i += kThreads / 8)
-      copy_16_bytes(to + i * kSlabBytes, from + int64_t(i) * pitch);
+      cp_async_16(to + i * kSlabBytes, from + int64_t(i) * pitch);
   }
 };
 
 // The FP8 copy has the fast level's shape, at one byte an entry.
-DEVICE void store_coarse(char* all, int64_t index, int tiles, const TileView& view,
-                         const Strip& strip) {
+DEVICE void store_fp8(char* all, int64_t index, int tiles, const TileView& view,
+                      const Strip& strip) {
   const int64_t side = (tiles - 1) * kTile;
   char* to = all + (index * side + view.row() - kTile) * side + view.left + view.lane.column() * 8;
 #pragma unroll
@@ -1904,8 +1909,8 @@ DEVICE void store_coarse(char* all, int64_t index, int tiles, const TileView& vi
 #pragma unroll
     for (int b = 0; b < kWarps; ++b) {
       const float* four = strip[b].at[h];
-      words[b] = pack_e4m3(kCoarseScale * four[0], kCoarseScale * four[1]) |
-                 pack_e4m3(kCoarseScale * four[2], kCoarseScale * four[3]) << 16;
+      words[b] = cvt_e4m3x2(kFp8Scale * four[0], kFp8Scale * four[1]) |
+                 cvt_e4m3x2(kFp8Scale * four[2], kFp8Scale * four[3]) << 16;
     }
     uint4* quads = reinterpret_cast<uint4*>(to + h * side);
     quads[0] = {words[0], words[1], words[2], words[3]};
@@ -1915,30 +1920,30 @@ DEVICE void store_coarse(char* all, int64_t index, int tiles, const TileView& vi
 
 // subtract_slab waits for the whole block's copies of one slab, calls `refill`, and subtracts the
 // slab's product from at least the strip's first `blocks` blocks. It has two twins.
-#ifdef POTRF_WARPGROUP_MMA
+#ifdef POTRF_HAS_WGMMA
 
-template <class Level, class Refill>
+template <class Precision, class Refill>
 DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
                           int /* blocks */, Refill refill) {
-  expose_to_warpgroups();
+  fence_proxy_async();
   __syncthreads();
   rows += view.warp / 4 * 64 * kSlabBytes;
   Strip apart{};  // the accurate level's sum, which must stay out of the strip
-  Strip& sum = kIsFast<Level> ? strip : apart;
-  begin_warpgroup_products(sum);
-  if constexpr (kIsFast<Level>) {
+  Strip& sum = kIsHigh<Precision> ? strip : apart;
+  wgmma_fence(sum);
+  if constexpr (kIsHigh<Precision>) {
 #pragma unroll
-    for (int q = 0; q < 4; ++q) start_warpgroup_product(sum, rows, q, columns, q);
+    for (int q = 0; q < 4; ++q) wgmma(sum, rows, q, columns, q);
   } else {
 #pragma unroll
-    for (int q = 0; q < 4; ++q) start_warpgroup_product(sum, rows, q ^ 2, columns, q);
+    for (int q = 0; q < 4; ++q) wgmma(sum, rows, q ^ 2, columns, q);
 #pragma unroll
-    for (int q = 0; q < 2; ++q) start_warpgroup_product(sum, rows, q, columns, q);
+    for (int q = 0; q < 2; ++q) wgmma(sum, rows, q, columns, q);
   }
-  commit_warpgroup_products();
+  wgmma_commit();
   refill();
-  await_warpgroup_products(sum);
-  if constexpr (!kIsFast<Level>) {
+  wgmma_wait(sum);
+  if constexpr (!kIsHigh<Precision>) {
 #pragma unroll
     for (int b = 0; b < kWarps; ++b) strip[b] = strip[b] + sum[b];
   }
@@ -1949,19 +1954,19 @@ DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, c
 // The 16 x 16 fragment of a staged slab at this strip and quarter.
 DEVICE Fragment staged_fragment(const char* slab, int strip, int quarter, int lane) {
   const int place = lane / 16 * 8 + lane % 8, chunk = 2 * quarter + lane / 8 % 2;
-  return load_matrices(slab + (strip * kBlock + place) * kSlabBytes + (chunk ^ lane % 8) * 16);
+  return ldmatrix_x4(slab + (strip * kRegTile + place) * kSlabBytes + (chunk ^ lane % 8) * 16);
 }
 
-template <class Level, class Refill>
+template <class Precision, class Refill>
 DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
                           int blocks, Refill refill) {
   __syncthreads();
   refill();
   const int warp = view.warp, lane = view.lane.index;
-  if constexpr (kIsFast<Level>) {
+  if constexpr (kIsHigh<Precision>) {
 #pragma unroll
     for (int quarter = 0; quarter < 4; ++quarter) {
-      const Subtrahend<1> a(SplitFragment<1>{staged_fragment(rows, warp, quarter, lane)});
+      const NegatedA<1> a(SplitFragment<1>{staged_fragment(rows, warp, quarter, lane)});
 #pragma unroll
       for (int b = 0; b < kWarps; ++b)
         if (b < blocks)
@@ -1974,7 +1979,7 @@ DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, c
     };
     SplitFragment<2> pair[2];
     read(pair, rows, warp);
-    const Subtrahend<2> left[2] = {Subtrahend<2>(pair[0]), Subtrahend<2>(pair[1])};
+    const NegatedA<2> left[2] = {NegatedA<2>(pair[0]), NegatedA<2>(pair[1])};
 #pragma unroll
     for (int b = 0; b < kWarps; ++b) {
       if (b >= blocks) continue;
@@ -1988,8 +1993,8 @@ DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, c
 
 // Subtracts the products of tile columns [first, end). The stages must be free on entry, and are
 // free again after the block's next barrier.
-template <class Level, bool kDiagonal>
-DEVICE void subtract_columns(Strip& strip, const History<Level>& history, const TileView& view,
+template <class Precision, bool kDiagonal>
+DEVICE void subtract_columns(Strip& strip, const History<Precision>& history, const TileView& view,
                              int first, int end, Stage* stages) {
   const int first_slab = first * history.kTileSlabs, slabs = (end - first) * history.kTileSlabs;
   const auto fetch = [&](int slab, int stage) {
@@ -1998,18 +2003,18 @@ DEVICE void subtract_columns(Strip& strip, const History<Level>& history, const 
       if (!kDiagonal)
         history.fetch(stages[stage].columns, view.left, first_slab + slab, view.thread);
     }
-    commit_copies();
+    cp_async_commit();
   };
 #pragma unroll
   for (int slab = 0; slab < kStages - 1; ++slab) fetch(slab, slab);
   int stage = 0, spare = kStages - 1;
 #pragma unroll 1
   for (int slab = 0; slab < slabs; ++slab) {
-    await_copies<kStages - 2>();
+    cp_async_wait<kStages - 2>();
     const char* rows = stages[stage].rows;
     const char* columns = kDiagonal ? rows : stages[stage].columns;
-    subtract_slab<Level>(strip, rows, columns, view, kDiagonal ? view.warp + 1 : kWarps,
-                         [&] { fetch(slab + kStages - 1, spare); });
+    subtract_slab<Precision>(strip, rows, columns, view, kDiagonal ? view.warp + 1 : kWarps,
+                             [&] { fetch(slab + kStages - 1, spare); });
     spare = stage, stage = stage + 1 == kStages ? 0 : stage + 1;
   }
 }
@@ -2046,7 +2051,7 @@ struct Broadcaster {
 
 DEVICE uint32_t await_flag(const uint32_t* flag, uint32_t least) {
   uint32_t seen;
-  do seen = load_acquire(flag);
+  do seen = ld_acquire(flag);
   while (seen < least);
   return seen;
 }
@@ -2055,7 +2060,7 @@ DEVICE uint32_t await_flag(const uint32_t* flag, uint32_t least) {
 // fences, as it is needed last.
 DEVICE void raise_flag(uint32_t* flag, uint32_t value) {
   __syncthreads();
-  if (flag && threadIdx.x == kThreads - 1) store_release(flag, value);
+  if (flag && threadIdx.x == kThreads - 1) st_release(flag, value);
 }
 
 // ======== cuda/factor/tiled/workspace.cuh
@@ -2086,27 +2091,29 @@ struct RowFlags {
   uint32_t square_open;    // so may that of the tile to its left
 };
 
-DEVICE uint32_t stamp(int rung) { return rung << 16; }
+DEVICE uint32_t stamp(int attempt) { return attempt << 16; }
 
 struct Workspace {
   const Job& job;
 
   DEVICE int tiles() const { return (job.n + kTile - 1) / kTile; }
-  DEVICE Tally& tally(int rung) const { return reinterpret_cast<Tally*>(job.control)[rung]; }
-  DEVICE uint32_t* panel_tickets() const { return &tally(kRungs).tickets; }
+  DEVICE Tally& tally(int attempt) const { return reinterpret_cast<Tally*>(job.control)[attempt]; }
+  DEVICE uint32_t* panel_tickets() const { return &tally(kAttempts).tickets; }
 
-  DEVICE uint32_t* tickets(int rung) const {
-    return job.first_column > 0 ? panel_tickets() + job.first_column : &tally(rung).tickets;
+  DEVICE uint32_t* tickets(int attempt) const {
+    return job.first_column > 0 ? panel_tickets() + job.first_column : &tally(attempt).tickets;
   }
 
-  DEVICE uint32_t* faults(int rung) const { return panel_tickets() + tiles() + rung * job.batch; }
+  DEVICE uint32_t* faults(int attempt) const {
+    return panel_tickets() + tiles() + attempt * job.batch;
+  }
 
   DEVICE RowFlags* flags(int64_t matrix) const {
-    return reinterpret_cast<RowFlags*>(faults(kRungs)) + matrix * tiles();
+    return reinterpret_cast<RowFlags*>(faults(kAttempts)) + matrix * tiles();
   }
 
   DEVICE Slot* triangle(int64_t matrix, int column) const {
-    const int slots = kTriangleSlots + (job.eager ? kSquareSlots : 0);
+    const int slots = kTriangleSlots + (job.polls_data ? kSquareSlots : 0);
     return reinterpret_cast<Slot*>(job.mail) + (matrix * (tiles() - 1) + column) * slots;
   }
 
@@ -2145,14 +2152,14 @@ struct Progress {
   uint32_t columns, mailbox;
 };
 
-template <class Level>
+template <class Precision>
 struct Task {
-  static constexpr int kParts = Level::kParts;
+  static constexpr int kParts = Precision::kParts;
 
   const Job& job;
   TileShared& shared;
   Broadcaster& broadcast;
-  int rung;
+  int attempt;
   int matrix;
   int row, column;  // in tiles
   TileView view;
@@ -2160,13 +2167,13 @@ struct Task {
 
   DEVICE Workspace workspace() const { return {job}; }
   DEVICE RowFlags& flags(int tile_row) const { return workspace().flags(matrix)[tile_row]; }
-  DEVICE History<Level> history() const { return {job.history, matrix, workspace().tiles()}; }
+  DEVICE History<Precision> history() const { return {job.history, matrix, workspace().tiles()}; }
 
-  DEVICE bool guards_residual() const { return kIsFast<Level> && job.guards_residual; }
+  DEVICE bool guards_residual() const { return kIsHigh<Precision> && job.guards_residual; }
 
   DEVICE void report_fault(int order) const {
-    record_fault(workspace().faults(rung) + matrix, order);
-    atomicOr(&workspace().tally(rung).verdicts, kFaulted);
+    record_fault(workspace().faults(attempt) + matrix, order);
+    atomicOr(&workspace().tally(attempt).verdicts, kFaulted);
     __threadfence();
   }
 
@@ -2197,19 +2204,19 @@ struct Task {
     note(polled);
   }
 
-  DEVICE void await_mailbox() { await({0, stamp(rung) + 1}); }
+  DEVICE void await_mailbox() { await({0, stamp(attempt) + 1}); }
 
   // Loads and scales the tile, and subtracts the columns left of the panel. Meanwhile an eager
   // sender opens its mailbox. Returns the diagonal entry that this thread read.
   template <class Outgoing>
   DEVICE float begin(Strip& strip, const Outgoing& mail, uint32_t* open) {
-    const bool opens = job.eager && mail.run;
+    const bool opens = job.polls_data && mail.run;
     const float diagonal = view.load_diagonal();
     view.load(strip, shared.steps.table);
     if (opens) mail.blank();
     const auto& polled = poll({});
-    view.fill_scales<Level>(shared.scales, diagonal);
-    raise_flag(opens ? open : nullptr, stamp(rung) + 1);
+    view.fill_scales<Precision>(shared.scales, diagonal);
+    raise_flag(opens ? open : nullptr, stamp(attempt) + 1);
     note(polled);
     view.apply_scales(strip, shared.scales);
     if (job.update) subtract_panel_update(strip);
@@ -2227,7 +2234,7 @@ struct Task {
     for (int b = 0; b < kWarps; ++b) {
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
-        const float4 v = load_once_if(true, from + h * width + b * kBlock);
+        const float4 v = ld_cs_if(true, from + h * width + b * kRegTile);
         float* x = strip[b].at[h];
         x[0] -= v.x, x[1] -= v.y, x[2] -= v.z, x[3] -= v.w;
       }
@@ -2238,22 +2245,22 @@ struct Task {
   template <bool kDiagonal>
   DEVICE void subtract_history(Strip& strip, int end) {
     for (int done = job.first_column; done < end;) {
-      await({stamp(rung) + done + 1, 0});
-      const int next = min(int(seen.columns - stamp(rung)), end);
-      subtract_columns<Level, kDiagonal>(strip, history(), view, done, next, shared.stages);
+      await({stamp(attempt) + done + 1, 0});
+      const int next = min(int(seen.columns - stamp(attempt)), end);
+      subtract_columns<Precision, kDiagonal>(strip, history(), view, done, next, shared.stages);
       done = next;
     }
   }
 
   DEVICE void subtract_left_tile(Strip& strip) const {
-    const Mail<Level, false> mail(workspace().square(matrix, column - 1), view);
+    const Mail<Precision, false> mail(workspace().square(matrix, column - 1), view);
     SlotTable& table = shared.steps.table;
     mail.prefetch(0, table);
 #pragma unroll 1
     for (int step = 0; step < kWarps; ++step) {
       mail.receive(step, table);
-      const Subtrahend<kParts> own(table[step][view.warp].template read<kParts>(view.lane));
-      for_blocks<0>(view.warp + 1, [&](int b) {
+      const NegatedA<kParts> own(table[step][view.warp].template read<kParts>(view.lane));
+      for_reg_tiles<0>(view.warp + 1, [&](int b) {
         strip[b] = subtract_product(strip[b], own, table[step][b].template read<kParts>(view.lane));
       });
     }
@@ -2261,8 +2268,9 @@ struct Task {
 
   DEVICE void run_on_diagonal() {
     const bool is_last = column + 1 == workspace().tiles();
-    const bool follows = job.eager && column > job.first_column;
-    const Mail<Level, true> mail(is_last ? nullptr : workspace().triangle(matrix, column), view);
+    const bool follows = job.polls_data && column > job.first_column;
+    const Mail<Precision, true> mail(is_last ? nullptr : workspace().triangle(matrix, column),
+                                     view);
     Strip strip;
     const NormSample sample(view, guards_residual());
     const float diagonal = begin(strip, mail, &flags(row).triangle_open);
@@ -2277,9 +2285,9 @@ struct Task {
     __syncthreads();
     if (follows) subtract_left_tile(strip);
     Shares shares(view, shared.scales);
-    const int order = factor_diagonal(strip, view, shared.scales, diagonal_shift(rung, job.n),
+    const int order = factor_diagonal(strip, view, shared.scales, diagonal_shift(attempt, job.n),
                                       shared.steps.table, shared.steps.scratch, mail, shares);
-    if (!job.eager && !is_last) raise_flag(&flags(row).triangle_open, stamp(rung) + 1);
+    if (!job.polls_data && !is_last) raise_flag(&flags(row).triangle_open, stamp(attempt) + 1);
 
     if (order && view.lane.index == 0) report_fault(order);
     if (!guards_residual()) return;
@@ -2290,60 +2298,60 @@ struct Task {
 
   // Solves the strip against the column's diagonal tile. The output can wait, so only the mail and
   // the history are stored here.
-  DEVICE void solve(Strip& strip, Strip& results, const Mail<Level, false>& outgoing,
+  DEVICE void solve(Strip& strip, Strip& results, const Mail<Precision, false>& outgoing,
                     bool has_readers) const {
-    const Mail<Level, true> incoming(workspace().triangle(matrix, column), view);
+    const Mail<Precision, true> incoming(workspace().triangle(matrix, column), view);
     SlotTable& table = shared.steps.table;
     incoming.prefetch(0, table);
     // Only the fast level's steps are short enough to unroll, and so to keep their results in
     // registers. The accurate level parks each in a slot that the next step's barrier has freed.
-    Block x{};
+    RegTile x{};
     SplitFragment<kParts> earlier{};
-#pragma unroll(kIsFast<Level> ? kWarps : 1)
+#pragma unroll(kIsHigh<Precision> ? kWarps : 1)
     for (int step = 0; step < kWarps; ++step) {
-      const RightSolver<Level> solver(strip[0]);
-      const Rounder<Level> round(shared.scales, step, view.lane);
-      if (job.eager || step == 0)
+      const RightSolver<Precision> solver(strip[0]);
+      const Rounder<Precision> round(shared.scales, step, view.lane);
+      if (job.polls_data || step == 0)
         incoming.receive(step, table);
-      else if (!kIsFast<Level>)
+      else if (!kIsHigh<Precision>)
         __syncthreads();
-      if (!kIsFast<Level> && step > 0) table[step - 1][view.warp].write_block(x, view.lane);
+      if (!kIsHigh<Precision> && step > 0) table[step - 1][view.warp].write_tile(x, view.lane);
       x = solver.solve(table[step][step], view.lane);
       const SplitFragment<kParts> solved = round(x);
       outgoing.send(step, solved);
       if (step + 1 < kWarps) eliminate_step(strip, solved, step, kWarps, table, view.lane);
       if (step % 2 && has_readers) history().store(view, step, earlier, solved);
       earlier = solved;
-      if constexpr (kIsFast<Level>) results[step] = x;
+      if constexpr (kIsHigh<Precision>) results[step] = x;
     }
-    if constexpr (!kIsFast<Level>) {
+    if constexpr (!kIsHigh<Precision>) {
 #pragma unroll
       for (int b = 0; b < kWarps; ++b)
-        results[b] = b + 1 < kWarps ? table[b][view.warp].read_block(view.lane) : x;
+        results[b] = b + 1 < kWarps ? table[b][view.warp].read_tile(view.lane) : x;
     }
   }
 
   DEVICE void run_below_diagonal() {
-    const bool leads = job.eager && row == column + 1 && row < job.end_column;
-    const Mail<Level, false> outgoing(leads ? workspace().square(matrix, column) : nullptr, view);
+    const bool leads = job.polls_data && row == column + 1 && row < job.end_column;
+    const Mail<Precision, false> outgoing(leads ? workspace().square(matrix, column) : nullptr,
+                                          view);
     Strip strip;
     begin(strip, outgoing, &flags(row).square_open);
     // The mirror tile is cleared while the task would otherwise wait.
-    const bool is_urgent = job.eager && column == job.first_column;
+    const bool is_urgent = job.polls_data && column == job.first_column;
     if (!is_urgent) view.fill(view.left, view.top, 0, 0.0f);
 
-    if (job.eager) await_mailbox();
+    if (job.polls_data) await_mailbox();
     subtract_history<false>(strip, column);
     await_mailbox();
 
     Strip results;
     solve(strip, results, outgoing, !leads || row + 1 < workspace().tiles());
-    raise_flag(&flags(row).columns, stamp(rung) + column + 1);
-    if (job.eager) __syncthreads();  // or the flag would queue behind these stores
+    raise_flag(&flags(row).columns, stamp(attempt) + column + 1);
+    if (job.polls_data) __syncthreads();  // or the flag would queue behind these stores
     StripWriter(view, shared.scales).store(results, shared.steps.table);
-    if constexpr (kIsFast<Level>) {
-      if (job.coarse_history)
-        store_coarse(job.coarse_history, matrix, workspace().tiles(), view, results);
+    if constexpr (kIsHigh<Precision>) {
+      if (job.fp8_history) store_fp8(job.fp8_history, matrix, workspace().tiles(), view, results);
       if (guards_residual()) report_doubt(has_large_shares(view, shared.scales, results));
     }
     if (is_urgent) view.fill(view.left, view.top, 0, 0.0f);
@@ -2396,31 +2404,33 @@ DEVICE void prefetch_tile(const Job& job, uint32_t ticket) {
   const float* from = operands_of(job).input + (int64_t(place.matrix) * job.n + row) * job.n;
 #pragma unroll
   for (int c = 0; c < kTile; c += 32)
-    if (row < job.n && left + c <= row) prefetch_line(from + left + c);
+    if (row < job.n && left + c <= row) prefetch_l2(from + left + c);
 }
 
 // Draws and runs tasks until there are none. Returns how many this block drew.
-template <class Level>
-DEVICE uint32_t run_rung(const Job& job, int rung, TileShared& shared, Broadcaster& broadcast) {
+template <class Precision>
+DEVICE uint32_t run_attempt(const Job& job, int attempt, TileShared& shared,
+                            Broadcaster& broadcast) {
   const Workspace workspace{job};
   const TaskOrder order{job};
   uint32_t drawn = 0;
   for (uint32_t ticket = 0; ticket + 1 < order.count() || drawn == 0; ++drawn) {
-    ticket = broadcast([&] { return atomicAdd(workspace.tickets(rung), 1u); });
+    ticket = broadcast([&] { return atomicAdd(workspace.tickets(attempt), 1u); });
     if (ticket >= order.count()) break;
     const TaskPlace place = order.place(ticket);
     const int matrix = place.matrix, row = place.row, column = place.column;
     const TileView view(operands_of(job), job.n, matrix, row, column);
-    Task<Level> task{job, shared, broadcast, rung, matrix, row, column, view};
+    Task<Precision> task{job, shared, broadcast, attempt, matrix, row, column, view};
     // At the start all blocks would load at once. The first column gets the memory bus to itself.
-    if (job.eager && rung == job.bottom_rung && drawn == 0 && column > job.first_column)
-      broadcast(
-          [&] { return await_flag(&task.flags(job.first_column).triangle_open, stamp(rung) + 1); });
+    if (job.polls_data && attempt == job.base_attempt && drawn == 0 && column > job.first_column)
+      broadcast([&] {
+        return await_flag(&task.flags(job.first_column).triangle_open, stamp(attempt) + 1);
+      });
 
-    if (!kIsFast<Level> && rung > job.bottom_rung &&
-        !broadcast([&] { return load_acquire(workspace.faults(rung - 1) + matrix); }))
+    if (!kIsHigh<Precision> && attempt > job.base_attempt &&
+        !broadcast([&] { return ld_acquire(workspace.faults(attempt - 1) + matrix); }))
       continue;
-    if (!kIsFast<Level> && rung == kAbandoned) {
+    if (!kIsHigh<Precision> && attempt == kAbandoned) {
       view.fill(view.top, view.left, 0, not_a_number());
       view.fill(view.left, view.top, 0, not_a_number());
     } else if (row == column) {
@@ -2428,19 +2438,19 @@ DEVICE uint32_t run_rung(const Job& job, int rung, TileShared& shared, Broadcast
     } else {
       task.run_below_diagonal();
     }
-    if (job.prefetch && rung == job.bottom_rung) prefetch_tile(job, ticket);
+    if (job.prefetch && attempt == job.base_attempt) prefetch_tile(job, ticket);
   }
   return drawn;
 }
 
 // Whether any matrix faulted on this rung. If so, returns only when the rung's last store is
 // visible, since the next rung writes to the same places.
-DEVICE bool must_climb(const Job& job, int rung, uint32_t drawn, Broadcaster& broadcast) {
-  Tally& tally = Workspace{job}.tally(rung);
+DEVICE bool must_climb(const Job& job, int attempt, uint32_t drawn, Broadcaster& broadcast) {
+  Tally& tally = Workspace{job}.tally(attempt);
   __syncthreads();
   return broadcast([&] {
     uint32_t verdicts = atomicAdd(&tally.verdicts, drawn) + drawn;
-    while (verdicts % kFaulted < TaskOrder{job}.count()) verdicts = load_acquire(&tally.verdicts);
+    while (verdicts % kFaulted < TaskOrder{job}.count()) verdicts = ld_acquire(&tally.verdicts);
     if (verdicts < kFaulted) return false;
     __threadfence();
     atomicAdd(&tally.finished, drawn);
@@ -2453,7 +2463,7 @@ DEVICE bool must_climb(const Job& job, int rung, uint32_t drawn, Broadcaster& br
 __global__ void __launch_bounds__(kThreads, 2) paired_tile_kernel(const __grid_constant__ Job job) {
   auto& shared = *reinterpret_cast<TileShared*>(shared_memory());
   Broadcaster broadcast{shared.agreed};
-  run_rung<FastLevel>(job, kFast, shared, broadcast);
+  run_attempt<High>(job, kHigh, shared, broadcast);
 }
 
 __global__ void __launch_bounds__(kThreads, 1) tile_kernel(const __grid_constant__ Job job) {
@@ -2465,19 +2475,19 @@ __global__ void __launch_bounds__(kThreads, 1) tile_kernel(const __grid_constant
          i += gridDim.x * kThreads)
       job.next_control[i] = 0;
 
-  int rung = job.first_rung;
-  if (rung > job.bottom_rung &&
-      broadcast([&] { return load_acquire(&Workspace{job}.tally(rung - 1).verdicts); }) < kFaulted)
+  int attempt = job.first_attempt;
+  if (attempt > job.base_attempt &&
+      broadcast([&] { return ld_acquire(&Workspace{job}.tally(attempt - 1).verdicts); }) < kFaulted)
     return;
-  if (rung == kFast) {
-    const uint32_t drawn = run_rung<FastLevel>(job, kFast, shared, broadcast);
-    if (job.last_rung == kFast || !must_climb(job, kFast, drawn, broadcast)) return;
-    ++rung;
+  if (attempt == kHigh) {
+    const uint32_t drawn = run_attempt<High>(job, kHigh, shared, broadcast);
+    if (job.last_attempt == kHigh || !must_climb(job, kHigh, drawn, broadcast)) return;
+    ++attempt;
   }
 #pragma unroll 1
-  for (;; ++rung) {
-    const uint32_t drawn = run_rung<AccurateLevel>(job, rung, shared, broadcast);
-    if (rung == job.last_rung || !must_climb(job, rung, drawn, broadcast)) return;
+  for (;; ++attempt) {
+    const uint32_t drawn = run_attempt<Highest>(job, attempt, shared, broadcast);
+    if (attempt == job.last_attempt || !must_climb(job, attempt, drawn, broadcast)) return;
   }
 }
 
@@ -2527,7 +2537,7 @@ EXPORT const char* potrf_error_text(int code) { return cudaGetErrorString(cudaEr
 // The chain's kernels find each call's input and output in device memory. One small kernel before
 // the replay writes them there and zeroes the control words.
 
-struct Chain {
+struct Graph {
   cudaGraph_t graph = nullptr;
   cudaGraphNode_t last = nullptr;
   cudaGraphExec_t executable = nullptr;
@@ -2540,12 +2550,12 @@ __global__ void begin_replay_kernel(const Job job) {
   for (int64_t i = threadIdx.x; i < job.control_words; i += blockDim.x) job.control[i] = 0;
 }
 
-EXPORT int potrf_chain_create(Chain** chain) {
-  *chain = new Chain;
+EXPORT int potrf_chain_create(Graph** chain) {
+  *chain = new Graph;
   return cudaGraphCreate(&(*chain)->graph, 0);
 }
 
-EXPORT int potrf_chain_add_job(Chain* chain, Job* job) {
+EXPORT int potrf_chain_add_job(Graph* chain, Job* job) {
   const Launch launch = choose_launch(*job);
   void* arguments[] = {job};
   cudaKernelNodeParams node{};
@@ -2554,21 +2564,21 @@ EXPORT int potrf_chain_add_job(Chain* chain, Job* job) {
   node.blockDim = launch.threads;
   node.sharedMemBytes = launch.shared_bytes;
   node.kernelParams = arguments;
-  const Chain old = *chain;
+  const Graph old = *chain;
   return cudaGraphAddKernelNode(&chain->last, old.graph, old.before(), old.last != nullptr, &node);
 }
 
-EXPORT int potrf_chain_add_graph(Chain* chain, cudaGraph_t child) {
-  const Chain old = *chain;
+EXPORT int potrf_chain_add_graph(Graph* chain, cudaGraph_t child) {
+  const Graph old = *chain;
   return cudaGraphAddChildGraphNode(&chain->last, old.graph, old.before(), old.last != nullptr,
                                     child);
 }
 
-EXPORT int potrf_chain_finish(Chain* chain) {
+EXPORT int potrf_chain_finish(Graph* chain) {
   return cudaGraphInstantiateWithFlags(&chain->executable, chain->graph, 0);
 }
 
-EXPORT int potrf_chain_replay(Chain* chain, const Job* any_job, const float* input, float* output) {
+EXPORT int potrf_chain_replay(Graph* chain, const Job* any_job, const float* input, float* output) {
   Job job = *any_job;
   job.operands = {input, output};
   RETURN_ON_ERROR(start({begin_replay_kernel, 1, 1024, 0}, job, nullptr));
@@ -2576,8 +2586,8 @@ EXPORT int potrf_chain_replay(Chain* chain, const Job* any_job, const float* inp
 }
 
 // CUDA lets a replay that is under way finish first.
-EXPORT int potrf_chain_destroy(Chain* chain) {
-  const Chain old = *chain;
+EXPORT int potrf_chain_destroy(Graph* chain) {
+  const Graph old = *chain;
   delete chain;
   if (old.executable) RETURN_ON_ERROR(cudaGraphExecDestroy(old.executable));
   return old.graph ? cudaGraphDestroy(old.graph) : cudaSuccess;
@@ -2595,9 +2605,9 @@ Launch small_launch(int64_t batch) {
 }
 
 Launch solo_launch(const Job& job) {
-  const int steps = (job.n + kBlock - 1) / kBlock;
-  const int shelf = (blocks_above(steps) - blocks_above(steps / 2)) * sizeof(Slot);
-  return {solo_kernel, job.batch, 32 * job.solo_warps, kSoloFixedBytes + shelf};
+  const int steps = (job.n + kRegTile - 1) / kRegTile;
+  const int l_shared = (slots_above(steps) - slots_above(steps / 2)) * sizeof(Slot);
+  return {solo_kernel, job.batch, 32 * job.solo_warps, kSoloFixedBytes + l_shared};
 }
 
 Launch tile_launch(bool paired, int blocks) {
@@ -2640,9 +2650,9 @@ Precision = Literal["highest", "high", "medium"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Route:
-    paired: bool = False  # two blocks to a multiprocessor on the fast rung: more work in flight
-    eager: bool = True  # poll mail as it is written: a shorter chain, for more traffic
+class Config:
+    paired: bool = False  # two blocks to a multiprocessor on the fast attempt: more work in flight
+    polls_data: bool = True  # poll mail as it is written: a shorter chain, for more traffic
     group_rows: int = 256  # matrices are drawn in groups of this many tile rows, to stay in L2
     panel: int = 0  # columns between library GEMMs, a multiple of 128; zero for no GEMMs
     update: str = "cublas"  # the GEMMs' back end
@@ -2652,18 +2662,18 @@ class Route:
 
 @dataclasses.dataclass(frozen=True)
 class Rule:
-    """A route for orders up to `most_n`, in batches of up to `most_rows` tile rows."""
+    """A config for orders up to `most_n`, in batches of up to `most_rows` tile rows."""
 
     fast: bool
     most_n: float
     most_rows: float
-    route: Route
+    config: Config
 
 
 # ======== runtime/build.py
 # Compiling the kernels into a shared library, once per machine.
 
-LEAST_CAPABILITY = (8, 0)
+MIN_CAPABILITY = (8, 0)
 NO_GPU = "no GPU was found: the kernels need an NVIDIA GPU, its driver, and a CUDA build of torch"
 
 
@@ -2704,7 +2714,7 @@ def find_nvcc() -> str:
 
 def nvcc_command(capability: tuple[int, int]) -> list[str]:
     """The compiler and its flags for a GPU of this compute capability."""
-    if capability < LEAST_CAPABILITY:
+    if capability < MIN_CAPABILITY:
         raise BuildError(
             f"this GPU has compute capability {capability[0]}.{capability[1]}: potrf needs 8.0 or "
             "later (A100, RTX 30 series or newer)"
@@ -2749,11 +2759,11 @@ def compile_library(command: Sequence[str], source: str, suffix: str) -> Path:
 # The compiled kernels as Python sees them: plain C functions that take raw addresses.
 
 
-class Rung(enum.IntEnum):
+class Attempt(enum.IntEnum):
     """The precision ladder; see cuda/job.cuh."""
 
-    FAST = 0
-    ACCURATE = 1
+    HIGH = 0
+    HIGHEST = 1
     SHIFTED = 2
     ABANDONED = 3
 
@@ -2768,15 +2778,15 @@ class Job(ctypes.Structure):
         ("info", ctypes.c_void_p),
         ("batch", ctypes.c_int64),
         ("n", ctypes.c_int),
-        ("bottom_rung", ctypes.c_int),
-        ("first_rung", ctypes.c_int),
-        ("last_rung", ctypes.c_int),
+        ("base_attempt", ctypes.c_int),
+        ("first_attempt", ctypes.c_int),
+        ("last_attempt", ctypes.c_int),
         ("guards_residual", ctypes.c_int),
         ("solo_warps", ctypes.c_int),
         ("first_column", ctypes.c_int),
         ("end_column", ctypes.c_int),
         ("group", ctypes.c_int),
-        ("eager", ctypes.c_int),
+        ("polls_data", ctypes.c_int),
         ("paired", ctypes.c_int),
         ("prefetch", ctypes.c_int),
         ("blocks", ctypes.c_int),
@@ -2784,12 +2794,12 @@ class Job(ctypes.Structure):
         ("control", ctypes.c_void_p),
         ("next_control", ctypes.c_void_p),
         ("history", ctypes.c_void_p),
-        ("coarse_history", ctypes.c_void_p),
+        ("fp8_history", ctypes.c_void_p),
         ("mail", ctypes.c_void_p),
         ("update", ctypes.c_void_p),
     )
 
-    def but(self, **changes: int | None) -> "Job":
+    def replace(self, **changes: int | None) -> "Job":
         """A copy with some fields changed."""
         copy = Job.from_buffer_copy(self)
         for name, value in changes.items():
@@ -2872,14 +2882,14 @@ def tile_count(n: int) -> int:
 class Workspace:
     """Control words, history and mailboxes for `batch` matrices of order `n`."""
 
-    def __init__(self, batch: int, n: int, eager: bool, device: torch.device) -> None:
+    def __init__(self, batch: int, n: int, polls_data: bool, device: torch.device) -> None:
         self.batch = batch
         self.tiles = tile_count(n)
         self.tasks = batch * self.tiles * (self.tiles + 1) // 2
         self.side = (self.tiles - 1) * TILE
-        self.first_fault = len(Rung) * TALLY_WORDS + self.tiles
-        words = self.first_fault + batch * (len(Rung) + self.tiles * ROW_FLAG_WORDS)
-        slots = batch * (self.tiles - 1) * (TRIANGLE_SLOTS + eager * SQUARE_SLOTS)
+        self.first_fault = len(Attempt) * TALLY_WORDS + self.tiles
+        words = self.first_fault + batch * (len(Attempt) + self.tiles * ROW_FLAG_WORDS)
+        slots = batch * (self.tiles - 1) * (TRIANGLE_SLOTS + polls_data * SQUARE_SLOTS)
         self.control = torch.zeros(words, dtype=torch.int32, device=device)
         self.history = torch.empty(batch * self.side**2 * 4, dtype=torch.uint8, device=device)
         self.mail = torch.empty(slots * SLOT_BYTES, dtype=torch.uint8, device=device)
@@ -2888,9 +2898,9 @@ class Workspace:
     def nbytes(self) -> int:
         return self.control.nbytes + self.history.nbytes + self.mail.nbytes
 
-    def faults(self, rung: Rung) -> torch.Tensor:
-        """For each matrix, the order of the leading minor at which this rung failed, or zero."""
-        return self.control.narrow(0, self.first_fault + rung * self.batch, self.batch)
+    def faults(self, attempt: Attempt) -> torch.Tensor:
+        """For each matrix, the order of the leading minor at which this attempt failed, or zero."""
+        return self.control.narrow(0, self.first_fault + attempt * self.batch, self.batch)
 
     def halves(self, parts: int) -> torch.Tensor:
         """The history of the level that keeps `parts` FP16 numbers for each entry."""
@@ -2984,15 +2994,15 @@ def triton_update(rows: torch.Tensor, depth: int, update: torch.Tensor) -> None:
 UpdateBackEnd = Callable[[torch.Tensor, int, torch.Tensor], None]
 
 # The FP8 history is kCoarseScale times the FP16 one; see cuda/history.cuh.
-COARSE_SCALE = 4.0
+FP8_SCALE = 4.0
 
 
 def cublas_update(rows: torch.Tensor, depth: int, update: torch.Tensor) -> None:
     if rows.shape[2] != depth:
-        raise ValueError("cuBLAS cannot form three products: route `highest` to Triton")
+        raise ValueError("cuBLAS cannot form three products: config `highest` to Triton")
     columns = rows[:, : update.shape[2]].mT
     if rows.dtype != torch.float16:
-        unscale = torch.full((), 1 / COARSE_SCALE, dtype=torch.float32, device=rows.device)
+        unscale = torch.full((), 1 / FP8_SCALE, dtype=torch.float32, device=rows.device)
         for left, right, target in zip(rows, columns, update, strict=True):
             torch._scaled_mm(left, right, unscale, unscale, out_dtype=torch.float32, out=target)
     elif torch.backends.cuda.matmul.allow_fp16_accumulation:  # torch then refuses FP32 sums
@@ -3009,81 +3019,81 @@ UPDATE_BACK_ENDS: dict[str, UpdateBackEnd] = {"cublas": cublas_update, "triton":
 
 ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {
     "NVIDIA H100 80GB HBM3": (
-        Rule(True, 80, 362, Route(solo_warps=24)),
-        Rule(True, 80, inf, Route(solo_warps=4)),
-        Rule(True, 104, 181, Route(solo_warps=24)),
-        Rule(True, 104, 362, Route(solo_warps=6)),
-        Rule(True, 104, 1024, Route(solo_warps=5)),
-        Rule(True, 104, inf, Route(solo_warps=24)),
-        Rule(True, 128, 181, Route(solo_warps=24)),
-        Rule(True, 128, 362, Route(solo_warps=8)),
-        Rule(True, 128, inf, Route(solo_warps=24)),
-        Rule(True, 160, 91, Route()),
-        Rule(True, 160, 362, Route(solo_warps=24)),
-        Rule(True, 160, 1024, Route(solo_warps=8)),
-        Rule(True, 160, inf, Route(solo_warps=24)),
-        Rule(True, 224, 181, Route()),
-        Rule(True, 224, inf, Route(solo_warps=12)),
-        Rule(True, 288, 91, Route()),
-        Rule(True, 288, 1024, Route(eager=False)),
-        Rule(True, 288, inf, Route(paired=True, eager=False, prefetch=True)),
-        Rule(True, 368, 179, Route()),
-        Rule(True, 368, 361, Route(eager=False, group_rows=384)),
-        Rule(True, 368, 1021, Route(eager=False)),
-        Rule(True, 368, inf, Route(paired=True, eager=False, group_rows=192, prefetch=True)),
-        Rule(True, 448, 181, Route()),
-        Rule(True, 448, 362, Route(eager=False, group_rows=512, prefetch=True)),
-        Rule(True, 448, 1024, Route(eager=False, prefetch=True)),
-        Rule(True, 448, inf, Route(paired=True, eager=False, group_rows=512)),
-        Rule(True, 724, 181, Route()),
-        Rule(True, 724, 362, Route(eager=False, group_rows=384)),
-        Rule(True, 724, inf, Route(eager=False)),
-        Rule(True, 1448, 181, Route()),
-        Rule(True, 1448, 1024, Route(eager=False)),
-        Rule(True, 1448, inf, Route(paired=True, eager=False)),
-        Rule(True, 2896, 181, Route()),
-        Rule(True, 2896, inf, Route(paired=True, group_rows=128)),
-        Rule(True, 5792, 91, Route()),
-        Rule(True, 5792, 181, Route(paired=True)),
-        Rule(True, 5792, inf, Route(paired=True, group_rows=128)),
-        Rule(True, 11584, 91, Route()),
-        Rule(True, 11584, 181, Route(paired=True)),
-        Rule(True, 11584, inf, Route(paired=True, panel=1024)),
-        Rule(True, 23168, inf, Route(panel=1024)),
-        Rule(True, 46340, inf, Route(panel=1024)),
-        Rule(False, 80, 362, Route(solo_warps=24)),
-        Rule(False, 80, inf, Route(solo_warps=4)),
-        Rule(False, 104, 362, Route(solo_warps=24)),
-        Rule(False, 104, 1024, Route(solo_warps=5)),
-        Rule(False, 104, inf, Route(solo_warps=24)),
-        Rule(False, 128, 1024, Route(solo_warps=24)),
-        Rule(False, 128, inf, Route(solo_warps=8)),
-        Rule(False, 160, 1024, Route(solo_warps=8)),
-        Rule(False, 160, inf, Route(solo_warps=24)),
-        Rule(False, 224, 362, Route(solo_warps=24)),
-        Rule(False, 224, 1024, Route(solo_warps=8)),
-        Rule(False, 224, inf, Route(solo_warps=12)),
-        Rule(False, 288, 181, Route()),
-        Rule(False, 288, 362, Route(solo_warps=16)),
-        Rule(False, 288, inf, Route(solo_warps=8)),
-        Rule(False, 368, 179, Route()),
-        Rule(False, 368, 1021, Route(solo_warps=12)),
-        Rule(False, 368, inf, Route(solo_warps=24)),
-        Rule(False, 448, 181, Route()),
-        Rule(False, 448, 362, Route(eager=False, group_rows=384)),
-        Rule(False, 448, inf, Route(eager=False)),
-        Rule(False, 724, 181, Route()),
-        Rule(False, 724, 362, Route(eager=False, group_rows=384)),
-        Rule(False, 724, inf, Route(eager=False)),
-        Rule(False, 1448, 181, Route()),
-        Rule(False, 1448, inf, Route(group_rows=128)),
-        Rule(False, 2896, 181, Route()),
-        Rule(False, 2896, inf, Route(group_rows=128)),
-        Rule(False, 5792, 181, Route()),
-        Rule(False, 5792, inf, Route(group_rows=128)),
-        Rule(False, 11584, inf, Route()),
-        Rule(False, 23168, inf, Route()),
-        Rule(False, 46340, inf, Route(eager=False, panel=2048, update="triton")),
+        Rule(True, 80, 362, Config(solo_warps=24)),
+        Rule(True, 80, inf, Config(solo_warps=4)),
+        Rule(True, 104, 181, Config(solo_warps=24)),
+        Rule(True, 104, 362, Config(solo_warps=6)),
+        Rule(True, 104, 1024, Config(solo_warps=5)),
+        Rule(True, 104, inf, Config(solo_warps=24)),
+        Rule(True, 128, 181, Config(solo_warps=24)),
+        Rule(True, 128, 362, Config(solo_warps=8)),
+        Rule(True, 128, inf, Config(solo_warps=24)),
+        Rule(True, 160, 91, Config()),
+        Rule(True, 160, 362, Config(solo_warps=24)),
+        Rule(True, 160, 1024, Config(solo_warps=8)),
+        Rule(True, 160, inf, Config(solo_warps=24)),
+        Rule(True, 224, 181, Config()),
+        Rule(True, 224, inf, Config(solo_warps=12)),
+        Rule(True, 288, 91, Config()),
+        Rule(True, 288, 1024, Config(polls_data=False)),
+        Rule(True, 288, inf, Config(paired=True, polls_data=False, prefetch=True)),
+        Rule(True, 368, 179, Config()),
+        Rule(True, 368, 361, Config(polls_data=False, group_rows=384)),
+        Rule(True, 368, 1021, Config(polls_data=False)),
+        Rule(True, 368, inf, Config(paired=True, polls_data=False, group_rows=192, prefetch=True)),
+        Rule(True, 448, 181, Config()),
+        Rule(True, 448, 362, Config(polls_data=False, group_rows=512, prefetch=True)),
+        Rule(True, 448, 1024, Config(polls_data=False, prefetch=True)),
+        Rule(True, 448, inf, Config(paired=True, polls_data=False, group_rows=512)),
+        Rule(True, 724, 181, Config()),
+        Rule(True, 724, 362, Config(polls_data=False, group_rows=384)),
+        Rule(True, 724, inf, Config(polls_data=False)),
+        Rule(True, 1448, 181, Config()),
+        Rule(True, 1448, 1024, Config(polls_data=False)),
+        Rule(True, 1448, inf, Config(paired=True, polls_data=False)),
+        Rule(True, 2896, 181, Config()),
+        Rule(True, 2896, inf, Config(paired=True, group_rows=128)),
+        Rule(True, 5792, 91, Config()),
+        Rule(True, 5792, 181, Config(paired=True)),
+        Rule(True, 5792, inf, Config(paired=True, group_rows=128)),
+        Rule(True, 11584, 91, Config()),
+        Rule(True, 11584, 181, Config(paired=True)),
+        Rule(True, 11584, inf, Config(paired=True, panel=1024)),
+        Rule(True, 23168, inf, Config(panel=1024)),
+        Rule(True, 46340, inf, Config(panel=1024)),
+        Rule(False, 80, 362, Config(solo_warps=24)),
+        Rule(False, 80, inf, Config(solo_warps=4)),
+        Rule(False, 104, 362, Config(solo_warps=24)),
+        Rule(False, 104, 1024, Config(solo_warps=5)),
+        Rule(False, 104, inf, Config(solo_warps=24)),
+        Rule(False, 128, 1024, Config(solo_warps=24)),
+        Rule(False, 128, inf, Config(solo_warps=8)),
+        Rule(False, 160, 1024, Config(solo_warps=8)),
+        Rule(False, 160, inf, Config(solo_warps=24)),
+        Rule(False, 224, 362, Config(solo_warps=24)),
+        Rule(False, 224, 1024, Config(solo_warps=8)),
+        Rule(False, 224, inf, Config(solo_warps=12)),
+        Rule(False, 288, 181, Config()),
+        Rule(False, 288, 362, Config(solo_warps=16)),
+        Rule(False, 288, inf, Config(solo_warps=8)),
+        Rule(False, 368, 179, Config()),
+        Rule(False, 368, 1021, Config(solo_warps=12)),
+        Rule(False, 368, inf, Config(solo_warps=24)),
+        Rule(False, 448, 181, Config()),
+        Rule(False, 448, 362, Config(polls_data=False, group_rows=384)),
+        Rule(False, 448, inf, Config(polls_data=False)),
+        Rule(False, 724, 181, Config()),
+        Rule(False, 724, 362, Config(polls_data=False, group_rows=384)),
+        Rule(False, 724, inf, Config(polls_data=False)),
+        Rule(False, 1448, 181, Config()),
+        Rule(False, 1448, inf, Config(group_rows=128)),
+        Rule(False, 2896, 181, Config()),
+        Rule(False, 2896, inf, Config(group_rows=128)),
+        Rule(False, 5792, 181, Config()),
+        Rule(False, 5792, inf, Config(group_rows=128)),
+        Rule(False, 11584, inf, Config()),
+        Rule(False, 23168, inf, Config()),
+        Rule(False, 46340, inf, Config(polls_data=False, panel=2048, update="triton")),
     ),
 }
 
@@ -3092,8 +3102,8 @@ ROUTE_TABLE: dict[str, tuple[Rule, ...]] = {
 # What the solo kernel can take; see cuda/solo.cuh.
 
 STEP = 16
-MOST_SOLO_WARPS = 24
-MOST_SOLO_ORDER = 368
+MAX_SOLO_WARPS = 24
+MAX_SOLO_ORDER = 368
 SOLO_FIXED_BYTES = 12 * 1024
 
 
@@ -3103,43 +3113,43 @@ def step_count(n: int) -> int:
 
 def fits_solo(card: Card, n: int) -> bool:
     shelf = sum(range(step_count(n) // 2, step_count(n))) * SLOT_BYTES
-    return n <= MOST_SOLO_ORDER and SOLO_FIXED_BYTES + shelf <= card.block_shared_bytes
+    return n <= MAX_SOLO_ORDER and SOLO_FIXED_BYTES + shelf <= card.block_shared_bytes
 
 
 # ======== factor/rules.py
-# Choosing a route, from the problem's size and the hardware alone.
+# Choosing a config, from the problem's size and the hardware alone.
 
 
-def default_route(card: Card, batch: int, n: int, fast: bool) -> Route:
-    """A route for a card that has not been tuned."""
+def default_config(card: Card, batch: int, n: int, fast: bool) -> Config:
+    """A config for a card that has not been tuned."""
     tiles = tile_count(n)
     if n <= TILE or (fits_solo(card, n) and batch * tiles > card.multiprocessors / 2):
-        return Route(solo_warps=MOST_SOLO_WARPS)
+        return Config(solo_warps=MAX_SOLO_WARPS)
     # A matrix's live history, a quarter of it in FP16, should fit in L2. Past that, GEMMs win.
     if n * n * (1 if fast else 4) > 2 * card.l2_bytes and tiles > 16:
-        return Route(panel=8 * TILE, update="cublas" if fast else "triton")
+        return Config(panel=8 * TILE, update="cublas" if fast else "triton")
     crowded = batch * tiles > 2 * card.multiprocessors
-    return Route(
+    return Config(
         paired=fast and crowded and card.shared_bytes >= 200 * 1024,
-        eager=not crowded,
+        polls_data=not crowded,
         group_rows=round(card.multiprocessors / 64) * 128 or 128,
     )
 
 
 @functools.lru_cache(maxsize=256)
-def choose_route(card: Card, batch: int, n: int, precision: Precision) -> Route:
+def choose_config(card: Card, batch: int, n: int, precision: Precision) -> Config:
     fast = precision != "highest"
     for rule in ROUTE_TABLE.get(card.name, ()):
         if rule.fast == fast and n <= rule.most_n and batch * tile_count(n) <= rule.most_rows:
-            return rule.route
-    return default_route(card, batch, n, fast)
+            return rule.config
+    return default_config(card, batch, n, fast)
 
 
 # ======== factor/plan.py
 # A plan: the steps that factor a batch of one shape, and the workspace that they share.
 
-MOST_SMALL_ORDER = 64
-MOST_LAST_PANEL = 6144
+MAX_SMALL_ORDER = 64
+MAX_LAST_PANEL = 6144
 
 Step = Job | Callable[[], None]
 
@@ -3149,7 +3159,7 @@ class Ladder:
     """Where on the precision ladder a matrix starts, and how far it may climb."""
 
     precision: Precision
-    last_rung: Rung = Rung.ACCURATE
+    last_attempt: Attempt = Attempt.HIGHEST
     guards_residual: bool = False
 
 
@@ -3159,13 +3169,13 @@ def panel_widths(size: int, panel: int) -> dict[int, int]:
     A short panel only waits for its pivots, so the last one is wide enough to have products to
     do meanwhile. Its update is held to a seventh of the matrix.
     """
-    last = max(panel, min(MOST_LAST_PANEL, size * 3 // 8))
+    last = max(panel, min(MAX_LAST_PANEL, size * 3 // 8))
     corners = range(0, size - last + panel, panel)
     return dict.fromkeys(corners, panel) | {corners[-1]: size - corners[-1]}
 
 
 class Plan:
-    """Launches of our kernels. On a route with panels, GEMMs come before each but the first."""
+    """Launches of our kernels. On a config with panels, GEMMs come before each but the first."""
 
     def __init__(
         self,
@@ -3173,67 +3183,67 @@ class Plan:
         batch: int,
         n: int,
         ladder: Ladder,
-        route: Route | None = None,
+        config: Config | None = None,
         back_ends: Mapping[str, UpdateBackEnd] = UPDATE_BACK_ENDS,
     ) -> None:
         self.kernels = kernels
         self.workspace: Workspace | None = None
         self.nbytes = 0
-        bottom = Rung.ACCURATE if ladder.precision == "highest" else Rung.FAST
+        bottom = Attempt.HIGHEST if ladder.precision == "highest" else Attempt.HIGH
         job = Job(
             batch=batch,
             n=n,
-            bottom_rung=bottom,
-            first_rung=bottom,
-            last_rung=ladder.last_rung,
+            base_attempt=bottom,
+            first_attempt=bottom,
+            last_attempt=ladder.last_attempt,
             guards_residual=ladder.guards_residual,
         )
         self.steps: list[Step] = [job]
-        if n > MOST_SMALL_ORDER:
-            route = route or choose_route(kernels.card, batch, n, ladder.precision)
-            if route.solo_warps:
-                self.steps = [job.but(solo_warps=min(route.solo_warps, step_count(n) + 1))]
+        if n > MAX_SMALL_ORDER:
+            config = config or choose_config(kernels.card, batch, n, ladder.precision)
+            if config.solo_warps:
+                self.steps = [job.replace(solo_warps=min(config.solo_warps, step_count(n) + 1))]
             else:
-                self.steps = self._tile_steps(job, route, ladder, back_ends)
+                self.steps = self._tile_steps(job, config, ladder, back_ends)
 
     def _tile_steps(
-        self, job: Job, route: Route, ladder: Ladder, back_ends: Mapping[str, UpdateBackEnd]
+        self, job: Job, config: Config, ladder: Ladder, back_ends: Mapping[str, UpdateBackEnd]
     ) -> list[Step]:
-        kernels, batch, bottom = self.kernels, job.batch, job.bottom_rung
-        self.workspace = workspace = Workspace(batch, job.n, route.eager, kernels.device)
+        kernels, batch, bottom = self.kernels, job.batch, job.base_attempt
+        self.workspace = workspace = Workspace(batch, job.n, config.polls_data, kernels.device)
         self.nbytes = workspace.nbytes
-        whole = job.but(
+        whole = job.replace(
             end_column=workspace.tiles,
-            group=min(max(1, route.group_rows // workspace.tiles), batch),
-            eager=route.eager,
-            prefetch=route.prefetch,
+            group=min(max(1, config.group_rows // workspace.tiles), batch),
+            polls_data=config.polls_data,
+            prefetch=config.prefetch,
             blocks=min(kernels.card.multiprocessors, workspace.tasks),
             control_words=workspace.control.numel(),
             control=workspace.control.data_ptr(),
             history=workspace.history.data_ptr(),
             mail=workspace.mail.data_ptr(),
         )
-        first = whole.but(last_rung=bottom)
-        if route.paired and bottom == Rung.FAST:
-            first = first.but(paired=True, blocks=min(2 * whole.blocks, workspace.tasks))
-        if 0 < route.panel < workspace.tiles * TILE:
+        first = whole.replace(last_attempt=bottom)
+        if config.paired and bottom == Attempt.HIGH:
+            first = first.replace(paired=True, blocks=min(2 * whole.blocks, workspace.tasks))
+        if 0 < config.panel < workspace.tiles * TILE:
             coarse = ladder.precision == "medium" and kernels.card.capability >= (8, 9)
-            back_end = back_ends["cublas" if coarse else route.update]
-            steps = self._panel_steps(first, workspace, route.panel, back_end, coarse)
+            back_end = back_ends["cublas" if coarse else config.update]
+            steps = self._panel_steps(first, workspace, config.panel, back_end, coarse)
         elif first.paired:
             steps = [first]
         else:
             return [whole]
-        # The higher rungs are one launch over whole matrices, which ends at once if none faulted.
-        if ladder.last_rung > bottom:
-            steps.append(whole.but(first_rung=bottom + 1))
+        # The higher attempts are one launch over whole matrices, which ends at once if none faulted.
+        if ladder.last_attempt > bottom:
+            steps.append(whole.replace(first_attempt=bottom + 1))
         return steps
 
     def _panel_steps(
         self, whole: Job, workspace: Workspace, panel: int, back_end: UpdateBackEnd, coarse: bool
     ) -> list[Step]:
         size = workspace.tiles * TILE
-        parts = 1 if whole.bottom_rung == Rung.FAST else 2
+        parts = 1 if whole.base_attempt == Attempt.HIGH else 2
         history = workspace.coarse() if coarse else workspace.halves(parts)
         widths = panel_widths(size, panel)
         entries = max((size - corner) * width for corner, width in widths.items() if corner)
@@ -3252,11 +3262,11 @@ class Plan:
                     target = update[:, left:, left : left + panel]
                     steps.append(functools.partial(back_end, rows, corner, target))
             steps.append(
-                whole.but(
+                whole.replace(
                     first_column=corner // TILE,
                     end_column=(corner + width) // TILE,
                     update=updates.data_ptr() if corner else None,
-                    coarse_history=history.data_ptr() if coarse else None,
+                    fp8_history=history.data_ptr() if coarse else None,
                 )
             )
         return steps
@@ -3287,8 +3297,8 @@ class SingleLaunch:
             self.other_control = torch.zeros_like(plan.workspace.control)
             other = self.other_control.data_ptr()
             self.jobs = (
-                job.but(next_control=other),
-                job.but(control=other, next_control=job.control),
+                job.replace(next_control=other),
+                job.replace(control=other, next_control=job.control),
             )
 
     def __call__(self, source: int, target: int) -> None:
@@ -3311,7 +3321,7 @@ class GraphReplay:
 
         for step in plan.steps:
             if isinstance(step, Job):
-                self.job = step.but(replayed=self.operands.data_ptr())
+                self.job = step.replace(replayed=self.operands.data_ptr())
                 check(library.potrf_chain_add_job(self.chain, ctypes.byref(self.job)))
                 continue
             step()  # compiles and loads what it needs, which a capture may not do
@@ -3346,18 +3356,18 @@ def make_runner(plan: Plan) -> Runner:
 # The leaderboard's entry point.
 
 # The check allows a residual in proportion to n. From this order on, one FP16 product keeps it.
-LEAST_FAST_ORDER = 512
+MIN_HIGH_ORDER = 512
 
 # Plans hold workspaces, never results. The newest is kept even if it alone is over the bytes.
-MOST_PLANS = 16
-MOST_PLAN_BYTES = 2 << 30
+MAX_PLANS = 16
+MAX_PLAN_BYTES = 2 << 30
 
 runners: dict[tuple[torch.Size, int], Runner] = {}
 runners_lock = threading.Lock()
 
 
 def entry_ladder(n: int) -> Ladder:
-    return Ladder("high" if n >= LEAST_FAST_ORDER else "highest", Rung.ABANDONED, True)
+    return Ladder("high" if n >= MIN_HIGH_ORDER else "highest", Attempt.ABANDONED, True)
 
 
 def check_entry_input(data: torch.Tensor) -> None:
@@ -3369,8 +3379,8 @@ def check_entry_input(data: torch.Tensor) -> None:
 
 def drop_oldest_runners(spare_bytes: int) -> None:
     while runners and (
-        len(runners) >= MOST_PLANS
-        or spare_bytes + sum(runner.plan.nbytes for runner in runners.values()) > MOST_PLAN_BYTES
+        len(runners) >= MAX_PLANS
+        or spare_bytes + sum(runner.plan.nbytes for runner in runners.values()) > MAX_PLAN_BYTES
     ):
         del runners[next(iter(runners))]
 

@@ -11,7 +11,7 @@ from potrf.factor.plan import Plan
 from potrf.harness.cases.case import FAMILIES, Case
 from potrf.harness.cases.hard_inputs import generate_hard_input
 from potrf.leaderboard import entry
-from potrf.runtime.binding import Rung, gpu_kernels
+from potrf.runtime.binding import Attempt, gpu_kernels
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -22,19 +22,19 @@ class Backend:
             return reference.generate_input(batch, n, cond, seed, family).to(self.device)
         return generate_hard_input(Case(batch, n, cond, seed, family), self.device)
 
-    def factor(self, data, ladder=None, route=None, target=None):
-        """The factor, in a buffer that starts as NaN, and the highest rung that each matrix ran on.
+    def factor(self, data, ladder=None, config=None, target=None):
+        """The factor, in a buffer that starts as NaN, and the highest attempt that each matrix ran on.
 
-        The rungs are None unless the tile kernel ran.
+        The attempts are None unless the tile kernel ran.
         """
         batch, n, _ = data.shape
-        plan = self.plan(batch, n, ladder or entry.entry_ladder(n), route)
+        plan = self.plan(batch, n, ladder or entry.entry_ladder(n), config)
         target = torch.full_like(data, torch.nan) if target is None else target
         plan.enqueue(data, target)
         if plan.workspace is None:
             return target, None
-        climbs = sum((plan.workspace.faults(rung) != 0).int() for rung in Rung)
-        return target, [Rung(plan.steps[0].bottom_rung + count) for count in climbs.tolist()]
+        climbs = sum((plan.workspace.faults(attempt) != 0).int() for attempt in Attempt)
+        return target, [Attempt(plan.steps[0].base_attempt + count) for count in climbs.tolist()]
 
 
 class Host(Backend):
@@ -47,8 +47,8 @@ class Gpu(Backend):
     device = torch.device("cuda")
     custom_kernel = staticmethod(entry.custom_kernel)
 
-    def plan(self, batch, n, ladder, route=None):
-        return Plan(gpu_kernels(CUDA_SOURCE, 0), batch, n, ladder, route)
+    def plan(self, batch, n, ladder, config=None):
+        return Plan(gpu_kernels(CUDA_SOURCE, 0), batch, n, ladder, config)
 
 
 def assert_passes(data, factor):

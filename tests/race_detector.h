@@ -11,7 +11,7 @@
 #include <map>
 #include <set>
 
-using Counts = std::array<int, Fibers::kMostThreads / 32>;
+using Counts = std::array<int, Fibers::kMaxThreads / 32>;
 
 struct Access {
   int thread, count;
@@ -20,8 +20,8 @@ struct Access {
 };
 
 struct RaceDetector {
-  Counts known[Fibers::kMostThreads] = {};
-  int count[Fibers::kMostThreads] = {};
+  Counts known[Fibers::kMaxThreads] = {};
+  int count[Fibers::kMaxThreads] = {};
   std::map<const Barrier*, std::deque<Counts>> meetings;  // the last is the one now gathering
   std::vector<std::vector<Access>> words{sizeof(BlockState::shared) / 4};
 

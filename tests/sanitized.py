@@ -1,43 +1,43 @@
-"""Runs a group of routes through every rung, for compute-sanitizer. Nothing else uses the GPU."""
+"""Runs a group of routes through every attempt, for compute-sanitizer. Nothing else uses the GPU."""
 
 import sys
 
 import torch
 
-from potrf.factor.config import Route
+from potrf.factor.config import Config
 from potrf.factor.plan import Ladder
 from potrf.leaderboard.replay import make_runner
-from potrf.runtime.binding import Rung
+from potrf.runtime.binding import Attempt
 from tests.backends import Gpu, assert_passes
 
 SMALL_ORDERS = (3, 4, 7, 8, 9, 12, 15, 16, 17, 24, 25, 32, 33, 48, 49, 64)
 SOLO_WIDTHS = {65: 3, 128: 24, 201: 5, 368: 24}
 GROUPS = {
     "small": [(n, None, "high") for n in SMALL_ORDERS],
-    "solo": [(n, Route(solo_warps=warps), "high") for n, warps in SOLO_WIDTHS.items()],
+    "solo": [(n, Config(solo_warps=warps), "high") for n, warps in SOLO_WIDTHS.items()],
     "tiles": [
-        (n, Route(paired, eager, prefetch=not eager), "high")
+        (n, Config(paired, polls_data, prefetch=not polls_data), "high")
         for n in (260, 391)
         for paired in (False, True)
-        for eager in (False, True)
+        for polls_data in (False, True)
     ],
-    "triton": [(647, Route(panel=128, update="triton"), level) for level in ("high", "highest")],
-    "cublas": [(647, Route(panel=128), level) for level in ("high", "medium")],
+    "triton": [(647, Config(panel=128, update="triton"), level) for level in ("high", "highest")],
+    "cublas": [(647, Config(panel=128), level) for level in ("high", "medium")],
 }
 
 
 def mixed_batch(n):
-    """Matrices that end on each rung, in order."""
+    """Matrices that end on each attempt, in order."""
     x = torch.randn(n, n, generator=torch.Generator().manual_seed(n))
     easy = x @ x.mT / n + torch.eye(n)
     return torch.stack([easy, 1 + 1e-3 * torch.eye(n), torch.ones(n, n), -easy])
 
 
-def run(n, route, ladder):
+def run(n, config, ladder):
     data = mixed_batch(n)
-    source, plan = data.cuda(), Gpu().plan(len(data), n, ladder, route)
+    source, plan = data.cuda(), Gpu().plan(len(data), n, ladder, config)
     target = torch.empty_like(source)
-    if route and route.panel:  # torch cannot capture a GEMM with its allocator's cache off
+    if config and config.panel:  # torch cannot capture a GEMM with its allocator's cache off
         plan.enqueue(source, target)
     else:
         runner = make_runner(plan)
@@ -49,7 +49,7 @@ def run(n, route, ladder):
 
 
 if __name__ == "__main__":
-    for n, route, precision in GROUPS[sys.argv[1]]:
-        print(n, route, precision, flush=True)
-        run(n, route, Ladder(precision, Rung.ABANDONED, guards_residual=True))
+    for n, config, precision in GROUPS[sys.argv[1]]:
+        print(n, config, precision, flush=True)
+        run(n, config, Ladder(precision, Attempt.ABANDONED, guards_residual=True))
     print("all ran")

@@ -13,7 +13,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from potrf.factor import overrides as route_table
-from potrf.factor.rules import choose_route
+from potrf.factor.rules import choose_config
 from potrf.factor.triton_gemm import panel_update_kernel, triton_settings
 from potrf.harness.cases.seal import is_sealed
 from potrf.runtime import build
@@ -36,12 +36,13 @@ def test_the_route_table_is_as_the_tuner_writes_it():
 def test_large_orders_take_panels_and_highest_never_takes_cublas(name):
     card = Card(name, (9, 0), 132, 50 << 20, 228 << 10)
     assert (
-        choose_route(card, 1, 40000, "high").panel and not choose_route(card, 9, 700, "high").panel
+        choose_config(card, 1, 40000, "high").panel
+        and not choose_config(card, 9, 700, "high").panel
     )
     routes = [
-        choose_route(card, batch, n, "highest") for batch in (1, 9) for n in range(200, 50000, 700)
+        choose_config(card, batch, n, "highest") for batch in (1, 9) for n in range(200, 50000, 700)
     ]
-    assert {route.update for route in routes if route.panel} == {"triton"}
+    assert {config.update for config in routes if config.panel} == {"triton"}
 
 
 @pytest.mark.parametrize("split", [False, True])

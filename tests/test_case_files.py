@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from potrf.harness.cases.case import Case, read_shape
-from potrf.harness.cases.case_files import MOST_BYTES, read_cases
+from potrf.harness.cases.case_files import MAX_BYTES, read_cases
 
 WANTED = [Case(16, 32, 2, 7), Case(4, 256, 4, 8, "lowrank")]
 YAML = """tests:
@@ -66,7 +66,7 @@ def test_typed_shapes(text):
         ("", ["no cases"]),
         ("tests: " + "[" * 100_000, ["nested too deeply", "16"]),
         ("tests: [&a {<<: *a}]", ["too deeply"]),
-        ("#" * (MOST_BYTES + 1), ["too large", "262,144"]),
+        ("#" * (MAX_BYTES + 1), ["too large", "262,144"]),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",
 )

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from potrf.factor import triton_gemm as triton_update
-from potrf.factor.config import Route
+from potrf.factor.config import Config
 from potrf.factor.plan import Ladder
 from potrf.harness.cases.case import FAMILIES
 from potrf.harness.cases.case_files import read_cases
@@ -16,9 +16,9 @@ from potrf.harness.worker.checks import distance_between
 from potrf.leaderboard import entry
 from potrf.leaderboard.entry import custom_kernel, entry_ladder
 from potrf.leaderboard.replay import GraphReplay, make_runner
-from potrf.runtime.binding import Rung
+from potrf.runtime.binding import Attempt
 from tests.backends import ROOT, Gpu, assert_passes
-from tests.test_kernels import ROUTES
+from tests.test_kernels import CONFIGS
 
 pytestmark = pytest.mark.gpu
 gpu = Gpu()
@@ -37,15 +37,15 @@ def test_every_family_passes(batch, n):
 @pytest.mark.parametrize("case", [c for c in RANKED if 512 <= c.n <= 16384], ids=lambda c: c.shape)
 def test_ranked_inputs_stay_fast_and_near_torch(case):
     data = gpu.input(case.batch, case.n, seed=case.seed)
-    factor, rungs = gpu.factor(data)
-    assert set(rungs) == {Rung.FAST}
+    factor, attempts = gpu.factor(data)
+    assert set(attempts) == {Attempt.HIGH}
     assert distance_between(factor, torch.linalg.cholesky(data)) < 2e-3
 
 
 @pytest.mark.parametrize("n", [9000, 16384])
 def test_a_large_batch_of_one_hard_matrix_and_one_easy(n):
     data = torch.cat([gpu.input(1, n, "lowrank", 4), gpu.input(1, n)])
-    assert gpu.factor(data)[1] == [Rung.ACCURATE, Rung.FAST]
+    assert gpu.factor(data)[1] == [Attempt.HIGHEST, Attempt.HIGH]
     assert_passes(data, custom_kernel(data))
 
 
@@ -80,12 +80,12 @@ def test_a_large_call_needs_little_memory(batch, n):
 
 
 def test_plans_are_bounded():
-    for n in range(130, 130 + 2 * entry.MOST_PLANS):
+    for n in range(130, 130 + 2 * entry.MAX_PLANS):
         custom_kernel(gpu.input(1, n))
-    assert len(entry.runners) == entry.MOST_PLANS
+    assert len(entry.runners) == entry.MAX_PLANS
     for batch in range(200, 204):
         custom_kernel(torch.eye(1024, device="cuda").repeat(batch, 1, 1))
-    assert sum(each.plan.nbytes for each in entry.runners.values()) <= entry.MOST_PLAN_BYTES
+    assert sum(each.plan.nbytes for each in entry.runners.values()) <= entry.MAX_PLAN_BYTES
 
 
 def test_running_out_of_memory_is_torchs_error_and_the_next_call_works():
@@ -104,13 +104,20 @@ def test_running_out_of_memory_is_torchs_error_and_the_next_call_works():
 
 @pytest.mark.parametrize("busy", [False, True])
 @pytest.mark.parametrize(
-    ("n", "route"),
-    [(32, ""), (64, ""), (128, ""), (300, "solo"), (300, "eager"), *((1100, r) for r in ROUTES)],
+    ("n", "config"),
+    [
+        (32, ""),
+        (64, ""),
+        (128, ""),
+        (300, "solo"),
+        (300, "polls_data"),
+        *((1100, r) for r in CONFIGS),
+    ],
 )
-def test_a_thousand_repeats_give_the_same_bits(n, route, busy):
+def test_a_thousand_repeats_give_the_same_bits(n, config, busy):
     data = gpu.input(6, n, "one_hard", 4)
     runner = make_runner(
-        gpu.plan(6, n, entry_ladder(n), {**ROUTES, "solo": Route(solo_warps=12)}.get(route))
+        gpu.plan(6, n, entry_ladder(n), {**CONFIGS, "solo": Config(solo_warps=12)}.get(config))
     )
     first, again = torch.empty_like(data), torch.empty_like(data)
     runner(data.data_ptr(), first.data_ptr())
@@ -152,4 +159,4 @@ def test_the_triton_settings_of_smaller_cards_work_too(precision, monkeypatch):
     settings = triton_update.triton_settings
     monkeypatch.setattr(triton_update, "triton_settings", lambda split, *_: settings(split, 8, 0))
     data = gpu.input(2, 1500)
-    assert_passes(data, gpu.factor(data, Ladder(precision), Route(panel=384, update="triton"))[0])
+    assert_passes(data, gpu.factor(data, Ladder(precision), Config(panel=384, update="triton"))[0])

@@ -5,8 +5,8 @@ import pytest
 import reference
 from potrf.factor.plan import Ladder
 from potrf.harness.cases.hard_inputs import SEVERITIES
-from potrf.leaderboard.entry import LEAST_FAST_ORDER
-from potrf.runtime.binding import Rung
+from potrf.leaderboard.entry import MIN_HIGH_ORDER
+from potrf.runtime.binding import Attempt
 from tests.backends import Host, assert_passes
 
 HARD = [(family, cond) for family, conds in SEVERITIES.items() for cond in conds]
@@ -14,7 +14,7 @@ HARD = [(family, cond) for family, conds in SEVERITIES.items() for cond in conds
 
 @pytest.mark.parametrize(("family", "cond"), HARD)
 def test_hard_inputs_pass(backend, family, cond):
-    data = backend.input(1, LEAST_FAST_ORDER, family, cond)
+    data = backend.input(1, MIN_HIGH_ORDER, family, cond)
     assert_passes(data, backend.custom_kernel(data))
 
 
@@ -27,10 +27,10 @@ def test_hard_inputs_are_legal_at_any_order(family, n):
 
 @pytest.mark.parametrize(("family", "cond"), [("units", 2), ("cancelling", 16), ("spread", 14)])
 def test_the_entry_doubts_what_the_pivots_alone_let_through(backend, family, cond):
-    data = backend.input(1, LEAST_FAST_ORDER, family, cond)
-    assert backend.factor(data, Ladder("high"))[1] == [Rung.FAST]
-    assert backend.factor(data)[1] == [Rung.ACCURATE]
+    data = backend.input(1, MIN_HIGH_ORDER, family, cond)
+    assert backend.factor(data, Ladder("high"))[1] == [Attempt.HIGH]
+    assert backend.factor(data)[1] == [Attempt.HIGHEST]
 
 
 def test_ranked_inputs_are_not_redone(backend):
-    assert backend.factor(backend.input(4, LEAST_FAST_ORDER))[1] == [Rung.FAST] * 4
+    assert backend.factor(backend.input(4, MIN_HIGH_ORDER))[1] == [Attempt.HIGH] * 4

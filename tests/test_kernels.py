@@ -1,4 +1,4 @@
-"""Every kernel, route and rung. Each test runs in the host build, and on the GPU if any."""
+"""Every kernel, config and attempt. Each test runs in the host build, and on the GPU if any."""
 
 import pytest
 import torch
@@ -6,22 +6,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from potrf import emulator
-from potrf.factor.config import Route
+from potrf.factor.config import Config
 from potrf.factor.plan import Ladder, Plan, panel_widths
 from potrf.harness.cases.case import FAMILIES
 from potrf.leaderboard.entry import entry_ladder
-from potrf.runtime.binding import Rung
+from potrf.runtime.binding import Attempt
 from tests.backends import Gpu, Host, assert_passes, error_of
 
-ROUTES = {
-    "eager": Route(),
-    "grouped": Route(eager=False, group_rows=8, prefetch=True),
-    "paired": Route(paired=True, eager=False),
-    "paired eager": Route(paired=True),
-    "panels": Route(panel=256),
-    "paired triton panels": Route(paired=True, eager=False, panel=128, update="triton"),
+CONFIGS = {
+    "polls_data": Config(),
+    "grouped": Config(polls_data=False, group_rows=8, prefetch=True),
+    "paired": Config(paired=True, polls_data=False),
+    "paired polls_data": Config(paired=True),
+    "panels": Config(panel=256),
+    "paired triton panels": Config(paired=True, polls_data=False, panel=128, update="triton"),
 }
-each_route = pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
+each_config = pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)
 KERNEL_ORDERS = [3, 8, 13, 21, 32, 50, 100, 200, 520]
 FRAME_EDGES = [n + step for n in (4, 8, 12, 16, 24, 32, 48, 64) for step in (-1, 0, 1)]
 
@@ -54,15 +54,15 @@ def test_any_size_scale_and_conditioning_passes(backend, n, batch, family, cond,
     assert_passes(data, backend.custom_kernel(data))
 
 
-@each_route
-def test_each_matrix_climbs_as_far_as_it_needs(backend, route):
+@each_config
+def test_each_matrix_climbs_as_far_as_it_needs(backend, config):
     n = 516
     easy, hard = backend.input(1, n), backend.input(1, n, "lowrank", 4)
     singular, indefinite = backend.input(1, n, "spectrum", 12), easy.clone()
     indefinite[0, 300, 300] = -1
     data = torch.cat([hard, easy, singular, indefinite])
-    factor, rungs = backend.factor(data, route=route)
-    assert rungs == [Rung.ACCURATE, Rung.FAST, Rung.SHIFTED, Rung.ABANDONED]
+    factor, attempts = backend.factor(data, config=config)
+    assert attempts == [Attempt.HIGHEST, Attempt.HIGH, Attempt.SHIFTED, Attempt.ABANDONED]
     assert_passes(data[:3], factor[:3])
     assert 1e-5 < error_of(factor[1:2], easy) < 1e-3
     assert factor[3].isnan().all()
@@ -72,16 +72,18 @@ def test_each_matrix_climbs_as_far_as_it_needs(backend, route):
 def test_the_solo_kernel_at_any_width(backend, n, warps):
     data = backend.input(3, n)
     data[1], data[2, n - 3, n - 3] = 1, -1
-    factor = backend.factor(data, entry_ladder(n), Route(solo_warps=warps))[0]
+    factor = backend.factor(data, entry_ladder(n), Config(solo_warps=warps))[0]
     assert_passes(data[:2], factor[:2])
     assert factor[2].isnan().all()
     assert error_of(factor[:1], data[:1]) < 2e-6
 
 
-@pytest.mark.parametrize("route", [Route(), Route(eager=False), Route(panel=128, update="triton")])
-def test_highest_is_as_accurate_as_float32_on_every_route(backend, route):
+@pytest.mark.parametrize(
+    "config", [Config(), Config(polls_data=False), Config(panel=128, update="triton")]
+)
+def test_highest_is_as_accurate_as_float32_on_every_route(backend, config):
     data = backend.input(2, 401)
-    assert error_of(backend.factor(data, Ladder("highest"), route)[0], data) < 2e-6
+    assert error_of(backend.factor(data, Ladder("highest"), config)[0], data) < 2e-6
 
 
 @pytest.mark.parametrize(
@@ -104,15 +106,15 @@ def test_panels_cover_the_matrix_and_the_last_is_wide(size, panel, widths):
 def test_a_last_panel_of_several_gemms(backend, precision, update, limit):
     data = backend.input(2, 1027)
     data += torch.eye(1027, device=data.device)
-    ladder = Ladder(precision, Rung.ACCURATE if precision == "highest" else Rung.FAST)
-    assert error_of(backend.factor(data, ladder, Route(panel=256, update=update))[0], data) < limit
+    ladder = Ladder(precision, Attempt.HIGHEST if precision == "highest" else Attempt.HIGH)
+    assert error_of(backend.factor(data, ladder, Config(panel=256, update=update))[0], data) < limit
 
 
 def test_medium_is_coarse_but_near(backend):
     data = backend.input(2, 700)
     data += torch.eye(700, device=data.device)
-    factor, rungs = backend.factor(data, Ladder("medium"), Route(panel=256))
-    assert rungs == [Rung.FAST] * 2 and 1e-3 < error_of(factor, data) < 5e-2
+    factor, attempts = backend.factor(data, Ladder("medium"), Config(panel=256))
+    assert attempts == [Attempt.HIGH] * 2 and 1e-3 < error_of(factor, data) < 5e-2
 
 
 @pytest.mark.parametrize("n", KERNEL_ORDERS)

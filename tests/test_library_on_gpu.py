@@ -6,13 +6,13 @@ import pytest
 import torch
 
 import potrf
-from potrf.factor.config import Route
+from potrf.factor.config import Config
 from potrf.factor.plan import Ladder
 from tests.backends import Gpu, error_of
 
 pytestmark = pytest.mark.gpu
 gpu = Gpu()
-each_route = pytest.mark.parametrize(("batch", "n"), [(50, 20), (5, 100), (3, 700), (1, 12400)])
+each_config = pytest.mark.parametrize(("batch", "n"), [(50, 20), (5, 100), (3, 700), (1, 12400)])
 
 
 @pytest.mark.parametrize("n", [2, 5, 16, 33, 64, 128, 129, 512, 1000, 2048, 4096, 8192, 16384])
@@ -23,7 +23,7 @@ def test_the_error_is_at_most_four_times_torchs(n):
 
 def test_so_is_that_of_the_triton_panels():
     a = gpu.input(1, 16384, seed=48284)
-    factor = gpu.factor(a, Ladder("highest"), Route(panel=1024, update="triton"))[0]
+    factor = gpu.factor(a, Ladder("highest"), Config(panel=1024, update="triton"))[0]
     assert error_of(factor, a) <= 4 * error_of(torch.linalg.cholesky(a), a)
 
 
@@ -57,7 +57,7 @@ def test_one_matrix_of_more_than_two_billion_entries():
     torch.testing.assert_close(factor @ factor[-1], a[-1], rtol=1e-3, atol=0)
 
 
-@each_route
+@each_config
 @pytest.mark.parametrize("precision", ["highest", "high", "medium"])
 def test_a_call_never_waits_and_can_be_captured(batch, n, precision):
     a, later = gpu.input(batch, n), gpu.input(batch, n, seed=2)
@@ -71,7 +71,7 @@ def test_a_call_never_waits_and_can_be_captured(batch, n, precision):
     assert torch.equal(factor, expected) and not info.any()
 
 
-@each_route
+@each_config
 def test_threads_on_their_own_streams(batch, n):
     inputs = [gpu.input(batch, n, seed=seed) for seed in range(4)]
     expected = [potrf.cholesky(a) for a in inputs]
@@ -87,7 +87,7 @@ def test_threads_on_their_own_streams(batch, n):
         assert all(pool.map(work, inputs, expected))
 
 
-@each_route
+@each_config
 @pytest.mark.parametrize("precision", ["highest", "high"])
 def test_tf32_and_autocast_change_nothing(batch, n, precision, monkeypatch):
     a = gpu.input(batch, n)

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from potrf import emulator
-from potrf.factor.config import Route
+from potrf.factor.config import Config
 from potrf.factor.panels import UPDATE_BACK_ENDS
 from potrf.factor.plan import Ladder, Plan
-from potrf.runtime.binding import Kernels, Rung
+from potrf.runtime.binding import Attempt, Kernels
 from potrf.runtime.build import compile_library
 from tests.backends import ROOT
 from tests.sanitized import GROUPS, mixed_batch
@@ -51,9 +51,9 @@ def find_races(source, cases, capfd):
     path = compile_library(command, source, ".cpp")
     kernels = Kernels(path, torch.device("cpu"), emulator.HOST_CARD)
     back_ends = dict.fromkeys(UPDATE_BACK_ENDS, emulator.host_update)
-    for n, route, precision in cases:
-        data, ladder = mixed_batch(n), Ladder(precision, Rung.ABANDONED, guards_residual=True)
-        Plan(kernels, len(data), n, ladder, route, back_ends).enqueue(data, torch.empty_like(data))
+    for n, config, precision in cases:
+        data, ladder = mixed_batch(n), Ladder(precision, Attempt.ABANDONED, guards_residual=True)
+        Plan(kernels, len(data), n, ladder, config, back_ends).enqueue(data, torch.empty_like(data))
     kernels.library.print_races()
     pairs = [line.split() for line in capfd.readouterr().out.splitlines()]
     offsets = sorted({offset for pair in pairs for offset in pair})
@@ -77,24 +77,24 @@ def test_no_threads_race(group, capfd):
     ("barrier", "case", "place"),
     [
         (
-            "      else if (!kIsFast<Level>)\n        __syncthreads();\n",
-            (260, Route(eager=False), "highest"),
-            "write_block",
+            "      else if (!kIsHigh<Precision>)\n        __syncthreads();\n",
+            (260, Config(polls_data=False), "highest"),
+            "write_tile",
         ),
         (
-            "      if (is_last) barrier_wait<kColumnBarrier>(workers);\n",
-            (128, Route(solo_warps=24), "highest"),
+            "      if (is_last) bar_sync<kColumnBarrier>(workers);\n",
+            (128, Config(solo_warps=24), "highest"),
             "SoloMatrix",
         ),
         (
-            "    slot.write_block(block, lane);\n    __syncwarp();\n",
-            (65, Route(solo_warps=3), "highest"),
+            "    slot.write_tile(block, lane);\n    __syncwarp();\n",
+            (65, Config(solo_warps=3), "highest"),
             "from_patches",
         ),
     ],
     ids=["block", "some warps", "warp"],
 )
 def test_a_missing_barrier_is_found(barrier, case, place, capfd):
-    without = re.sub(r"__sync\w+\(\)|barrier_wait<.*\)", "", barrier)
+    without = re.sub(r"__sync\w+\(\)|bar_sync<.*\)", "", barrier)
     races = find_races(replace(watched_source(), barrier, without), [case], capfd)
     assert any(place in side for race in races for side in race), races

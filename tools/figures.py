@@ -18,7 +18,7 @@ from potrf.harness.cli.terminal import say, show_table
 from potrf.harness.worker.checks import distance_between
 from potrf.leaderboard.entry import custom_kernel, entry_ladder, runners
 from potrf.leaderboard.replay import make_runner
-from potrf.runtime.binding import Kernels, Rung
+from potrf.runtime.binding import Attempt, Kernels
 from tools.stopwatch import microseconds, present_kernels
 
 LEVELS: tuple[Precision, ...] = ("highest", "high", "medium")
@@ -82,7 +82,7 @@ def large_route_row(kernels: Kernels, n: int) -> list[str]:
     plan = Plan(kernels, 1, n, entry_ladder(n))
     whole, fast = (
         make_runner(plan),
-        make_runner(Plan(kernels, 1, n, Ladder("high", Rung.FAST, True))),
+        make_runner(Plan(kernels, 1, n, Ladder("high", Attempt.HIGH, True))),
     )
 
     def step_by_step(source: torch.Tensor) -> None:
@@ -111,7 +111,7 @@ def main() -> None:
     show_precisions()
     show_one_tiny_matrix()
     show_redone()
-    headings = ("steps", "graph, µs", "no graph, µs", "fast rung alone, µs", "workspace / input")
+    headings = ("steps", "graph, µs", "no graph, µs", "fast attempt alone, µs", "workspace / input")
     show_table(("shape", *headings), [large_route_row(kernels, n) for n in (16384, 32768)])
     say(f"Card: {kernels.card.name}")
 

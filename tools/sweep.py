@@ -1,4 +1,4 @@
-"""Times custom_kernel off the ranked grid: beside torch, and on both sides of each route's edge.
+"""Times custom_kernel off the ranked grid: beside torch, and on both sides of each config's edge.
 
 Exits 1 if a result is wrong, a shape is slower than torch, or an edge changes the time twofold.
 """
@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import click
 
 import reference
-from potrf.factor.plan import MOST_SMALL_ORDER
-from potrf.factor.rules import choose_route
+from potrf.factor.plan import MAX_SMALL_ORDER
+from potrf.factor.rules import choose_config
 from potrf.harness.cli.terminal import say, show_table
 from potrf.harness.results.records import FLAGGED_DISTANCE
 from potrf.harness.worker.checks import distance_between
@@ -20,31 +20,31 @@ from potrf.runtime.binding import Card
 from tools.stopwatch import microseconds, present_kernels
 
 SMALL_FRAMES = (4, 8, 12, 16, 24, 32, 48, 64)  # as in cuda/potrf.cu
-MOST_BYTES = 4 << 30
+MAX_BYTES = 4 << 30
 ORDERS = (2, 7, 13, 27, 50, 90, 150, 201, 300, 401, 600, 901, 1300, 2500, 3333, 5000, 7001, 12000)
 BATCHES = (1, 7, 60, 1000, 100_000)
 
 Shape = tuple[int, int]
 
 
-def most_batch(n: int) -> int:
-    return min(BATCHES[-1], MOST_BYTES // (4 * n * n))
+def max_batch(n: int) -> int:
+    return min(BATCHES[-1], MAX_BYTES // (4 * n * n))
 
 
 def route_of(card: Card, batch: int, n: int) -> object:
-    if n <= MOST_SMALL_ORDER:
+    if n <= MAX_SMALL_ORDER:
         return bisect.bisect_left(SMALL_FRAMES, n)
     precision = entry_ladder(n).precision
-    return precision, choose_route(card, batch, n, precision)
+    return precision, choose_config(card, batch, n, precision)
 
 
 def edges(card: Card) -> Iterator[tuple[Shape, Shape]]:
     for n in range(ORDERS[0], ORDERS[-1]):
-        for batch in sorted({min(batch, most_batch(n + 1)) for batch in BATCHES}):
+        for batch in sorted({min(batch, max_batch(n + 1)) for batch in BATCHES}):
             if route_of(card, batch, n) != route_of(card, batch, n + 1):
                 yield (batch, n), (batch, n + 1)
     for n in ORDERS:
-        for batch in range(1, min(most_batch(n), 5000)):
+        for batch in range(1, min(max_batch(n), 5000)):
             if route_of(card, batch, n) != route_of(card, batch + 1, n):
                 yield (batch, n), (batch + 1, n)
 
@@ -64,7 +64,7 @@ def measure(batch: int, n: int) -> tuple[float, float]:
 def main(worst: int) -> None:
     card = present_kernels().card
     pairs = list(edges(card))
-    shapes = {(min(batch, most_batch(n)), n) for batch in BATCHES for n in ORDERS}
+    shapes = {(min(batch, max_batch(n)), n) for batch in BATCHES for n in ORDERS}
     times = {shape: measure(*shape) for shape in sorted(shapes.union(*pairs))}
 
     speeds = sorted((theirs / ours, shape) for shape, (ours, theirs) in times.items())

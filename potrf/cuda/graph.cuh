@@ -6,7 +6,7 @@
 
 #include "launch.cuh"
 
-struct Chain {
+struct Graph {
   cudaGraph_t graph = nullptr;
   cudaGraphNode_t last = nullptr;
   cudaGraphExec_t executable = nullptr;
@@ -19,12 +19,12 @@ __global__ void begin_replay_kernel(const Job job) {
   for (int64_t i = threadIdx.x; i < job.control_words; i += blockDim.x) job.control[i] = 0;
 }
 
-EXPORT int potrf_chain_create(Chain** chain) {
-  *chain = new Chain;
+EXPORT int potrf_chain_create(Graph** chain) {
+  *chain = new Graph;
   return cudaGraphCreate(&(*chain)->graph, 0);
 }
 
-EXPORT int potrf_chain_add_job(Chain* chain, Job* job) {
+EXPORT int potrf_chain_add_job(Graph* chain, Job* job) {
   const Launch launch = choose_launch(*job);
   void* arguments[] = {job};
   cudaKernelNodeParams node{};
@@ -33,21 +33,21 @@ EXPORT int potrf_chain_add_job(Chain* chain, Job* job) {
   node.blockDim = launch.threads;
   node.sharedMemBytes = launch.shared_bytes;
   node.kernelParams = arguments;
-  const Chain old = *chain;
+  const Graph old = *chain;
   return cudaGraphAddKernelNode(&chain->last, old.graph, old.before(), old.last != nullptr, &node);
 }
 
-EXPORT int potrf_chain_add_graph(Chain* chain, cudaGraph_t child) {
-  const Chain old = *chain;
+EXPORT int potrf_chain_add_graph(Graph* chain, cudaGraph_t child) {
+  const Graph old = *chain;
   return cudaGraphAddChildGraphNode(&chain->last, old.graph, old.before(), old.last != nullptr,
                                     child);
 }
 
-EXPORT int potrf_chain_finish(Chain* chain) {
+EXPORT int potrf_chain_finish(Graph* chain) {
   return cudaGraphInstantiateWithFlags(&chain->executable, chain->graph, 0);
 }
 
-EXPORT int potrf_chain_replay(Chain* chain, const Job* any_job, const float* input, float* output) {
+EXPORT int potrf_chain_replay(Graph* chain, const Job* any_job, const float* input, float* output) {
   Job job = *any_job;
   job.operands = {input, output};
   RETURN_ON_ERROR(start({begin_replay_kernel, 1, 1024, 0}, job, nullptr));
@@ -55,8 +55,8 @@ EXPORT int potrf_chain_replay(Chain* chain, const Job* any_job, const float* inp
 }
 
 // CUDA lets a replay that is under way finish first.
-EXPORT int potrf_chain_destroy(Chain* chain) {
-  const Chain old = *chain;
+EXPORT int potrf_chain_destroy(Graph* chain) {
+  const Graph old = *chain;
   delete chain;
   if (old.executable) RETURN_ON_ERROR(cudaGraphExecDestroy(old.executable));
   return old.graph ? cudaGraphDestroy(old.graph) : cudaSuccess;

@@ -13,9 +13,9 @@ Launch small_launch(int64_t batch) {
 }
 
 Launch solo_launch(const Job& job) {
-  const int steps = (job.n + kBlock - 1) / kBlock;
-  const int shelf = (blocks_above(steps) - blocks_above(steps / 2)) * sizeof(Slot);
-  return {solo_kernel, job.batch, 32 * job.solo_warps, kSoloFixedBytes + shelf};
+  const int steps = (job.n + kRegTile - 1) / kRegTile;
+  const int l_shared = (slots_above(steps) - slots_above(steps / 2)) * sizeof(Slot);
+  return {solo_kernel, job.batch, 32 * job.solo_warps, kSoloFixedBytes + l_shared};
 }
 
 Launch tile_launch(bool paired, int blocks) {

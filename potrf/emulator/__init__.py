@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 
 from potrf.cuda import join_sources
-from potrf.factor.config import Route
-from potrf.factor.panels import COARSE_SCALE, UPDATE_BACK_ENDS
+from potrf.factor.config import Config
+from potrf.factor.panels import FP8_SCALE, UPDATE_BACK_ENDS
 from potrf.factor.plan import Ladder, Plan
 from potrf.leaderboard.entry import entry_ladder
 from potrf.runtime.binding import Card, Kernels
@@ -44,15 +44,15 @@ def host_kernels() -> Kernels:
 
 def host_update(rows: torch.Tensor, depth: int, update: torch.Tensor) -> None:
     """Stands in for both GPU back ends, with the same operands and exact sums."""
-    values = rows.double() / (1 if rows.dtype == torch.float16 else COARSE_SCALE)
+    values = rows.double() / (1 if rows.dtype == torch.float16 else FP8_SCALE)
     if rows.shape[2] > depth:
         values = values.unflatten(2, (-1, 2, 32)).sum(3).flatten(2)
     update.copy_(values @ values[:, : update.shape[2]].mT)
 
 
-def host_plan(batch: int, n: int, ladder: Ladder, route: Route | None = None) -> Plan:
+def host_plan(batch: int, n: int, ladder: Ladder, config: Config | None = None) -> Plan:
     back_ends = dict.fromkeys(UPDATE_BACK_ENDS, host_update)
-    return Plan(host_kernels(), batch, n, ladder, route, back_ends)
+    return Plan(host_kernels(), batch, n, ladder, config, back_ends)
 
 
 def custom_kernel(data: torch.Tensor) -> torch.Tensor:

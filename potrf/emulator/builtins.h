@@ -42,10 +42,10 @@ struct BlockState {
 
   int threads;
   Barrier barriers[16];
-  Warp warps[Fibers::kMostThreads / 32];
-  int turns[Fibers::kMostThreads] = {};
-  std::deque<std::vector<Copy>> committed[Fibers::kMostThreads];
-  std::vector<Copy> uncommitted[Fibers::kMostThreads];
+  Warp warps[Fibers::kMaxThreads / 32];
+  int turns[Fibers::kMaxThreads] = {};
+  std::deque<std::vector<Copy>> committed[Fibers::kMaxThreads];
+  std::vector<Copy> uncommitted[Fibers::kMaxThreads];
   int64_t polls = 0;
   alignas(1024) char shared[227 << 10];
 };

@@ -26,7 +26,7 @@ struct Barrier {
 
 class Fibers {
  public:
-  static constexpr int kMostThreads = 768;
+  static constexpr int kMaxThreads = 768;
   static constexpr size_t kStackBytes = 256 << 10;
 
   // Runs `body` as each thread of one block. Returns false if they wait for each other for ever.
@@ -85,7 +85,7 @@ class Fibers {
     __builtin_unreachable();
   }
 
-  Fiber fibers_[kMostThreads];
+  Fiber fibers_[kMaxThreads];
   std::deque<int> ready_;
   std::function<void()> body_;
   int unfinished_;

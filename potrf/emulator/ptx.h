@@ -10,8 +10,8 @@ inline char* pinned_shared_memory() { return shared_memory(); }
 // ---- Arithmetic
 
 inline float flushed(float x) { return std::fabs(x) < 0x1p-126f ? 0.0f * x : x; }
-inline float quick_reciprocal(float x) { return flushed(1 / flushed(x)); }
-inline float quick_inverse_root(float x) { return rsqrtf(flushed(x)); }
+inline float rcp_approx(float x) { return flushed(1 / flushed(x)); }
+inline float rsqrt_approx(float x) { return rsqrtf(flushed(x)); }
 
 // The bits of the nearest magnitude in a format with so many fraction bits and this exponent bias.
 inline uint32_t round_magnitude(float x, int fraction_bits, int bias) {
@@ -38,9 +38,9 @@ inline float from_half(uint32_t bits) {
   return bits & 0x8000 ? -magnitude : magnitude;
 }
 
-inline uint32_t pack_halves(float a, float b) { return to_half(a) | to_half(b) << 16; }
-inline uint32_t pack_e4m3(float a, float b) { return to_e4m3(a) | to_e4m3(b) << 8; }
-inline float2 unpack_halves(uint32_t word) { return {from_half(word), from_half(word >> 16)}; }
+inline uint32_t cvt_f16x2(float a, float b) { return to_half(a) | to_half(b) << 16; }
+inline uint32_t cvt_e4m3x2(float a, float b) { return to_e4m3(a) | to_e4m3(b) << 8; }
+inline float2 cvt_f32x2(uint32_t word) { return {from_half(word), from_half(word >> 16)}; }
 
 // ---- Tensor cores
 
@@ -61,13 +61,13 @@ inline float truncating_dot(float start, const float (&a)[16], const float (&b)[
   return reinterpret<double>(reinterpret<uint64_t>(sum) >> 29 << 29);
 }
 
-inline void mma_16x8x16(float& c0, float& c1, float& c2, float& c3, uint4 a, uint2 b) {
+inline void mma_m16n8k16(float& c0, float& c1, float& c2, float& c3, uint4 a, uint2 b) {
   struct Offer {
     float2 a[2][2], b[2];
   };
-  const auto offers = exchange(
-      Offer{{{unpack_halves(a.x), unpack_halves(a.z)}, {unpack_halves(a.y), unpack_halves(a.w)}},
-            {unpack_halves(b.x), unpack_halves(b.y)}});
+  const auto offers =
+      exchange(Offer{{{cvt_f32x2(a.x), cvt_f32x2(a.z)}, {cvt_f32x2(a.y), cvt_f32x2(a.w)}},
+                     {cvt_f32x2(b.x), cvt_f32x2(b.y)}});
   const int lane = threadIdx.x % 32;
   float rows[2][16], columns[2][16];
   for (int i = 0; i < 2; ++i) {
@@ -80,7 +80,7 @@ inline void mma_16x8x16(float& c0, float& c1, float& c2, float& c3, uint4 a, uin
   c2 = truncating_dot(c2, rows[1], columns[0]), c3 = truncating_dot(c3, rows[1], columns[1]);
 }
 
-inline uint4 load_matrices(const void* row) {
+inline uint4 ldmatrix_x4(const void* row) {
   const auto rows = exchange(*static_cast<const uint4*>(row));
   const int lane = threadIdx.x % 32;
   const auto word = [&](int matrix) { return (&rows(8 * matrix + lane / 4).x)[lane % 4]; };
@@ -89,37 +89,35 @@ inline uint4 load_matrices(const void* row) {
 
 // ---- Memory
 
-inline float4 load_once_if(bool wanted, const float* from) {
+inline float4 ld_cs_if(bool wanted, const float* from) {
   return wanted ? *reinterpret_cast<const float4*>(from) : float4{};
 }
 
-inline float4 load_with_line_if(bool wanted, const float* from) {
-  return load_once_if(wanted, from);
-}
+inline float4 ld_l2_128b_if(bool wanted, const float* from) { return ld_cs_if(wanted, from); }
 
-inline void prefetch_line(const void*) {}
+inline void prefetch_l2(const void*) {}
 
-inline void store_once_if(bool wanted, float* to, float4 value) {
+inline void st_cs_if(bool wanted, float* to, float4 value) {
   if (wanted) *reinterpret_cast<float4*>(to) = value;
 }
 
-inline void store_once(float* to, float value) { *to = value; }
+inline void st_cs(float* to, float value) { *to = value; }
 
 // Copies land as late as they may, so that a missing wait shows.
-inline void copy_16_bytes(void* to, const void* from) {
+inline void cp_async_16(void* to, const void* from) {
   block_state->uncommitted[threadIdx.x].push_back({to, from, 16});
 }
 
-inline void copy_4_bytes_once(void* to, const void* from) {
+inline void cp_async_4_evict_first(void* to, const void* from) {
   block_state->uncommitted[threadIdx.x].push_back({to, from, 4});
 }
 
-inline void commit_copies() {
+inline void cp_async_commit() {
   block_state->committed[threadIdx.x].emplace_back().swap(block_state->uncommitted[threadIdx.x]);
 }
 
 template <int kPending>
-void await_copies() {
+void cp_async_wait() {
   for (auto& groups = block_state->committed[threadIdx.x]; groups.size() > kPending;
        groups.pop_front())
     for (const auto& copy : groups.front()) std::memcpy(copy.to, copy.from, copy.bytes);
@@ -128,17 +126,17 @@ void await_copies() {
 // ---- Barriers, and words shared between blocks
 
 template <int kBarrier>
-void barrier_wait(int warps) {
+void bar_sync(int warps) {
   fibers.arrive(block_state->barriers[kBarrier], 32 * warps, true);
 }
 
 template <int kBarrier>
-void barrier_wait_anywhere(int warps) {
-  barrier_wait<kBarrier>(warps);
+void barrier_sync(int warps) {
+  bar_sync<kBarrier>(warps);
 }
 
 template <int kBarrier>
-void barrier_arrive(int warps) {
+void bar_arrive(int warps) {
   fibers.arrive(block_state->barriers[kBarrier], 32 * warps, false);
 }
 
@@ -149,7 +147,7 @@ T poll(const T* from) {
   return *from;
 }
 
-inline uint32_t load_acquire(const uint32_t* from) { return poll(from); }
-inline uint4 load_relaxed(const uint4* from) { return poll(from); }
-inline void store_release(uint32_t* to, uint32_t word) { *to = word, block_state->polls = 0; }
-inline void store_relaxed(uint4* to, uint4 v) { *to = v; }
+inline uint32_t ld_acquire(const uint32_t* from) { return poll(from); }
+inline uint4 ld_relaxed(const uint4* from) { return poll(from); }
+inline void st_release(uint32_t* to, uint32_t word) { *to = word, block_state->polls = 0; }
+inline void st_relaxed(uint4* to, uint4 v) { *to = v; }

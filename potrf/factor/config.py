@@ -7,9 +7,9 @@ Precision = Literal["highest", "high", "medium"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Route:
-    paired: bool = False  # two blocks to a multiprocessor on the fast rung: more work in flight
-    eager: bool = True  # poll mail as it is written: a shorter chain, for more traffic
+class Config:
+    paired: bool = False  # two blocks to a multiprocessor on the fast attempt: more work in flight
+    polls_data: bool = True  # poll mail as it is written: a shorter chain, for more traffic
     group_rows: int = 256  # matrices are drawn in groups of this many tile rows, to stay in L2
     panel: int = 0  # columns between library GEMMs, a multiple of 128; zero for no GEMMs
     update: str = "cublas"  # the GEMMs' back end
@@ -19,9 +19,9 @@ class Route:
 
 @dataclasses.dataclass(frozen=True)
 class Rule:
-    """A route for orders up to `most_n`, in batches of up to `most_rows` tile rows."""
+    """A config for orders up to `most_n`, in batches of up to `most_rows` tile rows."""
 
     fast: bool
     most_n: float
     most_rows: float
-    route: Route
+    config: Config

@@ -12,15 +12,15 @@ from potrf.factor.triton_gemm import triton_update
 UpdateBackEnd = Callable[[torch.Tensor, int, torch.Tensor], None]
 
 # The FP8 history is kCoarseScale times the FP16 one; see cuda/history.cuh.
-COARSE_SCALE = 4.0
+FP8_SCALE = 4.0
 
 
 def cublas_update(rows: torch.Tensor, depth: int, update: torch.Tensor) -> None:
     if rows.shape[2] != depth:
-        raise ValueError("cuBLAS cannot form three products: route `highest` to Triton")
+        raise ValueError("cuBLAS cannot form three products: config `highest` to Triton")
     columns = rows[:, : update.shape[2]].mT
     if rows.dtype != torch.float16:
-        unscale = torch.full((), 1 / COARSE_SCALE, dtype=torch.float32, device=rows.device)
+        unscale = torch.full((), 1 / FP8_SCALE, dtype=torch.float32, device=rows.device)
         for left, right, target in zip(rows, columns, update, strict=True):
             torch._scaled_mm(left, right, unscale, unscale, out_dtype=torch.float32, out=target)
     elif torch.backends.cuda.matmul.allow_fp16_accumulation:  # torch then refuses FP32 sums

@@ -4,8 +4,8 @@ from potrf.factor.workspace import SLOT_BYTES
 from potrf.runtime.binding import Card
 
 STEP = 16
-MOST_SOLO_WARPS = 24
-MOST_SOLO_ORDER = 368
+MAX_SOLO_WARPS = 24
+MAX_SOLO_ORDER = 368
 SOLO_FIXED_BYTES = 12 * 1024
 
 
@@ -15,4 +15,4 @@ def step_count(n: int) -> int:
 
 def fits_solo(card: Card, n: int) -> bool:
     shelf = sum(range(step_count(n) // 2, step_count(n))) * SLOT_BYTES
-    return n <= MOST_SOLO_ORDER and SOLO_FIXED_BYTES + shelf <= card.block_shared_bytes
+    return n <= MAX_SOLO_ORDER and SOLO_FIXED_BYTES + shelf <= card.block_shared_bytes

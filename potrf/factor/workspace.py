@@ -2,7 +2,7 @@
 
 import torch
 
-from potrf.runtime.binding import Rung
+from potrf.runtime.binding import Attempt
 
 TILE = 128
 TALLY_WORDS = 32
@@ -19,14 +19,14 @@ def tile_count(n: int) -> int:
 class Workspace:
     """Control words, history and mailboxes for `batch` matrices of order `n`."""
 
-    def __init__(self, batch: int, n: int, eager: bool, device: torch.device) -> None:
+    def __init__(self, batch: int, n: int, polls_data: bool, device: torch.device) -> None:
         self.batch = batch
         self.tiles = tile_count(n)
         self.tasks = batch * self.tiles * (self.tiles + 1) // 2
         self.side = (self.tiles - 1) * TILE
-        self.first_fault = len(Rung) * TALLY_WORDS + self.tiles
-        words = self.first_fault + batch * (len(Rung) + self.tiles * ROW_FLAG_WORDS)
-        slots = batch * (self.tiles - 1) * (TRIANGLE_SLOTS + eager * SQUARE_SLOTS)
+        self.first_fault = len(Attempt) * TALLY_WORDS + self.tiles
+        words = self.first_fault + batch * (len(Attempt) + self.tiles * ROW_FLAG_WORDS)
+        slots = batch * (self.tiles - 1) * (TRIANGLE_SLOTS + polls_data * SQUARE_SLOTS)
         self.control = torch.zeros(words, dtype=torch.int32, device=device)
         self.history = torch.empty(batch * self.side**2 * 4, dtype=torch.uint8, device=device)
         self.mail = torch.empty(slots * SLOT_BYTES, dtype=torch.uint8, device=device)
@@ -35,9 +35,9 @@ class Workspace:
     def nbytes(self) -> int:
         return self.control.nbytes + self.history.nbytes + self.mail.nbytes
 
-    def faults(self, rung: Rung) -> torch.Tensor:
-        """For each matrix, the order of the leading minor at which this rung failed, or zero."""
-        return self.control.narrow(0, self.first_fault + rung * self.batch, self.batch)
+    def faults(self, attempt: Attempt) -> torch.Tensor:
+        """For each matrix, the order of the leading minor at which this attempt failed, or zero."""
+        return self.control.narrow(0, self.first_fault + attempt * self.batch, self.batch)
 
     def halves(self, parts: int) -> torch.Tensor:
         """The history of the level that keeps `parts` FP16 numbers for each entry."""

@@ -8,22 +8,22 @@ from potrf.cuda import CUDA_SOURCE
 from potrf.factor.plan import Ladder, Plan
 from potrf.factor.workspace import TILE
 from potrf.leaderboard.replay import Runner, make_runner
-from potrf.runtime.binding import Rung, gpu_kernels
+from potrf.runtime.binding import Attempt, gpu_kernels
 from potrf.runtime.build import NO_GPU, BuildError
 
 # The check allows a residual in proportion to n. From this order on, one FP16 product keeps it.
-LEAST_FAST_ORDER = 512
+MIN_HIGH_ORDER = 512
 
 # Plans hold workspaces, never results. The newest is kept even if it alone is over the bytes.
-MOST_PLANS = 16
-MOST_PLAN_BYTES = 2 << 30
+MAX_PLANS = 16
+MAX_PLAN_BYTES = 2 << 30
 
 runners: dict[tuple[torch.Size, int], Runner] = {}
 runners_lock = threading.Lock()
 
 
 def entry_ladder(n: int) -> Ladder:
-    return Ladder("high" if n >= LEAST_FAST_ORDER else "highest", Rung.ABANDONED, True)
+    return Ladder("high" if n >= MIN_HIGH_ORDER else "highest", Attempt.ABANDONED, True)
 
 
 def check_entry_input(data: torch.Tensor) -> None:
@@ -35,8 +35,8 @@ def check_entry_input(data: torch.Tensor) -> None:
 
 def drop_oldest_runners(spare_bytes: int) -> None:
     while runners and (
-        len(runners) >= MOST_PLANS
-        or spare_bytes + sum(runner.plan.nbytes for runner in runners.values()) > MOST_PLAN_BYTES
+        len(runners) >= MAX_PLANS
+        or spare_bytes + sum(runner.plan.nbytes for runner in runners.values()) > MAX_PLAN_BYTES
     ):
         del runners[next(iter(runners))]
 

@@ -20,8 +20,8 @@ class SingleLaunch:
             self.other_control = torch.zeros_like(plan.workspace.control)
             other = self.other_control.data_ptr()
             self.jobs = (
-                job.but(next_control=other),
-                job.but(control=other, next_control=job.control),
+                job.replace(next_control=other),
+                job.replace(control=other, next_control=job.control),
             )
 
     def __call__(self, source: int, target: int) -> None:
@@ -44,7 +44,7 @@ class GraphReplay:
 
         for step in plan.steps:
             if isinstance(step, Job):
-                self.job = step.but(replayed=self.operands.data_ptr())
+                self.job = step.replace(replayed=self.operands.data_ptr())
                 check(library.potrf_chain_add_job(self.chain, ctypes.byref(self.job)))
                 continue
             step()  # compiles and loads what it needs, which a capture may not do

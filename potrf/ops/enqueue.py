@@ -11,7 +11,7 @@ import torch
 from potrf.cuda import CUDA_SOURCE
 from potrf.factor.config import Precision
 from potrf.factor.plan import Ladder, Plan
-from potrf.runtime.binding import Rung, gpu_kernels
+from potrf.runtime.binding import Attempt, gpu_kernels
 
 
 def new_plan(device: int, batch: int, n: int, precision: Precision) -> Plan:
@@ -48,5 +48,5 @@ def enqueue(A: torch.Tensor, precision: Precision) -> tuple[torch.Tensor, torch.
     plan = shared_plan(*problem) or new_plan(*problem)
     plan.enqueue(A.contiguous(), L, info.data_ptr(), current_queue(device))
     if plan.workspace:
-        info.view(-1).copy_(plan.workspace.faults(Rung.ACCURATE))
+        info.view(-1).copy_(plan.workspace.faults(Attempt.HIGHEST))
     return L, info

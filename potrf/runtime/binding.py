@@ -11,11 +11,11 @@ import torch
 from potrf.runtime.build import compile_library, nvcc_command
 
 
-class Rung(enum.IntEnum):
+class Attempt(enum.IntEnum):
     """The precision ladder; see cuda/job.cuh."""
 
-    FAST = 0
-    ACCURATE = 1
+    HIGH = 0
+    HIGHEST = 1
     SHIFTED = 2
     ABANDONED = 3
 
@@ -30,15 +30,15 @@ class Job(ctypes.Structure):
         ("info", ctypes.c_void_p),
         ("batch", ctypes.c_int64),
         ("n", ctypes.c_int),
-        ("bottom_rung", ctypes.c_int),
-        ("first_rung", ctypes.c_int),
-        ("last_rung", ctypes.c_int),
+        ("base_attempt", ctypes.c_int),
+        ("first_attempt", ctypes.c_int),
+        ("last_attempt", ctypes.c_int),
         ("guards_residual", ctypes.c_int),
         ("solo_warps", ctypes.c_int),
         ("first_column", ctypes.c_int),
         ("end_column", ctypes.c_int),
         ("group", ctypes.c_int),
-        ("eager", ctypes.c_int),
+        ("polls_data", ctypes.c_int),
         ("paired", ctypes.c_int),
         ("prefetch", ctypes.c_int),
         ("blocks", ctypes.c_int),
@@ -46,12 +46,12 @@ class Job(ctypes.Structure):
         ("control", ctypes.c_void_p),
         ("next_control", ctypes.c_void_p),
         ("history", ctypes.c_void_p),
-        ("coarse_history", ctypes.c_void_p),
+        ("fp8_history", ctypes.c_void_p),
         ("mail", ctypes.c_void_p),
         ("update", ctypes.c_void_p),
     )
 
-    def but(self, **changes: int | None) -> "Job":
+    def replace(self, **changes: int | None) -> "Job":
         """A copy with some fields changed."""
         copy = Job.from_buffer_copy(self)
         for name, value in changes.items():

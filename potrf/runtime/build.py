@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-LEAST_CAPABILITY = (8, 0)
+MIN_CAPABILITY = (8, 0)
 NO_GPU = "no GPU was found: the kernels need an NVIDIA GPU, its driver, and a CUDA build of torch"
 
 
@@ -50,7 +50,7 @@ def find_nvcc() -> str:
 
 def nvcc_command(capability: tuple[int, int]) -> list[str]:
     """The compiler and its flags for a GPU of this compute capability."""
-    if capability < LEAST_CAPABILITY:
+    if capability < MIN_CAPABILITY:
         raise BuildError(
             f"this GPU has compute capability {capability[0]}.{capability[1]}: potrf needs 8.0 or "
             "later (A100, RTX 30 series or newer)"

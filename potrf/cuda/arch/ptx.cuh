@@ -32,23 +32,23 @@ DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_s
 // ---- Arithmetic
 
 // Good to about one unit in the last place. Both flush subnormal numbers to zero.
-DEVICE float quick_reciprocal(float x) {
+DEVICE float rcp_approx(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
-DEVICE float quick_inverse_root(float x) {
+DEVICE float rsqrt_approx(float x) {
   asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
-DEVICE uint32_t pack_halves(float first, float second) {
+DEVICE uint32_t cvt_f16x2(float first, float second) {
   uint32_t word;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
   return word;
 }
 
-DEVICE float2 unpack_halves(uint32_t word) {
+DEVICE float2 cvt_f32x2(uint32_t word) {
   float2 pair;
   asm("{.reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b;}"
       : "=f"(pair.x), "=f"(pair.y)
@@ -57,7 +57,7 @@ DEVICE float2 unpack_halves(uint32_t word) {
 }
 
 // Two FP8 E4M3 numbers. No route asks for them on a card that lacks the format.
-DEVICE uint32_t pack_e4m3(float first, float second) {
+DEVICE uint32_t cvt_e4m3x2(float first, float second) {
   uint16_t pair = 0;
 #if __CUDA_ARCH__ >= 890
   asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(second), "f"(first));
@@ -68,7 +68,7 @@ DEVICE uint32_t pack_e4m3(float first, float second) {
 // ---- Tensor cores
 
 // c += a b for a 16 x 16 FP16 matrix a and a 16 x 8 one b, spread over the warp.
-DEVICE void mma_16x8x16(float& c0, float& c1, float& c2, float& c3, uint4 a, uint2 b) {
+DEVICE void mma_m16n8k16(float& c0, float& c1, float& c2, float& c3, uint4 a, uint2 b) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)
@@ -76,7 +76,7 @@ DEVICE void mma_16x8x16(float& c0, float& c1, float& c2, float& c3, uint4 a, uin
 }
 
 // Four 8 x 8 FP16 matrices from shared memory. Lane 8 i + r points at row r of matrix i.
-DEVICE uint4 load_matrices(const void* row) {
+DEVICE uint4 ldmatrix_x4(const void* row) {
   uint4 m;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
@@ -88,13 +88,13 @@ DEVICE uint4 load_matrices(const void* row) {
 // ---- Hopper's tensor cores, which four warps drive together and which read shared memory
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#define POTRF_WARPGROUP_MMA
+#define POTRF_HAS_WGMMA
 
 // Call between writing shared memory and the barrier after which warpgroup products read it.
-DEVICE void expose_to_warpgroups() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+DEVICE void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Describes 128-byte rows whose 16-byte chunks are swizzled in groups of eight rows.
-DEVICE uint64_t describe_rows(const void* rows) {
+DEVICE uint64_t wgmma_descriptor(const void* rows) {
   return shared_address(rows) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
 }
 
@@ -104,14 +104,13 @@ DEVICE uint64_t describe_rows(const void* rows) {
 
 // Call before a run of products into c.
 template <class Strip>
-DEVICE void begin_warpgroup_products(Strip& c) {
+DEVICE void wgmma_fence(Strip& c) {
   asm volatile("wgmma.fence.sync.aligned;" : ALL_PATCHES::"memory");
 }
 
 // Starts c -= a b^T, for one quarter each of 64 rows a and 128 rows b of 64 FP16 numbers.
 template <class Strip>
-DEVICE void start_warpgroup_product(Strip& c, const void* a, int a_quarter, const void* b,
-                                    int b_quarter) {
+DEVICE void wgmma(Strip& c, const void* a, int a_quarter, const void* b, int b_quarter) {
   asm volatile(
       "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
       "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
@@ -120,15 +119,13 @@ DEVICE void start_warpgroup_product(Strip& c, const void* a, int a_quarter, cons
       "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
       "%64, %65, 1, -1, 1, 0, 0;"
       : ALL_PATCHES
-      : "l"(describe_rows(a) + 2 * a_quarter), "l"(describe_rows(b) + 2 * b_quarter));
+      : "l"(wgmma_descriptor(a) + 2 * a_quarter), "l"(wgmma_descriptor(b) + 2 * b_quarter));
 }
 
-DEVICE void commit_warpgroup_products() {
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-}
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 template <class Strip>
-DEVICE void await_warpgroup_products(Strip& c) {
+DEVICE void wgmma_wait(Strip& c) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" : ALL_PATCHES::"memory");
 }
 #endif
@@ -136,7 +133,7 @@ DEVICE void await_warpgroup_products(Strip& c) {
 // ---- Global memory
 
 // Also brings the rest of the 128-byte line into L2. Gives zeros if not wanted.
-DEVICE float4 load_with_line_if(bool wanted, const float* from) {
+DEVICE float4 ld_l2_128b_if(bool wanted, const float* from) {
   float4 v{};
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.L2::128B.v4.f32 {%0, %1, %2, %3}, [%5];}"
@@ -145,14 +142,14 @@ DEVICE float4 load_with_line_if(bool wanted, const float* from) {
   return v;
 }
 
-DEVICE void prefetch_line(const void* place) {
+DEVICE void prefetch_l2(const void* place) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(place));
 }
 
 // ---- Data that passes through once, and should be the first to leave L2
 
 // Gives zeros if not wanted.
-DEVICE float4 load_once_if(bool wanted, const float* from) {
+DEVICE float4 ld_cs_if(bool wanted, const float* from) {
   float4 v{};
   asm("{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.cs.v4.f32 {%0, %1, %2, %3}, [%5];}"
       : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
@@ -160,25 +157,25 @@ DEVICE float4 load_once_if(bool wanted, const float* from) {
   return v;
 }
 
-DEVICE void store_once_if(bool wanted, float* to, float4 v) {
+DEVICE void st_cs_if(bool wanted, float* to, float4 v) {
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.cs.v4.f32 [%1], {%2, %3, %4, %5};}" ::"r"(
           int(wanted)),
       "l"(to), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w));
 }
 
-DEVICE void store_once(float* to, float x) {
+DEVICE void st_cs(float* to, float x) {
   asm volatile("st.global.cs.f32 [%0], %1;" ::"l"(to), "f"(x));
 }
 
 // ---- Asynchronous copies from global to shared memory
 
-DEVICE void copy_16_bytes(void* to, const void* from) {
+DEVICE void cp_async_16(void* to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from)
                : "memory");
 }
 
-DEVICE void copy_4_bytes_once(void* to, const void* from) {
+DEVICE void cp_async_4_evict_first(void* to, const void* from) {
   uint64_t policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
   asm volatile(
@@ -187,11 +184,11 @@ DEVICE void copy_4_bytes_once(void* to, const void* from) {
       : "memory");
 }
 
-DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Waits until at most kPending of this thread's committed groups are unfinished.
 template <int kPending>
-DEVICE void await_copies() {
+DEVICE void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
@@ -199,33 +196,33 @@ DEVICE void await_copies() {
 
 // All the warps that wait must do so at one place in the code.
 template <int kBarrier>
-DEVICE void barrier_wait(int warps) {
+DEVICE void bar_sync(int warps) {
   asm volatile("bar.sync %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
 }
 
 template <int kBarrier>
-DEVICE void barrier_wait_anywhere(int warps) {
+DEVICE void barrier_sync(int warps) {
   asm volatile("barrier.sync %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
 }
 
 template <int kBarrier>
-DEVICE void barrier_arrive(int warps) {
+DEVICE void bar_arrive(int warps) {
   asm volatile("bar.arrive %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
 }
 
 // ---- Words that another block reads or writes at the same time
 
-DEVICE uint32_t load_acquire(const uint32_t* from) {
+DEVICE uint32_t ld_acquire(const uint32_t* from) {
   uint32_t word;
   asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
   return word;
 }
 
-DEVICE void store_release(uint32_t* to, uint32_t word) {
+DEVICE void st_release(uint32_t* to, uint32_t word) {
   asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
 }
 
-DEVICE uint4 load_relaxed(const uint4* from) {
+DEVICE uint4 ld_relaxed(const uint4* from) {
   uint4 v;
   asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
                : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
@@ -234,7 +231,7 @@ DEVICE uint4 load_relaxed(const uint4* from) {
   return v;
 }
 
-DEVICE void store_relaxed(uint4* to, uint4 v) {
+DEVICE void st_relaxed(uint4* to, uint4 v) {
   asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.x), "r"(v.y),
                "r"(v.z), "r"(v.w)
                : "memory");

@@ -12,26 +12,26 @@
 
 // The fast level's guards: the least part of its diagonal entry that a pivot may keep, and the
 // largest entry of an inverse when rows have norm 1.
-constexpr float kLeastPivot = 1.0f / 64;
-constexpr float kLargestInverse = 32.0f;
+constexpr float kMinPivot = 1.0f / 64;
+constexpr float kMaxInverse = 32.0f;
 
 // Warps take turns at this, as they do at the pivots.
 struct PivotScratch {
-  float rows[kBlock][kBlock + 4];
-  float pairs[kBlock / 2][2 * 32];  // each lane's entries in two columns
+  float rows[kRegTile][kRegTile + 4];
+  float pairs[kRegTile / 2][2 * 32];  // each lane's entries in two columns
 };
 
-DEVICE float inverse_root(float x) { return refine_inverse_root(x, quick_inverse_root(x)); }
+DEVICE float rsqrt_refined(float x) { return refine_rsqrt(x, rsqrt_approx(x)); }
 
 // The factorization of one block by one warp.
-template <class Level>
-struct PivotBlock {
+template <class Precision>
+struct PivotTile {
   Lane lane;
   const float* originals;  // the block's diagonal entries before any update
   Slot& slot;
   Slot& columns;  // at the fast level, takes the columns of the factor
 
-  DEVICE void shift_diagonal(Block& block, float shift) const {
+  DEVICE void shift_diagonal(RegTile& block, float shift) const {
 #pragma unroll
     for (int i = 0; i < 8; ++i)
       if (lane.row() + i / 4 == lane.column() + i % 4)
@@ -39,9 +39,9 @@ struct PivotBlock {
   }
 
   // Fills the slot.
-  DEVICE void factor(const Block& block, PivotScratch& scratch) const {
-    const int r = lane.index % kBlock;
-    const bool spare = lane.index >= kBlock;
+  DEVICE void factor(const RegTile& block, PivotScratch& scratch) const {
+    const int r = lane.index % kRegTile;
+    const bool spare = lane.index >= kRegTile;
     const auto& [upper, lower] = block.at;
     if (lane.column() == 0)
       write_four(&scratch.pairs[0][2 * lane.row()], {upper[0], upper[1], lower[0], lower[1]});
@@ -49,66 +49,66 @@ struct PivotBlock {
     write_four(&scratch.rows[lane.row() + 1][lane.column()],
                {lower[0], lower[1], lower[2], lower[3]});
     __syncwarp();
-    float a[kBlock];
+    float a[kRegTile];
 #pragma unroll
-    for (int c = 0; c < kBlock; ++c) a[c] = c == r;
+    for (int c = 0; c < kRegTile; ++c) a[c] = c == r;
 #pragma unroll
-    for (int c = 0; c < kBlock; c += 4)
-      if (!kIsFast<Level> || !spare) read_four(&a[c], &scratch.rows[r][c]);
+    for (int c = 0; c < kRegTile; c += 4)
+      if (!kIsHigh<Precision> || !spare) read_four(&a[c], &scratch.rows[r][c]);
 
-    Slot& results = spare == kIsFast<Level> ? slot : columns;
+    Slot& results = spare == kIsHigh<Precision> ? slot : columns;
 #pragma unroll
-    for (int k = 0; k < kBlock; k += 2) {
-      float pair[kBlock][2];
+    for (int k = 0; k < kRegTile; k += 2) {
+      float pair[kRegTile][2];
       // The accurate level does more with the pivots before it needs the rest of their columns,
       // so it gains by having them sooner.
-      const int first_shared = k > 0 && !kIsFast<Level> ? k + 2 : k;
+      const int first_shared = k > 0 && !kIsHigh<Precision> ? k + 2 : k;
       if (first_shared > k) {
         pair[k][0] = __shfl_sync(kAllLanes, a[k], k);
         pair[k + 1][0] = __shfl_sync(kAllLanes, a[k], k + 1);
         pair[k + 1][1] = __shfl_sync(kAllLanes, a[k + 1], k + 1);
       }
-      if (k > 0 && first_shared < kBlock) {
+      if (k > 0 && first_shared < kRegTile) {
         *reinterpret_cast<float2*>(&scratch.pairs[k / 2][2 * lane.index]) = {a[k], a[k + 1]};
         __syncwarp();
       }
 #pragma unroll
-      for (int j = first_shared; j < kBlock; j += 2)
+      for (int j = first_shared; j < kRegTile; j += 2)
         read_four(&pair[0][0] + 2 * j, &scratch.pairs[k / 2][2 * j]);
       // Results go out a step late: a store ahead of the loads above would hold them up.
       if (k > 0) results.row(k - 2)[r] = a[k - 2], results.row(k - 1)[r] = a[k - 1];
       eliminate_pair(a, pair, k, r);
     }
-    results.row(kBlock - 2)[r] = a[kBlock - 2], results.row(kBlock - 1)[r] = a[kBlock - 1];
+    results.row(kRegTile - 2)[r] = a[kRegTile - 2], results.row(kRegTile - 1)[r] = a[kRegTile - 1];
     __syncwarp();
   }
 
   // Takes columns k and k + 1, which every lane has in `pair`, out of this lane's row `a`. The
   // second pivot is the pair's determinant over the first, so neither waits for the other.
-  DEVICE static void eliminate_pair(float (&a)[kBlock], const float (&pair)[kBlock][2], int k,
+  DEVICE static void eliminate_pair(float (&a)[kRegTile], const float (&pair)[kRegTile][2], int k,
                                     int r) {
     const float pivot = pair[k][0], link = pair[k + 1][0], last = pair[k + 1][1];
     const float determinant = fmaf(pivot, last, -(link * link));
-    const float over_determinant = quick_reciprocal(determinant);
-    if constexpr (kIsFast<Level>) {
+    const float over_determinant = rcp_approx(determinant);
+    if constexpr (kIsHigh<Precision>) {
       // Cramer's rule, which the guard on the pivots makes safe. The next pair is needed soonest,
       // so it takes the reciprocal last.
       const float first = fmaf(a[k], last, -(a[k + 1] * link));
       const float second = fmaf(a[k + 1], pivot, -(a[k] * link));
 #pragma unroll
-      for (int j = k + 2; j < kBlock; ++j)
+      for (int j = k + 2; j < kRegTile; ++j)
         a[j] = j < k + 4
                    ? fmaf(-over_determinant, fmaf(first, pair[j][0], second * pair[j][1]), a[j])
                    : fmaf(-(first * over_determinant), pair[j][0],
                           fmaf(-(second * over_determinant), pair[j][1], a[j]));
-      const float scale = quick_inverse_root(pivot);
-      a[k] *= scale, a[k + 1] = second * scale * quick_inverse_root(determinant);
+      const float scale = rsqrt_approx(pivot);
+      a[k] *= scale, a[k + 1] = second * scale * rsqrt_approx(determinant);
     } else {
-      const float reciprocal = quick_reciprocal(pivot), ratio = link * reciprocal;
+      const float reciprocal = rcp_approx(pivot), ratio = link * reciprocal;
       const float first = a[k] * reciprocal;
       const float second = fmaf(-a[k], ratio, a[k + 1]) * (pivot * over_determinant);
 #pragma unroll
-      for (int j = k + 2; j < kBlock; ++j)
+      for (int j = k + 2; j < kRegTile; ++j)
         a[j] = fmaf(-second, fmaf(-pair[j][0], ratio, pair[j][1]), fmaf(-first, pair[j][0], a[j]));
       a[k] = r == k ? pivot : first, a[k + 1] = r == k + 1 ? determinant * reciprocal : second;
     }
@@ -116,11 +116,11 @@ struct PivotBlock {
 
   // Whether this lane's row passed the level's test.
   DEVICE bool is_sound() const {
-    const int r = lane.index % kBlock;
-    if constexpr (kIsFast<Level>) {
+    const int r = lane.index % kRegTile;
+    if constexpr (kIsHigh<Precision>) {
       float largest = 0.0f, inverse[4];
 #pragma unroll
-      for (int c = 0; c < kBlock; c += 4) {
+      for (int c = 0; c < kRegTile; c += 4) {
         float original[4];
         read_four(inverse, slot.row(r) + c);
         read_four(original, originals + c);
@@ -128,25 +128,27 @@ struct PivotBlock {
         for (int i = 0; i < 4; ++i) largest = fmaxf(largest, inverse[i] * inverse[i] * original[i]);
       }
       const float root = columns.row(r)[r];
-      return root * root > kLeastPivot * originals[r] && root <= kLargestFloat &&
-             largest <= kLargestInverse * kLargestInverse;
+      return root * root > kMinPivot * originals[r] && root <= kMaxFloat &&
+             largest <= kMaxInverse * kMaxInverse;
     } else {
-      return slot.row(r)[r] > 0.0f && slot.row(r)[r] <= kLargestFloat;
+      return slot.row(r)[r] > 0.0f && slot.row(r)[r] <= kMaxFloat;
     }
   }
 
   // The factor that was found, with zeros above the diagonal.
-  DEVICE Block result() const {
-    Block factor;
+  DEVICE RegTile result() const {
+    RegTile factor;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int c = lane.column() + i;
-      const float* column = (kIsFast<Level> ? columns : slot).row(c);
-      const float root = kIsFast<Level> ? column[c] : column[c] * inverse_root(column[c]);
+      const float* column = (kIsHigh<Precision> ? columns : slot).row(c);
+      const float root = kIsHigh<Precision> ? column[c] : column[c] * rsqrt_refined(column[c]);
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
         const int r = lane.row() + h;
-        factor.at[h][i] = r < c ? 0.0f : r == c ? root : column[r] * (kIsFast<Level> ? 1.0f : root);
+        factor.at[h][i] = r < c    ? 0.0f
+                          : r == c ? root
+                                   : column[r] * (kIsHigh<Precision> ? 1.0f : root);
       }
     }
     return factor;
@@ -154,21 +156,21 @@ struct PivotBlock {
 };
 
 // Solves X L^T = block for the L of a pivot slot. Building one does the work that needs no slot.
-template <class Level>
+template <class Precision>
 struct RightSolver;
 
 template <>
-struct RightSolver<FastLevel> {
+struct RightSolver<High> {
   uint4 high, low;  // in the tensor cores' order
 
-  DEVICE explicit RightSolver(const Block& b) {
+  DEVICE explicit RightSolver(const RegTile& b) {
     const auto [h, l] = split<2>(b).part;
     high = {h.x, h.z, h.y, h.w}, low = {l.x, l.z, l.y, l.w};
   }
 
-  DEVICE Block solve(Slot& slot, Lane lane) const {
-    const SplitFragment<2> inverse = split<2>(slot.read_block(lane));
-    Block x{};
+  DEVICE RegTile solve(Slot& slot, Lane lane) const {
+    const SplitFragment<2> inverse = split<2>(slot.read_tile(lane));
+    RegTile x{};
     add_product(x, low, inverse.part[0]);
     add_product(x, high, inverse.part[0]);
     add_product(x, high, inverse.part[1]);
@@ -177,19 +179,19 @@ struct RightSolver<FastLevel> {
 };
 
 template <>
-struct RightSolver<AccurateLevel> {
-  Block block;
+struct RightSolver<Highest> {
+  RegTile block;
 
-  DEVICE explicit RightSolver(const Block& b) : block(b) {}
+  DEVICE explicit RightSolver(const RegTile& b) : block(b) {}
 
   // The four lanes of a row take turns: each finishes its four columns and passes them on.
-  DEVICE Block solve(Slot& slot, Lane lane) const {
+  DEVICE RegTile solve(Slot& slot, Lane lane) const {
     const int first = lane.column();
     float own[4][4];
 #pragma unroll
     for (int i = 0; i < 4; ++i)
       read_four(own[i], slot.row(first) + first + (slot.row(i) - slot.row(0)));
-    Block rest = block, x;
+    RegTile rest = block, x;
 #pragma unroll
     for (int turn = 0; turn < 4; ++turn) {
       x = rest;
@@ -211,7 +213,7 @@ struct RightSolver<AccurateLevel> {
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const float scale = inverse_root(own[i][i]);
+      const float scale = rsqrt_refined(own[i][i]);
       x.at[0][i] *= scale, x.at[1][i] *= scale;
     }
     return x;

@@ -7,7 +7,7 @@
 
 #include "factor/job.cuh"
 
-constexpr int kBlock = 16;
+constexpr int kRegTile = 16;
 
 // A lane, and where its patch starts.
 struct Lane {
@@ -17,7 +17,7 @@ struct Lane {
   DEVICE int column() const { return index % 4 * 4; }
 };
 
-struct Block {
+struct RegTile {
   float at[2][4];
 };
 
@@ -25,19 +25,19 @@ struct Block {
 using Fragment = uint4;
 
 // The two ways to run the tensor cores. Rows are scaled to a norm just under 2^kRowNormLog2.
-struct FastLevel {
+struct High {
   static constexpr int kParts = 1;
   // The solve rounds entries of A itself to FP16, so the norm's square must fit as well.
   static constexpr int kRowNormLog2 = 6;
 };
 
-struct AccurateLevel {
+struct Highest {
   static constexpr int kParts = 2;
   static constexpr int kRowNormLog2 = 12;
 };
 
-template <class Level>
-constexpr bool kIsFast = Level::kParts == 1;
+template <class Precision>
+constexpr bool kIsHigh = Precision::kParts == 1;
 
 // A block as a sum of FP16 parts: the rounded value, then what the rounding lost.
 template <int kParts>
@@ -45,23 +45,23 @@ struct SplitFragment {
   Fragment part[kParts];
 };
 
-DEVICE Fragment round_to_halves(const Block& b) {
-  return {pack_halves(b.at[0][0], b.at[0][1]), pack_halves(b.at[0][2], b.at[0][3]),
-          pack_halves(b.at[1][0], b.at[1][1]), pack_halves(b.at[1][2], b.at[1][3])};
+DEVICE Fragment round_to_halves(const RegTile& b) {
+  return {cvt_f16x2(b.at[0][0], b.at[0][1]), cvt_f16x2(b.at[0][2], b.at[0][3]),
+          cvt_f16x2(b.at[1][0], b.at[1][1]), cvt_f16x2(b.at[1][2], b.at[1][3])};
 }
 
-DEVICE Block widen(Fragment f) {
-  const float2 a = unpack_halves(f.x), b = unpack_halves(f.y);
-  const float2 c = unpack_halves(f.z), d = unpack_halves(f.w);
+DEVICE RegTile widen(Fragment f) {
+  const float2 a = cvt_f32x2(f.x), b = cvt_f32x2(f.y);
+  const float2 c = cvt_f32x2(f.z), d = cvt_f32x2(f.w);
   return {{{a.x, a.y, b.x, b.y}, {c.x, c.y, d.x, d.y}}};
 }
 
 template <int kParts>
-DEVICE SplitFragment<kParts> split(Block b) {
+DEVICE SplitFragment<kParts> split(RegTile b) {
   SplitFragment<kParts> result;
   result.part[0] = round_to_halves(b);
   if constexpr (kParts == 2) {
-    const Block kept = widen(result.part[0]);
+    const RegTile kept = widen(result.part[0]);
 #pragma unroll
     for (int i = 0; i < 8; ++i) b.at[i / 4][i % 4] -= kept.at[i / 4][i % 4];
     result.part[1] = round_to_halves(b);
@@ -72,10 +72,10 @@ DEVICE SplitFragment<kParts> split(Block b) {
 // A left operand in the tensor cores' order of registers, and negated, so that adding a product
 // subtracts it.
 template <int kParts>
-struct Subtrahend {
+struct NegatedA {
   uint4 part[kParts];
 
-  DEVICE explicit Subtrahend(const SplitFragment<kParts>& a) {
+  DEVICE explicit NegatedA(const SplitFragment<kParts>& a) {
     constexpr uint32_t kSigns = 0x80008000u;
 #pragma unroll
     for (int p = 0; p < kParts; ++p)
@@ -85,19 +85,19 @@ struct Subtrahend {
 };
 
 // sum += a b^T, for an `a` in the tensor cores' order.
-DEVICE void add_product(Block& sum, uint4 a, Fragment b) {
-  mma_16x8x16(sum.at[0][0], sum.at[0][2], sum.at[1][0], sum.at[1][2], a, {b.x, b.y});
-  mma_16x8x16(sum.at[0][1], sum.at[0][3], sum.at[1][1], sum.at[1][3], a, {b.z, b.w});
+DEVICE void add_product(RegTile& sum, uint4 a, Fragment b) {
+  mma_m16n8k16(sum.at[0][0], sum.at[0][2], sum.at[1][0], sum.at[1][2], a, {b.x, b.y});
+  mma_m16n8k16(sum.at[0][1], sum.at[0][3], sum.at[1][1], sum.at[1][3], a, {b.z, b.w});
 }
 
-DEVICE Block operator+(Block a, const Block& b) {
+DEVICE RegTile operator+(RegTile a, const RegTile& b) {
 #pragma unroll
   for (int i = 0; i < 8; ++i) a.at[i / 4][i % 4] += b.at[i / 4][i % 4];
   return a;
 }
 
 // c - a b^T
-DEVICE Block subtract_product(Block c, const Subtrahend<1>& a, const SplitFragment<1>& b) {
+DEVICE RegTile subtract_product(RegTile c, const NegatedA<1>& a, const SplitFragment<1>& b) {
   add_product(c, a.part[0], b.part[0]);
   return c;
 }
@@ -105,8 +105,9 @@ DEVICE Block subtract_product(Block c, const Subtrahend<1>& a, const SplitFragme
 // c minus the sum of a[i] b[i]^T, by three products each. Tensor cores truncate as they add, so c
 // stays out of them, and the small terms go first.
 template <int kCount>
-DEVICE Block subtract_products(const Block& c, const Subtrahend<2>* a, const SplitFragment<2>* b) {
-  Block sum{};
+DEVICE RegTile subtract_products(const RegTile& c, const NegatedA<2>* a,
+                                 const SplitFragment<2>* b) {
+  RegTile sum{};
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
     add_product(sum, a[i].part[1], b[i].part[0]);
@@ -117,7 +118,7 @@ DEVICE Block subtract_products(const Block& c, const Subtrahend<2>* a, const Spl
   return c + sum;
 }
 
-DEVICE Block subtract_product(const Block& c, const Subtrahend<2>& a, const SplitFragment<2>& b) {
+DEVICE RegTile subtract_product(const RegTile& c, const NegatedA<2>& a, const SplitFragment<2>& b) {
   return subtract_products<1>(c, &a, &b);
 }
 
@@ -139,15 +140,15 @@ struct Slot {
     for (int p = 0; p < kParts; ++p) part[p][lane.index] = f.part[p];
   }
 
-  DEVICE Block read_block(Lane lane) const {
-    Block block;
+  DEVICE RegTile read_tile(Lane lane) const {
+    RegTile block;
 #pragma unroll
     for (int h = 0; h < 2; ++h)
       read_four(block.at[h], reinterpret_cast<const float*>(&part[h][lane.index]));
     return block;
   }
 
-  DEVICE void write_block(const Block& block, Lane lane) {
+  DEVICE void write_tile(const RegTile& block, Lane lane) {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       const float* x = block.at[h];

@@ -6,17 +6,17 @@
 
 #include "core/reg_tile.cuh"
 
-struct StrungBlock {
+struct StrungTile {
   float at[8];
 
   DEVICE static int row(int access, Lane lane) {
-    return access % 4 * 4 + access / 4 + lane.index / kBlock * 2;
+    return access % 4 * 4 + access / 4 + lane.index / kRegTile * 2;
   }
-  DEVICE static int column(Lane lane) { return lane.index % kBlock; }
+  DEVICE static int column(Lane lane) { return lane.index % kRegTile; }
 
-  DEVICE static StrungBlock from_patches(const Block& block, Slot& slot, Lane lane) {
-    StrungBlock strung;
-    slot.write_block(block, lane);
+  DEVICE static StrungTile from_patches(const RegTile& block, Slot& slot, Lane lane) {
+    StrungTile strung;
+    slot.write_tile(block, lane);
     __syncwarp();
 #pragma unroll
     for (int a = 0; a < 8; ++a) strung.at[a] = slot.row(0)[32 * a + lane.index];
@@ -24,19 +24,19 @@ struct StrungBlock {
     return strung;
   }
 
-  DEVICE Block to_patches(Slot& slot, Lane lane) const {
+  DEVICE RegTile to_patches(Slot& slot, Lane lane) const {
 #pragma unroll
     for (int a = 0; a < 8; ++a) slot.row(0)[32 * a + lane.index] = at[a];
     __syncwarp();
-    const Block block = slot.read_block(lane);
+    const RegTile block = slot.read_tile(lane);
     __syncwarp();
     return block;
   }
 
   // The block's corner is entry (top, left) of a matrix of order n. Places past n, and on the way
   // in above the diagonal, are left out.
-  DEVICE static StrungBlock load(const float* matrix, int n, int top, int left, Lane lane) {
-    StrungBlock strung;
+  DEVICE static StrungTile load(const float* matrix, int n, int top, int left, Lane lane) {
+    StrungTile strung;
     const float* from = matrix + int64_t(top + row(0, lane)) * n + left + column(lane);
 #pragma unroll
     for (int a = 0; a < 8; ++a) {

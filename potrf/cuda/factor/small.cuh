@@ -55,11 +55,12 @@ struct SmallMatrix {
 #pragma unroll
       for (int first = 0; first < N; first += kLanes / kQuads)
         if (const int r = first + lane / kQuads; c >= skip && c <= r && r < end)
-          copy_16_bytes(staged_row(r) + c, input + r * n + c);
+          cp_async_16(staged_row(r) + c, input + r * n + c);
     } else if constexpr (kShortRows) {
       for_entries_of_warp([&](int away, int r, int c) {
         if (c <= r)
-          copy_4_bytes_once(staged_row(r) + away * kFloats + c, input + ((away * n + r) * n + c));
+          cp_async_4_evict_first(staged_row(r) + away * kFloats + c,
+                                 input + ((away * n + r) * n + c));
       });
     } else {
 #pragma unroll 4
@@ -67,10 +68,10 @@ struct SmallMatrix {
 #pragma unroll
         for (int s = 0; s < kRows; ++s)
           if (const int i = skip + s * kLanes + lane; i <= r)
-            copy_4_bytes_once(staged_row(r) + i, input + r * n + i);
+            cp_async_4_evict_first(staged_row(r) + i, input + r * n + i);
     }
-    commit_copies();
-    await_copies<0>();
+    cp_async_commit();
+    cp_async_wait<0>();
     __syncwarp();
     if (shift != 0.0f)
       for (int r = lane; r < end; r += kLanes) staged_row(r)[r] += shift * staged_row(r)[r];
@@ -90,7 +91,7 @@ struct SmallMatrix {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const auto entry = [&](int j) { return j <= i || c < r ? columns[j][i] : 0.0f; };
-        store_once_if(holds(c), output + (r + i) * n + c, {entry(0), entry(1), entry(2), entry(3)});
+        st_cs_if(holds(c), output + (r + i) * n + c, {entry(0), entry(1), entry(2), entry(3)});
       }
     }
   }
@@ -111,7 +112,7 @@ struct SmallMatrix {
   // Steps k to kEnd, which return the next pivot. The compiler will not unroll so long a loop.
   template <int k, int kEnd>
   DEVICE float eliminate(float (&a)[kRows][N], float pivot) const {
-    const float scale = refine_inverse_root(pivot, rsqrtf(pivot));
+    const float scale = refine_rsqrt(pivot, rsqrtf(pivot));
 #pragma unroll
     for (int s = k / kLanes; s < kRows; ++s) column(k)[s * kLanes + lane] = a[s][k] *= scale;
     if constexpr (k + 1 < N) {
@@ -198,13 +199,13 @@ __global__ void __launch_bounds__(32, kResidentWarps<N>) small_kernel(const Job 
   // The warp climbs together. A sound matrix is redone unshifted, to the same bits.
   int fault = 0;
 #pragma unroll 1
-  for (int rung = kAccurate; rung <= min(job.last_rung, int(kShifted)); ++rung) {
-    matrix.stage(fault ? diagonal_shift(rung, job.n) : 0.0f);
+  for (int attempt = kHighest; attempt <= min(job.last_attempt, int(kShifted)); ++attempt) {
+    matrix.stage(fault ? diagonal_shift(attempt, job.n) : 0.0f);
     matrix.factor();
     fault = matrix.fault();
     if (!__any_sync(kAllLanes, fault)) break;
   }
-  if (fault && job.last_rung == kAbandoned)
+  if (fault && job.last_attempt == kAbandoned)
     for (int i = matrix.lane; i < job.n * job.n; i += kLanes)
       job.operands.output[start + i] = not_a_number();
   if (job.info && matrix.end && matrix.lane == 0) job.info[index] = fault;

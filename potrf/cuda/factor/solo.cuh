@@ -15,8 +15,8 @@
 #include "factor/tiled/diagonal.cuh"
 
 // solver/solo.py has the same three numbers.
-constexpr int kMostSoloWarps = 24;
-constexpr int kMostSoloOrder = 368;
+constexpr int kMaxSoloWarps = 24;
+constexpr int kMaxSoloOrder = 368;
 constexpr int kSoloFixedBytes = 12 * 1024;
 
 // The shelf follows this in shared memory.
@@ -24,44 +24,46 @@ struct SoloShared {
   Slot pivots[2];
   Slot handed[2][2];  // blocks (k + 1, k + 1) and (k + 1, k) in FP32, for warp 0
   PivotScratch scratch;
-  float stagger[kBlock];  // puts a row of `unread` and a row of `pivots` on different banks
+  float stagger[kRegTile];  // puts a row of `unread` and a row of `pivots` on different banks
   Slot unread;
-  float scales[kMostSoloOrder + kBlock];
+  float scales[kMaxSoloOrder + kRegTile];
   uint32_t fault;
 };
 static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
 
 // The blocks left of the diagonal in the rows above row i.
-__host__ DEVICE int blocks_above(int i) { return i * (i - 1) >> 1; }
+__host__ DEVICE int slots_above(int i) { return i * (i - 1) >> 1; }
 
 template <bool kAligned>
 struct SoloMatrix {
   using Loaded = typename SoloView<kAligned>::Loaded;
 
   SoloShared& shared;
-  Slot* shelf;
+  Slot* l_shared;
   SoloView<kAligned> view;
   int steps, warps;
   float shift;
 
   // Row i is last read at step i. So a row of the upper half can lie in the end of row
   // i + half, which is written later.
-  DEVICE Slot* shelf_row(int i) const {
+  DEVICE Slot* l_row(int i) const {
     const int half = steps / 2;
-    return shelf + (blocks_above(i) + (i < half ? (i + 1) * half : -blocks_above(half)));
+    return l_shared + (slots_above(i) + (i < half ? (i + 1) * half : -slots_above(half)));
   }
 
-  DEVICE float scale(int i, int h) const { return shared.scales[i * kBlock + view.lane.row() + h]; }
+  DEVICE float scale(int i, int h) const {
+    return shared.scales[i * kRegTile + view.lane.row() + h];
+  }
 
-  DEVICE PivotBlock<AccurateLevel> pivots(int step) const {
+  DEVICE PivotTile<Highest> pivots(int step) const {
     return {view.lane, nullptr, shared.pivots[step & 1], shared.unread};
   }
 
   // Block (i, j) of A, ready for its update.
-  DEVICE Block prepare(const Loaded& loaded, int i, int j, Slot& spare) const {
-    Block block = view.arrange(loaded, spare);
+  DEVICE RegTile prepare(const Loaded& loaded, int i, int j, Slot& spare) const {
+    RegTile block = view.arrange(loaded, spare);
     float columns[4];
-    read_four(columns, &shared.scales[j * kBlock + view.lane.column()]);
+    read_four(columns, &shared.scales[j * kRegTile + view.lane.column()]);
 #pragma unroll
     for (int e = 0; e < 8; ++e)
       block.at[e / 4][e % 4] = block.at[e / 4][e % 4] * scale(i, e / 4) * columns[e % 4];
@@ -73,10 +75,10 @@ struct SoloMatrix {
     return block;
   }
 
-  DEVICE void store(Block block, int i, int j, Slot& spare) const {
+  DEVICE void store(RegTile block, int i, int j, Slot& spare) const {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      const float unscale = quick_reciprocal(scale(i, h));
+      const float unscale = rcp_approx(scale(i, h));
 #pragma unroll
       for (float& entry : block.at[h]) entry *= unscale;
     }
@@ -84,11 +86,11 @@ struct SoloMatrix {
   }
 
   template <int kCount>
-  DEVICE Block subtract_run(const Block& block, const Slot* left, const Slot* right) const {
-    Block sum{}, small{};
+  DEVICE RegTile subtract_run(const RegTile& block, const Slot* left, const Slot* right) const {
+    RegTile sum{}, small{};
 #pragma unroll
     for (int k = 0; k < kCount; ++k) {
-      const Subtrahend<2> a(left[k].read<2>(view.lane));
+      const NegatedA<2> a(left[k].read<2>(view.lane));
       const SplitFragment<2> b = right[k].read<2>(view.lane);
       add_product(small, a.part[1], b.part[0]);
       add_product(sum, a.part[0], b.part[0]);
@@ -98,8 +100,8 @@ struct SoloMatrix {
   }
 
   // Subtracts the products of the first `depth` blocks of rows i and j.
-  DEVICE Block subtract_shelved(Block block, int i, int j, int depth) const {
-    const Slot *left = shelf_row(i), *right = shelf_row(j);
+  DEVICE RegTile subtract_finished(RegTile block, int i, int j, int depth) const {
+    const Slot *left = l_row(i), *right = l_row(j);
 #pragma unroll 1
     for (; depth >= 4; depth -= 4, left += 4, right += 4)
       block = subtract_run<4>(block, left, right);
@@ -107,52 +109,52 @@ struct SoloMatrix {
     return depth & 1 ? subtract_run<1>(block, left, right) : block;
   }
 
-  DEVICE Block solve(const Block& block, int step) const {
-    return RightSolver<AccurateLevel>(block).solve(shared.pivots[step & 1], view.lane);
+  DEVICE RegTile solve(const RegTile& block, int step) const {
+    return RightSolver<Highest>(block).solve(shared.pivots[step & 1], view.lane);
   }
 
   DEVICE void run_pivots(const Loaded& corner) const {
-    Block block = prepare(corner, 0, 0, shared.unread);
+    RegTile block = prepare(corner, 0, 0, shared.unread);
 #pragma unroll 1
     for (int step = 0;; ++step) {
       pivots(step).factor(block, shared.scratch);
-      barrier_wait_anywhere<kPivotBarrier>(warps);
+      barrier_sync<kPivotBarrier>(warps);
       if (step + 1 == steps) return;
       const Slot* handed = shared.handed[step & 1];
-      const SplitFragment<2> x = split<2>(solve(handed[1].read_block(view.lane), step));
-      block = subtract_product(handed[0].read_block(view.lane), Subtrahend<2>(x), x);
+      const SplitFragment<2> x = split<2>(solve(handed[1].read_tile(view.lane), step));
+      block = subtract_product(handed[0].read_tile(view.lane), NegatedA<2>(x), x);
     }
   }
 
   DEVICE void finish_pivots(int step) const {
     store(pivots(step).result(), step, step, shared.handed[~step & 1][0]);
-    const bool is_real = step * kBlock + view.lane.index % kBlock < view.n;
+    const bool is_real = step * kRegTile + view.lane.index % kRegTile < view.n;
     const uint32_t faults = __ballot_sync(kAllLanes, is_real && !pivots(step).is_sound());
     if (faults && view.lane.index == 0 && !shared.fault)
-      shared.fault = step * kBlock + __ffs(faults);
+      shared.fault = step * kRegTile + __ffs(faults);
   }
 
   // A step's chore 0 is the next block on the diagonal, and chore t is block (step + t, step).
-  DEVICE static int row_of(int step, int chore) { return step + max(chore, 1); }
-  DEVICE static int column_of(int step, int chore) { return step + (chore == 0); }
+  DEVICE static int row_of(int step, int item) { return step + max(item, 1); }
+  DEVICE static int column_of(int step, int item) { return step + (item == 0); }
 
   DEVICE void run_worker(int worker, Loaded loaded) const {
     const int workers = warps - 1;
 #pragma unroll 1
-    for (int step = 0, chore = worker; step < steps;) {
-      const int i = row_of(step, chore), j = column_of(step, chore);
-      const bool is_last = step + chore + workers >= steps;
-      const int next_step = step + is_last, next_chore = is_last ? worker : chore + workers;
-      Slot& place = chore ? shelf_row(i)[j] : shared.handed[step & 1][0];
-      Block block{};
+    for (int step = 0, item = worker; step < steps;) {
+      const int i = row_of(step, item), j = column_of(step, item);
+      const bool is_last = step + item + workers >= steps;
+      const int next_step = step + is_last, next_item = is_last ? worker : item + workers;
+      Slot& place = item ? l_row(i)[j] : shared.handed[step & 1][0];
+      RegTile block{};
       if (i < steps) {
         block = prepare(loaded, i, j, place);
-        loaded = view.load(row_of(next_step, next_chore), column_of(next_step, next_chore));
-        block = subtract_shelved(block, i, j, step);
-        if (chore < 2) shared.handed[step & 1][chore].write_block(block, view.lane);
+        loaded = view.load(row_of(next_step, next_item), column_of(next_step, next_item));
+        block = subtract_finished(block, i, j, step);
+        if (item < 2) shared.handed[step & 1][item].write_tile(block, view.lane);
       }
-      if (chore == worker) barrier_wait_anywhere<kPivotBarrier>(warps);
-      if (chore == 0) {
+      if (item == worker) barrier_sync<kPivotBarrier>(warps);
+      if (item == 0) {
         finish_pivots(step);
       } else if (i < steps) {
         block = solve(block, step);
@@ -160,29 +162,29 @@ struct SoloMatrix {
         place.write(split<2>(block), view.lane);
         view.clear(j, i, place);
       }
-      if (is_last) barrier_wait<kColumnBarrier>(workers);
-      step = next_step, chore = next_chore;
+      if (is_last) bar_sync<kColumnBarrier>(workers);
+      step = next_step, item = next_item;
     }
   }
 };
 
 // Returns the order of the first leading minor that is not positive definite, or zero.
 template <bool kAligned>
-DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, int rung) {
+DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, int attempt) {
   char* const memory = pinned_shared_memory();
   auto& shared = *reinterpret_cast<SoloShared*>(memory);
   const int thread = fresh_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
   const SoloView<kAligned> view{matrix, n, {thread % 32}};
   const SoloMatrix<kAligned> solo{shared, reinterpret_cast<Slot*>(memory + kSoloFixedBytes),
-                                  view,   (n + kBlock - 1) / kBlock,
-                                  warps,  diagonal_shift(rung, n)};
+                                  view,   (n + kRegTile - 1) / kRegTile,
+                                  warps,  diagonal_shift(attempt, n)};
 
   const int worker = warp - 1;
   const auto first = view.load(warp ? solo.row_of(0, worker) : 0, worker == 0);
 #pragma unroll 1
   for (int top = 32 * warp; top < n; top += 32 * warps) {
     const int i = top + view.lane.index;
-    shared.scales[i] = row_scale<AccurateLevel>(matrix.input[min(i, n - 1) * (n + 1)], i);
+    shared.scales[i] = row_scale<Highest>(matrix.input[min(i, n - 1) * (n + 1)], i);
   }
   __syncthreads();
   if (thread == 32) shared.fault = 0;
@@ -191,16 +193,16 @@ DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, int rung) {
   return __shfl_sync(kAllLanes, shared.fault, 0);  // shows the compiler that all lanes agree
 }
 
-__global__ void __launch_bounds__(32 * kMostSoloWarps, 1) solo_kernel(const Job job) {
+__global__ void __launch_bounds__(32 * kMaxSoloWarps, 1) solo_kernel(const Job job) {
   const int64_t start = int64_t(blockIdx.x) * job.n * job.n;
   const Operands matrix{job.operands.input + start, job.operands.output + start};
   uint32_t fault = 1;
 #pragma unroll 1
-  for (int rung = kAccurate; fault && rung <= min(job.last_rung, int(kShifted)); ++rung)
+  for (int attempt = kHighest; fault && attempt <= min(job.last_attempt, int(kShifted)); ++attempt)
     fault = rows_are_aligned(job.operands, job.n)
-                ? attempt_solo<true>(matrix, job.n, job.solo_warps, rung)
-                : attempt_solo<false>(matrix, job.n, job.solo_warps, rung);
-  if (fault && job.last_rung == kAbandoned)
+                ? attempt_solo<true>(matrix, job.n, job.solo_warps, attempt)
+                : attempt_solo<false>(matrix, job.n, job.solo_warps, attempt);
+  if (fault && job.last_attempt == kAbandoned)
 #pragma unroll 1
     for (int i = threadIdx.x; i < job.n * job.n; i += 32 * job.solo_warps)
       matrix.output[i] = not_a_number();

@@ -10,29 +10,29 @@ struct SoloView;
 
 template <>
 struct SoloView<true> {
-  using Loaded = Block;
+  using Loaded = RegTile;
 
   Operands matrix;
   int n;
   Lane lane;
 
   DEVICE Loaded load(int i, int j) const {
-    const int r = i * kBlock + lane.row(), c = j * kBlock + lane.column();
-    Block block;
+    const int r = i * kRegTile + lane.row(), c = j * kRegTile + lane.column();
+    RegTile block;
 #pragma unroll
     for (int h = 0; h < 2; ++h)
-      unpack(block.at[h], load_with_line_if(r < n && c <= r + h, matrix.input + ((r + h) * n + c)));
+      unpack(block.at[h], ld_l2_128b_if(r < n && c <= r + h, matrix.input + ((r + h) * n + c)));
     return block;
   }
 
-  DEVICE Block arrange(const Loaded& loaded, Slot&) const { return loaded; }
+  DEVICE RegTile arrange(const Loaded& loaded, Slot&) const { return loaded; }
 
-  DEVICE void store(const Block& block, int i, int j, Slot&) const {
-    const int r = i * kBlock + lane.row(), c = j * kBlock + lane.column();
+  DEVICE void store(const RegTile& block, int i, int j, Slot&) const {
+    const int r = i * kRegTile + lane.row(), c = j * kRegTile + lane.column();
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       const float* x = block.at[h];
-      store_once_if(max(r, c) < n, matrix.output + ((r + h) * n + c), {x[0], x[1], x[2], x[3]});
+      st_cs_if(max(r, c) < n, matrix.output + ((r + h) * n + c), {x[0], x[1], x[2], x[3]});
     }
   }
 
@@ -41,26 +41,26 @@ struct SoloView<true> {
 
 template <>
 struct SoloView<false> {
-  using Loaded = StrungBlock;
+  using Loaded = StrungTile;
 
   Operands matrix;
   int n;
   Lane lane;
 
   DEVICE Loaded load(int i, int j) const {
-    return StrungBlock::load(matrix.input, n, i * kBlock, j * kBlock, lane);
+    return StrungTile::load(matrix.input, n, i * kRegTile, j * kRegTile, lane);
   }
 
-  DEVICE Block arrange(const Loaded& loaded, Slot& spare) const {
+  DEVICE RegTile arrange(const Loaded& loaded, Slot& spare) const {
     return loaded.to_patches(spare, lane);
   }
 
-  DEVICE void store(const Block& block, int i, int j, Slot& spare) const {
-    StrungBlock::from_patches(block, spare, lane)
-        .store(matrix.output, n, i * kBlock, j * kBlock, lane);
+  DEVICE void store(const RegTile& block, int i, int j, Slot& spare) const {
+    StrungTile::from_patches(block, spare, lane)
+        .store(matrix.output, n, i * kRegTile, j * kRegTile, lane);
   }
 
   DEVICE void clear(int i, int j, Slot&) const {
-    StrungBlock{}.store(matrix.output, n, i * kBlock, j * kBlock, lane);
+    StrungTile{}.store(matrix.output, n, i * kRegTile, j * kRegTile, lane);
   }
 };

@@ -12,8 +12,8 @@ from potrf.harness.cases.case import KEYS, Case, choose, make_case, quote
 from potrf.harness.errors import BadInput
 from potrf.harness.files import read_text
 
-MOST_BYTES = 256 << 10
-MOST_DEPTH = 16
+MAX_BYTES = 256 << 10
+MAX_DEPTH = 16
 LISTS = ("tests", "benchmarks")
 YAML_CASE = "{batch: 16, n: 32, cond: 2, seed: 1}"
 LINE_CASE = "batch: 16; n: 32; cond: 2; seed: 1"
@@ -80,9 +80,9 @@ def compose(path: Path, text: str) -> yaml.Node | None:
         for event in yaml.parse(text, yaml.BaseLoader):
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > MOST_DEPTH:
+            if depth > MAX_DEPTH:
                 with place(path, line_of(event)):
-                    raise BadInput(f"nested too deeply: the limit is {MOST_DEPTH} levels")
+                    raise BadInput(f"nested too deeply: the limit is {MAX_DEPTH} levels")
         root: yaml.Node | None = yaml.compose(text, yaml.BaseLoader)
         return root
     except yaml.MarkedYAMLError as error:
@@ -102,8 +102,8 @@ def node_fields(path: Path, node: yaml.Node, depth: int = 0) -> dict[str, str]:
     with place(path, line_of(node)):
         if not isinstance(node, yaml.MappingNode):
             raise BadInput(f"a case must be a mapping, such as {YAML_CASE}")
-        if depth > MOST_DEPTH:
-            raise BadInput(f"merged too deeply: the limit is {MOST_DEPTH} levels")
+        if depth > MAX_DEPTH:
+            raise BadInput(f"merged too deeply: the limit is {MAX_DEPTH} levels")
     fields: dict[str, str] = {}
     merged = None
     for key, value in node.value:
@@ -154,7 +154,7 @@ def parse_yaml(path: Path, text: str) -> dict[str, list[Case]]:
 
 def read_cases(path: Path, *needed: str) -> dict[str, list[Case]]:
     """The file's `tests` and `benchmarks`. A file of one case a line serves as both."""
-    text = read_text(path, MOST_BYTES).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a page
+    text = read_text(path, MAX_BYTES).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a page
     if is_one_a_line(text):
         cases = [case for _, case in parse_lines(path, text)]
         return {name: list(cases) for name in LISTS}
@@ -167,4 +167,4 @@ def read_cases(path: Path, *needed: str) -> dict[str, list[Case]]:
 
 def read_case_lines(path: Path) -> list[tuple[str, Case]]:
     """The runner's file: each line as written, with its case."""
-    return parse_lines(path, read_text(path, MOST_BYTES))
+    return parse_lines(path, read_text(path, MAX_BYTES))

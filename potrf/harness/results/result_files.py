@@ -13,7 +13,7 @@ from potrf.harness.results.records import Accuracy, Machine, Outcome, Rates, Run
 
 FORMAT = "potrf-bench"
 VERSION = 1
-MOST_BYTES = 64 << 20
+MAX_BYTES = 64 << 20
 
 T = TypeVar("T")
 
@@ -90,7 +90,7 @@ def is_result_file(path: Path) -> bool:
 
 def load_run(path: Path) -> Run:
     try:
-        document = json.loads(read_text(path, MOST_BYTES))
+        document = json.loads(read_text(path, MAX_BYTES))
         if field(document, "format", str) != FORMAT:
             raise ValueError(f"`format` is not {FORMAT}")
         if (version := field(document, "version", int)) != VERSION:

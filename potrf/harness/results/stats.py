@@ -11,7 +11,7 @@ from typing import Literal
 # differently. This much is added, in quadrature, to the uncertainty of each shape's ratio.
 PROCESS_NOISE = 0.007
 SIGMAS = 3.0
-LEAST_CHANGE = 0.01
+MIN_CHANGE = 0.01
 
 Verdict = Literal["faster", "slower", "within noise"]
 
@@ -29,17 +29,17 @@ class Estimate:
 @dataclasses.dataclass(frozen=True)
 class StoppingRule:
     name: str
-    most_samples: int
-    most_sampled: float  # seconds, the samples' sum
-    most_elapsed: float  # seconds on the clock
+    max_samples: int
+    max_sampled: float  # seconds, the samples' sum
+    max_elapsed: float  # seconds on the clock
 
     def is_met(self, samples: Sequence[float], elapsed: float) -> bool:
-        if len(samples) >= self.most_samples:
+        if len(samples) >= self.max_samples:
             return True
         if len(samples) < 3 or elapsed < 0.1:
             return False
         precise = mean_of(samples).relative < 0.001
-        return precise or sum(samples) >= self.most_sampled or elapsed >= self.most_elapsed
+        return precise or sum(samples) >= self.max_sampled or elapsed >= self.max_elapsed
 
 
 QUICK = StoppingRule("quick", 200, 10, 1)
@@ -75,6 +75,6 @@ def geometric_mean(estimates: Sequence[Estimate]) -> Estimate:
 def verdict(ratio: Estimate) -> Verdict:
     """What a ratio of new time to old time shows."""
     change = math.log(ratio.value)
-    if abs(change) <= max(SIGMAS * ratio.relative, LEAST_CHANGE):
+    if abs(change) <= max(SIGMAS * ratio.relative, MIN_CHANGE):
         return "within noise"
     return "faster" if change < 0 else "slower"

@@ -10,7 +10,7 @@ from potrf.harness.runs.child import Child
 from potrf.harness.runs.evaluate import Progress, hold_to_distance, recording
 from potrf.harness.worker.checks import try_input
 
-MOST_NEIGHBOURED_ORDER = 2048
+MAX_NEIGHBOURED_ORDER = 2048
 CPU_BATCH, CPU_ORDER = 2, 512
 
 # For each family, the values of `cond` that are run. The leaderboard's own come first.
@@ -35,7 +35,7 @@ def with_neighbours(timed: Sequence[Case], has_gpu: bool) -> list[Case]:
         ]
     cases = list(timed)
     for case in timed:
-        if case.n <= MOST_NEIGHBOURED_ORDER:
+        if case.n <= MAX_NEIGHBOURED_ORDER:
             cases += [dataclasses.replace(case, batch=case.batch + 1)] * has_gpu
             cases.append(dataclasses.replace(case, n=case.n + 1))
     first_of_shape = {case.shape: case for case in reversed(cases)}

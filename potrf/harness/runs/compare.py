@@ -20,7 +20,7 @@ from potrf.harness.runs.child import Child
 from potrf.harness.runs.evaluate import Progress, check_case, check_streams, new_run, recording
 from potrf.harness.worker import timing
 
-LEAST_TURNS = 8
+MIN_TURNS = 8
 TURN_SAMPLES = 3
 
 
@@ -56,7 +56,7 @@ def time_in_turns(children: Sequence[Child], case: Case, rule: StoppingRule) -> 
     def has_enough(outcome: Outcome) -> bool:
         samples = outcome.samples
         elapsed = time.monotonic() - start
-        return len(samples) >= LEAST_TURNS and rule.is_met(samples, elapsed)
+        return len(samples) >= MIN_TURNS and rule.is_met(samples, elapsed)
 
     start = time.monotonic()
     while all_pass(outcomes) and not all(map(has_enough, outcomes)):

@@ -13,7 +13,7 @@ from potrf.factor.overrides import ROUTE_TABLE
 from potrf.harness.upload.preflight import KERNELGUARD_VERSION
 from potrf.harness.upload.submit import NO_CLIENT
 from potrf.runtime.binding import Card, describe_gpu
-from potrf.runtime.build import LEAST_CAPABILITY, BuildError, build_folder, find_nvcc
+from potrf.runtime.build import MIN_CAPABILITY, BuildError, build_folder, find_nvcc
 
 MISSING = "not found"
 
@@ -44,7 +44,7 @@ def card_part(card: Card | None) -> Part:
     major, minor = card.capability
     routes = "tuned" if card.name in ROUTE_TABLE else "default"
     found = f"{card.name}, sm_{major}{minor}, {card.multiprocessors} SMs, {routes} routes"
-    old = card.capability < LEAST_CAPABILITY
+    old = card.capability < MIN_CAPABILITY
     return Part("card", found, "use a card of compute capability 8.0 or later" * old)
 
 

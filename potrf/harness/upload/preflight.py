@@ -118,7 +118,7 @@ def time_cold_build(path: Path, limit: float = BUILD_LIMIT) -> Finding:
 
 
 def preflight(path: Path) -> Iterator[Finding]:
-    raw = read_bytes(path, 4 * upload_rules.MOST_BYTES)
+    raw = read_bytes(path, 4 * upload_rules.MAX_BYTES)
     text = raw.decode("utf-8-sig", "replace").replace("\r\n", "\n")
     tree, syntax_errors = parse(text)
     yield checked("size", upload_rules.check_size(raw))

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-MOST_BYTES = 1_000_000
+MAX_BYTES = 1_000_000
 DIRECTIVES = {"leaderboard": "cholesky", "gpu": "B200"}
 WORD = "stream"
 # The word in pieces, with what joins strings or pastes tokens between them.
@@ -29,8 +29,8 @@ def line_at(text: str, offset: int) -> int:
 def check_size(raw: bytes) -> Iterator[Violation]:
     if not raw.strip():
         yield Violation(None, "the file is empty")
-    if len(raw) > MOST_BYTES:
-        yield Violation(None, f"the file is over {MOST_BYTES:,} bytes")
+    if len(raw) > MAX_BYTES:
+        yield Violation(None, f"the file is over {MAX_BYTES:,} bytes")
 
 
 def check_encoding(raw: bytes) -> Iterator[Violation]:

@@ -17,62 +17,62 @@ constexpr int kPivotBarrier = 1, kColumnBarrier = 2;
 
 struct DiagonalScratch {
   PivotScratch pivot;
-  float stagger[kBlock];  // puts a row of `columns` and a row of the table on different banks
+  float stagger[kRegTile];  // puts a row of `columns` and a row of the table on different banks
   Slot columns[kWarps];
   Slot spares[kWarps];  // for each warp's StripWriter
 };
 
 // Returns the order of the first row of this warp that faulted, or zero. The fast level notes the
 // blocks left of the pivots in `shares`.
-template <class Level>
+template <class Precision>
 DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& scales, float shift,
                            SlotTable& table, DiagonalScratch& scratch,
-                           const Mail<Level, true>& mail, Shares& shares) {
-  constexpr int kParts = Level::kParts;
+                           const Mail<Precision, true>& mail, Shares& shares) {
+  constexpr int kParts = Precision::kParts;
   const int warp = view.warp, warps = view.live_warps();
   if (warp >= warps) return 0;
   const Lane lane = view.lane;
-  const PivotBlock<Level> pivots{lane, scales.diagonal + warp * kBlock, table[warp][warp],
-                                 scratch.columns[warp]};
+  const PivotTile<Precision> pivots{lane, scales.diagonal + warp * kRegTile, table[warp][warp],
+                                    scratch.columns[warp]};
 
   StripWriter writer(view, scales);
-  const auto finish = [&](const Block& x) {
+  const auto finish = [&](const RegTile& x) {
     writer.append(x, scratch.spares[warp]);
-    if constexpr (kIsFast<Level>) shares.note(x);
+    if constexpr (kIsHigh<Precision>) shares.note(x);
   };
 
-  Block x{};
+  RegTile x{};
 #pragma unroll 1
   for (int step = 0; step < warp; ++step) {
-    const RightSolver<Level> solver(strip[0]);
-    const Rounder<Level> round(scales, step, lane);
-    barrier_wait<kPivotBarrier>(warps - step);
+    const RightSolver<Precision> solver(strip[0]);
+    const Rounder<Precision> round(scales, step, lane);
+    bar_sync<kPivotBarrier>(warps - step);
     x = solver.solve(table[step][step], lane);
     const SplitFragment<kParts> solved = round(x);
     table[step][warp].write(solved, lane);
     if (step + 1 == warp) {
-      barrier_arrive<kColumnBarrier>(warps - step - 1);
-      strip[0] = subtract_product(strip[1], Subtrahend<kParts>(solved), solved);
+      bar_arrive<kColumnBarrier>(warps - step - 1);
+      strip[0] = subtract_product(strip[1], NegatedA<kParts>(solved), solved);
       mail.send(step, solved);
       break;
     }
-    barrier_wait<kColumnBarrier>(warps - step - 1);
+    bar_sync<kColumnBarrier>(warps - step - 1);
     mail.send(step, solved);
     eliminate_step(strip, solved, step, warp + 1, table, lane);
     finish(x);
   }
 
-  if (!kIsFast<Level> && shift != 0.0f) pivots.shift_diagonal(strip[0], shift);
+  if (!kIsHigh<Precision> && shift != 0.0f) pivots.shift_diagonal(strip[0], shift);
   pivots.factor(strip[0], scratch.pivot);
-  barrier_arrive<kPivotBarrier>(warps - warp);
+  bar_arrive<kPivotBarrier>(warps - warp);
   mail.send_pivot(pivots.slot);
 
   if (warp > 0) finish(x);
   writer.append(pivots.result(), scratch.spares[warp]);
-  view.fill(view.top, view.left, (warp + 1) * kBlock, 0.0f);
-  const int own_row = view.top + warp * kBlock + lane.index % kBlock;
+  view.fill(view.top, view.left, (warp + 1) * kRegTile, 0.0f);
+  const int own_row = view.top + warp * kRegTile + lane.index % kRegTile;
   const uint32_t faults = __ballot_sync(kAllLanes, !pivots.is_sound() && own_row < view.n);
-  return faults ? view.top + warp * kBlock + (__ffs(faults) - 1) % kBlock + 1 : 0;
+  return faults ? view.top + warp * kRegTile + (__ffs(faults) - 1) % kRegTile + 1 : 0;
 }
 
 // Lowers *fault to `order`, where zero stands for no fault.

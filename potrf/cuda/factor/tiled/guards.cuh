@@ -11,12 +11,12 @@
 #include "factor/tiled/io.cuh"
 
 constexpr int kLargeOrder = 3200;
-constexpr float kLeastNorm = 317;           // ||A|| sqrt(n) / m, up to kLargeOrder
-constexpr float kLargestUnevenness = 2.0f;  // between any diagonal entry and the first
+constexpr float kMinNorm = 317;         // ||A|| sqrt(n) / m, up to kLargeOrder
+constexpr float kMaxUnevenness = 2.0f;  // between any diagonal entry and the first
 
 // A pair of columns of L, squared, as a part of its row's diagonal entry.
-constexpr float kLargestShare = 1.0f / 9;  // in one row
-constexpr float kLargestStripShare = 120;  // times n, summed over 16 rows, up to kLargeOrder
+constexpr float kMaxShare = 1.0f / 9;  // in one row
+constexpr float kMaxStripShare = 120;  // times n, summed over 16 rows, up to kLargeOrder
 
 // A lower bound on ||A||: each warp adds up the end of one of the last rows.
 struct NormSample {
@@ -53,17 +53,16 @@ DEVICE bool lost_too_much(const TileView& view, const Scales& scales, Slot& fact
   float norm = 0.0f;
 #pragma unroll
   for (const float sum : row_sums) norm = fmaxf(norm, sum);
-  const int r = view.lane.index % kBlock, local = view.warp * kBlock + r;
+  const int r = view.lane.index % kRegTile, local = view.warp * kRegTile + r;
   const float root = factor_columns.row(r)[r], scale = scales.row[local];
   const float lost = scales.diagonal[local] - root * root;
-  const float order = min(view.n, kLargeOrder),
-              allowance = kLeastNorm * order * quick_inverse_root(order);
+  const float order = min(view.n, kLargeOrder), allowance = kMinNorm * order * rsqrt_approx(order);
   return view.top + local < view.n && lost * allowance > norm * scale * scale * view.n;
 }
 
 DEVICE bool is_uneven(const TileView& view, float diagonal, float first) {
   return view.scaled_index() < view.n &&
-         (diagonal > kLargestUnevenness * first || kLargestUnevenness * diagonal < first);
+         (diagonal > kMaxUnevenness * first || kMaxUnevenness * diagonal < first);
 }
 
 // How much of a strip's weight lies in one pair of columns. Turning the pairs leaves that alone.
@@ -76,10 +75,10 @@ struct Shares {
 #pragma unroll
     for (int h = 0; h < 2; ++h)
       weights[h] =
-          view.row() + h < view.n ? quick_reciprocal(scales.diagonal[view.local_row() + h]) : 0.0f;
+          view.row() + h < view.n ? rcp_approx(scales.diagonal[view.local_row() + h]) : 0.0f;
   }
 
-  DEVICE void note(const Block& x) {
+  DEVICE void note(const RegTile& x) {
     float pairs[2] = {};
 #pragma unroll
     for (int e = 0; e < 8; e += 2) {
@@ -98,14 +97,13 @@ struct Shares {
   }
 
   DEVICE bool are_too_large() const {
-    return in_row > kLargestShare ||
-           (view.n < kLargeOrder && in_strip * view.n > kLargestStripShare);
+    return in_row > kMaxShare || (view.n < kLargeOrder && in_strip * view.n > kMaxStripShare);
   }
 };
 
 DEVICE bool has_large_shares(const TileView& view, const Scales& scales, const Strip& strip) {
   Shares shares(view, scales);
 #pragma unroll
-  for (const Block& block : strip) shares.note(block);
+  for (const RegTile& block : strip) shares.note(block);
   return shares.are_too_large();
 }

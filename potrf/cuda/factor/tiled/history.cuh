@@ -15,16 +15,16 @@ constexpr int kSlabBytes = 128;
 constexpr int kStages = 3;
 
 // Scales a fast-level row to the top of FP8's range.
-constexpr float kCoarseScale = 4.0f;
+constexpr float kFp8Scale = 4.0f;
 
 struct Stage {
   char rows[kTile * kSlabBytes];
   char columns[kTile * kSlabBytes];
 };
 
-template <class Level>
+template <class Precision>
 struct History {
-  static constexpr int kTileBytes = kTile * 2 * Level::kParts;
+  static constexpr int kTileBytes = kTile * 2 * Precision::kParts;
   static constexpr int kTileSlabs = kTileBytes / kSlabBytes;
 
   char* matrix;
@@ -37,12 +37,12 @@ struct History {
   DEVICE char* row(int r) const { return matrix + int64_t(r - kTile) * pitch; }
 
   // Stores the blocks of an odd step and the step before it.
-  DEVICE void store(const TileView& view, int step, const SplitFragment<Level::kParts>& earlier,
-                    const SplitFragment<Level::kParts>& later) const {
-    char* to = row(view.row()) + (view.left + (step - 1) * kBlock) * 2 * Level::kParts +
+  DEVICE void store(const TileView& view, int step, const SplitFragment<Precision::kParts>& earlier,
+                    const SplitFragment<Precision::kParts>& later) const {
+    char* to = row(view.row()) + (view.left + (step - 1) * kRegTile) * 2 * Precision::kParts +
                view.lane.column() * 4;
 #pragma unroll
-    for (int p = 0; p < Level::kParts; ++p, to += kSlabBytes / 2) {
+    for (int p = 0; p < Precision::kParts; ++p, to += kSlabBytes / 2) {
       const Fragment a = earlier.part[p], b = later.part[p];
       *reinterpret_cast<uint4*>(to) = {a.x, a.y, b.x, b.y};
       *reinterpret_cast<uint4*>(to + pitch) = {a.z, a.w, b.z, b.w};
@@ -52,18 +52,18 @@ struct History {
   // Starts copying one slab of the 128 rows from `top`.
   DEVICE void fetch(char* to, int top, int slab, int thread) const {
     const int place = thread / 8, chunk = thread % 8;
-    const int r = place / kBlock * kBlock + place % 8 * 2 + place / 8 % 2;
+    const int r = place / kRegTile * kRegTile + place % 8 * 2 + place / 8 % 2;
     const char* from = row(top + r) + slab * kSlabBytes + chunk * 16;
     to += place * kSlabBytes + (chunk ^ place % 8) * 16;
 #pragma unroll
     for (int i = 0; i < kTile; i += kThreads / 8)
-      copy_16_bytes(to + i * kSlabBytes, from + int64_t(i) * pitch);
+      cp_async_16(to + i * kSlabBytes, from + int64_t(i) * pitch);
   }
 };
 
 // The FP8 copy has the fast level's shape, at one byte an entry.
-DEVICE void store_coarse(char* all, int64_t index, int tiles, const TileView& view,
-                         const Strip& strip) {
+DEVICE void store_fp8(char* all, int64_t index, int tiles, const TileView& view,
+                      const Strip& strip) {
   const int64_t side = (tiles - 1) * kTile;
   char* to = all + (index * side + view.row() - kTile) * side + view.left + view.lane.column() * 8;
 #pragma unroll
@@ -72,8 +72,8 @@ DEVICE void store_coarse(char* all, int64_t index, int tiles, const TileView& vi
 #pragma unroll
     for (int b = 0; b < kWarps; ++b) {
       const float* four = strip[b].at[h];
-      words[b] = pack_e4m3(kCoarseScale * four[0], kCoarseScale * four[1]) |
-                 pack_e4m3(kCoarseScale * four[2], kCoarseScale * four[3]) << 16;
+      words[b] = cvt_e4m3x2(kFp8Scale * four[0], kFp8Scale * four[1]) |
+                 cvt_e4m3x2(kFp8Scale * four[2], kFp8Scale * four[3]) << 16;
     }
     uint4* quads = reinterpret_cast<uint4*>(to + h * side);
     quads[0] = {words[0], words[1], words[2], words[3]};
@@ -83,30 +83,30 @@ DEVICE void store_coarse(char* all, int64_t index, int tiles, const TileView& vi
 
 // subtract_slab waits for the whole block's copies of one slab, calls `refill`, and subtracts the
 // slab's product from at least the strip's first `blocks` blocks. It has two twins.
-#ifdef POTRF_WARPGROUP_MMA
+#ifdef POTRF_HAS_WGMMA
 
-template <class Level, class Refill>
+template <class Precision, class Refill>
 DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
                           int /* blocks */, Refill refill) {
-  expose_to_warpgroups();
+  fence_proxy_async();
   __syncthreads();
   rows += view.warp / 4 * 64 * kSlabBytes;
   Strip apart{};  // the accurate level's sum, which must stay out of the strip
-  Strip& sum = kIsFast<Level> ? strip : apart;
-  begin_warpgroup_products(sum);
-  if constexpr (kIsFast<Level>) {
+  Strip& sum = kIsHigh<Precision> ? strip : apart;
+  wgmma_fence(sum);
+  if constexpr (kIsHigh<Precision>) {
 #pragma unroll
-    for (int q = 0; q < 4; ++q) start_warpgroup_product(sum, rows, q, columns, q);
+    for (int q = 0; q < 4; ++q) wgmma(sum, rows, q, columns, q);
   } else {
 #pragma unroll
-    for (int q = 0; q < 4; ++q) start_warpgroup_product(sum, rows, q ^ 2, columns, q);
+    for (int q = 0; q < 4; ++q) wgmma(sum, rows, q ^ 2, columns, q);
 #pragma unroll
-    for (int q = 0; q < 2; ++q) start_warpgroup_product(sum, rows, q, columns, q);
+    for (int q = 0; q < 2; ++q) wgmma(sum, rows, q, columns, q);
   }
-  commit_warpgroup_products();
+  wgmma_commit();
   refill();
-  await_warpgroup_products(sum);
-  if constexpr (!kIsFast<Level>) {
+  wgmma_wait(sum);
+  if constexpr (!kIsHigh<Precision>) {
 #pragma unroll
     for (int b = 0; b < kWarps; ++b) strip[b] = strip[b] + sum[b];
   }
@@ -117,19 +117,19 @@ DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, c
 // The 16 x 16 fragment of a staged slab at this strip and quarter.
 DEVICE Fragment staged_fragment(const char* slab, int strip, int quarter, int lane) {
   const int place = lane / 16 * 8 + lane % 8, chunk = 2 * quarter + lane / 8 % 2;
-  return load_matrices(slab + (strip * kBlock + place) * kSlabBytes + (chunk ^ lane % 8) * 16);
+  return ldmatrix_x4(slab + (strip * kRegTile + place) * kSlabBytes + (chunk ^ lane % 8) * 16);
 }
 
-template <class Level, class Refill>
+template <class Precision, class Refill>
 DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
                           int blocks, Refill refill) {
   __syncthreads();
   refill();
   const int warp = view.warp, lane = view.lane.index;
-  if constexpr (kIsFast<Level>) {
+  if constexpr (kIsHigh<Precision>) {
 #pragma unroll
     for (int quarter = 0; quarter < 4; ++quarter) {
-      const Subtrahend<1> a(SplitFragment<1>{staged_fragment(rows, warp, quarter, lane)});
+      const NegatedA<1> a(SplitFragment<1>{staged_fragment(rows, warp, quarter, lane)});
 #pragma unroll
       for (int b = 0; b < kWarps; ++b)
         if (b < blocks)
@@ -142,7 +142,7 @@ DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, c
     };
     SplitFragment<2> pair[2];
     read(pair, rows, warp);
-    const Subtrahend<2> left[2] = {Subtrahend<2>(pair[0]), Subtrahend<2>(pair[1])};
+    const NegatedA<2> left[2] = {NegatedA<2>(pair[0]), NegatedA<2>(pair[1])};
 #pragma unroll
     for (int b = 0; b < kWarps; ++b) {
       if (b >= blocks) continue;
@@ -156,8 +156,8 @@ DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, c
 
 // Subtracts the products of tile columns [first, end). The stages must be free on entry, and are
 // free again after the block's next barrier.
-template <class Level, bool kDiagonal>
-DEVICE void subtract_columns(Strip& strip, const History<Level>& history, const TileView& view,
+template <class Precision, bool kDiagonal>
+DEVICE void subtract_columns(Strip& strip, const History<Precision>& history, const TileView& view,
                              int first, int end, Stage* stages) {
   const int first_slab = first * history.kTileSlabs, slabs = (end - first) * history.kTileSlabs;
   const auto fetch = [&](int slab, int stage) {
@@ -166,18 +166,18 @@ DEVICE void subtract_columns(Strip& strip, const History<Level>& history, const 
       if (!kDiagonal)
         history.fetch(stages[stage].columns, view.left, first_slab + slab, view.thread);
     }
-    commit_copies();
+    cp_async_commit();
   };
 #pragma unroll
   for (int slab = 0; slab < kStages - 1; ++slab) fetch(slab, slab);
   int stage = 0, spare = kStages - 1;
 #pragma unroll 1
   for (int slab = 0; slab < slabs; ++slab) {
-    await_copies<kStages - 2>();
+    cp_async_wait<kStages - 2>();
     const char* rows = stages[stage].rows;
     const char* columns = kDiagonal ? rows : stages[stage].columns;
-    subtract_slab<Level>(strip, rows, columns, view, kDiagonal ? view.warp + 1 : kWarps,
-                         [&] { fetch(slab + kStages - 1, spare); });
+    subtract_slab<Precision>(strip, rows, columns, view, kDiagonal ? view.warp + 1 : kWarps,
+                             [&] { fetch(slab + kStages - 1, spare); });
     spare = stage, stage = stage + 1 == kStages ? 0 : stage + 1;
   }
 }

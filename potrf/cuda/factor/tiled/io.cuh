@@ -9,19 +9,19 @@
 
 constexpr int kWarps = 8;
 constexpr int kThreads = 32 * kWarps;
-constexpr int kTile = kBlock * kWarps;
+constexpr int kTile = kRegTile * kWarps;
 
-using Strip = Block[kWarps];
+using Strip = RegTile[kWarps];
 
 // Calls body(b) for kFirst <= b < end, with `end` rounded up to even: a branch for each block would
 // stop their loads and products from overlapping. The spare call only turns junk into other junk.
 template <int kFirst, int kEnd = kWarps, class Body>
-DEVICE void for_blocks(int end, Body body) {
+DEVICE void for_reg_tiles(int end, Body body) {
   if (kEnd == 2 || end > kEnd - 2) {
 #pragma unroll
     for (int b = kFirst; b < kEnd; ++b) body(b);
   } else if constexpr (kEnd > 2) {
-    for_blocks<kFirst, kEnd - 2>(end, body);
+    for_reg_tiles<kFirst, kEnd - 2>(end, body);
   }
 }
 
@@ -33,9 +33,9 @@ using SlotTable = Slot[kWarps][kWarps];
 template <int kParts>
 DEVICE void eliminate_step(Strip& strip, const SplitFragment<kParts>& solved, int step, int end,
                            const SlotTable& table, Lane lane) {
-  const Subtrahend<kParts> left(solved);
+  const NegatedA<kParts> left(solved);
   const Slot* below = reinterpret_cast<const Slot*>(table) + step * (kWarps + 1);
-  for_blocks<1>(end - step, [&](int b) {
+  for_reg_tiles<1>(end - step, [&](int b) {
     strip[b - 1] = subtract_product(strip[b], left, below[b].template read<kParts>(lane));
   });
 }
@@ -60,21 +60,22 @@ DEVICE float dither(uint32_t index) {
 // The cosine for an even column, the sine for an odd one.
 DEVICE float turn(int column) {
   const float t = 2.0f * dither(~(column | 1)) - 1.0f;
-  return (column % 2 ? 2.0f * t : 1.0f - t * t) * quick_reciprocal(1.0f + t * t);
+  return (column % 2 ? 2.0f * t : 1.0f - t * t) * rcp_approx(1.0f + t * t);
 }
 
 // Makes a step's solved block an operand of the tensor cores.
-template <class Level>
+template <class Precision>
 struct Rounder {
   float turns[4];
 
   DEVICE Rounder(const Scales& scales, int step, Lane lane) {
-    if constexpr (kIsFast<Level>) read_four(turns, &scales.turns[step * kBlock + lane.column()]);
+    if constexpr (kIsHigh<Precision>)
+      read_four(turns, &scales.turns[step * kRegTile + lane.column()]);
   }
 
-  DEVICE SplitFragment<Level::kParts> operator()(const Block& x) const {
-    Block turned = x;
-    if constexpr (kIsFast<Level>) {
+  DEVICE SplitFragment<Precision::kParts> operator()(const RegTile& x) const {
+    RegTile turned = x;
+    if constexpr (kIsHigh<Precision>) {
 #pragma unroll
       for (int i = 0; i < 8; i += 2) {
         const float *pair = &x.at[i / 4][i % 4], cosine = turns[i % 4], sine = turns[i % 4 + 1];
@@ -82,15 +83,15 @@ struct Rounder {
         turned.at[i / 4][i % 4 + 1] = fmaf(cosine, pair[1], sine * pair[0]);
       }
     }
-    return split<Level::kParts>(turned);
+    return split<Precision::kParts>(turned);
   }
 };
 
-template <class Level>
+template <class Precision>
 DEVICE float row_scale(float diagonal, int row) {
   const int exponent = __float_as_uint(diagonal) >> 23 & 0xff;
-  const float power = __uint_as_float((190 + Level::kRowNormLog2 - (exponent + 1) / 2) << 23);
-  return kIsFast<Level> ? power * dither(row) : power;
+  const float power = __uint_as_float((190 + Precision::kRowNormLog2 - (exponent + 1) / 2) << 23);
+  return kIsHigh<Precision> ? power * dither(row) : power;
 }
 
 // One tile of one matrix, as one thread sees it.
@@ -115,8 +116,8 @@ struct TileView {
         warp(__shfl_sync(kAllLanes, thread / 32, 0)),
         lane{thread % 32} {}
 
-  DEVICE int live_warps() const { return min(kWarps, (n - top + kBlock - 1) / kBlock); }
-  DEVICE int local_row() const { return warp * kBlock + lane.row(); }
+  DEVICE int live_warps() const { return min(kWarps, (n - top + kRegTile - 1) / kRegTile); }
+  DEVICE int local_row() const { return warp * kRegTile + lane.row(); }
   DEVICE int row() const { return top + local_row(); }
   DEVICE int column() const { return left + lane.column(); }
 
@@ -127,15 +128,15 @@ struct TileView {
     return scaled_index() < n ? input[scaled_index() * (n + int64_t(1))] : 1.0f;
   }
 
-  template <class Level>
+  template <class Precision>
   DEVICE void fill_scales(Scales& scales, float diagonal) const {
-    const float scale = row_scale<Level>(diagonal, scaled_index());
+    const float scale = row_scale<Precision>(diagonal, scaled_index());
     if (thread < kTile) {
       scales.row[thread] = scale;
       scales.diagonal[thread] = diagonal * scale * scale;
     } else {
       scales.column[thread - kTile] = scale;
-      if constexpr (kIsFast<Level>) scales.turns[thread - kTile] = turn(scaled_index());
+      if constexpr (kIsHigh<Precision>) scales.turns[thread - kTile] = turn(scaled_index());
     }
   }
 
@@ -149,26 +150,26 @@ struct TileView {
       const int room = row() + h < n ? row() + h + 1 - column() : 0;
 #pragma unroll
       for (int b = 0; b < kWarps; ++b)
-        unpack(strip[b].at[h], load_once_if(b * kBlock < room, from + b * kBlock));
+        unpack(strip[b].at[h], ld_cs_if(b * kRegTile < room, from + b * kRegTile));
     }
   }
 
   DEVICE void load_staged(Strip& strip, float* rows) const {
-    const int first = top + warp * kBlock;
+    const int first = top + warp * kRegTile;
     const float* from = input + int64_t(first) * n + left + lane.index;
 #pragma unroll 1
-    for (int r = 0; r < min(kBlock, n - first); ++r, from += n)
+    for (int r = 0; r < min(kRegTile, n - first); ++r, from += n)
 #pragma unroll
       for (int c = 0; c < kTile; c += 32)
         if (left + c + lane.index <= first + r)
-          copy_4_bytes_once(rows + r * kTile + c + lane.index, from + c);
-    commit_copies();
-    await_copies<0>();
+          cp_async_4_evict_first(rows + r * kTile + c + lane.index, from + c);
+    cp_async_commit();
+    cp_async_wait<0>();
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < 2 * kWarps; ++i)
       read_four(strip[i / 2].at[i % 2],
-                rows + (lane.row() + i % 2) * kTile + i / 2 * kBlock + lane.column());
+                rows + (lane.row() + i % 2) * kTile + i / 2 * kRegTile + lane.column());
   }
 
   DEVICE void apply_scales(Strip& strip, const Scales& scales) const {
@@ -176,7 +177,7 @@ struct TileView {
 #pragma unroll
     for (int b = 0; b < kWarps; ++b) {
       float columns[4];
-      read_four(columns, &scales.column[b * kBlock + lane.column()]);
+      read_four(columns, &scales.column[b * kRegTile + lane.column()]);
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         float& entry = strip[b].at[i / 4][i % 4];
@@ -187,19 +188,20 @@ struct TileView {
 
   // Fills this warp's 16 rows of the tile at (first_row, first_column), from `skip` columns in.
   DEVICE void fill(int first_row, int first_column, int skip, float value) const {
-    const int rows = min(kBlock, n - first_row - warp * kBlock), end = min(kTile, n - first_column);
-    float* to = output + int64_t(first_row + warp * kBlock) * n + first_column;
+    const int rows = min(kRegTile, n - first_row - warp * kRegTile),
+              end = min(kTile, n - first_column);
+    float* to = output + int64_t(first_row + warp * kRegTile) * n + first_column;
     if (aligned) {
       const int c = 4 * lane.index;
 #pragma unroll
-      for (int r = 0; r < kBlock; ++r, to += n)
-        store_once_if(r < rows && c >= skip && c < end, to + c, {value, value, value, value});
+      for (int r = 0; r < kRegTile; ++r, to += n)
+        st_cs_if(r < rows && c >= skip && c < end, to + c, {value, value, value, value});
     } else {
 #pragma unroll 1
       for (int r = 0; r < rows; ++r, to += n)
 #pragma unroll
         for (int first = 0; first < kTile; first += 32)
-          if (const int c = first + lane.index; c >= skip && c < end) store_once(to + c, value);
+          if (const int c = first + lane.index; c >= skip && c < end) st_cs(to + c, value);
     }
   }
 };

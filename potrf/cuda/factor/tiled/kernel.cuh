@@ -45,31 +45,33 @@ DEVICE void prefetch_tile(const Job& job, uint32_t ticket) {
   const float* from = operands_of(job).input + (int64_t(place.matrix) * job.n + row) * job.n;
 #pragma unroll
   for (int c = 0; c < kTile; c += 32)
-    if (row < job.n && left + c <= row) prefetch_line(from + left + c);
+    if (row < job.n && left + c <= row) prefetch_l2(from + left + c);
 }
 
 // Draws and runs tasks until there are none. Returns how many this block drew.
-template <class Level>
-DEVICE uint32_t run_rung(const Job& job, int rung, TileShared& shared, Broadcaster& broadcast) {
+template <class Precision>
+DEVICE uint32_t run_attempt(const Job& job, int attempt, TileShared& shared,
+                            Broadcaster& broadcast) {
   const Workspace workspace{job};
   const TaskOrder order{job};
   uint32_t drawn = 0;
   for (uint32_t ticket = 0; ticket + 1 < order.count() || drawn == 0; ++drawn) {
-    ticket = broadcast([&] { return atomicAdd(workspace.tickets(rung), 1u); });
+    ticket = broadcast([&] { return atomicAdd(workspace.tickets(attempt), 1u); });
     if (ticket >= order.count()) break;
     const TaskPlace place = order.place(ticket);
     const int matrix = place.matrix, row = place.row, column = place.column;
     const TileView view(operands_of(job), job.n, matrix, row, column);
-    Task<Level> task{job, shared, broadcast, rung, matrix, row, column, view};
+    Task<Precision> task{job, shared, broadcast, attempt, matrix, row, column, view};
     // At the start all blocks would load at once. The first column gets the memory bus to itself.
-    if (job.eager && rung == job.bottom_rung && drawn == 0 && column > job.first_column)
-      broadcast(
-          [&] { return await_flag(&task.flags(job.first_column).triangle_open, stamp(rung) + 1); });
+    if (job.polls_data && attempt == job.base_attempt && drawn == 0 && column > job.first_column)
+      broadcast([&] {
+        return await_flag(&task.flags(job.first_column).triangle_open, stamp(attempt) + 1);
+      });
 
-    if (!kIsFast<Level> && rung > job.bottom_rung &&
-        !broadcast([&] { return load_acquire(workspace.faults(rung - 1) + matrix); }))
+    if (!kIsHigh<Precision> && attempt > job.base_attempt &&
+        !broadcast([&] { return ld_acquire(workspace.faults(attempt - 1) + matrix); }))
       continue;
-    if (!kIsFast<Level> && rung == kAbandoned) {
+    if (!kIsHigh<Precision> && attempt == kAbandoned) {
       view.fill(view.top, view.left, 0, not_a_number());
       view.fill(view.left, view.top, 0, not_a_number());
     } else if (row == column) {
@@ -77,19 +79,19 @@ DEVICE uint32_t run_rung(const Job& job, int rung, TileShared& shared, Broadcast
     } else {
       task.run_below_diagonal();
     }
-    if (job.prefetch && rung == job.bottom_rung) prefetch_tile(job, ticket);
+    if (job.prefetch && attempt == job.base_attempt) prefetch_tile(job, ticket);
   }
   return drawn;
 }
 
 // Whether any matrix faulted on this rung. If so, returns only when the rung's last store is
 // visible, since the next rung writes to the same places.
-DEVICE bool must_climb(const Job& job, int rung, uint32_t drawn, Broadcaster& broadcast) {
-  Tally& tally = Workspace{job}.tally(rung);
+DEVICE bool must_climb(const Job& job, int attempt, uint32_t drawn, Broadcaster& broadcast) {
+  Tally& tally = Workspace{job}.tally(attempt);
   __syncthreads();
   return broadcast([&] {
     uint32_t verdicts = atomicAdd(&tally.verdicts, drawn) + drawn;
-    while (verdicts % kFaulted < TaskOrder{job}.count()) verdicts = load_acquire(&tally.verdicts);
+    while (verdicts % kFaulted < TaskOrder{job}.count()) verdicts = ld_acquire(&tally.verdicts);
     if (verdicts < kFaulted) return false;
     __threadfence();
     atomicAdd(&tally.finished, drawn);
@@ -102,7 +104,7 @@ DEVICE bool must_climb(const Job& job, int rung, uint32_t drawn, Broadcaster& br
 __global__ void __launch_bounds__(kThreads, 2) paired_tile_kernel(const __grid_constant__ Job job) {
   auto& shared = *reinterpret_cast<TileShared*>(shared_memory());
   Broadcaster broadcast{shared.agreed};
-  run_rung<FastLevel>(job, kFast, shared, broadcast);
+  run_attempt<High>(job, kHigh, shared, broadcast);
 }
 
 __global__ void __launch_bounds__(kThreads, 1) tile_kernel(const __grid_constant__ Job job) {
@@ -114,18 +116,18 @@ __global__ void __launch_bounds__(kThreads, 1) tile_kernel(const __grid_constant
          i += gridDim.x * kThreads)
       job.next_control[i] = 0;
 
-  int rung = job.first_rung;
-  if (rung > job.bottom_rung &&
-      broadcast([&] { return load_acquire(&Workspace{job}.tally(rung - 1).verdicts); }) < kFaulted)
+  int attempt = job.first_attempt;
+  if (attempt > job.base_attempt &&
+      broadcast([&] { return ld_acquire(&Workspace{job}.tally(attempt - 1).verdicts); }) < kFaulted)
     return;
-  if (rung == kFast) {
-    const uint32_t drawn = run_rung<FastLevel>(job, kFast, shared, broadcast);
-    if (job.last_rung == kFast || !must_climb(job, kFast, drawn, broadcast)) return;
-    ++rung;
+  if (attempt == kHigh) {
+    const uint32_t drawn = run_attempt<High>(job, kHigh, shared, broadcast);
+    if (job.last_attempt == kHigh || !must_climb(job, kHigh, drawn, broadcast)) return;
+    ++attempt;
   }
 #pragma unroll 1
-  for (;; ++rung) {
-    const uint32_t drawn = run_rung<AccurateLevel>(job, rung, shared, broadcast);
-    if (rung == job.last_rung || !must_climb(job, rung, drawn, broadcast)) return;
+  for (;; ++attempt) {
+    const uint32_t drawn = run_attempt<Highest>(job, attempt, shared, broadcast);
+    if (attempt == job.last_attempt || !must_climb(job, attempt, drawn, broadcast)) return;
   }
 }

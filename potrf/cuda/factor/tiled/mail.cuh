@@ -26,7 +26,7 @@ DEVICE uint4 without_blanks(uint4 v) {
 }
 
 // One warp's run of slots. A triangle's run ends with a pivot slot, which always has two parts.
-template <class Level, bool kTriangle>
+template <class Precision, bool kTriangle>
 struct Mail {
   Slot* run;  // null if nobody will read it
   int warp;
@@ -39,15 +39,15 @@ struct Mail {
   }
 
   DEVICE bool has_two_parts(int step) const {
-    return Level::kParts == 2 || (kTriangle && step == count - 1);
+    return Precision::kParts == 2 || (kTriangle && step == count - 1);
   }
 
   DEVICE uint4* word(int step, int part) const { return &run[step].part[part][lane.index]; }
 
   DEVICE void blank() const {
     for (int step = 0; step < count; ++step) {
-      store_relaxed(word(step, 0), {kBlank, kBlank, kBlank, kBlank});
-      if (has_two_parts(step)) store_relaxed(word(step, 1), {kBlank, kBlank, kBlank, kBlank});
+      st_relaxed(word(step, 0), {kBlank, kBlank, kBlank, kBlank});
+      if (has_two_parts(step)) st_relaxed(word(step, 1), {kBlank, kBlank, kBlank, kBlank});
     }
   }
 
@@ -55,7 +55,7 @@ struct Mail {
   DEVICE void send(int step, const SplitFragment<kParts>& fragment) const {
 #pragma unroll
     for (int p = 0; p < kParts; ++p)
-      if (run) store_relaxed(word(step, p), fragment.part[p]);
+      if (run) st_relaxed(word(step, p), fragment.part[p]);
   }
 
   DEVICE void send_pivot(const Slot& slot) const {
@@ -68,15 +68,15 @@ struct Mail {
 #pragma unroll 1
     for (; step < count; ++step) {
       Slot& to = table[step][warp];
-      copy_16_bytes(&to.part[0][lane.index], word(step, 0));
-      if (has_two_parts(step)) copy_16_bytes(&to.part[1][lane.index], word(step, 1));
+      cp_async_16(&to.part[0][lane.index], word(step, 0));
+      if (has_two_parts(step)) cp_async_16(&to.part[1][lane.index], word(step, 1));
     }
-    commit_copies();
+    cp_async_commit();
   }
 
   // Returns once every warp's slot of this step is in the table. Needs a prefetch first.
   DEVICE void receive(int step, SlotTable& table) const {
-    await_copies<0>();
+    cp_async_wait<0>();
     if (step < count) {
       const int last = has_two_parts(step);
       uint4& head = table[step][warp].part[0][lane.index];
@@ -86,8 +86,8 @@ struct Mail {
       if (__any_sync(kAllLanes, has_blank(head) || has_blank(tail))) {
         uint4 new_head, new_tail;
         do {
-          new_tail = new_head = load_relaxed(word(step, 0));
-          if (last) new_tail = load_relaxed(word(step, 1));
+          new_tail = new_head = ld_relaxed(word(step, 0));
+          if (last) new_tail = ld_relaxed(word(step, 1));
         } while (__any_sync(kAllLanes, has_blank(new_head) || has_blank(new_tail)));
         head = new_head, tail = new_tail;
       }

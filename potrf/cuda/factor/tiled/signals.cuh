@@ -31,7 +31,7 @@ struct Broadcaster {
 
 DEVICE uint32_t await_flag(const uint32_t* flag, uint32_t least) {
   uint32_t seen;
-  do seen = load_acquire(flag);
+  do seen = ld_acquire(flag);
   while (seen < least);
   return seen;
 }
@@ -40,5 +40,5 @@ DEVICE uint32_t await_flag(const uint32_t* flag, uint32_t least) {
 // fences, as it is needed last.
 DEVICE void raise_flag(uint32_t* flag, uint32_t value) {
   __syncthreads();
-  if (flag && threadIdx.x == kThreads - 1) store_release(flag, value);
+  if (flag && threadIdx.x == kThreads - 1) st_release(flag, value);
 }

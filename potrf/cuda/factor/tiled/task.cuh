@@ -32,14 +32,14 @@ struct Progress {
   uint32_t columns, mailbox;
 };
 
-template <class Level>
+template <class Precision>
 struct Task {
-  static constexpr int kParts = Level::kParts;
+  static constexpr int kParts = Precision::kParts;
 
   const Job& job;
   TileShared& shared;
   Broadcaster& broadcast;
-  int rung;
+  int attempt;
   int matrix;
   int row, column;  // in tiles
   TileView view;
@@ -47,13 +47,13 @@ struct Task {
 
   DEVICE Workspace workspace() const { return {job}; }
   DEVICE RowFlags& flags(int tile_row) const { return workspace().flags(matrix)[tile_row]; }
-  DEVICE History<Level> history() const { return {job.history, matrix, workspace().tiles()}; }
+  DEVICE History<Precision> history() const { return {job.history, matrix, workspace().tiles()}; }
 
-  DEVICE bool guards_residual() const { return kIsFast<Level> && job.guards_residual; }
+  DEVICE bool guards_residual() const { return kIsHigh<Precision> && job.guards_residual; }
 
   DEVICE void report_fault(int order) const {
-    record_fault(workspace().faults(rung) + matrix, order);
-    atomicOr(&workspace().tally(rung).verdicts, kFaulted);
+    record_fault(workspace().faults(attempt) + matrix, order);
+    atomicOr(&workspace().tally(attempt).verdicts, kFaulted);
     __threadfence();
   }
 
@@ -84,19 +84,19 @@ struct Task {
     note(polled);
   }
 
-  DEVICE void await_mailbox() { await({0, stamp(rung) + 1}); }
+  DEVICE void await_mailbox() { await({0, stamp(attempt) + 1}); }
 
   // Loads and scales the tile, and subtracts the columns left of the panel. Meanwhile an eager
   // sender opens its mailbox. Returns the diagonal entry that this thread read.
   template <class Outgoing>
   DEVICE float begin(Strip& strip, const Outgoing& mail, uint32_t* open) {
-    const bool opens = job.eager && mail.run;
+    const bool opens = job.polls_data && mail.run;
     const float diagonal = view.load_diagonal();
     view.load(strip, shared.steps.table);
     if (opens) mail.blank();
     const auto& polled = poll({});
-    view.fill_scales<Level>(shared.scales, diagonal);
-    raise_flag(opens ? open : nullptr, stamp(rung) + 1);
+    view.fill_scales<Precision>(shared.scales, diagonal);
+    raise_flag(opens ? open : nullptr, stamp(attempt) + 1);
     note(polled);
     view.apply_scales(strip, shared.scales);
     if (job.update) subtract_panel_update(strip);
@@ -114,7 +114,7 @@ struct Task {
     for (int b = 0; b < kWarps; ++b) {
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
-        const float4 v = load_once_if(true, from + h * width + b * kBlock);
+        const float4 v = ld_cs_if(true, from + h * width + b * kRegTile);
         float* x = strip[b].at[h];
         x[0] -= v.x, x[1] -= v.y, x[2] -= v.z, x[3] -= v.w;
       }
@@ -125,22 +125,22 @@ struct Task {
   template <bool kDiagonal>
   DEVICE void subtract_history(Strip& strip, int end) {
     for (int done = job.first_column; done < end;) {
-      await({stamp(rung) + done + 1, 0});
-      const int next = min(int(seen.columns - stamp(rung)), end);
-      subtract_columns<Level, kDiagonal>(strip, history(), view, done, next, shared.stages);
+      await({stamp(attempt) + done + 1, 0});
+      const int next = min(int(seen.columns - stamp(attempt)), end);
+      subtract_columns<Precision, kDiagonal>(strip, history(), view, done, next, shared.stages);
       done = next;
     }
   }
 
   DEVICE void subtract_left_tile(Strip& strip) const {
-    const Mail<Level, false> mail(workspace().square(matrix, column - 1), view);
+    const Mail<Precision, false> mail(workspace().square(matrix, column - 1), view);
     SlotTable& table = shared.steps.table;
     mail.prefetch(0, table);
 #pragma unroll 1
     for (int step = 0; step < kWarps; ++step) {
       mail.receive(step, table);
-      const Subtrahend<kParts> own(table[step][view.warp].template read<kParts>(view.lane));
-      for_blocks<0>(view.warp + 1, [&](int b) {
+      const NegatedA<kParts> own(table[step][view.warp].template read<kParts>(view.lane));
+      for_reg_tiles<0>(view.warp + 1, [&](int b) {
         strip[b] = subtract_product(strip[b], own, table[step][b].template read<kParts>(view.lane));
       });
     }
@@ -148,8 +148,9 @@ struct Task {
 
   DEVICE void run_on_diagonal() {
     const bool is_last = column + 1 == workspace().tiles();
-    const bool follows = job.eager && column > job.first_column;
-    const Mail<Level, true> mail(is_last ? nullptr : workspace().triangle(matrix, column), view);
+    const bool follows = job.polls_data && column > job.first_column;
+    const Mail<Precision, true> mail(is_last ? nullptr : workspace().triangle(matrix, column),
+                                     view);
     Strip strip;
     const NormSample sample(view, guards_residual());
     const float diagonal = begin(strip, mail, &flags(row).triangle_open);
@@ -164,9 +165,9 @@ struct Task {
     __syncthreads();
     if (follows) subtract_left_tile(strip);
     Shares shares(view, shared.scales);
-    const int order = factor_diagonal(strip, view, shared.scales, diagonal_shift(rung, job.n),
+    const int order = factor_diagonal(strip, view, shared.scales, diagonal_shift(attempt, job.n),
                                       shared.steps.table, shared.steps.scratch, mail, shares);
-    if (!job.eager && !is_last) raise_flag(&flags(row).triangle_open, stamp(rung) + 1);
+    if (!job.polls_data && !is_last) raise_flag(&flags(row).triangle_open, stamp(attempt) + 1);
 
     if (order && view.lane.index == 0) report_fault(order);
     if (!guards_residual()) return;
@@ -177,60 +178,60 @@ struct Task {
 
   // Solves the strip against the column's diagonal tile. The output can wait, so only the mail and
   // the history are stored here.
-  DEVICE void solve(Strip& strip, Strip& results, const Mail<Level, false>& outgoing,
+  DEVICE void solve(Strip& strip, Strip& results, const Mail<Precision, false>& outgoing,
                     bool has_readers) const {
-    const Mail<Level, true> incoming(workspace().triangle(matrix, column), view);
+    const Mail<Precision, true> incoming(workspace().triangle(matrix, column), view);
     SlotTable& table = shared.steps.table;
     incoming.prefetch(0, table);
     // Only the fast level's steps are short enough to unroll, and so to keep their results in
     // registers. The accurate level parks each in a slot that the next step's barrier has freed.
-    Block x{};
+    RegTile x{};
     SplitFragment<kParts> earlier{};
-#pragma unroll(kIsFast<Level> ? kWarps : 1)
+#pragma unroll(kIsHigh<Precision> ? kWarps : 1)
     for (int step = 0; step < kWarps; ++step) {
-      const RightSolver<Level> solver(strip[0]);
-      const Rounder<Level> round(shared.scales, step, view.lane);
-      if (job.eager || step == 0)
+      const RightSolver<Precision> solver(strip[0]);
+      const Rounder<Precision> round(shared.scales, step, view.lane);
+      if (job.polls_data || step == 0)
         incoming.receive(step, table);
-      else if (!kIsFast<Level>)
+      else if (!kIsHigh<Precision>)
         __syncthreads();
-      if (!kIsFast<Level> && step > 0) table[step - 1][view.warp].write_block(x, view.lane);
+      if (!kIsHigh<Precision> && step > 0) table[step - 1][view.warp].write_tile(x, view.lane);
       x = solver.solve(table[step][step], view.lane);
       const SplitFragment<kParts> solved = round(x);
       outgoing.send(step, solved);
       if (step + 1 < kWarps) eliminate_step(strip, solved, step, kWarps, table, view.lane);
       if (step % 2 && has_readers) history().store(view, step, earlier, solved);
       earlier = solved;
-      if constexpr (kIsFast<Level>) results[step] = x;
+      if constexpr (kIsHigh<Precision>) results[step] = x;
     }
-    if constexpr (!kIsFast<Level>) {
+    if constexpr (!kIsHigh<Precision>) {
 #pragma unroll
       for (int b = 0; b < kWarps; ++b)
-        results[b] = b + 1 < kWarps ? table[b][view.warp].read_block(view.lane) : x;
+        results[b] = b + 1 < kWarps ? table[b][view.warp].read_tile(view.lane) : x;
     }
   }
 
   DEVICE void run_below_diagonal() {
-    const bool leads = job.eager && row == column + 1 && row < job.end_column;
-    const Mail<Level, false> outgoing(leads ? workspace().square(matrix, column) : nullptr, view);
+    const bool leads = job.polls_data && row == column + 1 && row < job.end_column;
+    const Mail<Precision, false> outgoing(leads ? workspace().square(matrix, column) : nullptr,
+                                          view);
     Strip strip;
     begin(strip, outgoing, &flags(row).square_open);
     // The mirror tile is cleared while the task would otherwise wait.
-    const bool is_urgent = job.eager && column == job.first_column;
+    const bool is_urgent = job.polls_data && column == job.first_column;
     if (!is_urgent) view.fill(view.left, view.top, 0, 0.0f);
 
-    if (job.eager) await_mailbox();
+    if (job.polls_data) await_mailbox();
     subtract_history<false>(strip, column);
     await_mailbox();
 
     Strip results;
     solve(strip, results, outgoing, !leads || row + 1 < workspace().tiles());
-    raise_flag(&flags(row).columns, stamp(rung) + column + 1);
-    if (job.eager) __syncthreads();  // or the flag would queue behind these stores
+    raise_flag(&flags(row).columns, stamp(attempt) + column + 1);
+    if (job.polls_data) __syncthreads();  // or the flag would queue behind these stores
     StripWriter(view, shared.scales).store(results, shared.steps.table);
-    if constexpr (kIsFast<Level>) {
-      if (job.coarse_history)
-        store_coarse(job.coarse_history, matrix, workspace().tiles(), view, results);
+    if constexpr (kIsHigh<Precision>) {
+      if (job.fp8_history) store_fp8(job.fp8_history, matrix, workspace().tiles(), view, results);
       if (guards_residual()) report_doubt(has_large_shares(view, shared.scales, results));
     }
     if (is_urgent) view.fill(view.left, view.top, 0, 0.0f);

@@ -27,27 +27,29 @@ struct RowFlags {
   uint32_t square_open;    // so may that of the tile to its left
 };
 
-DEVICE uint32_t stamp(int rung) { return rung << 16; }
+DEVICE uint32_t stamp(int attempt) { return attempt << 16; }
 
 struct Workspace {
   const Job& job;
 
   DEVICE int tiles() const { return (job.n + kTile - 1) / kTile; }
-  DEVICE Tally& tally(int rung) const { return reinterpret_cast<Tally*>(job.control)[rung]; }
-  DEVICE uint32_t* panel_tickets() const { return &tally(kRungs).tickets; }
+  DEVICE Tally& tally(int attempt) const { return reinterpret_cast<Tally*>(job.control)[attempt]; }
+  DEVICE uint32_t* panel_tickets() const { return &tally(kAttempts).tickets; }
 
-  DEVICE uint32_t* tickets(int rung) const {
-    return job.first_column > 0 ? panel_tickets() + job.first_column : &tally(rung).tickets;
+  DEVICE uint32_t* tickets(int attempt) const {
+    return job.first_column > 0 ? panel_tickets() + job.first_column : &tally(attempt).tickets;
   }
 
-  DEVICE uint32_t* faults(int rung) const { return panel_tickets() + tiles() + rung * job.batch; }
+  DEVICE uint32_t* faults(int attempt) const {
+    return panel_tickets() + tiles() + attempt * job.batch;
+  }
 
   DEVICE RowFlags* flags(int64_t matrix) const {
-    return reinterpret_cast<RowFlags*>(faults(kRungs)) + matrix * tiles();
+    return reinterpret_cast<RowFlags*>(faults(kAttempts)) + matrix * tiles();
   }
 
   DEVICE Slot* triangle(int64_t matrix, int column) const {
-    const int slots = kTriangleSlots + (job.eager ? kSquareSlots : 0);
+    const int slots = kTriangleSlots + (job.polls_data ? kSquareSlots : 0);
     return reinterpret_cast<Slot*>(job.mail) + (matrix * (tiles() - 1) + column) * slots;
   }
 

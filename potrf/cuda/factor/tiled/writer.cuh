@@ -18,28 +18,28 @@ struct StripWriter {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       to[h] = view.output + int64_t(view.row() + h) * view.n + view.column();
-      unscale[h] = quick_reciprocal(scales.row[view.local_row() + h]);
+      unscale[h] = rcp_approx(scales.row[view.local_row() + h]);
     }
   }
 
-  DEVICE float4 unscaled(const Block& block, int h) const {
+  DEVICE float4 unscaled(const RegTile& block, int h) const {
     const float *x = block.at[h], s = unscale[h];
     return {x[0] * s, x[1] * s, x[2] * s, x[3] * s};
   }
 
   // Stores the strip's next block, from left to right.
-  DEVICE void append(const Block& block, Slot& spare) {
+  DEVICE void append(const RegTile& block, Slot& spare) {
     if (view.aligned) {
 #pragma unroll
-      for (int h = 0; h < 2; ++h) store_once_if(room > 0, to[h], unscaled(block, h));
+      for (int h = 0; h < 2; ++h) st_cs_if(room > 0, to[h], unscaled(block, h));
     } else {
-      Block entries;
+      RegTile entries;
 #pragma unroll
       for (int h = 0; h < 2; ++h) unpack(entries.at[h], unscaled(block, h));
-      StrungBlock::from_patches(entries, spare, view.lane)
-          .store(view.output, view.n, view.top + view.warp * kBlock, left, view.lane);
+      StrungTile::from_patches(entries, spare, view.lane)
+          .store(view.output, view.n, view.top + view.warp * kRegTile, left, view.lane);
     }
-    to[0] += kBlock, to[1] += kBlock, room -= kBlock, left += kBlock;
+    to[0] += kRegTile, to[1] += kRegTile, room -= kRegTile, left += kRegTile;
   }
 
   // Stores a whole strip under the diagonal. It may overwrite this warp's row of `staging`.
@@ -49,7 +49,7 @@ struct StripWriter {
     for (int h = 0; h < 2; ++h)
 #pragma unroll
       for (int b = 0; b < kWarps; ++b)
-        store_once_if(room > 0, to[h] + b * kBlock, unscaled(strip[b], h));
+        st_cs_if(room > 0, to[h] + b * kRegTile, unscaled(strip[b], h));
   }
 
   DEVICE void store_staged(const Strip& strip, float* rows) const {
@@ -57,18 +57,18 @@ struct StripWriter {
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < 2 * kWarps; ++i)
-      write_four(rows + (lane.row() + i % 2) * kTile + i / 2 * kBlock + lane.column(),
+      write_four(rows + (lane.row() + i % 2) * kTile + i / 2 * kRegTile + lane.column(),
                  unscaled(strip[i / 2], i % 2));
     __syncwarp();
-    const int first = view.top + view.warp * kBlock;
+    const int first = view.top + view.warp * kRegTile;
     float* row = view.output + int64_t(first) * view.n + view.left + lane.index;
 #pragma unroll 2
-    for (int r = 0; r < min(kBlock, view.n - first); ++r, row += view.n) {
+    for (int r = 0; r < min(kRegTile, view.n - first); ++r, row += view.n) {
       float entries[kTile / 32];
 #pragma unroll
       for (int i = 0; i < kTile / 32; ++i) entries[i] = rows[r * kTile + 32 * i + lane.index];
 #pragma unroll
-      for (int i = 0; i < kTile / 32; ++i) store_once(row + 32 * i, entries[i]);
+      for (int i = 0; i < kTile / 32; ++i) st_cs(row + 32 * i, entries[i]);
     }
   }
 };
