@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from potrf.factor.config import Precision
+from potrf.factor.attempts import Precision
 from potrf.ops.cholesky import factor_lower
 
 PRECISIONS = ("highest", "high", "medium")

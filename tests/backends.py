@@ -1,17 +1,21 @@
-"""One way to call the kernels, on a CPU or a GPU."""
+"""One way to call the kernels, in the emulator or on a GPU."""
 
 from pathlib import Path
 
 import torch
 
 import reference
-from potrf import emulator
-from potrf.cuda import CUDA_SOURCE
-from potrf.factor.plan import Plan
+from potrf.factor.attempts import Attempt
+from potrf.factor.emulated import emulated_plan
+from potrf.factor.gemms import choose_gemm
+from potrf.factor.plan import TiledPlan, make_plan
+from potrf.factor.rules import choose_config
 from potrf.harness.cases.case import FAMILIES, Case
 from potrf.harness.cases.hard_inputs import generate_hard_input
+from potrf.harness.worker import emulated
 from potrf.leaderboard import entry
-from potrf.runtime.binding import Attempt, gpu_kernels
+from potrf.runtime.driver import gpu_at
+from potrf.runtime.emulated import EmulatedGpu
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -22,33 +26,46 @@ class Backend:
             return reference.generate_input(batch, n, cond, seed, family).to(self.device)
         return generate_hard_input(Case(batch, n, cond, seed, family), self.device)
 
-    def factor(self, data, ladder=None, config=None, target=None):
-        """The factor, in a buffer that starts as NaN, and the highest attempt that each matrix ran on.
+    def factor(self, data, policy=None, config=None, target=None):
+        """The factor, in a buffer that starts as NaN, and the last attempt made on each matrix.
 
-        The attempts are None unless the tile kernel ran.
+        The attempts are None unless the tile kernel ran. Its workspace starts as junk.
         """
         batch, n, _ = data.shape
-        plan = self.plan(batch, n, ladder or entry.entry_ladder(n), config)
+        plan = self.plan(batch, n, policy or entry.entry_policy(n), config)
         target = torch.full_like(data, torch.nan) if target is None else target
-        plan.enqueue(data, target)
-        if plan.workspace is None:
+        if not isinstance(plan, TiledPlan):
+            plan.enqueue(data.data_ptr(), target.data_ptr())
             return target, None
-        climbs = sum((plan.workspace.faults(attempt) != 0).int() for attempt in Attempt)
-        return target, [Attempt(plan.steps[0].base_attempt + count) for count in climbs.tolist()]
+        buffer = plan.new_buffer().fill_(0x7B)
+        plan.enqueue(data.data_ptr(), target.data_ptr(), buffer=buffer)
+        retries = sum((plan.layout.faults_in(buffer, each) != 0).int() for each in Attempt)
+        return target, [Attempt(plan.policy.base + count) for count in retries.tolist()]
 
 
-class Host(Backend):
+class Emulator(Backend):
     device = torch.device("cpu")
-    plan = staticmethod(emulator.host_plan)
-    custom_kernel = staticmethod(emulator.custom_kernel)
+    custom_kernel = staticmethod(emulated.custom_kernel)
+
+    def __init__(self, **settings):
+        self.gpu = EmulatedGpu(**settings)
+
+    def plan(self, batch, n, policy, config=None):
+        return emulated_plan(self.gpu, batch, n, policy, config)
 
 
 class Gpu(Backend):
     device = torch.device("cuda")
     custom_kernel = staticmethod(entry.custom_kernel)
 
-    def plan(self, batch, n, ladder, config=None):
-        return Plan(gpu_kernels(CUDA_SOURCE, 0), batch, n, ladder, config)
+    @property
+    def gpu(self):
+        return gpu_at(0)
+
+    def plan(self, batch, n, policy, config=None):
+        card = self.gpu.card
+        config = config or choose_config(card, batch, n, policy.precision)
+        return make_plan(self.gpu, batch, n, policy, config, choose_gemm(card, policy.precision))
 
 
 def assert_passes(data, factor):

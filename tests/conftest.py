@@ -7,7 +7,7 @@ import torch
 from click.testing import CliRunner
 
 from potrf.harness.cli import program
-from tests.backends import Gpu, Host
+from tests.backends import Emulator, Gpu
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=20, database=None
@@ -27,10 +27,10 @@ def pytest_runtest_teardown():
     torch.cuda.empty_cache()  # entries run in processes of their own, which need the room
 
 
-@pytest.fixture(scope="session", params=["host", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(scope="session", params=["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
 def backend(request):
-    """The kernels: in their host build, and again on the GPU if there is one."""
-    return Host() if request.param == "host" else Gpu()
+    """The kernels: in the emulator, and again on the GPU if there is one."""
+    return Emulator() if request.param == "emulator" else Gpu()
 
 
 @pytest.fixture

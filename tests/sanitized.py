@@ -1,28 +1,28 @@
-"""Runs a group of routes through every attempt, for compute-sanitizer. Nothing else uses the GPU."""
+"""Runs a group of configs through every attempt, for compute-sanitizer."""
 
 import sys
 
 import torch
 
-from potrf.factor.config import Config
-from potrf.factor.plan import Ladder
+from potrf.factor.attempts import Attempt, AttemptPolicy
+from potrf.factor.solo import SoloConfig
+from potrf.factor.tiled import TileConfig
 from potrf.leaderboard.replay import make_runner
-from potrf.runtime.binding import Attempt
 from tests.backends import Gpu, assert_passes
 
 SMALL_ORDERS = (3, 4, 7, 8, 9, 12, 15, 16, 17, 24, 25, 32, 33, 48, 49, 64)
 SOLO_WIDTHS = {65: 3, 128: 24, 201: 5, 368: 24}
 GROUPS = {
     "small": [(n, None, "high") for n in SMALL_ORDERS],
-    "solo": [(n, Config(solo_warps=warps), "high") for n, warps in SOLO_WIDTHS.items()],
+    "solo": [(n, SoloConfig(warps), "high") for n, warps in SOLO_WIDTHS.items()],
     "tiles": [
-        (n, Config(paired, polls_data, prefetch=not polls_data), "high")
+        (n, TileConfig(polls_data, blocks_per_sm, prefetch=not polls_data), "high")
         for n in (260, 391)
-        for paired in (False, True)
+        for blocks_per_sm in (1, 2)
         for polls_data in (False, True)
     ],
-    "triton": [(647, Config(panel=128, update="triton"), level) for level in ("high", "highest")],
-    "cublas": [(647, Config(panel=128), level) for level in ("high", "medium")],
+    "triton": [(647, TileConfig(panel=128), "highest")],
+    "cublas": [(647, TileConfig(panel=128), precision) for precision in ("high", "medium")],
 }
 
 
@@ -33,17 +33,17 @@ def mixed_batch(n):
     return torch.stack([easy, 1 + 1e-3 * torch.eye(n), torch.ones(n, n), -easy])
 
 
-def run(n, config, ladder):
+def run(n, config, policy):
     data = mixed_batch(n)
-    source, plan = data.cuda(), Gpu().plan(len(data), n, ladder, config)
+    source, plan = data.cuda(), Gpu().plan(len(data), n, policy, config)
     target = torch.empty_like(source)
-    if config and config.panel:  # torch cannot capture a GEMM with its allocator's cache off
-        plan.enqueue(source, target)
+    if getattr(config, "panel", 0):  # torch cannot capture a GEMM with its allocator's cache off
+        plan.enqueue(source.data_ptr(), target.data_ptr())
     else:
         runner = make_runner(plan)
-        runner(source.data_ptr(), target.data_ptr())
+        runner.run(source.data_ptr(), target.data_ptr())
     factor = target.cpu()
-    if ladder.precision != "medium":
+    if policy.precision != "medium":
         assert_passes(data[:3], factor[:3])
     assert factor[3].isnan().all()
 
@@ -51,5 +51,5 @@ def run(n, config, ladder):
 if __name__ == "__main__":
     for n, config, precision in GROUPS[sys.argv[1]]:
         print(n, config, precision, flush=True)
-        run(n, config, Ladder(precision, Attempt.ABANDONED, guards_residual=True))
+        run(n, config, AttemptPolicy(precision, Attempt.ABANDONED, guards_residual=True))
     print("all ran")

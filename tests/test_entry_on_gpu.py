@@ -3,20 +3,22 @@
 import shutil
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
-from potrf.factor import triton_gemm as triton_update
-from potrf.factor.config import Config
-from potrf.factor.plan import Ladder
+from potrf.factor import triton_kernel
+from potrf.factor.attempts import Attempt, AttemptPolicy
+from potrf.factor.solo import SoloConfig
+from potrf.factor.tiled import TileConfig
 from potrf.harness.cases.case import FAMILIES
 from potrf.harness.cases.case_files import read_cases
 from potrf.harness.worker.checks import distance_between
 from potrf.leaderboard import entry
-from potrf.leaderboard.entry import custom_kernel, entry_ladder
-from potrf.leaderboard.replay import GraphReplay, make_runner
-from potrf.runtime.binding import Attempt
+from potrf.leaderboard.entry import custom_kernel, entry_policy
+from potrf.leaderboard.replay import GraphRunner, StepRunner, make_runner
 from tests.backends import ROOT, Gpu, assert_passes
 from tests.test_kernels import CONFIGS
 
@@ -55,10 +57,13 @@ def test_spectrum_at_cond_8_passes(batch, n):
     assert_passes(data, custom_kernel(data))
 
 
-def test_a_replay_follows_its_input_and_leaves_earlier_outputs_alone():
+@pytest.mark.parametrize(("threads", "kind"), [(1, GraphRunner), (2, StepRunner)])
+def test_a_replay_follows_its_input_and_leaves_earlier_outputs_alone(threads, kind, monkeypatch):
+    monkeypatch.setattr(threading, "active_count", lambda: threads)
+    entry.runners.clear()
     first, second = (gpu.input(1, 13000, seed=seed) for seed in (1, 2))
     outputs = [custom_kernel(first), custom_kernel(second)]
-    assert isinstance(entry.runners[first.shape, 0], GraphReplay)
+    assert isinstance(entry.runners[first.shape, 0, first.dtype], kind)
     copies = [each.clone() for each in outputs]
     for data, factor in zip((first, second), outputs, strict=True):
         assert distance_between(factor, torch.linalg.cholesky(data)) < 2e-3
@@ -80,12 +85,12 @@ def test_a_large_call_needs_little_memory(batch, n):
 
 
 def test_plans_are_bounded():
-    for n in range(130, 130 + 2 * entry.MAX_PLANS):
+    for n in range(130, 130 + 2 * entry.MAX_RUNNERS):
         custom_kernel(gpu.input(1, n))
-    assert len(entry.runners) == entry.MAX_PLANS
+    assert len(entry.runners) == entry.MAX_RUNNERS
     for batch in range(200, 204):
         custom_kernel(torch.eye(1024, device="cuda").repeat(batch, 1, 1))
-    assert sum(each.plan.nbytes for each in entry.runners.values()) <= entry.MAX_PLAN_BYTES
+    assert sum(each.nbytes for each in entry.runners.values()) <= entry.MAX_RUNNER_BYTES
 
 
 def test_running_out_of_memory_is_torchs_error_and_the_next_call_works():
@@ -110,24 +115,24 @@ def test_running_out_of_memory_is_torchs_error_and_the_next_call_works():
         (64, ""),
         (128, ""),
         (300, "solo"),
-        (300, "polls_data"),
+        (300, "polled"),
         *((1100, r) for r in CONFIGS),
     ],
 )
 def test_a_thousand_repeats_give_the_same_bits(n, config, busy):
     data = gpu.input(6, n, "one_hard", 4)
     runner = make_runner(
-        gpu.plan(6, n, entry_ladder(n), {**CONFIGS, "solo": Config(solo_warps=12)}.get(config))
+        gpu.plan(6, n, entry_policy(n), {**CONFIGS, "solo": SoloConfig(12)}.get(config))
     )
     first, again = torch.empty_like(data), torch.empty_like(data)
-    runner(data.data_ptr(), first.data_ptr())
+    runner.run(data.data_ptr(), first.data_ptr())
     differences, noise = torch.zeros((), device="cuda"), torch.randn(1536, 1536, device="cuda")
     beside = torch.cuda.Stream()
     for _ in range(1000):
         with torch.cuda.stream(beside):
             if busy:
                 torch.mm(noise, noise)
-        runner(data.data_ptr(), again.fill_(torch.nan).data_ptr())
+        runner.run(data.data_ptr(), again.fill_(torch.nan).data_ptr())
         differences += (again != first).any()
     torch.cuda.synchronize()
     assert_passes(data, first)
@@ -154,9 +159,49 @@ def test_the_submission_runs_beside_task_py_alone(folder):
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
-@pytest.mark.parametrize("precision", ["highest", "high"])
-def test_the_triton_settings_of_smaller_cards_work_too(precision, monkeypatch):
-    settings = triton_update.triton_settings
-    monkeypatch.setattr(triton_update, "triton_settings", lambda split, *_: settings(split, 8, 0))
+def test_the_triton_settings_of_smaller_cards_work_too(monkeypatch):
+    settings = triton_kernel.triton_settings
+    monkeypatch.setattr(triton_kernel, "triton_settings", lambda *_: settings(8, 0))
     data = gpu.input(2, 1500)
-    assert_passes(data, gpu.factor(data, Ladder(precision), Config(panel=384, update="triton"))[0])
+    assert_passes(data, gpu.factor(data, AttemptPolicy("highest"), TileConfig(panel=384))[0])
+
+
+@pytest.mark.parametrize(("batch", "n"), [(1, 16384), (400, 1024)])
+def test_a_first_call_leaves_other_threads_and_its_own_stream_alone(batch, n):
+    data, done = gpu.input(batch, n), threading.Event()
+    entry.runners.clear()
+
+    def pester():
+        rounds = 0
+        while not done.is_set():
+            torch.randn(1000, device="cuda").sum().item()
+            torch.cuda.synchronize()
+            rounds += 1
+        return rounds
+
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(pester)
+        try:
+            factors = [custom_kernel(data) for _ in range(2)]
+            torch.cuda.synchronize()
+        finally:
+            done.set()
+    assert other.result() > 0 and torch.cuda.current_stream() == torch.cuda.default_stream()
+    assert torch.equal(*factors)
+    assert_passes(data, factors[0])
+
+
+@pytest.mark.parametrize("n", [20, 100, 700])
+def test_a_thread_that_has_made_no_cuda_call_can_call(n):
+    data = gpu.input(2, n)
+    expected = custom_kernel(data).clone()
+    with ThreadPoolExecutor(1) as pool:
+        assert torch.equal(pool.submit(custom_kernel, data).result(), expected)
+
+
+def test_torchs_fp16_sums_are_not_used(monkeypatch):
+    data = gpu.input(1, 13000)
+    entry.runners.clear()
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_fp16_accumulation", True)
+    assert distance_between(custom_kernel(data), torch.linalg.cholesky(data)) < 2e-3
+    entry.runners.clear()

@@ -1,25 +1,26 @@
-"""Every kernel, config and attempt. Each test runs in the host build, and on the GPU if any."""
+"""Every kernel, config and attempt. Each test runs in the emulator, and on the GPU if any."""
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from potrf import emulator
-from potrf.factor.config import Config
-from potrf.factor.plan import Ladder, Plan, panel_widths
+from potrf.factor.attempts import Attempt, AttemptPolicy
+from potrf.factor.panels import panel_widths
+from potrf.factor.solo import SoloConfig
+from potrf.factor.tiled import TileConfig
 from potrf.harness.cases.case import FAMILIES
-from potrf.leaderboard.entry import entry_ladder
-from potrf.runtime.binding import Attempt
-from tests.backends import Gpu, Host, assert_passes, error_of
+from potrf.leaderboard.entry import entry_policy
+from potrf.leaderboard.replay import make_runner
+from tests.backends import Emulator, Gpu, assert_passes, error_of
 
 CONFIGS = {
-    "polls_data": Config(),
-    "grouped": Config(polls_data=False, group_rows=8, prefetch=True),
-    "paired": Config(paired=True, polls_data=False),
-    "paired polls_data": Config(paired=True),
-    "panels": Config(panel=256),
-    "paired triton panels": Config(paired=True, polls_data=False, panel=128, update="triton"),
+    "polled": TileConfig(),
+    "grouped": TileConfig(polls_data=False, group_rows=8, prefetch=True),
+    "two blocks": TileConfig(blocks_per_sm=2, polls_data=False),
+    "two blocks, polled": TileConfig(blocks_per_sm=2),
+    "panels": TileConfig(panel=256),
+    "two blocks, panels": TileConfig(blocks_per_sm=2, polls_data=False, panel=128),
 }
 each_config = pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)
 KERNEL_ORDERS = [3, 8, 13, 21, 32, 50, 100, 200, 520]
@@ -55,7 +56,7 @@ def test_any_size_scale_and_conditioning_passes(backend, n, batch, family, cond,
 
 
 @each_config
-def test_each_matrix_climbs_as_far_as_it_needs(backend, config):
+def test_each_matrix_gets_as_many_attempts_as_it_needs(backend, config):
     n = 516
     easy, hard = backend.input(1, n), backend.input(1, n, "lowrank", 4)
     singular, indefinite = backend.input(1, n, "spectrum", 12), easy.clone()
@@ -72,18 +73,18 @@ def test_each_matrix_climbs_as_far_as_it_needs(backend, config):
 def test_the_solo_kernel_at_any_width(backend, n, warps):
     data = backend.input(3, n)
     data[1], data[2, n - 3, n - 3] = 1, -1
-    factor = backend.factor(data, entry_ladder(n), Config(solo_warps=warps))[0]
+    factor = backend.factor(data, entry_policy(n), SoloConfig(warps))[0]
     assert_passes(data[:2], factor[:2])
     assert factor[2].isnan().all()
     assert error_of(factor[:1], data[:1]) < 2e-6
 
 
 @pytest.mark.parametrize(
-    "config", [Config(), Config(polls_data=False), Config(panel=128, update="triton")]
+    "config", [TileConfig(), TileConfig(polls_data=False), TileConfig(panel=128)]
 )
-def test_highest_is_as_accurate_as_float32_on_every_route(backend, config):
+def test_highest_is_as_accurate_as_float32_in_every_config(backend, config):
     data = backend.input(2, 401)
-    assert error_of(backend.factor(data, Ladder("highest"), config)[0], data) < 2e-6
+    assert error_of(backend.factor(data, AttemptPolicy("highest"), config)[0], data) < 2e-6
 
 
 @pytest.mark.parametrize(
@@ -95,25 +96,19 @@ def test_panels_cover_the_matrix_and_the_last_is_wide(size, panel, widths):
 
 
 @pytest.mark.parametrize(
-    ("precision", "update", "limit"),
-    [
-        ("highest", "triton", 2e-6),
-        ("high", "triton", 1e-3),
-        ("high", "cublas", 1e-3),
-        ("medium", "cublas", 5e-2),
-    ],
+    ("precision", "limit"), [("highest", 2e-6), ("high", 1e-3), ("medium", 5e-2)]
 )
-def test_a_last_panel_of_several_gemms(backend, precision, update, limit):
+def test_a_last_panel_of_several_gemms(backend, precision, limit):
     data = backend.input(2, 1027)
     data += torch.eye(1027, device=data.device)
-    ladder = Ladder(precision, Attempt.HIGHEST if precision == "highest" else Attempt.HIGH)
-    assert error_of(backend.factor(data, ladder, Config(panel=256, update=update))[0], data) < limit
+    policy = AttemptPolicy(precision, Attempt.HIGHEST if precision == "highest" else Attempt.HIGH)
+    assert error_of(backend.factor(data, policy, TileConfig(panel=256))[0], data) < limit
 
 
 def test_medium_is_coarse_but_near(backend):
     data = backend.input(2, 700)
     data += torch.eye(700, device=data.device)
-    factor, attempts = backend.factor(data, Ladder("medium"), Config(panel=256))
+    factor, attempts = backend.factor(data, AttemptPolicy("medium"), TileConfig(panel=256))
     assert attempts == [Attempt.HIGH] * 2 and 1e-3 < error_of(factor, data) < 5e-2
 
 
@@ -147,19 +142,28 @@ def test_alignment_the_upper_triangle_and_the_output_buffer_make_no_difference(b
 
 
 def test_a_sign_error_in_the_update_is_caught():
-    source, right = emulator.host_source(), "constexpr uint32_t kSigns = 0x80008000u;"
-    assert source.count(right) == 1
-    planted = emulator.build_for_host(source.replace(right, "constexpr uint32_t kSigns = 0;"))
-    data = Host().input(1, 200)
-    factor = torch.empty_like(data)
-    Plan(planted, 1, 200, Ladder("highest")).enqueue(data, factor)
+    planted = Emulator(fault="mma_m16n8k16 in add_product")
+    data = planted.input(1, 200)
     with pytest.raises(AssertionError, match="residual"):
-        assert_passes(data, factor)
+        assert_passes(data, planted.factor(data, AttemptPolicy("highest"))[0])
+
+
+@pytest.mark.parametrize(
+    ("n", "config"),
+    [(20, None), (100, None), *((516, CONFIGS[k]) for k in ("polled", "two blocks", "panels"))],
+)
+def test_a_runner_serves_call_after_call(backend, n, config):
+    runner = make_runner(backend.plan(1, n, entry_policy(n), config))
+    for seed, family in enumerate(("lowrank", "dense", "dense")):
+        data = backend.input(1, n, family, seed=seed)
+        target = torch.full_like(data, torch.nan)
+        runner.run(data.data_ptr(), target.data_ptr())
+        assert torch.equal(target, backend.factor(data, config=config)[0])
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("n", KERNEL_ORDERS)
-def test_the_host_build_and_the_gpu_agree(n):
-    data = Host().input(2, n)
-    ours, theirs = Host().custom_kernel(data), Gpu().custom_kernel(data.cuda()).cpu()
+def test_the_emulator_and_the_gpu_agree(n):
+    data = Emulator().input(2, n)
+    ours, theirs = Emulator().custom_kernel(data), Gpu().custom_kernel(data.cuda()).cpu()
     assert (ours - theirs).norm() / ours.norm() < (2e-6 if n < 512 else 5e-4)

@@ -1,4 +1,4 @@
-"""potrf.cholesky against torch. Without a GPU, the operator is given the kernels' host build."""
+"""potrf.cholesky against torch. Without a GPU, the operator runs in the emulator."""
 
 import subprocess
 import sys
@@ -11,8 +11,7 @@ from torch.testing import assert_close
 import potrf
 import potrf.ops.enqueue
 from potrf import linalg
-from potrf.emulator import host_plan
-from potrf.factor.plan import Ladder
+from potrf.factor.attempts import AttemptPolicy
 from potrf.ops import cholesky as op
 from tests.backends import ROOT, error_of
 
@@ -29,16 +28,15 @@ def spd(backend, monkeypatch):
         a = x @ x.mT / x.shape[-1] + 0.1 * torch.eye(shape[-1])
         return (0.5 * (a + a.mT)).to(backend.device)
 
-    def new_plan(_, batch, n, precision):
-        return host_plan(batch, n, Ladder(precision))
+    def plan(_, batch, n, precision):
+        return backend.plan(batch, n, AttemptPolicy(precision))
 
     with torch.library._scoped_library("potrf", "IMPL") as library:
         if backend.device.type == "cpu":
             library.impl("cholesky_ex", op.run_kernels, "CPU")
             monkeypatch.setattr(linalg, "kernels_cover", lambda A: A.dtype == torch.float32)
             monkeypatch.setattr(potrf.ops.enqueue, "current_queue", lambda _: 0)
-            monkeypatch.setattr(potrf.ops.enqueue, "new_plan", new_plan)
-            monkeypatch.setattr(potrf.ops.enqueue, "shared_plan", new_plan)
+            monkeypatch.setattr(potrf.ops.enqueue, "library_plan", plan)
         yield make
 
 
@@ -208,6 +206,6 @@ def test_the_default_is_about_as_accurate_as_torch(spd, backend, n):
 
 def test_import_builds_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("POTRF_BUILD_DIR", str(tmp_path))
-    script = "import sys, potrf; assert 'potrf.runtime.build' not in sys.modules"
+    script = "import sys, potrf; assert 'triton' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
     assert not list(tmp_path.iterdir())

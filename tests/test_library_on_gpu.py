@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import potrf
-from potrf.factor.config import Config
-from potrf.factor.plan import Ladder
+from potrf.factor.attempts import AttemptPolicy
+from potrf.factor.tiled import TileConfig
 from tests.backends import Gpu, error_of
 
 pytestmark = pytest.mark.gpu
@@ -23,7 +23,7 @@ def test_the_error_is_at_most_four_times_torchs(n):
 
 def test_so_is_that_of_the_triton_panels():
     a = gpu.input(1, 16384, seed=48284)
-    factor = gpu.factor(a, Ladder("highest"), Config(panel=1024, update="triton"))[0]
+    factor = gpu.factor(a, AttemptPolicy("highest"), TileConfig(panel=1024))[0]
     assert error_of(factor, a) <= 4 * error_of(torch.linalg.cholesky(a), a)
 
 

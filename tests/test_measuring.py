@@ -118,8 +118,8 @@ def test_only_work_that_starts_on_the_default_stream_may_leave_it():
 
 
 @pytest.mark.no_gpu
-def test_with_no_gpu_our_entry_runs_in_its_host_build(potrf_command):
+def test_with_no_gpu_our_entry_runs_in_the_emulator(potrf_command):
     result = potrf_command("bench", "2x200", "1x32768")
     assert result.exit_code == 0
-    assert all(part in result.stdout for part in ("host build", "skipped 1x32768", "No score"))
+    assert all(part in result.stdout for part in ("emulator", "skipped 1x32768", "No score"))
     assert potrf_command("bench", "1x32768").exit_code == 2

@@ -5,11 +5,10 @@ import sys
 
 import pytest
 
-from potrf.runtime.build import find_nvcc
 from tests.backends import ROOT
 from tests.sanitized import GROUPS
 
-OURS = ("small_kernel", "solo_kernel", "tile_kernel", "replay_kernel", "panel_update")
+OURS = ("small_kernel", "solo_kernel", "tile_kernel", "reset_kernel", "panel_update")
 
 
 def sanitize(tool, group):
@@ -29,9 +28,11 @@ def sanitize(tool, group):
 
 @pytest.fixture(scope="session")
 def racecheck_misreads_partial_barriers(tmp_path_factory):
+    if shutil.which("nvcc") is None:
+        pytest.skip("needs nvcc, to try this racecheck on partial_barrier.cu")
     program = tmp_path_factory.mktemp("control") / "partial_barrier"
     source = ROOT / "tests" / "partial_barrier.cu"
-    subprocess.run([find_nvcc(), "-arch=native", source, "-o", program], check=True)
+    subprocess.run(["nvcc", "-arch=native", source, "-o", program], check=True)
     report = subprocess.check_output(["compute-sanitizer", "--tool=racecheck", program], text=True)
     return "Race reported" in report
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from potrf.harness.upload import preflight
+from potrf.harness.upload import doctor, preflight
 from potrf.harness.upload.submit import read_verdict
 from tests.backends import ROOT
 
@@ -151,7 +151,12 @@ def test_a_missing_client_or_login_gets_instructions(potrf_command, client):
 
 def test_doctor_says_what_to_do(potrf_command, client):
     result = potrf_command("doctor")
-    assert result.exit_code == 1 and "compiler: install g++" in result.stdout
-    assert all(
-        part in result.stdout for part in ("card", "driver", "nvcc", "triton", "build cache")
-    )
+    assert result.exit_code == 1 and "with no GPU: install g++" in result.stdout
+    assert all(part in result.stdout for part in ("card", "driver", "triton", "build cache"))
+    assert "compiled a kernel for sm_90" in result.stdout
+
+
+def test_doctor_notices_a_compiler_that_is_there_but_fails(potrf_command, monkeypatch):
+    monkeypatch.setattr(doctor, "target_for", lambda _: "sm_999")
+    output = potrf_command("doctor").stdout
+    assert "compiles nothing" in output and "cannot compile small_kernel" in output

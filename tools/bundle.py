@@ -1,45 +1,55 @@
-"""Joins potrf/solver and potrf/cuda into submission.py: plain text, the same bytes every time."""
+"""Joins potrf/leaderboard, and all that it reaches, into submission.py, reproducibly."""
 
 import ast
-import re
 import sys
 from pathlib import Path
 
 import click
 
-from potrf.cuda import join_sources
+from potrf.cuda import SOURCES
 from potrf.harness.cases.seal import seal
+from potrf.leaderboard.entry import entry_kernels
+from potrf.runtime.kernel import reached_headers
 
 ROOT = Path(__file__).resolve().parent.parent
-
+ENTRY = "potrf.leaderboard.entry"
+DEVICE_CODE = "potrf.cuda"  # the one module that the bundle writes anew, as it reads files
 
 DIRECTIVES = "#!POPCORN leaderboard cholesky\n#!POPCORN gpu B200\n"
 PREFACE = '''\
-"""potrf: batched FP32 Cholesky factorization. `custom_kernel`, at the end, is the entry point.
+"""potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
 `make submission`.
 """
 '''
-QUEUE = """\
-// Where launches go. The type has one value, which names the GPU's default queue.
-#include <cstddef>
-
-using Queue = std::nullptr_t;
-"""
+EPILOGUE = 'if __name__ == "__main__":\n    build_all()'
 
 
-def solver_modules(
-    name: str = "leaderboard/entry", found: dict[str, str] | None = None
-) -> dict[str, str]:
-    """The text of module `name`, after that of every solver module that it needs."""
+def path_of(module: str) -> str:
+    return f"{module.replace('.', '/')}.py"
+
+
+def reached_modules(module: str = ENTRY, found: dict[str, str] | None = None) -> dict[str, str]:
+    """The text of `module`, after that of every module of ours that it needs."""
     found = {} if found is None else found
-    text = (ROOT / "potrf" / f"{name}.py").read_text("utf-8")
-    for needed in map("/".join, re.findall(r"(?m)^from potrf\.(\w+)\.(\w+) import", text)):
-        if needed not in found:
-            solver_modules(needed, found)
-    found[name] = text
+    text = (ROOT / path_of(module)).read_text("utf-8")
+    for node in ast.walk(ast.parse(text)):
+        needed = node.module or "" if isinstance(node, ast.ImportFrom) else ""
+        if needed.startswith("potrf.") and needed not in (*found, DEVICE_CODE):
+            reached_modules(needed, found)
+    found[module] = text
     return found
+
+
+def device_code() -> str:
+    reached = (reached_headers(kernel.header, SOURCES) for kernel in entry_kernels())
+    sections = ["# ======== potrf/cuda/\n\nSOURCES = {}"]
+    for name in dict.fromkeys(name for headers in reached for name in headers):
+        if '"""' in SOURCES[name]:
+            raise click.ClickException(f"{name} holds three quotes, which would end its string")
+        sections.append(f'SOURCES["{name}"] = r"""{SOURCES[name]}"""')
+    return "\n\n".join(sections)
 
 
 def defined_names(tree: ast.Module) -> list[str]:
@@ -68,25 +78,22 @@ def import_block(imports: list[ast.Import | ast.ImportFrom]) -> str:
 
 
 def bundle() -> str:
-    cuda = join_sources({"queue.cuh": QUEUE})
-    if '"""' in cuda:
-        raise click.ClickException("a CUDA source holds three quotes, which would end its string")
-    sections = [f'# ======== cuda/\n\nCUDA_SOURCE = r"""\n{cuda}"""']
+    sections = [device_code()]
     imports: list[ast.Import | ast.ImportFrom] = []
     owners: dict[str, str] = {}
-    for module, text in solver_modules().items():
+    for module, text in reached_modules().items():
         tree = ast.parse(text)
         for name in defined_names(tree):
             if owners.setdefault(name, module) != module:
-                raise click.ClickException(f"{module}.py and {owners[name]}.py both define {name}")
+                raise click.ClickException(f"{module} and {owners[name]} both define {name}")
         own = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
         imports += own
         summary = "\n".join(
             f"# {line}".rstrip() for line in (ast.get_docstring(tree) or "").split("\n")
         )
-        body = "\n".join(text.split("\n")[own[-1].end_lineno :]).rstrip()
-        sections.append(f"# ======== {module}.py\n{summary}\n{body}")
-    sections.append('build_now(as_script=__name__ == "__main__")')
+        body = "\n".join(text.split("\n")[(own or tree.body[:1])[-1].end_lineno :]).rstrip()
+        sections.append(f"# ======== {path_of(module)}\n{summary}\n{body}")
+    sections.append(EPILOGUE)
     return seal(
         DIRECTIVES, f"{PREFACE}\n{import_block(imports)}\n\n" + "\n\n\n".join(sections) + "\n"
     )

@@ -10,21 +10,21 @@ import torch
 
 import potrf
 import reference
-from potrf.factor.config import Precision
-from potrf.factor.plan import Ladder, Plan
+from potrf.factor.attempts import Precision
+from potrf.factor.plan import TiledPlan
 from potrf.harness.cases.case_files import read_cases
 from potrf.harness.cases.problem import packaged_file
 from potrf.harness.cli.terminal import say, show_table
+from potrf.harness.runs.stopwatch import microseconds, present_gpu
 from potrf.harness.worker.checks import distance_between
-from potrf.leaderboard.entry import custom_kernel, entry_ladder, runners
-from potrf.leaderboard.replay import make_runner
-from potrf.runtime.binding import Attempt, Kernels
-from tools.stopwatch import microseconds, present_kernels
+from potrf.leaderboard.entry import custom_kernel, entry_plan, runners
+from potrf.leaderboard.replay import Runner, StepRunner, make_runner
+from tools import reporting_errors
 
-LEVELS: tuple[Precision, ...] = ("highest", "high", "medium")
+PRECISIONS: tuple[Precision, ...] = ("highest", "high", "medium")
 Call = Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
 LIBRARY: dict[str, Call] = {"torch": torch.linalg.cholesky_ex}
-LIBRARY |= {level: functools.partial(potrf.cholesky_ex, precision=level) for level in LEVELS}
+LIBRARY |= {each: functools.partial(potrf.cholesky_ex, precision=each) for each in PRECISIONS}
 
 
 def show_precisions() -> None:
@@ -43,24 +43,30 @@ def show_precisions() -> None:
     show_table(("shape", *(f"{name}, µs (distance)" for name in LIBRARY)), rows)
 
 
-def show_one_tiny_matrix() -> None:
-    data = reference.generate_input(1, 4, cond=2, seed=0)[0]
+def host_microseconds(call: Callable[[torch.Tensor], object], data: torch.Tensor) -> str:
+    """The wall time of calls back to back, too few to fill the GPU's queue."""
 
-    def wall(call: Callable[[torch.Tensor], object]) -> str:
-        def batch() -> float:
-            start = time.perf_counter()
-            for _ in range(200):
-                call(data)
-            torch.cuda.synchronize()
-            return (time.perf_counter() - start) / 200
+    def run() -> float:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(100):
+            call(data)
+        return (time.perf_counter() - start) / 100
 
-        return f"{statistics.median(batch() for _ in range(9)) * 1e6:.1f}"
+    return f"{statistics.median(run() for _ in range(25)) * 1e6:.1f}"
 
-    rows = [
-        [name, wall(getattr(potrf, name)), wall(getattr(torch.linalg, name))]
-        for name in ("cholesky_ex", "cholesky")
-    ]
-    show_table(("one 4 x 4 matrix", "potrf, µs", "torch, µs"), rows)
+
+def show_host_times() -> None:
+    calls: dict[str, Callable[[torch.Tensor], object]] = {
+        "custom_kernel": custom_kernel,
+        "potrf.cholesky_ex": potrf.cholesky_ex,
+        "torch's cholesky_ex": torch.linalg.cholesky_ex,
+        "potrf.cholesky": potrf.cholesky,
+        "torch's cholesky": torch.linalg.cholesky,
+    }
+    inputs = [reference.generate_input(*shape, cond=2, seed=0) for shape in ((1, 4), (16, 512))]
+    rows = ([name, *(host_microseconds(call, a) for a in inputs)] for name, call in calls.items())
+    show_table(("the host's time for a call", "1x4, µs", "16x512, µs"), rows)
 
 
 def show_redone() -> None:
@@ -76,44 +82,31 @@ def show_redone() -> None:
     show_table(("shape", "none redone, µs", "one redone, µs", "all redone, µs"), rows)
 
 
-def large_route_row(kernels: Kernels, n: int) -> list[str]:
+def panels_row(n: int) -> list[str]:
     data = reference.generate_input(1, n, cond=2, seed=0)
-    factor = torch.empty_like(data)
-    plan = Plan(kernels, 1, n, entry_ladder(n))
-    whole, fast = (
-        make_runner(plan),
-        make_runner(Plan(kernels, 1, n, Ladder("high", Attempt.HIGH, True))),
-    )
+    factor, plan = torch.empty_like(data), entry_plan(data.get_device(), 1, n)
+    assert isinstance(plan, TiledPlan)
 
-    def step_by_step(source: torch.Tensor) -> None:
-        assert plan.workspace
-        plan.workspace.control.zero_()
-        plan.enqueue(source, factor)
-
-    calls: list[Callable[[torch.Tensor], None]] = [
-        lambda source: whole(source.data_ptr(), factor.data_ptr()),
-        step_by_step,
-        lambda source: fast(source.data_ptr(), factor.data_ptr()),
-    ]
-
-    def rested(call: Callable[[torch.Tensor], None]) -> float:
+    def rested(runner: Runner) -> float:
         time.sleep(0.4)  # or the card's power limit slows whichever call comes at the wrong moment
-        return microseconds(call, data)
+        return microseconds(lambda source: runner.run(source.data_ptr(), factor.data_ptr()), data)
 
-    turns = [[rested(call) for call in calls] for _ in range(5)]
+    ways = make_runner(plan), StepRunner(plan)
+    turns = [[rested(runner) for runner in ways] for _ in range(3)]
     times = (f"{statistics.median(each):,.0f}" for each in zip(*turns, strict=True))
-    return [f"1x{n}", str(len(plan.steps)), *times, f"{plan.nbytes / data.nbytes:.2f}"]
+    return [f"1x{n}", str(len(plan.steps())), *times, f"{plan.layout.nbytes / data.nbytes:.2f}"]
 
 
 @click.command(help=__doc__)
+@reporting_errors()
 def main() -> None:
-    kernels = present_kernels()
+    present_gpu()
     show_precisions()
-    show_one_tiny_matrix()
+    show_host_times()
     show_redone()
-    headings = ("steps", "graph, µs", "no graph, µs", "fast attempt alone, µs", "workspace / input")
-    show_table(("shape", *headings), [large_route_row(kernels, n) for n in (16384, 32768)])
-    say(f"Card: {kernels.card.name}")
+    headings = ("shape", "steps", "graph, µs", "step by step, µs", "workspace / input")
+    show_table(headings, [panels_row(n) for n in (16384, 32768)])
+    say(f"Card: {torch.cuda.get_device_name()}")
 
 
 if __name__ == "__main__":

@@ -1,44 +1,75 @@
-"""Compiles the kernels for each TARGET, and prints their registers and spills. Needs no GPU."""
+"""Compiles the kernels for each TARGET, and prints their registers and spills. Needs no GPU.
+
+Exits 1 on a compiler's warning, or on spills past the budget.
+"""
 
 import re
-import subprocess
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import click
 
-from potrf.cuda import CUDA_SOURCE
-from potrf.harness.cli.terminal import show_table
-from potrf.runtime.build import BuildError, find_nvcc
+from potrf.cuda import SOURCES
+from potrf.factor.fp8_gemm import FP8_CAPABILITY, fp8_tile_kernel
+from potrf.harness.cli.terminal import say, show_table
+from potrf.leaderboard.entry import entry_kernels
+from potrf.runtime.errors import BuildError
+from potrf.runtime.kernel import Kernel, translation_unit
+from potrf.runtime.nvrtc import Nvrtc, find_nvrtc, options_for
+from tools import reporting_errors
 
 TARGETS = ("sm_80", "sm_90", "sm_90a", "sm_100")
-USAGE = re.compile(r"entry function '_Z\d+([a-z_]+)(\w*)'.*?(\d+) bytes spill st.*?(\d+) reg", re.S)
+UNUSED_VARIABLE = 177  # a header's constants serve more than one kernel
+
+# Bytes of registers that a thread may spill, on the targets that are held to a budget. Only the
+# tile kernel with two blocks to a multiprocessor needs any.
+BUDGETED_TARGETS = ("sm_90", "sm_90a", "sm_100")
+TWO_BLOCK_SPILL_BYTES = 64
 
 
-def resources(target: str) -> list[list[str]]:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "potrf.cu").write_text(CUDA_SOURCE, "utf-8")
-        flags = ["-std=c++17", "-O3", "-cubin", "-Xptxas=-v", "-Werror=all-warnings"]
-        command = [find_nvcc(), *flags, f"-arch={target}", "potrf.cu"]
-        result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    if result.returncode:
-        raise BuildError(f"the kernels do not compile for {target}:\n{result.stderr}")
-    return sorted(
-        [target, " ".join([name, *re.findall(r"Li(\d+)", rest)[:1]]), registers, spilled]
-        for name, rest, spilled, registers in USAGE.findall(result.stderr)
-    )
+def kernels_for(target: str) -> list[Kernel]:
+    has_fp8 = divmod(int(re.sub(r"\D", "", target) or 0), 10) >= FP8_CAPABILITY
+    return [*entry_kernels(), *[fp8_tile_kernel(1)] * has_fp8]
+
+
+def spill_budget(kernel: Kernel) -> int:
+    return TWO_BLOCK_SPILL_BYTES if re.fullmatch(r"tile_kernel<.*, 2>", kernel.name) else 0
+
+
+def usage(nvrtc: Nvrtc, target: str, kernel: Kernel) -> tuple[int, int]:
+    """A thread's registers, and the bytes that it spills."""
+    options = [*options_for(target), "-Xptxas=-v", f"-diag-suppress={UNUSED_VARIABLE}"]
+    log = nvrtc.compile(translation_unit(kernel, SOURCES), kernel.name, options).log
+    found = re.search(r"(\d+) bytes spill stores.*?(\d+) registers", log, re.DOTALL)
+    if found is None or "warning" in log:
+        raise BuildError(f"{nvrtc.title} objects to {kernel.name} for {target}:\n{log}")
+    return int(found[2]), int(found[1])
 
 
 @click.command(help=__doc__)
 @click.argument("targets", nargs=-1, metavar="[TARGET]...")
-def main(targets: tuple[str, ...]) -> None:
-    try:
-        with ThreadPoolExecutor() as pool:
-            rows = [row for found in pool.map(resources, targets or TARGETS) for row in found]
-    except BuildError as error:
-        raise click.ClickException(str(error)) from None
-    show_table(("target", "kernel", "registers", "bytes spilled"), rows, left=(0, 1))
+@click.option("--nvrtc", "path", type=click.Path(exists=True), help="Use this libnvrtc.so.")
+@click.option("--only", default="", metavar="REGEX", help="The kernels whose names match.")
+@reporting_errors()
+def main(targets: tuple[str, ...], path: str | None, only: str) -> None:
+    nvrtc = Nvrtc(path) if path else find_nvrtc()
+    builds = [
+        (target, kernel)
+        for target in targets or TARGETS
+        for kernel in kernels_for(target)
+        if re.search(only, kernel.name)
+    ]
+    with ThreadPoolExecutor() as pool:
+        usages = list(pool.map(lambda build: usage(nvrtc, *build), builds))
+    rows, over = [], []
+    for (target, kernel), (registers, spilled) in zip(builds, usages, strict=True):
+        budget = spill_budget(kernel) if target in BUDGETED_TARGETS else None
+        rows.append([target, kernel.name, *map(str, (registers, spilled, budget))])
+        if budget is not None and spilled > budget:
+            over.append(f"{kernel.name} spills {spilled} bytes on {target}, over {budget}")
+    show_table(("target", "kernel", "registers", "bytes spilled", "budget"), rows, left=(0, 1))
+    say(f"Compiler: {nvrtc.title}")
+    if over:
+        raise BuildError("\n".join(over))
 
 
 if __name__ == "__main__":

@@ -3,23 +3,22 @@
 Exits 1 if a result is wrong, a shape is slower than torch, or an edge changes the time twofold.
 """
 
-import bisect
 import functools
 from collections.abc import Iterator
 
 import click
+import torch
 
 import reference
-from potrf.factor.plan import MAX_SMALL_ORDER
 from potrf.factor.rules import choose_config
 from potrf.harness.cli.terminal import say, show_table
 from potrf.harness.results.records import FLAGGED_DISTANCE
+from potrf.harness.runs.stopwatch import microseconds, present_gpu
 from potrf.harness.worker.checks import distance_between
-from potrf.leaderboard.entry import custom_kernel, entry_ladder
-from potrf.runtime.binding import Card
-from tools.stopwatch import microseconds, present_kernels
+from potrf.leaderboard.entry import custom_kernel, entry_policy
+from potrf.runtime.device import Card
+from tools import reporting_errors
 
-SMALL_FRAMES = (4, 8, 12, 16, 24, 32, 48, 64)  # as in cuda/potrf.cu
 MAX_BYTES = 4 << 30
 ORDERS = (2, 7, 13, 27, 50, 90, 150, 201, 300, 401, 600, 901, 1300, 2500, 3333, 5000, 7001, 12000)
 BATCHES = (1, 7, 60, 1000, 100_000)
@@ -31,21 +30,19 @@ def max_batch(n: int) -> int:
     return min(BATCHES[-1], MAX_BYTES // (4 * n * n))
 
 
-def route_of(card: Card, batch: int, n: int) -> object:
-    if n <= MAX_SMALL_ORDER:
-        return bisect.bisect_left(SMALL_FRAMES, n)
-    precision = entry_ladder(n).precision
+def config_of(card: Card, batch: int, n: int) -> object:
+    precision = entry_policy(n).precision
     return precision, choose_config(card, batch, n, precision)
 
 
 def edges(card: Card) -> Iterator[tuple[Shape, Shape]]:
     for n in range(ORDERS[0], ORDERS[-1]):
         for batch in sorted({min(batch, max_batch(n + 1)) for batch in BATCHES}):
-            if route_of(card, batch, n) != route_of(card, batch, n + 1):
+            if config_of(card, batch, n) != config_of(card, batch, n + 1):
                 yield (batch, n), (batch, n + 1)
     for n in ORDERS:
         for batch in range(1, min(max_batch(n), 5000)):
-            if route_of(card, batch, n) != route_of(card, batch + 1, n):
+            if config_of(card, batch, n) != config_of(card, batch + 1, n):
                 yield (batch, n), (batch + 1, n)
 
 
@@ -61,8 +58,9 @@ def measure(batch: int, n: int) -> tuple[float, float]:
 
 @click.command(help=__doc__)
 @click.option("--worst", default=10, show_default=True, help="Rows to show in each table.")
+@reporting_errors()
 def main(worst: int) -> None:
-    card = present_kernels().card
+    card = present_gpu().card
     pairs = list(edges(card))
     shapes = {(min(batch, max_batch(n)), n) for batch in BATCHES for n in ORDERS}
     times = {shape: measure(*shape) for shape in sorted(shapes.union(*pairs))}
@@ -78,7 +76,7 @@ def main(worst: int) -> None:
         ("edge", "before, µs", "after, µs", "change"),
         ([name, f"{a:,.1f}", f"{b:,.1f}", f"{x:.2f}"] for x, a, b, name in jumps[:worst]),
     )
-    say(f"{len(times)} shapes and {len(pairs)} edges. Card: {card.name}")
+    say(f"{len(times)} shapes and {len(pairs)} edges. Card: {torch.cuda.get_device_name()}")
     raise SystemExit(int(speeds[0][0] < 1 or jumps[0][0] >= 2))
 
 

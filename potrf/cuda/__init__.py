@@ -1,35 +1,21 @@
-"""The kernels' source files, joined into one translation unit."""
+"""The device code, as text."""
 
-import re
-from collections.abc import Mapping
 from pathlib import Path
 
-FOLDER = Path(__file__).parent
-LOCAL_INCLUDE = re.compile(r'^#include "(.+)"\n', re.MULTILINE)
+PROJECT = Path(__file__).parents[2]
 
 
-def join_sources(replacements: Mapping[str, str] | None = None) -> str:
-    """potrf.cu after all that it includes, each file once and under its name.
+def read_sources(folder: Path) -> dict[str, str]:
+    """Each header under `folder`, by the name that includes it.
 
-    `replacements` gives other text for the files that it names.
+    Its first line tells the compiler which file it is, so that an error names the real place.
     """
-    replacements = replacements or {}
-    sections: dict[str, str] = {}
-
-    def add(name: str) -> None:
-        if name in sections:
-            return
-        text = replacements[name] if name in replacements else (FOLDER / name).read_text("utf-8")
-        for included in LOCAL_INCLUDE.findall(text):
-            add(included)
-        body = LOCAL_INCLUDE.sub("", text).replace("#pragma once\n", "")
-        sections[name] = re.sub(r"\n{3,}", "\n\n", body).strip()
-
-    add("potrf.cu")
-    return (
-        "\n\n".join(f"// ======== cuda/{name}\n\n{body}" for name, body in sections.items() if body)
-        + "\n"
-    )
+    return {
+        path.relative_to(folder).as_posix(): (
+            f'#line 1 "{path.relative_to(PROJECT).as_posix()}"\n{path.read_text("utf-8")}'
+        )
+        for path in sorted([*folder.rglob("*.cuh"), *folder.rglob("*.h")])
+    }
 
 
-CUDA_SOURCE = join_sources()
+SOURCES = read_sources(Path(__file__).parent)

@@ -1,27 +1,34 @@
-"""The ways to factor matrices that are too large for the small kernel."""
+"""A config says which kernel factors a batch, and how. An override is one that tuning found."""
 
 import dataclasses
-from typing import Literal
 
-Precision = Literal["highest", "high", "medium"]
+from potrf.factor.sizes import TILE, ceil_div
+from potrf.factor.small import SmallConfig
+from potrf.factor.solo import SoloConfig
+from potrf.factor.tiled import TileConfig
+from potrf.runtime.device import Card
+
+Config = SmallConfig | SoloConfig | TileConfig
+
+
+def load_of(card: Card, batch: int, n: int) -> float:
+    """Rows of tiles for each multiprocessor."""
+    return batch * ceil_div(n, TILE) / card.multiprocessors
 
 
 @dataclasses.dataclass(frozen=True)
-class Config:
-    paired: bool = False  # two blocks to a multiprocessor on the fast attempt: more work in flight
-    polls_data: bool = True  # poll mail as it is written: a shorter chain, for more traffic
-    group_rows: int = 256  # matrices are drawn in groups of this many tile rows, to stay in L2
-    panel: int = 0  # columns between library GEMMs, a multiple of 128; zero for no GEMMs
-    update: str = "cublas"  # the GEMMs' back end
-    solo_warps: int = 0  # if set, the solo kernel runs instead, with at most this many warps
-    prefetch: bool = False  # bring tiles into L2 early: shorter loads, but less room for history
+class Override:
+    """A config that beat the rule throughout a range. Ranges leave out their lower ends."""
 
+    highest: bool  # whether it is for that precision, or for the two lower ones
+    orders: tuple[int, int]
+    loads: tuple[float, float]
+    config: SoloConfig | TileConfig
 
-@dataclasses.dataclass(frozen=True)
-class Rule:
-    """A config for orders up to `most_n`, in batches of up to `most_rows` tile rows."""
-
-    fast: bool
-    most_n: float
-    most_rows: float
-    config: Config
+    def covers(self, card: Card, batch: int, n: int, highest: bool) -> bool:
+        return (
+            self.highest == highest
+            and self.orders[0] < n <= self.orders[1]
+            and self.loads[0] < load_of(card, batch, n) <= self.loads[1]
+            and self.config.fits(card, n)
+        )

@@ -1,32 +1,80 @@
-"""The back ends that form a panel's update from the history."""
+"""Panels: for the largest orders, a GEMM subtracts all columns left of each from it at once."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Iterator
 
 import torch
 
-from potrf.factor.triton_gemm import triton_update
+from potrf.factor.sizes import TILE
+from potrf.factor.workspace import WorkspaceLayout, array_in
+from potrf.runtime.kernel import Kernel
 
-# A back end takes `rows`, the history from the panel's first row down and left of its first column;
-# `depth`, the number of columns of L in them; and `update`, batch x height x width, which it sets
-# to rows rows[:width]^T on and below the diagonal. Both may be parts of wider matrices.
-UpdateBackEnd = Callable[[torch.Tensor, int, torch.Tensor], None]
-
-# The FP8 history is kCoarseScale times the FP16 one; see cuda/history.cuh.
-FP8_SCALE = 4.0
+MAX_LAST_PANEL = 6144
 
 
-def cublas_update(rows: torch.Tensor, depth: int, update: torch.Tensor) -> None:
-    if rows.shape[2] != depth:
-        raise ValueError("cuBLAS cannot form three products: config `highest` to Triton")
-    columns = rows[:, : update.shape[2]].mT
-    if rows.dtype != torch.float16:
-        unscale = torch.full((), 1 / FP8_SCALE, dtype=torch.float32, device=rows.device)
-        for left, right, target in zip(rows, columns, update, strict=True):
-            torch._scaled_mm(left, right, unscale, unscale, out_dtype=torch.float32, out=target)
-    elif torch.backends.cuda.matmul.allow_fp16_accumulation:  # torch then refuses FP32 sums
-        triton_update(rows, depth, update)
-    else:
-        torch.bmm(rows, columns, out_dtype=torch.float32, out=update)
+@dataclasses.dataclass(frozen=True)
+class PanelGemm:
+    """A way to form a panel's update from the history.
+
+    `multiply(rows, update)` takes the history from the panel's first row down and left of its first
+    column. It sets `update`, batch x height x width, to rows rows[:width]^T on and below the
+    diagonal. Both may be parts of wider matrices.
+    """
+
+    multiply: Callable[[torch.Tensor, torch.Tensor], None]
+    can_run: Callable[[], bool]  # if not, the tile kernel does without panels
+    dtype: torch.dtype = torch.float16
+    parts: int = 1  # numbers for each entry of L
+    # If set, the GEMM reads a copy of the history, and this gives the kernel that writes it.
+    copying_kernel: Callable[[int], Kernel] | None = None
 
 
-UPDATE_BACK_ENDS: dict[str, UpdateBackEnd] = {"cublas": cublas_update, "triton": triton_update}
+@dataclasses.dataclass(frozen=True)
+class GemmStep:
+    """The update of columns [left, left + width) of the panel of `panel_width` from `corner`."""
+
+    gemm: PanelGemm
+    layout: WorkspaceLayout
+    corner: int
+    panel_width: int
+    left: int
+    width: int
+
+    def __call__(self, buffer: torch.Tensor) -> None:
+        gemm, layout, left = self.gemm, self.layout, self.left
+        batch, side, height = layout.batch, layout.side, layout.tiles * TILE - self.corner
+        offset = layout.gemm_history if gemm.copying_kernel else layout.history
+        history = array_in(buffer, offset, gemm.dtype, batch, side, side * gemm.parts)
+        update = array_in(buffer, layout.update, torch.float32, batch, height, self.panel_width)
+        rows = history[:, self.corner + left - TILE :, : self.corner * gemm.parts]
+        gemm.multiply(rows, update[:, left:, left : left + self.width])
+
+
+def panel_widths(size: int, panel: int) -> dict[int, int]:
+    """Each panel's width, by its first column.
+
+    A short panel only waits for its pivots, so the last one is wide enough to have products to
+    do meanwhile. Its update is held to a seventh of the matrix.
+    """
+    last = max(panel, min(MAX_LAST_PANEL, size * 3 // 8))
+    corners = range(0, size - last + panel, panel)
+    return dict.fromkeys(corners, panel) | {corners[-1]: size - corners[-1]}
+
+
+def gemm_steps(
+    gemm: PanelGemm, layout: WorkspaceLayout, corner: int, panel_width: int, width: int
+) -> Iterator[GemmStep]:
+    """A wide panel takes several GEMMs, which leave out most of its upper triangle."""
+    for left in range(0, panel_width if corner else 0, width):
+        yield GemmStep(gemm, layout, corner, panel_width, left, width)
+
+
+def multiply_by_cublas(rows: torch.Tensor, update: torch.Tensor) -> None:
+    torch.bmm(rows, rows[:, : update.shape[2]].mT, out_dtype=torch.float32, out=update)
+
+
+def torch_sums_in_fp32() -> bool:
+    return not torch.backends.cuda.matmul.allow_fp16_accumulation
+
+
+CUBLAS_GEMM = PanelGemm(multiply_by_cublas, torch_sums_in_fp32)

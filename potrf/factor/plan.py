@@ -1,147 +1,173 @@
-"""A plan: the steps that factor a batch of one shape, and the workspace that they share."""
+"""A plan: the steps that factor a batch of one shape. It holds no GPU memory."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+import threading
 
 import torch
 
-from potrf.factor.config import Config, Precision
-from potrf.factor.panels import UPDATE_BACK_ENDS, UpdateBackEnd
-from potrf.factor.rules import choose_config
-from potrf.factor.solo import step_count
-from potrf.factor.workspace import TILE, Workspace
-from potrf.runtime.binding import Attempt, Job, Kernels
+from potrf.factor.attempts import Attempt, AttemptPolicy, Operands
+from potrf.factor.config import Config
+from potrf.factor.panels import GemmStep, PanelGemm, gemm_steps, panel_widths
+from potrf.factor.sizes import TILE, ceil_div
+from potrf.factor.tiled import (
+    RESET_KERNEL,
+    TILE_SHARED_BYTES,
+    TILE_THREADS,
+    AttemptRange,
+    Panel,
+    ResetParams,
+    Schedule,
+    TileConfig,
+    TileParams,
+    Words,
+    tile_kernel,
+)
+from potrf.factor.workspace import WorkspaceLayout
+from potrf.runtime.device import DEFAULT_QUEUE, Device, Launch
+from potrf.runtime.kernel import Kernel
 
-MAX_SMALL_ORDER = 64
-MAX_LAST_PANEL = 6144
+Step = Launch | GemmStep
 
-Step = Job | Callable[[], None]
-
-
-@dataclasses.dataclass(frozen=True)
-class Ladder:
-    """Where on the precision ladder a matrix starts, and how far it may climb."""
-
-    precision: Precision
-    last_attempt: Attempt = Attempt.HIGHEST
-    guards_residual: bool = False
-
-
-def panel_widths(size: int, panel: int) -> dict[int, int]:
-    """Each panel's width, by its first column.
-
-    A short panel only waits for its pivots, so the last one is wide enough to have products to
-    do meanwhile. Its update is held to a seventh of the matrix.
-    """
-    last = max(panel, min(MAX_LAST_PANEL, size * 3 // 8))
-    corners = range(0, size - last + panel, panel)
-    return dict.fromkeys(corners, panel) | {corners[-1]: size - corners[-1]}
+REPORTED = int(Attempt.HIGHEST)  # the attempt whose faults are `info`
 
 
-class Plan:
-    """Launches of our kernels. On a config with panels, GEMMs come before each but the first."""
+class OneBlockPlan:
+    """One launch of a kernel whose blocks share nothing, and so need no workspace."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+        self.operands = launch.params.operands
+        self.lock = threading.Lock()
+
+    def enqueue(self, source: int, target: int, info: int = 0, queue: int = DEFAULT_QUEUE) -> None:
+        """Factors the matrices at address `source` into `target`. If set, `info` takes faults."""
+        with self.lock:
+            self.operands.input, self.operands.output = source, target
+            self.launch.params.info = info
+            self.launch.start(queue)
+
+
+class TiledPlan:
+    """Launches of the tile kernel. Where there are panels, GEMMs come before each but the first."""
 
     def __init__(
         self,
-        kernels: Kernels,
+        device: Device,
         batch: int,
         n: int,
-        ladder: Ladder,
-        config: Config | None = None,
-        back_ends: Mapping[str, UpdateBackEnd] = UPDATE_BACK_ENDS,
+        policy: AttemptPolicy,
+        config: TileConfig,
+        gemm: PanelGemm | None,
     ) -> None:
-        self.kernels = kernels
-        self.workspace: Workspace | None = None
-        self.nbytes = 0
-        bottom = Attempt.HIGHEST if ladder.precision == "highest" else Attempt.HIGH
-        job = Job(
-            batch=batch,
-            n=n,
-            base_attempt=bottom,
-            first_attempt=bottom,
-            last_attempt=ladder.last_attempt,
-            guards_residual=ladder.guards_residual,
+        self.device, self.batch, self.n = device, batch, n
+        self.policy, self.config, self.gemm = policy, config, gemm
+        self.lock = threading.Lock()
+
+        size = ceil_div(n, TILE) * TILE
+        widths = panel_widths(size, config.panel) if gemm and 0 < config.panel < size else {}
+        entries = max([0, *((size - corner) * width for corner, width in widths.items() if corner)])
+        self.layout = WorkspaceLayout(batch, n, config.polls_data, entries)
+        self.workspace_at = functools.lru_cache(8)(self.layout.at)  # torch reuses its addresses
+        self.whole_steps = self._whole_steps()
+        self.panel_steps = self._panel_steps(gemm, widths) if gemm and widths else []
+
+        blocks = ceil_div(self.layout.control_words, 8 * TILE_THREADS)
+        self.reset = Launch(device, RESET_KERNEL, blocks, TILE_THREADS, 0, ResetParams())
+
+    def _launch(self, kernel: Kernel, first: int, last: int, blocks_per_sm: int = 1) -> Launch:
+        """Attempts `first` to `last`, over whole matrices."""
+        tiles, config = self.layout.tiles, self.config
+        group = min(max(1, config.group_rows // tiles), self.batch)
+        params = TileParams(
+            panel=Panel(0, tiles),
+            attempts=AttemptRange(self.policy.base, first, last, self.policy.guards_residual),
+            schedule=Schedule(group, config.polls_data, config.prefetch),
+            batch=self.batch,
+            n=self.n,
         )
-        self.steps: list[Step] = [job]
-        if n > MAX_SMALL_ORDER:
-            config = config or choose_config(kernels.card, batch, n, ladder.precision)
-            if config.solo_warps:
-                self.steps = [job.replace(solo_warps=min(config.solo_warps, step_count(n) + 1))]
-            else:
-                self.steps = self._tile_steps(job, config, ladder, back_ends)
+        tasks = self.batch * tiles * (tiles + 1) // 2
+        blocks = min(blocks_per_sm * self.device.card.multiprocessors, tasks)
+        return Launch(self.device, kernel, blocks, TILE_THREADS, TILE_SHARED_BYTES, params)
 
-    def _tile_steps(
-        self, job: Job, config: Config, ladder: Ladder, back_ends: Mapping[str, UpdateBackEnd]
-    ) -> list[Step]:
-        kernels, batch, bottom = self.kernels, job.batch, job.base_attempt
-        self.workspace = workspace = Workspace(batch, job.n, config.polls_data, kernels.device)
-        self.nbytes = workspace.nbytes
-        whole = job.replace(
-            end_column=workspace.tiles,
-            group=min(max(1, config.group_rows // workspace.tiles), batch),
-            polls_data=config.polls_data,
-            prefetch=config.prefetch,
-            blocks=min(kernels.card.multiprocessors, workspace.tasks),
-            control_words=workspace.control.numel(),
-            control=workspace.control.data_ptr(),
-            history=workspace.history.data_ptr(),
-            mail=workspace.mail.data_ptr(),
-        )
-        first = whole.replace(last_attempt=bottom)
-        if config.paired and bottom == Attempt.HIGH:
-            first = first.replace(paired=True, blocks=min(2 * whole.blocks, workspace.tasks))
-        if 0 < config.panel < workspace.tiles * TILE:
-            coarse = ladder.precision == "medium" and kernels.card.capability >= (8, 9)
-            back_end = back_ends["cublas" if coarse else config.update]
-            steps = self._panel_steps(first, workspace, config.panel, back_end, coarse)
-        elif first.paired:
-            steps = [first]
-        else:
-            return [whole]
-        # The higher attempts are one launch over whole matrices, which ends at once if none faulted.
-        if ladder.last_attempt > bottom:
-            steps.append(whole.replace(first_attempt=bottom + 1))
-        return steps
+    def _base_attempt(self) -> Launch:
+        base, blocks_per_sm = self.policy.base, self.config.blocks_per_sm
+        if base == Attempt.HIGHEST:
+            return self._launch(tile_kernel("Highest", True), base, base)
+        return self._launch(tile_kernel("High", False, blocks_per_sm), base, base, blocks_per_sm)
 
-    def _panel_steps(
-        self, whole: Job, workspace: Workspace, panel: int, back_end: UpdateBackEnd, coarse: bool
-    ) -> list[Step]:
-        size = workspace.tiles * TILE
-        parts = 1 if whole.base_attempt == Attempt.HIGH else 2
-        history = workspace.coarse() if coarse else workspace.halves(parts)
-        widths = panel_widths(size, panel)
-        entries = max((size - corner) * width for corner, width in widths.items() if corner)
-        updates = torch.empty(whole.batch * entries, dtype=torch.float32, device=history.device)
-        self.nbytes += updates.nbytes
+    def _retries(self) -> list[Step]:
+        """The later attempts are one launch, which ends at once if no matrix faulted."""
+        first, last = self.policy.base + 1, self.policy.last
+        return [self._launch(tile_kernel("Highest", True), first, last)] if first <= last else []
 
+    def _whole_steps(self) -> list[Step]:
+        base = self.policy.base
+        if base == Attempt.HIGH and self.config.blocks_per_sm > 1:
+            return [self._base_attempt(), *self._retries()]
+        return [self._launch(tile_kernel(base.name.title(), True), base, self.policy.last)]
+
+    def _panel_steps(self, gemm: PanelGemm, widths: dict[int, int]) -> list[Step]:
+        launch = self._base_attempt()
+        if gemm.copying_kernel:
+            kernel = gemm.copying_kernel(self.config.blocks_per_sm)
+            launch = dataclasses.replace(launch, kernel=kernel)
         steps: list[Step] = []
         for corner, width in widths.items():
-            if corner:
-                update = updates[: whole.batch * (size - corner) * width].view(
-                    -1, size - corner, width
-                )
-                # A wide panel takes several GEMMs, which leave out most of its upper triangle.
-                for left in range(0, width, panel):
-                    rows = history[:, corner + left - TILE :, : corner * parts]
-                    target = update[:, left:, left : left + panel]
-                    steps.append(functools.partial(back_end, rows, corner, target))
-            steps.append(
-                whole.replace(
-                    first_column=corner // TILE,
-                    end_column=(corner + width) // TILE,
-                    update=updates.data_ptr() if corner else None,
-                    fp8_history=history.data_ptr() if coarse else None,
-                )
-            )
-        return steps
+            steps += gemm_steps(gemm, self.layout, corner, width, self.config.panel)
+            steps.append(launch.replace(panel=Panel(corner // TILE, (corner + width) // TILE)))
+        return steps + self._retries()
+
+    def steps(self) -> list[Step]:
+        """What follows `reset`. The launches lack their operands and their workspace."""
+        has_panels = self.gemm and self.panel_steps and self.gemm.can_run()
+        return self.panel_steps if has_panels else self.whole_steps
+
+    def new_buffer(self) -> torch.Tensor:
+        return torch.empty(self.layout.nbytes, dtype=torch.uint8, device=self.device.memory)
 
     def enqueue(
-        self, source: torch.Tensor, target: torch.Tensor, info: int = 0, queue: int = 0
+        self,
+        source: int,
+        target: int,
+        info: int = 0,
+        queue: int = DEFAULT_QUEUE,
+        buffer: torch.Tensor | None = None,
     ) -> None:
-        """Starts every step. The control words must be zero, as a new plan's are."""
-        for step in self.steps:
-            if isinstance(step, Job):
-                self.kernels.launch(step, source.data_ptr(), target.data_ptr(), info, queue)
-            else:
-                step()
+        """As OneBlockPlan's. The workspace is `buffer`, which may hold anything, or a new one.
+
+        `queue` must be torch's current one, where the GEMMs go and for which memory is handed out.
+        """
+        buffer = self.new_buffer() if buffer is None else buffer
+        start, operands = buffer.data_ptr(), Operands(source, target)
+        with self.lock:
+            workspace = self.workspace_at(start)
+            workspace.control.faults[REPORTED] = info or start + self.layout.faults[REPORTED]
+            self.reset.params.control = Words(start, self.layout.control_words)
+            self.reset.params.info = Words(info, self.batch if info else 0)
+            self.reset.start(queue)
+            for step in self.steps():
+                if isinstance(step, Launch):
+                    step.params.operands, step.params.workspace = operands, workspace
+                    step.start(queue)
+                else:
+                    step(buffer)
+
+
+Plan = OneBlockPlan | TiledPlan
+
+
+def make_plan(
+    device: Device,
+    batch: int,
+    n: int,
+    policy: AttemptPolicy,
+    config: Config,
+    gemm: PanelGemm | None,
+) -> Plan:
+    """`gemm` must read the history of the policy's precision. With none, there are no panels."""
+    if not config.fits(device.card, n):
+        raise ValueError(f"{config} does not fit order {n} on {device.card}")
+    if isinstance(config, TileConfig):
+        return TiledPlan(device, batch, n, policy, config, gemm)
+    return OneBlockPlan(config.launch(device, batch, n, policy))

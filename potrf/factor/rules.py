@@ -1,34 +1,68 @@
-"""Choosing a config, from the problem's size and the hardware alone."""
+"""Choosing a config, from the problem's size and the card's architecture and sizes alone."""
 
-import functools
+from collections.abc import Sequence
 
-from potrf.factor.config import Config, Precision
-from potrf.factor.overrides import ROUTE_TABLE
-from potrf.factor.solo import MAX_SOLO_WARPS, fits_solo
-from potrf.factor.workspace import TILE, tile_count
-from potrf.runtime.binding import Card
+from potrf.factor.attempts import Precision
+from potrf.factor.config import Config, Override, load_of
+from potrf.factor.overrides import OVERRIDES
+from potrf.factor.sizes import TILE, ceil_div
+from potrf.factor.small import FRAME_LANES, MAX_SMALL_ORDER, SmallConfig
+from potrf.factor.solo import MAX_SOLO_WARPS, SoloConfig, solo_shared_bytes
+from potrf.factor.tiled import TileConfig
+from potrf.runtime.device import Card
 
-
-def default_config(card: Card, batch: int, n: int, fast: bool) -> Config:
-    """A config for a card that has not been tuned."""
-    tiles = tile_count(n)
-    if n <= TILE or (fits_solo(card, n) and batch * tiles > card.multiprocessors / 2):
-        return Config(solo_warps=MAX_SOLO_WARPS)
-    # A matrix's live history, a quarter of it in FP16, should fit in L2. Past that, GEMMs win.
-    if n * n * (1 if fast else 4) > 2 * card.l2_bytes and tiles > 16:
-        return Config(panel=8 * TILE, update="cublas" if fast else "triton")
-    crowded = batch * tiles > 2 * card.multiprocessors
-    return Config(
-        paired=fast and crowded and card.shared_bytes >= 200 * 1024,
-        polls_data=not crowded,
-        group_rows=round(card.multiprocessors / 64) * 128 or 128,
-    )
+# An architecture with no overrides of its own takes those of one whose multiprocessors are alike.
+ALIKE = {"sm_100": "sm_90", "sm_103": "sm_90"}
+MAX_USEFUL_L2 = 50 << 20  # a larger cache comes with faster GEMMs, which make up for it
 
 
-@functools.lru_cache(maxsize=256)
-def choose_config(card: Card, batch: int, n: int, precision: Precision) -> Config:
-    fast = precision != "highest"
-    for rule in ROUTE_TABLE.get(card.name, ()):
-        if rule.fast == fast and n <= rule.most_n and batch * tile_count(n) <= rule.most_rows:
-            return rule.config
-    return default_config(card, batch, n, fast)
+def solo_rule(card: Card, batch: int, n: int) -> SoloConfig:
+    """A multiprocessor has registers for 24 warps, which the matrices that it holds share."""
+    waiting = ceil_div(batch, card.multiprocessors)
+    if n <= 96 and waiting > 3:
+        return SoloConfig(4)
+    return SoloConfig(MAX_SOLO_WARPS // min(waiting, card.blocks_that_fit(solo_shared_bytes(n)), 3))
+
+
+def tile_rule(card: Card, batch: int, n: int, highest: bool) -> TileConfig:
+    tiles = ceil_div(n, TILE)
+    # GEMMs win once a matrix's live history has outgrown L2.
+    if tiles > 16 and n * n > (10 if highest else 2.6) * min(card.l2_bytes, MAX_USEFUL_L2):
+        return TileConfig(polls_data=False, panel=2048) if highest else TileConfig(panel=1024)
+    # While the card has room, the chain of pivots sets the time. After that, traffic does.
+    if load_of(card, batch, n) <= (1.4 if tiles <= 16 else 0.9):
+        return TileConfig()
+    if tiles <= 8:
+        return TileConfig(polls_data=False, prefetch=tiles <= 3)
+    two_blocks = TileConfig(blocks_per_sm=2, group_rows=128)
+    return two_blocks if not highest and two_blocks.fits(card, n) else TileConfig(group_rows=128)
+
+
+def config_by_rule(card: Card, batch: int, n: int, highest: bool) -> Config:
+    if n <= MAX_SMALL_ORDER:
+        return SmallConfig(min(frame for frame in FRAME_LANES if n <= frame))
+    # A block to a matrix spares all hand-overs, but needs a batch that half fills the card.
+    always, if_full = (192, 368) if highest else (160, 320)
+    half_full = 2 * batch >= card.multiprocessors
+    if n <= (if_full if half_full else always) and SoloConfig().fits(card, n):
+        return solo_rule(card, batch, n)
+    return tile_rule(card, batch, n, highest)
+
+
+def shipped_overrides(card: Card) -> Sequence[Override]:
+    return OVERRIDES.get(card.architecture, OVERRIDES.get(ALIKE.get(card.architecture, ""), ()))
+
+
+def choose_config(
+    card: Card,
+    batch: int,
+    n: int,
+    precision: Precision,
+    overrides: Sequence[Override] | None = None,
+) -> Config:
+    """The first override that covers the problem, or else what the rule gives."""
+    highest = precision == "highest"
+    for override in shipped_overrides(card) if overrides is None else overrides:
+        if override.covers(card, batch, n, highest):
+            return override.config
+    return config_by_rule(card, batch, n, highest)

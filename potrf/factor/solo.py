@@ -1,18 +1,60 @@
-"""What the solo kernel can take; see cuda/solo.cuh."""
+"""The solo kernel, for which a matrix lives in one block; see cuda/factor/solo.cuh."""
 
-from potrf.factor.workspace import SLOT_BYTES
-from potrf.runtime.binding import Card
+import ctypes
+import dataclasses
 
-STEP = 16
+from potrf.factor.attempts import ATTEMPT_NUMBERS, AttemptPolicy, Operands
+from potrf.factor.sizes import REG_TILE, SLOT_BYTES, ceil_div
+from potrf.runtime.device import Card, Device, Launch
+from potrf.runtime.kernel import Kernel, Struct
+
+MIN_SOLO_WARPS = 3  # one for the pivots, and one for each of the two tiles that it is handed
 MAX_SOLO_WARPS = 24
 MAX_SOLO_ORDER = 368
 SOLO_FIXED_BYTES = 12 * 1024
 
 
-def step_count(n: int) -> int:
-    return -(-n // STEP)
+class SoloParams(Struct):
+    _fields_ = (
+        ("operands", Operands),
+        ("info", ctypes.c_void_p),
+        ("n", ctypes.c_int),
+        ("last_attempt", ctypes.c_int),
+        ("warps", ctypes.c_int),
+    )
 
 
-def fits_solo(card: Card, n: int) -> bool:
-    shelf = sum(range(step_count(n) // 2, step_count(n))) * SLOT_BYTES
-    return n <= MAX_SOLO_ORDER and SOLO_FIXED_BYTES + shelf <= card.block_shared_bytes
+SOLO_KERNEL = Kernel(
+    "factor/solo.cuh",
+    "solo_kernel",
+    SoloParams,
+    (
+        f"kRegTile == {REG_TILE} && sizeof(Slot) == {SLOT_BYTES}",
+        f"kMaxSoloWarps == {MAX_SOLO_WARPS} && kMaxSoloOrder == {MAX_SOLO_ORDER}",
+        f"kSoloFixedBytes == {SOLO_FIXED_BYTES}",
+        *ATTEMPT_NUMBERS,
+    ),
+)
+
+
+def solo_shared_bytes(n: int) -> int:
+    """The rows of L's upper half lie inside those of its lower half, so only these count."""
+    steps = ceil_div(n, REG_TILE)
+    return SOLO_FIXED_BYTES + SLOT_BYTES * sum(range(steps // 2, steps))
+
+
+@dataclasses.dataclass(frozen=True)
+class SoloConfig:
+    warps: int = MAX_SOLO_WARPS  # at most: a small order has no work for so many
+
+    def __post_init__(self) -> None:
+        if self.warps not in range(MIN_SOLO_WARPS, MAX_SOLO_WARPS + 1):
+            raise ValueError(f"warps must be {MIN_SOLO_WARPS} to {MAX_SOLO_WARPS}: {self.warps}")
+
+    def fits(self, card: Card, n: int) -> bool:
+        return REG_TILE < n <= MAX_SOLO_ORDER and solo_shared_bytes(n) <= card.block_shared_bytes
+
+    def launch(self, device: Device, batch: int, n: int, policy: AttemptPolicy) -> Launch:
+        warps = min(self.warps, ceil_div(n, REG_TILE) + 1)
+        params = SoloParams(n=n, last_attempt=policy.last, warps=warps)
+        return Launch(device, SOLO_KERNEL, batch, 32 * warps, solo_shared_bytes(n), params)

@@ -1,74 +1,37 @@
-"""A panel's update in Triton, at one product or three."""
+"""A panel's update at `highest`, by Triton wherever Triton can run."""
+
+import functools
 
 import torch
-import triton
-import triton.language as tl
 
-from potrf.factor.workspace import TILE
-
-
-@triton.jit  # type: ignore[untyped-decorator]
-def panel_update_kernel(  # type: ignore[no-untyped-def]
-    history, matrix_stride, pitch, update, update_stride, update_pitch, height, width, depth,
-    SPLIT: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-):  # fmt: skip
-    """update = H H[:width]^T, where H is `height` rows of `depth` entries from `history` on."""
-    across = tl.cdiv(width, COLUMNS)
-    per_matrix = height // ROWS * across
-    matrix = (tl.program_id(0) // per_matrix).to(tl.int64)
-    top = tl.program_id(0) % per_matrix // across * ROWS
-    left = tl.program_id(0) % across * COLUMNS
-    if top + ROWS <= left:  # wholly above the diagonal
-        return
-    rows = (top + tl.arange(0, ROWS)).to(tl.int64)
-    columns = (left + tl.arange(0, COLUMNS)).to(tl.int64)
-    slab = tl.arange(0, 32 if SPLIT else 64)
-    a = history + matrix * matrix_stride + rows[:, None] * pitch + slab[None, :]
-    b = history + matrix * matrix_stride + (columns % width)[None, :] * pitch + slab[:, None]
-
-    total = tl.zeros((ROWS, COLUMNS), tl.float32)
-    if SPLIT:
-        # Tensor cores truncate as they add, so each 64 columns' sum leaves them for plain FP32.
-        for _ in range(depth // 64):
-            a_first, b_first = tl.load(a), tl.load(b)
-            a_second, b_second = tl.load(a + 64), tl.load(b + 64)
-            part = tl.dot(tl.load(a + 32), b_first)
-            part = tl.dot(a_first, tl.load(b + 32), part)
-            part = tl.dot(tl.load(a + 96), b_second, part)
-            part = tl.dot(a_second, tl.load(b + 96), part)
-            part = tl.dot(a_first, b_first, part)
-            total -= tl.dot(a_second, b_second, part)  # an addition would be folded into the dot
-            a += 128
-            b += 128
-        total = -total
-    else:
-        for _ in range(depth // 64):
-            total = tl.dot(tl.load(a), tl.load(b), total)
-            a += 64
-            b += 64
-    target = update + matrix * update_stride + rows[:, None] * update_pitch + columns[None, :]
-    tl.store(target, total, mask=columns[None, :] < width)
+from potrf.factor.panels import PanelGemm
+from potrf.factor.sizes import TILE
+from potrf.runtime.errors import notify
 
 
-def triton_settings(
-    split: bool, major: int, shared_bytes: int
-) -> tuple[dict[str, int], dict[str, int]]:
-    """The kernel's constants and launch options, for a card's generation and shared memory."""
-    # From Blackwell on, each of the split kernel's products takes tensor memory of its own.
-    roomy = shared_bytes >= 200 * 1024 and not (split and major >= 10)
-    columns = (TILE if split else 2 * TILE) // (1 if roomy else 2)
-    constants = {"SPLIT": split, "ROWS": TILE, "COLUMNS": columns}
-    return constants, {"num_warps": 8, "num_stages": 3 if roomy else 2}
+def multiply_by_triton(rows: torch.Tensor, update: torch.Tensor) -> None:
+    from potrf.factor import triton_kernel  # loads Triton, which few calls should wait for
+
+    triton_kernel.launch_update(rows, update)
 
 
-def triton_update(rows: torch.Tensor, depth: int, update: torch.Tensor) -> None:
-    batch, height, width = update.shape
-    card = torch.cuda.get_device_properties(rows.device)
-    constants, options = triton_settings(
-        rows.shape[2] > depth, card.major, card.shared_memory_per_multiprocessor
-    )
-    programs = batch * height // constants["ROWS"] * triton.cdiv(width, constants["COLUMNS"])
-    panel_update_kernel[(programs,)](
-        rows, *rows.stride()[:2], update, *update.stride()[:2], height, width, depth,
-        **constants, **options,
-    )  # fmt: skip
+@functools.cache
+def triton_failure() -> str | None:
+    """Why Triton cannot run here, as found by trying. It needs a C compiler and Python.h."""
+    rows = torch.zeros(1, TILE, 2 * TILE, dtype=torch.float16, device="cuda")
+    update = rows.new_empty((1, TILE, TILE), dtype=torch.float32)
+    try:
+        multiply_by_triton(rows, update)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}".splitlines()[0]
+    return None
+
+
+@functools.cache
+def triton_can_run() -> bool:
+    if failure := triton_failure():
+        notify(f"the largest orders will be slower, as Triton cannot run here ({failure})")
+    return not failure
+
+
+TRITON_GEMM = PanelGemm(multiply_by_triton, triton_can_run, parts=2)

@@ -1,51 +1,93 @@
-"""The memory that the tile kernel needs beside its input and output; see cuda/workspace.cuh."""
+"""The tile kernel's memory beside A and L: one buffer, and where each array lies in it.
+
+cuda/factor/tiled/workspace.cuh says what the arrays hold.
+"""
+
+import ctypes
+import itertools
 
 import torch
 
-from potrf.runtime.binding import Attempt
+from potrf.factor.attempts import Attempt
+from potrf.factor.sizes import SLOT_BYTES, TILE, ceil_div
+from potrf.runtime.kernel import Struct
 
-TILE = 128
-TALLY_WORDS = 32
-ROW_FLAG_WORDS = 3
-SLOT_BYTES = 1024
+TALLY_BYTES = 128
+ROW_FLAG_BYTES = 12
 TRIANGLE_SLOTS = 36
 SQUARE_SLOTS = 64
+ALIGNMENT = 512
+
+WORKSPACE_SIZES = (
+    f"kTile == {TILE} && sizeof(Slot) == {SLOT_BYTES}",
+    f"sizeof(Tally) == {TALLY_BYTES} && sizeof(RowFlags) == {ROW_FLAG_BYTES}",
+    f"kTriangleSlots == {TRIANGLE_SLOTS} && kSquareSlots == {SQUARE_SLOTS}",
+)
 
 
-def tile_count(n: int) -> int:
-    return -(-n // TILE)
+class Control(Struct):
+    _fields_ = (
+        ("tallies", ctypes.c_void_p),
+        ("panel_tickets", ctypes.c_void_p),
+        ("faults", ctypes.c_void_p * len(Attempt)),
+        ("flags", ctypes.c_void_p),
+    )
 
 
-class Workspace:
-    """Control words, history and mailboxes for `batch` matrices of order `n`."""
+class Workspace(Struct):
+    _fields_ = (
+        ("control", Control),
+        ("history", ctypes.c_void_p),
+        ("gemm_history", ctypes.c_void_p),
+        ("update", ctypes.c_void_p),
+        ("mail", ctypes.c_void_p),
+        ("tiles", ctypes.c_int),
+        ("mail_slots", ctypes.c_int),
+    )
 
-    def __init__(self, batch: int, n: int, polls_data: bool, device: torch.device) -> None:
+
+class WorkspaceLayout:
+    """Offsets in bytes, for `batch` matrices of order `n`. The control words come first."""
+
+    def __init__(self, batch: int, n: int, polls_data: bool, update_entries: int) -> None:
         self.batch = batch
-        self.tiles = tile_count(n)
-        self.tasks = batch * self.tiles * (self.tiles + 1) // 2
-        self.side = (self.tiles - 1) * TILE
-        self.first_fault = len(Attempt) * TALLY_WORDS + self.tiles
-        words = self.first_fault + batch * (len(Attempt) + self.tiles * ROW_FLAG_WORDS)
-        slots = batch * (self.tiles - 1) * (TRIANGLE_SLOTS + polls_data * SQUARE_SLOTS)
-        self.control = torch.zeros(words, dtype=torch.int32, device=device)
-        self.history = torch.empty(batch * self.side**2 * 4, dtype=torch.uint8, device=device)
-        self.mail = torch.empty(slots * SLOT_BYTES, dtype=torch.uint8, device=device)
+        self.tiles = ceil_div(n, TILE)
+        self.side = (self.tiles - 1) * TILE  # of a matrix's history
+        self.mail_slots = TRIANGLE_SLOTS + polls_data * SQUARE_SLOTS
 
-    @property
-    def nbytes(self) -> int:
-        return self.control.nbytes + self.history.nbytes + self.mail.nbytes
+        self.panel_tickets = len(Attempt) * TALLY_BYTES
+        self.faults = [self.panel_tickets + 4 * (self.tiles + each * batch) for each in Attempt]
+        self.flags = self.faults[-1] + 4 * batch
+        self.control_words = (self.flags + batch * self.tiles * ROW_FLAG_BYTES) // 4
 
-    def faults(self, attempt: Attempt) -> torch.Tensor:
+        history = 4 * batch * self.side**2
+        mail = batch * (self.tiles - 1) * self.mail_slots * SLOT_BYTES
+        sizes = 4 * self.control_words, history, mail, 4 * batch * update_entries
+        self.history, self.mail, self.update, self.nbytes = itertools.accumulate(
+            ceil_div(size, ALIGNMENT) * ALIGNMENT for size in sizes
+        )
+        self.gemm_history = self.history + history // 2  # the half that `high` leaves free
+
+    def control_at(self, start: int) -> Control:
+        faults = tuple(start + offset for offset in self.faults)
+        return Control(start, start + self.panel_tickets, faults, start + self.flags)
+
+    def at(self, start: int) -> Workspace:
+        return Workspace(
+            self.control_at(start),
+            start + self.history,
+            start + self.gemm_history,
+            start + self.update,
+            start + self.mail,
+            self.tiles,
+            self.mail_slots,
+        )
+
+    def faults_in(self, buffer: torch.Tensor, attempt: Attempt) -> torch.Tensor:
         """For each matrix, the order of the leading minor at which this attempt failed, or zero."""
-        return self.control.narrow(0, self.first_fault + attempt * self.batch, self.batch)
+        return array_in(buffer, self.faults[attempt], torch.int32, self.batch)
 
-    def halves(self, parts: int) -> torch.Tensor:
-        """The history of the level that keeps `parts` FP16 numbers for each entry."""
-        halves = self.history.view(torch.float16)[: self.batch * self.side**2 * parts]
-        return halves.view(self.batch, self.side, self.side * parts)
 
-    def coarse(self) -> torch.Tensor:
-        """The FP8 history. It lies in the half of the buffer that the fast level leaves free."""
-        entries = self.batch * self.side**2
-        eighths = self.history[2 * entries : 3 * entries].view(torch.float8_e4m3fn)
-        return eighths.view(self.batch, self.side, self.side)
+def array_in(buffer: torch.Tensor, offset: int, dtype: torch.dtype, *shape: int) -> torch.Tensor:
+    size = torch.Size(shape).numel() * dtype.itemsize
+    return buffer[offset : offset + size].view(dtype).view(shape)

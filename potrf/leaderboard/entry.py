@@ -1,29 +1,42 @@
 """The leaderboard's entry point."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from potrf.cuda import CUDA_SOURCE
-from potrf.factor.plan import Ladder, Plan
-from potrf.factor.workspace import TILE
+from potrf.factor.attempts import Attempt, AttemptPolicy
+from potrf.factor.panels import CUBLAS_GEMM
+from potrf.factor.plan import Plan, TiledPlan, make_plan
+from potrf.factor.rules import choose_config
+from potrf.factor.small import FRAME_LANES, SmallConfig
+from potrf.factor.solo import SOLO_KERNEL
+from potrf.factor.tiled import RESET_KERNEL, tile_kernel
 from potrf.leaderboard.replay import Runner, make_runner
-from potrf.runtime.binding import Attempt, gpu_kernels
-from potrf.runtime.build import NO_GPU, BuildError
+from potrf.runtime.driver import gpu_at
+from potrf.runtime.errors import NO_GPU, BuildError
+from potrf.runtime.kernel import Kernel
 
 # The check allows a residual in proportion to n. From this order on, one FP16 product keeps it.
 MIN_HIGH_ORDER = 512
 
-# Plans hold workspaces, never results. The newest is kept even if it alone is over the bytes.
-MAX_PLANS = 16
-MAX_PLAN_BYTES = 2 << 30
+# Runners hold workspaces, never results. The newest is kept even if it alone is over the bytes.
+MAX_RUNNERS = 16
+MAX_RUNNER_BYTES = 2 << 30
 
-runners: dict[tuple[torch.Size, int], Runner] = {}
+runners: dict[tuple[torch.Size, int, torch.dtype], Runner] = {}
 runners_lock = threading.Lock()
 
 
-def entry_ladder(n: int) -> Ladder:
-    return Ladder("high" if n >= MIN_HIGH_ORDER else "highest", Attempt.ABANDONED, True)
+def entry_policy(n: int) -> AttemptPolicy:
+    return AttemptPolicy("high" if n >= MIN_HIGH_ORDER else "highest", Attempt.ABANDONED, True)
+
+
+def entry_plan(device: int, batch: int, n: int) -> Plan:
+    gpu, policy = gpu_at(device), entry_policy(n)
+    config = choose_config(gpu.card, batch, n, policy.precision)
+    gemm = CUBLAS_GEMM if policy.base == Attempt.HIGH else None
+    return make_plan(gpu, batch, n, policy, config, gemm)
 
 
 def check_entry_input(data: torch.Tensor) -> None:
@@ -33,19 +46,15 @@ def check_entry_input(data: torch.Tensor) -> None:
         raise ValueError(f"custom_kernel takes float32 on a GPU, not {data.dtype} on {data.device}")
 
 
-def drop_oldest_runners(spare_bytes: int) -> None:
+def add_runner(data: torch.Tensor) -> Runner:
+    plan = entry_plan(data.get_device(), data.shape[0], data.shape[1])
+    needed = plan.layout.nbytes if isinstance(plan, TiledPlan) else 0
     while runners and (
-        len(runners) >= MAX_PLANS
-        or spare_bytes + sum(runner.plan.nbytes for runner in runners.values()) > MAX_PLAN_BYTES
+        len(runners) >= MAX_RUNNERS
+        or needed + sum(runner.nbytes for runner in runners.values()) > MAX_RUNNER_BYTES
     ):
         del runners[next(iter(runners))]
-
-
-def add_runner(data: torch.Tensor) -> Runner:
-    batch, n, _ = data.shape
-    drop_oldest_runners(data.nbytes if n > TILE else 0)
-    plan = Plan(gpu_kernels(CUDA_SOURCE, data.get_device()), batch, n, entry_ladder(n))
-    runner = runners[data.shape, data.get_device()] = make_runner(plan)
+    runner = runners[data.shape, data.get_device(), data.dtype] = make_runner(plan)
     return runner
 
 
@@ -55,28 +64,32 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
     Only the lower triangles are read. A matrix that breaks down at FP32 accuracy is factored with
     its diagonal times 1 + 4 n eps; if that breaks down too, it comes back as NaN.
     """
-    device = data.get_device()
-    runner = runners.get((data.shape, device))
-    if runner is None or data.dtype != torch.float32:
+    runner = runners.get((data.shape, data.get_device(), data.dtype))
+    if runner is None:
         check_entry_input(data)
         if data.numel() == 0:
             return torch.empty_like(data)
-    if device != torch.cuda.current_device():
-        with torch.cuda.device(device):
-            return custom_kernel(data)
     data = data.contiguous()
     factor = torch.empty_like(data)
     with runners_lock:
-        (runner or add_runner(data))(data.data_ptr(), factor.data_ptr())
+        (runner or add_runner(data)).run(data.data_ptr(), factor.data_ptr())
     return factor
 
 
-def build_now(as_script: bool) -> None:
+def entry_kernels() -> list[Kernel]:
+    """Every kernel that `custom_kernel` may launch, the slowest to compile first."""
+    tiled = [tile_kernel(first, True) for first in ("High", "Highest")]
+    tiled += [tile_kernel("High", False, blocks_per_sm) for blocks_per_sm in (1, 2)]
+    small = [SmallConfig(frame).kernel() for frame in reversed(FRAME_LANES)]
+    return [*tiled, SOLO_KERNEL, *small, RESET_KERNEL]
+
+
+def build_all() -> None:
     """Builds for the current GPU. The server runs the file as a script to give it time for that."""
     try:
-        if torch.cuda.is_available():
-            gpu_kernels(CUDA_SOURCE, torch.cuda.current_device())
-        elif as_script:
+        if not torch.cuda.is_available():
             raise BuildError(NO_GPU)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(gpu_at(torch.cuda.current_device()).load, entry_kernels()))
     except BuildError as error:
-        raise (SystemExit if as_script else ImportError)(f"potrf: {error}") from None
+        raise SystemExit(f"potrf: {error}") from None

@@ -4,9 +4,10 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from potrf.factor.config import Precision
+from potrf.factor.attempts import Precision
+from potrf.ops.dispatch import is_transformed, is_unobserved
+from potrf.ops.enqueue import enqueue
 
 NAME = "potrf::cholesky_ex"
 torch.library.define(NAME, "(Tensor A, str precision, bool check_errors) -> (Tensor, Tensor)")
@@ -25,9 +26,7 @@ def raise_on_breakdown(info: Tensor) -> None:
 
 
 def run_kernels(A: Tensor, precision: str, check_errors: bool) -> tuple[Tensor, Tensor]:
-    import potrf.ops.enqueue  # loads Triton, which `import potrf` should not wait for
-
-    L, info = potrf.ops.enqueue.enqueue(A, cast(Precision, precision))
+    L, info = enqueue(A, cast(Precision, precision))
     if check_errors:
         raise_on_breakdown(info)
     return L, info
@@ -85,20 +84,10 @@ torch.library.register_vmap(NAME, batch_rule)
 torch.library.register_autograd(NAME, Derivatives.backward, setup_context=Derivatives.setup_context)
 
 
-def is_unobserved(A: Tensor) -> bool:
-    """Whether torch's dispatcher would do nothing with this call but pass it on."""
-    return (
-        type(A) is Tensor
-        and not (A.requires_grad or A.is_neg() or torch._C._is_tracing())
-        and not torch._C._len_torch_dispatch_stack()
-        and not torch.overrides.has_torch_function_unary(A)
-    )
-
-
 def factor_lower(A: Tensor, precision: str, check_errors: bool) -> tuple[Tensor, Tensor]:
     function: Any = OPERATOR
     if not torch.compiler.is_compiling():
-        if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        if is_transformed():
             function = Derivatives.apply  # a registered derivative serves backward passes alone
         elif is_unobserved(A):
             function = run_kernels  # the dispatcher costs more than a small factorization

@@ -1,16 +1,18 @@
-// The 16 x 16 blocks on the diagonal: factoring one, and solving against it.
+// POTRF of one register tile on the diagonal.
 //
 // Layout. One warp factors, a row to a lane. It leaves a *pivot slot*, which is all that a solve
-// needs. At the fast level that is the inverse of the block's factor: the spare 16 lanes carry the
-// identity through the same steps. At the accurate level, row k of the slot holds pivot k and then
-// the multipliers under it, and the solve is FP32 substitution.
+// needs. At `high` that is the inverse of the tile's factor: the spare 16 lanes carry the identity
+// through the same steps. At `highest`, row k of the slot holds pivot k and then the multipliers
+// under it, and the solve is FP32 substitution.
 //
 // Waiting. Every other pivot of the matrix waits for these, so latency is all that counts here.
 #pragma once
 
-#include "core/reg_tile.cuh"
+#include "core/product.cuh"
 
-// The fast level's guards: the least part of its diagonal entry that a pivot may keep, and the
+namespace potrf {
+
+// The guards of `high`: the least part of its diagonal entry that a pivot may keep, and the
 // largest entry of an inverse when rows have norm 1.
 constexpr float kMinPivot = 1.0f / 64;
 constexpr float kMaxInverse = 32.0f;
@@ -21,28 +23,26 @@ struct PivotScratch {
   float pairs[kRegTile / 2][2 * 32];  // each lane's entries in two columns
 };
 
-DEVICE float rsqrt_refined(float x) { return refine_rsqrt(x, rsqrt_approx(x)); }
-
-// The factorization of one block by one warp.
+// The factorization of one tile by one warp.
 template <class Precision>
 struct PivotTile {
   Lane lane;
-  const float* originals;  // the block's diagonal entries before any update
+  const float* originals;  // the tile's diagonal entries before any update
   Slot& slot;
-  Slot& columns;  // at the fast level, takes the columns of the factor
+  Slot& columns;  // at `high`, takes the columns of the factor
 
-  DEVICE void shift_diagonal(RegTile& block, float shift) const {
+  DEVICE void shift_diagonal(RegTile& tile, float shift) const {
 #pragma unroll
     for (int i = 0; i < 8; ++i)
       if (lane.row() + i / 4 == lane.column() + i % 4)
-        block.at[i / 4][i % 4] += shift * originals[lane.row() + i / 4];
+        tile.at[i / 4][i % 4] += shift * originals[lane.row() + i / 4];
   }
 
   // Fills the slot.
-  DEVICE void factor(const RegTile& block, PivotScratch& scratch) const {
+  DEVICE void factor(const RegTile& tile, PivotScratch& scratch) const {
     const int r = lane.index % kRegTile;
     const bool spare = lane.index >= kRegTile;
-    const auto& [upper, lower] = block.at;
+    const auto& [upper, lower] = tile.at;
     if (lane.column() == 0)
       write_four(&scratch.pairs[0][2 * lane.row()], {upper[0], upper[1], lower[0], lower[1]});
     write_four(&scratch.rows[lane.row()][lane.column()], {upper[0], upper[1], upper[2], upper[3]});
@@ -60,7 +60,7 @@ struct PivotTile {
 #pragma unroll
     for (int k = 0; k < kRegTile; k += 2) {
       float pair[kRegTile][2];
-      // The accurate level does more with the pivots before it needs the rest of their columns,
+      // `highest` does more with the pivots before it needs the rest of their columns,
       // so it gains by having them sooner.
       const int first_shared = k > 0 && !kIsHigh<Precision> ? k + 2 : k;
       if (first_shared > k) {
@@ -114,7 +114,7 @@ struct PivotTile {
     }
   }
 
-  // Whether this lane's row passed the level's test.
+  // Whether this lane's row passed the precision's test.
   DEVICE bool is_sound() const {
     const int r = lane.index % kRegTile;
     if constexpr (kIsHigh<Precision>) {
@@ -155,67 +155,4 @@ struct PivotTile {
   }
 };
 
-// Solves X L^T = block for the L of a pivot slot. Building one does the work that needs no slot.
-template <class Precision>
-struct RightSolver;
-
-template <>
-struct RightSolver<High> {
-  uint4 high, low;  // in the tensor cores' order
-
-  DEVICE explicit RightSolver(const RegTile& b) {
-    const auto [h, l] = split<2>(b).part;
-    high = {h.x, h.z, h.y, h.w}, low = {l.x, l.z, l.y, l.w};
-  }
-
-  DEVICE RegTile solve(Slot& slot, Lane lane) const {
-    const SplitFragment<2> inverse = split<2>(slot.read_tile(lane));
-    RegTile x{};
-    add_product(x, low, inverse.part[0]);
-    add_product(x, high, inverse.part[0]);
-    add_product(x, high, inverse.part[1]);
-    return x;
-  }
-};
-
-template <>
-struct RightSolver<Highest> {
-  RegTile block;
-
-  DEVICE explicit RightSolver(const RegTile& b) : block(b) {}
-
-  // The four lanes of a row take turns: each finishes its four columns and passes them on.
-  DEVICE RegTile solve(Slot& slot, Lane lane) const {
-    const int first = lane.column();
-    float own[4][4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i)
-      read_four(own[i], slot.row(first) + first + (slot.row(i) - slot.row(0)));
-    RegTile rest = block, x;
-#pragma unroll
-    for (int turn = 0; turn < 4; ++turn) {
-      x = rest;
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        float multipliers[4];
-        if (turn < 3) read_four(multipliers, slot.row(4 * turn + i) + first);
-#pragma unroll
-        for (int h = 0; h < 2; ++h) {
-#pragma unroll
-          for (int j = i + 1; j < 4; ++j) x.at[h][j] = fmaf(-x.at[h][i], own[i][j], x.at[h][j]);
-          if (turn == 3) continue;
-          const float passed = __shfl_sync(kAllLanes, x.at[h][i], turn, 4);
-#pragma unroll
-          for (int j = 0; j < 4; ++j)
-            if (first > 4 * turn) rest.at[h][j] = fmaf(-passed, multipliers[j], rest.at[h][j]);
-        }
-      }
-    }
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const float scale = rsqrt_refined(own[i][i]);
-      x.at[0][i] *= scale, x.at[1][i] *= scale;
-    }
-    return x;
-  }
-};
+}  // namespace potrf

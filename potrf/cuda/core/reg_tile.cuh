@@ -1,11 +1,19 @@
-// 16 x 16 blocks spread over a warp, and their products on the tensor cores.
+// Register tiles: 16 x 16 numbers spread over a warp, and their form in memory.
 //
 // Layout. Lane 4 g + q holds the 2 x 4 patch at row 2 g, column 4 q. The tensor cores number rows
 // and columns otherwise, but a product does not mind as long as both operands agree. This order
 // makes a lane's share of a row one 16-byte access, and lets one fragment serve on either side.
+//
+//     column   0..3   4..7   8..11  12..15
+//     row 0, 1  lane 0    1      2      3
+//     row 2, 3       4    5      6      7
+//     ...
+//     row 14, 15    28   29     30     31
 #pragma once
 
-#include "factor/job.cuh"
+#include "core/scalars.cuh"
+
+namespace potrf {
 
 constexpr int kRegTile = 16;
 
@@ -21,25 +29,16 @@ struct RegTile {
   float at[2][4];
 };
 
-// A block in FP16: x and y are the patch's first row, z and w its second.
+// A register tile in FP16: x and y are the patch's first row, z and w its second.
 using Fragment = uint4;
 
-// The two ways to run the tensor cores. Rows are scaled to a norm just under 2^kRowNormLog2.
-struct High {
-  static constexpr int kParts = 1;
-  // The solve rounds entries of A itself to FP16, so the norm's square must fit as well.
-  static constexpr int kRowNormLog2 = 6;
-};
+DEVICE RegTile operator+(RegTile a, const RegTile& b) {
+#pragma unroll
+  for (int i = 0; i < 8; ++i) a.at[i / 4][i % 4] += b.at[i / 4][i % 4];
+  return a;
+}
 
-struct Highest {
-  static constexpr int kParts = 2;
-  static constexpr int kRowNormLog2 = 12;
-};
-
-template <class Precision>
-constexpr bool kIsHigh = Precision::kParts == 1;
-
-// A block as a sum of FP16 parts: the rounded value, then what the rounding lost.
+// A register tile as a sum of FP16 parts: the rounded value, then what the rounding lost.
 template <int kParts>
 struct SplitFragment {
   Fragment part[kParts];
@@ -69,60 +68,7 @@ DEVICE SplitFragment<kParts> split(RegTile b) {
   return result;
 }
 
-// A left operand in the tensor cores' order of registers, and negated, so that adding a product
-// subtracts it.
-template <int kParts>
-struct NegatedA {
-  uint4 part[kParts];
-
-  DEVICE explicit NegatedA(const SplitFragment<kParts>& a) {
-    constexpr uint32_t kSigns = 0x80008000u;
-#pragma unroll
-    for (int p = 0; p < kParts; ++p)
-      part[p] = {a.part[p].x ^ kSigns, a.part[p].z ^ kSigns, a.part[p].y ^ kSigns,
-                 a.part[p].w ^ kSigns};
-  }
-};
-
-// sum += a b^T, for an `a` in the tensor cores' order.
-DEVICE void add_product(RegTile& sum, uint4 a, Fragment b) {
-  mma_m16n8k16(sum.at[0][0], sum.at[0][2], sum.at[1][0], sum.at[1][2], a, {b.x, b.y});
-  mma_m16n8k16(sum.at[0][1], sum.at[0][3], sum.at[1][1], sum.at[1][3], a, {b.z, b.w});
-}
-
-DEVICE RegTile operator+(RegTile a, const RegTile& b) {
-#pragma unroll
-  for (int i = 0; i < 8; ++i) a.at[i / 4][i % 4] += b.at[i / 4][i % 4];
-  return a;
-}
-
-// c - a b^T
-DEVICE RegTile subtract_product(RegTile c, const NegatedA<1>& a, const SplitFragment<1>& b) {
-  add_product(c, a.part[0], b.part[0]);
-  return c;
-}
-
-// c minus the sum of a[i] b[i]^T, by three products each. Tensor cores truncate as they add, so c
-// stays out of them, and the small terms go first.
-template <int kCount>
-DEVICE RegTile subtract_products(const RegTile& c, const NegatedA<2>* a,
-                                 const SplitFragment<2>* b) {
-  RegTile sum{};
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    add_product(sum, a[i].part[1], b[i].part[0]);
-    add_product(sum, a[i].part[0], b[i].part[1]);
-  }
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) add_product(sum, a[i].part[0], b[i].part[0]);
-  return c + sum;
-}
-
-DEVICE RegTile subtract_product(const RegTile& c, const NegatedA<2>& a, const SplitFragment<2>& b) {
-  return subtract_products<1>(c, &a, &b);
-}
-
-// One block's worth of shared or global memory: two parts of 16 bytes for each lane.
+// One register tile's worth of shared or global memory: two parts of 16 bytes for each lane.
 struct Slot {
   uint4 part[2][32];
 
@@ -141,17 +87,17 @@ struct Slot {
   }
 
   DEVICE RegTile read_tile(Lane lane) const {
-    RegTile block;
+    RegTile tile;
 #pragma unroll
     for (int h = 0; h < 2; ++h)
-      read_four(block.at[h], reinterpret_cast<const float*>(&part[h][lane.index]));
-    return block;
+      read_four(tile.at[h], reinterpret_cast<const float*>(&part[h][lane.index]));
+    return tile;
   }
 
-  DEVICE void write_tile(const RegTile& block, Lane lane) {
+  DEVICE void write_tile(const RegTile& tile, Lane lane) {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      const float* x = block.at[h];
+      const float* x = tile.at[h];
       write_four(reinterpret_cast<float*>(&part[h][lane.index]), {x[0], x[1], x[2], x[3]});
     }
   }
@@ -159,3 +105,5 @@ struct Slot {
   // The slot as a 16 x 16 FP32 matrix, in which a lane's two parts are its patch.
   DEVICE float* row(int r) { return reinterpret_cast<float*>(&part[r & 1][(r >> 1) * 4]); }
 };
+
+}  // namespace potrf

@@ -1,10 +1,12 @@
-// Blocks of a matrix whose rows do not start on 16-byte boundaries.
+// Register tiles of a matrix whose rows do not start on 16-byte boundaries.
 //
-// A lane's patch would take eight accesses that each touch eight rows. So a block goes through a
+// A lane's patch would take eight accesses that each touch eight rows. So a tile goes through a
 // slot in shared memory, and meets global memory *strung out*: an access is two whole rows of it.
 #pragma once
 
 #include "core/reg_tile.cuh"
+
+namespace potrf {
 
 struct StrungTile {
   float at[8];
@@ -14,9 +16,9 @@ struct StrungTile {
   }
   DEVICE static int column(Lane lane) { return lane.index % kRegTile; }
 
-  DEVICE static StrungTile from_patches(const RegTile& block, Slot& slot, Lane lane) {
+  DEVICE static StrungTile from_patches(const RegTile& tile, Slot& slot, Lane lane) {
     StrungTile strung;
-    slot.write_tile(block, lane);
+    slot.write_tile(tile, lane);
     __syncwarp();
 #pragma unroll
     for (int a = 0; a < 8; ++a) strung.at[a] = slot.row(0)[32 * a + lane.index];
@@ -28,12 +30,12 @@ struct StrungTile {
 #pragma unroll
     for (int a = 0; a < 8; ++a) slot.row(0)[32 * a + lane.index] = at[a];
     __syncwarp();
-    const RegTile block = slot.read_tile(lane);
+    const RegTile tile = slot.read_tile(lane);
     __syncwarp();
-    return block;
+    return tile;
   }
 
-  // The block's corner is entry (top, left) of a matrix of order n. Places past n, and on the way
+  // The tile's corner is entry (top, left) of a matrix of order n. Places past n, and on the way
   // in above the diagonal, are left out.
   DEVICE static StrungTile load(const float* matrix, int n, int top, int left, Lane lane) {
     StrungTile strung;
@@ -54,3 +56,5 @@ struct StrungTile {
       if (row(a, {0}) < rows) to[row(a, {0}) * n] = at[a];
   }
 };
+
+}  // namespace potrf

@@ -9,7 +9,19 @@
 // Waiting. A block is one warp, and waits for nobody. All arithmetic is plain FP32.
 #pragma once
 
-#include "factor/job.cuh"
+#include "arch/cp_async.cuh"
+#include "arch/global.cuh"
+#include "factor/attempt.cuh"
+
+namespace potrf {
+
+struct SmallParams {
+  Operands operands;
+  int* info;  // if set, takes each matrix's fault
+  int64_t batch;
+  int n;
+  int last_attempt;
+};
 
 template <int N, int kLanes>
 struct SmallMatrix {
@@ -180,33 +192,43 @@ constexpr int kResidentWarps = N <= 16   ? 24
                                : N <= 32 ? 16
                                          : 12;
 
+// The matrix that this thread has a part of, and its place in the batch.
 template <int N, int kLanes>
-__global__ void __launch_bounds__(32, kResidentWarps<N>) small_kernel(const Job job) {
+DEVICE SmallMatrix<N, kLanes> own_matrix(const SmallParams& params, int64_t& index) {
   using Matrix = SmallMatrix<N, kLanes>;
-  const int place = threadIdx.x / kLanes;
-  const int64_t index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
-  const int skip = N - job.n >= Matrix::kGroup ? Matrix::kGroup : 0;
-  const int64_t start = index * job.n * job.n, offset = start - skip * (job.n + 1);
-  const Matrix matrix{job.operands.input + offset,
-                      job.operands.output + offset,
-                      reinterpret_cast<float*>(shared_memory()) + place * Matrix::kFloats,
-                      job.n,
-                      skip,
-                      index < job.batch ? skip + job.n : 0,
-                      int(threadIdx.x % kLanes),
-                      rows_are_aligned(job.operands, job.n)};
+  const int thread = fresh_thread_index() % 32, place = thread / kLanes, n = params.n;
+  index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
+  const int skip = N - n >= Matrix::kGroup ? Matrix::kGroup : 0;
+  const int64_t offset = index * n * n - skip * (n + 1);
+  return {params.operands.input + offset,
+          params.operands.output + offset,
+          reinterpret_cast<float*>(shared_memory()) + place * Matrix::kFloats,
+          n,
+          skip,
+          index < params.batch ? skip + n : 0,
+          thread % kLanes,
+          rows_are_aligned(params.operands, n)};
+}
 
-  // The warp climbs together. A sound matrix is redone unshifted, to the same bits.
+template <int N, int kLanes>
+__global__ void __launch_bounds__(32, kResidentWarps<N>) small_kernel(const SmallParams params) {
+  // The warp makes each attempt together. A sound matrix is redone unshifted, to the same bits.
+  int64_t index;
   int fault = 0;
 #pragma unroll 1
-  for (int attempt = kHighest; attempt <= min(job.last_attempt, int(kShifted)); ++attempt) {
-    matrix.stage(fault ? diagonal_shift(attempt, job.n) : 0.0f);
+  for (int attempt = kHighest; attempt <= min(params.last_attempt, int(kShifted)); ++attempt) {
+    const auto matrix = own_matrix<N, kLanes>(params, index);
+    matrix.stage(fault ? diagonal_shift(attempt, params.n) : 0.0f);
     matrix.factor();
     fault = matrix.fault();
     if (!__any_sync(kAllLanes, fault)) break;
   }
-  if (fault && job.last_attempt == kAbandoned)
-    for (int i = matrix.lane; i < job.n * job.n; i += kLanes)
-      job.operands.output[start + i] = not_a_number();
-  if (job.info && matrix.end && matrix.lane == 0) job.info[index] = fault;
+  const auto matrix = own_matrix<N, kLanes>(params, index);
+  const int entries = params.n * params.n;
+  if (fault && params.last_attempt == kAbandoned)
+    for (int i = matrix.lane; i < entries; i += kLanes)
+      params.operands.output[index * entries + i] = not_a_number();
+  if (params.info && matrix.end && matrix.lane == 0) params.info[index] = fault;
 }
+
+}  // namespace potrf

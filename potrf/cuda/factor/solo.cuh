@@ -1,28 +1,41 @@
-// The solo kernel: one block factors a whole matrix, 16 columns a step, left-looking.
+// The solo kernel: one block factors a whole matrix, 16 columns a step, left-looking. A tile here
+// is a register tile.
 //
-// Layout. Finished blocks lie row after row on a shelf in shared memory. A is read, and L written,
-// a block at a time as the steps reach it, so memory traffic runs beside the arithmetic. In
-// between, rows and columns are scaled as in the tile kernel. There is no fast level.
+// Layout. Finished tiles lie row after row in shared memory, as `l_shared`. A is read, and L
+// written, a tile at a time as the steps reach it, so memory traffic runs beside the arithmetic. In
+// between, rows and columns are scaled. It has no attempt at `high`.
 //
-// Waiting. Warp 0 runs the chain of pivots and does nothing else. While it factors block (k, k),
-// the other warps, the workers, each update a block under it or block (k + 1, k + 1). Then all
-// warps meet. The workers finish the column and wait for each other; warp 0 solves block (k + 1, k)
+// Waiting. Warp 0 runs the chain of pivots and does nothing else. While it factors tile (k, k),
+// the other warps, the workers, each update a tile under it or tile (k + 1, k + 1). Then all
+// warps meet. The workers finish the column and wait for each other; warp 0 solves tile (k + 1, k)
 // for itself and goes on. So it can be a step ahead, and what it shares comes in pairs, by the
 // step's parity. Blocks wait for nobody.
 #pragma once
 
+#include "arch/sync.cuh"
+#include "core/pivot.cuh"
+#include "core/scaling.cuh"
+#include "core/trsm.cuh"
 #include "factor/solo_io.cuh"
-#include "factor/tiled/diagonal.cuh"
 
-// solver/solo.py has the same three numbers.
+namespace potrf {
+
 constexpr int kMaxSoloWarps = 24;
 constexpr int kMaxSoloOrder = 368;
 constexpr int kSoloFixedBytes = 12 * 1024;
 
-// The shelf follows this in shared memory.
+struct SoloParams {
+  Operands operands;
+  int* info;  // if set, takes each matrix's fault
+  int n;
+  int last_attempt;
+  int warps;
+};
+
+// `l_shared` follows this in shared memory.
 struct SoloShared {
   Slot pivots[2];
-  Slot handed[2][2];  // blocks (k + 1, k + 1) and (k + 1, k) in FP32, for warp 0
+  Slot handed[2][2];  // tiles (k + 1, k + 1) and (k + 1, k) in FP32, for warp 0
   PivotScratch scratch;
   float stagger[kRegTile];  // puts a row of `unread` and a row of `pivots` on different banks
   Slot unread;
@@ -31,11 +44,12 @@ struct SoloShared {
 };
 static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
 
-// The blocks left of the diagonal in the rows above row i.
-__host__ DEVICE int slots_above(int i) { return i * (i - 1) >> 1; }
+// The tiles left of the diagonal in the rows above row i.
+DEVICE int slots_above(int i) { return i * (i - 1) >> 1; }
 
 template <bool kAligned>
 struct SoloMatrix {
+  static constexpr int kPivotBarrier = 1, kColumnBarrier = 2;
   using Loaded = typename SoloView<kAligned>::Loaded;
 
   SoloShared& shared;
@@ -59,34 +73,34 @@ struct SoloMatrix {
     return {view.lane, nullptr, shared.pivots[step & 1], shared.unread};
   }
 
-  // Block (i, j) of A, ready for its update.
+  // Tile (i, j) of A, ready for its update.
   DEVICE RegTile prepare(const Loaded& loaded, int i, int j, Slot& spare) const {
-    RegTile block = view.arrange(loaded, spare);
+    RegTile tile = view.arrange(loaded, spare);
     float columns[4];
     read_four(columns, &shared.scales[j * kRegTile + view.lane.column()]);
 #pragma unroll
     for (int e = 0; e < 8; ++e)
-      block.at[e / 4][e % 4] = block.at[e / 4][e % 4] * scale(i, e / 4) * columns[e % 4];
-    if (shift == 0.0f || i != j) return block;
+      tile.at[e / 4][e % 4] = tile.at[e / 4][e % 4] * scale(i, e / 4) * columns[e % 4];
+    if (shift == 0.0f || i != j) return tile;
 #pragma unroll
     for (int e = 0; e < 8; ++e)
       if (view.lane.row() + e / 4 == view.lane.column() + e % 4)
-        block.at[e / 4][e % 4] *= 1.0f + shift;
-    return block;
+        tile.at[e / 4][e % 4] *= 1.0f + shift;
+    return tile;
   }
 
-  DEVICE void store(RegTile block, int i, int j, Slot& spare) const {
+  DEVICE void store(RegTile tile, int i, int j, Slot& spare) const {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       const float unscale = rcp_approx(scale(i, h));
 #pragma unroll
-      for (float& entry : block.at[h]) entry *= unscale;
+      for (float& entry : tile.at[h]) entry *= unscale;
     }
-    view.store(block, i, j, spare);
+    view.store(tile, i, j, spare);
   }
 
   template <int kCount>
-  DEVICE RegTile subtract_run(const RegTile& block, const Slot* left, const Slot* right) const {
+  DEVICE RegTile subtract_run(const RegTile& tile, const Slot* left, const Slot* right) const {
     RegTile sum{}, small{};
 #pragma unroll
     for (int k = 0; k < kCount; ++k) {
@@ -96,33 +110,32 @@ struct SoloMatrix {
       add_product(sum, a.part[0], b.part[0]);
       add_product(small, a.part[0], b.part[1]);
     }
-    return block + (sum + small);
+    return tile + (sum + small);
   }
 
-  // Subtracts the products of the first `depth` blocks of rows i and j.
-  DEVICE RegTile subtract_finished(RegTile block, int i, int j, int depth) const {
+  // Subtracts the products of the first `depth` tiles of rows i and j.
+  DEVICE RegTile subtract_finished(RegTile tile, int i, int j, int depth) const {
     const Slot *left = l_row(i), *right = l_row(j);
 #pragma unroll 1
-    for (; depth >= 4; depth -= 4, left += 4, right += 4)
-      block = subtract_run<4>(block, left, right);
-    if (depth & 2) block = subtract_run<2>(block, left, right), left += 2, right += 2;
-    return depth & 1 ? subtract_run<1>(block, left, right) : block;
+    for (; depth >= 4; depth -= 4, left += 4, right += 4) tile = subtract_run<4>(tile, left, right);
+    if (depth & 2) tile = subtract_run<2>(tile, left, right), left += 2, right += 2;
+    return depth & 1 ? subtract_run<1>(tile, left, right) : tile;
   }
 
-  DEVICE RegTile solve(const RegTile& block, int step) const {
-    return RightSolver<Highest>(block).solve(shared.pivots[step & 1], view.lane);
+  DEVICE RegTile solve(const RegTile& tile, int step) const {
+    return RightSolver<Highest>(tile).solve(shared.pivots[step & 1], view.lane);
   }
 
   DEVICE void run_pivots(const Loaded& corner) const {
-    RegTile block = prepare(corner, 0, 0, shared.unread);
+    RegTile tile = prepare(corner, 0, 0, shared.unread);
 #pragma unroll 1
     for (int step = 0;; ++step) {
-      pivots(step).factor(block, shared.scratch);
+      pivots(step).factor(tile, shared.scratch);
       barrier_sync<kPivotBarrier>(warps);
       if (step + 1 == steps) return;
       const Slot* handed = shared.handed[step & 1];
       const SplitFragment<2> x = split<2>(solve(handed[1].read_tile(view.lane), step));
-      block = subtract_product(handed[0].read_tile(view.lane), NegatedA<2>(x), x);
+      tile = subtract_product(handed[0].read_tile(view.lane), NegatedA<2>(x), x);
     }
   }
 
@@ -134,7 +147,7 @@ struct SoloMatrix {
       shared.fault = step * kRegTile + __ffs(faults);
   }
 
-  // A step's chore 0 is the next block on the diagonal, and chore t is block (step + t, step).
+  // A step's item 0 is the next tile on the diagonal, and item t is tile (step + t, step).
   DEVICE static int row_of(int step, int item) { return step + max(item, 1); }
   DEVICE static int column_of(int step, int item) { return step + (item == 0); }
 
@@ -146,20 +159,20 @@ struct SoloMatrix {
       const bool is_last = step + item + workers >= steps;
       const int next_step = step + is_last, next_item = is_last ? worker : item + workers;
       Slot& place = item ? l_row(i)[j] : shared.handed[step & 1][0];
-      RegTile block{};
+      RegTile tile{};
       if (i < steps) {
-        block = prepare(loaded, i, j, place);
+        tile = prepare(loaded, i, j, place);
         loaded = view.load(row_of(next_step, next_item), column_of(next_step, next_item));
-        block = subtract_finished(block, i, j, step);
-        if (item < 2) shared.handed[step & 1][item].write_tile(block, view.lane);
+        tile = subtract_finished(tile, i, j, step);
+        if (item < 2) shared.handed[step & 1][item].write_tile(tile, view.lane);
       }
       if (item == worker) barrier_sync<kPivotBarrier>(warps);
       if (item == 0) {
         finish_pivots(step);
       } else if (i < steps) {
-        block = solve(block, step);
-        store(block, i, j, place);
-        place.write(split<2>(block), view.lane);
+        tile = solve(tile, step);
+        store(tile, i, j, place);
+        place.write(split<2>(tile), view.lane);
         view.clear(j, i, place);
       }
       if (is_last) bar_sync<kColumnBarrier>(workers);
@@ -193,18 +206,21 @@ DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, int attempt) {
   return __shfl_sync(kAllLanes, shared.fault, 0);  // shows the compiler that all lanes agree
 }
 
-__global__ void __launch_bounds__(32 * kMaxSoloWarps, 1) solo_kernel(const Job job) {
-  const int64_t start = int64_t(blockIdx.x) * job.n * job.n;
-  const Operands matrix{job.operands.input + start, job.operands.output + start};
+__global__ void __launch_bounds__(32 * kMaxSoloWarps, 1) solo_kernel(const SoloParams params) {
+  const int64_t start = int64_t(blockIdx.x) * params.n * params.n;
+  const Operands matrix{params.operands.input + start, params.operands.output + start};
   uint32_t fault = 1;
 #pragma unroll 1
-  for (int attempt = kHighest; fault && attempt <= min(job.last_attempt, int(kShifted)); ++attempt)
-    fault = rows_are_aligned(job.operands, job.n)
-                ? attempt_solo<true>(matrix, job.n, job.solo_warps, attempt)
-                : attempt_solo<false>(matrix, job.n, job.solo_warps, attempt);
-  if (fault && job.last_attempt == kAbandoned)
+  for (int attempt = kHighest; fault && attempt <= min(params.last_attempt, int(kShifted));
+       ++attempt)
+    fault = rows_are_aligned(params.operands, params.n)
+                ? attempt_solo<true>(matrix, params.n, params.warps, attempt)
+                : attempt_solo<false>(matrix, params.n, params.warps, attempt);
+  if (fault && params.last_attempt == kAbandoned)
 #pragma unroll 1
-    for (int i = threadIdx.x; i < job.n * job.n; i += 32 * job.solo_warps)
+    for (int i = threadIdx.x; i < params.n * params.n; i += 32 * params.warps)
       matrix.output[i] = not_a_number();
-  if (job.info && threadIdx.x == 0) job.info[blockIdx.x] = fault;
+  if (params.info && threadIdx.x == 0) params.info[blockIdx.x] = fault;
 }
+
+}  // namespace potrf

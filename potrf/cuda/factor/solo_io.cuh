@@ -1,7 +1,11 @@
-// The solo kernel's way in from A and out to L, a 16 x 16 block at a time.
+// The solo kernel's way in from A and out to L, a register tile at a time.
 #pragma once
 
+#include "arch/global.cuh"
 #include "core/unaligned.cuh"
+#include "factor/attempt.cuh"
+
+namespace potrf {
 
 // One matrix, as one lane sees it. Places above the diagonal or past n get junk, which never
 // reaches a real entry. A `spare` slot may be overwritten.
@@ -18,20 +22,20 @@ struct SoloView<true> {
 
   DEVICE Loaded load(int i, int j) const {
     const int r = i * kRegTile + lane.row(), c = j * kRegTile + lane.column();
-    RegTile block;
+    RegTile tile;
 #pragma unroll
     for (int h = 0; h < 2; ++h)
-      unpack(block.at[h], ld_l2_128b_if(r < n && c <= r + h, matrix.input + ((r + h) * n + c)));
-    return block;
+      unpack(tile.at[h], ld_l2_128b_if(r < n && c <= r + h, matrix.input + ((r + h) * n + c)));
+    return tile;
   }
 
   DEVICE RegTile arrange(const Loaded& loaded, Slot&) const { return loaded; }
 
-  DEVICE void store(const RegTile& block, int i, int j, Slot&) const {
+  DEVICE void store(const RegTile& tile, int i, int j, Slot&) const {
     const int r = i * kRegTile + lane.row(), c = j * kRegTile + lane.column();
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      const float* x = block.at[h];
+      const float* x = tile.at[h];
       st_cs_if(max(r, c) < n, matrix.output + ((r + h) * n + c), {x[0], x[1], x[2], x[3]});
     }
   }
@@ -55,8 +59,8 @@ struct SoloView<false> {
     return loaded.to_patches(spare, lane);
   }
 
-  DEVICE void store(const RegTile& block, int i, int j, Slot& spare) const {
-    StrungTile::from_patches(block, spare, lane)
+  DEVICE void store(const RegTile& tile, int i, int j, Slot& spare) const {
+    StrungTile::from_patches(tile, spare, lane)
         .store(matrix.output, n, i * kRegTile, j * kRegTile, lane);
   }
 
@@ -64,3 +68,5 @@ struct SoloView<false> {
     StrungTile{}.store(matrix.output, n, i * kRegTile, j * kRegTile, lane);
   }
 };
+
+}  // namespace potrf

@@ -5,6 +5,7 @@ import math
 import shlex
 from collections.abc import Sequence
 
+from potrf.factor.config import Override
 from potrf.harness.cli.terminal import say, show_table
 from potrf.harness.results.records import (
     FLAGGED_DISTANCE,
@@ -20,7 +21,7 @@ from potrf.harness.results.stats import Estimate, mean_of, verdict
 from potrf.harness.results.traces import Activity
 from potrf.harness.results.training import RESIDUAL_LIMIT, Training
 from potrf.harness.runs.compare import Comparison
-from potrf.harness.runs.doctor import Part
+from potrf.harness.upload.doctor import Part
 from potrf.harness.upload.preflight import Finding
 
 STATUS = {"pass": "pass", "fail": "FAIL", "skip": "skipped"}
@@ -67,7 +68,7 @@ def tally(outcomes: Sequence[Outcome]) -> str:
 
 def show_machine(machine: Machine) -> None:
     if machine.host_build:
-        say("No GPU found: the entry's kernels run on the CPU, in their host build, untimed.")
+        say("No GPU found: the entry's kernels run on the CPU, in the emulator, untimed.")
     elif not machine.has_gpu:
         say("No GPU found: the entry runs on CPU tensors.")
 
@@ -209,6 +210,11 @@ def show_validation(results: Sequence[tuple[Outcome, Training | None]], machine:
     if not machine.has_gpu:
         say("not run: the speed condition, which needs a GPU")
     say(f"Shapes: {tally(outcomes)}. Card: {machine.card}")
+
+
+def show_tuning_progress(done: int, total: int, found: Override | None) -> None:
+    if found or done % 10 == 0 or done == total:
+        say(f"tune {done}/{total}  {found or ''}", aside=True)
 
 
 def show_finding(finding: Finding, name: str) -> None:

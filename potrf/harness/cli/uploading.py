@@ -8,7 +8,7 @@ from potrf.harness.cli import options, report
 from potrf.harness.cli.options import FILE
 from potrf.harness.cli.protocol import MODES
 from potrf.harness.cli.terminal import say
-from potrf.harness.runs.doctor import examine_machine
+from potrf.harness.upload.doctor import examine_machine
 from potrf.harness.upload.preflight import preflight
 from potrf.harness.upload.submit import find_client, upload
 

@@ -1,1 +1,1 @@
-"""The upload rules, and the upload itself."""
+"""Around an upload: what the machine lacks, the rules, and the upload itself."""

@@ -16,13 +16,16 @@ from typing import Any
 import torch
 
 import potrf
+from potrf.factor.tiled import RESET_KERNEL
 from potrf.harness.cases.case import FAMILIES, Case
 from potrf.harness.cases.hard_inputs import generate_hard_input
 from potrf.harness.cases.problem import problem_file
 from potrf.harness.cases.seal import is_sealed
 from potrf.harness.errors import BadInput, Fault, Skipped
 from potrf.harness.results.records import Machine
-from potrf.runtime.build import BuildError
+from potrf.harness.worker import emulated
+from potrf.runtime.emulated import EmulatedGpu
+from potrf.runtime.errors import BuildError
 
 Kernel = Callable[[torch.Tensor], Any]
 
@@ -69,13 +72,11 @@ class Stage:
     @functools.cached_property
     def kernel(self) -> Kernel:
         if self.host_build:
-            from potrf import emulator  # loads Triton
-
             try:
-                emulator.host_kernels()
+                EmulatedGpu().load(RESET_KERNEL)  # a missing compiler is no fault of the entry's
             except BuildError as error:
                 raise BadInput(str(error)) from None
-            return emulator.custom_kernel
+            return emulated.custom_kernel
         sys.path.insert(0, str(self.entry.parent))
         # An entry that calls load_inline needs this environment's ninja.
         os.environ["PATH"] = f"{os.environ.get('PATH', '')}:{Path(sys.executable).parent}"

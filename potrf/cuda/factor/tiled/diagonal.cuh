@@ -1,35 +1,38 @@
-// Factoring a tile on the diagonal, in eight steps of 16 columns.
+// POTRF of a tile on the diagonal, in eight steps of 16 columns.
 //
-// Layout. Finished blocks go to the lower triangle of a slot table, with pivot slots on its
+// Layout. Finished register tiles go to the lower triangle of a slot table, with pivot slots on its
 // diagonal.
 //
-// Waiting. At step k, warp k factors its pivot block and the warps below wait for it. They solve,
-// and wait for each other's results before they update. Warp k + 1 needs only its own result, so
-// it goes straight on to the next pivot block.
+// Waiting. At step k, warp k factors its pivots and the warps below wait for it. They solve, and
+// wait for each other's results before they update. Warp k + 1 needs only its own result, so it
+// goes straight on to the next pivots.
 #pragma once
 
 #include "core/pivot.cuh"
+#include "core/trsm.cuh"
 #include "factor/tiled/guards.cuh"
 #include "factor/tiled/mail.cuh"
 #include "factor/tiled/writer.cuh"
+
+namespace potrf {
 
 constexpr int kPivotBarrier = 1, kColumnBarrier = 2;
 
 struct DiagonalScratch {
   PivotScratch pivot;
   float stagger[kRegTile];  // puts a row of `columns` and a row of the table on different banks
-  Slot columns[kWarps];
+  Slot columns[kSteps];
   Slot spares[kWarps];  // for each warp's StripWriter
 };
 
-// Returns the order of the first row of this warp that faulted, or zero. The fast level notes the
-// blocks left of the pivots in `shares`.
+// Returns the order of the first row of this warp that faulted, or zero. `high` notes the
+// register tiles left of the pivots in `shares`.
 template <class Precision>
 DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& scales, float shift,
                            SlotTable& table, DiagonalScratch& scratch,
                            const Mail<Precision, true>& mail, Shares& shares) {
   constexpr int kParts = Precision::kParts;
-  const int warp = view.warp, warps = view.live_warps();
+  const int warp = view.warp, warps = view.live_strips();
   if (warp >= warps) return 0;
   const Lane lane = view.lane;
   const PivotTile<Precision> pivots{lane, scales.diagonal + warp * kRegTile, table[warp][warp],
@@ -45,7 +48,7 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
 #pragma unroll 1
   for (int step = 0; step < warp; ++step) {
     const RightSolver<Precision> solver(strip[0]);
-    const Rounder<Precision> round(scales, step, lane);
+    const Rounder<Precision> round(scales.turns + step * kRegTile, lane);
     bar_sync<kPivotBarrier>(warps - step);
     x = solver.solve(table[step][step], lane);
     const SplitFragment<kParts> solved = round(x);
@@ -75,7 +78,4 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
   return faults ? view.top + warp * kRegTile + (__ffs(faults) - 1) % kRegTile + 1 : 0;
 }
 
-// Lowers *fault to `order`, where zero stands for no fault.
-DEVICE void record_fault(uint32_t* fault, uint32_t order) {
-  if (atomicCAS(fault, 0u, order) != 0) atomicMin(fault, order);
-}
+}  // namespace potrf

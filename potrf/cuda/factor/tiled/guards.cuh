@@ -1,4 +1,4 @@
-// The fast level's guards for a job that must keep the residual under 20 n eps ||A||.
+// The guards of `high` for a call that must keep the residual under 20 n eps ||A||.
 //
 // With scrambled roundings, row j's share of the residual has a 1-norm of about
 // 2.3e-4 sqrt(n m c) at most, where m is the part of A[j][j] that its pivot lost and c is the
@@ -7,8 +7,9 @@
 // few large entries cannot rely. docs/accuracy.md has the argument.
 #pragma once
 
-#include "core/pivot.cuh"
 #include "factor/tiled/io.cuh"
+
+namespace potrf {
 
 constexpr int kLargeOrder = 3200;
 constexpr float kMinNorm = 317;         // ||A|| sqrt(n) / m, up to kLargeOrder
@@ -104,6 +105,8 @@ struct Shares {
 DEVICE bool has_large_shares(const TileView& view, const Scales& scales, const Strip& strip) {
   Shares shares(view, scales);
 #pragma unroll
-  for (const RegTile& block : strip) shares.note(block);
+  for (const RegTile& x : strip) shares.note(x);
   return shares.are_too_large();
 }
+
+}  // namespace potrf

@@ -2,20 +2,20 @@
 //
 // Layout. History is a row-major matrix, so that a library GEMM can read it too. It leaves out the
 // first tile row and the last tile column, which nobody reads. A row is a run of 128-byte slabs:
-// 64 columns at the fast level; at the accurate level 32 high parts, then their 32 low parts.
+// 64 columns at `high`; at `highest` 32 high parts, then their 32 low parts.
 // Each 32 columns are in the order in which lanes hold them, which no product of two rows can tell.
 //
 // In shared memory a stage holds one slab of 128 rows for each operand. Within a strip even rows
 // come first, as the tensor cores number them, and 16-byte chunks are swizzled across the banks.
 #pragma once
 
+#include "arch/wgmma.cuh"
 #include "factor/tiled/io.cuh"
+
+namespace potrf {
 
 constexpr int kSlabBytes = 128;
 constexpr int kStages = 3;
-
-// Scales a fast-level row to the top of FP8's range.
-constexpr float kFp8Scale = 4.0f;
 
 struct Stage {
   char rows[kTile * kSlabBytes];
@@ -36,7 +36,7 @@ struct History {
 
   DEVICE char* row(int r) const { return matrix + int64_t(r - kTile) * pitch; }
 
-  // Stores the blocks of an odd step and the step before it.
+  // Stores the register tiles of an odd step and the step before it.
   DEVICE void store(const TileView& view, int step, const SplitFragment<Precision::kParts>& earlier,
                     const SplitFragment<Precision::kParts>& later) const {
     char* to = row(view.row()) + (view.left + (step - 1) * kRegTile) * 2 * Precision::kParts +
@@ -61,37 +61,17 @@ struct History {
   }
 };
 
-// The FP8 copy has the fast level's shape, at one byte an entry.
-DEVICE void store_fp8(char* all, int64_t index, int tiles, const TileView& view,
-                      const Strip& strip) {
-  const int64_t side = (tiles - 1) * kTile;
-  char* to = all + (index * side + view.row() - kTile) * side + view.left + view.lane.column() * 8;
-#pragma unroll
-  for (int h = 0; h < 2; ++h) {
-    uint32_t words[kWarps];
-#pragma unroll
-    for (int b = 0; b < kWarps; ++b) {
-      const float* four = strip[b].at[h];
-      words[b] = cvt_e4m3x2(kFp8Scale * four[0], kFp8Scale * four[1]) |
-                 cvt_e4m3x2(kFp8Scale * four[2], kFp8Scale * four[3]) << 16;
-    }
-    uint4* quads = reinterpret_cast<uint4*>(to + h * side);
-    quads[0] = {words[0], words[1], words[2], words[3]};
-    quads[1] = {words[4], words[5], words[6], words[7]};
-  }
-}
-
 // subtract_slab waits for the whole block's copies of one slab, calls `refill`, and subtracts the
-// slab's product from at least the strip's first `blocks` blocks. It has two twins.
+// slab's product from at least the strip's first `count` register tiles. It has two twins.
 #ifdef POTRF_HAS_WGMMA
 
 template <class Precision, class Refill>
 DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
-                          int /* blocks */, Refill refill) {
+                          int /* count */, Refill refill) {
   fence_proxy_async();
   __syncthreads();
   rows += view.warp / 4 * 64 * kSlabBytes;
-  Strip apart{};  // the accurate level's sum, which must stay out of the strip
+  Strip apart{};  // the sum at `highest`, which must stay out of the strip
   Strip& sum = kIsHigh<Precision> ? strip : apart;
   wgmma_fence(sum);
   if constexpr (kIsHigh<Precision>) {
@@ -108,7 +88,7 @@ DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, c
   wgmma_wait(sum);
   if constexpr (!kIsHigh<Precision>) {
 #pragma unroll
-    for (int b = 0; b < kWarps; ++b) strip[b] = strip[b] + sum[b];
+    for (int b = 0; b < kSteps; ++b) strip[b] = strip[b] + sum[b];
   }
 }
 
@@ -122,7 +102,7 @@ DEVICE Fragment staged_fragment(const char* slab, int strip, int quarter, int la
 
 template <class Precision, class Refill>
 DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
-                          int blocks, Refill refill) {
+                          int count, Refill refill) {
   __syncthreads();
   refill();
   const int warp = view.warp, lane = view.lane.index;
@@ -131,8 +111,8 @@ DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, c
     for (int quarter = 0; quarter < 4; ++quarter) {
       const NegatedA<1> a(SplitFragment<1>{staged_fragment(rows, warp, quarter, lane)});
 #pragma unroll
-      for (int b = 0; b < kWarps; ++b)
-        if (b < blocks)
+      for (int b = 0; b < kSteps; ++b)
+        if (b < count)
           strip[b] = subtract_product(strip[b], a, {staged_fragment(columns, b, quarter, lane)});
     }
   } else {
@@ -144,8 +124,8 @@ DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, c
     read(pair, rows, warp);
     const NegatedA<2> left[2] = {NegatedA<2>(pair[0]), NegatedA<2>(pair[1])};
 #pragma unroll
-    for (int b = 0; b < kWarps; ++b) {
-      if (b >= blocks) continue;
+    for (int b = 0; b < kSteps; ++b) {
+      if (b >= count) continue;
       read(pair, columns, b);
       strip[b] = subtract_products<2>(strip[b], left, pair);
     }
@@ -176,8 +156,10 @@ DEVICE void subtract_columns(Strip& strip, const History<Precision>& history, co
     cp_async_wait<kStages - 2>();
     const char* rows = stages[stage].rows;
     const char* columns = kDiagonal ? rows : stages[stage].columns;
-    subtract_slab<Precision>(strip, rows, columns, view, kDiagonal ? view.warp + 1 : kWarps,
+    subtract_slab<Precision>(strip, rows, columns, view, kDiagonal ? view.warp + 1 : kSteps,
                              [&] { fetch(slab + kStages - 1, spare); });
     spare = stage, stage = stage + 1 == kStages ? 0 : stage + 1;
   }
 }
+
+}  // namespace potrf

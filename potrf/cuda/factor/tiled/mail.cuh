@@ -1,22 +1,25 @@
-// Mail: finished blocks on their way to the tasks that are next in the pivots' chain.
+// Mail: finished register tiles on their way to the tasks that are next in the pivots' chain.
 //
 // Layout. A mailbox is an array of slots in global memory. The warp that holds strip w of the
 // sending tile writes one run of them, a slot per 16-column step, and warp w of each receiving
 // task copies that run to its slot table.
 //
-// Waiting. A flag behind a fence costs two trips to L2 more than the data alone. So an eager sender
-// first blanks its mailbox and raises a flag, long before it has anything to say, and receivers
-// then poll the slots themselves until no word is blank. A sender that is not eager skips the
-// blanking and raises the flag last.
+// Waiting. A flag behind a fence costs two trips to L2 more than the data alone. So where the
+// schedule says `polls_data`, a sender first blanks its mailbox and raises a flag, long before it
+// has anything to say, and receivers then poll the slots themselves until no word is blank.
+// Otherwise a sender skips the blanking and raises the flag last.
 #pragma once
 
+#include "arch/sync.cuh"
 #include "factor/tiled/io.cuh"
+
+namespace potrf {
 
 constexpr uint32_t kBlank = 0xffffffffu;
 
-// A diagonal tile sends its lower triangle; the tile under it sends all its blocks.
-constexpr int kTriangleSlots = kWarps * (kWarps + 1) / 2;
-constexpr int kSquareSlots = kWarps * kWarps;
+// A diagonal tile sends its lower triangle; the tile under it sends all of itself.
+constexpr int kTriangleSlots = kSteps * (kSteps + 1) / 2;
+constexpr int kSquareSlots = kSteps * kStrips;
 
 DEVICE bool has_blank(uint4 v) { return max(max(v.x, v.y), max(v.z, v.w)) == kBlank; }
 
@@ -34,8 +37,8 @@ struct Mail {
   int count;
 
   DEVICE Mail(Slot* mailbox, const TileView& view)
-      : run(mailbox), warp(view.warp), lane(view.lane), count(kTriangle ? warp + 1 : kWarps) {
-    if (run) run += kTriangle ? warp * (warp + 1) / 2 : warp * kWarps;
+      : run(mailbox), warp(view.warp), lane(view.lane), count(kTriangle ? warp + 1 : kSteps) {
+    if (run) run += kTriangle ? warp * (warp + 1) / 2 : warp * kSteps;
   }
 
   DEVICE bool has_two_parts(int step) const {
@@ -96,3 +99,5 @@ struct Mail {
     __syncthreads();
   }
 };
+
+}  // namespace potrf

@@ -3,7 +3,10 @@
 // Waiting. A few threads poll, and the rest of their block waits for them at a barrier.
 #pragma once
 
-#include "factor/tiled/io.cuh"
+#include "arch/sync.cuh"
+#include "factor/tiled/strip.cuh"
+
+namespace potrf {
 
 // Hands the whole block words that its first threads work out side by side.
 struct Broadcaster {
@@ -29,10 +32,10 @@ struct Broadcaster {
   }
 };
 
-DEVICE uint32_t await_flag(const uint32_t* flag, uint32_t least) {
+DEVICE uint32_t await_flag(const uint32_t* flag, uint32_t minimum) {
   uint32_t seen;
   do seen = ld_acquire(flag);
-  while (seen < least);
+  while (seen < minimum);
   return seen;
 }
 
@@ -42,3 +45,5 @@ DEVICE void raise_flag(uint32_t* flag, uint32_t value) {
   __syncthreads();
   if (flag && threadIdx.x == kThreads - 1) st_release(flag, value);
 }
+
+}  // namespace potrf

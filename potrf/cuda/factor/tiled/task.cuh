@@ -1,17 +1,19 @@
 // One task of the tile kernel: one tile of one matrix, from A to L.
 //
 // Waiting. The task for tile (i, j) takes tiles (i, k) and (j, k), k < j, from the history as their
-// rows' flags rise. Below the diagonal it then solves against tile (j, j), which comes by mail. In
-// an eager job, diagonal tile (j, j) gets tile (j, j - 1) by mail as well. So the chain from one
-// diagonal tile to the next runs through mail alone, 16 columns at a time.
+// rows' flags rise. Below the diagonal it then solves against tile (j, j), which comes by mail.
+// Where tasks poll data, diagonal tile (j, j) gets tile (j, j - 1) by mail as well. So the chain
+// from one diagonal tile to the next runs through mail alone, 16 columns at a time.
 //
 // A task never stops early. After a fault it carries on with junk, so nobody waits in vain.
 #pragma once
 
 #include "factor/tiled/diagonal.cuh"
 #include "factor/tiled/history.cuh"
+#include "factor/tiled/params.cuh"
 #include "factor/tiled/signals.cuh"
-#include "factor/tiled/workspace.cuh"
+
+namespace potrf {
 
 struct TileShared {
   union {
@@ -25,18 +27,21 @@ struct TileShared {
   float row_sums[kWarps];
   Broadcaster::Words agreed[2];
 };
-static_assert(sizeof(TileShared) <= 99 * 1024, "must fit every card from sm_80 on");
 
 // What a task waits for: a count of tile columns in the history, and one mailbox. Both are stamped.
 struct Progress {
   uint32_t columns, mailbox;
 };
 
+// A precision whose GEMMs cannot read the history itself overloads this.
+template <class Precision>
+DEVICE void copy_for_gemms(Precision, const Workspace&, int64_t, const TileView&, const Strip&) {}
+
 template <class Precision>
 struct Task {
   static constexpr int kParts = Precision::kParts;
 
-  const Job& job;
+  const TileParams& params;
   TileShared& shared;
   Broadcaster& broadcast;
   int attempt;
@@ -45,30 +50,34 @@ struct Task {
   TileView view;
   Progress seen{};
 
-  DEVICE Workspace workspace() const { return {job}; }
-  DEVICE RowFlags& flags(int tile_row) const { return workspace().flags(matrix)[tile_row]; }
-  DEVICE History<Precision> history() const { return {job.history, matrix, workspace().tiles()}; }
+  DEVICE RowFlags& flags(int tile_row) const { return params.workspace.flags(matrix, tile_row); }
+  DEVICE History<Precision> history() const {
+    return {params.workspace.history, matrix, params.workspace.tiles};
+  }
 
-  DEVICE bool guards_residual() const { return kIsHigh<Precision> && job.guards_residual; }
+  DEVICE bool guards_residual() const {
+    return kIsHigh<Precision> && params.attempts.guards_residual;
+  }
 
   DEVICE void report_fault(int order) const {
-    record_fault(workspace().faults(attempt) + matrix, order);
-    atomicOr(&workspace().tally(attempt).verdicts, kFaulted);
+    record_fault(params.workspace.control.faults[attempt] + matrix, order);
+    atomicOr(&params.workspace.control.tallies[attempt].verdicts, kFaulted);
     __threadfence();
   }
 
-  // The fast level's faults are not shown to anyone, so a doubt needs no order of its own.
+  // Faults at `high` are not shown to anyone, so a doubt needs no order of its own.
   DEVICE void report_doubt(bool doubt) const {
-    if (__any_sync(kAllLanes, doubt) && view.lane.index == 0) report_fault(job.n);
+    if (__any_sync(kAllLanes, doubt) && view.lane.index == 0) report_fault(params.n);
   }
 
-  // Polls until there is `least` progress. A trip to L2 is slow, so each one reads all three flags.
-  DEVICE const Broadcaster::Words& poll(Progress least) const {
+  // Polls until progress reaches `minimum`. A trip to L2 is slow, so each one reads all three
+  // flags.
+  DEVICE const Broadcaster::Words& poll(Progress minimum) const {
     return broadcast.post<3>([&](int which) {
       RowFlags& of = flags(which == 0 ? row : column);
       const uint32_t* mailbox = row == column ? &of.square_open : &of.triangle_open;
       return await_flag(which < 2 ? &of.columns : mailbox,
-                        which < 2 ? least.columns : least.mailbox);
+                        which < 2 ? minimum.columns : minimum.mailbox);
     });
   }
 
@@ -77,20 +86,20 @@ struct Task {
   }
 
   // Acts as a barrier, and polls only if it must.
-  DEVICE void await(Progress least) {
-    if (seen.columns >= least.columns && seen.mailbox >= least.mailbox) return __syncthreads();
-    const auto& polled = poll(least);
+  DEVICE void await(Progress minimum) {
+    if (seen.columns >= minimum.columns && seen.mailbox >= minimum.mailbox) return __syncthreads();
+    const auto& polled = poll(minimum);
     __syncthreads();
     note(polled);
   }
 
   DEVICE void await_mailbox() { await({0, stamp(attempt) + 1}); }
 
-  // Loads and scales the tile, and subtracts the columns left of the panel. Meanwhile an eager
-  // sender opens its mailbox. Returns the diagonal entry that this thread read.
+  // Loads and scales the tile, and subtracts the columns left of the panel. Meanwhile a sender
+  // whose data is polled opens its mailbox. Returns the diagonal entry that this thread read.
   template <class Outgoing>
   DEVICE float begin(Strip& strip, const Outgoing& mail, uint32_t* open) {
-    const bool opens = job.polls_data && mail.run;
+    const bool opens = params.schedule.polls_data && mail.run;
     const float diagonal = view.load_diagonal();
     view.load(strip, shared.steps.table);
     if (opens) mail.blank();
@@ -99,19 +108,19 @@ struct Task {
     raise_flag(opens ? open : nullptr, stamp(attempt) + 1);
     note(polled);
     view.apply_scales(strip, shared.scales);
-    if (job.update) subtract_panel_update(strip);
+    if (params.panel.first > 0) subtract_panel_update(strip);
     return diagonal;
   }
 
   // The update is a row-major matrix with the shape of the panel, padded to whole tiles.
   DEVICE void subtract_panel_update(Strip& strip) const {
-    const int corner = job.first_column * kTile;
-    const int64_t height = workspace().tiles() * kTile - corner;
-    const int width = job.end_column * kTile - corner;
-    const float* from =
-        job.update + (matrix * height + view.row() - corner) * width + view.column() - corner;
+    const int corner = params.panel.first * kTile;
+    const int64_t height = params.workspace.tiles * kTile - corner;
+    const int width = params.panel.end * kTile - corner;
+    const float* from = params.workspace.update + (matrix * height + view.row() - corner) * width +
+                        view.column() - corner;
 #pragma unroll
-    for (int b = 0; b < kWarps; ++b) {
+    for (int b = 0; b < kSteps; ++b) {
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
         const float4 v = ld_cs_if(true, from + h * width + b * kRegTile);
@@ -124,7 +133,7 @@ struct Task {
   // Subtracts the panel's tile columns before `end`, as many at a time as are ready.
   template <bool kDiagonal>
   DEVICE void subtract_history(Strip& strip, int end) {
-    for (int done = job.first_column; done < end;) {
+    for (int done = params.panel.first; done < end;) {
       await({stamp(attempt) + done + 1, 0});
       const int next = min(int(seen.columns - stamp(attempt)), end);
       subtract_columns<Precision, kDiagonal>(strip, history(), view, done, next, shared.stages);
@@ -133,11 +142,11 @@ struct Task {
   }
 
   DEVICE void subtract_left_tile(Strip& strip) const {
-    const Mail<Precision, false> mail(workspace().square(matrix, column - 1), view);
+    const Mail<Precision, false> mail(params.workspace.square(matrix, column - 1), view);
     SlotTable& table = shared.steps.table;
     mail.prefetch(0, table);
 #pragma unroll 1
-    for (int step = 0; step < kWarps; ++step) {
+    for (int step = 0; step < kSteps; ++step) {
       mail.receive(step, table);
       const NegatedA<kParts> own(table[step][view.warp].template read<kParts>(view.lane));
       for_reg_tiles<0>(view.warp + 1, [&](int b) {
@@ -147,9 +156,9 @@ struct Task {
   }
 
   DEVICE void run_on_diagonal() {
-    const bool is_last = column + 1 == workspace().tiles();
-    const bool follows = job.polls_data && column > job.first_column;
-    const Mail<Precision, true> mail(is_last ? nullptr : workspace().triangle(matrix, column),
+    const bool is_last = column + 1 == params.workspace.tiles;
+    const bool follows = params.schedule.polls_data && column > params.panel.first;
+    const Mail<Precision, true> mail(is_last ? nullptr : params.workspace.triangle(matrix, column),
                                      view);
     Strip strip;
     const NormSample sample(view, guards_residual());
@@ -165,9 +174,10 @@ struct Task {
     __syncthreads();
     if (follows) subtract_left_tile(strip);
     Shares shares(view, shared.scales);
-    const int order = factor_diagonal(strip, view, shared.scales, diagonal_shift(attempt, job.n),
+    const int order = factor_diagonal(strip, view, shared.scales, diagonal_shift(attempt, params.n),
                                       shared.steps.table, shared.steps.scratch, mail, shares);
-    if (!job.polls_data && !is_last) raise_flag(&flags(row).triangle_open, stamp(attempt) + 1);
+    if (!params.schedule.polls_data && !is_last)
+      raise_flag(&flags(row).triangle_open, stamp(attempt) + 1);
 
     if (order && view.lane.index == 0) report_fault(order);
     if (!guards_residual()) return;
@@ -180,18 +190,18 @@ struct Task {
   // the history are stored here.
   DEVICE void solve(Strip& strip, Strip& results, const Mail<Precision, false>& outgoing,
                     bool has_readers) const {
-    const Mail<Precision, true> incoming(workspace().triangle(matrix, column), view);
+    const Mail<Precision, true> incoming(params.workspace.triangle(matrix, column), view);
     SlotTable& table = shared.steps.table;
     incoming.prefetch(0, table);
-    // Only the fast level's steps are short enough to unroll, and so to keep their results in
-    // registers. The accurate level parks each in a slot that the next step's barrier has freed.
+    // Only the steps at `high` are short enough to unroll, and so to keep their results in
+    // registers. `highest` parks each in a slot that the next step's barrier has freed.
     RegTile x{};
     SplitFragment<kParts> earlier{};
-#pragma unroll(kIsHigh<Precision> ? kWarps : 1)
-    for (int step = 0; step < kWarps; ++step) {
+#pragma unroll(kIsHigh<Precision> ? kSteps : 1)
+    for (int step = 0; step < kSteps; ++step) {
       const RightSolver<Precision> solver(strip[0]);
-      const Rounder<Precision> round(shared.scales, step, view.lane);
-      if (job.polls_data || step == 0)
+      const Rounder<Precision> round(shared.scales.turns + step * kRegTile, view.lane);
+      if (params.schedule.polls_data || step == 0)
         incoming.receive(step, table);
       else if (!kIsHigh<Precision>)
         __syncthreads();
@@ -199,41 +209,41 @@ struct Task {
       x = solver.solve(table[step][step], view.lane);
       const SplitFragment<kParts> solved = round(x);
       outgoing.send(step, solved);
-      if (step + 1 < kWarps) eliminate_step(strip, solved, step, kWarps, table, view.lane);
+      if (step + 1 < kSteps) eliminate_step(strip, solved, step, kSteps, table, view.lane);
       if (step % 2 && has_readers) history().store(view, step, earlier, solved);
       earlier = solved;
       if constexpr (kIsHigh<Precision>) results[step] = x;
     }
     if constexpr (!kIsHigh<Precision>) {
 #pragma unroll
-      for (int b = 0; b < kWarps; ++b)
-        results[b] = b + 1 < kWarps ? table[b][view.warp].read_tile(view.lane) : x;
+      for (int b = 0; b < kSteps; ++b)
+        results[b] = b + 1 < kSteps ? table[b][view.warp].read_tile(view.lane) : x;
     }
   }
 
   DEVICE void run_below_diagonal() {
-    const bool leads = job.polls_data && row == column + 1 && row < job.end_column;
-    const Mail<Precision, false> outgoing(leads ? workspace().square(matrix, column) : nullptr,
+    const bool leads = params.schedule.polls_data && row == column + 1 && row < params.panel.end;
+    const Mail<Precision, false> outgoing(leads ? params.workspace.square(matrix, column) : nullptr,
                                           view);
     Strip strip;
     begin(strip, outgoing, &flags(row).square_open);
     // The mirror tile is cleared while the task would otherwise wait.
-    const bool is_urgent = job.polls_data && column == job.first_column;
+    const bool is_urgent = params.schedule.polls_data && column == params.panel.first;
     if (!is_urgent) view.fill(view.left, view.top, 0, 0.0f);
 
-    if (job.polls_data) await_mailbox();
+    if (params.schedule.polls_data) await_mailbox();
     subtract_history<false>(strip, column);
     await_mailbox();
 
     Strip results;
-    solve(strip, results, outgoing, !leads || row + 1 < workspace().tiles());
+    solve(strip, results, outgoing, !leads || row + 1 < params.workspace.tiles);
     raise_flag(&flags(row).columns, stamp(attempt) + column + 1);
-    if (job.polls_data) __syncthreads();  // or the flag would queue behind these stores
+    if (params.schedule.polls_data) __syncthreads();  // or the flag would queue behind these stores
     StripWriter(view, shared.scales).store(results, shared.steps.table);
-    if constexpr (kIsHigh<Precision>) {
-      if (job.fp8_history) store_fp8(job.fp8_history, matrix, workspace().tiles(), view, results);
-      if (guards_residual()) report_doubt(has_large_shares(view, shared.scales, results));
-    }
+    copy_for_gemms(Precision{}, params.workspace, matrix, view, results);
+    if (guards_residual()) report_doubt(has_large_shares(view, shared.scales, results));
     if (is_urgent) view.fill(view.left, view.top, 0, 0.0f);
   }
 };
+
+}  // namespace potrf

@@ -1,15 +1,13 @@
-// Where the tile kernel's counters, flags and mailboxes lie. solver/workspace.py sizes them.
+// The tile kernel's memory beside A and L. factor/workspace.py places each array.
 //
-// The control words, all zero when a call starts, are in this order:
-//   a Tally for each rung;
-//   a ticket counter for each panel of the bottom rung, indexed by its first tile column;
-//   each matrix's fault, for each rung;
-//   the RowFlags of each tile row of each matrix.
-// Each matrix has a triangle mailbox for each tile column but the last, and in an eager job a
-// square one after each.
+// Each matrix has a triangle mailbox for each tile column but the last and, where tasks poll data,
+// a square one after each.
 #pragma once
 
+#include "factor/attempt.cuh"
 #include "factor/tiled/mail.cuh"
+
+namespace potrf {
 
 struct Tally {
   uint32_t tickets;
@@ -20,7 +18,7 @@ struct Tally {
 
 constexpr uint32_t kFaulted = 1u << 31;
 
-// Flags only rise during a call: each holds stamp(rung) plus its count.
+// Flags only rise during a call: each holds stamp(attempt) plus its count.
 struct RowFlags {
   uint32_t columns;        // tiles of this row that are in the history
   uint32_t triangle_open;  // the mailbox of this row's diagonal tile may be read
@@ -29,31 +27,39 @@ struct RowFlags {
 
 DEVICE uint32_t stamp(int attempt) { return attempt << 16; }
 
+// The control words, which are all zero when a call starts.
+struct Control {
+  Tally* tallies;               // for each attempt
+  uint32_t* panel_tickets;      // for each panel after the first, at its first tile column
+  uint32_t* faults[kAttempts];  // for each matrix, as `info`
+  RowFlags* flags;              // for each tile row of each matrix
+};
+
 struct Workspace {
-  const Job& job;
+  Control control;
+  char* history;
+  char* gemm_history;   // for a precision whose GEMMs read a copy of their own
+  const float* update;  // for a panel after the first, the product of all columns left of it
+  Slot* mail;
+  int tiles;       // along a matrix's side
+  int mail_slots;  // for each tile column
 
-  DEVICE int tiles() const { return (job.n + kTile - 1) / kTile; }
-  DEVICE Tally& tally(int attempt) const { return reinterpret_cast<Tally*>(job.control)[attempt]; }
-  DEVICE uint32_t* panel_tickets() const { return &tally(kAttempts).tickets; }
-
-  DEVICE uint32_t* tickets(int attempt) const {
-    return job.first_column > 0 ? panel_tickets() + job.first_column : &tally(attempt).tickets;
-  }
-
-  DEVICE uint32_t* faults(int attempt) const {
-    return panel_tickets() + tiles() + attempt * job.batch;
-  }
-
-  DEVICE RowFlags* flags(int64_t matrix) const {
-    return reinterpret_cast<RowFlags*>(faults(kAttempts)) + matrix * tiles();
+  DEVICE RowFlags& flags(int64_t matrix, int row) const {
+    return control.flags[matrix * tiles + row];
   }
 
   DEVICE Slot* triangle(int64_t matrix, int column) const {
-    const int slots = kTriangleSlots + (job.polls_data ? kSquareSlots : 0);
-    return reinterpret_cast<Slot*>(job.mail) + (matrix * (tiles() - 1) + column) * slots;
+    return mail + (matrix * (tiles - 1) + column) * mail_slots;
   }
 
   DEVICE Slot* square(int64_t matrix, int column) const {
     return triangle(matrix, column) + kTriangleSlots;
   }
 };
+
+// Lowers *fault to `order`, where zero stands for no fault.
+DEVICE void record_fault(uint32_t* fault, uint32_t order) {
+  if (atomicCAS(fault, 0u, order) != 0) atomicMin(fault, order);
+}
+
+}  // namespace potrf

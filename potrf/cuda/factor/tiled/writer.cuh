@@ -6,6 +6,8 @@
 #include "core/unaligned.cuh"
 #include "factor/tiled/io.cuh"
 
+namespace potrf {
+
 struct StripWriter {
   const TileView& view;
   float* to[2];
@@ -22,33 +24,33 @@ struct StripWriter {
     }
   }
 
-  DEVICE float4 unscaled(const RegTile& block, int h) const {
-    const float *x = block.at[h], s = unscale[h];
-    return {x[0] * s, x[1] * s, x[2] * s, x[3] * s};
+  DEVICE float4 unscaled(const RegTile& x, int h) const {
+    const float *row = x.at[h], s = unscale[h];
+    return {row[0] * s, row[1] * s, row[2] * s, row[3] * s};
   }
 
-  // Stores the strip's next block, from left to right.
-  DEVICE void append(const RegTile& block, Slot& spare) {
+  // Stores the strip's next register tile, from left to right.
+  DEVICE void append(const RegTile& x, Slot& spare) {
     if (view.aligned) {
 #pragma unroll
-      for (int h = 0; h < 2; ++h) st_cs_if(room > 0, to[h], unscaled(block, h));
+      for (int h = 0; h < 2; ++h) st_cs_if(room > 0, to[h], unscaled(x, h));
     } else {
       RegTile entries;
 #pragma unroll
-      for (int h = 0; h < 2; ++h) unpack(entries.at[h], unscaled(block, h));
+      for (int h = 0; h < 2; ++h) unpack(entries.at[h], unscaled(x, h));
       StrungTile::from_patches(entries, spare, view.lane)
           .store(view.output, view.n, view.top + view.warp * kRegTile, left, view.lane);
     }
     to[0] += kRegTile, to[1] += kRegTile, room -= kRegTile, left += kRegTile;
   }
 
-  // Stores a whole strip under the diagonal. It may overwrite this warp's row of `staging`.
+  // Stores a whole strip under the diagonal. It may overwrite this warp's rows of `staging`.
   DEVICE void store(const Strip& strip, SlotTable& staging) const {
-    if (!view.aligned) return store_staged(strip, staging[view.warp][0].row(0));
+    if (!view.aligned) return store_staged(strip, staging_rows(staging, view.warp));
 #pragma unroll
     for (int h = 0; h < 2; ++h)
 #pragma unroll
-      for (int b = 0; b < kWarps; ++b)
+      for (int b = 0; b < kSteps; ++b)
         st_cs_if(room > 0, to[h] + b * kRegTile, unscaled(strip[b], h));
   }
 
@@ -56,7 +58,7 @@ struct StripWriter {
     const Lane lane = view.lane;
     __syncwarp();
 #pragma unroll
-    for (int i = 0; i < 2 * kWarps; ++i)
+    for (int i = 0; i < 2 * kSteps; ++i)
       write_four(rows + (lane.row() + i % 2) * kTile + i / 2 * kRegTile + lane.column(),
                  unscaled(strip[i / 2], i % 2));
     __syncwarp();
@@ -72,3 +74,5 @@ struct StripWriter {
     }
   }
 };
+
+}  // namespace potrf

@@ -1,0 +1,33 @@
+// Approximate functions, and conversions to and from FP16.
+#pragma once
+
+#include "arch/base.cuh"
+
+namespace potrf {
+
+// Good to about one unit in the last place. Both flush subnormal numbers to zero.
+DEVICE float rcp_approx(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+DEVICE float rsqrt_approx(float x) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+DEVICE uint32_t cvt_f16x2(float first, float second) {
+  uint32_t word;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
+  return word;
+}
+
+DEVICE float2 cvt_f32x2(uint32_t word) {
+  float2 pair;
+  asm("{.reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b;}"
+      : "=f"(pair.x), "=f"(pair.y)
+      : "r"(word));
+  return pair;
+}
+
+}  // namespace potrf

@@ -1,0 +1,53 @@
+// Barriers within a block, and words that blocks share.
+#pragma once
+
+#include "arch/base.cuh"
+
+namespace potrf {
+
+// ---- Barriers among some warps of a block
+
+// All the warps that wait must do so at one place in the code.
+template <int kBarrier>
+DEVICE void bar_sync(int warps) {
+  asm volatile("bar.sync %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
+}
+
+template <int kBarrier>
+DEVICE void barrier_sync(int warps) {
+  asm volatile("barrier.sync %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
+}
+
+template <int kBarrier>
+DEVICE void bar_arrive(int warps) {
+  asm volatile("bar.arrive %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
+}
+
+// ---- Words that another block reads or writes at the same time
+
+DEVICE uint32_t ld_acquire(const uint32_t* from) {
+  uint32_t word;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
+  return word;
+}
+
+DEVICE void st_release(uint32_t* to, uint32_t word) {
+  asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
+}
+
+DEVICE uint4 ld_relaxed(const uint4* from) {
+  uint4 v;
+  asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "l"(from)
+               : "memory");
+  return v;
+}
+
+DEVICE void st_relaxed(uint4* to, uint4 v) {
+  asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.x), "r"(v.y),
+               "r"(v.z), "r"(v.w)
+               : "memory");
+}
+
+}  // namespace potrf

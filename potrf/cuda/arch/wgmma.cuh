@@ -1,0 +1,51 @@
+// Hopper's tensor cores, which four warps drive together and which read shared memory.
+#pragma once
+
+#include "arch/base.cuh"
+
+namespace potrf {
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define POTRF_HAS_WGMMA
+
+// Call between writing shared memory and the barrier after which warpgroup products read it.
+DEVICE void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// Describes 128-byte rows whose 16-byte chunks are swizzled in groups of eight rows.
+DEVICE uint64_t wgmma_descriptor(const void* rows) {
+  return shared_address(rows) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
+}
+
+#define HALF_PATCH(p, h) "+f"(p[0][h]), "+f"(p[0][2 + h]), "+f"(p[1][h]), "+f"(p[1][2 + h])
+#define PATCH(b) HALF_PATCH(c[b].at, 0), HALF_PATCH(c[b].at, 1)
+#define ALL_PATCHES PATCH(0), PATCH(1), PATCH(2), PATCH(3), PATCH(4), PATCH(5), PATCH(6), PATCH(7)
+
+// Call before a run of products into c.
+template <class Strip>
+DEVICE void wgmma_fence(Strip& c) {
+  asm volatile("wgmma.fence.sync.aligned;" : ALL_PATCHES::"memory");
+}
+
+// Starts c -= a b^T, for one quarter each of 64 rows a and 128 rows b of 64 FP16 numbers.
+template <class Strip>
+DEVICE void wgmma(Strip& c, const void* a, int a_quarter, const void* b, int b_quarter) {
+  asm volatile(
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
+      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
+      "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
+      "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
+      "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
+      "%64, %65, 1, -1, 1, 0, 0;"
+      : ALL_PATCHES
+      : "l"(wgmma_descriptor(a) + 2 * a_quarter), "l"(wgmma_descriptor(b) + 2 * b_quarter));
+}
+
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <class Strip>
+DEVICE void wgmma_wait(Strip& c) {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" : ALL_PATCHES::"memory");
+}
+#endif
+
+}  // namespace potrf

@@ -1,0 +1,53 @@
+// What a launch of the tile kernel is told.
+#pragma once
+
+#include "factor/tiled/workspace.cuh"
+
+namespace potrf {
+
+// A launch may make only some of its call's attempts.
+struct AttemptRange {
+  int base;  // the call's first, which every matrix takes
+  int first, last;
+  int guards_residual;  // whether kHigh also keeps the rules of guards.cuh
+};
+
+// The tile columns that a launch factors.
+struct Panel {
+  int first, end;
+};
+
+struct Schedule {
+  int group;       // matrices whose tasks are drawn together
+  int polls_data;  // whether tasks take mail while it is being written
+  int prefetch;    // whether blocks ask L2 for the tiles of tasks yet to be drawn
+};
+
+struct Words {
+  uint32_t* start;
+  int64_t count;
+};
+
+struct TileParams {
+  Operands operands;
+  const Operands* replayed;  // if set, device memory that overrides `operands`
+  Words next_control;        // zeroed for the next call
+  Workspace workspace;
+  Panel panel;
+  AttemptRange attempts;
+  Schedule schedule;
+  int batch, n;
+};
+
+DEVICE Operands operands_of(const TileParams& params) {
+  return params.replayed ? *params.replayed : params.operands;
+}
+
+// The whole grid shares the work.
+DEVICE void clear(Words words) {
+#pragma unroll 1
+  for (int64_t i = blockIdx.x * kThreads + threadIdx.x; i < words.count; i += gridDim.x * kThreads)
+    words.start[i] = 0;
+}
+
+}  // namespace potrf

@@ -1,0 +1,15 @@
+// The twin of cuda/arch/base.cuh. Each file of this folder rounds as the GPU does.
+#pragma once
+
+#include "builtins.h"
+
+#define DEVICE inline
+#define OFFSET_OF __builtin_offsetof
+
+namespace potrf {
+
+inline int fresh_thread_index() { return threadIdx.x; }
+inline char* shared_memory() { return emulator::block().shared(); }
+inline char* pinned_shared_memory() { return shared_memory(); }
+
+}  // namespace potrf

@@ -1,0 +1,15 @@
+// The twin of cuda/arch/fp8.cuh.
+#pragma once
+
+#include "arch/math.cuh"
+
+namespace potrf {
+
+inline uint32_t to_e4m3(float x) {
+  if (std::isnan(x)) return 0x7f;
+  return std::signbit(x) << 7 | round_magnitude(min(std::fabs(x), 448.0f), 3, 7);
+}
+
+inline uint32_t cvt_e4m3x2(float a, float b) { return to_e4m3(a) | to_e4m3(b) << 8; }
+
+}  // namespace potrf

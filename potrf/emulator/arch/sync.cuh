@@ -1,0 +1,45 @@
+// The twin of cuda/arch/sync.cuh.
+#pragma once
+
+#include "arch/base.cuh"
+
+namespace potrf {
+
+template <int kBarrier>
+void barrier_sync(int warps) {
+  emulator::block().arrive(emulator::block().barrier(kBarrier), 32 * warps, true);
+}
+
+template <int kBarrier>
+void bar_sync(int warps, CALLER) {
+  if (!emulator::is_spoiled("bar_sync", caller)) barrier_sync<kBarrier>(warps);
+}
+
+template <int kBarrier>
+void bar_arrive(int warps) {
+  emulator::block().arrive(emulator::block().barrier(kBarrier), 32 * warps, false);
+}
+
+inline uint32_t ld_acquire(const uint32_t* from, CALLER) {
+  emulator::poll();
+  return emulator::is_spoiled("ld_acquire", caller) ? INT32_MAX : *from;
+}
+
+inline void st_release(uint32_t* to, uint32_t word, CALLER) {
+  if (emulator::is_spoiled("st_release", caller)) return;
+  *to = word;
+  emulator::publish(2);
+}
+
+inline uint4 ld_relaxed(const uint4* from) {
+  emulator::poll();
+  return *from;
+}
+
+// Whole warps store so, and a turn may end between two lanes.
+inline void st_relaxed(uint4* to, uint4 v) {
+  *to = v;
+  emulator::publish(256);
+}
+
+}  // namespace potrf

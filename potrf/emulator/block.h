@@ -1,0 +1,143 @@
+// One block: a fiber for each of its threads, its barriers and its shared memory.
+#pragma once
+
+#include "fibers.h"
+#include "races.h"
+
+#include <cstring>
+#include <functional>
+
+namespace emulator {
+
+inline Index blockIdx, blockDim, gridDim;
+
+struct Barrier {
+  int arrived = 0;
+  std::vector<int> waiting;
+};
+
+struct Copy {
+  void* to;
+  const void* from;
+  int bytes;
+};
+
+struct Thread {
+  Fiber fiber;
+  int turn = 0;            // which of its warp's two sets of offers it used last
+  int64_t polled_at = -1;  // the count of writes between blocks at its last poll
+  std::vector<Copy> uncommitted;
+  std::vector<std::vector<Copy>> committed;
+};
+
+struct Warp {
+  Barrier barrier;
+  alignas(64) char offers[2][32][64];
+};
+
+class Block {
+ public:
+  static inline Block* running;
+  static inline std::function<void()> kernel;
+
+  // Shared memory starts as NaN, and so does a margin past its end.
+  Block(unsigned index, int shared_bytes)
+      : index_(index),
+        shared_bytes_(shared_bytes),
+        unfinished_(blockDim.x),
+        threads_(blockDim.x),
+        warps_((blockDim.x + 31) / 32),
+        pages_(shared_bytes / sizeof(Page) + kMarginPages),
+        races_(blockDim.x, shared(), shared_bytes) {
+    std::memset(shared(), 0xff, pages_.size() * sizeof(Page));
+    for (int thread = 0; thread < unfinished_; ++thread) ready_.push_back(thread);
+  }
+
+  char* shared() { return pages_.data()->bytes; }
+  Thread& thread() { return threads_[threadIdx.x]; }
+  Warp& warp() { return warps_[threadIdx.x / 32]; }
+  Barrier& barrier(int name) { return barriers_[name]; }
+  const RaceDetector& races() const { return races_; }
+  bool is_finished() const { return unfinished_ == 0; }
+
+  bool overran_shared_memory() {
+    return std::any_of(shared() + shared_bytes_, shared() + pages_.size() * sizeof(Page),
+                       [](char byte) { return byte != char(0xff); });
+  }
+
+  // Runs until no thread can go on, or one ends the turn.
+  void take_turn() {
+    running = this, blockIdx.x = index_;
+    races_.watch();
+    ready_.insert(ready_.end(), polling_.begin(), polling_.end());
+    polling_.clear();
+    if (!_setjmp(scheduler_)) switch_to_next();
+  }
+
+  // ---- For the running thread
+
+  // Counts this thread in. The last of `threads` to arrive lets the waiting ones go on. They go to
+  // the front of the queue, so a warp runs as far ahead of the others as the barriers allow, and a
+  // missing barrier shows as a wrong result.
+  void meet(Barrier& barrier, int threads, bool wait) {
+    if (++barrier.arrived == threads) {
+      for (int thread : barrier.waiting) ready_.push_front(thread);
+      barrier.waiting.clear();
+      barrier.arrived = 0;
+    } else if (wait) {
+      barrier.waiting.push_back(threadIdx.x);
+      if (!_setjmp(thread().fiber.place)) switch_to_next();
+    }
+  }
+
+  // A meeting that also orders the threads' accesses to shared memory.
+  void arrive(Barrier& barrier, int threads, bool wait) {
+    const auto& met = races_.arrive(&barrier, barrier.arrived == 0);
+    meet(barrier, threads, wait);
+    if (wait) races_.learn(met);
+  }
+
+  void sleep_until_next_turn() {
+    polling_.push_back(threadIdx.x);
+    if (!_setjmp(thread().fiber.place)) switch_to_next();
+  }
+
+  void end_turn() {
+    ready_.push_front(threadIdx.x);
+    if (!_setjmp(thread().fiber.place)) _longjmp(scheduler_, 1);
+  }
+
+ private:
+  struct alignas(1024) Page {
+    char bytes[1024];
+  };
+  static constexpr int kMarginPages = 8;
+
+  static void enter() {
+    kernel();
+    --running->unfinished_;
+    running->switch_to_next();
+  }
+
+  [[noreturn]] void switch_to_next() {
+    if (ready_.empty()) _longjmp(scheduler_, 1);
+    threadIdx.x = ready_.front();
+    ready_.pop_front();
+    thread().fiber.resume(enter);
+  }
+
+  unsigned index_;
+  int shared_bytes_, unfinished_;
+  std::vector<Thread> threads_;
+  std::vector<Warp> warps_;
+  std::vector<Page> pages_;
+  RaceDetector races_;
+  Barrier barriers_[16];
+  std::deque<int> ready_;
+  std::vector<int> polling_;
+  jmp_buf scheduler_;
+};
+
+inline Block& block() { return *Block::running; }
+
+}  // namespace emulator

@@ -1,0 +1,27 @@
+"""A panel's update at `medium`: one FP8 product, by cuBLAS; see cuda/factor/tiled/fp8.cuh."""
+
+import dataclasses
+
+import torch
+
+from potrf.factor.panels import PanelGemm
+from potrf.factor.tiled import tile_kernel
+from potrf.runtime.kernel import Kernel
+
+FP8_CAPABILITY = (8, 9)
+FP8_SCALE = 4  # of the FP8 history, over the FP16 one
+
+
+def fp8_tile_kernel(blocks_per_sm: int) -> Kernel:
+    kernel = tile_kernel("Medium", False, blocks_per_sm, "factor/tiled/fp8.cuh")
+    return dataclasses.replace(kernel, assumes=(*kernel.assumes, f"kFp8Scale == {FP8_SCALE}"))
+
+
+def multiply_in_fp8(rows: torch.Tensor, update: torch.Tensor) -> None:
+    columns = rows[:, : update.shape[2]].mT
+    unscale = torch.full((), 1 / FP8_SCALE, dtype=torch.float32, device=rows.device)
+    for left, right, target in zip(rows, columns, update, strict=True):
+        torch._scaled_mm(left, right, unscale, unscale, out_dtype=torch.float32, out=target)
+
+
+FP8_GEMM = PanelGemm(multiply_in_fp8, lambda: True, torch.float8_e4m3fn, 1, fp8_tile_kernel)

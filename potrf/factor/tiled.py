@@ -1,0 +1,86 @@
+"""The tile kernel, for which many blocks share a matrix; see cuda/factor/tiled/."""
+
+import ctypes
+import dataclasses
+
+from potrf.factor.attempts import ATTEMPT_NUMBERS, Operands
+from potrf.factor.sizes import TILE
+from potrf.factor.workspace import WORKSPACE_SIZES, Workspace
+from potrf.runtime.device import Card
+from potrf.runtime.kernel import Kernel, Struct
+
+TILE_THREADS = 256
+TILE_SHARED_BYTES = 99 * 1024  # the most that every card from sm_80 on gives a block
+
+
+class AttemptRange(Struct):
+    _fields_ = tuple((name, ctypes.c_int) for name in ("base", "first", "last", "guards_residual"))
+
+
+class Panel(Struct):
+    _fields_ = (("first", ctypes.c_int), ("end", ctypes.c_int))
+
+
+class Schedule(Struct):
+    _fields_ = tuple((name, ctypes.c_int) for name in ("group", "polls_data", "prefetch"))
+
+
+class Words(Struct):
+    _fields_ = (("start", ctypes.c_void_p), ("count", ctypes.c_int64))
+
+
+class TileParams(Struct):
+    _fields_ = (
+        ("operands", Operands),
+        ("replayed", ctypes.c_void_p),
+        ("next_control", Words),
+        ("workspace", Workspace),
+        ("panel", Panel),
+        ("attempts", AttemptRange),
+        ("schedule", Schedule),
+        ("batch", ctypes.c_int),
+        ("n", ctypes.c_int),
+    )
+
+
+class ResetParams(Struct):
+    _fields_ = (
+        ("operands", Operands),
+        ("replayed", ctypes.c_void_p),
+        ("control", Words),
+        ("info", Words),
+    )
+
+
+RESET_KERNEL = Kernel(
+    "factor/tiled/reset.cuh", "reset_kernel", ResetParams, (f"kThreads == {TILE_THREADS}",)
+)
+
+
+def tile_kernel(
+    first: str, retries: bool, blocks_per_sm: int = 1, header: str = "factor/tiled/kernel.cuh"
+) -> Kernel:
+    """The kernel that starts at the precision that the device code calls `first`."""
+    name = f"tile_kernel<{first}, {str(retries).lower()}, {blocks_per_sm}>"
+    block = f"kThreads == {TILE_THREADS} && sizeof(TileShared) <= {TILE_SHARED_BYTES}"
+    return Kernel(header, name, TileParams, (block, *WORKSPACE_SIZES, *ATTEMPT_NUMBERS))
+
+
+@dataclasses.dataclass(frozen=True)
+class TileConfig:
+    polls_data: bool = True  # take mail as it is written: a shorter chain, for more traffic
+    blocks_per_sm: int = 1  # at `high`, two keep more work in flight
+    group_rows: int = 256  # matrices are drawn in groups of this many tile rows, to stay in L2
+    prefetch: bool = False  # bring tiles into L2 early: shorter loads, but less room for history
+    panel: int = 0  # columns between GEMMs; zero for no GEMMs
+
+    def __post_init__(self) -> None:
+        if self.blocks_per_sm not in (1, 2):
+            raise ValueError(f"blocks_per_sm must be 1 or 2, not {self.blocks_per_sm}")
+        if self.group_rows < 1:
+            raise ValueError(f"group_rows must be positive, not {self.group_rows}")
+        if self.panel < 0 or self.panel % TILE:
+            raise ValueError(f"panel must be zero or a multiple of {TILE}, not {self.panel}")
+
+    def fits(self, card: Card, n: int) -> bool:
+        return self.blocks_per_sm <= card.blocks_that_fit(TILE_SHARED_BYTES)

@@ -1,0 +1,160 @@
+"""Looking for configs that beat the rule on this card.
+
+Sizes are cut into regions. A config overrides the rule in one only if, in every one of several
+runs, it gains on the region's corners and middle together, and loses on none of them.
+"""
+
+import dataclasses
+import itertools
+import math
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+
+from potrf.factor.attempts import AttemptPolicy
+from potrf.factor.config import Config, Override
+from potrf.factor.gemms import choose_gemm
+from potrf.factor.plan import make_plan
+from potrf.factor.rules import config_by_rule
+from potrf.factor.sizes import REG_TILE, TILE, ceil_div
+from potrf.factor.solo import MAX_SOLO_WARPS, SoloConfig
+from potrf.factor.tiled import TileConfig
+from potrf.harness.errors import Fault
+from potrf.harness.runs.stopwatch import microseconds
+from potrf.harness.worker.checks import distance_between
+from potrf.leaderboard.replay import make_runner
+from potrf.runtime.device import Card
+from potrf.runtime.driver import Gpu
+
+ORDER_EDGES = (64, 96, 128, 160, 192, 256, 320, 368, 512, 1024, 2048, 4096, 8192, 16384)
+LOAD_EDGES = (0, 0.5, 1, 2, 4, 16)
+MAX_INPUT_BYTES = 1 << 30
+RUNS = 3
+MIN_GAIN = 0.04
+MAX_LOSS = 0.01
+
+Shape = tuple[int, int]
+# The time of each config at one shape, where None stands for the rule's.
+Timer = Callable[[Shape, bool, SoloConfig | TileConfig | None], float]
+
+
+@dataclasses.dataclass(frozen=True)
+class Region:
+    highest: bool
+    orders: tuple[int, int]
+    loads: tuple[float, float]
+
+    def shapes(self, card: Card) -> list[Shape]:
+        """The least and the largest batch of the least and the largest order, and one between. The
+        least order is odd, so that its rows are not aligned."""
+        low, high = self.orders
+        middle = (low + high) // 2 // REG_TILE * REG_TILE
+        shapes = []
+        for n in (low + 1, high, middle):
+            least, most = (
+                int(each * card.multiprocessors / ceil_div(n, TILE)) for each in self.loads
+            )
+            batches = [(least + 1 + most) // 2] if n == middle else [least + 1, most]
+            shapes += [(batch, n) for batch in batches if least < batch <= most]
+        return list(dict.fromkeys(shapes))
+
+
+def regions(card: Card, memory_bytes: int, max_order: int) -> Iterator[Region]:
+    """Those whose every shape is quick to time, and fits in memory."""
+    limit = min(MAX_INPUT_BYTES, memory_bytes // 10)
+    edges = itertools.pairwise(ORDER_EDGES), itertools.pairwise(LOAD_EDGES), (False, True)
+    for orders, loads, highest in itertools.product(*edges):
+        region = Region(highest, orders, loads)
+        sizes = [4 * batch * n * n for batch, n in region.shapes(card)]
+        if orders[1] <= max_order and sizes and max(sizes) <= limit:
+            yield region
+
+
+def candidates(card: Card, region: Region) -> list[SoloConfig | TileConfig]:
+    n, crowded = region.orders[1], region.loads[1] > 1
+    widths = [warps for warps in (4, 5, 6, 8, 12) if warps <= n // REG_TILE]
+    found: list[SoloConfig | TileConfig] = [SoloConfig(w) for w in (*widths, MAX_SOLO_WARPS)]
+    if n > TILE:
+        per_sm = (1,) if region.highest else (1, 2)
+        groups = (128, 256, 512) if crowded else (256,)
+        found += itertools.starmap(TileConfig, itertools.product((True, False), per_sm, groups))
+        found += [TileConfig(False, each, prefetch=True) for each in per_sm if crowded]
+        found += [TileConfig(blocks_per_sm=each, panel=1024) for each in per_sm if n > 4096]
+    return [config for config in found if config.fits(card, n)]
+
+
+def best_override(card: Card, region: Region, timer: Timer) -> Override | None:
+    shapes, configs = region.shapes(card), candidates(card, region)
+    gains = dict.fromkeys(configs, math.inf)
+    for _ in range(RUNS):
+        ratios: dict[SoloConfig | TileConfig, list[float]] = {config: [] for config in gains}
+        for shape in shapes:
+            if ratios:
+                by_rule = timer(shape, region.highest, None)
+                for config, found in ratios.items():
+                    found.append(timer(shape, region.highest, config) / by_rule)
+            ratios = {config: each for config, each in ratios.items() if each[-1] <= 1 + MAX_LOSS}
+        means = {config: statistics.geometric_mean(each) for config, each in ratios.items()}
+        gains = {c: min(gains[c], 1 - mean) for c, mean in means.items() if 1 - mean >= MIN_GAIN}
+    if not gains:
+        return None
+    return Override(region.highest, region.orders, region.loads, max(gains, key=gains.__getitem__))
+
+
+def merged(overrides: Sequence[Override]) -> list[Override]:
+    """Joins those that differ only in loads that meet."""
+    result: list[Override] = []
+    for each in sorted(overrides, key=lambda each: (each.highest, each.orders, each.loads)):
+        last = result[-1] if result else each
+        if last.loads[1] == each.loads[0] and dataclasses.replace(last, loads=each.loads) == each:
+            each = dataclasses.replace(result.pop(), loads=(last.loads[0], each.loads[1]))
+        result.append(each)
+    return result
+
+
+class GpuTimer:
+    """Times a config on a random matrix, after checking its factor against the true one."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
+        self.shape: Shape | None = None
+
+    def prepare(self, batch: int, n: int) -> None:
+        self.shape, self.data, self.truth = (batch, n), torch.empty(0), torch.empty(0)
+        draws = torch.Generator(self.gpu.memory).manual_seed(n)
+        # The truth is known beforehand, as torch takes longer to factor than all the configs do.
+        self.truth = torch.randn(batch, n, n, generator=draws, device=self.gpu.memory)
+        self.truth.div_(2 * math.sqrt(n)).tril_(-1).diagonal(dim1=1, dim2=2).fill_(1)
+        self.data = self.truth @ self.truth.mT
+
+    def __call__(self, shape: Shape, highest: bool, chosen: Config | None) -> float:
+        if shape != self.shape:
+            self.prepare(*shape)
+        gpu, policy = self.gpu, AttemptPolicy("highest" if highest else "high")
+        config = chosen or config_by_rule(gpu.card, *shape, highest)
+        gemm = choose_gemm(gpu.card, policy.precision)
+        runner = make_runner(make_plan(gpu, *shape, policy, config, gemm))
+
+        def call(data: torch.Tensor) -> torch.Tensor:
+            factor = torch.empty_like(data)
+            runner.run(data.data_ptr(), factor.data_ptr())
+            return factor
+
+        factor = torch.full_like(self.data, torch.nan)
+        runner.run(self.data.data_ptr(), factor.data_ptr())
+        if (distance := distance_between(factor, self.truth)) > (2e-5 if highest else 2e-3):
+            raise Fault(f"{config} is {distance:.1e} from the true factor at {shape[0]}x{shape[1]}")
+        return microseconds(call, self.data, max_samples=3)
+
+
+def tune(
+    gpu: Gpu, max_order: int, progress: Callable[[int, int, Override | None], None]
+) -> list[Override]:
+    memory = torch.cuda.get_device_properties(gpu.memory).total_memory
+    todo, timer, found = list(regions(gpu.card, memory, max_order)), GpuTimer(gpu), []
+    for done, region in enumerate(todo, 1):
+        override = best_override(gpu.card, region, timer)
+        found += [override] if override else []
+        progress(done, len(todo), override)
+    return merged(found)

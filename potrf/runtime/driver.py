@@ -1,0 +1,143 @@
+"""A real GPU, through the driver."""
+
+import contextlib
+import ctypes
+import functools
+import threading
+from collections.abc import Callable, Iterator, Mapping
+
+import torch
+
+from potrf.cuda import SOURCES
+from potrf.runtime.device import Card, Launch
+from potrf.runtime.kernel import Kernel
+from potrf.runtime.nvrtc import build_cubin, target_for
+
+MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # a CUfunction_attribute
+DEFAULT_MAX_SHARED_BYTES = 48 << 10
+
+
+class LaunchConfig(ctypes.Structure):
+    """The driver's CUlaunchConfig."""
+
+    _fields_ = (
+        ("grid", ctypes.c_uint * 3),
+        ("block", ctypes.c_uint * 3),
+        ("shared_bytes", ctypes.c_uint),
+        ("queue", ctypes.c_void_p),
+        ("attributes", ctypes.c_void_p),
+        ("attribute_count", ctypes.c_uint),
+    )
+
+
+@functools.cache
+def libcuda() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def driver_error(function: str, code: int) -> RuntimeError:
+    text = ctypes.c_char_p()
+    libcuda().cuGetErrorString(code, ctypes.byref(text))
+    kind = torch.OutOfMemoryError if code == 2 else RuntimeError
+    return kind(f"potrf: CUDA error {code} in {function}: {(text.value or b'unknown').decode()}")
+
+
+def call_driver(function: str, *arguments: object) -> None:
+    if code := getattr(libcuda(), function)(*arguments):
+        raise driver_error(function, code)
+
+
+def new_handle(function: str, *arguments: object) -> ctypes.c_void_p:
+    """Calls one of the driver's functions whose first argument takes its result."""
+    handle = ctypes.c_void_p()
+    call_driver(function, ctypes.byref(handle), *arguments)
+    return handle
+
+
+def argument_list(launch: Launch) -> "ctypes.Array[ctypes.c_void_p]":
+    return (ctypes.c_void_p * 1)(ctypes.addressof(launch.params))
+
+
+def describe_gpu(index: int) -> Card:
+    found = torch.cuda.get_device_properties(index)
+    return Card(
+        (found.major, found.minor),
+        found.multi_processor_count,
+        found.L2_cache_size,
+        found.shared_memory_per_multiprocessor,
+    )
+
+
+class Gpu:
+    """One card, in the context that torch uses, with the kernels that have been loaded there."""
+
+    def __init__(self, index: int, sources: Mapping[str, str] = SOURCES) -> None:
+        self.card = describe_gpu(index)
+        self.memory = torch.device("cuda", index)
+        self.target = target_for(self.card.capability)
+        self.sources = sources
+        self.functions: dict[Kernel, ctypes.c_void_p] = {}
+        self.loading = threading.Lock()
+        ordinal = ctypes.c_int()
+        call_driver("cuDeviceGet", ctypes.byref(ordinal), index)
+        self.context = new_handle("cuDevicePrimaryCtxRetain", ordinal)
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        call_driver("cuCtxPushCurrent_v2", self.context)
+        try:
+            yield
+        finally:
+            new_handle("cuCtxPopCurrent_v2")
+
+    def load(self, kernel: Kernel) -> ctypes.c_void_p:
+        if kernel not in self.functions:
+            cubin = build_cubin(kernel, self.target, self.sources)
+            with self.loading, self.current():
+                if kernel not in self.functions:
+                    module = new_handle("cuModuleLoadData", cubin.image)
+                    self.functions[kernel] = new_handle("cuModuleGetFunction", module, cubin.symbol)
+        return self.functions[kernel]
+
+    def function(self, launch: Launch) -> ctypes.c_void_p:
+        """The launch's kernel, loaded and allowed its shared memory."""
+        function = self.load(launch.kernel)
+        if launch.shared_bytes > DEFAULT_MAX_SHARED_BYTES:
+            limit = MAX_DYNAMIC_SHARED_SIZE_BYTES, self.card.block_shared_bytes
+            with self.current():
+                call_driver("cuFuncSetAttribute", function, *limit)
+        return function
+
+    def prepare_call(self, function: str, *arguments: object) -> Callable[[], None]:
+        """A driver call in this card's context, to be made often, by one thread at a time."""
+        seen, own = ctypes.c_void_p(), self.context.value
+        get_context = functools.partial(libcuda().cuCtxGetCurrent, ctypes.byref(seen))
+        call = functools.partial(getattr(libcuda(), function), *arguments)
+
+        def call_in_context() -> None:
+            get_context()
+            if seen.value == own:
+                code = call()
+            else:  # another card is current or, in a new thread, none
+                with self.current():
+                    code = call()
+            if code:
+                raise driver_error(function, code)
+
+        return call_in_context
+
+    def bind(self, launch: Launch) -> Callable[[int], None]:
+        config = LaunchConfig((launch.blocks, 1, 1), (launch.threads, 1, 1), launch.shared_bytes)
+        arguments = ctypes.byref(config), self.function(launch), argument_list(launch), None
+        enqueue = self.prepare_call("cuLaunchKernelEx", *arguments)
+
+        def start(queue: int) -> None:
+            config.queue = queue
+            enqueue()
+
+        return start
+
+
+@functools.cache
+def gpu_at(index: int) -> Gpu:
+    return Gpu(index)

@@ -1,0 +1,86 @@
+"""A GPU on the CPU: the same device code, built by g++ against potrf/emulator."""
+
+import ctypes
+import dataclasses
+import functools
+import os
+import platform
+import shutil
+import subprocess
+from collections.abc import Callable, Mapping
+
+import torch
+
+from potrf.cuda import SOURCES
+from potrf.emulator import FLAGS, OUTCOMES, RACE_FLAGS, TWINS, entry_point
+from potrf.runtime.cache import build_once, scratch_folder
+from potrf.runtime.device import Card, Launch
+from potrf.runtime.errors import BuildError
+from potrf.runtime.kernel import Kernel, translation_unit
+
+RaceReport = ctypes.CFUNCTYPE(None, ctypes.c_size_t, ctypes.c_size_t)
+
+
+class EmulatorError(RuntimeError):
+    """A kernel did what would hang or crash a GPU."""
+
+
+def compile_for_cpu(source: str, flags: list[str]) -> bytes:
+    if (compiler := shutil.which("g++")) is None:
+        raise BuildError("g++ was not found: install it to run the kernels on a CPU")
+    with scratch_folder() as scratch:
+        (scratch / "kernel.cpp").write_text(source, "utf-8")
+        result = subprocess.run(
+            [compiler, "kernel.cpp", *flags, "-o", "kernel.so"],
+            cwd=scratch,
+            env=os.environ | {"TMPDIR": str(scratch)},
+            capture_output=True,
+            text=True,
+        )
+        if result.returncode:
+            raise BuildError(f"g++ cannot compile the kernel in {scratch.parent}:\n{result.stderr}")
+        return (scratch / "kernel.so").read_bytes()
+
+
+@functools.cache
+def load_for_cpu(name: str, source: str, flags: str) -> ctypes.CDLL:
+    recipe = "\0".join([platform.machine(), *platform.libc_ver(), flags, source])
+    build = functools.partial(compile_for_cpu, source, flags.split())
+    # The checked bytes are what is mapped, whatever then happens to their file.
+    descriptor = os.memfd_create(name)
+    os.write(descriptor, build_once(f"{name} for the emulator", recipe, build))
+    return ctypes.CDLL(f"/proc/{os.getpid()}/fd/{descriptor}")
+
+
+@dataclasses.dataclass
+class EmulatedGpu:
+    """Runs each launch to its end before returning. See emulator/scheduler.h and faults.h."""
+
+    seed: int = 0  # of the order in which blocks take turns
+    resident_blocks: int = 4
+    fault: str = ""  # such as "ld_acquire in await_flag"
+    watches_races: bool = False
+    sources: Mapping[str, str] = dataclasses.field(default_factory=lambda: SOURCES, repr=False)
+    card: Card = dataclasses.field(default=Card((9, 0), 8, 4 << 20, 228 << 10))
+    memory: torch.device = dataclasses.field(default=torch.device("cpu"))
+    # For each race, a library and the offsets into it of the two accesses.
+    races: set[tuple[str, int, int]] = dataclasses.field(default_factory=set)
+
+    def load(self, kernel: Kernel) -> ctypes.CDLL:
+        source = translation_unit(kernel, {**self.sources, **TWINS})
+        source += entry_point(kernel.name, kernel.params.__name__)
+        return load_for_cpu(kernel.name, source, f"{FLAGS} {RACE_FLAGS * self.watches_races}")
+
+    def bind(self, launch: Launch) -> Callable[[int], None]:
+        library, params = self.load(launch.kernel), ctypes.byref(launch.params)
+        name, grid = launch.kernel.name, (launch.blocks, launch.threads, launch.shared_bytes)
+
+        def on_race(first: int, second: int) -> None:
+            self.races.add((library._name, first, second))
+
+        def start(_: int) -> None:
+            settings = self.resident_blocks, self.seed, self.fault.encode(), RaceReport(on_race)
+            if outcome := library.launch(params, *grid, *settings):
+                raise EmulatorError(f"{name}, with seed {self.seed}: {OUTCOMES[outcome]}")
+
+        return start

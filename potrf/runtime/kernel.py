@@ -1,0 +1,71 @@
+"""A kernel as Python knows it, and the one translation unit from which it is compiled."""
+
+import ctypes
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
+
+
+class Struct(ctypes.Structure):
+    """The device code's struct of the same name. The compiler checks every field's place."""
+
+    def replace(self, **changes: Any) -> Self:
+        copy = type(self).from_buffer_copy(self)
+        for name, value in changes.items():
+            setattr(copy, name, value)
+        return copy
+
+    @classmethod
+    def layout(cls) -> Iterator[tuple[str, int]]:
+        """C++ expressions for the sizes and offsets, each with the value that Python has."""
+        yield f"sizeof({cls.__name__})", ctypes.sizeof(cls)
+        for name, kind, *_ in cls._fields_:
+            yield f"OFFSET_OF({cls.__name__}, {name})", getattr(cls, name).offset
+            yield f"sizeof({cls.__name__}::{name})", ctypes.sizeof(kind)
+            if issubclass(kind, Struct):
+                yield from kind.layout()
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernel:
+    """A `__global__` function of namespace potrf, whose one argument is a struct."""
+
+    header: str  # as an #include names it
+    name: str  # with its template arguments
+    params: type[Struct]
+    assumes: tuple[str, ...] = ()  # C++ conditions that hold Python's numbers to the device code's
+
+
+def reached_headers(header: str, sources: Mapping[str, str]) -> list[str]:
+    """`header`, after all that it includes."""
+    order: list[str] = []
+
+    def visit(name: str) -> None:
+        if name not in order:
+            for included in INCLUDE.findall(sources[name]):
+                visit(included)
+            order.append(name)
+
+    visit(header)
+    return order
+
+
+def join_headers(names: list[str], sources: Mapping[str, str]) -> str:
+    """The headers as one text, in which every line keeps its number."""
+    return "".join(INCLUDE.sub("", sources[name]).replace("#pragma once", "") for name in names)
+
+
+def assertions(kernel: Kernel) -> str:
+    conditions = [f"{each} == {value}" for each, value in dict(kernel.params.layout()).items()]
+    lines = (
+        f'static_assert({each}, "Python assumes {each}");\n'
+        for each in (*conditions, *kernel.assumes)
+    )
+    return f'#line 1 "assumptions of {kernel.name}"\nusing namespace potrf;\n{"".join(lines)}'
+
+
+def translation_unit(kernel: Kernel, sources: Mapping[str, str]) -> str:
+    return join_headers(reached_headers(kernel.header, sources), sources) + assertions(kernel)

@@ -1,0 +1,152 @@
+"""Configs, the rules that choose among them, and tuning."""
+
+import itertools
+from pathlib import Path
+
+import pytest
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from potrf.factor import overrides, triton_gemm
+from potrf.factor.attempts import AttemptPolicy
+from potrf.factor.config import Override
+from potrf.factor.panels import CUBLAS_GEMM
+from potrf.factor.plan import make_plan
+from potrf.factor.rules import choose_config
+from potrf.factor.small import SmallConfig
+from potrf.factor.solo import SoloConfig
+from potrf.factor.tiled import TileConfig
+from potrf.factor.triton_kernel import panel_update_kernel, triton_settings
+from potrf.harness.runs import tune
+from potrf.leaderboard.entry import entry_kernels, entry_policy
+from potrf.runtime.device import Card, Launch
+from potrf.runtime.emulated import EmulatedGpu
+from tests.backends import Emulator, error_of
+from tools.tune import table_text
+
+CARDS = {
+    "A100": Card((8, 0), 108, 40 << 20, 164 << 10),
+    "RTX 3090": Card((8, 6), 82, 6 << 20, 100 << 10),
+    "RTX 4090": Card((8, 9), 128, 72 << 20, 100 << 10),
+    "H100": Card((9, 0), 132, 50 << 20, 228 << 10),
+    "H200": Card((9, 0), 132, 60 << 20, 228 << 10),
+    "B200": Card((10, 0), 148, 126 << 20, 228 << 10),
+}
+H100 = CARDS["H100"]
+BATCHES = (1, 2, 7, 60, 200, 640, 5000)
+ORDERS = (*range(1, 600, 7), *range(600, 40000, 911))
+each_card = pytest.mark.parametrize("card", CARDS.values(), ids=CARDS)
+
+
+@each_card
+@pytest.mark.parametrize("precision", ["highest", "high"])
+def test_every_config_fits_and_only_large_orders_take_panels(card, precision):
+    for batch, n in itertools.product(BATCHES, ORDERS):
+        config = choose_config(card, batch, n, precision)
+        assert config.fits(card, n)
+        assert n > 2048 if getattr(config, "panel", 0) else n < 24000
+
+
+@pytest.mark.parametrize("precision", ["highest", "high"])
+def test_an_h200_and_a_b200_get_what_an_h100_gets(precision):
+    as_many_sms = Card((10, 0), 132, 126 << 20, 228 << 10)
+    for shape in itertools.product(BATCHES, ORDERS):
+        chosen = {
+            choose_config(each, *shape, precision) for each in (H100, CARDS["H200"], as_many_sms)
+        }
+        assert len(chosen) == 1
+
+
+@each_card
+def test_the_script_builds_every_kernel_that_a_call_may_need(card):
+    device, built = EmulatedGpu(card=card), set(entry_kernels())
+    for batch, n in itertools.product(BATCHES, ORDERS):
+        policy = entry_policy(n)
+        config = choose_config(card, batch, n, policy.precision)
+        plan = make_plan(device, batch, n, policy, config, CUBLAS_GEMM)
+        steps = [plan.reset, *plan.steps()] if isinstance(config, TileConfig) else [plan.launch]
+        assert {step.kernel for step in steps if isinstance(step, Launch)} <= built
+
+
+@pytest.mark.parametrize(
+    ("kind", "field"),
+    [
+        (SmallConfig, {"frame": 20}),
+        (SoloConfig, {"warps": 2}),
+        (SoloConfig, {"warps": 25}),
+        (TileConfig, {"blocks_per_sm": 3}),
+        (TileConfig, {"group_rows": 0}),
+        (TileConfig, {"panel": 100}),
+    ],
+)
+def test_an_illegal_config_cannot_be_made(kind, field):
+    with pytest.raises(ValueError, match=next(iter(field))):
+        kind(**field)
+
+
+@pytest.mark.parametrize(("n", "config"), [(33, SmallConfig(32)), (369, SoloConfig())])
+def test_a_config_is_refused_for_an_order_that_it_cannot_hold(n, config):
+    with pytest.raises(ValueError, match="does not fit"):
+        Emulator().plan(1, n, AttemptPolicy("high"), config)
+
+
+def test_the_overrides_are_as_the_tuner_writes_them():
+    assert table_text(overrides.OVERRIDES) == Path(overrides.__file__).read_text()
+
+
+@pytest.mark.parametrize(
+    ("times", "wins"),
+    [([0.9], True), ([0.98], False), ([0.7, 0.7, 1.05], False), ([0.9] * 5 + [0.99] * 5, False)],
+    ids=["always", "by little", "not at one shape", "not in one run"],
+)
+def test_a_config_overrides_the_rule_only_if_it_always_wins(times, wins):
+    region, star, turns = (
+        tune.Region(True, (96, 128), (1, 2)),
+        SoloConfig(6),
+        itertools.cycle(times),
+    )
+    found = tune.best_override(H100, region, lambda _, __, c: next(turns) if c == star else 1.0)
+    assert found == (Override(True, (96, 128), (1, 2), star) if wins else None)
+
+
+@each_card
+def test_a_regions_shapes_lie_in_it(card):
+    for region in tune.regions(card, 80 << 30, 16384):
+        override = Override(region.highest, region.orders, region.loads, TileConfig())
+        assert all(override.covers(card, *shape, region.highest) for shape in region.shapes(card))
+
+
+def test_overrides_whose_loads_meet_are_joined():
+    def solo(*loads, warps=4):
+        return Override(True, (64, 96), loads, SoloConfig(warps))
+
+    found = [solo(1, 2), solo(2, 4), solo(4, 16, warps=5), solo(0, 0.5)]
+    assert tune.merged(found) == [solo(0, 0.5), solo(1, 4), solo(4, 16, warps=5)]
+
+
+def test_where_triton_cannot_run_our_own_kernels_serve(backend, monkeypatch, capfd):
+    monkeypatch.setattr(triton_gemm, "triton_failure", lambda: "no C compiler")
+    triton_gemm.triton_can_run.cache_clear()
+    data, policy, config = backend.input(1, 400), AttemptPolicy("highest"), TileConfig(panel=128)
+    factor = torch.empty_like(data)
+    plan = make_plan(backend.gpu, 1, 400, policy, config, triton_gemm.TRITON_GEMM)
+    plan.enqueue(data.data_ptr(), factor.data_ptr())
+    assert len(plan.steps()) == 1 and error_of(factor, data) < 2e-6
+    assert capfd.readouterr().err.count("Triton cannot run here (no C compiler)") == 1
+    triton_gemm.triton_can_run.cache_clear()
+
+
+@pytest.mark.parametrize(("capability", "shared_kib"), [(86, 100), (90, 228), (100, 228)])
+def test_the_triton_kernel_compiles_and_fits(capability, shared_kib):
+    constants, options = triton_settings(capability // 10, shared_kib << 10)
+    names = panel_update_kernel.arg_names
+    types = {name: "constexpr" if name in constants else "i32" for name in names}
+    aligned = {
+        (i,): [["tt.divisibility", 16]] for i, name in enumerate(names) if name not in constants
+    }
+    signature = types | {"history": "*fp16", "update": "*fp32"}
+    source = triton.compiler.ASTSource(panel_update_kernel, signature, constants, aligned)
+    kernel = triton.compile(source, GPUTarget("cuda", capability, 32), options)
+    assert kernel.asm["cubin"] and kernel.metadata.shared < shared_kib << 10
+    assert (kernel.metadata.tmem_size or 0) <= 512
