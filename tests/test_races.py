@@ -3,6 +3,8 @@
 import re
 import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -22,7 +24,10 @@ def find_races(cases, fault=""):
         emulator.factor(mixed_batch(n), AttemptPolicy(precision, Attempt.ABANDONED, True), config)
 
     def place(library, offset):
-        text = subprocess.check_output(["addr2line", "-ifC", "-e", library, hex(offset)], text=True)
+        with tempfile.NamedTemporaryFile() as copy:
+            Path(copy.name).write_bytes(Path(library).read_bytes())
+            command = ["addr2line", "-ifC", "-e", copy.name, hex(offset)]
+            text = subprocess.check_output(command, text=True)
         return " < ".join(re.sub(r"[(<].*", "", name) for name in text.splitlines()[::2])
 
     races = sorted(emulator.gpu.races)[:20]
