@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: a18ee0227a9f50ff8cb928fb3e42b0fb
+# potrf bundle, sha256 of what follows: 3cb83a1ebdbacc130388935f4eb2508f
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -1208,8 +1208,9 @@ struct Mail {
 
   // Starts copying the slots from `step` on, written or not.
   DEVICE void prefetch(int step, SlotTable& table) const {
-#pragma unroll 1
-    for (; step < count; ++step) {
+#pragma unroll
+    for (; step < kSteps; ++step) {
+      if (step >= count) break;
       Slot& to = table[step][warp];
       cp_async_16(&to.part[0][lane.index], word(step, 0));
       if (has_two_parts(step)) cp_async_16(&to.part[1][lane.index], word(step, 1));
@@ -2751,50 +2752,44 @@ struct SmallMatrix {
     __syncwarp();
     return first < N ? first - skip + 1 : 0;
   }
+
+  DEVICE int attempt(float shift) const {
+    stage(shift);
+    factor();
+    return fault();
+  }
 };
 
 // Warps that should fit on a multiprocessor, which bounds their registers.
 template <int N>
-constexpr int kResidentWarps = N <= 16   ? 24
+constexpr int kResidentWarps = N <= 12   ? 24
+                               : N <= 16 ? 20
                                : N <= 32 ? 16
                                          : 12;
 
-// The matrix that this thread has a part of, and its place in the batch.
-template <int N, int kLanes>
-DEVICE SmallMatrix<N, kLanes> own_matrix(const SmallParams& params, int64_t& index) {
-  using Matrix = SmallMatrix<N, kLanes>;
-  const int thread = fresh_thread_index() % 32, place = thread / kLanes, n = params.n;
-  index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
-  const int skip = N - n >= Matrix::kGroup ? Matrix::kGroup : 0;
-  const int64_t offset = index * n * n - skip * (n + 1);
-  return {params.operands.input + offset,
-          params.operands.output + offset,
-          reinterpret_cast<float*>(shared_memory()) + place * Matrix::kFloats,
-          n,
-          skip,
-          index < params.batch ? skip + n : 0,
-          thread % kLanes,
-          rows_are_aligned(params.operands, n)};
-}
-
 template <int N, int kLanes>
 __global__ void __launch_bounds__(32, kResidentWarps<N>) small_kernel(const SmallParams params) {
+  using Matrix = SmallMatrix<N, kLanes>;
+  const int thread = threadIdx.x % 32, place = thread / kLanes, n = params.n;
+  const int64_t index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
+  const int skip = N - n >= Matrix::kGroup ? Matrix::kGroup : 0;
+  const int64_t offset = index * n * n - skip * (n + 1);
+  const Matrix matrix{params.operands.input + offset,
+                      params.operands.output + offset,
+                      reinterpret_cast<float*>(shared_memory()) + place * Matrix::kFloats,
+                      n,
+                      skip,
+                      index < params.batch ? skip + n : 0,
+                      thread % kLanes,
+                      rows_are_aligned(params.operands, n)};
+
   // The warp makes each attempt together. A sound matrix is redone unshifted, to the same bits.
-  int64_t index;
-  int fault = 0;
-#pragma unroll 1
-  for (int attempt = kHighest; attempt <= min(params.last_attempt, int(kShifted)); ++attempt) {
-    const auto matrix = own_matrix<N, kLanes>(params, index);
-    matrix.stage(fault ? diagonal_shift(attempt, params.n) : 0.0f);
-    matrix.factor();
-    fault = matrix.fault();
-    if (!__any_sync(kAllLanes, fault)) break;
-  }
-  const auto matrix = own_matrix<N, kLanes>(params, index);
-  const int entries = params.n * params.n;
+  int fault = matrix.attempt(0.0f);
+  if (params.last_attempt >= kShifted && __any_sync(kAllLanes, fault))
+    fault = matrix.attempt(fault ? diagonal_shift(kShifted, n) : 0.0f);
   if (fault && params.last_attempt == kAbandoned)
-    for (int i = matrix.lane; i < entries; i += kLanes)
-      params.operands.output[index * entries + i] = not_a_number();
+    for (int i = matrix.lane; i < n * n; i += kLanes)
+      params.operands.output[index * n * n + i] = not_a_number();
   if (params.info && matrix.end && matrix.lane == 0) params.info[index] = fault;
 }
 
@@ -3101,7 +3096,7 @@ CUBLAS_GEMM = PanelGemm(multiply_by_cublas, torch_sums_in_fp32)
 
 
 # ======== potrf/runtime/device.py
-# What an operation asks of a GPU, real or emulated: its sizes, its memory, and launches.
+# What an operation asks of a GPU: its sizes, its memory, and launches.
 
 # A queue is the driver's handle of an ordered line of GPU work.
 DEFAULT_QUEUE = 0
@@ -3529,6 +3524,17 @@ def make_plan(
 
 # fmt: off
 OVERRIDES: dict[str, tuple[Override, ...]] = {
+  "sm_90": (
+    Override(False, (64, 96), (2, 4), SoloConfig(warps=4)),
+    Override(False, (192, 256), (0.5, 1), TileConfig()),
+    Override(False, (368, 512), (1, 2), TileConfig(group_rows=512)),
+    Override(False, (512, 1024), (2, 4), TileConfig()),
+    Override(True, (64, 96), (2, 4), SoloConfig(warps=4)),
+    Override(True, (368, 512), (1, 2), TileConfig(group_rows=512)),
+    Override(True, (368, 512), (2, 4), TileConfig()),
+    Override(True, (512, 1024), (1, 2), TileConfig(group_rows=512)),
+    Override(True, (512, 1024), (2, 4), TileConfig()),
+  ),
 }
 # fmt: on
 

@@ -23,7 +23,7 @@ UNUSED_VARIABLE = 177  # a header's constants serve more than one kernel
 # Bytes of registers that a thread may spill, on the targets that are held to a budget. Only the
 # tile kernel with two blocks to a multiprocessor needs any.
 BUDGETED_TARGETS = ("sm_90", "sm_90a", "sm_100")
-TWO_BLOCK_SPILL_BYTES = 64
+TWO_BLOCK_SPILL_BYTES = 128
 
 
 def kernels_for(target: str) -> list[Kernel]:

@@ -184,50 +184,44 @@ struct SmallMatrix {
     __syncwarp();
     return first < N ? first - skip + 1 : 0;
   }
+
+  DEVICE int attempt(float shift) const {
+    stage(shift);
+    factor();
+    return fault();
+  }
 };
 
 // Warps that should fit on a multiprocessor, which bounds their registers.
 template <int N>
-constexpr int kResidentWarps = N <= 16   ? 24
+constexpr int kResidentWarps = N <= 12   ? 24
+                               : N <= 16 ? 20
                                : N <= 32 ? 16
                                          : 12;
 
-// The matrix that this thread has a part of, and its place in the batch.
-template <int N, int kLanes>
-DEVICE SmallMatrix<N, kLanes> own_matrix(const SmallParams& params, int64_t& index) {
-  using Matrix = SmallMatrix<N, kLanes>;
-  const int thread = fresh_thread_index() % 32, place = thread / kLanes, n = params.n;
-  index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
-  const int skip = N - n >= Matrix::kGroup ? Matrix::kGroup : 0;
-  const int64_t offset = index * n * n - skip * (n + 1);
-  return {params.operands.input + offset,
-          params.operands.output + offset,
-          reinterpret_cast<float*>(shared_memory()) + place * Matrix::kFloats,
-          n,
-          skip,
-          index < params.batch ? skip + n : 0,
-          thread % kLanes,
-          rows_are_aligned(params.operands, n)};
-}
-
 template <int N, int kLanes>
 __global__ void __launch_bounds__(32, kResidentWarps<N>) small_kernel(const SmallParams params) {
+  using Matrix = SmallMatrix<N, kLanes>;
+  const int thread = threadIdx.x % 32, place = thread / kLanes, n = params.n;
+  const int64_t index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
+  const int skip = N - n >= Matrix::kGroup ? Matrix::kGroup : 0;
+  const int64_t offset = index * n * n - skip * (n + 1);
+  const Matrix matrix{params.operands.input + offset,
+                      params.operands.output + offset,
+                      reinterpret_cast<float*>(shared_memory()) + place * Matrix::kFloats,
+                      n,
+                      skip,
+                      index < params.batch ? skip + n : 0,
+                      thread % kLanes,
+                      rows_are_aligned(params.operands, n)};
+
   // The warp makes each attempt together. A sound matrix is redone unshifted, to the same bits.
-  int64_t index;
-  int fault = 0;
-#pragma unroll 1
-  for (int attempt = kHighest; attempt <= min(params.last_attempt, int(kShifted)); ++attempt) {
-    const auto matrix = own_matrix<N, kLanes>(params, index);
-    matrix.stage(fault ? diagonal_shift(attempt, params.n) : 0.0f);
-    matrix.factor();
-    fault = matrix.fault();
-    if (!__any_sync(kAllLanes, fault)) break;
-  }
-  const auto matrix = own_matrix<N, kLanes>(params, index);
-  const int entries = params.n * params.n;
+  int fault = matrix.attempt(0.0f);
+  if (params.last_attempt >= kShifted && __any_sync(kAllLanes, fault))
+    fault = matrix.attempt(fault ? diagonal_shift(kShifted, n) : 0.0f);
   if (fault && params.last_attempt == kAbandoned)
-    for (int i = matrix.lane; i < entries; i += kLanes)
-      params.operands.output[index * entries + i] = not_a_number();
+    for (int i = matrix.lane; i < n * n; i += kLanes)
+      params.operands.output[index * n * n + i] = not_a_number();
   if (params.info && matrix.end && matrix.lane == 0) params.info[index] = fault;
 }
 

@@ -68,8 +68,9 @@ struct Mail {
 
   // Starts copying the slots from `step` on, written or not.
   DEVICE void prefetch(int step, SlotTable& table) const {
-#pragma unroll 1
-    for (; step < count; ++step) {
+#pragma unroll
+    for (; step < kSteps; ++step) {
+      if (step >= count) break;
       Slot& to = table[step][warp];
       cp_async_16(&to.part[0][lane.index], word(step, 0));
       if (has_two_parts(step)) cp_async_16(&to.part[1][lane.index], word(step, 1));
