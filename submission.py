@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 3cb83a1ebdbacc130388935f4eb2508f
+# potrf bundle, sha256 of what follows: 91084a0e06c1c7e9c25013c95f35b906
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -17,6 +17,7 @@ import hashlib
 import itertools
 import os
 import re
+import secrets
 import shutil
 import sys
 import tempfile
@@ -80,35 +81,6 @@ DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_s
 }  // namespace potrf
 """
 
-SOURCES["arch/mma.cuh"] = r"""#line 1 "potrf/cuda/arch/mma.cuh"
-// The tensor cores, as one warp drives them on any card.
-#pragma once
-
-#include "arch/base.cuh"
-
-namespace potrf {
-
-// c += a b for a 16 x 16 FP16 matrix a and a 16 x 8 one b, spread over the warp.
-DEVICE void mma_m16n8k16(float& c0, float& c1, float& c2, float& c3, uint4 a, uint2 b) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
-}
-
-// Four 8 x 8 FP16 matrices from shared memory. Lane 8 i + r points at row r of matrix i.
-DEVICE uint4 ldmatrix_x4(const void* row) {
-  uint4 m;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-               : "r"(shared_address(row))
-               : "memory");
-  return m;
-}
-
-}  // namespace potrf
-"""
-
 SOURCES["arch/math.cuh"] = r"""#line 1 "potrf/cuda/arch/math.cuh"
 // Approximate functions, and conversions to and from FP16.
 #pragma once
@@ -158,12 +130,25 @@ constexpr float kMaxFloat = 0x1.fffffep127f;
 
 DEVICE float not_a_number() { return __uint_as_float(0x7fffffffu); }
 
-// One Newton step takes an estimate of 1 / sqrt(x) to within a rounding error.
-DEVICE float refine_rsqrt(float x, float estimate) {
+// One Newton step takes the estimate to within a rounding error.
+DEVICE float rsqrt_refined(float x) {
+  const float estimate = rsqrt_approx(x);
   return fmaf(fmaf(-(x * estimate), estimate, 1.0f), 0.5f * estimate, estimate);
 }
 
-DEVICE float rsqrt_refined(float x) { return refine_rsqrt(x, rsqrt_approx(x)); }
+// Divides by a square root. Where FP32 holds the root and the quotient exactly, so does the result.
+struct RootDivider {
+  float estimate, root;  // of 1 / sqrt(x), and sqrt(x)
+
+  DEVICE explicit RootDivider(float x) : estimate(rsqrtf(x)), root(x * estimate) {
+    root = fmaf(fmaf(-root, root, x), 0.5f * estimate, root);
+  }
+
+  DEVICE float operator()(float dividend) const {
+    const float quotient = dividend * estimate;
+    return fmaf(fmaf(-quotient, root, dividend), estimate, quotient);
+  }
+};
 
 DEVICE void unpack(float* four, float4 v) {
   four[0] = v.x, four[1] = v.y, four[2] = v.z, four[3] = v.w;
@@ -174,6 +159,227 @@ DEVICE void read_four(float* four, const float* aligned) {
 }
 
 DEVICE void write_four(float* aligned, float4 v) { *reinterpret_cast<float4*>(aligned) = v; }
+
+}  // namespace potrf
+"""
+
+SOURCES["factor/attempt.cuh"] = r"""#line 1 "potrf/cuda/factor/attempt.cuh"
+// What every kernel that factors is given: its matrices, and the attempts that it may make.
+#pragma once
+
+#include "core/scalars.cuh"
+
+namespace potrf {
+
+// A matrix that faults in one attempt is factored again in the next.
+enum Attempt : int {
+  kHigh,       // one FP16 product; faults when a guard doubts the result
+  kHighest,    // three FP16 products; faults on a pivot that is not clear of zero
+  kPlain,      // FP32 arithmetic alone; faults on a pivot that is not positive
+  kAbandoned,  // the matrix is filled with NaN
+  kAttempts
+};
+
+// How a caller treats a matrix that is nearly singular.
+struct Margins {
+  float min_pivot;  // for kHighest, which scales each diagonal entry to between 2^22 and 2^24
+  float shift;      // the part of itself that kPlain adds to each diagonal entry
+};
+
+// A kernel is compiled for one layout of its input and one of its output.
+#ifndef POTRF_LAYOUT
+#define POTRF_LAYOUT 0
+#endif
+constexpr bool kInputByColumns = POTRF_LAYOUT & 1;
+constexpr bool kOutputByColumns = POTRF_LAYOUT & 2;
+
+// Matrices of order n, one after another. Only the lower triangles of the input are used.
+struct Operands {
+  const float* input;
+  float* output;
+
+  DEVICE Operands matrix(int64_t index, int n) const {
+    return {input + index * n * n, output + index * n * n};
+  }
+
+  // Entry (r, c) of the first matrix, and of its factor.
+  DEVICE const float& a(int r, int c, int64_t n) const {
+    return kInputByColumns ? input[c * n + r] : input[r * n + c];
+  }
+  DEVICE float& l(int r, int c, int64_t n) const {
+    return kOutputByColumns ? output[c * n + r] : output[r * n + c];
+  }
+};
+
+// Whether every row, as it is stored, starts on a 16-byte boundary.
+DEVICE bool rows_are_aligned(Operands operands, int n) {
+  return (uintptr_t(operands.input) | uintptr_t(operands.output) | uintptr_t(n) * 4) % 16 == 0;
+}
+
+}  // namespace potrf
+"""
+
+SOURCES["factor/plain.cuh"] = r"""#line 1 "potrf/cuda/factor/plain.cuh"
+// The attempt in plain FP32, which has the last word on whether a matrix is definite.
+//
+// Each entry takes its products off one at a time, in the order of their columns, and roots and
+// quotients are correctly rounded. So a factor that FP32 can hold is found exactly, and rounding
+// errors shrink as the entries do.
+//
+// Layout. The work is done in place in the output, whose zeros an earlier attempt has written. A
+// warp takes one square of 32 x 32 entries at a time. It needs no shared memory.
+//
+// Waiting. A whole block makes each call, and meets at its barriers.
+#pragma once
+
+#include "factor/attempt.cuh"
+
+namespace potrf {
+
+constexpr int kSquare = 32;
+
+// The entries of rows [top, bottom) and columns [left, right) that are not above the diagonal.
+struct Region {
+  int top, bottom, left, right;
+};
+
+struct PlainMatrix {
+  Operands matrix;
+  int n;
+  float shift;
+  int warp, warps;
+
+  DEVICE static int own_lane() { return fresh_thread_index() % 32; }
+
+  // Calls body(entry, r, c) for this lane's part of a square's lower triangle. Lane 4 g + q holds
+  // rows g, g + 8, ... of columns q, q + 4, ...
+  template <class Body>
+  DEVICE void for_entries(float (&part)[4][8], int top, int left, Body body) const {
+    const int lane = own_lane();
+#pragma unroll
+    for (int e = 0; e < 32; ++e) {
+      const int r = top + lane / 4 + e / 8 * 8, c = left + lane % 4 + e % 8 * 4;
+      if (c <= r && r < n) body(part[e / 8][e % 8], r, c);
+    }
+  }
+
+  // Subtracts the products of L's columns [first, end). If `first` is zero, it starts from A.
+  DEVICE void subtract_in_square(int top, int left, int first, int end) const {
+    const int g = own_lane() / 4, q = own_lane() % 4;
+    float rest[4][8] = {};
+    for_entries(rest, top, left, [&](float& entry, int r, int c) {
+      entry = first ? matrix.l(r, c, n) : matrix.a(r, c, n);
+      if (first == 0 && r == c) entry = fmaf(shift, entry, entry);
+    });
+#pragma unroll 1
+    for (int k = first + q; k < end; k += 4) {
+      float rows[4], columns[4];
+#pragma unroll
+      for (int h = 0; h < 4; ++h) {
+        rows[h] = matrix.l(min(top + g + 8 * h, n - 1), k, n);
+        columns[h] = matrix.l(min(left + g + 8 * h, n - 1), k, n);
+      }
+#pragma unroll
+      for (int turn = 0; turn < 4; ++turn) {
+        float x[4];
+#pragma unroll
+        for (int h = 0; h < 4; ++h) x[h] = __shfl_sync(kAllLanes, rows[h], turn, 4);
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          const float y = __shfl_sync(kAllLanes, columns[i / 2], i % 2 * 16 + 4 * q + turn);
+#pragma unroll
+          for (int h = 0; h < 4; ++h) rest[h][i] = fmaf(-x[h], y, rest[h][i]);
+        }
+      }
+    }
+    for_entries(rest, top, left, [&](float entry, int r, int c) { matrix.l(r, c, n) = entry; });
+  }
+
+  // Factors a square on the diagonal, or solves one against the square that is. A lane holds a row,
+  // and shifts it left at each step.
+  DEVICE void finish_square(int top, int left) const {
+    const int lane = own_lane(), r = top + lane;
+    float rest[kSquare];
+#pragma unroll
+    for (int j = 0; j < kSquare; ++j)
+      rest[j] = left + j <= r && r < n ? matrix.l(r, left + j, n) : 0.0f;
+#pragma unroll 1
+    for (int k = 0; k < min(kSquare, n - left); ++k) {
+      float y = top == left ? rest[0] : matrix.l(left + lane, left + k, n);
+      float root = __shfl_sync(kAllLanes, y, k);
+      if (top == left) root = root <= kMaxFloat ? sqrtf(root) : not_a_number();
+      const float x = r == left + k ? root : rest[0] / root;
+      if (top == left) y = x;
+      if (left + k <= r && r < n) matrix.l(r, left + k, n) = x;
+#pragma unroll
+      for (int j = 1; j < kSquare; ++j)
+        rest[j - 1] = fmaf(-x, __shfl_sync(kAllLanes, y, k + j), rest[j]);
+    }
+  }
+
+  DEVICE void subtract(Region region, int first, int end) const {
+    const int across = (region.right - region.left + kSquare - 1) / kSquare;
+#pragma unroll 1
+    for (int square = warp;; square += warps) {
+      const int top = region.top + square / across * kSquare;
+      const int left = region.left + square % across * kSquare;
+      if (top >= region.bottom) break;
+      if (left <= top) subtract_in_square(top, left, first, end);
+    }
+    __syncthreads();
+  }
+
+  // Finishes a region that has had all columns left of it subtracted. Returns the order of the
+  // first leading minor that ends in its columns and is not positive definite, or zero.
+  DEVICE int finish(Region region) const {
+#pragma unroll 1
+    for (int left = region.left; left < region.right; left += kSquare) {
+      int top = max(region.top, left);
+      subtract({top, region.bottom, left, left + kSquare}, region.left, left);
+      // The square on the diagonal goes first, and alone.
+#pragma unroll 1
+      while (top < region.bottom) {
+        const int end = top == left ? top + kSquare : min(region.bottom, top + warps * kSquare);
+        if (top + warp * kSquare < end) finish_square(top + warp * kSquare, left);
+        __syncthreads();
+        top = end;
+      }
+      const int r = left + own_lane();
+      const uint32_t faults = __ballot_sync(kAllLanes, r < n && !(matrix.l(r, r, n) > 0.0f));
+      if (faults) return left + __ffs(faults);
+    }
+    return 0;
+  }
+};
+
+}  // namespace potrf
+"""
+
+SOURCES["arch/mma.cuh"] = r"""#line 1 "potrf/cuda/arch/mma.cuh"
+// The tensor cores, as one warp drives them on any card.
+#pragma once
+
+#include "arch/base.cuh"
+
+namespace potrf {
+
+// c += a b for a 16 x 16 FP16 matrix a and a 16 x 8 one b, spread over the warp.
+DEVICE void mma_m16n8k16(float& c0, float& c1, float& c2, float& c3, uint4 a, uint2 b) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
+
+// Four 8 x 8 FP16 matrices from shared memory. Lane 8 i + r points at row r of matrix i.
+DEVICE uint4 ldmatrix_x4(const void* row) {
+  uint4 m;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+               : "r"(shared_address(row))
+               : "memory");
+  return m;
+}
 
 }  // namespace potrf
 """
@@ -219,6 +425,12 @@ DEVICE RegTile operator+(RegTile a, const RegTile& b) {
   return a;
 }
 
+DEVICE RegTile operator-(RegTile a, const RegTile& b) {
+#pragma unroll
+  for (int i = 0; i < 8; ++i) a.at[i / 4][i % 4] -= b.at[i / 4][i % 4];
+  return a;
+}
+
 // A register tile as a sum of FP16 parts: the rounded value, then what the rounding lost.
 template <int kParts>
 struct SplitFragment {
@@ -236,16 +448,21 @@ DEVICE RegTile widen(Fragment f) {
   return {{{a.x, a.y, b.x, b.y}, {c.x, c.y, d.x, d.y}}};
 }
 
+// widen(round_to_halves(b)), in other pairs, so that the compiler keeps no earlier fragment for it.
+DEVICE RegTile rounded(RegTile b) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float2 pair = cvt_f32x2(cvt_f16x2(b.at[0][i], b.at[1][i]));
+    b.at[0][i] = pair.x, b.at[1][i] = pair.y;
+  }
+  return b;
+}
+
 template <int kParts>
-DEVICE SplitFragment<kParts> split(RegTile b) {
+DEVICE SplitFragment<kParts> split(const RegTile& b) {
   SplitFragment<kParts> result;
   result.part[0] = round_to_halves(b);
-  if constexpr (kParts == 2) {
-    const RegTile kept = widen(result.part[0]);
-#pragma unroll
-    for (int i = 0; i < 8; ++i) b.at[i / 4][i % 4] -= kept.at[i / 4][i % 4];
-    result.part[1] = round_to_halves(b);
-  }
+  if constexpr (kParts == 2) result.part[1] = round_to_halves(b - widen(result.part[0]));
   return result;
 }
 
@@ -394,16 +611,8 @@ struct PivotScratch {
 template <class Precision>
 struct PivotTile {
   Lane lane;
-  const float* originals;  // the tile's diagonal entries before any update
   Slot& slot;
   Slot& columns;  // at `high`, takes the columns of the factor
-
-  DEVICE void shift_diagonal(RegTile& tile, float shift) const {
-#pragma unroll
-    for (int i = 0; i < 8; ++i)
-      if (lane.row() + i / 4 == lane.column() + i % 4)
-        tile.at[i / 4][i % 4] += shift * originals[lane.row() + i / 4];
-  }
 
   // Fills the slot.
   DEVICE void factor(const RegTile& tile, PivotScratch& scratch) const {
@@ -481,25 +690,31 @@ struct PivotTile {
     }
   }
 
-  // Whether this lane's row passed the precision's test.
-  DEVICE bool is_sound() const {
+  // ---- Tests of this lane's row. `originals` are the tile's diagonal entries before any update.
+
+  // NaN and infinity fail.
+  DEVICE bool has_pivot_over(float floor) const {
     const int r = lane.index % kRegTile;
-    if constexpr (kIsHigh<Precision>) {
-      float largest = 0.0f, inverse[4];
+    const float pivot = kIsHigh<Precision> ? columns.row(r)[r] * columns.row(r)[r] : slot.row(r)[r];
+    return pivot > floor && pivot <= kMaxFloat;
+  }
+
+  DEVICE bool has_small_pivot(const float* originals) const {
+    return !has_pivot_over(kMinPivot * originals[lane.index % kRegTile]);
+  }
+
+  DEVICE bool has_large_inverse(const float* originals) const {
+    static_assert(kIsHigh<Precision>);
+    float largest = 0.0f;
 #pragma unroll
-      for (int c = 0; c < kRegTile; c += 4) {
-        float original[4];
-        read_four(inverse, slot.row(r) + c);
-        read_four(original, originals + c);
+    for (int c = 0; c < kRegTile; c += 4) {
+      float inverse[4], original[4];
+      read_four(inverse, slot.row(lane.index % kRegTile) + c);
+      read_four(original, originals + c);
 #pragma unroll
-        for (int i = 0; i < 4; ++i) largest = fmaxf(largest, inverse[i] * inverse[i] * original[i]);
-      }
-      const float root = columns.row(r)[r];
-      return root * root > kMinPivot * originals[r] && root <= kMaxFloat &&
-             largest <= kMaxInverse * kMaxInverse;
-    } else {
-      return slot.row(r)[r] > 0.0f && slot.row(r)[r] <= kMaxFloat;
+      for (int i = 0; i < 4; ++i) largest = fmaxf(largest, inverse[i] * inverse[i] * original[i]);
     }
+    return largest > kMaxInverse * kMaxInverse;
   }
 
   // The factor that was found, with zeros above the diagonal.
@@ -681,7 +896,7 @@ DEVICE void st_cs(float* to, float x) {
 """
 
 SOURCES["core/scaling.cuh"] = r"""#line 1 "potrf/cuda/core/scaling.cuh"
-// Scales and turns, which fit a matrix to FP16 without changing L L^T.
+// Scales, which fit a matrix to FP16 without changing its factor.
 //
 // Between loading and storing, row and column i of a matrix are multiplied by a scale taken from
 // A's diagonal, which puts every row of L well inside FP16's range.
@@ -691,87 +906,62 @@ SOURCES["core/scaling.cuh"] = r"""#line 1 "potrf/cuda/core/scaling.cuh"
 
 namespace potrf {
 
-// `high` scrambles its roundings, so that equal entries do not all err the same way. It
-// multiplies each row by a factor and turns each pair of columns by an angle, which no product of
-// two rows can tell. Both come from this fixed hash, which lies in (0.5, 1].
-DEVICE float dither(uint32_t index) {
-  uint32_t hash = (index + 1) * 0x9e3779b1u;
+// A hash, which lies in (0.5, 1].
+DEVICE float dither(uint32_t index, uint32_t seed) {
+  uint32_t hash = (index + 1) * 0x9e3779b1u ^ seed;
   hash = (hash ^ hash >> 15) * 0x85ebca6bu;
   hash = (hash ^ hash >> 13) * 0xc2b2ae35u;
   return 1.0f - (hash >> 9) * 0x1p-24f;
 }
 
-// The cosine for an even column, the sine for an odd one.
-DEVICE float turn(int column) {
-  const float t = 2.0f * dither(~(column | 1)) - 1.0f;
-  return (column % 2 ? 2.0f * t : 1.0f - t * t) * rcp_approx(1.0f + t * t);
-}
-
+// `high` scrambles its roundings by a factor for each row, so that equal rows do not err alike.
 template <class Precision>
-DEVICE float row_scale(float diagonal, int row) {
+DEVICE float row_scale(float diagonal, int row, uint32_t seed) {
   const int exponent = __float_as_uint(diagonal) >> 23 & 0xff;
   const float power = __uint_as_float((190 + Precision::kRowNormLog2 - (exponent + 1) / 2) << 23);
-  return kIsHigh<Precision> ? power * dither(row) : power;
+  return kIsHigh<Precision> ? power * dither(row, seed) : power;
 }
-
-// Makes a solved register tile an operand of the tensor cores.
-template <class Precision>
-struct Rounder {
-  float turns[4];
-
-  // `column_turns` holds turn() of each of the tile's columns.
-  DEVICE Rounder(const float* column_turns, Lane lane) {
-    if constexpr (kIsHigh<Precision>) read_four(turns, column_turns + lane.column());
-  }
-
-  DEVICE SplitFragment<Precision::kParts> operator()(const RegTile& x) const {
-    RegTile turned = x;
-    if constexpr (kIsHigh<Precision>) {
-#pragma unroll
-      for (int i = 0; i < 8; i += 2) {
-        const float *pair = &x.at[i / 4][i % 4], cosine = turns[i % 4], sine = turns[i % 4 + 1];
-        turned.at[i / 4][i % 4] = fmaf(cosine, pair[0], -sine * pair[1]);
-        turned.at[i / 4][i % 4 + 1] = fmaf(cosine, pair[1], sine * pair[0]);
-      }
-    }
-    return split<Precision::kParts>(turned);
-  }
-};
 
 }  // namespace potrf
 """
 
-SOURCES["factor/attempt.cuh"] = r"""#line 1 "potrf/cuda/factor/attempt.cuh"
-// What every kernel that factors is given: its matrices, and the attempts that it may make.
+SOURCES["core/transposed.cuh"] = r"""#line 1 "potrf/cuda/core/transposed.cuh"
+// Register tiles of a matrix that is stored column by column.
+//
+// A lane's patch is four pairs of neighbours, and one access of a warp covers four whole columns.
+// The tile's corner is entry (top, left) of a matrix of order n. Places past n are left out.
 #pragma once
 
-#include "core/scalars.cuh"
+#include "core/reg_tile.cuh"
 
 namespace potrf {
 
-// A matrix that faults in one attempt is factored again in the next.
-enum Attempt : int {
-  kHigh,       // one FP16 product; faults when a guard doubts the result
-  kHighest,    // FP32 accuracy; faults on a pivot that is not positive
-  kShifted,    // as kHighest, with the diagonal times 1 + 4 n eps
-  kAbandoned,  // the matrix is filled with NaN
-  kAttempts
-};
-
-// Row-major batch x n x n matrices. Only the lower triangles of the input are used.
-struct Operands {
-  const float* input;
-  float* output;
-};
-
-// The part of itself that an attempt adds to each diagonal entry.
-DEVICE float diagonal_shift(int attempt, int n) {
-  return attempt == kShifted ? n * 0x1p-21f : 0.0f;
+// Gives zeros above the diagonal.
+DEVICE RegTile load_by_columns(const float* matrix, int n, int top, int left, Lane lane) {
+  const int r = top + lane.row(), c = left + lane.column();
+  const float* from = matrix + int64_t(c) * n + r;
+  RegTile tile;
+#pragma unroll
+  for (int i = 0; i < 4; ++i, from += n)
+#pragma unroll
+    for (int h = 0; h < 2; ++h) tile.at[h][i] = r + h < n && c + i <= r + h ? from[h] : 0.0f;
+  return tile;
 }
 
-// Whether every row starts on a 16-byte boundary.
-DEVICE bool rows_are_aligned(Operands operands, int n) {
-  return (uintptr_t(operands.input) | uintptr_t(operands.output) | uintptr_t(n) * 4) % 16 == 0;
+DEVICE void store_by_columns(const RegTile& tile, float* matrix, int n, int top, int left,
+                             Lane lane, bool aligned) {
+  const int r = top + lane.row(), c = left + lane.column();
+  float* to = matrix + int64_t(c) * n + r;
+#pragma unroll
+  for (int i = 0; i < 4; ++i, to += n) {
+    if (max(r, c + i) >= n) continue;
+    if (aligned) {
+      *reinterpret_cast<float2*>(to) = {tile.at[0][i], tile.at[1][i]};
+    } else {
+      to[0] = tile.at[0][i];
+      if (r + 1 < n) to[1] = tile.at[1][i];
+    }
+  }
 }
 
 }  // namespace potrf
@@ -839,6 +1029,7 @@ SOURCES["factor/tiled/io.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/io.cuh"
 #include "arch/cp_async.cuh"
 #include "arch/global.cuh"
 #include "core/scaling.cuh"
+#include "core/transposed.cuh"
 #include "factor/attempt.cuh"
 #include "factor/tiled/strip.cuh"
 
@@ -848,7 +1039,6 @@ struct Scales {
   float row[kTile];
   float column[kTile];
   float diagonal[kTile];  // the rows' diagonal entries, scaled
-  float turns[kTile];     // a cosine and a sine for each pair of columns
 };
 
 // One tile of one matrix, as one thread sees it.
@@ -886,20 +1076,20 @@ struct TileView {
   }
 
   template <class Precision>
-  DEVICE void fill_scales(Scales& scales, float diagonal) const {
-    const float scale = row_scale<Precision>(diagonal, scaled_index());
+  DEVICE void fill_scales(Scales& scales, float diagonal, uint32_t seed) const {
+    const float scale = row_scale<Precision>(diagonal, scaled_index(), seed);
     if (thread < kTile) {
       scales.row[thread] = scale;
       scales.diagonal[thread] = diagonal * scale * scale;
     } else {
       scales.column[thread - kTile] = scale;
-      if constexpr (kIsHigh<Precision>) scales.turns[thread - kTile] = turn(scaled_index());
     }
   }
 
   // Places above the diagonal or past n get junk, which never reaches a real entry. Rows that are
   // not aligned come in through `staging`, which is free again after the block's next barrier.
   DEVICE void load(Strip& strip, SlotTable& staging) const {
+    if (kInputByColumns) return load_transposed(strip);
     if (!aligned) return load_staged(strip, staging_rows(staging, warp));
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
@@ -909,6 +1099,12 @@ struct TileView {
       for (int b = 0; b < kSteps; ++b)
         unpack(strip[b].at[h], ld_cs_if(b * kRegTile < room, from + b * kRegTile));
     }
+  }
+
+  DEVICE void load_transposed(Strip& strip) const {
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b)
+      strip[b] = load_by_columns(input, n, top + warp * kRegTile, left + b * kRegTile, lane);
   }
 
   DEVICE void load_staged(Strip& strip, float* rows) const {
@@ -943,10 +1139,21 @@ struct TileView {
     }
   }
 
-  // Fills this warp's 16 rows of the tile at (first_row, first_column), from `skip` columns in.
-  DEVICE void fill(int first_row, int first_column, int skip, float value) const {
-    const int rows = min(kRegTile, n - first_row - warp * kRegTile),
-              end = min(kTile, n - first_column);
+  // Clears what lies above the diagonal: the mirror of this tile, or the rest of a diagonal one.
+  DEVICE void clear_mirror() const {
+    kOutputByColumns ? fill(top, left, 0.0f) : fill(left, top, 0.0f);
+  }
+
+  DEVICE void clear_above_diagonal() const {
+    kOutputByColumns ? fill(top, left, 0.0f, 0, warp * kRegTile)
+                     : fill(top, left, 0.0f, (warp + 1) * kRegTile);
+  }
+
+  // Fills columns [skip, end) of this warp's 16 rows of a tile, all as they are stored.
+  DEVICE void fill(int first_row, int first_column, float value, int skip = 0,
+                   int end = kTile) const {
+    const int rows = min(kRegTile, n - first_row - warp * kRegTile);
+    end = min(end, n - first_column);
     float* to = output + int64_t(first_row + warp * kRegTile) * n + first_column;
     if (aligned) {
       const int c = 4 * lane.index;
@@ -969,24 +1176,31 @@ struct TileView {
 SOURCES["factor/tiled/guards.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/guards.cuh"
 // The guards of `high` for a call that must keep the residual under 20 n eps ||A||.
 //
-// With scrambled roundings, row j's share of the residual has a 1-norm of about
-// 2.3e-4 sqrt(n m c) at most, where m is the part of A[j][j] that its pivot lost and c is the
-// largest squared norm of a column of L. So ||A|| must be large next to m, and c must be small;
-// only at large orders is it enough that c <= ||A||. That is an average, on which a row of L with a
-// few large entries cannot rely. docs/accuracy.md has the argument.
+// `high` rounds each solved register tile X to FP16, and the rounded tile is both what it subtracts
+// and what it stores. So a rounding error E spoils one register tile of the residual, and no other:
+// that is E D^T, where D is the register tile of L on the diagonal above X.
+//
+// The guards measure E. Call the largest absolute row or column sum of D its norm. The *allowance*
+// of a column of tiles is kMaxResidual eps ||A|| over the largest such norm in it. If the mean of
+// |E| is within the allowance along each row of a strip, and down each column of a register tile,
+// then no column of the residual sums to more than kMaxResidual n eps ||A||.
 #pragma once
 
 #include "factor/tiled/io.cuh"
 
 namespace potrf {
 
-constexpr int kLargeOrder = 3200;
-constexpr float kMinNorm = 317;         // ||A|| sqrt(n) / m, up to kLargeOrder
-constexpr float kMaxUnevenness = 2.0f;  // between any diagonal entry and the first
+constexpr float kMaxResidual = 18.0f;  // the rest of the 20 is for FP32's own errors
 
-// A pair of columns of L, squared, as a part of its row's diagonal entry.
-constexpr float kMaxShare = 1.0f / 9;  // in one row
-constexpr float kMaxStripShare = 120;  // times n, summed over 16 rows, up to kLargeOrder
+// The reasons to redo a matrix.
+enum Doubts : uint32_t { kSmallPivot = 1, kLargeInverse = 2, kRowErrors = 4, kColumnErrors = 8 };
+
+DEVICE float sum_across(float x, Lane lane, int first_distance, int end_distance) {
+#pragma unroll
+  for (int distance = first_distance; distance < end_distance; distance *= 2)
+    x += __shfl_sync(kAllLanes, x, lane.index ^ distance);
+  return x;
+}
 
 // A lower bound on ||A||: each warp adds up the end of one of the last rows.
 struct NormSample {
@@ -995,88 +1209,93 @@ struct NormSample {
   float entries[kLength / 32];
 
   DEVICE NormSample(const TileView& view, bool wanted) {
-    const int row = view.n - 1 - view.warp;
-    const float* last = view.input + row * (view.n + int64_t(1)) - view.lane.index;
+    const int row = view.n - 1 - view.warp, last = row - view.lane.index;
+    const Operands matrix{view.input, nullptr};
 #pragma unroll
     for (int i = 0; i < kLength / 32; ++i)
-      entries[i] = wanted && view.lane.index + 32 * i <= row ? last[-32 * i] : 0.0f;
+      entries[i] = wanted && 32 * i <= last ? matrix.a(row, last - 32 * i, view.n) : 0.0f;
   }
 
-  DEVICE float lane_sum() const {
+  DEVICE float sum(Lane lane) const {
     float sum = 0.0f;
 #pragma unroll
     for (const float entry : entries) sum += fabsf(entry);
-    return sum;
+    return fminf(sum_across(sum, lane, 1, 32), kMaxFloat);
   }
 };
 
-DEVICE float warp_sum(float x, Lane lane) {
+// Absolute sums over some register tiles of a strip, with the rows' scales undone.
+struct StripSums {
+  Lane lane;
+  bool is_real[2];  // a row past n may hold anything
+  float unscale[2];
+  float rows[2] = {};
+  float column = 0.0f;  // the largest that this lane has seen, of one register tile's column
+
+  DEVICE StripSums(const TileView& view, const Scales& scales) : lane(view.lane) {
 #pragma unroll
-  for (int distance = 1; distance < 32; distance *= 2)
-    x += __shfl_sync(kAllLanes, x, lane.index ^ distance);
-  return x;
-}
-
-// Whether this lane's row of a factored diagonal tile lost too much for a matrix of this norm.
-DEVICE bool lost_too_much(const TileView& view, const Scales& scales, Slot& factor_columns,
-                          const float (&row_sums)[kWarps]) {
-  float norm = 0.0f;
-#pragma unroll
-  for (const float sum : row_sums) norm = fmaxf(norm, sum);
-  const int r = view.lane.index % kRegTile, local = view.warp * kRegTile + r;
-  const float root = factor_columns.row(r)[r], scale = scales.row[local];
-  const float lost = scales.diagonal[local] - root * root;
-  const float order = min(view.n, kLargeOrder), allowance = kMinNorm * order * rsqrt_approx(order);
-  return view.top + local < view.n && lost * allowance > norm * scale * scale * view.n;
-}
-
-DEVICE bool is_uneven(const TileView& view, float diagonal, float first) {
-  return view.scaled_index() < view.n &&
-         (diagonal > kMaxUnevenness * first || kMaxUnevenness * diagonal < first);
-}
-
-// How much of a strip's weight lies in one pair of columns. Turning the pairs leaves that alone.
-struct Shares {
-  const TileView& view;
-  float weights[2];
-  float in_row = 0.0f, in_strip = 0.0f;
-
-  DEVICE Shares(const TileView& view, const Scales& scales) : view(view) {
-#pragma unroll
-    for (int h = 0; h < 2; ++h)
-      weights[h] =
-          view.row() + h < view.n ? rcp_approx(scales.diagonal[view.local_row() + h]) : 0.0f;
-  }
-
-  DEVICE void note(const RegTile& x) {
-    float pairs[2] = {};
-#pragma unroll
-    for (int e = 0; e < 8; e += 2) {
-      const float* two = &x.at[e / 4][e % 4];
-      // A row past n may hold NaN, which fmaxf drops.
-      const float share = fmaxf(fmaf(two[0], two[0], two[1] * two[1]) * weights[e / 4], 0.0f);
-      in_row = fmaxf(in_row, share);
-      pairs[e / 2 % 2] += share;
+    for (int h = 0; h < 2; ++h) {
+      is_real[h] = view.row() + h < view.n;
+      unscale[h] = rcp_approx(scales.row[view.local_row() + h]);
     }
-    // Half of the lanes sum each pair.
-    const bool odd = view.lane.index & 4;
-    float sum = (odd ? pairs[1] : pairs[0]) +
-                __shfl_sync(kAllLanes, odd ? pairs[0] : pairs[1], view.lane.index ^ 4);
-    sum += __shfl_sync(kAllLanes, sum, view.lane.index ^ 8);
-    in_strip = fmaxf(in_strip, sum + __shfl_sync(kAllLanes, sum, view.lane.index ^ 16));
   }
 
-  DEVICE bool are_too_large() const {
-    return in_row > kMaxShare || (view.n < kLargeOrder && in_strip * view.n > kMaxStripShare);
+  // Of two columns, one lane of a pair goes on to sum the first, and the other the second.
+  DEVICE float share(float first, float second, int distance) const {
+    const bool odd = lane.index & distance;
+    return (odd ? second : first) +
+           __shfl_sync(kAllLanes, odd ? first : second, lane.index ^ distance);
+  }
+
+  DEVICE void add(const RegTile& x) {
+    float columns[4] = {};
+#pragma unroll
+    for (int e = 0; e < 8; ++e) {
+      const int h = e / 4, i = e % 4;
+      rows[h] += fabsf(x.at[h][i]);
+      if (is_real[h]) columns[i] = fmaf(fabsf(x.at[h][i]), unscale[h], columns[i]);
+    }
+    const float half = share(share(columns[0], columns[1], 4), share(columns[2], columns[3], 4), 8);
+    column = fmaxf(column, sum_across(half, lane, 16, 32));
+  }
+
+  // The larger of this lane's two.
+  DEVICE float row() const {
+    float largest = 0.0f;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const float sum = sum_across(rows[h], lane, 1, 4);
+      if (is_real[h]) largest = fmaxf(largest, sum * unscale[h]);
+    }
+    return largest;
+  }
+
+  // The largest sum in the whole warp.
+  DEVICE float norm() const {
+    return __uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(fmaxf(row(), column))));
+  }
+
+  // If these are the sums of the errors in so many register tiles.
+  DEVICE uint32_t doubts(float allowance, int reg_tiles) const {
+    return (row() <= allowance * (kRegTile * reg_tiles) ? 0 : kRowErrors) |
+           (column <= allowance * kRegTile ? 0 : kColumnErrors);
   }
 };
 
-DEVICE bool has_large_shares(const TileView& view, const Scales& scales, const Strip& strip) {
-  Shares shares(view, scales);
+// What each warp of a diagonal task finds.
+struct Norms {
+  float of_input[kWarps];
+  float of_pivots[kWarps];
+
+  // As a word that is never zero.
+  DEVICE uint32_t allowance() const {
+    float input = 0.0f, pivots = 0.0f;
 #pragma unroll
-  for (const RegTile& x : strip) shares.note(x);
-  return shares.are_too_large();
-}
+    for (int w = 0; w < kWarps; ++w)
+      input = fmaxf(input, of_input[w]), pivots = fmaxf(pivots, of_pivots[w]);
+    return __float_as_uint(input * rcp_approx(pivots) * (kMaxResidual * 0x1p-23f)) | 1;
+  }
+};
 
 }  // namespace potrf
 """
@@ -1117,6 +1336,16 @@ DEVICE uint32_t ld_acquire(const uint32_t* from) {
 
 DEVICE void st_release(uint32_t* to, uint32_t word) {
   asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
+}
+
+DEVICE uint32_t ld_relaxed(const uint32_t* from) {
+  uint32_t word;
+  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
+  return word;
+}
+
+DEVICE void st_relaxed(uint32_t* to, uint32_t word) {
+  asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
 }
 
 DEVICE uint4 ld_relaxed(const uint4* from) {
@@ -1341,27 +1570,36 @@ struct StripWriter {
 
   // Stores the strip's next register tile, from left to right.
   DEVICE void append(const RegTile& x, Slot& spare) {
-    if (view.aligned) {
+    const int top = view.top + view.warp * kRegTile;
+    RegTile entries;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) unpack(entries.at[h], unscaled(x, h));
+    if (kOutputByColumns) {
+      store_by_columns(entries, view.output, view.n, top, left, view.lane, view.aligned);
+    } else if (view.aligned) {
 #pragma unroll
       for (int h = 0; h < 2; ++h) st_cs_if(room > 0, to[h], unscaled(x, h));
     } else {
-      RegTile entries;
-#pragma unroll
-      for (int h = 0; h < 2; ++h) unpack(entries.at[h], unscaled(x, h));
       StrungTile::from_patches(entries, spare, view.lane)
-          .store(view.output, view.n, view.top + view.warp * kRegTile, left, view.lane);
+          .store(view.output, view.n, top, left, view.lane);
     }
     to[0] += kRegTile, to[1] += kRegTile, room -= kRegTile, left += kRegTile;
   }
 
   // Stores a whole strip under the diagonal. It may overwrite this warp's rows of `staging`.
-  DEVICE void store(const Strip& strip, SlotTable& staging) const {
-    if (!view.aligned) return store_staged(strip, staging_rows(staging, view.warp));
+  DEVICE void store(const Strip& strip, SlotTable& staging) {
+    if (kOutputByColumns) {
 #pragma unroll
-    for (int h = 0; h < 2; ++h)
+      for (const RegTile& x : strip) append(x, staging[0][0]);
+    } else if (view.aligned) {
 #pragma unroll
-      for (int b = 0; b < kSteps; ++b)
-        st_cs_if(room > 0, to[h] + b * kRegTile, unscaled(strip[b], h));
+      for (int h = 0; h < 2; ++h)
+#pragma unroll
+        for (int b = 0; b < kSteps; ++b)
+          st_cs_if(room > 0, to[h] + b * kRegTile, unscaled(strip[b], h));
+    } else {
+      store_staged(strip, staging_rows(staging, view.warp));
+    }
   }
 
   DEVICE void store_staged(const Strip& strip, float* rows) const {
@@ -1416,33 +1654,32 @@ struct DiagonalScratch {
   Slot spares[kWarps];  // for each warp's StripWriter
 };
 
-// Returns the order of the first row of this warp that faulted, or zero. `high` notes the
-// register tiles left of the pivots in `shares`.
+// Returns this lane's Doubts. `high` adds its rounding errors to `errors`, and leaves this warp's
+// register tile on the diagonal in `corner`.
 template <class Precision>
-DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& scales, float shift,
-                           SlotTable& table, DiagonalScratch& scratch,
-                           const Mail<Precision, true>& mail, Shares& shares) {
+DEVICE uint32_t factor_diagonal(Strip& strip, const TileView& view, const Scales& scales,
+                                float min_pivot, SlotTable& table, DiagonalScratch& scratch,
+                                const Mail<Precision, true>& mail, StripSums& errors,
+                                RegTile& corner) {
   constexpr int kParts = Precision::kParts;
   const int warp = view.warp, warps = view.live_strips();
   if (warp >= warps) return 0;
   const Lane lane = view.lane;
-  const PivotTile<Precision> pivots{lane, scales.diagonal + warp * kRegTile, table[warp][warp],
-                                    scratch.columns[warp]};
+  const PivotTile<Precision> pivots{lane, table[warp][warp], scratch.columns[warp]};
 
   StripWriter writer(view, scales);
   const auto finish = [&](const RegTile& x) {
-    writer.append(x, scratch.spares[warp]);
-    if constexpr (kIsHigh<Precision>) shares.note(x);
+    writer.append(kIsHigh<Precision> ? rounded(x) : x, scratch.spares[warp]);
+    if constexpr (kIsHigh<Precision>) errors.add(x - rounded(x));
   };
 
   RegTile x{};
 #pragma unroll 1
   for (int step = 0; step < warp; ++step) {
     const RightSolver<Precision> solver(strip[0]);
-    const Rounder<Precision> round(scales.turns + step * kRegTile, lane);
     bar_sync<kPivotBarrier>(warps - step);
     x = solver.solve(table[step][step], lane);
-    const SplitFragment<kParts> solved = round(x);
+    const SplitFragment<kParts> solved = split<kParts>(x);
     table[step][warp].write(solved, lane);
     if (step + 1 == warp) {
       bar_arrive<kColumnBarrier>(warps - step - 1);
@@ -1456,17 +1693,22 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
     finish(x);
   }
 
-  if (!kIsHigh<Precision> && shift != 0.0f) pivots.shift_diagonal(strip[0], shift);
   pivots.factor(strip[0], scratch.pivot);
   bar_arrive<kPivotBarrier>(warps - warp);
   mail.send_pivot(pivots.slot);
 
   if (warp > 0) finish(x);
-  writer.append(pivots.result(), scratch.spares[warp]);
-  view.fill(view.top, view.left, (warp + 1) * kRegTile, 0.0f);
-  const int own_row = view.top + warp * kRegTile + lane.index % kRegTile;
-  const uint32_t faults = __ballot_sync(kAllLanes, !pivots.is_sound() && own_row < view.n);
-  return faults ? view.top + warp * kRegTile + (__ffs(faults) - 1) % kRegTile + 1 : 0;
+  corner = pivots.result();
+  writer.append(corner, scratch.spares[warp]);
+  view.clear_above_diagonal();
+  if (view.top + warp * kRegTile + lane.index % kRegTile >= view.n) return 0;
+  if constexpr (kIsHigh<Precision>) {
+    const float* originals = scales.diagonal + warp * kRegTile;
+    return pivots.has_small_pivot(originals) * kSmallPivot |
+           pivots.has_large_inverse(originals) * kLargeInverse;
+  } else {
+    return pivots.has_pivot_over(min_pivot) ? 0 : kSmallPivot;
+  }
 }
 
 }  // namespace potrf
@@ -1715,11 +1957,12 @@ struct Tally {
 
 constexpr uint32_t kFaulted = 1u << 31;
 
-// Flags only rise during a call: each holds stamp(attempt) plus its count.
+// Words only rise during a call. The first three hold stamp(attempt) plus their count.
 struct RowFlags {
   uint32_t columns;        // tiles of this row that are in the history
   uint32_t triangle_open;  // the mailbox of this row's diagonal tile may be read
   uint32_t square_open;    // so may that of the tile to its left
+  uint32_t allowance;      // for the tiles under this row's diagonal tile; see guards.cuh
 };
 
 DEVICE uint32_t stamp(int attempt) { return attempt << 16; }
@@ -1728,7 +1971,7 @@ DEVICE uint32_t stamp(int attempt) { return attempt << 16; }
 struct Control {
   Tally* tallies;               // for each attempt
   uint32_t* panel_tickets;      // for each panel after the first, at its first tile column
-  uint32_t* faults[kAttempts];  // for each matrix, as `info`
+  uint32_t* faults[kAttempts];  // for each matrix: kHigh's Doubts, and kPlain's `info`
   RowFlags* flags;              // for each tile row of each matrix
 };
 
@@ -1775,6 +2018,8 @@ struct AttemptRange {
   int base;  // the call's first, which every matrix takes
   int first, last;
   int guards_residual;  // whether kHigh also keeps the rules of guards.cuh
+  uint32_t seed;        // of kHigh's scrambling
+  Margins margins;
 };
 
 // The tile columns that a launch factors.
@@ -1897,7 +2142,7 @@ struct TileShared {
     } steps;
   };
   Scales scales;
-  float row_sums[kWarps];
+  Norms norms;
   Broadcaster::Words agreed[2];
 };
 
@@ -1932,15 +2177,17 @@ struct Task {
     return kIsHigh<Precision> && params.attempts.guards_residual;
   }
 
-  DEVICE void report_fault(int order) const {
-    record_fault(params.workspace.control.faults[attempt] + matrix, order);
+  DEVICE uint32_t* fault() const { return params.workspace.control.faults[attempt] + matrix; }
+
+  // Call after setting fault().
+  DEVICE void report_fault() const {
     atomicOr(&params.workspace.control.tallies[attempt].verdicts, kFaulted);
     __threadfence();
   }
 
-  // Faults at `high` are not shown to anyone, so a doubt needs no order of its own.
-  DEVICE void report_doubt(bool doubt) const {
-    if (__any_sync(kAllLanes, doubt) && view.lane.index == 0) report_fault(params.n);
+  DEVICE void report_doubts(uint32_t doubts) const {
+    doubts = __reduce_or_sync(kAllLanes, doubts);
+    if (doubts && view.lane.index == 0) atomicOr(fault(), doubts), report_fault();
   }
 
   // Polls until progress reaches `minimum`. A trip to L2 is slow, so each one reads all three
@@ -1969,20 +2216,19 @@ struct Task {
   DEVICE void await_mailbox() { await({0, stamp(attempt) + 1}); }
 
   // Loads and scales the tile, and subtracts the columns left of the panel. Meanwhile a sender
-  // whose data is polled opens its mailbox. Returns the diagonal entry that this thread read.
+  // whose data is polled opens its mailbox.
   template <class Outgoing>
-  DEVICE float begin(Strip& strip, const Outgoing& mail, uint32_t* open) {
+  DEVICE void begin(Strip& strip, const Outgoing& mail, uint32_t* open) {
     const bool opens = params.schedule.polls_data && mail.run;
     const float diagonal = view.load_diagonal();
     view.load(strip, shared.steps.table);
     if (opens) mail.blank();
     const auto& polled = poll({});
-    view.fill_scales<Precision>(shared.scales, diagonal);
+    view.fill_scales<Precision>(shared.scales, diagonal, params.attempts.seed);
     raise_flag(opens ? open : nullptr, stamp(attempt) + 1);
     note(polled);
     view.apply_scales(strip, shared.scales);
     if (params.panel.first > 0) subtract_panel_update(strip);
-    return diagonal;
   }
 
   // The update is a row-major matrix with the shape of the panel, padded to whole tiles.
@@ -2035,28 +2281,51 @@ struct Task {
                                      view);
     Strip strip;
     const NormSample sample(view, guards_residual());
-    const float diagonal = begin(strip, mail, &flags(row).triangle_open);
-    const float corner = view.input[0];
+    begin(strip, mail, &flags(row).triangle_open);
     if (guards_residual()) {
-      const float sum = warp_sum(sample.lane_sum(), view.lane);
-      if (view.lane.index == 0) shared.row_sums[view.warp] = sum;
+      const float sum = sample.sum(view.lane);
+      if (view.lane.index == 0) shared.norms.of_input[view.warp] = sum;
     }
 
     if (follows) await_mailbox();
     subtract_history<true>(strip, column - follows);
     __syncthreads();
     if (follows) subtract_left_tile(strip);
-    Shares shares(view, shared.scales);
-    const int order = factor_diagonal(strip, view, shared.scales, diagonal_shift(attempt, params.n),
-                                      shared.steps.table, shared.steps.scratch, mail, shares);
+    StripSums errors(view, shared.scales);
+    RegTile corner{};
+    uint32_t doubts =
+        factor_diagonal(strip, view, shared.scales, params.attempts.margins.min_pivot,
+                        shared.steps.table, shared.steps.scratch, mail, errors, corner);
     if (!params.schedule.polls_data && !is_last)
       raise_flag(&flags(row).triangle_open, stamp(attempt) + 1);
+    if (guards_residual()) doubts |= errors.doubts(post_allowance(corner), view.warp);
+    report_doubts(doubts);
+  }
 
-    if (order && view.lane.index == 0) report_fault(order);
-    if (!guards_residual()) return;
-    Slot& columns = shared.steps.scratch.columns[view.warp];
-    report_doubt(shares.are_too_large() || is_uneven(view, diagonal, corner) ||
-                 lost_too_much(view, shared.scales, columns, shared.row_sums));
+  DEVICE float post_allowance(const RegTile& corner) const {
+    StripSums sums(view, shared.scales);
+    sums.add(corner);
+    const float norm = sums.norm();
+    if (view.lane.index == 0) shared.norms.of_pivots[view.warp] = norm;
+    __syncthreads();
+    const uint32_t allowance = shared.norms.allowance();
+    if (view.thread == 32) st_relaxed(&flags(column).allowance, allowance);
+    return __uint_as_float(allowance);
+  }
+
+  // Rounds a solved strip as `high` has rounded it for the history.
+  DEVICE void round_and_guard(Strip& solved) const {
+    if (!guards_residual()) {
+#pragma unroll
+      for (RegTile& x : solved) x = rounded(x);
+      return;
+    }
+    uint32_t allowance = ld_relaxed(&flags(column).allowance);
+    StripSums errors(view, shared.scales);
+#pragma unroll
+    for (RegTile& x : solved) errors.add(x - rounded(x)), x = rounded(x);
+    while (!allowance) allowance = ld_relaxed(&flags(column).allowance);
+    report_doubts(errors.doubts(__uint_as_float(allowance), kSteps));
   }
 
   // Solves the strip against the column's diagonal tile. The output can wait, so only the mail and
@@ -2073,14 +2342,13 @@ struct Task {
 #pragma unroll(kIsHigh<Precision> ? kSteps : 1)
     for (int step = 0; step < kSteps; ++step) {
       const RightSolver<Precision> solver(strip[0]);
-      const Rounder<Precision> round(shared.scales.turns + step * kRegTile, view.lane);
       if (params.schedule.polls_data || step == 0)
         incoming.receive(step, table);
       else if (!kIsHigh<Precision>)
         __syncthreads();
       if (!kIsHigh<Precision> && step > 0) table[step - 1][view.warp].write_tile(x, view.lane);
       x = solver.solve(table[step][step], view.lane);
-      const SplitFragment<kParts> solved = round(x);
+      const SplitFragment<kParts> solved = split<kParts>(x);
       outgoing.send(step, solved);
       if (step + 1 < kSteps) eliminate_step(strip, solved, step, kSteps, table, view.lane);
       if (step % 2 && has_readers) history().store(view, step, earlier, solved);
@@ -2102,7 +2370,7 @@ struct Task {
     begin(strip, outgoing, &flags(row).square_open);
     // The mirror tile is cleared while the task would otherwise wait.
     const bool is_urgent = params.schedule.polls_data && column == params.panel.first;
-    if (!is_urgent) view.fill(view.left, view.top, 0, 0.0f);
+    if (!is_urgent) view.clear_mirror();
 
     if (params.schedule.polls_data) await_mailbox();
     subtract_history<false>(strip, column);
@@ -2112,12 +2380,51 @@ struct Task {
     solve(strip, results, outgoing, !leads || row + 1 < params.workspace.tiles);
     raise_flag(&flags(row).columns, stamp(attempt) + column + 1);
     if (params.schedule.polls_data) __syncthreads();  // or the flag would queue behind these stores
+    if constexpr (kIsHigh<Precision>) round_and_guard(results);
     StripWriter(view, shared.scales).store(results, shared.steps.table);
     copy_for_gemms(Precision{}, params.workspace, matrix, view, results);
-    if (guards_residual()) report_doubt(has_large_shares(view, shared.scales, results));
-    if (is_urgent) view.fill(view.left, view.top, 0, 0.0f);
+    if (is_urgent) view.clear_mirror();
   }
 };
+
+}  // namespace potrf
+"""
+
+SOURCES["factor/tiled/plain_task.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/plain_task.cuh"
+// A task of the tile kernel in the attempt kPlain; see factor/plain.cuh.
+//
+// Waiting. As any task's, but by flags alone: the output is its history and its mail.
+#pragma once
+
+#include "factor/plain.cuh"
+#include "factor/tiled/task.cuh"
+
+namespace potrf {
+
+DEVICE void run_plain(Task<Highest>& task) {
+  const TileView& view = task.view;
+  const PlainMatrix plain{
+      {view.input, view.output}, view.n, task.params.attempts.margins.shift, view.warp, kWarps};
+  const Region tile{view.top, min(view.top + kTile, view.n), view.left,
+                    min(view.left + kTile, view.n)};
+  const uint32_t zero = stamp(kPlain);
+  // After a fault only the flags matter, and they must still rise in their order.
+  const bool is_moot = task.broadcast([&] { return ld_acquire(task.fault()); });
+
+  for (int done = 0; done < task.column;) {
+    task.await({zero + done + 1, 0});
+    const int next = min(int(task.seen.columns - zero), task.column);
+    if (!is_moot) plain.subtract(tile, done * kTile, next * kTile);
+    done = next;
+  }
+  const bool is_diagonal = task.row == task.column;
+  if (!is_diagonal) task.await_mailbox();
+  const int order = is_moot ? 0 : plain.finish(tile);
+  if (order && view.thread == 0) record_fault(task.fault(), order), task.report_fault();
+  RowFlags& flags = task.flags(task.row);
+  is_diagonal ? raise_flag(&flags.triangle_open, zero + 1)
+              : raise_flag(&flags.columns, zero + task.column + 1);
+}
 
 }  // namespace potrf
 """
@@ -2131,7 +2438,7 @@ SOURCES["factor/tiled/kernel.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/kernel
 // verdict. If a matrix faulted, they all draw again in the next attempt, for those matrices alone.
 #pragma once
 
-#include "factor/tiled/task.cuh"
+#include "factor/tiled/plain_task.cuh"
 
 namespace potrf {
 
@@ -2166,12 +2473,15 @@ DEVICE void prefetch_tile(const TileParams& params, uint32_t ticket) {
   const uint32_t line = fresh_thread_index() - 32, ahead = ticket + gridDim.x * 3 / 2;
   if (line >= kTile || ahead >= order.count()) return;
   const TaskPlace place = order.place(ahead);
-  const int row = place.row * kTile + line, left = place.column * kTile;
+  // The tile's row and column, as it is stored.
+  const int row = (kInputByColumns ? place.column : place.row) * kTile + line;
+  const int left = (kInputByColumns ? place.row : place.column) * kTile;
   const float* from =
       operands_of(params).input + (int64_t(place.matrix) * params.n + row) * params.n;
 #pragma unroll
-  for (int c = 0; c < kTile; c += 32)
-    if (row < params.n && left + c <= row) prefetch_l2(from + left + c);
+  for (int c = left; c < left + kTile; c += 32)
+    if (kInputByColumns ? c < params.n && row < min(params.n, c + 32) : row < params.n && c <= row)
+      prefetch_l2(from + c);
 }
 
 // Draws and runs tasks until there are none. Returns how many this block drew.
@@ -2197,17 +2507,18 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
         return await_flag(&task.flags(params.panel.first).triangle_open, stamp(attempt) + 1);
       });
 
-    if (!kIsHigh<Precision> && attempt > params.attempts.base &&
-        !broadcast([&] { return ld_acquire(control.faults[attempt - 1] + matrix); }))
-      continue;
-    if (!kIsHigh<Precision> && attempt == kAbandoned) {
-      view.fill(view.top, view.left, 0, not_a_number());
-      view.fill(view.left, view.top, 0, not_a_number());
-    } else if (row == column) {
-      task.run_on_diagonal();
-    } else {
-      task.run_below_diagonal();
+    if constexpr (!kIsHigh<Precision>) {
+      if (attempt > params.attempts.base &&
+          !broadcast([&] { return ld_acquire(control.faults[attempt - 1] + matrix); }))
+        continue;
+      if (attempt == kPlain) run_plain(task);
+      if (attempt == kAbandoned) {
+        view.fill(view.top, view.left, not_a_number());
+        view.fill(view.left, view.top, not_a_number());
+      }
+      if (attempt != kHighest) continue;
     }
+    row == column ? task.run_on_diagonal() : task.run_below_diagonal();
     if (params.schedule.prefetch && attempt == params.attempts.base) prefetch_tile(params, ticket);
   }
   return drawn;
@@ -2261,11 +2572,67 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 }  // namespace potrf
 """
 
+SOURCES["factor/probe.cuh"] = r"""#line 1 "potrf/cuda/factor/probe.cuh"
+// Whether a matrix that has factored is singular to working precision, though no pivot was tiny.
+//
+// The rounding error in a pivot grows with the square of L's inverse, which can be huge while every
+// pivot is fair. So a few warps each solve L^T x = b for random signs b, and look at the size of x.
+//
+// Layout. A warp works up from the last row. Lane l holds every 32nd entry of b, from the l-th
+// last.
+#pragma once
+
+#include "core/scaling.cuh"
+#include "factor/attempt.cuh"
+
+namespace potrf {
+
+constexpr int kMaxProbedOrder = 192;
+constexpr int kProbingWarps = 4;
+// With rows of norm 1. A singular matrix gives about 1 / sqrt(eps), which is 2,900.
+constexpr float kMaxProbe = 768.0f;
+
+DEVICE bool probe_grows(Operands matrix, int n, int warp, int lane) {
+  constexpr int kRuns = kMaxProbedOrder / 32;
+  float b[kRuns];
+#pragma unroll
+  for (int s = 0; s < kRuns; ++s) b[s] = dither(32 * s + lane, warp) > 0.75f ? 1.0f : -1.0f;
+  bool grew = false;
+#pragma unroll 1
+  for (int last = n - 1; last >= 0; last -= 32) {
+    const int own = last - lane, place = max(own, 0);
+    const float reciprocal = rcp_approx(matrix.l(place, place, n));
+    const float norm = sqrtf(matrix.a(place, place, n));
+#pragma unroll 4
+    for (int k = 0; k < 32; ++k) {
+      const float x = __shfl_sync(kAllLanes, b[0] * reciprocal, k);
+#pragma unroll
+      for (int s = 0; s < kRuns; ++s) {
+        const int r = last - k, c = own - 32 * s;
+        b[s] = fmaf(-x, c >= 0 && c < r ? matrix.l(r, c, n) : 0.0f, b[s]);
+      }
+    }
+    grew |= own >= 0 && !(fabsf(b[0] * reciprocal) * norm <= kMaxProbe);
+#pragma unroll
+    for (int s = 1; s < kRuns; ++s) b[s - 1] = b[s];
+  }
+  return grew;
+}
+
+// The whole block calls this, after a barrier behind its last store.
+DEVICE bool is_nearly_singular(Operands matrix, int n, int warp, int lane) {
+  return __syncthreads_or(warp < kProbingWarps && probe_grows(matrix, n, warp, lane));
+}
+
+}  // namespace potrf
+"""
+
 SOURCES["factor/solo_io.cuh"] = r"""#line 1 "potrf/cuda/factor/solo_io.cuh"
 // The solo kernel's way in from A and out to L, a register tile at a time.
 #pragma once
 
 #include "arch/global.cuh"
+#include "core/transposed.cuh"
 #include "core/unaligned.cuh"
 #include "factor/attempt.cuh"
 
@@ -2274,62 +2641,54 @@ namespace potrf {
 // One matrix, as one lane sees it. Places above the diagonal or past n get junk, which never
 // reaches a real entry. A `spare` slot may be overwritten.
 template <bool kAligned>
-struct SoloView;
-
-template <>
-struct SoloView<true> {
-  using Loaded = RegTile;
-
+struct SoloView {
   Operands matrix;
   int n;
   Lane lane;
 
-  DEVICE Loaded load(int i, int j) const {
-    const int r = i * kRegTile + lane.row(), c = j * kRegTile + lane.column();
-    RegTile tile;
+  // Gives what `arrange` takes. Nothing waits for the load until then.
+  DEVICE auto load(int i, int j) const {
+    if constexpr (kInputByColumns) {
+      return load_by_columns(matrix.input, n, i * kRegTile, j * kRegTile, lane);
+    } else if constexpr (!kAligned) {
+      return StrungTile::load(matrix.input, n, i * kRegTile, j * kRegTile, lane);
+    } else {
+      const int r = i * kRegTile + lane.row(), c = j * kRegTile + lane.column();
+      RegTile tile;
 #pragma unroll
-    for (int h = 0; h < 2; ++h)
-      unpack(tile.at[h], ld_l2_128b_if(r < n && c <= r + h, matrix.input + ((r + h) * n + c)));
-    return tile;
-  }
-
-  DEVICE RegTile arrange(const Loaded& loaded, Slot&) const { return loaded; }
-
-  DEVICE void store(const RegTile& tile, int i, int j, Slot&) const {
-    const int r = i * kRegTile + lane.row(), c = j * kRegTile + lane.column();
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      const float* x = tile.at[h];
-      st_cs_if(max(r, c) < n, matrix.output + ((r + h) * n + c), {x[0], x[1], x[2], x[3]});
+      for (int h = 0; h < 2; ++h)
+        unpack(tile.at[h], ld_l2_128b_if(r < n && c <= r + h, matrix.input + ((r + h) * n + c)));
+      return tile;
     }
   }
 
-  DEVICE void clear(int i, int j, Slot& spare) const { store({}, i, j, spare); }
-};
+  DEVICE RegTile arrange(const RegTile& loaded, Slot&) const { return loaded; }
 
-template <>
-struct SoloView<false> {
-  using Loaded = StrungTile;
-
-  Operands matrix;
-  int n;
-  Lane lane;
-
-  DEVICE Loaded load(int i, int j) const {
-    return StrungTile::load(matrix.input, n, i * kRegTile, j * kRegTile, lane);
-  }
-
-  DEVICE RegTile arrange(const Loaded& loaded, Slot& spare) const {
+  DEVICE RegTile arrange(const StrungTile& loaded, Slot& spare) const {
     return loaded.to_patches(spare, lane);
   }
 
   DEVICE void store(const RegTile& tile, int i, int j, Slot& spare) const {
-    StrungTile::from_patches(tile, spare, lane)
-        .store(matrix.output, n, i * kRegTile, j * kRegTile, lane);
+    const int top = i * kRegTile, left = j * kRegTile;
+    if constexpr (kOutputByColumns) {
+      store_by_columns(tile, matrix.output, n, top, left, lane, kAligned);
+    } else if constexpr (kAligned) {
+      const int r = top + lane.row(), c = left + lane.column();
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        const float* x = tile.at[h];
+        st_cs_if(max(r, c) < n, matrix.output + ((r + h) * n + c), {x[0], x[1], x[2], x[3]});
+      }
+    } else {
+      StrungTile::from_patches(tile, spare, lane).store(matrix.output, n, top, left, lane);
+    }
   }
 
-  DEVICE void clear(int i, int j, Slot&) const {
-    StrungTile{}.store(matrix.output, n, i * kRegTile, j * kRegTile, lane);
+  DEVICE void clear(int i, int j, Slot& spare) const {
+    if (kAligned || kOutputByColumns)
+      store({}, i, j, spare);
+    else
+      StrungTile{}.store(matrix.output, n, i * kRegTile, j * kRegTile, lane);
   }
 };
 
@@ -2355,6 +2714,8 @@ SOURCES["factor/solo.cuh"] = r"""#line 1 "potrf/cuda/factor/solo.cuh"
 #include "core/pivot.cuh"
 #include "core/scaling.cuh"
 #include "core/trsm.cuh"
+#include "factor/plain.cuh"
+#include "factor/probe.cuh"
 #include "factor/solo_io.cuh"
 
 namespace potrf {
@@ -2368,8 +2729,14 @@ struct SoloParams {
   int* info;  // if set, takes each matrix's fault
   int n;
   int last_attempt;
+  Margins margins;
   int warps;
 };
+
+// The worst that an attempt has seen of its pivots. A small one keeps under 1/32 to 1/128 of its
+// diagonal entry.
+enum Pivots : uint32_t { kFair, kSmall, kFaulty };
+constexpr float kMinFairPivot = 0x1p17f;
 
 // `l_shared` follows this in shared memory.
 struct SoloShared {
@@ -2379,7 +2746,7 @@ struct SoloShared {
   float stagger[kRegTile];  // puts a row of `unread` and a row of `pivots` on different banks
   Slot unread;
   float scales[kMaxSoloOrder + kRegTile];
-  uint32_t fault;
+  uint32_t worst;  // of Pivots
 };
 static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
 
@@ -2389,13 +2756,13 @@ DEVICE int slots_above(int i) { return i * (i - 1) >> 1; }
 template <bool kAligned>
 struct SoloMatrix {
   static constexpr int kPivotBarrier = 1, kColumnBarrier = 2;
-  using Loaded = typename SoloView<kAligned>::Loaded;
+  using Loaded = decltype(SoloView<kAligned>{}.load(0, 0));
 
   SoloShared& shared;
   Slot* l_shared;
   SoloView<kAligned> view;
   int steps, warps;
-  float shift;
+  float min_pivot;
 
   // Row i is last read at step i. So a row of the upper half can lie in the end of row
   // i + half, which is written later.
@@ -2409,7 +2776,7 @@ struct SoloMatrix {
   }
 
   DEVICE PivotTile<Highest> pivots(int step) const {
-    return {view.lane, nullptr, shared.pivots[step & 1], shared.unread};
+    return {view.lane, shared.pivots[step & 1], shared.unread};
   }
 
   // Tile (i, j) of A, ready for its update.
@@ -2420,11 +2787,6 @@ struct SoloMatrix {
 #pragma unroll
     for (int e = 0; e < 8; ++e)
       tile.at[e / 4][e % 4] = tile.at[e / 4][e % 4] * scale(i, e / 4) * columns[e % 4];
-    if (shift == 0.0f || i != j) return tile;
-#pragma unroll
-    for (int e = 0; e < 8; ++e)
-      if (view.lane.row() + e / 4 == view.lane.column() + e % 4)
-        tile.at[e / 4][e % 4] *= 1.0f + shift;
     return tile;
   }
 
@@ -2481,9 +2843,12 @@ struct SoloMatrix {
   DEVICE void finish_pivots(int step) const {
     store(pivots(step).result(), step, step, shared.handed[~step & 1][0]);
     const bool is_real = step * kRegTile + view.lane.index % kRegTile < view.n;
-    const uint32_t faults = __ballot_sync(kAllLanes, is_real && !pivots(step).is_sound());
-    if (faults && view.lane.index == 0 && !shared.fault)
-      shared.fault = step * kRegTile + __ffs(faults);
+    const auto any_under = [&](float floor) {
+      return __any_sync(kAllLanes, is_real && !pivots(step).has_pivot_over(floor));
+    };
+    if (!any_under(kMinFairPivot)) return;
+    const uint32_t worst = any_under(min_pivot) ? kFaulty : kSmall;
+    if (view.lane.index == 0) shared.worst = max(shared.worst, worst);
   }
 
   // A step's item 0 is the next tile on the diagonal, and item t is tile (step + t, step).
@@ -2520,46 +2885,50 @@ struct SoloMatrix {
   }
 };
 
-// Returns the order of the first leading minor that is not positive definite, or zero.
+// Returns one of Pivots.
 template <bool kAligned>
-DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, int attempt) {
+DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, float min_pivot) {
   char* const memory = pinned_shared_memory();
   auto& shared = *reinterpret_cast<SoloShared*>(memory);
   const int thread = fresh_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
   const SoloView<kAligned> view{matrix, n, {thread % 32}};
   const SoloMatrix<kAligned> solo{shared, reinterpret_cast<Slot*>(memory + kSoloFixedBytes),
                                   view,   (n + kRegTile - 1) / kRegTile,
-                                  warps,  diagonal_shift(attempt, n)};
+                                  warps,  min_pivot};
 
   const int worker = warp - 1;
   const auto first = view.load(warp ? solo.row_of(0, worker) : 0, worker == 0);
 #pragma unroll 1
   for (int top = 32 * warp; top < n; top += 32 * warps) {
     const int i = top + view.lane.index;
-    shared.scales[i] = row_scale<Highest>(matrix.input[min(i, n - 1) * (n + 1)], i);
+    shared.scales[i] = row_scale<Highest>(matrix.input[min(i, n - 1) * (n + 1)], i, 0);
   }
   __syncthreads();
-  if (thread == 32) shared.fault = 0;
+  if (thread == 32) shared.worst = kFair;
   warp ? solo.run_worker(worker, first) : solo.run_pivots(first);
   __syncthreads();
-  return __shfl_sync(kAllLanes, shared.fault, 0);  // shows the compiler that all lanes agree
+  return __shfl_sync(kAllLanes, shared.worst, 0);  // shows the compiler that all lanes agree
 }
 
 __global__ void __launch_bounds__(32 * kMaxSoloWarps, 1) solo_kernel(const SoloParams params) {
-  const int64_t start = int64_t(blockIdx.x) * params.n * params.n;
-  const Operands matrix{params.operands.input + start, params.operands.output + start};
-  uint32_t fault = 1;
+  const int n = params.n, warps = params.warps;
+  const Operands matrix = params.operands.matrix(blockIdx.x, n);
+  const float min_pivot = params.margins.min_pivot;
+  const uint32_t worst = rows_are_aligned(params.operands, n)
+                             ? attempt_solo<true>(matrix, n, warps, min_pivot)
+                             : attempt_solo<false>(matrix, n, warps, min_pivot);
+
+  const int thread = fresh_thread_index(), warp = thread / 32, lane = thread % 32;
+  const bool is_probed = worst == kSmall && min_pivot > 0.0f && n <= kMaxProbedOrder;
+  int fault = 0;
+  if (worst == kFaulty || (is_probed && is_nearly_singular(matrix, n, warp, lane)))
+    fault = PlainMatrix{matrix, n, params.margins.shift, warp, warps}.finish({0, n, 0, n});
+  if (fault && params.last_attempt == kAbandoned) {
+    __syncthreads();
 #pragma unroll 1
-  for (int attempt = kHighest; fault && attempt <= min(params.last_attempt, int(kShifted));
-       ++attempt)
-    fault = rows_are_aligned(params.operands, params.n)
-                ? attempt_solo<true>(matrix, params.n, params.warps, attempt)
-                : attempt_solo<false>(matrix, params.n, params.warps, attempt);
-  if (fault && params.last_attempt == kAbandoned)
-#pragma unroll 1
-    for (int i = threadIdx.x; i < params.n * params.n; i += 32 * params.warps)
-      matrix.output[i] = not_a_number();
-  if (params.info && threadIdx.x == 0) params.info[blockIdx.x] = fault;
+    for (int i = thread; i < n * n; i += 32 * warps) matrix.output[i] = not_a_number();
+  }
+  if (params.info && thread == 0) params.info[blockIdx.x] = fault;
 }
 
 }  // namespace potrf
@@ -2574,7 +2943,8 @@ SOURCES["factor/small.cuh"] = r"""#line 1 "potrf/cuda/factor/small.cuh"
 // output. A matrix that leaves room sits one group of rows into the N x N frame, so that the first
 // steps, which cost most, are skipped. Other places hold junk, which never reaches a real entry.
 //
-// Waiting. A block is one warp, and waits for nobody. All arithmetic is plain FP32.
+// Waiting. A block is one warp, and waits for nobody. Its one attempt is kPlain's
+// arithmetic, made again if the caller has a shift for a matrix that faults.
 #pragma once
 
 #include "arch/cp_async.cuh"
@@ -2589,6 +2959,7 @@ struct SmallParams {
   int64_t batch;
   int n;
   int last_attempt;
+  Margins margins;
 };
 
 template <int N, int kLanes>
@@ -2603,7 +2974,7 @@ struct SmallMatrix {
   static constexpr int kSharedBytes = kPerWarp * kFloats * sizeof(float);
   static_assert(kLanes % kQuads == 0 && kSharedBytes <= 48 * 1024);
 
-  const float* input;  // entry (r, c) of the N x N frame is at r n + c, here and in the output
+  const float* input;  // row r of the N x N frame, as stored, is at r n, here and in the output
   float* output;
   float* buffer;
   int n;
@@ -2629,16 +3000,22 @@ struct SmallMatrix {
     }
   }
 
+  // Whether a run of `count` entries of a stored row has any of the lower triangle.
+  DEVICE static bool is_read(int r, int c, int count = 1) {
+    return kInputByColumns ? c + count > r : c <= r;
+  }
+
   DEVICE void stage(float shift) const {
-    const int c = lane % kQuads * 4;
     if (aligned) {
-#pragma unroll
-      for (int first = 0; first < N; first += kLanes / kQuads)
-        if (const int r = first + lane / kQuads; c >= skip && c <= r && r < end)
-          cp_async_16(staged_row(r) + c, input + r * n + c);
+      constexpr int kStride = kLanes / kQuads;
+      const int c = lane % kQuads * 4, first = skip + lane / kQuads, last = holds(c) ? end : 0;
+      const float* from = input + (first * n + c);
+#pragma unroll 4
+      for (int r = first; r < last; r += kStride, from += kStride * n)
+        if (is_read(r, c, 4)) cp_async_16(staged_row(r) + c, from);
     } else if constexpr (kShortRows) {
       for_entries_of_warp([&](int away, int r, int c) {
-        if (c <= r)
+        if (is_read(r, c))
           cp_async_4_evict_first(staged_row(r) + away * kFloats + c,
                                  input + ((away * n + r) * n + c));
       });
@@ -2647,8 +3024,9 @@ struct SmallMatrix {
       for (int r = skip; r < end; ++r)
 #pragma unroll
         for (int s = 0; s < kRows; ++s)
-          if (const int i = skip + s * kLanes + lane; i <= r)
-            cp_async_4_evict_first(staged_row(r) + i, input + r * n + i);
+          if (const int c = skip + s * kLanes + lane;
+              is_read(r, c) && (!kInputByColumns || c < end))
+            cp_async_4_evict_first(staged_row(r) + c, input + r * n + c);
     }
     cp_async_commit();
     cp_async_wait<0>();
@@ -2692,9 +3070,10 @@ struct SmallMatrix {
   // Steps k to kEnd, which return the next pivot. The compiler will not unroll so long a loop.
   template <int k, int kEnd>
   DEVICE float eliminate(float (&a)[kRows][N], float pivot) const {
-    const float scale = refine_rsqrt(pivot, rsqrtf(pivot));
+    const RootDivider divide(pivot);
 #pragma unroll
-    for (int s = k / kLanes; s < kRows; ++s) column(k)[s * kLanes + lane] = a[s][k] *= scale;
+    for (int s = k / kLanes; s < kRows; ++s)
+      column(k)[s * kLanes + lane] = a[s][k] = divide(a[s][k]);
     if constexpr (k + 1 < N) {
       // The next pivot needs only its own lane's numbers, so it need not wait for the broadcast.
       const float* row = a[(k + 1) / kLanes];
@@ -2711,7 +3090,7 @@ struct SmallMatrix {
         for (int s = 0; s < kRows; ++s)
           if (j > k && s >= j / kLanes) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
     }
-    if constexpr ((k + 1) % kGroup == 0) {
+    if constexpr ((k + 1) % kGroup == 0 && !kOutputByColumns) {
       if (aligned)
         flush_aligned(k + 1 - kGroup);
       else if (!kShortRows)
@@ -2726,13 +3105,20 @@ struct SmallMatrix {
 #pragma unroll
     for (int s = 0; s < kRows; ++s)
 #pragma unroll
-      for (int c = 0; c < (s + 1) * kLanes; c += 4)
-        read_four(&a[s][c], staged_row(s * kLanes + lane) + c);
+      for (int c = 0; c < (s + 1) * kLanes; ++c)
+        if (kInputByColumns)
+          a[s][c] = staged_row(c)[s * kLanes + lane];
+        else if (c % 4 == 0)
+          read_four(&a[s][c], staged_row(s * kLanes + lane) + c);
     float pivot = staged_row(skip)[skip];
     __syncwarp();
     if (skip == 0) pivot = eliminate<0, kGroup>(a, pivot);
     if constexpr (kGroup < N) eliminate<kGroup, N>(a, pivot);
-    if (kShortRows && !aligned)
+    if (kOutputByColumns)
+      for_entries_of_warp([&](int away, int c, int r) {
+        output[(away * n + c) * n + r] = c <= r ? column(c)[away * kFloats + r] : 0.0f;
+      });
+    else if (kShortRows && !aligned)
       for_entries_of_warp([&](int away, int r, int c) {
         output[(away * n + r) * n + c] = c <= r ? column(c)[away * kFloats + r] : 0.0f;
       });
@@ -2752,44 +3138,50 @@ struct SmallMatrix {
     __syncwarp();
     return first < N ? first - skip + 1 : 0;
   }
-
-  DEVICE int attempt(float shift) const {
-    stage(shift);
-    factor();
-    return fault();
-  }
 };
 
 // Warps that should fit on a multiprocessor, which bounds their registers.
 template <int N>
-constexpr int kResidentWarps = N <= 12   ? 24
-                               : N <= 16 ? 20
+constexpr int kResidentWarps = N <= 16   ? 24
                                : N <= 32 ? 16
                                          : 12;
 
+// The matrix that this thread has a part of, and its place in the batch.
 template <int N, int kLanes>
-__global__ void __launch_bounds__(32, kResidentWarps<N>) small_kernel(const SmallParams params) {
+DEVICE SmallMatrix<N, kLanes> own_matrix(const SmallParams& params, int64_t& index) {
   using Matrix = SmallMatrix<N, kLanes>;
-  const int thread = threadIdx.x % 32, place = thread / kLanes, n = params.n;
-  const int64_t index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
+  const int thread = fresh_thread_index() % 32, place = thread / kLanes, n = params.n;
+  index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
   const int skip = N - n >= Matrix::kGroup ? Matrix::kGroup : 0;
   const int64_t offset = index * n * n - skip * (n + 1);
-  const Matrix matrix{params.operands.input + offset,
-                      params.operands.output + offset,
-                      reinterpret_cast<float*>(shared_memory()) + place * Matrix::kFloats,
-                      n,
-                      skip,
-                      index < params.batch ? skip + n : 0,
-                      thread % kLanes,
-                      rows_are_aligned(params.operands, n)};
+  return {params.operands.input + offset,
+          params.operands.output + offset,
+          reinterpret_cast<float*>(pinned_shared_memory()) + place * Matrix::kFloats,
+          n,
+          skip,
+          index < params.batch ? skip + n : 0,
+          thread % kLanes,
+          rows_are_aligned(params.operands, n)};
+}
 
-  // The warp makes each attempt together. A sound matrix is redone unshifted, to the same bits.
-  int fault = matrix.attempt(0.0f);
-  if (params.last_attempt >= kShifted && __any_sync(kAllLanes, fault))
-    fault = matrix.attempt(fault ? diagonal_shift(kShifted, n) : 0.0f);
+template <int N, int kLanes>
+__global__ void __launch_bounds__(32, kResidentWarps<N>) small_kernel(const SmallParams params) {
+  // The warp goes round together. A sound matrix is redone unshifted, to the same bits.
+  int64_t index;
+  int fault = 0;
+#pragma unroll 1
+  for (bool is_last = params.margins.shift == 0.0f;; is_last = true) {
+    const auto matrix = own_matrix<N, kLanes>(params, index);
+    matrix.stage(fault ? params.margins.shift : 0.0f);
+    matrix.factor();
+    fault = matrix.fault();
+    if (is_last || !__any_sync(kAllLanes, fault)) break;
+  }
+  const auto matrix = own_matrix<N, kLanes>(params, index);
+  const int entries = params.n * params.n;
   if (fault && params.last_attempt == kAbandoned)
-    for (int i = matrix.lane; i < n * n; i += kLanes)
-      params.operands.output[index * n * n + i] = not_a_number();
+    for (int i = matrix.lane; i < entries; i += kLanes)
+      params.operands.output[index * entries + i] = not_a_number();
   if (params.info && matrix.end && matrix.lane == 0) params.info[index] = fault;
 }
 
@@ -2854,6 +3246,7 @@ class Kernel:
     name: str  # with its template arguments
     params: type[Struct]
     assumes: tuple[str, ...] = ()  # C++ conditions that hold Python's numbers to the device code's
+    defines: tuple[str, ...] = ()  # macros, each a name, a space and a value
 
 
 def reached_headers(header: str, sources: Mapping[str, str]) -> list[str]:
@@ -2885,7 +3278,9 @@ def assertions(kernel: Kernel) -> str:
 
 
 def translation_unit(kernel: Kernel, sources: Mapping[str, str]) -> str:
-    return join_headers(reached_headers(kernel.header, sources), sources) + assertions(kernel)
+    macros = "".join(f"#define {each}\n" for each in kernel.defines)
+    headers = join_headers(reached_headers(kernel.header, sources), sources)
+    return macros + headers + assertions(kernel)
 
 
 # ======== potrf/factor/attempts.py
@@ -2893,17 +3288,24 @@ def translation_unit(kernel: Kernel, sources: Mapping[str, str]) -> str:
 
 Precision = Literal["highest", "high", "medium"]
 
+# The least pivot that `highest` takes as clear of its rounding errors, in Margins' units.
+MIN_TRUSTED_PIVOT = 32.0
+
 
 class Attempt(enum.IntEnum):
     """A matrix that faults in one attempt is factored again in the next."""
 
     HIGH = 0
     HIGHEST = 1
-    SHIFTED = 2
+    PLAIN = 2
     ABANDONED = 3
 
 
 ATTEMPT_NUMBERS = tuple(f"k{each.name.title()} == {each.value}" for each in Attempt)
+
+
+class Margins(Struct):
+    _fields_ = (("min_pivot", ctypes.c_float), ("shift", ctypes.c_float))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -2911,16 +3313,37 @@ class AttemptPolicy:
     """The attempts that a caller allows."""
 
     precision: Precision
-    last: Attempt = Attempt.HIGHEST
+    last: Attempt = Attempt.PLAIN
     guards_residual: bool = False  # whether `high` must also keep the leaderboard's limit
+    seed: int = 0  # of the scrambling at `high`
 
     @property
     def base(self) -> Attempt:
         return Attempt.HIGHEST if self.precision == "highest" else Attempt.HIGH
 
+    def margins(self, n: int) -> Margins:
+        """A caller that abandons a matrix wants any factor that it can get, even with the diagonal
+        times 1 + 4 n eps. Any other wants to know whether the matrix as given has one."""
+        if self.last == Attempt.ABANDONED:
+            return Margins(0, n * 2**-21)
+        return Margins(MIN_TRUSTED_PIVOT, 0)
+
 
 class Operands(Struct):
     _fields_ = (("input", ctypes.c_void_p), ("output", ctypes.c_void_p))
+
+
+class Layout(enum.IntFlag):
+    """Which operands are stored column by column."""
+
+    BY_ROWS = 0
+    INPUT_BY_COLUMNS = 1
+    OUTPUT_BY_COLUMNS = 2
+
+    def of(self, kernel: Kernel) -> Kernel:
+        """The same kernel, compiled for this layout."""
+        macro = f"POTRF_LAYOUT {self.value}"
+        return dataclasses.replace(kernel, defines=(macro,)) if self else kernel
 
 
 # ======== potrf/factor/sizes.py
@@ -2941,7 +3364,7 @@ def ceil_div(count: int, part: int) -> int:
 # cuda/factor/tiled/workspace.cuh says what the arrays hold.
 
 TALLY_BYTES = 128
-ROW_FLAG_BYTES = 12
+ROW_FLAG_BYTES = 16
 TRIANGLE_SLOTS = 36
 SQUARE_SLOTS = 64
 ALIGNMENT = 512
@@ -3012,7 +3435,7 @@ class WorkspaceLayout:
         )
 
     def faults_in(self, buffer: torch.Tensor, attempt: Attempt) -> torch.Tensor:
-        """For each matrix, the order of the leading minor at which this attempt failed, or zero."""
+        """For each matrix, zero unless this attempt faulted on it."""
         return array_in(buffer, self.faults[attempt], torch.int32, self.batch)
 
 
@@ -3169,6 +3592,7 @@ class SmallParams(Struct):
         ("batch", ctypes.c_int64),
         ("n", ctypes.c_int),
         ("last_attempt", ctypes.c_int),
+        ("margins", Margins),
     )
 
 
@@ -3201,7 +3625,7 @@ class SmallConfig:
         return Kernel("factor/small.cuh", name, SmallParams, (*sizes, *ATTEMPT_NUMBERS))
 
     def launch(self, device: Device, batch: int, n: int, policy: AttemptPolicy) -> Launch:
-        params = SmallParams(batch=batch, n=n, last_attempt=policy.last)
+        params = SmallParams(batch=batch, n=n, last_attempt=policy.last, margins=policy.margins(n))
         blocks = ceil_div(batch, self.per_warp)
         return Launch(device, self.kernel(), blocks, 32, self.shared_bytes, params)
 
@@ -3221,6 +3645,7 @@ class SoloParams(Struct):
         ("info", ctypes.c_void_p),
         ("n", ctypes.c_int),
         ("last_attempt", ctypes.c_int),
+        ("margins", Margins),
         ("warps", ctypes.c_int),
     )
 
@@ -3257,7 +3682,7 @@ class SoloConfig:
 
     def launch(self, device: Device, batch: int, n: int, policy: AttemptPolicy) -> Launch:
         warps = min(self.warps, ceil_div(n, REG_TILE) + 1)
-        params = SoloParams(n=n, last_attempt=policy.last, warps=warps)
+        params = SoloParams(n=n, last_attempt=policy.last, margins=policy.margins(n), warps=warps)
         return Launch(device, SOLO_KERNEL, batch, 32 * warps, solo_shared_bytes(n), params)
 
 
@@ -3268,8 +3693,24 @@ TILE_THREADS = 256
 TILE_SHARED_BYTES = 99 * 1024  # the most that every card from sm_80 on gives a block
 
 
+class Doubt(enum.IntFlag):
+    """Why a matrix faulted at `high`; see cuda/factor/tiled/guards.cuh."""
+
+    SMALL_PIVOT = 1
+    LARGE_INVERSE = 2
+    ROW_ERRORS = 4
+    COLUMN_ERRORS = 8
+
+
+DOUBT_BITS = tuple(f"k{str(bit.name).title().replace('_', '')} == {bit.value}" for bit in Doubt)
+
+
 class AttemptRange(Struct):
-    _fields_ = tuple((name, ctypes.c_int) for name in ("base", "first", "last", "guards_residual"))
+    _fields_ = (
+        *((name, ctypes.c_int) for name in ("base", "first", "last", "guards_residual")),
+        ("seed", ctypes.c_uint32),
+        ("margins", Margins),
+    )
 
 
 class Panel(Struct):
@@ -3318,7 +3759,9 @@ def tile_kernel(
     """The kernel that starts at the precision that the device code calls `first`."""
     name = f"tile_kernel<{first}, {str(retries).lower()}, {blocks_per_sm}>"
     block = f"kThreads == {TILE_THREADS} && sizeof(TileShared) <= {TILE_SHARED_BYTES}"
-    return Kernel(header, name, TileParams, (block, *WORKSPACE_SIZES, *ATTEMPT_NUMBERS))
+    return Kernel(
+        header, name, TileParams, (block, *WORKSPACE_SIZES, *ATTEMPT_NUMBERS, *DOUBT_BITS)
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -3375,7 +3818,7 @@ class Override:
 
 Step = Launch | GemmStep
 
-REPORTED = int(Attempt.HIGHEST)  # the attempt whose faults are `info`
+REPORTED = int(Attempt.PLAIN)  # the attempt whose faults are `info`
 
 
 class OneBlockPlan:
@@ -3405,9 +3848,10 @@ class TiledPlan:
         policy: AttemptPolicy,
         config: TileConfig,
         gemm: PanelGemm | None,
+        operands: Layout,
     ) -> None:
         self.device, self.batch, self.n = device, batch, n
-        self.policy, self.config, self.gemm = policy, config, gemm
+        self.policy, self.config, self.gemm, self.operands = policy, config, gemm, operands
         self.lock = threading.Lock()
 
         size = ceil_div(n, TILE) * TILE
@@ -3423,17 +3867,25 @@ class TiledPlan:
 
     def _launch(self, kernel: Kernel, first: int, last: int, blocks_per_sm: int = 1) -> Launch:
         """Attempts `first` to `last`, over whole matrices."""
-        tiles, config = self.layout.tiles, self.config
+        tiles, config, policy = self.layout.tiles, self.config, self.policy
         group = min(max(1, config.group_rows // tiles), self.batch)
         params = TileParams(
             panel=Panel(0, tiles),
-            attempts=AttemptRange(self.policy.base, first, last, self.policy.guards_residual),
+            attempts=AttemptRange(
+                policy.base,
+                first,
+                last,
+                policy.guards_residual,
+                policy.seed,
+                policy.margins(self.n),
+            ),
             schedule=Schedule(group, config.polls_data, config.prefetch),
             batch=self.batch,
             n=self.n,
         )
         tasks = self.batch * tiles * (tiles + 1) // 2
         blocks = min(blocks_per_sm * self.device.card.multiprocessors, tasks)
+        kernel = self.operands.of(kernel)
         return Launch(self.device, kernel, blocks, TILE_THREADS, TILE_SHARED_BYTES, params)
 
     def _base_attempt(self) -> Launch:
@@ -3456,7 +3908,7 @@ class TiledPlan:
     def _panel_steps(self, gemm: PanelGemm, widths: dict[int, int]) -> list[Step]:
         launch = self._base_attempt()
         if gemm.copying_kernel:
-            kernel = gemm.copying_kernel(self.config.blocks_per_sm)
+            kernel = self.operands.of(gemm.copying_kernel(self.config.blocks_per_sm))
             launch = dataclasses.replace(launch, kernel=kernel)
         steps: list[Step] = []
         for corner, width in widths.items():
@@ -3510,33 +3962,21 @@ def make_plan(
     policy: AttemptPolicy,
     config: Config,
     gemm: PanelGemm | None,
+    operands: Layout = Layout.BY_ROWS,
 ) -> Plan:
     """`gemm` must read the history of the policy's precision. With none, there are no panels."""
     if not config.fits(device.card, n):
         raise ValueError(f"{config} does not fit order {n} on {device.card}")
     if isinstance(config, TileConfig):
-        return TiledPlan(device, batch, n, policy, config, gemm)
-    return OneBlockPlan(config.launch(device, batch, n, policy))
+        return TiledPlan(device, batch, n, policy, config, gemm, operands)
+    launch = config.launch(device, batch, n, policy)
+    return OneBlockPlan(dataclasses.replace(launch, kernel=operands.of(launch.kernel)))
 
 
 # ======== potrf/factor/overrides.py
 # Where measurement beat the rules, by architecture. tools/tune.py writes this file.
 
-# fmt: off
-OVERRIDES: dict[str, tuple[Override, ...]] = {
-  "sm_90": (
-    Override(False, (64, 96), (2, 4), SoloConfig(warps=4)),
-    Override(False, (192, 256), (0.5, 1), TileConfig()),
-    Override(False, (368, 512), (1, 2), TileConfig(group_rows=512)),
-    Override(False, (512, 1024), (2, 4), TileConfig()),
-    Override(True, (64, 96), (2, 4), SoloConfig(warps=4)),
-    Override(True, (368, 512), (1, 2), TileConfig(group_rows=512)),
-    Override(True, (368, 512), (2, 4), TileConfig()),
-    Override(True, (512, 1024), (1, 2), TileConfig(group_rows=512)),
-    Override(True, (512, 1024), (2, 4), TileConfig()),
-  ),
-}
-# fmt: on
+OVERRIDES: dict[str, tuple[Override, ...]] = {}
 
 
 # ======== potrf/factor/rules.py
@@ -3911,32 +4351,17 @@ class Gpu:
                 call_driver("cuFuncSetAttribute", function, *limit)
         return function
 
-    def prepare_call(self, function: str, *arguments: object) -> Callable[[], None]:
-        """A driver call in this card's context, to be made often, by one thread at a time."""
-        seen, own = ctypes.c_void_p(), self.context.value
-        get_context = functools.partial(libcuda().cuCtxGetCurrent, ctypes.byref(seen))
-        call = functools.partial(getattr(libcuda(), function), *arguments)
-
-        def call_in_context() -> None:
-            get_context()
-            if seen.value == own:
-                code = call()
-            else:  # another card is current or, in a new thread, none
-                with self.current():
-                    code = call()
-            if code:
-                raise driver_error(function, code)
-
-        return call_in_context
-
     def bind(self, launch: Launch) -> Callable[[int], None]:
         config = LaunchConfig((launch.blocks, 1, 1), (launch.threads, 1, 1), launch.shared_bytes)
         arguments = ctypes.byref(config), self.function(launch), argument_list(launch), None
-        enqueue = self.prepare_call("cuLaunchKernelEx", *arguments)
+        enqueue = functools.partial(libcuda().cuLaunchKernelEx, *arguments)
 
         def start(queue: int) -> None:
             config.queue = queue
-            enqueue()
+            # The driver refuses a kernel where another card is current or, in a new thread, none.
+            if enqueue():
+                with self.current():
+                    call_driver("cuLaunchKernelEx", *arguments)
 
         return start
 
@@ -4009,7 +4434,15 @@ class Graph:
         executable = new_handle("cuGraphInstantiateWithFlags", self.handle, ctypes.c_ulonglong(0))
         # CUDA lets a replay that is under way finish first.
         weakref.finalize(self, libcuda().cuGraphExecDestroy, executable)
-        return self.gpu.prepare_call("cuGraphLaunch", executable, None)
+        current, own = ctypes.c_void_p(), self.gpu.context.value
+        look = functools.partial(libcuda().cuCtxGetCurrent, ctypes.byref(current))
+
+        def replay() -> None:
+            look()
+            with contextlib.nullcontext() if current.value == own else self.gpu.current():
+                call_driver("cuGraphLaunch", executable, None)
+
+        return replay
 
 
 # ======== potrf/leaderboard/replay.py
@@ -4116,6 +4549,22 @@ def make_runner(plan: Plan) -> Runner:
     return StepRunner(plan)
 
 
+# ======== potrf/leaderboard/seed.py
+# The seed by which `custom_kernel` scrambles its roundings.
+
+SEED_VARIABLE = "POTRF_SEED"
+
+
+@functools.cache
+def scrambling_seed() -> int:
+    """POTRF_SEED, or else one drawn afresh for this process."""
+    text = os.environ.get(SEED_VARIABLE, "")
+    try:
+        return int(text) % 2**32 if text.strip() else secrets.randbits(32)
+    except ValueError:
+        raise ValueError(f"{SEED_VARIABLE} must be a whole number, not {text!r}") from None
+
+
 # ======== potrf/leaderboard/entry.py
 # The leaderboard's entry point.
 
@@ -4131,7 +4580,8 @@ runners_lock = threading.Lock()
 
 
 def entry_policy(n: int) -> AttemptPolicy:
-    return AttemptPolicy("high" if n >= MIN_HIGH_ORDER else "highest", Attempt.ABANDONED, True)
+    precision: Precision = "high" if n >= MIN_HIGH_ORDER else "highest"
+    return AttemptPolicy(precision, Attempt.ABANDONED, True, scrambling_seed())
 
 
 def entry_plan(device: int, batch: int, n: int) -> Plan:
@@ -4164,14 +4614,20 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
     """The lower Cholesky factors of `data`, a batch x n x n float32 tensor on a GPU.
 
     Only the lower triangles are read. A matrix that breaks down at FP32 accuracy is factored with
-    its diagonal times 1 + 4 n eps; if that breaks down too, it comes back as NaN.
+    its diagonal times 1 + 4 n eps; if that breaks down too, it comes back as NaN. From
+    n = 512 the last bits differ from process to process, unless POTRF_SEED is set.
+
+    All work goes to CUDA's default queue, as the leaderboard's rules demand, and they leave no way
+    to see which queue is current. So a call made while torch is on another queue, or during a graph
+    capture, SILENTLY gives a wrong or stale factor. Programs should call `potrf.cholesky`.
     """
     runner = runners.get((data.shape, data.get_device(), data.dtype))
     if runner is None:
         check_entry_input(data)
         if data.numel() == 0:
             return torch.empty_like(data)
-    data = data.contiguous()
+    if not data.is_contiguous():
+        data = data.contiguous()
     factor = torch.empty_like(data)
     with runners_lock:
         (runner or add_runner(data)).run(data.data_ptr(), factor.data_ptr())

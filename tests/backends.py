@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 
 import reference
-from potrf.factor.attempts import Attempt
+from potrf.factor.attempts import Attempt, Layout
 from potrf.factor.emulated import emulated_plan
 from potrf.factor.gemms import choose_gemm
 from potrf.factor.plan import TiledPlan, make_plan
@@ -50,8 +50,8 @@ class Emulator(Backend):
     def __init__(self, **settings):
         self.gpu = EmulatedGpu(**settings)
 
-    def plan(self, batch, n, policy, config=None):
-        return emulated_plan(self.gpu, batch, n, policy, config)
+    def plan(self, batch, n, policy, config=None, layout=Layout.BY_ROWS):
+        return emulated_plan(self.gpu, batch, n, policy, config, layout)
 
 
 class Gpu(Backend):
@@ -62,10 +62,12 @@ class Gpu(Backend):
     def gpu(self):
         return gpu_at(0)
 
-    def plan(self, batch, n, policy, config=None):
+    def plan(self, batch, n, policy, config=None, layout=Layout.BY_ROWS):
         card = self.gpu.card
         config = config or choose_config(card, batch, n, policy.precision)
-        return make_plan(self.gpu, batch, n, policy, config, choose_gemm(card, policy.precision))
+        return make_plan(
+            self.gpu, batch, n, policy, config, choose_gemm(card, policy.precision), layout
+        )
 
 
 def assert_passes(data, factor):

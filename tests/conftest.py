@@ -6,7 +6,11 @@ import pytest
 import torch
 from click.testing import CliRunner
 
+import potrf.ops.enqueue
+from potrf import linalg
+from potrf.factor.attempts import AttemptPolicy, Layout
 from potrf.harness.cli import program
+from potrf.ops.cholesky import run_kernels
 from tests.backends import Emulator, Gpu
 
 hypothesis.settings.register_profile(
@@ -31,6 +35,29 @@ def pytest_runtest_teardown():
 def backend(request):
     """The kernels: in the emulator, and again on the GPU if there is one."""
     return Emulator() if request.param == "emulator" else Gpu()
+
+
+@pytest.fixture
+def spd(backend, monkeypatch):
+    """Makes well-conditioned matrices of shape (*, n, n) on the back end's device, where the
+    library then runs."""
+
+    def make(*shape):
+        x = torch.randn(*shape, shape[-1] + 3, generator=torch.Generator().manual_seed(0))
+        a = x @ x.mT / x.shape[-1] + 0.1 * torch.eye(shape[-1])
+        return (0.5 * (a + a.mT)).to(backend.device)
+
+    def plan(_, batch, n, precision, layout):
+        return backend.plan(batch, n, AttemptPolicy(precision), layout=Layout(layout))
+
+    with torch.library._scoped_library("potrf", "IMPL") as library:
+        if backend.device.type == "cpu":
+            for name in ("cholesky_ex", "cholesky_waiting"):
+                library.impl(name, run_kernels, "CPU")
+            monkeypatch.setattr(linalg, "kernels_cover", lambda A: A.dtype == torch.float32)
+            monkeypatch.setattr(potrf.ops.enqueue, "current_queue", lambda _: 0)
+            monkeypatch.setattr(potrf.ops.enqueue, "library_plan", plan)
+        yield make
 
 
 @pytest.fixture

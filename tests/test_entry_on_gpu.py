@@ -1,5 +1,6 @@
 """custom_kernel itself: the ranked shapes, replay, memory and repeatability."""
 
+import dataclasses
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from potrf.harness.worker.checks import distance_between
 from potrf.leaderboard import entry
 from potrf.leaderboard.entry import custom_kernel, entry_policy
 from potrf.leaderboard.replay import GraphRunner, StepRunner, make_runner
+from potrf.runtime.driver import call_driver, new_handle
 from tests.backends import ROOT, Gpu, assert_passes
 from tests.test_kernels import CONFIGS
 
@@ -42,6 +44,14 @@ def test_ranked_inputs_stay_fast_and_near_torch(case):
     factor, attempts = gpu.factor(data)
     assert set(attempts) == {Attempt.HIGH}
     assert distance_between(factor, torch.linalg.cholesky(data)) < 2e-3
+
+
+@pytest.mark.parametrize("case", [c for c in RANKED if c.n >= 512], ids=lambda c: c.shape)
+def test_no_scrambling_has_a_ranked_input_redone(case):
+    data = gpu.input(case.batch, case.n, seed=case.seed)
+    for seed in range(100):
+        policy = dataclasses.replace(entry_policy(case.n), seed=seed)
+        assert set(gpu.factor(data, policy)[1]) == {Attempt.HIGH}
 
 
 @pytest.mark.parametrize("n", [9000, 16384])
@@ -197,6 +207,19 @@ def test_a_thread_that_has_made_no_cuda_call_can_call(n):
     expected = custom_kernel(data).clone()
     with ThreadPoolExecutor(1) as pool:
         assert torch.equal(pool.submit(custom_kernel, data).result(), expected)
+
+
+@pytest.mark.parametrize(("batch", "n"), [(2, 20), (2, 700), (30, 2100)])
+def test_a_call_finds_its_own_context_when_another_is_current(batch, n):
+    """As when another card is torch's current one."""
+    data = gpu.input(batch, n)
+    runner, factor = make_runner(gpu.plan(batch, n, entry_policy(n))), torch.zeros_like(data)
+    other = new_handle("cuCtxCreate_v2", 0, 0)
+    try:
+        runner.run(data.data_ptr(), factor.data_ptr())
+    finally:
+        call_driver("cuCtxDestroy_v2", other)
+    assert_passes(data, factor)
 
 
 def test_torchs_fp16_sums_are_not_used(monkeypatch):

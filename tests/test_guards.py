@@ -1,12 +1,18 @@
-"""The fast level, at the least order at which the entry uses it, against the audit's inputs."""
+"""`high` and its guards, at the least order at which the entry uses it."""
+
+import dataclasses
 
 import pytest
+import torch
 
 import reference
 from potrf.factor.attempts import Attempt, AttemptPolicy
+from potrf.factor.tiled import Doubt, TileConfig
 from potrf.harness.cases.hard_inputs import SEVERITIES
-from potrf.leaderboard.entry import MIN_HIGH_ORDER
+from potrf.leaderboard.entry import MIN_HIGH_ORDER, entry_policy
+from potrf.leaderboard.seed import scrambling_seed
 from tests.backends import Emulator, assert_passes
+from tools import search
 
 HARD = [(family, cond) for family, conds in SEVERITIES.items() for cond in conds]
 
@@ -24,12 +30,97 @@ def test_hard_inputs_are_legal_at_any_order(family, n):
     assert_passes(data, reference.ref_kernel(data))
 
 
-@pytest.mark.parametrize(("family", "cond"), [("units", 2), ("cancelling", 16), ("spread", 14)])
-def test_the_entry_doubts_what_the_pivots_alone_let_through(backend, family, cond):
-    data = backend.input(1, MIN_HIGH_ORDER, family, cond)
-    assert backend.factor(data, AttemptPolicy("high"))[1] == [Attempt.HIGH]
+def with_entries(rows, columns, value):
+    """L L^T, where L has this value in these places, and rows of norm 1."""
+    factor = torch.zeros(MIN_HIGH_ORDER, MIN_HIGH_ORDER, dtype=torch.float64)
+    places = factor[rows, columns]
+    factor[rows, columns] = value * (
+        1 + 1e-3 * torch.arange(places.numel()).double().sin().view_as(places)
+    )
+    factor += (1 - factor.square().sum(1)).sqrt().diag()
+    return (factor @ factor.T).float()[None]
+
+
+def doubts_of(backend, data, seed=0):
+    batch, n, _ = data.shape
+    plan = backend.plan(batch, n, dataclasses.replace(entry_policy(n), seed=seed))
+    data, buffer = data.to(backend.device), plan.new_buffer()
+    factor = torch.empty_like(data)
+    plan.enqueue(data.data_ptr(), factor.data_ptr(), buffer=buffer)
+    return {Doubt(each) for each in plan.layout.faults_in(buffer, Attempt.HIGH).tolist()}
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "value", "doubt"),
+    [
+        (201, 200, 0.995, Doubt.SMALL_PIVOT),
+        (list(range(17, 32)), list(range(16, 31)), -0.8, Doubt.LARGE_INVERSE),
+        (400, slice(128, 256), 0.05, Doubt.ROW_ERRORS),
+        (376, slice(256, 368), 0.05, Doubt.ROW_ERRORS),
+        (slice(400, 416), 133, 0.2, Doubt.COLUMN_ERRORS),
+        (slice(368, 384), 261, 0.2, Doubt.COLUMN_ERRORS),
+    ],
+    ids=["pivot", "inverse", "row", "row on the diagonal", "column", "column on the diagonal"],
+)
+def test_each_guard_has_an_input_that_it_alone_doubts(backend, rows, columns, value, doubt):
+    data = with_entries(rows, columns, value).to(backend.device)
+    assert doubts_of(backend, data) == {doubt}
     assert backend.factor(data)[1] == [Attempt.HIGHEST]
+    keeps_no_limit = doubt in Doubt.ROW_ERRORS | Doubt.COLUMN_ERRORS
+    assert (backend.factor(data, AttemptPolicy("high"))[1] == [Attempt.HIGH]) == keeps_no_limit
+
+
+def test_the_residual_at_high_is_only_each_tiles_own_rounding(backend):
+    data = backend.input(1, 300)
+    factor = backend.factor(data, AttemptPolicy("high"), TileConfig())[0].double()
+    block = torch.arange(300, device=data.device) // 16
+    diagonal_blocks = factor * (block[:, None] == block)
+    bound = 2**-11 * (factor - diagonal_blocks).abs() @ diagonal_blocks.abs().mT
+    assert ((factor @ factor.mT - data).abs() <= bound + bound.mT + 2e-6).all()
+
+
+@pytest.mark.parametrize("n", [512, 515, 640])
+def test_inputs_that_hang_on_a_few_roundings_pass(backend, n):
+    for seed in range(40 if backend.device.type == "cuda" else 1):
+        data = backend.input(
+            500 if backend.device.type == "cuda" else 3, n, "few_roundings", 1, seed
+        )
+        assert_passes(data, backend.custom_kernel(data))
+
+
+def test_an_input_built_against_one_scrambling_passes_in_all(backend):
+    data = torch.cat([backend.input(1, 512, "unscrambled", cond) for cond in (0, 1)])
+    for seed in range(100 if backend.device.type == "cuda" else 3):
+        policy = dataclasses.replace(entry_policy(512), seed=seed)
+        assert_passes(data, backend.factor(data, policy)[0])
 
 
 def test_ranked_inputs_are_not_redone(backend):
-    assert backend.factor(backend.input(4, MIN_HIGH_ORDER))[1] == [Attempt.HIGH] * 4
+    assert doubts_of(backend, backend.input(4, MIN_HIGH_ORDER)) == {0}
+
+
+def test_the_seed_chooses_the_roundings(backend):
+    data = backend.input(1, 200)
+    first, again, other = (
+        backend.factor(data, AttemptPolicy("high", seed=seed), TileConfig())[0]
+        for seed in (7, 7, 8)
+    )
+    assert torch.equal(first, again) and not torch.equal(first, other)
+
+
+def test_the_seed_is_drawn_afresh_unless_it_is_pinned(monkeypatch):
+    draw = scrambling_seed.__wrapped__
+    monkeypatch.delenv("POTRF_SEED", raising=False)
+    assert len({draw() for _ in range(4)}) > 1
+    monkeypatch.setenv("POTRF_SEED", " 12 ")
+    assert draw() == 12
+    monkeypatch.setenv("POTRF_SEED", "twelve")
+    with pytest.raises(ValueError, match="POTRF_SEED must be a whole number"):
+        draw()
+    assert entry_policy(512).seed == scrambling_seed() and AttemptPolicy("high").seed == 0
+
+
+def test_the_search_grows_matrices_that_have_factors():
+    data = search.grow(torch.rand(6, search.GENES, generator=torch.Generator().manual_seed(0)), 64)
+    assert torch.allclose(data.diagonal(dim1=1, dim2=2), torch.tensor(search.DIAGONAL))
+    assert search.scaled_residuals(data, reference.ref_kernel(data)).median() < 1

@@ -63,7 +63,7 @@ def test_each_matrix_gets_as_many_attempts_as_it_needs(backend, config):
     indefinite[0, 300, 300] = -1
     data = torch.cat([hard, easy, singular, indefinite])
     factor, attempts = backend.factor(data, config=config)
-    assert attempts == [Attempt.HIGHEST, Attempt.HIGH, Attempt.SHIFTED, Attempt.ABANDONED]
+    assert attempts == [Attempt.HIGHEST, Attempt.HIGH, Attempt.PLAIN, Attempt.ABANDONED]
     assert_passes(data[:3], factor[:3])
     assert 1e-5 < error_of(factor[1:2], easy) < 1e-3
     assert factor[3].isnan().all()

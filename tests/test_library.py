@@ -1,7 +1,9 @@
 """potrf.cholesky against torch. Without a GPU, the operator runs in the emulator."""
 
+import itertools
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -10,34 +12,11 @@ from torch.testing import assert_close
 
 import potrf
 import potrf.ops.enqueue
-from potrf import linalg
-from potrf.factor.attempts import AttemptPolicy
 from potrf.ops import cholesky as op
 from tests.backends import ROOT, error_of
 
 ORDERS = [5, 40, 100, 380]
 each_order = pytest.mark.parametrize("n", ORDERS)
-
-
-@pytest.fixture
-def spd(backend, monkeypatch):
-    """Makes well-conditioned matrices of shape (*, n, n) on the back end's device."""
-
-    def make(*shape):
-        x = torch.randn(*shape, shape[-1] + 3, generator=torch.Generator().manual_seed(0))
-        a = x @ x.mT / x.shape[-1] + 0.1 * torch.eye(shape[-1])
-        return (0.5 * (a + a.mT)).to(backend.device)
-
-    def plan(_, batch, n, precision):
-        return backend.plan(batch, n, AttemptPolicy(precision))
-
-    with torch.library._scoped_library("potrf", "IMPL") as library:
-        if backend.device.type == "cpu":
-            library.impl("cholesky_ex", op.run_kernels, "CPU")
-            monkeypatch.setattr(linalg, "kernels_cover", lambda A: A.dtype == torch.float32)
-            monkeypatch.setattr(potrf.ops.enqueue, "current_queue", lambda _: 0)
-            monkeypatch.setattr(potrf.ops.enqueue, "library_plan", plan)
-        yield make
 
 
 @pytest.mark.parametrize("upper", [False, True])
@@ -108,21 +87,27 @@ def test_info_is_the_first_failing_minor(spd, n, precision):
 def test_a_singular_matrix_is_reported_and_never_shifted(spd, n):
     a = spd(3, n)
     a[1] = 1
-    with pytest.raises(torch.linalg.LinAlgError, match=r"Batch element 1\).*order 2$"):
+    with pytest.raises(
+        torch.linalg.LinAlgError, match=r"\(Batch element 1\): The factorization could not"
+    ):
         potrf.cholesky(a)
-    with pytest.raises(torch.linalg.LinAlgError, match="order 2"):
+    with pytest.raises(
+        torch.linalg.LinAlgError, match="leading minor of order 2 is not positive-definite"
+    ):
         potrf.cholesky_ex(a[1], check_errors=True)
 
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ({"A": torch.ones(3)}, "square"),
-        ({"A": torch.ones(2, 3)}, "square"),
-        ({"A": torch.eye(2).long()}, "dtype"),
+        ({"A": torch.ones(3)}, "must have at least 2 dimensions"),
+        ({"A": torch.ones(2, 3)}, "must be batches of square matrices"),
+        ({"A": torch.eye(2).long()}, "Expected a floating point or complex"),
         ({"A": torch.eye(2).to_sparse()}, "dense"),
         ({"A": torch.eye(2), "precision": "fast"}, "highest, high, medium"),
         ({"A": torch.eye(2), "out": torch.eye(2).double()}, "out must be"),
+        ({"A": torch.eye(2), "out": torch.eye(2).int()}, "but got int instead"),
+        ({"A": torch.eye(2), "out": torch.eye(2).to("meta")}, "to be on the same device"),
         ({"A": torch.eye(2).requires_grad_(), "out": torch.eye(2)}, "differentiation"),
     ],
 )
@@ -139,23 +124,80 @@ def test_out_is_filled_resized_and_may_be_the_input(spd):
     assert potrf.cholesky(a, out=a) is a and torch.equal(a, expected)
 
 
+def test_resizing_out_warns_in_torchs_words(spd):
+    with pytest.warns(UserWarning, match="An output with one or more elements was resized"):
+        assert potrf.cholesky(spd(4), out=spd(2)).shape == (4, 4)
+
+
+@pytest.mark.parametrize("n", [7, 8, 39, 40, 100, 101, 260, 391])
+@pytest.mark.parametrize("by_columns", list(itertools.product((False, True), repeat=2)), ids=str)
 @pytest.mark.parametrize("upper", [False, True])
-def test_derivatives_are_torchs(spd, upper):
-    a, weights = spd(2, 12).requires_grad_(), spd(2, 12).flip(0)
-
-    def derivatives(cholesky):
-        def factor(a):
-            return cholesky(a, upper=upper)
-
-        (first,) = torch.autograd.grad((factor(a) * weights).sum(), a, create_graph=True)
-        (second,) = torch.autograd.grad(first.square().sum(), a)
-        tangent = torch.func.jvp(factor, (a.detach(),), (weights,))[1]
-        each = torch.vmap(torch.func.grad(lambda a: factor(a).sum()))(a.detach())
-        return first, second, tangent, each
-
-    assert_close(
-        derivatives(potrf.cholesky), derivatives(torch.linalg.cholesky), rtol=1e-3, atol=1e-3
+def test_either_layout_is_read_and_written_in_place(spd, monkeypatch, n, by_columns, upper):
+    a = spd(3, n)
+    a[1] = 1.3 + 1e-6 * torch.eye(n)  # reaches the attempt in plain FP32
+    expected = potrf.cholesky(a).mT if upper else potrf.cholesky(a)
+    junk = torch.full_like(a, torch.nan)
+    source, out = (
+        each.mT.contiguous().mT if flip else each
+        for each, flip in zip(
+            (a + (junk.tril(-1) if upper else junk.triu(1)), junk), by_columns, strict=True
+        )
     )
+    seen, plan_for = [], potrf.ops.enqueue.library_plan
+
+    def spy(*key):
+        return Mock(enqueue=lambda *at: seen.append(at[:2]) or plan_for(*key).enqueue(*at))
+
+    monkeypatch.setattr(potrf.ops.enqueue, "library_plan", spy)
+    version = out._version
+    assert potrf.cholesky(source, upper=upper, out=out) is out and torch.equal(out, expected)
+    assert seen == [(source.data_ptr(), out.data_ptr())] and out._version > version
+
+
+def test_the_first_argument_has_both_of_torchs_names(spd):
+    a = spd(5)
+    assert torch.equal(potrf.cholesky(input=a), potrf.cholesky(A=a))
+    assert torch.equal(potrf.cholesky_ex(input=a).L, potrf.cholesky_ex(A=a).L)
+    for arguments in ({}, {"A": a, "input": a}, {"A": [[1.0]]}):
+        with pytest.raises(TypeError, match="A must be a tensor"):
+            potrf.cholesky(**arguments)
+
+
+@pytest.mark.parametrize("to", [torch.float64, torch.complex64, torch.bfloat16, "cpu", "meta"])
+def test_it_can_take_the_place_of_torchs_functions(monkeypatch, to):
+    a = (4 * torch.eye(3)).to(to)
+    monkeypatch.setattr(torch.linalg, "cholesky", potrf.cholesky)
+    monkeypatch.setattr(torch.linalg, "cholesky_ex", potrf.cholesky_ex)
+    assert_close((torch.linalg.cholesky(a), torch.linalg.cholesky_ex(a).L), (a / 2, a / 2))
+
+
+def test_an_object_that_stands_in_for_a_tensor_gets_the_call_that_torch_would_give_it():
+    class StandIn:
+        @classmethod
+        def __torch_function__(cls, function, types, arguments=(), options=None):
+            return function, arguments, options or {}
+
+    a = StandIn()
+    assert potrf.cholesky(a, upper=True) == torch.linalg.cholesky(a, upper=True)
+    assert potrf.cholesky_ex(input=a) == torch.linalg.cholesky_ex(a)
+
+
+def test_a_linear_operator_factors_itself(spd):
+    operators = pytest.importorskip("linear_operator.operators")
+    a = spd(6)
+    for upper in (False, True):
+        factor = potrf.cholesky(operators.DenseLinearOperator(a), upper=upper)
+        assert_close(factor.to_dense(), torch.linalg.cholesky(a, upper=upper))
+
+
+def test_a_symbolic_trace_keeps_our_functions(spd):
+    def both(a):
+        factor, info = potrf.cholesky_ex(a, precision="high")
+        return potrf.cholesky(a, upper=True) + factor, info, potrf.cholesky_ex(a).L
+
+    a, traced = spd(2, 6), torch.fx.symbolic_trace(both)
+    assert {potrf.cholesky, potrf.cholesky_ex} <= {node.target for node in traced.graph.nodes}
+    assert_close(traced(a), both(a), rtol=0, atol=0)
 
 
 def test_vmap(spd):
@@ -178,8 +220,11 @@ def test_a_tracer_sees_the_operator(spd):
     assert op.OPERATOR in [node.target for node in graph.nodes]
 
 
-def test_opcheck(spd):
-    results = torch.library.opcheck(op.OPERATOR, (spd(2, 12).requires_grad_(), "highest", False))
+@pytest.mark.parametrize(
+    ("operator", "rest"), [(op.OPERATOR, [False]), (op.WAITING_OPERATOR, [True, True])]
+)
+def test_opcheck(spd, operator, rest):
+    results = torch.library.opcheck(operator, (spd(2, 12).requires_grad_(), "highest", *rest))
     assert set(results.values()) == {"SUCCESS"}
 
 

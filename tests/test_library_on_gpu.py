@@ -71,6 +71,45 @@ def test_a_call_never_waits_and_can_be_captured(batch, n, precision):
     assert torch.equal(factor, expected) and not info.any()
 
 
+@pytest.mark.parametrize("n", [20, 100, 700])
+@pytest.mark.parametrize("name", ["cholesky", "cholesky_ex"])
+def test_torchs_compiler_may_make_cuda_graphs(n, name):
+    def step(a):
+        result = getattr(potrf, name)(2 * a)
+        return (result if name == "cholesky" else result.L) + 1
+
+    torch.compiler.reset()
+    compiled = torch.compile(step, mode="reduce-overhead", fullgraph=True)
+    for seed in range(4):
+        a = gpu.input(2, n, seed=seed)
+        assert torch.equal(compiled(a), step(a))
+    if name == "cholesky":
+        with pytest.raises(torch.linalg.LinAlgError, match="leading minor of order 1"):
+            compiled(-a)
+
+
+def test_a_check_inside_a_capture_is_refused_before_it_spoils_anything():
+    a, graph = gpu.input(2, 20), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        with pytest.raises(RuntimeError, match="call cholesky_ex"):
+            potrf.cholesky(a)
+        factor = potrf.cholesky_ex(a).L
+    graph.replay()
+    assert torch.equal(factor, potrf.cholesky(a))
+
+
+@pytest.mark.parametrize("precision", ["highest", "high", "medium"])
+@pytest.mark.parametrize(("batch", "n"), [(500, 64), (50, 128), (600, 300), (1, 12400)])
+def test_the_upper_factor_takes_no_more_memory(batch, n, precision):
+    a, peaks, factors = gpu.input(batch, n), [], []
+    for upper in (False, True):
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        factors.append(potrf.cholesky(a, upper=upper, precision=precision))
+        peaks.append(torch.cuda.max_memory_allocated() - before)
+    assert peaks[1] < peaks[0] + a.nbytes / 2 and torch.equal(factors[0], factors[1].mT)
+
+
 @each_config
 def test_threads_on_their_own_streams(batch, n):
     inputs = [gpu.input(batch, n, seed=seed) for seed in range(4)]

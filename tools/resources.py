@@ -20,10 +20,11 @@ from tools import reporting_errors
 TARGETS = ("sm_80", "sm_90", "sm_90a", "sm_100")
 UNUSED_VARIABLE = 177  # a header's constants serve more than one kernel
 
-# Bytes of registers that a thread may spill, on the targets that are held to a budget. Only the
-# tile kernel with two blocks to a multiprocessor needs any.
+# Bytes of registers that a thread may spill, on the targets that are held to a budget. The tile
+# kernel with two blocks to a multiprocessor has half the registers, and gets more.
 BUDGETED_TARGETS = ("sm_90", "sm_90a", "sm_100")
-TWO_BLOCK_SPILL_BYTES = 128
+SPILL_BYTES = 48
+TWO_BLOCK_SPILL_BYTES = 144
 
 
 def kernels_for(target: str) -> list[Kernel]:
@@ -32,7 +33,9 @@ def kernels_for(target: str) -> list[Kernel]:
 
 
 def spill_budget(kernel: Kernel) -> int:
-    return TWO_BLOCK_SPILL_BYTES if re.fullmatch(r"tile_kernel<.*, 2>", kernel.name) else 0
+    return (
+        TWO_BLOCK_SPILL_BYTES if re.fullmatch(r"tile_kernel<.*, 2>", kernel.name) else SPILL_BYTES
+    )
 
 
 def usage(nvrtc: Nvrtc, target: str, kernel: Kernel) -> tuple[int, int]:

@@ -39,6 +39,7 @@ class Block {
  public:
   static inline Block* running;
   static inline std::function<void()> kernel;
+  int votes = 0;  // in __syncthreads_or
 
   // Shared memory starts as NaN, and so does a margin past its end.
   Block(unsigned index, int shared_bytes)

@@ -36,6 +36,16 @@ inline void __syncthreads(CALLER) {
     block().arrive(block().barrier(0), blockDim.x, true);
 }
 
+inline bool __syncthreads_or(bool vote) {
+  emulator::block().votes += vote;
+  __syncthreads();
+  const bool any = emulator::block().votes;
+  __syncthreads();
+  emulator::block().votes -= vote;
+  __syncthreads();
+  return any;
+}
+
 inline void __threadfence() {}
 
 // Every lane offers a value, and gets a function from a lane's index to that lane's offer.
@@ -54,11 +64,20 @@ T __shfl_sync(uint32_t, T value, int lane, int width = 32) {
   return exchange(value)(threadIdx.x % 32 / width * width + lane % width);
 }
 
-inline uint32_t __ballot_sync(uint32_t, bool vote) {
-  const auto votes = exchange(vote);
-  uint32_t ballot = 0;
-  for (int lane = 0; lane < 32; ++lane) ballot |= uint32_t(votes(lane)) << lane;
-  return ballot;
+inline uint32_t __reduce_or_sync(uint32_t, uint32_t word) {
+  const auto words = exchange(word);
+  for (int lane = 0; lane < 32; ++lane) word |= words(lane);
+  return word;
+}
+
+inline uint32_t __reduce_max_sync(uint32_t, uint32_t word) {
+  const auto words = exchange(word);
+  for (int lane = 0; lane < 32; ++lane) word = max(word, words(lane));
+  return word;
+}
+
+inline uint32_t __ballot_sync(uint32_t lanes, bool vote) {
+  return __reduce_or_sync(lanes, uint32_t(vote) << threadIdx.x % 32);
 }
 
 inline bool __any_sync(uint32_t lanes, bool vote) { return __ballot_sync(lanes, vote); }

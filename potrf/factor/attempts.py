@@ -5,9 +5,12 @@ import dataclasses
 import enum
 from typing import Literal
 
-from potrf.runtime.kernel import Struct
+from potrf.runtime.kernel import Kernel, Struct
 
 Precision = Literal["highest", "high", "medium"]
+
+# The least pivot that `highest` takes as clear of its rounding errors, in Margins' units.
+MIN_TRUSTED_PIVOT = 32.0
 
 
 class Attempt(enum.IntEnum):
@@ -15,11 +18,15 @@ class Attempt(enum.IntEnum):
 
     HIGH = 0
     HIGHEST = 1
-    SHIFTED = 2
+    PLAIN = 2
     ABANDONED = 3
 
 
 ATTEMPT_NUMBERS = tuple(f"k{each.name.title()} == {each.value}" for each in Attempt)
+
+
+class Margins(Struct):
+    _fields_ = (("min_pivot", ctypes.c_float), ("shift", ctypes.c_float))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,13 +34,34 @@ class AttemptPolicy:
     """The attempts that a caller allows."""
 
     precision: Precision
-    last: Attempt = Attempt.HIGHEST
+    last: Attempt = Attempt.PLAIN
     guards_residual: bool = False  # whether `high` must also keep the leaderboard's limit
+    seed: int = 0  # of the scrambling at `high`
 
     @property
     def base(self) -> Attempt:
         return Attempt.HIGHEST if self.precision == "highest" else Attempt.HIGH
 
+    def margins(self, n: int) -> Margins:
+        """A caller that abandons a matrix wants any factor that it can get, even with the diagonal
+        times 1 + 4 n eps. Any other wants to know whether the matrix as given has one."""
+        if self.last == Attempt.ABANDONED:
+            return Margins(0, n * 2**-21)
+        return Margins(MIN_TRUSTED_PIVOT, 0)
+
 
 class Operands(Struct):
     _fields_ = (("input", ctypes.c_void_p), ("output", ctypes.c_void_p))
+
+
+class Layout(enum.IntFlag):
+    """Which operands are stored column by column."""
+
+    BY_ROWS = 0
+    INPUT_BY_COLUMNS = 1
+    OUTPUT_BY_COLUMNS = 2
+
+    def of(self, kernel: Kernel) -> Kernel:
+        """The same kernel, compiled for this layout."""
+        macro = f"POTRF_LAYOUT {self.value}"
+        return dataclasses.replace(kernel, defines=(macro,)) if self else kernel

@@ -4,7 +4,7 @@ import dataclasses
 
 import torch
 
-from potrf.factor.attempts import AttemptPolicy
+from potrf.factor.attempts import AttemptPolicy, Layout
 from potrf.factor.config import Config
 from potrf.factor.fp8_gemm import FP8_SCALE
 from potrf.factor.gemms import choose_gemm
@@ -14,7 +14,12 @@ from potrf.runtime.emulated import EmulatedGpu
 
 
 def emulated_plan(
-    device: EmulatedGpu, batch: int, n: int, policy: AttemptPolicy, config: Config | None = None
+    device: EmulatedGpu,
+    batch: int,
+    n: int,
+    policy: AttemptPolicy,
+    config: Config | None = None,
+    operands: Layout = Layout.BY_ROWS,
 ) -> Plan:
     real = choose_gemm(device.card, policy.precision)
 
@@ -25,4 +30,4 @@ def emulated_plan(
 
     gemm = dataclasses.replace(real, multiply=multiply, can_run=lambda: True)
     config = config or choose_config(device.card, batch, n, policy.precision)
-    return make_plan(device, batch, n, policy, config, gemm)
+    return make_plan(device, batch, n, policy, config, gemm, operands)

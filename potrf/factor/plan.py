@@ -6,7 +6,7 @@ import threading
 
 import torch
 
-from potrf.factor.attempts import Attempt, AttemptPolicy, Operands
+from potrf.factor.attempts import Attempt, AttemptPolicy, Layout, Operands
 from potrf.factor.config import Config
 from potrf.factor.panels import GemmStep, PanelGemm, gemm_steps, panel_widths
 from potrf.factor.sizes import TILE, ceil_div
@@ -29,7 +29,7 @@ from potrf.runtime.kernel import Kernel
 
 Step = Launch | GemmStep
 
-REPORTED = int(Attempt.HIGHEST)  # the attempt whose faults are `info`
+REPORTED = int(Attempt.PLAIN)  # the attempt whose faults are `info`
 
 
 class OneBlockPlan:
@@ -59,9 +59,10 @@ class TiledPlan:
         policy: AttemptPolicy,
         config: TileConfig,
         gemm: PanelGemm | None,
+        operands: Layout,
     ) -> None:
         self.device, self.batch, self.n = device, batch, n
-        self.policy, self.config, self.gemm = policy, config, gemm
+        self.policy, self.config, self.gemm, self.operands = policy, config, gemm, operands
         self.lock = threading.Lock()
 
         size = ceil_div(n, TILE) * TILE
@@ -77,17 +78,25 @@ class TiledPlan:
 
     def _launch(self, kernel: Kernel, first: int, last: int, blocks_per_sm: int = 1) -> Launch:
         """Attempts `first` to `last`, over whole matrices."""
-        tiles, config = self.layout.tiles, self.config
+        tiles, config, policy = self.layout.tiles, self.config, self.policy
         group = min(max(1, config.group_rows // tiles), self.batch)
         params = TileParams(
             panel=Panel(0, tiles),
-            attempts=AttemptRange(self.policy.base, first, last, self.policy.guards_residual),
+            attempts=AttemptRange(
+                policy.base,
+                first,
+                last,
+                policy.guards_residual,
+                policy.seed,
+                policy.margins(self.n),
+            ),
             schedule=Schedule(group, config.polls_data, config.prefetch),
             batch=self.batch,
             n=self.n,
         )
         tasks = self.batch * tiles * (tiles + 1) // 2
         blocks = min(blocks_per_sm * self.device.card.multiprocessors, tasks)
+        kernel = self.operands.of(kernel)
         return Launch(self.device, kernel, blocks, TILE_THREADS, TILE_SHARED_BYTES, params)
 
     def _base_attempt(self) -> Launch:
@@ -110,7 +119,7 @@ class TiledPlan:
     def _panel_steps(self, gemm: PanelGemm, widths: dict[int, int]) -> list[Step]:
         launch = self._base_attempt()
         if gemm.copying_kernel:
-            kernel = gemm.copying_kernel(self.config.blocks_per_sm)
+            kernel = self.operands.of(gemm.copying_kernel(self.config.blocks_per_sm))
             launch = dataclasses.replace(launch, kernel=kernel)
         steps: list[Step] = []
         for corner, width in widths.items():
@@ -164,10 +173,12 @@ def make_plan(
     policy: AttemptPolicy,
     config: Config,
     gemm: PanelGemm | None,
+    operands: Layout = Layout.BY_ROWS,
 ) -> Plan:
     """`gemm` must read the history of the policy's precision. With none, there are no panels."""
     if not config.fits(device.card, n):
         raise ValueError(f"{config} does not fit order {n} on {device.card}")
     if isinstance(config, TileConfig):
-        return TiledPlan(device, batch, n, policy, config, gemm)
-    return OneBlockPlan(config.launch(device, batch, n, policy))
+        return TiledPlan(device, batch, n, policy, config, gemm, operands)
+    launch = config.launch(device, batch, n, policy)
+    return OneBlockPlan(dataclasses.replace(launch, kernel=operands.of(launch.kernel)))

@@ -3,7 +3,7 @@
 import ctypes
 import dataclasses
 
-from potrf.factor.attempts import ATTEMPT_NUMBERS, AttemptPolicy, Operands
+from potrf.factor.attempts import ATTEMPT_NUMBERS, AttemptPolicy, Margins, Operands
 from potrf.factor.sizes import ceil_div
 from potrf.runtime.device import Card, Device, Launch
 from potrf.runtime.kernel import Kernel, Struct
@@ -20,6 +20,7 @@ class SmallParams(Struct):
         ("batch", ctypes.c_int64),
         ("n", ctypes.c_int),
         ("last_attempt", ctypes.c_int),
+        ("margins", Margins),
     )
 
 
@@ -52,6 +53,6 @@ class SmallConfig:
         return Kernel("factor/small.cuh", name, SmallParams, (*sizes, *ATTEMPT_NUMBERS))
 
     def launch(self, device: Device, batch: int, n: int, policy: AttemptPolicy) -> Launch:
-        params = SmallParams(batch=batch, n=n, last_attempt=policy.last)
+        params = SmallParams(batch=batch, n=n, last_attempt=policy.last, margins=policy.margins(n))
         blocks = ceil_div(batch, self.per_warp)
         return Launch(device, self.kernel(), blocks, 32, self.shared_bytes, params)

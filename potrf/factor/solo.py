@@ -3,7 +3,7 @@
 import ctypes
 import dataclasses
 
-from potrf.factor.attempts import ATTEMPT_NUMBERS, AttemptPolicy, Operands
+from potrf.factor.attempts import ATTEMPT_NUMBERS, AttemptPolicy, Margins, Operands
 from potrf.factor.sizes import REG_TILE, SLOT_BYTES, ceil_div
 from potrf.runtime.device import Card, Device, Launch
 from potrf.runtime.kernel import Kernel, Struct
@@ -20,6 +20,7 @@ class SoloParams(Struct):
         ("info", ctypes.c_void_p),
         ("n", ctypes.c_int),
         ("last_attempt", ctypes.c_int),
+        ("margins", Margins),
         ("warps", ctypes.c_int),
     )
 
@@ -56,5 +57,5 @@ class SoloConfig:
 
     def launch(self, device: Device, batch: int, n: int, policy: AttemptPolicy) -> Launch:
         warps = min(self.warps, ceil_div(n, REG_TILE) + 1)
-        params = SoloParams(n=n, last_attempt=policy.last, warps=warps)
+        params = SoloParams(n=n, last_attempt=policy.last, margins=policy.margins(n), warps=warps)
         return Launch(device, SOLO_KERNEL, batch, 32 * warps, solo_shared_bytes(n), params)

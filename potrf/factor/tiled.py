@@ -2,8 +2,9 @@
 
 import ctypes
 import dataclasses
+import enum
 
-from potrf.factor.attempts import ATTEMPT_NUMBERS, Operands
+from potrf.factor.attempts import ATTEMPT_NUMBERS, Margins, Operands
 from potrf.factor.sizes import TILE
 from potrf.factor.workspace import WORKSPACE_SIZES, Workspace
 from potrf.runtime.device import Card
@@ -13,8 +14,24 @@ TILE_THREADS = 256
 TILE_SHARED_BYTES = 99 * 1024  # the most that every card from sm_80 on gives a block
 
 
+class Doubt(enum.IntFlag):
+    """Why a matrix faulted at `high`; see cuda/factor/tiled/guards.cuh."""
+
+    SMALL_PIVOT = 1
+    LARGE_INVERSE = 2
+    ROW_ERRORS = 4
+    COLUMN_ERRORS = 8
+
+
+DOUBT_BITS = tuple(f"k{str(bit.name).title().replace('_', '')} == {bit.value}" for bit in Doubt)
+
+
 class AttemptRange(Struct):
-    _fields_ = tuple((name, ctypes.c_int) for name in ("base", "first", "last", "guards_residual"))
+    _fields_ = (
+        *((name, ctypes.c_int) for name in ("base", "first", "last", "guards_residual")),
+        ("seed", ctypes.c_uint32),
+        ("margins", Margins),
+    )
 
 
 class Panel(Struct):
@@ -63,7 +80,9 @@ def tile_kernel(
     """The kernel that starts at the precision that the device code calls `first`."""
     name = f"tile_kernel<{first}, {str(retries).lower()}, {blocks_per_sm}>"
     block = f"kThreads == {TILE_THREADS} && sizeof(TileShared) <= {TILE_SHARED_BYTES}"
-    return Kernel(header, name, TileParams, (block, *WORKSPACE_SIZES, *ATTEMPT_NUMBERS))
+    return Kernel(
+        header, name, TileParams, (block, *WORKSPACE_SIZES, *ATTEMPT_NUMBERS, *DOUBT_BITS)
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ from potrf.factor.sizes import SLOT_BYTES, TILE, ceil_div
 from potrf.runtime.kernel import Struct
 
 TALLY_BYTES = 128
-ROW_FLAG_BYTES = 12
+ROW_FLAG_BYTES = 16
 TRIANGLE_SLOTS = 36
 SQUARE_SLOTS = 64
 ALIGNMENT = 512
@@ -84,7 +84,7 @@ class WorkspaceLayout:
         )
 
     def faults_in(self, buffer: torch.Tensor, attempt: Attempt) -> torch.Tensor:
-        """For each matrix, the order of the leading minor at which this attempt failed, or zero."""
+        """For each matrix, zero unless this attempt faulted on it."""
         return array_in(buffer, self.faults[attempt], torch.int32, self.batch)
 
 

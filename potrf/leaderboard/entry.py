@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from potrf.factor.attempts import Attempt, AttemptPolicy
+from potrf.factor.attempts import Attempt, AttemptPolicy, Precision
 from potrf.factor.panels import CUBLAS_GEMM
 from potrf.factor.plan import Plan, TiledPlan, make_plan
 from potrf.factor.rules import choose_config
@@ -13,6 +13,7 @@ from potrf.factor.small import FRAME_LANES, SmallConfig
 from potrf.factor.solo import SOLO_KERNEL
 from potrf.factor.tiled import RESET_KERNEL, tile_kernel
 from potrf.leaderboard.replay import Runner, make_runner
+from potrf.leaderboard.seed import scrambling_seed
 from potrf.runtime.driver import gpu_at
 from potrf.runtime.errors import NO_GPU, BuildError
 from potrf.runtime.kernel import Kernel
@@ -29,7 +30,8 @@ runners_lock = threading.Lock()
 
 
 def entry_policy(n: int) -> AttemptPolicy:
-    return AttemptPolicy("high" if n >= MIN_HIGH_ORDER else "highest", Attempt.ABANDONED, True)
+    precision: Precision = "high" if n >= MIN_HIGH_ORDER else "highest"
+    return AttemptPolicy(precision, Attempt.ABANDONED, True, scrambling_seed())
 
 
 def entry_plan(device: int, batch: int, n: int) -> Plan:
@@ -62,14 +64,20 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
     """The lower Cholesky factors of `data`, a batch x n x n float32 tensor on a GPU.
 
     Only the lower triangles are read. A matrix that breaks down at FP32 accuracy is factored with
-    its diagonal times 1 + 4 n eps; if that breaks down too, it comes back as NaN.
+    its diagonal times 1 + 4 n eps; if that breaks down too, it comes back as NaN. From
+    n = 512 the last bits differ from process to process, unless POTRF_SEED is set.
+
+    All work goes to CUDA's default queue, as the leaderboard's rules demand, and they leave no way
+    to see which queue is current. So a call made while torch is on another queue, or during a graph
+    capture, SILENTLY gives a wrong or stale factor. Programs should call `potrf.cholesky`.
     """
     runner = runners.get((data.shape, data.get_device(), data.dtype))
     if runner is None:
         check_entry_input(data)
         if data.numel() == 0:
             return torch.empty_like(data)
-    data = data.contiguous()
+    if not data.is_contiguous():
+        data = data.contiguous()
     factor = torch.empty_like(data)
     with runners_lock:
         (runner or add_runner(data)).run(data.data_ptr(), factor.data_ptr())

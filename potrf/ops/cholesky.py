@@ -1,45 +1,46 @@
-"""The torch operator `potrf::cholesky_ex`: its shapes, derivatives and batching rule."""
+"""The torch operators that factor: their shapes, derivatives and batching rule."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from potrf.factor.attempts import Precision
-from potrf.ops.dispatch import is_transformed, is_unobserved
-from potrf.ops.enqueue import enqueue
+from potrf.ops.derivatives import Changes, Formulas, Tensors, register_derivatives
+from potrf.ops.dispatch import is_unobserved, raise_as_torch_does, untraced
+from potrf.ops.enqueue import can_write, enqueue
 
-NAME = "potrf::cholesky_ex"
-torch.library.define(NAME, "(Tensor A, str precision, bool check_errors) -> (Tensor, Tensor)")
-OPERATOR = torch.ops.potrf.cholesky_ex.default
-
-
-def raise_on_breakdown(info: Tensor) -> None:
-    if not info.any():
-        return
-    element = int(info.flatten().nonzero()[0])
-    where = f"(Batch element {element}): " if info.dim() else ""
-    raise torch.linalg.LinAlgError(  # type: ignore[attr-defined]
-        f"potrf.cholesky: {where}the input is not positive-definite: the factorization stopped at "
-        f"the leading minor of order {int(info.flatten()[element])}"
-    )
+LIBRARY = torch.library.Library("potrf", "FRAGMENT")
 
 
-def run_kernels(A: Tensor, precision: str, check_errors: bool) -> tuple[Tensor, Tensor]:
-    L, info = enqueue(A, cast(Precision, precision))
+def run_kernels(
+    A: Tensor, precision: str, check_errors: bool, mirrored: bool = False, out: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """The lower factor, read from A's lower triangle or, if `mirrored`, from its upper one."""
+    if check_errors and A.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError(
+            "potrf: checking for errors waits for the GPU, which a graph capture forbids: "
+            "call cholesky_ex, and read its info after the replay"
+        )
+    L, info = enqueue(A.mT if mirrored else A, cast(Precision, precision), out)
     if check_errors:
-        raise_on_breakdown(info)
+        raise_as_torch_does(info, "potrf.linalg.cholesky")
     return L, info
 
 
-def result_shapes(A: Tensor, precision: str, check_errors: bool) -> tuple[Tensor, Tensor]:
+def result_shapes(A: Tensor, *_: object) -> tuple[Tensor, Tensor]:
     return A.new_empty(A.shape), A.new_empty(A.shape[:-2], dtype=torch.int32)
 
 
 def batch_rule(
-    _: object, dims: tuple[int, ...], A: Tensor, precision: str, check_errors: bool
-) -> tuple[tuple[Tensor, Tensor], tuple[int, int]]:
-    return OPERATOR(A.movedim(dims[0], 0), precision, check_errors), (0, 0)
+    operator: Callable[..., Tensors], _: object, dims: tuple[int, ...], A: Tensor, *rest: object
+) -> tuple[Tensors, tuple[int, int]]:
+    return operator(A.movedim(dims[0], 0), *rest), (0, 0)
+
+
+# ---- With dA = dL L^T + L dL^T, and so dL = L lower_half(L^-1 dA L^-T)
 
 
 def lower_half(M: Tensor) -> Tensor:
@@ -47,48 +48,50 @@ def lower_half(M: Tensor) -> Tensor:
     return 0.5 * (M.tril() + M.tril(-1))
 
 
-class Derivatives(torch.autograd.Function):
-    """With dA = dL L^T + L dL^T, and so dL = L lower_half(L^-1 dA L^-T)."""
-
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(A: Tensor, precision: str, check_errors: bool) -> tuple[Tensor, Tensor]:
-        return cast(tuple[Tensor, Tensor], OPERATOR(A, precision, check_errors))
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[object, ...], output: tuple[Tensor, Tensor]) -> None:
-        ctx.save_for_backward(output[0])
-        ctx.save_for_forward(output[0])
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor, _: Tensor | None) -> tuple[Tensor, None, None]:
-        (L,) = ctx.saved_tensors
-        with torch.autocast(L.device.type, enabled=False):
-            half = lower_half(L.mT @ grad)
-        inner = torch.linalg.solve_triangular(L.mT, 0.5 * (half + half.mT), upper=True)
-        return torch.linalg.solve_triangular(L, inner, upper=False, left=False), None, None
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, *_: None) -> tuple[Tensor, None]:
-        (L,) = ctx.saved_tensors
-        inner = torch.linalg.solve_triangular(L, tangent, upper=False)
-        inner = torch.linalg.solve_triangular(L.mT, inner, upper=True, left=False)
-        with torch.autocast(L.device.type, enabled=False):
-            return L @ lower_half(inner), None
+def tangent_of_factor(kept: Tensors, tangents: Tensors) -> Changes:
+    (L,) = kept
+    inner = torch.linalg.solve_triangular(L, tangents[0], upper=False)
+    inner = torch.linalg.solve_triangular(L.mT, inner, upper=True, left=False)
+    with torch.autocast(L.device.type, enabled=False):
+        return L @ lower_half(inner), None
 
 
-torch.library.impl(NAME, "cuda", run_kernels)
-torch.library.register_fake(NAME, result_shapes)
-torch.library.register_vmap(NAME, batch_rule)
-torch.library.register_autograd(NAME, Derivatives.backward, setup_context=Derivatives.setup_context)
+def gradient_of_input(kept: Tensors, gradients: Tensors) -> Changes:
+    (L,) = kept
+    with torch.autocast(L.device.type, enabled=False):
+        half = lower_half(L.mT @ gradients[0])
+    inner = torch.linalg.solve_triangular(L.mT, 0.5 * (half + half.mT), upper=True)
+    return (torch.linalg.solve_triangular(L, inner, upper=False, left=False),)
 
 
-def factor_lower(A: Tensor, precision: str, check_errors: bool) -> tuple[Tensor, Tensor]:
-    function: Any = OPERATOR
-    if not torch.compiler.is_compiling():
-        if is_transformed():
-            function = Derivatives.apply  # a registered derivative serves backward passes alone
-        elif is_unobserved(A):
-            function = run_kernels  # the dispatcher costs more than a small factorization
-    return cast(tuple[Tensor, Tensor], function(A, precision, check_errors))
+FORMULAS = Formulas(lambda _, results: results[:1], tangent_of_factor, gradient_of_input)
+
+
+def define(name: str, *tags: torch.Tag) -> Any:
+    arguments = "Tensor A, str precision, bool check_errors, bool mirrored=False"
+    LIBRARY.define(f"{name}({arguments}) -> (Tensor, Tensor)", tags=tags)
+    operator = getattr(torch.ops.potrf, name).default
+    LIBRARY.impl(name, untraced(run_kernels), "CUDA")
+    torch.library.register_fake(operator, result_shapes, lib=LIBRARY)
+    torch.library.register_vmap(operator, functools.partial(batch_rule, operator), lib=LIBRARY)
+    register_derivatives(LIBRARY, operator, FORMULAS)
+    return operator
+
+
+OPERATOR = define("cholesky_ex")
+# The same, for calls that check errors: they wait, so torch.compile must keep them out of graphs.
+WAITING_OPERATOR = define("cholesky_waiting", torch.Tag.cudagraph_unsafe)
+
+
+def factor_lower(
+    A: Tensor, precision: str, check_errors: bool, mirrored: bool, out: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The factor and `info`. The factor is `out` if the kernels could write there."""
+    if not is_unobserved(A):
+        operator = WAITING_OPERATOR if check_errors else OPERATOR
+        return cast(tuple[Tensor, Tensor], operator(A, precision, check_errors, mirrored))
+    # The dispatcher costs more than a small factorization.
+    if out is None or not (is_unobserved(out) and can_write(out, A)):
+        return run_kernels(A, precision, check_errors, mirrored)
+    torch.autograd.graph.increment_version(out)
+    return run_kernels(A, precision, check_errors, mirrored, out)

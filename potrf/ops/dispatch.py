@@ -1,8 +1,19 @@
 """What the operators need of torch that torch keeps private."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
+from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
+
+# torch's own functions, whatever a program has since put in torch.linalg.
+TORCH_CHOLESKY = torch._C._linalg.linalg_cholesky  # type: ignore[attr-defined]
+TORCH_CHOLESKY_EX = torch._C._linalg.linalg_cholesky_ex  # type: ignore[attr-defined]
 
 
 def current_queue(device: int) -> int:
@@ -10,16 +21,50 @@ def current_queue(device: int) -> int:
     return int(torch._C._cuda_getCurrentRawStream(device))
 
 
-def is_transformed() -> bool:
-    """Whether a transform of torch.func, or forward-mode differentiation, is under way."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+def raise_as_torch_does(info: Tensor, function: str) -> None:
+    """Waits for `info`, and raises LinAlgError in torch's words unless it is all zero."""
+    torch._linalg_check_errors(info, function, is_matrix=info.dim() == 0)
 
 
 def is_unobserved(A: Tensor) -> bool:
-    """Whether torch's dispatcher would do nothing with this call but pass it on."""
+    """Whether torch's dispatcher would do nothing with a call on `A` but pass it on."""
     return (
-        type(A) is Tensor
-        and not (A.requires_grad or A.is_neg() or torch._C._is_tracing())
-        and not torch._C._len_torch_dispatch_stack()
+        not torch.compiler.is_compiling()
+        and type(A) is Tensor
+        and not (A.requires_grad or A.is_neg())
+        and not (torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0)
+        and not (torch._C._is_tracing() or torch._C._len_torch_dispatch_stack())
         and not torch.overrides.has_torch_function_unary(A)
     )
+
+
+# ---- For an operator's kernel at the Autograd key, which sees one level of differentiation
+
+
+class Node(_SingleLevelFunction):
+    """A torch.autograd.Function that leaves the other levels of torch.func to the dispatcher."""
+
+    @classmethod
+    def record(cls, *arguments: Any) -> Any:
+        with enable_single_level_autograd_function():
+            return cls.apply(*arguments)  # type: ignore[attr-defined]
+
+
+def call_below_autograd(operator: Any, keys: Any, *arguments: object) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+
+
+def untraced(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Where torch.compile has fallen back to running a frame, it would compile what that calls."""
+    return _disable_dynamo(kernel)
+
+
+def primal_of(dual: Tensor) -> Tensor:
+    """torch has one level of forward mode, which a compiled graph enters unseen by forward_ad."""
+    return torch._unpack_dual(dual, 0)[0]
+
+
+def forward_mode_resumed() -> AbstractContextManager[None]:
+    """For a Node's jvp. torch turns forward mode off there, for the outer levels too."""
+    return forward_ad._set_fwd_grad_enabled(True)

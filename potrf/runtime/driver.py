@@ -108,32 +108,17 @@ class Gpu:
                 call_driver("cuFuncSetAttribute", function, *limit)
         return function
 
-    def prepare_call(self, function: str, *arguments: object) -> Callable[[], None]:
-        """A driver call in this card's context, to be made often, by one thread at a time."""
-        seen, own = ctypes.c_void_p(), self.context.value
-        get_context = functools.partial(libcuda().cuCtxGetCurrent, ctypes.byref(seen))
-        call = functools.partial(getattr(libcuda(), function), *arguments)
-
-        def call_in_context() -> None:
-            get_context()
-            if seen.value == own:
-                code = call()
-            else:  # another card is current or, in a new thread, none
-                with self.current():
-                    code = call()
-            if code:
-                raise driver_error(function, code)
-
-        return call_in_context
-
     def bind(self, launch: Launch) -> Callable[[int], None]:
         config = LaunchConfig((launch.blocks, 1, 1), (launch.threads, 1, 1), launch.shared_bytes)
         arguments = ctypes.byref(config), self.function(launch), argument_list(launch), None
-        enqueue = self.prepare_call("cuLaunchKernelEx", *arguments)
+        enqueue = functools.partial(libcuda().cuLaunchKernelEx, *arguments)
 
         def start(queue: int) -> None:
             config.queue = queue
-            enqueue()
+            # The driver refuses a kernel where another card is current or, in a new thread, none.
+            if enqueue():
+                with self.current():
+                    call_driver("cuLaunchKernelEx", *arguments)
 
         return start
 

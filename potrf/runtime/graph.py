@@ -1,6 +1,8 @@
 """A CUDA graph whose nodes form one chain, so that nothing in it runs side by side."""
 
+import contextlib
 import ctypes
+import functools
 import threading
 import weakref
 from collections.abc import Callable
@@ -8,7 +10,7 @@ from collections.abc import Callable
 import torch
 
 from potrf.runtime.device import Launch
-from potrf.runtime.driver import Gpu, argument_list, libcuda, new_handle
+from potrf.runtime.driver import Gpu, argument_list, call_driver, libcuda, new_handle
 
 
 class KernelNode(ctypes.Structure):
@@ -70,4 +72,12 @@ class Graph:
         executable = new_handle("cuGraphInstantiateWithFlags", self.handle, ctypes.c_ulonglong(0))
         # CUDA lets a replay that is under way finish first.
         weakref.finalize(self, libcuda().cuGraphExecDestroy, executable)
-        return self.gpu.prepare_call("cuGraphLaunch", executable, None)
+        current, own = ctypes.c_void_p(), self.gpu.context.value
+        look = functools.partial(libcuda().cuCtxGetCurrent, ctypes.byref(current))
+
+        def replay() -> None:
+            look()
+            with contextlib.nullcontext() if current.value == own else self.gpu.current():
+                call_driver("cuGraphLaunch", executable, None)
+
+        return replay

@@ -37,6 +37,7 @@ class Kernel:
     name: str  # with its template arguments
     params: type[Struct]
     assumes: tuple[str, ...] = ()  # C++ conditions that hold Python's numbers to the device code's
+    defines: tuple[str, ...] = ()  # macros, each a name, a space and a value
 
 
 def reached_headers(header: str, sources: Mapping[str, str]) -> list[str]:
@@ -68,4 +69,6 @@ def assertions(kernel: Kernel) -> str:
 
 
 def translation_unit(kernel: Kernel, sources: Mapping[str, str]) -> str:
-    return join_headers(reached_headers(kernel.header, sources), sources) + assertions(kernel)
+    macros = "".join(f"#define {each}\n" for each in kernel.defines)
+    headers = join_headers(reached_headers(kernel.header, sources), sources)
+    return macros + headers + assertions(kernel)

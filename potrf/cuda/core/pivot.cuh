@@ -27,16 +27,8 @@ struct PivotScratch {
 template <class Precision>
 struct PivotTile {
   Lane lane;
-  const float* originals;  // the tile's diagonal entries before any update
   Slot& slot;
   Slot& columns;  // at `high`, takes the columns of the factor
-
-  DEVICE void shift_diagonal(RegTile& tile, float shift) const {
-#pragma unroll
-    for (int i = 0; i < 8; ++i)
-      if (lane.row() + i / 4 == lane.column() + i % 4)
-        tile.at[i / 4][i % 4] += shift * originals[lane.row() + i / 4];
-  }
 
   // Fills the slot.
   DEVICE void factor(const RegTile& tile, PivotScratch& scratch) const {
@@ -114,25 +106,31 @@ struct PivotTile {
     }
   }
 
-  // Whether this lane's row passed the precision's test.
-  DEVICE bool is_sound() const {
+  // ---- Tests of this lane's row. `originals` are the tile's diagonal entries before any update.
+
+  // NaN and infinity fail.
+  DEVICE bool has_pivot_over(float floor) const {
     const int r = lane.index % kRegTile;
-    if constexpr (kIsHigh<Precision>) {
-      float largest = 0.0f, inverse[4];
+    const float pivot = kIsHigh<Precision> ? columns.row(r)[r] * columns.row(r)[r] : slot.row(r)[r];
+    return pivot > floor && pivot <= kMaxFloat;
+  }
+
+  DEVICE bool has_small_pivot(const float* originals) const {
+    return !has_pivot_over(kMinPivot * originals[lane.index % kRegTile]);
+  }
+
+  DEVICE bool has_large_inverse(const float* originals) const {
+    static_assert(kIsHigh<Precision>);
+    float largest = 0.0f;
 #pragma unroll
-      for (int c = 0; c < kRegTile; c += 4) {
-        float original[4];
-        read_four(inverse, slot.row(r) + c);
-        read_four(original, originals + c);
+    for (int c = 0; c < kRegTile; c += 4) {
+      float inverse[4], original[4];
+      read_four(inverse, slot.row(lane.index % kRegTile) + c);
+      read_four(original, originals + c);
 #pragma unroll
-        for (int i = 0; i < 4; ++i) largest = fmaxf(largest, inverse[i] * inverse[i] * original[i]);
-      }
-      const float root = columns.row(r)[r];
-      return root * root > kMinPivot * originals[r] && root <= kMaxFloat &&
-             largest <= kMaxInverse * kMaxInverse;
-    } else {
-      return slot.row(r)[r] > 0.0f && slot.row(r)[r] <= kMaxFloat;
+      for (int i = 0; i < 4; ++i) largest = fmaxf(largest, inverse[i] * inverse[i] * original[i]);
     }
+    return largest > kMaxInverse * kMaxInverse;
   }
 
   // The factor that was found, with zeros above the diagonal.

@@ -38,6 +38,12 @@ DEVICE RegTile operator+(RegTile a, const RegTile& b) {
   return a;
 }
 
+DEVICE RegTile operator-(RegTile a, const RegTile& b) {
+#pragma unroll
+  for (int i = 0; i < 8; ++i) a.at[i / 4][i % 4] -= b.at[i / 4][i % 4];
+  return a;
+}
+
 // A register tile as a sum of FP16 parts: the rounded value, then what the rounding lost.
 template <int kParts>
 struct SplitFragment {
@@ -55,16 +61,21 @@ DEVICE RegTile widen(Fragment f) {
   return {{{a.x, a.y, b.x, b.y}, {c.x, c.y, d.x, d.y}}};
 }
 
+// widen(round_to_halves(b)), in other pairs, so that the compiler keeps no earlier fragment for it.
+DEVICE RegTile rounded(RegTile b) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float2 pair = cvt_f32x2(cvt_f16x2(b.at[0][i], b.at[1][i]));
+    b.at[0][i] = pair.x, b.at[1][i] = pair.y;
+  }
+  return b;
+}
+
 template <int kParts>
-DEVICE SplitFragment<kParts> split(RegTile b) {
+DEVICE SplitFragment<kParts> split(const RegTile& b) {
   SplitFragment<kParts> result;
   result.part[0] = round_to_halves(b);
-  if constexpr (kParts == 2) {
-    const RegTile kept = widen(result.part[0]);
-#pragma unroll
-    for (int i = 0; i < 8; ++i) b.at[i / 4][i % 4] -= kept.at[i / 4][i % 4];
-    result.part[1] = round_to_halves(b);
-  }
+  if constexpr (kParts == 2) result.part[1] = round_to_halves(b - widen(result.part[0]));
   return result;
 }
 

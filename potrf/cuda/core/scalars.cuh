@@ -10,12 +10,25 @@ constexpr float kMaxFloat = 0x1.fffffep127f;
 
 DEVICE float not_a_number() { return __uint_as_float(0x7fffffffu); }
 
-// One Newton step takes an estimate of 1 / sqrt(x) to within a rounding error.
-DEVICE float refine_rsqrt(float x, float estimate) {
+// One Newton step takes the estimate to within a rounding error.
+DEVICE float rsqrt_refined(float x) {
+  const float estimate = rsqrt_approx(x);
   return fmaf(fmaf(-(x * estimate), estimate, 1.0f), 0.5f * estimate, estimate);
 }
 
-DEVICE float rsqrt_refined(float x) { return refine_rsqrt(x, rsqrt_approx(x)); }
+// Divides by a square root. Where FP32 holds the root and the quotient exactly, so does the result.
+struct RootDivider {
+  float estimate, root;  // of 1 / sqrt(x), and sqrt(x)
+
+  DEVICE explicit RootDivider(float x) : estimate(rsqrtf(x)), root(x * estimate) {
+    root = fmaf(fmaf(-root, root, x), 0.5f * estimate, root);
+  }
+
+  DEVICE float operator()(float dividend) const {
+    const float quotient = dividend * estimate;
+    return fmaf(fmaf(-quotient, root, dividend), estimate, quotient);
+  }
+};
 
 DEVICE void unpack(float* four, float4 v) {
   four[0] = v.x, four[1] = v.y, four[2] = v.z, four[3] = v.w;

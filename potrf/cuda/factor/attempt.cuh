@@ -8,24 +8,44 @@ namespace potrf {
 // A matrix that faults in one attempt is factored again in the next.
 enum Attempt : int {
   kHigh,       // one FP16 product; faults when a guard doubts the result
-  kHighest,    // FP32 accuracy; faults on a pivot that is not positive
-  kShifted,    // as kHighest, with the diagonal times 1 + 4 n eps
+  kHighest,    // three FP16 products; faults on a pivot that is not clear of zero
+  kPlain,      // FP32 arithmetic alone; faults on a pivot that is not positive
   kAbandoned,  // the matrix is filled with NaN
   kAttempts
 };
 
-// Row-major batch x n x n matrices. Only the lower triangles of the input are used.
+// How a caller treats a matrix that is nearly singular.
+struct Margins {
+  float min_pivot;  // for kHighest, which scales each diagonal entry to between 2^22 and 2^24
+  float shift;      // the part of itself that kPlain adds to each diagonal entry
+};
+
+// A kernel is compiled for one layout of its input and one of its output.
+#ifndef POTRF_LAYOUT
+#define POTRF_LAYOUT 0
+#endif
+constexpr bool kInputByColumns = POTRF_LAYOUT & 1;
+constexpr bool kOutputByColumns = POTRF_LAYOUT & 2;
+
+// Matrices of order n, one after another. Only the lower triangles of the input are used.
 struct Operands {
   const float* input;
   float* output;
+
+  DEVICE Operands matrix(int64_t index, int n) const {
+    return {input + index * n * n, output + index * n * n};
+  }
+
+  // Entry (r, c) of the first matrix, and of its factor.
+  DEVICE const float& a(int r, int c, int64_t n) const {
+    return kInputByColumns ? input[c * n + r] : input[r * n + c];
+  }
+  DEVICE float& l(int r, int c, int64_t n) const {
+    return kOutputByColumns ? output[c * n + r] : output[r * n + c];
+  }
 };
 
-// The part of itself that an attempt adds to each diagonal entry.
-DEVICE float diagonal_shift(int attempt, int n) {
-  return attempt == kShifted ? n * 0x1p-21f : 0.0f;
-}
-
-// Whether every row starts on a 16-byte boundary.
+// Whether every row, as it is stored, starts on a 16-byte boundary.
 DEVICE bool rows_are_aligned(Operands operands, int n) {
   return (uintptr_t(operands.input) | uintptr_t(operands.output) | uintptr_t(n) * 4) % 16 == 0;
 }

@@ -6,7 +6,8 @@
 // output. A matrix that leaves room sits one group of rows into the N x N frame, so that the first
 // steps, which cost most, are skipped. Other places hold junk, which never reaches a real entry.
 //
-// Waiting. A block is one warp, and waits for nobody. All arithmetic is plain FP32.
+// Waiting. A block is one warp, and waits for nobody. Its one attempt is kPlain's
+// arithmetic, made again if the caller has a shift for a matrix that faults.
 #pragma once
 
 #include "arch/cp_async.cuh"
@@ -21,6 +22,7 @@ struct SmallParams {
   int64_t batch;
   int n;
   int last_attempt;
+  Margins margins;
 };
 
 template <int N, int kLanes>
@@ -35,7 +37,7 @@ struct SmallMatrix {
   static constexpr int kSharedBytes = kPerWarp * kFloats * sizeof(float);
   static_assert(kLanes % kQuads == 0 && kSharedBytes <= 48 * 1024);
 
-  const float* input;  // entry (r, c) of the N x N frame is at r n + c, here and in the output
+  const float* input;  // row r of the N x N frame, as stored, is at r n, here and in the output
   float* output;
   float* buffer;
   int n;
@@ -61,16 +63,22 @@ struct SmallMatrix {
     }
   }
 
+  // Whether a run of `count` entries of a stored row has any of the lower triangle.
+  DEVICE static bool is_read(int r, int c, int count = 1) {
+    return kInputByColumns ? c + count > r : c <= r;
+  }
+
   DEVICE void stage(float shift) const {
-    const int c = lane % kQuads * 4;
     if (aligned) {
-#pragma unroll
-      for (int first = 0; first < N; first += kLanes / kQuads)
-        if (const int r = first + lane / kQuads; c >= skip && c <= r && r < end)
-          cp_async_16(staged_row(r) + c, input + r * n + c);
+      constexpr int kStride = kLanes / kQuads;
+      const int c = lane % kQuads * 4, first = skip + lane / kQuads, last = holds(c) ? end : 0;
+      const float* from = input + (first * n + c);
+#pragma unroll 4
+      for (int r = first; r < last; r += kStride, from += kStride * n)
+        if (is_read(r, c, 4)) cp_async_16(staged_row(r) + c, from);
     } else if constexpr (kShortRows) {
       for_entries_of_warp([&](int away, int r, int c) {
-        if (c <= r)
+        if (is_read(r, c))
           cp_async_4_evict_first(staged_row(r) + away * kFloats + c,
                                  input + ((away * n + r) * n + c));
       });
@@ -79,8 +87,9 @@ struct SmallMatrix {
       for (int r = skip; r < end; ++r)
 #pragma unroll
         for (int s = 0; s < kRows; ++s)
-          if (const int i = skip + s * kLanes + lane; i <= r)
-            cp_async_4_evict_first(staged_row(r) + i, input + r * n + i);
+          if (const int c = skip + s * kLanes + lane;
+              is_read(r, c) && (!kInputByColumns || c < end))
+            cp_async_4_evict_first(staged_row(r) + c, input + r * n + c);
     }
     cp_async_commit();
     cp_async_wait<0>();
@@ -124,9 +133,10 @@ struct SmallMatrix {
   // Steps k to kEnd, which return the next pivot. The compiler will not unroll so long a loop.
   template <int k, int kEnd>
   DEVICE float eliminate(float (&a)[kRows][N], float pivot) const {
-    const float scale = refine_rsqrt(pivot, rsqrtf(pivot));
+    const RootDivider divide(pivot);
 #pragma unroll
-    for (int s = k / kLanes; s < kRows; ++s) column(k)[s * kLanes + lane] = a[s][k] *= scale;
+    for (int s = k / kLanes; s < kRows; ++s)
+      column(k)[s * kLanes + lane] = a[s][k] = divide(a[s][k]);
     if constexpr (k + 1 < N) {
       // The next pivot needs only its own lane's numbers, so it need not wait for the broadcast.
       const float* row = a[(k + 1) / kLanes];
@@ -143,7 +153,7 @@ struct SmallMatrix {
         for (int s = 0; s < kRows; ++s)
           if (j > k && s >= j / kLanes) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
     }
-    if constexpr ((k + 1) % kGroup == 0) {
+    if constexpr ((k + 1) % kGroup == 0 && !kOutputByColumns) {
       if (aligned)
         flush_aligned(k + 1 - kGroup);
       else if (!kShortRows)
@@ -158,13 +168,20 @@ struct SmallMatrix {
 #pragma unroll
     for (int s = 0; s < kRows; ++s)
 #pragma unroll
-      for (int c = 0; c < (s + 1) * kLanes; c += 4)
-        read_four(&a[s][c], staged_row(s * kLanes + lane) + c);
+      for (int c = 0; c < (s + 1) * kLanes; ++c)
+        if (kInputByColumns)
+          a[s][c] = staged_row(c)[s * kLanes + lane];
+        else if (c % 4 == 0)
+          read_four(&a[s][c], staged_row(s * kLanes + lane) + c);
     float pivot = staged_row(skip)[skip];
     __syncwarp();
     if (skip == 0) pivot = eliminate<0, kGroup>(a, pivot);
     if constexpr (kGroup < N) eliminate<kGroup, N>(a, pivot);
-    if (kShortRows && !aligned)
+    if (kOutputByColumns)
+      for_entries_of_warp([&](int away, int c, int r) {
+        output[(away * n + c) * n + r] = c <= r ? column(c)[away * kFloats + r] : 0.0f;
+      });
+    else if (kShortRows && !aligned)
       for_entries_of_warp([&](int away, int r, int c) {
         output[(away * n + r) * n + c] = c <= r ? column(c)[away * kFloats + r] : 0.0f;
       });
@@ -184,44 +201,50 @@ struct SmallMatrix {
     __syncwarp();
     return first < N ? first - skip + 1 : 0;
   }
-
-  DEVICE int attempt(float shift) const {
-    stage(shift);
-    factor();
-    return fault();
-  }
 };
 
 // Warps that should fit on a multiprocessor, which bounds their registers.
 template <int N>
-constexpr int kResidentWarps = N <= 12   ? 24
-                               : N <= 16 ? 20
+constexpr int kResidentWarps = N <= 16   ? 24
                                : N <= 32 ? 16
                                          : 12;
 
+// The matrix that this thread has a part of, and its place in the batch.
 template <int N, int kLanes>
-__global__ void __launch_bounds__(32, kResidentWarps<N>) small_kernel(const SmallParams params) {
+DEVICE SmallMatrix<N, kLanes> own_matrix(const SmallParams& params, int64_t& index) {
   using Matrix = SmallMatrix<N, kLanes>;
-  const int thread = threadIdx.x % 32, place = thread / kLanes, n = params.n;
-  const int64_t index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
+  const int thread = fresh_thread_index() % 32, place = thread / kLanes, n = params.n;
+  index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
   const int skip = N - n >= Matrix::kGroup ? Matrix::kGroup : 0;
   const int64_t offset = index * n * n - skip * (n + 1);
-  const Matrix matrix{params.operands.input + offset,
-                      params.operands.output + offset,
-                      reinterpret_cast<float*>(shared_memory()) + place * Matrix::kFloats,
-                      n,
-                      skip,
-                      index < params.batch ? skip + n : 0,
-                      thread % kLanes,
-                      rows_are_aligned(params.operands, n)};
+  return {params.operands.input + offset,
+          params.operands.output + offset,
+          reinterpret_cast<float*>(pinned_shared_memory()) + place * Matrix::kFloats,
+          n,
+          skip,
+          index < params.batch ? skip + n : 0,
+          thread % kLanes,
+          rows_are_aligned(params.operands, n)};
+}
 
-  // The warp makes each attempt together. A sound matrix is redone unshifted, to the same bits.
-  int fault = matrix.attempt(0.0f);
-  if (params.last_attempt >= kShifted && __any_sync(kAllLanes, fault))
-    fault = matrix.attempt(fault ? diagonal_shift(kShifted, n) : 0.0f);
+template <int N, int kLanes>
+__global__ void __launch_bounds__(32, kResidentWarps<N>) small_kernel(const SmallParams params) {
+  // The warp goes round together. A sound matrix is redone unshifted, to the same bits.
+  int64_t index;
+  int fault = 0;
+#pragma unroll 1
+  for (bool is_last = params.margins.shift == 0.0f;; is_last = true) {
+    const auto matrix = own_matrix<N, kLanes>(params, index);
+    matrix.stage(fault ? params.margins.shift : 0.0f);
+    matrix.factor();
+    fault = matrix.fault();
+    if (is_last || !__any_sync(kAllLanes, fault)) break;
+  }
+  const auto matrix = own_matrix<N, kLanes>(params, index);
+  const int entries = params.n * params.n;
   if (fault && params.last_attempt == kAbandoned)
-    for (int i = matrix.lane; i < n * n; i += kLanes)
-      params.operands.output[index * n * n + i] = not_a_number();
+    for (int i = matrix.lane; i < entries; i += kLanes)
+      params.operands.output[index * entries + i] = not_a_number();
   if (params.info && matrix.end && matrix.lane == 0) params.info[index] = fault;
 }
 

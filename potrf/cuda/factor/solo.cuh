@@ -16,6 +16,8 @@
 #include "core/pivot.cuh"
 #include "core/scaling.cuh"
 #include "core/trsm.cuh"
+#include "factor/plain.cuh"
+#include "factor/probe.cuh"
 #include "factor/solo_io.cuh"
 
 namespace potrf {
@@ -29,8 +31,14 @@ struct SoloParams {
   int* info;  // if set, takes each matrix's fault
   int n;
   int last_attempt;
+  Margins margins;
   int warps;
 };
+
+// The worst that an attempt has seen of its pivots. A small one keeps under 1/32 to 1/128 of its
+// diagonal entry.
+enum Pivots : uint32_t { kFair, kSmall, kFaulty };
+constexpr float kMinFairPivot = 0x1p17f;
 
 // `l_shared` follows this in shared memory.
 struct SoloShared {
@@ -40,7 +48,7 @@ struct SoloShared {
   float stagger[kRegTile];  // puts a row of `unread` and a row of `pivots` on different banks
   Slot unread;
   float scales[kMaxSoloOrder + kRegTile];
-  uint32_t fault;
+  uint32_t worst;  // of Pivots
 };
 static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
 
@@ -50,13 +58,13 @@ DEVICE int slots_above(int i) { return i * (i - 1) >> 1; }
 template <bool kAligned>
 struct SoloMatrix {
   static constexpr int kPivotBarrier = 1, kColumnBarrier = 2;
-  using Loaded = typename SoloView<kAligned>::Loaded;
+  using Loaded = decltype(SoloView<kAligned>{}.load(0, 0));
 
   SoloShared& shared;
   Slot* l_shared;
   SoloView<kAligned> view;
   int steps, warps;
-  float shift;
+  float min_pivot;
 
   // Row i is last read at step i. So a row of the upper half can lie in the end of row
   // i + half, which is written later.
@@ -70,7 +78,7 @@ struct SoloMatrix {
   }
 
   DEVICE PivotTile<Highest> pivots(int step) const {
-    return {view.lane, nullptr, shared.pivots[step & 1], shared.unread};
+    return {view.lane, shared.pivots[step & 1], shared.unread};
   }
 
   // Tile (i, j) of A, ready for its update.
@@ -81,11 +89,6 @@ struct SoloMatrix {
 #pragma unroll
     for (int e = 0; e < 8; ++e)
       tile.at[e / 4][e % 4] = tile.at[e / 4][e % 4] * scale(i, e / 4) * columns[e % 4];
-    if (shift == 0.0f || i != j) return tile;
-#pragma unroll
-    for (int e = 0; e < 8; ++e)
-      if (view.lane.row() + e / 4 == view.lane.column() + e % 4)
-        tile.at[e / 4][e % 4] *= 1.0f + shift;
     return tile;
   }
 
@@ -142,9 +145,12 @@ struct SoloMatrix {
   DEVICE void finish_pivots(int step) const {
     store(pivots(step).result(), step, step, shared.handed[~step & 1][0]);
     const bool is_real = step * kRegTile + view.lane.index % kRegTile < view.n;
-    const uint32_t faults = __ballot_sync(kAllLanes, is_real && !pivots(step).is_sound());
-    if (faults && view.lane.index == 0 && !shared.fault)
-      shared.fault = step * kRegTile + __ffs(faults);
+    const auto any_under = [&](float floor) {
+      return __any_sync(kAllLanes, is_real && !pivots(step).has_pivot_over(floor));
+    };
+    if (!any_under(kMinFairPivot)) return;
+    const uint32_t worst = any_under(min_pivot) ? kFaulty : kSmall;
+    if (view.lane.index == 0) shared.worst = max(shared.worst, worst);
   }
 
   // A step's item 0 is the next tile on the diagonal, and item t is tile (step + t, step).
@@ -181,46 +187,50 @@ struct SoloMatrix {
   }
 };
 
-// Returns the order of the first leading minor that is not positive definite, or zero.
+// Returns one of Pivots.
 template <bool kAligned>
-DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, int attempt) {
+DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, float min_pivot) {
   char* const memory = pinned_shared_memory();
   auto& shared = *reinterpret_cast<SoloShared*>(memory);
   const int thread = fresh_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
   const SoloView<kAligned> view{matrix, n, {thread % 32}};
   const SoloMatrix<kAligned> solo{shared, reinterpret_cast<Slot*>(memory + kSoloFixedBytes),
                                   view,   (n + kRegTile - 1) / kRegTile,
-                                  warps,  diagonal_shift(attempt, n)};
+                                  warps,  min_pivot};
 
   const int worker = warp - 1;
   const auto first = view.load(warp ? solo.row_of(0, worker) : 0, worker == 0);
 #pragma unroll 1
   for (int top = 32 * warp; top < n; top += 32 * warps) {
     const int i = top + view.lane.index;
-    shared.scales[i] = row_scale<Highest>(matrix.input[min(i, n - 1) * (n + 1)], i);
+    shared.scales[i] = row_scale<Highest>(matrix.input[min(i, n - 1) * (n + 1)], i, 0);
   }
   __syncthreads();
-  if (thread == 32) shared.fault = 0;
+  if (thread == 32) shared.worst = kFair;
   warp ? solo.run_worker(worker, first) : solo.run_pivots(first);
   __syncthreads();
-  return __shfl_sync(kAllLanes, shared.fault, 0);  // shows the compiler that all lanes agree
+  return __shfl_sync(kAllLanes, shared.worst, 0);  // shows the compiler that all lanes agree
 }
 
 __global__ void __launch_bounds__(32 * kMaxSoloWarps, 1) solo_kernel(const SoloParams params) {
-  const int64_t start = int64_t(blockIdx.x) * params.n * params.n;
-  const Operands matrix{params.operands.input + start, params.operands.output + start};
-  uint32_t fault = 1;
+  const int n = params.n, warps = params.warps;
+  const Operands matrix = params.operands.matrix(blockIdx.x, n);
+  const float min_pivot = params.margins.min_pivot;
+  const uint32_t worst = rows_are_aligned(params.operands, n)
+                             ? attempt_solo<true>(matrix, n, warps, min_pivot)
+                             : attempt_solo<false>(matrix, n, warps, min_pivot);
+
+  const int thread = fresh_thread_index(), warp = thread / 32, lane = thread % 32;
+  const bool is_probed = worst == kSmall && min_pivot > 0.0f && n <= kMaxProbedOrder;
+  int fault = 0;
+  if (worst == kFaulty || (is_probed && is_nearly_singular(matrix, n, warp, lane)))
+    fault = PlainMatrix{matrix, n, params.margins.shift, warp, warps}.finish({0, n, 0, n});
+  if (fault && params.last_attempt == kAbandoned) {
+    __syncthreads();
 #pragma unroll 1
-  for (int attempt = kHighest; fault && attempt <= min(params.last_attempt, int(kShifted));
-       ++attempt)
-    fault = rows_are_aligned(params.operands, params.n)
-                ? attempt_solo<true>(matrix, params.n, params.warps, attempt)
-                : attempt_solo<false>(matrix, params.n, params.warps, attempt);
-  if (fault && params.last_attempt == kAbandoned)
-#pragma unroll 1
-    for (int i = threadIdx.x; i < params.n * params.n; i += 32 * params.warps)
-      matrix.output[i] = not_a_number();
-  if (params.info && threadIdx.x == 0) params.info[blockIdx.x] = fault;
+    for (int i = thread; i < n * n; i += 32 * warps) matrix.output[i] = not_a_number();
+  }
+  if (params.info && thread == 0) params.info[blockIdx.x] = fault;
 }
 
 }  // namespace potrf

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "arch/global.cuh"
+#include "core/transposed.cuh"
 #include "core/unaligned.cuh"
 #include "factor/attempt.cuh"
 
@@ -10,62 +11,54 @@ namespace potrf {
 // One matrix, as one lane sees it. Places above the diagonal or past n get junk, which never
 // reaches a real entry. A `spare` slot may be overwritten.
 template <bool kAligned>
-struct SoloView;
-
-template <>
-struct SoloView<true> {
-  using Loaded = RegTile;
-
+struct SoloView {
   Operands matrix;
   int n;
   Lane lane;
 
-  DEVICE Loaded load(int i, int j) const {
-    const int r = i * kRegTile + lane.row(), c = j * kRegTile + lane.column();
-    RegTile tile;
+  // Gives what `arrange` takes. Nothing waits for the load until then.
+  DEVICE auto load(int i, int j) const {
+    if constexpr (kInputByColumns) {
+      return load_by_columns(matrix.input, n, i * kRegTile, j * kRegTile, lane);
+    } else if constexpr (!kAligned) {
+      return StrungTile::load(matrix.input, n, i * kRegTile, j * kRegTile, lane);
+    } else {
+      const int r = i * kRegTile + lane.row(), c = j * kRegTile + lane.column();
+      RegTile tile;
 #pragma unroll
-    for (int h = 0; h < 2; ++h)
-      unpack(tile.at[h], ld_l2_128b_if(r < n && c <= r + h, matrix.input + ((r + h) * n + c)));
-    return tile;
-  }
-
-  DEVICE RegTile arrange(const Loaded& loaded, Slot&) const { return loaded; }
-
-  DEVICE void store(const RegTile& tile, int i, int j, Slot&) const {
-    const int r = i * kRegTile + lane.row(), c = j * kRegTile + lane.column();
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      const float* x = tile.at[h];
-      st_cs_if(max(r, c) < n, matrix.output + ((r + h) * n + c), {x[0], x[1], x[2], x[3]});
+      for (int h = 0; h < 2; ++h)
+        unpack(tile.at[h], ld_l2_128b_if(r < n && c <= r + h, matrix.input + ((r + h) * n + c)));
+      return tile;
     }
   }
 
-  DEVICE void clear(int i, int j, Slot& spare) const { store({}, i, j, spare); }
-};
+  DEVICE RegTile arrange(const RegTile& loaded, Slot&) const { return loaded; }
 
-template <>
-struct SoloView<false> {
-  using Loaded = StrungTile;
-
-  Operands matrix;
-  int n;
-  Lane lane;
-
-  DEVICE Loaded load(int i, int j) const {
-    return StrungTile::load(matrix.input, n, i * kRegTile, j * kRegTile, lane);
-  }
-
-  DEVICE RegTile arrange(const Loaded& loaded, Slot& spare) const {
+  DEVICE RegTile arrange(const StrungTile& loaded, Slot& spare) const {
     return loaded.to_patches(spare, lane);
   }
 
   DEVICE void store(const RegTile& tile, int i, int j, Slot& spare) const {
-    StrungTile::from_patches(tile, spare, lane)
-        .store(matrix.output, n, i * kRegTile, j * kRegTile, lane);
+    const int top = i * kRegTile, left = j * kRegTile;
+    if constexpr (kOutputByColumns) {
+      store_by_columns(tile, matrix.output, n, top, left, lane, kAligned);
+    } else if constexpr (kAligned) {
+      const int r = top + lane.row(), c = left + lane.column();
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        const float* x = tile.at[h];
+        st_cs_if(max(r, c) < n, matrix.output + ((r + h) * n + c), {x[0], x[1], x[2], x[3]});
+      }
+    } else {
+      StrungTile::from_patches(tile, spare, lane).store(matrix.output, n, top, left, lane);
+    }
   }
 
-  DEVICE void clear(int i, int j, Slot&) const {
-    StrungTile{}.store(matrix.output, n, i * kRegTile, j * kRegTile, lane);
+  DEVICE void clear(int i, int j, Slot& spare) const {
+    if (kAligned || kOutputByColumns)
+      store({}, i, j, spare);
+    else
+      StrungTile{}.store(matrix.output, n, i * kRegTile, j * kRegTile, lane);
   }
 };
 

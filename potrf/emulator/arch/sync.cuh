@@ -31,10 +31,13 @@ inline void st_release(uint32_t* to, uint32_t word, CALLER) {
   emulator::publish(2);
 }
 
-inline uint4 ld_relaxed(const uint4* from) {
+template <class Word>
+Word ld_relaxed(const Word* from) {
   emulator::poll();
   return *from;
 }
+
+inline void st_relaxed(uint32_t* to, uint32_t word) { st_release(to, word); }
 
 // Whole warps store so, and a turn may end between two lanes.
 inline void st_relaxed(uint4* to, uint4 v) {

@@ -238,3 +238,63 @@ def spread(m: Maker) -> Tensor:
     columns[:, hidden.stop :, :helpers] = -0.1425 * columns[:, hidden.stop :, hidden] @ hiding
     columns[:, -1, others] = min(360 / math.sqrt(m.n) / count, 0.99 / math.sqrt(count))
     return correlations(columns)
+
+
+@family(1, 4)
+def few_roundings(m: Maker) -> Tensor:
+    """A few large rows of L have all their weight in 4 cond columns, in which the other rows are
+    equal. Products with them cancel, and their error hangs on those few roundings."""
+    width, helpers, large_rows = 4 * min(max(m.cond, 1), 8), 64, 6
+    shared = slice(2 + helpers, 2 + helpers + width)
+    columns = m.zeros(m.n, min(m.n, shared.stop))
+    if m.n < shared.stop + 16 * (large_rows + 2):
+        return correlations(columns)
+    # The helpers' columns hide the shared ones from A, at the price of a small pivot for each.
+    hiding = hadamard_signs(m.index[1 : width + 1], m.index[:helpers]) / math.sqrt(helpers)
+    columns[:, shared, 2 : shared.start] = 0.945 * hiding
+    columns[:, shared.stop :, shared] = math.sqrt(14.7 / (m.n * width))
+    large = m.n - 32 - 16 * torch.arange(large_rows, device=m.device)
+    for offset in range(8):
+        columns[:, large + offset] = 0
+    columns[:, shared.stop :, 2 : shared.start] = (
+        -0.346 * columns[:, shared.stop :, shared] @ hiding
+    )
+    signs = hadamard_signs(m.index[:large_rows] % 3 + 1, m.index[:width])
+    columns[:, large, shared] = signs * m.uniform(0.4, 0.469, large_rows, 1) / math.sqrt(width)
+    norms = m.zeros(m.n) + 1
+    norms[:, 0], norms[:, large] = math.sqrt(1.995), math.sqrt(3.98)
+    return rescale(correlations(columns), norms)
+
+
+def fixed_dither(index: int) -> float:
+    """`dither` of cuda/core/scaling.cuh, with the seed 0."""
+    word = index + 1
+    for shift, factor in ((32, 0x9E3779B1), (15, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        word %= 2**32
+        word = (word ^ word >> shift) * factor
+    return 1 - (word % 2**32 >> 9) / 2**24
+
+
+@family(0, 1)
+def unscrambled(m: Maker) -> Tensor:
+    """One row of L rounds up in every column, once it is scaled by a known hash and, if `cond`, its
+    pairs of columns are turned by another. The other rows are equal, and orthogonal to it."""
+    width, row = 64, m.n - 9
+    columns = m.zeros(m.n, min(m.n, width))
+    if row < 2 * width:
+        return correlations(columns)
+    scale = 32 * fixed_dither(row)
+    size = 2 ** math.floor(math.log2(scale * math.sqrt(1.9 / width))) / scale
+    weight = width * size**2
+    columns[:, width:] = math.sqrt(333 * weight / (math.sqrt(m.n) * min(m.n - width, 500) * width))
+    columns[:, row, 0::2], columns[:, row, 1::2] = (
+        size * (1 + 0.97 / 2048),
+        -size * (1 + 1.03 / 2048),
+    )
+    angles = [
+        2 * math.atan(2 * fixed_dither(-2 - k) - 1) * bool(m.cond) for k in range(0, width, 2)
+    ]
+    pairs = torch.view_as_complex(columns.unflatten(2, (-1, 2)))
+    pairs *= torch.exp(-1j * m.index.new_tensor(angles))
+    norm = math.sqrt(max(1, 1.03 * weight))
+    return correlations(columns / norm) * norm**2

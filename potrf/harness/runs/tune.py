@@ -91,9 +91,12 @@ def best_override(card: Card, region: Region, timer: Timer) -> Override | None:
         ratios: dict[SoloConfig | TileConfig, list[float]] = {config: [] for config in gains}
         for shape in shapes:
             if ratios:
-                by_rule = timer(shape, region.highest, None)
+                # Making the input has slowed the card for whatever comes first.
+                first = timer(shape, region.highest, None)
+                times = {config: timer(shape, region.highest, config) for config in ratios}
+                by_rule = min(first, timer(shape, region.highest, None))
                 for config, found in ratios.items():
-                    found.append(timer(shape, region.highest, config) / by_rule)
+                    found.append(times[config] / by_rule)
             ratios = {config: each for config, each in ratios.items() if each[-1] <= 1 + MAX_LOSS}
         means = {config: statistics.geometric_mean(each) for config, each in ratios.items()}
         gains = {c: min(gains[c], 1 - mean) for c, mean in means.items() if 1 - mean >= MIN_GAIN}
@@ -131,7 +134,10 @@ class GpuTimer:
     def __call__(self, shape: Shape, highest: bool, chosen: Config | None) -> float:
         if shape != self.shape:
             self.prepare(*shape)
-        gpu, policy = self.gpu, AttemptPolicy("highest" if highest else "high")
+        gpu, policy = (
+            self.gpu,
+            AttemptPolicy("highest" if highest else "high", guards_residual=True),
+        )
         config = chosen or config_by_rule(gpu.card, *shape, highest)
         gemm = choose_gemm(gpu.card, policy.precision)
         runner = make_runner(make_plan(gpu, *shape, policy, config, gemm))

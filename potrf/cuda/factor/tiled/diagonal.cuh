@@ -25,33 +25,32 @@ struct DiagonalScratch {
   Slot spares[kWarps];  // for each warp's StripWriter
 };
 
-// Returns the order of the first row of this warp that faulted, or zero. `high` notes the
-// register tiles left of the pivots in `shares`.
+// Returns this lane's Doubts. `high` adds its rounding errors to `errors`, and leaves this warp's
+// register tile on the diagonal in `corner`.
 template <class Precision>
-DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& scales, float shift,
-                           SlotTable& table, DiagonalScratch& scratch,
-                           const Mail<Precision, true>& mail, Shares& shares) {
+DEVICE uint32_t factor_diagonal(Strip& strip, const TileView& view, const Scales& scales,
+                                float min_pivot, SlotTable& table, DiagonalScratch& scratch,
+                                const Mail<Precision, true>& mail, StripSums& errors,
+                                RegTile& corner) {
   constexpr int kParts = Precision::kParts;
   const int warp = view.warp, warps = view.live_strips();
   if (warp >= warps) return 0;
   const Lane lane = view.lane;
-  const PivotTile<Precision> pivots{lane, scales.diagonal + warp * kRegTile, table[warp][warp],
-                                    scratch.columns[warp]};
+  const PivotTile<Precision> pivots{lane, table[warp][warp], scratch.columns[warp]};
 
   StripWriter writer(view, scales);
   const auto finish = [&](const RegTile& x) {
-    writer.append(x, scratch.spares[warp]);
-    if constexpr (kIsHigh<Precision>) shares.note(x);
+    writer.append(kIsHigh<Precision> ? rounded(x) : x, scratch.spares[warp]);
+    if constexpr (kIsHigh<Precision>) errors.add(x - rounded(x));
   };
 
   RegTile x{};
 #pragma unroll 1
   for (int step = 0; step < warp; ++step) {
     const RightSolver<Precision> solver(strip[0]);
-    const Rounder<Precision> round(scales.turns + step * kRegTile, lane);
     bar_sync<kPivotBarrier>(warps - step);
     x = solver.solve(table[step][step], lane);
-    const SplitFragment<kParts> solved = round(x);
+    const SplitFragment<kParts> solved = split<kParts>(x);
     table[step][warp].write(solved, lane);
     if (step + 1 == warp) {
       bar_arrive<kColumnBarrier>(warps - step - 1);
@@ -65,17 +64,22 @@ DEVICE int factor_diagonal(Strip& strip, const TileView& view, const Scales& sca
     finish(x);
   }
 
-  if (!kIsHigh<Precision> && shift != 0.0f) pivots.shift_diagonal(strip[0], shift);
   pivots.factor(strip[0], scratch.pivot);
   bar_arrive<kPivotBarrier>(warps - warp);
   mail.send_pivot(pivots.slot);
 
   if (warp > 0) finish(x);
-  writer.append(pivots.result(), scratch.spares[warp]);
-  view.fill(view.top, view.left, (warp + 1) * kRegTile, 0.0f);
-  const int own_row = view.top + warp * kRegTile + lane.index % kRegTile;
-  const uint32_t faults = __ballot_sync(kAllLanes, !pivots.is_sound() && own_row < view.n);
-  return faults ? view.top + warp * kRegTile + (__ffs(faults) - 1) % kRegTile + 1 : 0;
+  corner = pivots.result();
+  writer.append(corner, scratch.spares[warp]);
+  view.clear_above_diagonal();
+  if (view.top + warp * kRegTile + lane.index % kRegTile >= view.n) return 0;
+  if constexpr (kIsHigh<Precision>) {
+    const float* originals = scales.diagonal + warp * kRegTile;
+    return pivots.has_small_pivot(originals) * kSmallPivot |
+           pivots.has_large_inverse(originals) * kLargeInverse;
+  } else {
+    return pivots.has_pivot_over(min_pivot) ? 0 : kSmallPivot;
+  }
 }
 
 }  // namespace potrf

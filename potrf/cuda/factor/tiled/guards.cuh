@@ -1,23 +1,30 @@
 // The guards of `high` for a call that must keep the residual under 20 n eps ||A||.
 //
-// With scrambled roundings, row j's share of the residual has a 1-norm of about
-// 2.3e-4 sqrt(n m c) at most, where m is the part of A[j][j] that its pivot lost and c is the
-// largest squared norm of a column of L. So ||A|| must be large next to m, and c must be small;
-// only at large orders is it enough that c <= ||A||. That is an average, on which a row of L with a
-// few large entries cannot rely. docs/accuracy.md has the argument.
+// `high` rounds each solved register tile X to FP16, and the rounded tile is both what it subtracts
+// and what it stores. So a rounding error E spoils one register tile of the residual, and no other:
+// that is E D^T, where D is the register tile of L on the diagonal above X.
+//
+// The guards measure E. Call the largest absolute row or column sum of D its norm. The *allowance*
+// of a column of tiles is kMaxResidual eps ||A|| over the largest such norm in it. If the mean of
+// |E| is within the allowance along each row of a strip, and down each column of a register tile,
+// then no column of the residual sums to more than kMaxResidual n eps ||A||.
 #pragma once
 
 #include "factor/tiled/io.cuh"
 
 namespace potrf {
 
-constexpr int kLargeOrder = 3200;
-constexpr float kMinNorm = 317;         // ||A|| sqrt(n) / m, up to kLargeOrder
-constexpr float kMaxUnevenness = 2.0f;  // between any diagonal entry and the first
+constexpr float kMaxResidual = 18.0f;  // the rest of the 20 is for FP32's own errors
 
-// A pair of columns of L, squared, as a part of its row's diagonal entry.
-constexpr float kMaxShare = 1.0f / 9;  // in one row
-constexpr float kMaxStripShare = 120;  // times n, summed over 16 rows, up to kLargeOrder
+// The reasons to redo a matrix.
+enum Doubts : uint32_t { kSmallPivot = 1, kLargeInverse = 2, kRowErrors = 4, kColumnErrors = 8 };
+
+DEVICE float sum_across(float x, Lane lane, int first_distance, int end_distance) {
+#pragma unroll
+  for (int distance = first_distance; distance < end_distance; distance *= 2)
+    x += __shfl_sync(kAllLanes, x, lane.index ^ distance);
+  return x;
+}
 
 // A lower bound on ||A||: each warp adds up the end of one of the last rows.
 struct NormSample {
@@ -26,87 +33,92 @@ struct NormSample {
   float entries[kLength / 32];
 
   DEVICE NormSample(const TileView& view, bool wanted) {
-    const int row = view.n - 1 - view.warp;
-    const float* last = view.input + row * (view.n + int64_t(1)) - view.lane.index;
+    const int row = view.n - 1 - view.warp, last = row - view.lane.index;
+    const Operands matrix{view.input, nullptr};
 #pragma unroll
     for (int i = 0; i < kLength / 32; ++i)
-      entries[i] = wanted && view.lane.index + 32 * i <= row ? last[-32 * i] : 0.0f;
+      entries[i] = wanted && 32 * i <= last ? matrix.a(row, last - 32 * i, view.n) : 0.0f;
   }
 
-  DEVICE float lane_sum() const {
+  DEVICE float sum(Lane lane) const {
     float sum = 0.0f;
 #pragma unroll
     for (const float entry : entries) sum += fabsf(entry);
-    return sum;
+    return fminf(sum_across(sum, lane, 1, 32), kMaxFloat);
   }
 };
 
-DEVICE float warp_sum(float x, Lane lane) {
+// Absolute sums over some register tiles of a strip, with the rows' scales undone.
+struct StripSums {
+  Lane lane;
+  bool is_real[2];  // a row past n may hold anything
+  float unscale[2];
+  float rows[2] = {};
+  float column = 0.0f;  // the largest that this lane has seen, of one register tile's column
+
+  DEVICE StripSums(const TileView& view, const Scales& scales) : lane(view.lane) {
 #pragma unroll
-  for (int distance = 1; distance < 32; distance *= 2)
-    x += __shfl_sync(kAllLanes, x, lane.index ^ distance);
-  return x;
-}
-
-// Whether this lane's row of a factored diagonal tile lost too much for a matrix of this norm.
-DEVICE bool lost_too_much(const TileView& view, const Scales& scales, Slot& factor_columns,
-                          const float (&row_sums)[kWarps]) {
-  float norm = 0.0f;
-#pragma unroll
-  for (const float sum : row_sums) norm = fmaxf(norm, sum);
-  const int r = view.lane.index % kRegTile, local = view.warp * kRegTile + r;
-  const float root = factor_columns.row(r)[r], scale = scales.row[local];
-  const float lost = scales.diagonal[local] - root * root;
-  const float order = min(view.n, kLargeOrder), allowance = kMinNorm * order * rsqrt_approx(order);
-  return view.top + local < view.n && lost * allowance > norm * scale * scale * view.n;
-}
-
-DEVICE bool is_uneven(const TileView& view, float diagonal, float first) {
-  return view.scaled_index() < view.n &&
-         (diagonal > kMaxUnevenness * first || kMaxUnevenness * diagonal < first);
-}
-
-// How much of a strip's weight lies in one pair of columns. Turning the pairs leaves that alone.
-struct Shares {
-  const TileView& view;
-  float weights[2];
-  float in_row = 0.0f, in_strip = 0.0f;
-
-  DEVICE Shares(const TileView& view, const Scales& scales) : view(view) {
-#pragma unroll
-    for (int h = 0; h < 2; ++h)
-      weights[h] =
-          view.row() + h < view.n ? rcp_approx(scales.diagonal[view.local_row() + h]) : 0.0f;
-  }
-
-  DEVICE void note(const RegTile& x) {
-    float pairs[2] = {};
-#pragma unroll
-    for (int e = 0; e < 8; e += 2) {
-      const float* two = &x.at[e / 4][e % 4];
-      // A row past n may hold NaN, which fmaxf drops.
-      const float share = fmaxf(fmaf(two[0], two[0], two[1] * two[1]) * weights[e / 4], 0.0f);
-      in_row = fmaxf(in_row, share);
-      pairs[e / 2 % 2] += share;
+    for (int h = 0; h < 2; ++h) {
+      is_real[h] = view.row() + h < view.n;
+      unscale[h] = rcp_approx(scales.row[view.local_row() + h]);
     }
-    // Half of the lanes sum each pair.
-    const bool odd = view.lane.index & 4;
-    float sum = (odd ? pairs[1] : pairs[0]) +
-                __shfl_sync(kAllLanes, odd ? pairs[0] : pairs[1], view.lane.index ^ 4);
-    sum += __shfl_sync(kAllLanes, sum, view.lane.index ^ 8);
-    in_strip = fmaxf(in_strip, sum + __shfl_sync(kAllLanes, sum, view.lane.index ^ 16));
   }
 
-  DEVICE bool are_too_large() const {
-    return in_row > kMaxShare || (view.n < kLargeOrder && in_strip * view.n > kMaxStripShare);
+  // Of two columns, one lane of a pair goes on to sum the first, and the other the second.
+  DEVICE float share(float first, float second, int distance) const {
+    const bool odd = lane.index & distance;
+    return (odd ? second : first) +
+           __shfl_sync(kAllLanes, odd ? first : second, lane.index ^ distance);
+  }
+
+  DEVICE void add(const RegTile& x) {
+    float columns[4] = {};
+#pragma unroll
+    for (int e = 0; e < 8; ++e) {
+      const int h = e / 4, i = e % 4;
+      rows[h] += fabsf(x.at[h][i]);
+      if (is_real[h]) columns[i] = fmaf(fabsf(x.at[h][i]), unscale[h], columns[i]);
+    }
+    const float half = share(share(columns[0], columns[1], 4), share(columns[2], columns[3], 4), 8);
+    column = fmaxf(column, sum_across(half, lane, 16, 32));
+  }
+
+  // The larger of this lane's two.
+  DEVICE float row() const {
+    float largest = 0.0f;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const float sum = sum_across(rows[h], lane, 1, 4);
+      if (is_real[h]) largest = fmaxf(largest, sum * unscale[h]);
+    }
+    return largest;
+  }
+
+  // The largest sum in the whole warp.
+  DEVICE float norm() const {
+    return __uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(fmaxf(row(), column))));
+  }
+
+  // If these are the sums of the errors in so many register tiles.
+  DEVICE uint32_t doubts(float allowance, int reg_tiles) const {
+    return (row() <= allowance * (kRegTile * reg_tiles) ? 0 : kRowErrors) |
+           (column <= allowance * kRegTile ? 0 : kColumnErrors);
   }
 };
 
-DEVICE bool has_large_shares(const TileView& view, const Scales& scales, const Strip& strip) {
-  Shares shares(view, scales);
+// What each warp of a diagonal task finds.
+struct Norms {
+  float of_input[kWarps];
+  float of_pivots[kWarps];
+
+  // As a word that is never zero.
+  DEVICE uint32_t allowance() const {
+    float input = 0.0f, pivots = 0.0f;
 #pragma unroll
-  for (const RegTile& x : strip) shares.note(x);
-  return shares.are_too_large();
-}
+    for (int w = 0; w < kWarps; ++w)
+      input = fmaxf(input, of_input[w]), pivots = fmaxf(pivots, of_pivots[w]);
+    return __float_as_uint(input * rcp_approx(pivots) * (kMaxResidual * 0x1p-23f)) | 1;
+  }
+};
 
 }  // namespace potrf

@@ -4,6 +4,7 @@
 #include "arch/cp_async.cuh"
 #include "arch/global.cuh"
 #include "core/scaling.cuh"
+#include "core/transposed.cuh"
 #include "factor/attempt.cuh"
 #include "factor/tiled/strip.cuh"
 
@@ -13,7 +14,6 @@ struct Scales {
   float row[kTile];
   float column[kTile];
   float diagonal[kTile];  // the rows' diagonal entries, scaled
-  float turns[kTile];     // a cosine and a sine for each pair of columns
 };
 
 // One tile of one matrix, as one thread sees it.
@@ -51,20 +51,20 @@ struct TileView {
   }
 
   template <class Precision>
-  DEVICE void fill_scales(Scales& scales, float diagonal) const {
-    const float scale = row_scale<Precision>(diagonal, scaled_index());
+  DEVICE void fill_scales(Scales& scales, float diagonal, uint32_t seed) const {
+    const float scale = row_scale<Precision>(diagonal, scaled_index(), seed);
     if (thread < kTile) {
       scales.row[thread] = scale;
       scales.diagonal[thread] = diagonal * scale * scale;
     } else {
       scales.column[thread - kTile] = scale;
-      if constexpr (kIsHigh<Precision>) scales.turns[thread - kTile] = turn(scaled_index());
     }
   }
 
   // Places above the diagonal or past n get junk, which never reaches a real entry. Rows that are
   // not aligned come in through `staging`, which is free again after the block's next barrier.
   DEVICE void load(Strip& strip, SlotTable& staging) const {
+    if (kInputByColumns) return load_transposed(strip);
     if (!aligned) return load_staged(strip, staging_rows(staging, warp));
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
@@ -74,6 +74,12 @@ struct TileView {
       for (int b = 0; b < kSteps; ++b)
         unpack(strip[b].at[h], ld_cs_if(b * kRegTile < room, from + b * kRegTile));
     }
+  }
+
+  DEVICE void load_transposed(Strip& strip) const {
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b)
+      strip[b] = load_by_columns(input, n, top + warp * kRegTile, left + b * kRegTile, lane);
   }
 
   DEVICE void load_staged(Strip& strip, float* rows) const {
@@ -108,10 +114,21 @@ struct TileView {
     }
   }
 
-  // Fills this warp's 16 rows of the tile at (first_row, first_column), from `skip` columns in.
-  DEVICE void fill(int first_row, int first_column, int skip, float value) const {
-    const int rows = min(kRegTile, n - first_row - warp * kRegTile),
-              end = min(kTile, n - first_column);
+  // Clears what lies above the diagonal: the mirror of this tile, or the rest of a diagonal one.
+  DEVICE void clear_mirror() const {
+    kOutputByColumns ? fill(top, left, 0.0f) : fill(left, top, 0.0f);
+  }
+
+  DEVICE void clear_above_diagonal() const {
+    kOutputByColumns ? fill(top, left, 0.0f, 0, warp * kRegTile)
+                     : fill(top, left, 0.0f, (warp + 1) * kRegTile);
+  }
+
+  // Fills columns [skip, end) of this warp's 16 rows of a tile, all as they are stored.
+  DEVICE void fill(int first_row, int first_column, float value, int skip = 0,
+                   int end = kTile) const {
+    const int rows = min(kRegTile, n - first_row - warp * kRegTile);
+    end = min(end, n - first_column);
     float* to = output + int64_t(first_row + warp * kRegTile) * n + first_column;
     if (aligned) {
       const int c = 4 * lane.index;

@@ -6,7 +6,7 @@
 // verdict. If a matrix faulted, they all draw again in the next attempt, for those matrices alone.
 #pragma once
 
-#include "factor/tiled/task.cuh"
+#include "factor/tiled/plain_task.cuh"
 
 namespace potrf {
 
@@ -41,12 +41,15 @@ DEVICE void prefetch_tile(const TileParams& params, uint32_t ticket) {
   const uint32_t line = fresh_thread_index() - 32, ahead = ticket + gridDim.x * 3 / 2;
   if (line >= kTile || ahead >= order.count()) return;
   const TaskPlace place = order.place(ahead);
-  const int row = place.row * kTile + line, left = place.column * kTile;
+  // The tile's row and column, as it is stored.
+  const int row = (kInputByColumns ? place.column : place.row) * kTile + line;
+  const int left = (kInputByColumns ? place.row : place.column) * kTile;
   const float* from =
       operands_of(params).input + (int64_t(place.matrix) * params.n + row) * params.n;
 #pragma unroll
-  for (int c = 0; c < kTile; c += 32)
-    if (row < params.n && left + c <= row) prefetch_l2(from + left + c);
+  for (int c = left; c < left + kTile; c += 32)
+    if (kInputByColumns ? c < params.n && row < min(params.n, c + 32) : row < params.n && c <= row)
+      prefetch_l2(from + c);
 }
 
 // Draws and runs tasks until there are none. Returns how many this block drew.
@@ -72,17 +75,18 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
         return await_flag(&task.flags(params.panel.first).triangle_open, stamp(attempt) + 1);
       });
 
-    if (!kIsHigh<Precision> && attempt > params.attempts.base &&
-        !broadcast([&] { return ld_acquire(control.faults[attempt - 1] + matrix); }))
-      continue;
-    if (!kIsHigh<Precision> && attempt == kAbandoned) {
-      view.fill(view.top, view.left, 0, not_a_number());
-      view.fill(view.left, view.top, 0, not_a_number());
-    } else if (row == column) {
-      task.run_on_diagonal();
-    } else {
-      task.run_below_diagonal();
+    if constexpr (!kIsHigh<Precision>) {
+      if (attempt > params.attempts.base &&
+          !broadcast([&] { return ld_acquire(control.faults[attempt - 1] + matrix); }))
+        continue;
+      if (attempt == kPlain) run_plain(task);
+      if (attempt == kAbandoned) {
+        view.fill(view.top, view.left, not_a_number());
+        view.fill(view.left, view.top, not_a_number());
+      }
+      if (attempt != kHighest) continue;
     }
+    row == column ? task.run_on_diagonal() : task.run_below_diagonal();
     if (params.schedule.prefetch && attempt == params.attempts.base) prefetch_tile(params, ticket);
   }
   return drawn;

@@ -10,6 +10,8 @@ struct AttemptRange {
   int base;  // the call's first, which every matrix takes
   int first, last;
   int guards_residual;  // whether kHigh also keeps the rules of guards.cuh
+  uint32_t seed;        // of kHigh's scrambling
+  Margins margins;
 };
 
 // The tile columns that a launch factors.

@@ -24,7 +24,7 @@ struct TileShared {
     } steps;
   };
   Scales scales;
-  float row_sums[kWarps];
+  Norms norms;
   Broadcaster::Words agreed[2];
 };
 
@@ -59,15 +59,17 @@ struct Task {
     return kIsHigh<Precision> && params.attempts.guards_residual;
   }
 
-  DEVICE void report_fault(int order) const {
-    record_fault(params.workspace.control.faults[attempt] + matrix, order);
+  DEVICE uint32_t* fault() const { return params.workspace.control.faults[attempt] + matrix; }
+
+  // Call after setting fault().
+  DEVICE void report_fault() const {
     atomicOr(&params.workspace.control.tallies[attempt].verdicts, kFaulted);
     __threadfence();
   }
 
-  // Faults at `high` are not shown to anyone, so a doubt needs no order of its own.
-  DEVICE void report_doubt(bool doubt) const {
-    if (__any_sync(kAllLanes, doubt) && view.lane.index == 0) report_fault(params.n);
+  DEVICE void report_doubts(uint32_t doubts) const {
+    doubts = __reduce_or_sync(kAllLanes, doubts);
+    if (doubts && view.lane.index == 0) atomicOr(fault(), doubts), report_fault();
   }
 
   // Polls until progress reaches `minimum`. A trip to L2 is slow, so each one reads all three
@@ -96,20 +98,19 @@ struct Task {
   DEVICE void await_mailbox() { await({0, stamp(attempt) + 1}); }
 
   // Loads and scales the tile, and subtracts the columns left of the panel. Meanwhile a sender
-  // whose data is polled opens its mailbox. Returns the diagonal entry that this thread read.
+  // whose data is polled opens its mailbox.
   template <class Outgoing>
-  DEVICE float begin(Strip& strip, const Outgoing& mail, uint32_t* open) {
+  DEVICE void begin(Strip& strip, const Outgoing& mail, uint32_t* open) {
     const bool opens = params.schedule.polls_data && mail.run;
     const float diagonal = view.load_diagonal();
     view.load(strip, shared.steps.table);
     if (opens) mail.blank();
     const auto& polled = poll({});
-    view.fill_scales<Precision>(shared.scales, diagonal);
+    view.fill_scales<Precision>(shared.scales, diagonal, params.attempts.seed);
     raise_flag(opens ? open : nullptr, stamp(attempt) + 1);
     note(polled);
     view.apply_scales(strip, shared.scales);
     if (params.panel.first > 0) subtract_panel_update(strip);
-    return diagonal;
   }
 
   // The update is a row-major matrix with the shape of the panel, padded to whole tiles.
@@ -162,28 +163,51 @@ struct Task {
                                      view);
     Strip strip;
     const NormSample sample(view, guards_residual());
-    const float diagonal = begin(strip, mail, &flags(row).triangle_open);
-    const float corner = view.input[0];
+    begin(strip, mail, &flags(row).triangle_open);
     if (guards_residual()) {
-      const float sum = warp_sum(sample.lane_sum(), view.lane);
-      if (view.lane.index == 0) shared.row_sums[view.warp] = sum;
+      const float sum = sample.sum(view.lane);
+      if (view.lane.index == 0) shared.norms.of_input[view.warp] = sum;
     }
 
     if (follows) await_mailbox();
     subtract_history<true>(strip, column - follows);
     __syncthreads();
     if (follows) subtract_left_tile(strip);
-    Shares shares(view, shared.scales);
-    const int order = factor_diagonal(strip, view, shared.scales, diagonal_shift(attempt, params.n),
-                                      shared.steps.table, shared.steps.scratch, mail, shares);
+    StripSums errors(view, shared.scales);
+    RegTile corner{};
+    uint32_t doubts =
+        factor_diagonal(strip, view, shared.scales, params.attempts.margins.min_pivot,
+                        shared.steps.table, shared.steps.scratch, mail, errors, corner);
     if (!params.schedule.polls_data && !is_last)
       raise_flag(&flags(row).triangle_open, stamp(attempt) + 1);
+    if (guards_residual()) doubts |= errors.doubts(post_allowance(corner), view.warp);
+    report_doubts(doubts);
+  }
 
-    if (order && view.lane.index == 0) report_fault(order);
-    if (!guards_residual()) return;
-    Slot& columns = shared.steps.scratch.columns[view.warp];
-    report_doubt(shares.are_too_large() || is_uneven(view, diagonal, corner) ||
-                 lost_too_much(view, shared.scales, columns, shared.row_sums));
+  DEVICE float post_allowance(const RegTile& corner) const {
+    StripSums sums(view, shared.scales);
+    sums.add(corner);
+    const float norm = sums.norm();
+    if (view.lane.index == 0) shared.norms.of_pivots[view.warp] = norm;
+    __syncthreads();
+    const uint32_t allowance = shared.norms.allowance();
+    if (view.thread == 32) st_relaxed(&flags(column).allowance, allowance);
+    return __uint_as_float(allowance);
+  }
+
+  // Rounds a solved strip as `high` has rounded it for the history.
+  DEVICE void round_and_guard(Strip& solved) const {
+    if (!guards_residual()) {
+#pragma unroll
+      for (RegTile& x : solved) x = rounded(x);
+      return;
+    }
+    uint32_t allowance = ld_relaxed(&flags(column).allowance);
+    StripSums errors(view, shared.scales);
+#pragma unroll
+    for (RegTile& x : solved) errors.add(x - rounded(x)), x = rounded(x);
+    while (!allowance) allowance = ld_relaxed(&flags(column).allowance);
+    report_doubts(errors.doubts(__uint_as_float(allowance), kSteps));
   }
 
   // Solves the strip against the column's diagonal tile. The output can wait, so only the mail and
@@ -200,14 +224,13 @@ struct Task {
 #pragma unroll(kIsHigh<Precision> ? kSteps : 1)
     for (int step = 0; step < kSteps; ++step) {
       const RightSolver<Precision> solver(strip[0]);
-      const Rounder<Precision> round(shared.scales.turns + step * kRegTile, view.lane);
       if (params.schedule.polls_data || step == 0)
         incoming.receive(step, table);
       else if (!kIsHigh<Precision>)
         __syncthreads();
       if (!kIsHigh<Precision> && step > 0) table[step - 1][view.warp].write_tile(x, view.lane);
       x = solver.solve(table[step][step], view.lane);
-      const SplitFragment<kParts> solved = round(x);
+      const SplitFragment<kParts> solved = split<kParts>(x);
       outgoing.send(step, solved);
       if (step + 1 < kSteps) eliminate_step(strip, solved, step, kSteps, table, view.lane);
       if (step % 2 && has_readers) history().store(view, step, earlier, solved);
@@ -229,7 +252,7 @@ struct Task {
     begin(strip, outgoing, &flags(row).square_open);
     // The mirror tile is cleared while the task would otherwise wait.
     const bool is_urgent = params.schedule.polls_data && column == params.panel.first;
-    if (!is_urgent) view.fill(view.left, view.top, 0, 0.0f);
+    if (!is_urgent) view.clear_mirror();
 
     if (params.schedule.polls_data) await_mailbox();
     subtract_history<false>(strip, column);
@@ -239,10 +262,10 @@ struct Task {
     solve(strip, results, outgoing, !leads || row + 1 < params.workspace.tiles);
     raise_flag(&flags(row).columns, stamp(attempt) + column + 1);
     if (params.schedule.polls_data) __syncthreads();  // or the flag would queue behind these stores
+    if constexpr (kIsHigh<Precision>) round_and_guard(results);
     StripWriter(view, shared.scales).store(results, shared.steps.table);
     copy_for_gemms(Precision{}, params.workspace, matrix, view, results);
-    if (guards_residual()) report_doubt(has_large_shares(view, shared.scales, results));
-    if (is_urgent) view.fill(view.left, view.top, 0, 0.0f);
+    if (is_urgent) view.clear_mirror();
   }
 };
 

@@ -18,11 +18,12 @@ struct Tally {
 
 constexpr uint32_t kFaulted = 1u << 31;
 
-// Flags only rise during a call: each holds stamp(attempt) plus its count.
+// Words only rise during a call. The first three hold stamp(attempt) plus their count.
 struct RowFlags {
   uint32_t columns;        // tiles of this row that are in the history
   uint32_t triangle_open;  // the mailbox of this row's diagonal tile may be read
   uint32_t square_open;    // so may that of the tile to its left
+  uint32_t allowance;      // for the tiles under this row's diagonal tile; see guards.cuh
 };
 
 DEVICE uint32_t stamp(int attempt) { return attempt << 16; }
@@ -31,7 +32,7 @@ DEVICE uint32_t stamp(int attempt) { return attempt << 16; }
 struct Control {
   Tally* tallies;               // for each attempt
   uint32_t* panel_tickets;      // for each panel after the first, at its first tile column
-  uint32_t* faults[kAttempts];  // for each matrix, as `info`
+  uint32_t* faults[kAttempts];  // for each matrix: kHigh's Doubts, and kPlain's `info`
   RowFlags* flags;              // for each tile row of each matrix
 };
 

@@ -31,27 +31,36 @@ struct StripWriter {
 
   // Stores the strip's next register tile, from left to right.
   DEVICE void append(const RegTile& x, Slot& spare) {
-    if (view.aligned) {
+    const int top = view.top + view.warp * kRegTile;
+    RegTile entries;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) unpack(entries.at[h], unscaled(x, h));
+    if (kOutputByColumns) {
+      store_by_columns(entries, view.output, view.n, top, left, view.lane, view.aligned);
+    } else if (view.aligned) {
 #pragma unroll
       for (int h = 0; h < 2; ++h) st_cs_if(room > 0, to[h], unscaled(x, h));
     } else {
-      RegTile entries;
-#pragma unroll
-      for (int h = 0; h < 2; ++h) unpack(entries.at[h], unscaled(x, h));
       StrungTile::from_patches(entries, spare, view.lane)
-          .store(view.output, view.n, view.top + view.warp * kRegTile, left, view.lane);
+          .store(view.output, view.n, top, left, view.lane);
     }
     to[0] += kRegTile, to[1] += kRegTile, room -= kRegTile, left += kRegTile;
   }
 
   // Stores a whole strip under the diagonal. It may overwrite this warp's rows of `staging`.
-  DEVICE void store(const Strip& strip, SlotTable& staging) const {
-    if (!view.aligned) return store_staged(strip, staging_rows(staging, view.warp));
+  DEVICE void store(const Strip& strip, SlotTable& staging) {
+    if (kOutputByColumns) {
 #pragma unroll
-    for (int h = 0; h < 2; ++h)
+      for (const RegTile& x : strip) append(x, staging[0][0]);
+    } else if (view.aligned) {
 #pragma unroll
-      for (int b = 0; b < kSteps; ++b)
-        st_cs_if(room > 0, to[h] + b * kRegTile, unscaled(strip[b], h));
+      for (int h = 0; h < 2; ++h)
+#pragma unroll
+        for (int b = 0; b < kSteps; ++b)
+          st_cs_if(room > 0, to[h] + b * kRegTile, unscaled(strip[b], h));
+    } else {
+      store_staged(strip, staging_rows(staging, view.warp));
+    }
   }
 
   DEVICE void store_staged(const Strip& strip, float* rows) const {

@@ -1,0 +1,133 @@
+// The attempt in plain FP32, which has the last word on whether a matrix is definite.
+//
+// Each entry takes its products off one at a time, in the order of their columns, and roots and
+// quotients are correctly rounded. So a factor that FP32 can hold is found exactly, and rounding
+// errors shrink as the entries do.
+//
+// Layout. The work is done in place in the output, whose zeros an earlier attempt has written. A
+// warp takes one square of 32 x 32 entries at a time. It needs no shared memory.
+//
+// Waiting. A whole block makes each call, and meets at its barriers.
+#pragma once
+
+#include "factor/attempt.cuh"
+
+namespace potrf {
+
+constexpr int kSquare = 32;
+
+// The entries of rows [top, bottom) and columns [left, right) that are not above the diagonal.
+struct Region {
+  int top, bottom, left, right;
+};
+
+struct PlainMatrix {
+  Operands matrix;
+  int n;
+  float shift;
+  int warp, warps;
+
+  DEVICE static int own_lane() { return fresh_thread_index() % 32; }
+
+  // Calls body(entry, r, c) for this lane's part of a square's lower triangle. Lane 4 g + q holds
+  // rows g, g + 8, ... of columns q, q + 4, ...
+  template <class Body>
+  DEVICE void for_entries(float (&part)[4][8], int top, int left, Body body) const {
+    const int lane = own_lane();
+#pragma unroll
+    for (int e = 0; e < 32; ++e) {
+      const int r = top + lane / 4 + e / 8 * 8, c = left + lane % 4 + e % 8 * 4;
+      if (c <= r && r < n) body(part[e / 8][e % 8], r, c);
+    }
+  }
+
+  // Subtracts the products of L's columns [first, end). If `first` is zero, it starts from A.
+  DEVICE void subtract_in_square(int top, int left, int first, int end) const {
+    const int g = own_lane() / 4, q = own_lane() % 4;
+    float rest[4][8] = {};
+    for_entries(rest, top, left, [&](float& entry, int r, int c) {
+      entry = first ? matrix.l(r, c, n) : matrix.a(r, c, n);
+      if (first == 0 && r == c) entry = fmaf(shift, entry, entry);
+    });
+#pragma unroll 1
+    for (int k = first + q; k < end; k += 4) {
+      float rows[4], columns[4];
+#pragma unroll
+      for (int h = 0; h < 4; ++h) {
+        rows[h] = matrix.l(min(top + g + 8 * h, n - 1), k, n);
+        columns[h] = matrix.l(min(left + g + 8 * h, n - 1), k, n);
+      }
+#pragma unroll
+      for (int turn = 0; turn < 4; ++turn) {
+        float x[4];
+#pragma unroll
+        for (int h = 0; h < 4; ++h) x[h] = __shfl_sync(kAllLanes, rows[h], turn, 4);
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          const float y = __shfl_sync(kAllLanes, columns[i / 2], i % 2 * 16 + 4 * q + turn);
+#pragma unroll
+          for (int h = 0; h < 4; ++h) rest[h][i] = fmaf(-x[h], y, rest[h][i]);
+        }
+      }
+    }
+    for_entries(rest, top, left, [&](float entry, int r, int c) { matrix.l(r, c, n) = entry; });
+  }
+
+  // Factors a square on the diagonal, or solves one against the square that is. A lane holds a row,
+  // and shifts it left at each step.
+  DEVICE void finish_square(int top, int left) const {
+    const int lane = own_lane(), r = top + lane;
+    float rest[kSquare];
+#pragma unroll
+    for (int j = 0; j < kSquare; ++j)
+      rest[j] = left + j <= r && r < n ? matrix.l(r, left + j, n) : 0.0f;
+#pragma unroll 1
+    for (int k = 0; k < min(kSquare, n - left); ++k) {
+      float y = top == left ? rest[0] : matrix.l(left + lane, left + k, n);
+      float root = __shfl_sync(kAllLanes, y, k);
+      if (top == left) root = root <= kMaxFloat ? sqrtf(root) : not_a_number();
+      const float x = r == left + k ? root : rest[0] / root;
+      if (top == left) y = x;
+      if (left + k <= r && r < n) matrix.l(r, left + k, n) = x;
+#pragma unroll
+      for (int j = 1; j < kSquare; ++j)
+        rest[j - 1] = fmaf(-x, __shfl_sync(kAllLanes, y, k + j), rest[j]);
+    }
+  }
+
+  DEVICE void subtract(Region region, int first, int end) const {
+    const int across = (region.right - region.left + kSquare - 1) / kSquare;
+#pragma unroll 1
+    for (int square = warp;; square += warps) {
+      const int top = region.top + square / across * kSquare;
+      const int left = region.left + square % across * kSquare;
+      if (top >= region.bottom) break;
+      if (left <= top) subtract_in_square(top, left, first, end);
+    }
+    __syncthreads();
+  }
+
+  // Finishes a region that has had all columns left of it subtracted. Returns the order of the
+  // first leading minor that ends in its columns and is not positive definite, or zero.
+  DEVICE int finish(Region region) const {
+#pragma unroll 1
+    for (int left = region.left; left < region.right; left += kSquare) {
+      int top = max(region.top, left);
+      subtract({top, region.bottom, left, left + kSquare}, region.left, left);
+      // The square on the diagonal goes first, and alone.
+#pragma unroll 1
+      while (top < region.bottom) {
+        const int end = top == left ? top + kSquare : min(region.bottom, top + warps * kSquare);
+        if (top + warp * kSquare < end) finish_square(top + warp * kSquare, left);
+        __syncthreads();
+        top = end;
+      }
+      const int r = left + own_lane();
+      const uint32_t faults = __ballot_sync(kAllLanes, r < n && !(matrix.l(r, r, n) > 0.0f));
+      if (faults) return left + __ffs(faults);
+    }
+    return 0;
+  }
+};
+
+}  // namespace potrf

@@ -1,0 +1,36 @@
+// A task of the tile kernel in the attempt kPlain; see factor/plain.cuh.
+//
+// Waiting. As any task's, but by flags alone: the output is its history and its mail.
+#pragma once
+
+#include "factor/plain.cuh"
+#include "factor/tiled/task.cuh"
+
+namespace potrf {
+
+DEVICE void run_plain(Task<Highest>& task) {
+  const TileView& view = task.view;
+  const PlainMatrix plain{
+      {view.input, view.output}, view.n, task.params.attempts.margins.shift, view.warp, kWarps};
+  const Region tile{view.top, min(view.top + kTile, view.n), view.left,
+                    min(view.left + kTile, view.n)};
+  const uint32_t zero = stamp(kPlain);
+  // After a fault only the flags matter, and they must still rise in their order.
+  const bool is_moot = task.broadcast([&] { return ld_acquire(task.fault()); });
+
+  for (int done = 0; done < task.column;) {
+    task.await({zero + done + 1, 0});
+    const int next = min(int(task.seen.columns - zero), task.column);
+    if (!is_moot) plain.subtract(tile, done * kTile, next * kTile);
+    done = next;
+  }
+  const bool is_diagonal = task.row == task.column;
+  if (!is_diagonal) task.await_mailbox();
+  const int order = is_moot ? 0 : plain.finish(tile);
+  if (order && view.thread == 0) record_fault(task.fault(), order), task.report_fault();
+  RowFlags& flags = task.flags(task.row);
+  is_diagonal ? raise_flag(&flags.triangle_open, zero + 1)
+              : raise_flag(&flags.columns, zero + task.column + 1);
+}
+
+}  // namespace potrf
