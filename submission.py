@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 91084a0e06c1c7e9c25013c95f35b906
+# potrf bundle, sha256 of what follows: fd2822670c16189a39b55d974a6607c3
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -136,19 +136,19 @@ DEVICE float rsqrt_refined(float x) {
   return fmaf(fmaf(-(x * estimate), estimate, 1.0f), 0.5f * estimate, estimate);
 }
 
-// Divides by a square root. Where FP32 holds the root and the quotient exactly, so does the result.
-struct RootDivider {
-  float estimate, root;  // of 1 / sqrt(x), and sqrt(x)
+// Corrected estimates, with no branch. A result that FP32 can hold exactly comes out exactly.
 
-  DEVICE explicit RootDivider(float x) : estimate(rsqrtf(x)), root(x * estimate) {
-    root = fmaf(fmaf(-root, root, x), 0.5f * estimate, root);
-  }
+// sqrt(x), from an estimate of its reciprocal.
+DEVICE float root_by(float x, float reciprocal) {
+  const float root = x * reciprocal;
+  return fmaf(fmaf(-root, root, x), 0.5f * reciprocal, root);
+}
 
-  DEVICE float operator()(float dividend) const {
-    const float quotient = dividend * estimate;
-    return fmaf(fmaf(-quotient, root, dividend), estimate, quotient);
-  }
-};
+// x / y, from an estimate of 1 / y.
+DEVICE float quotient_by(float x, float y, float reciprocal) {
+  const float quotient = x * reciprocal;
+  return fmaf(fmaf(-quotient, y, x), reciprocal, quotient);
+}
 
 DEVICE void unpack(float* four, float4 v) {
   four[0] = v.x, four[1] = v.y, four[2] = v.z, four[3] = v.w;
@@ -223,8 +223,8 @@ SOURCES["factor/plain.cuh"] = r"""#line 1 "potrf/cuda/factor/plain.cuh"
 // The attempt in plain FP32, which has the last word on whether a matrix is definite.
 //
 // Each entry takes its products off one at a time, in the order of their columns, and roots and
-// quotients are correctly rounded. So a factor that FP32 can hold is found exactly, and rounding
-// errors shrink as the entries do.
+// quotients are exact where they can be. So a factor that FP32 can hold is found exactly, and
+// rounding errors shrink as the entries do.
 //
 // Layout. The work is done in place in the output, whose zeros an earlier attempt has written. A
 // warp takes one square of 32 x 32 entries at a time. It needs no shared memory.
@@ -243,6 +243,8 @@ struct Region {
   int top, bottom, left, right;
 };
 
+// kUnroll trades registers for loads in flight.
+template <int kUnroll>
 struct PlainMatrix {
   Operands matrix;
   int n;
@@ -271,7 +273,7 @@ struct PlainMatrix {
       entry = first ? matrix.l(r, c, n) : matrix.a(r, c, n);
       if (first == 0 && r == c) entry = fmaf(shift, entry, entry);
     });
-#pragma unroll 1
+#pragma unroll kUnroll
     for (int k = first + q; k < end; k += 4) {
       float rows[4], columns[4];
 #pragma unroll
@@ -306,9 +308,10 @@ struct PlainMatrix {
 #pragma unroll 1
     for (int k = 0; k < min(kSquare, n - left); ++k) {
       float y = top == left ? rest[0] : matrix.l(left + lane, left + k, n);
-      float root = __shfl_sync(kAllLanes, y, k);
-      if (top == left) root = root <= kMaxFloat ? sqrtf(root) : not_a_number();
-      const float x = r == left + k ? root : rest[0] / root;
+      const float pivot = __shfl_sync(kAllLanes, y, k);  // or, below the diagonal, its root
+      const float reciprocal = top == left ? rsqrtf(pivot) : rcp_approx(pivot);
+      const float x =
+          quotient_by(rest[0], top == left ? root_by(pivot, reciprocal) : pivot, reciprocal);
       if (top == left) y = x;
       if (left + k <= r && r < n) matrix.l(r, left + k, n) = x;
 #pragma unroll
@@ -2403,7 +2406,7 @@ namespace potrf {
 
 DEVICE void run_plain(Task<Highest>& task) {
   const TileView& view = task.view;
-  const PlainMatrix plain{
+  const PlainMatrix<4> plain{
       {view.input, view.output}, view.n, task.params.attempts.margins.shift, view.warp, kWarps};
   const Region tile{view.top, min(view.top + kTile, view.n), view.left,
                     min(view.left + kTile, view.n)};
@@ -2578,10 +2581,13 @@ SOURCES["factor/probe.cuh"] = r"""#line 1 "potrf/cuda/factor/probe.cuh"
 // The rounding error in a pivot grows with the square of L's inverse, which can be huge while every
 // pivot is fair. So a few warps each solve L^T x = b for random signs b, and look at the size of x.
 //
-// Layout. A warp works up from the last row. Lane l holds every 32nd entry of b, from the l-th
-// last.
+// Layout. The block brings 32 rows at a time into shared memory, from the last one up. Lane l of a
+// solving warp holds every 32nd entry of b, from the l-th last.
+//
+// Waiting. The whole block meets before and after each load.
 #pragma once
 
+#include "arch/cp_async.cuh"
 #include "core/scaling.cuh"
 #include "factor/attempt.cuh"
 
@@ -2592,37 +2598,61 @@ constexpr int kProbingWarps = 4;
 // With rows of norm 1. A singular matrix gives about 1 / sqrt(eps), which is 2,900.
 constexpr float kMaxProbe = 768.0f;
 
-DEVICE bool probe_grows(Operands matrix, int n, int warp, int lane) {
-  constexpr int kRuns = kMaxProbedOrder / 32;
-  float b[kRuns];
-#pragma unroll
-  for (int s = 0; s < kRuns; ++s) b[s] = dither(32 * s + lane, warp) > 0.75f ? 1.0f : -1.0f;
-  bool grew = false;
+struct Probe {
+  static constexpr int kRuns = kMaxProbedOrder / 32;
+
+  Operands matrix;
+  int n;
+  int warp, warps, lane;
+
+  // The row of L that is k before the last one loaded.
+  DEVICE float* staged(int k) const { return reinterpret_cast<float*>(shared_memory()) + k * n; }
+
+  DEVICE void load(int last) const {
+    __syncthreads();
 #pragma unroll 1
-  for (int last = n - 1; last >= 0; last -= 32) {
-    const int own = last - lane, place = max(own, 0);
-    const float reciprocal = rcp_approx(matrix.l(place, place, n));
-    const float norm = sqrtf(matrix.a(place, place, n));
+    for (int k = warp; k < 32; k += warps)
+#pragma unroll 1
+      for (int c = lane; c <= last - k; c += 32)
+        cp_async_4_evict_first(staged(k) + c, &matrix.l(last - k, c, n));
+    cp_async_commit();
+    cp_async_wait<0>();
+    __syncthreads();
+  }
+
+  // Takes the loaded rows out of b, and returns this lane's entry of x.
+  DEVICE float solve(float (&b)[kRuns], int last) const {
+    const int own = last - lane;
+    const float reciprocal = own >= 0 ? rcp_approx(staged(lane)[own]) : 0.0f;
 #pragma unroll 4
     for (int k = 0; k < 32; ++k) {
       const float x = __shfl_sync(kAllLanes, b[0] * reciprocal, k);
 #pragma unroll
-      for (int s = 0; s < kRuns; ++s) {
-        const int r = last - k, c = own - 32 * s;
-        b[s] = fmaf(-x, c >= 0 && c < r ? matrix.l(r, c, n) : 0.0f, b[s]);
-      }
+      for (int s = 0; s < kRuns; ++s)
+        if (const int c = own - 32 * s; c >= 0 && c < last - k) b[s] = fmaf(-x, staged(k)[c], b[s]);
     }
-    grew |= own >= 0 && !(fabsf(b[0] * reciprocal) * norm <= kMaxProbe);
+    const float x = b[0] * reciprocal;
 #pragma unroll
     for (int s = 1; s < kRuns; ++s) b[s - 1] = b[s];
+    return x;
   }
-  return grew;
-}
 
-// The whole block calls this, after a barrier behind its last store.
-DEVICE bool is_nearly_singular(Operands matrix, int n, int warp, int lane) {
-  return __syncthreads_or(warp < kProbingWarps && probe_grows(matrix, n, warp, lane));
-}
+  // It overwrites the first 128 n bytes of shared memory.
+  DEVICE bool grows() const {
+    float b[kRuns];
+#pragma unroll
+    for (int s = 0; s < kRuns; ++s) b[s] = dither(32 * s + lane, warp) > 0.75f ? 1.0f : -1.0f;
+    bool grew = false;
+#pragma unroll 1
+    for (int last = n - 1; last >= 0; last -= 32) {
+      const int own = max(last - lane, 0);
+      const float diagonal = matrix.a(own, own, n);
+      load(last);
+      if (warp < kProbingWarps) grew |= !(fabsf(solve(b, last)) * sqrtf(diagonal) <= kMaxProbe);
+    }
+    return __syncthreads_or(grew);
+  }
+};
 
 }  // namespace potrf
 """
@@ -2921,8 +2951,8 @@ __global__ void __launch_bounds__(32 * kMaxSoloWarps, 1) solo_kernel(const SoloP
   const int thread = fresh_thread_index(), warp = thread / 32, lane = thread % 32;
   const bool is_probed = worst == kSmall && min_pivot > 0.0f && n <= kMaxProbedOrder;
   int fault = 0;
-  if (worst == kFaulty || (is_probed && is_nearly_singular(matrix, n, warp, lane)))
-    fault = PlainMatrix{matrix, n, params.margins.shift, warp, warps}.finish({0, n, 0, n});
+  if (worst == kFaulty || (is_probed && Probe{matrix, n, warp, warps, lane}.grows()))
+    fault = PlainMatrix<1>{matrix, n, params.margins.shift, warp, warps}.finish({0, n, 0, n});
   if (fault && params.last_attempt == kAbandoned) {
     __syncthreads();
 #pragma unroll 1
@@ -3010,7 +3040,8 @@ struct SmallMatrix {
       constexpr int kStride = kLanes / kQuads;
       const int c = lane % kQuads * 4, first = skip + lane / kQuads, last = holds(c) ? end : 0;
       const float* from = input + (first * n + c);
-#pragma unroll 4
+      // The widest frames do better to ask for their rows at a steady pace.
+#pragma unroll(N > 48 ? 1 : 4)
       for (int r = first; r < last; r += kStride, from += kStride * n)
         if (is_read(r, c, 4)) cp_async_16(staged_row(r) + c, from);
     } else if constexpr (kShortRows) {
@@ -3070,10 +3101,10 @@ struct SmallMatrix {
   // Steps k to kEnd, which return the next pivot. The compiler will not unroll so long a loop.
   template <int k, int kEnd>
   DEVICE float eliminate(float (&a)[kRows][N], float pivot) const {
-    const RootDivider divide(pivot);
+    const float reciprocal = rsqrtf(pivot), root = root_by(pivot, reciprocal);
 #pragma unroll
     for (int s = k / kLanes; s < kRows; ++s)
-      column(k)[s * kLanes + lane] = a[s][k] = divide(a[s][k]);
+      column(k)[s * kLanes + lane] = a[s][k] = quotient_by(a[s][k], root, reciprocal);
     if constexpr (k + 1 < N) {
       // The next pivot needs only its own lane's numbers, so it need not wait for the broadcast.
       const float* row = a[(k + 1) / kLanes];
@@ -3976,7 +4007,20 @@ def make_plan(
 # ======== potrf/factor/overrides.py
 # Where measurement beat the rules, by architecture. tools/tune.py writes this file.
 
-OVERRIDES: dict[str, tuple[Override, ...]] = {}
+# fmt: off
+OVERRIDES: dict[str, tuple[Override, ...]] = {
+  "sm_90": (
+    Override(False, (64, 96), (2, 4), SoloConfig(warps=4)),
+    Override(False, (160, 192), (0, 0.5), SoloConfig()),
+    Override(False, (160, 192), (0.5, 1), SoloConfig(warps=12)),
+    Override(False, (192, 256), (0.5, 1), SoloConfig()),
+    Override(False, (368, 512), (1, 2), TileConfig(group_rows=512)),
+    Override(True, (64, 96), (2, 4), SoloConfig(warps=4)),
+    Override(True, (368, 512), (1, 4), TileConfig()),
+    Override(True, (512, 1024), (1, 2), TileConfig(group_rows=512)),
+  ),
+}
+# fmt: on
 
 
 # ======== potrf/factor/rules.py

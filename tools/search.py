@@ -58,15 +58,14 @@ def grow(genes: Tensor, n: int) -> Tensor:
     kept = (entries * (math.sqrt(DIAGONAL) * scales)).half().double()
     steps = torch.ldexp(torch.ones_like(kept), kept.frexp().exponent - 11) * (kept != 0)
     entries = (kept + 0.49 * ties * steps) / scales
-    factor = entries + blocks * (DIAGONAL - entries.square().sum(2, keepdim=True)).sqrt()
+    factor: Tensor = entries + blocks * (DIAGONAL - entries.square().sum(2, keepdim=True)).sqrt()
     return (factor @ factor.mT).float()
 
 
 def scaled_residuals(data: Tensor, factor: Tensor) -> Tensor:
     """Zero for a matrix that has no factor."""
-    residual = (factor.double() @ factor.double().mT - data).abs().sum(1).amax(1)
-    scaled: Tensor = residual / data.abs().sum(1).amax(1) * 2**23 / data.shape[1]
-    return scaled.nan_to_num(0)
+    residual: Tensor = (factor.double() @ factor.double().mT - data).abs().sum(1).amax(1)
+    return residual.div(data.abs().sum(1).amax(1) * data.shape[1] / 2**23).nan_to_num(0)
 
 
 def evolve(score: Callable[[Tensor], Tensor], generations: int, device: torch.device) -> float:

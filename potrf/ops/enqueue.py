@@ -45,14 +45,15 @@ def enqueue(
     shape, device = A.shape, A.get_device()
     if A.dtype != torch.float32 or len(shape) < 2 or shape[-1] != shape[-2]:
         raise ValueError(f"the kernels take square float32 matrices, not {A.dtype} {tuple(shape)}")
-    L = A.new_empty(shape) if out is None else out
+    layout = 0 if out is None or out.is_contiguous() else Layout.OUTPUT_BY_COLUMNS.value
+    if not A.is_contiguous():
+        if is_dense(A):
+            layout |= Layout.INPUT_BY_COLUMNS.value
+        else:
+            A = A.contiguous()
+    L = torch.empty_like(A, memory_format=torch.contiguous_format) if out is None else out
     if 0 in shape:
         return L, A.new_zeros(shape[:-2], dtype=torch.int32)
-    layout = 0 if out is None or out.is_contiguous() else Layout.OUTPUT_BY_COLUMNS.value
-    if not is_dense(A):
-        A = A.contiguous()
-    elif not A.is_contiguous():
-        layout |= Layout.INPUT_BY_COLUMNS.value
     info = A.new_empty(shape[:-2], dtype=torch.int32)
     plan = library_plan(device, info.numel(), shape[-1], precision, layout)
     plan.enqueue(A.data_ptr(), L.data_ptr(), info.data_ptr(), current_queue(device))

@@ -16,19 +16,19 @@ DEVICE float rsqrt_refined(float x) {
   return fmaf(fmaf(-(x * estimate), estimate, 1.0f), 0.5f * estimate, estimate);
 }
 
-// Divides by a square root. Where FP32 holds the root and the quotient exactly, so does the result.
-struct RootDivider {
-  float estimate, root;  // of 1 / sqrt(x), and sqrt(x)
+// Corrected estimates, with no branch. A result that FP32 can hold exactly comes out exactly.
 
-  DEVICE explicit RootDivider(float x) : estimate(rsqrtf(x)), root(x * estimate) {
-    root = fmaf(fmaf(-root, root, x), 0.5f * estimate, root);
-  }
+// sqrt(x), from an estimate of its reciprocal.
+DEVICE float root_by(float x, float reciprocal) {
+  const float root = x * reciprocal;
+  return fmaf(fmaf(-root, root, x), 0.5f * reciprocal, root);
+}
 
-  DEVICE float operator()(float dividend) const {
-    const float quotient = dividend * estimate;
-    return fmaf(fmaf(-quotient, root, dividend), estimate, quotient);
-  }
-};
+// x / y, from an estimate of 1 / y.
+DEVICE float quotient_by(float x, float y, float reciprocal) {
+  const float quotient = x * reciprocal;
+  return fmaf(fmaf(-quotient, y, x), reciprocal, quotient);
+}
 
 DEVICE void unpack(float* four, float4 v) {
   four[0] = v.x, four[1] = v.y, four[2] = v.z, four[3] = v.w;

@@ -1,8 +1,8 @@
 // The attempt in plain FP32, which has the last word on whether a matrix is definite.
 //
 // Each entry takes its products off one at a time, in the order of their columns, and roots and
-// quotients are correctly rounded. So a factor that FP32 can hold is found exactly, and rounding
-// errors shrink as the entries do.
+// quotients are exact where they can be. So a factor that FP32 can hold is found exactly, and
+// rounding errors shrink as the entries do.
 //
 // Layout. The work is done in place in the output, whose zeros an earlier attempt has written. A
 // warp takes one square of 32 x 32 entries at a time. It needs no shared memory.
@@ -21,6 +21,8 @@ struct Region {
   int top, bottom, left, right;
 };
 
+// kUnroll trades registers for loads in flight.
+template <int kUnroll>
 struct PlainMatrix {
   Operands matrix;
   int n;
@@ -49,7 +51,7 @@ struct PlainMatrix {
       entry = first ? matrix.l(r, c, n) : matrix.a(r, c, n);
       if (first == 0 && r == c) entry = fmaf(shift, entry, entry);
     });
-#pragma unroll 1
+#pragma unroll kUnroll
     for (int k = first + q; k < end; k += 4) {
       float rows[4], columns[4];
 #pragma unroll
@@ -84,9 +86,10 @@ struct PlainMatrix {
 #pragma unroll 1
     for (int k = 0; k < min(kSquare, n - left); ++k) {
       float y = top == left ? rest[0] : matrix.l(left + lane, left + k, n);
-      float root = __shfl_sync(kAllLanes, y, k);
-      if (top == left) root = root <= kMaxFloat ? sqrtf(root) : not_a_number();
-      const float x = r == left + k ? root : rest[0] / root;
+      const float pivot = __shfl_sync(kAllLanes, y, k);  // or, below the diagonal, its root
+      const float reciprocal = top == left ? rsqrtf(pivot) : rcp_approx(pivot);
+      const float x =
+          quotient_by(rest[0], top == left ? root_by(pivot, reciprocal) : pivot, reciprocal);
       if (top == left) y = x;
       if (left + k <= r && r < n) matrix.l(r, left + k, n) = x;
 #pragma unroll

@@ -73,7 +73,8 @@ struct SmallMatrix {
       constexpr int kStride = kLanes / kQuads;
       const int c = lane % kQuads * 4, first = skip + lane / kQuads, last = holds(c) ? end : 0;
       const float* from = input + (first * n + c);
-#pragma unroll 4
+      // The widest frames do better to ask for their rows at a steady pace.
+#pragma unroll(N > 48 ? 1 : 4)
       for (int r = first; r < last; r += kStride, from += kStride * n)
         if (is_read(r, c, 4)) cp_async_16(staged_row(r) + c, from);
     } else if constexpr (kShortRows) {
@@ -133,10 +134,10 @@ struct SmallMatrix {
   // Steps k to kEnd, which return the next pivot. The compiler will not unroll so long a loop.
   template <int k, int kEnd>
   DEVICE float eliminate(float (&a)[kRows][N], float pivot) const {
-    const RootDivider divide(pivot);
+    const float reciprocal = rsqrtf(pivot), root = root_by(pivot, reciprocal);
 #pragma unroll
     for (int s = k / kLanes; s < kRows; ++s)
-      column(k)[s * kLanes + lane] = a[s][k] = divide(a[s][k]);
+      column(k)[s * kLanes + lane] = a[s][k] = quotient_by(a[s][k], root, reciprocal);
     if constexpr (k + 1 < N) {
       // The next pivot needs only its own lane's numbers, so it need not wait for the broadcast.
       const float* row = a[(k + 1) / kLanes];

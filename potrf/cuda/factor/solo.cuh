@@ -223,8 +223,8 @@ __global__ void __launch_bounds__(32 * kMaxSoloWarps, 1) solo_kernel(const SoloP
   const int thread = fresh_thread_index(), warp = thread / 32, lane = thread % 32;
   const bool is_probed = worst == kSmall && min_pivot > 0.0f && n <= kMaxProbedOrder;
   int fault = 0;
-  if (worst == kFaulty || (is_probed && is_nearly_singular(matrix, n, warp, lane)))
-    fault = PlainMatrix{matrix, n, params.margins.shift, warp, warps}.finish({0, n, 0, n});
+  if (worst == kFaulty || (is_probed && Probe{matrix, n, warp, warps, lane}.grows()))
+    fault = PlainMatrix<1>{matrix, n, params.margins.shift, warp, warps}.finish({0, n, 0, n});
   if (fault && params.last_attempt == kAbandoned) {
     __syncthreads();
 #pragma unroll 1

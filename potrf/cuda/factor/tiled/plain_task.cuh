@@ -10,7 +10,7 @@ namespace potrf {
 
 DEVICE void run_plain(Task<Highest>& task) {
   const TileView& view = task.view;
-  const PlainMatrix plain{
+  const PlainMatrix<4> plain{
       {view.input, view.output}, view.n, task.params.attempts.margins.shift, view.warp, kWarps};
   const Region tile{view.top, min(view.top + kTile, view.n), view.left,
                     min(view.left + kTile, view.n)};
