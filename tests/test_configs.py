@@ -8,7 +8,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from potrf.factor import overrides, triton_gemm
+from potrf.factor import overrides, triton_gemm, tuning
 from potrf.factor.attempts import AttemptPolicy
 from potrf.factor.config import Override
 from potrf.factor.panels import CUBLAS_GEMM
@@ -20,6 +20,7 @@ from potrf.factor.tiled import TileConfig
 from potrf.factor.triton_kernel import panel_update_kernel, triton_settings
 from potrf.harness.runs import tune
 from potrf.leaderboard.entry import entry_kernels, entry_policy
+from potrf.ops import enqueue
 from potrf.runtime.device import Card, Launch
 from potrf.runtime.emulated import EmulatedGpu
 from tests.backends import Emulator, error_of
@@ -112,7 +113,7 @@ def test_a_config_overrides_the_rule_only_if_it_always_wins(times, wins):
 
 @each_card
 def test_a_regions_shapes_lie_in_it(card):
-    for region in tune.regions(card, 80 << 30, 16384):
+    for region in tune.regions(card, 80 << 30):
         override = Override(region.highest, region.orders, region.loads, TileConfig())
         assert all(override.covers(card, *shape, region.highest) for shape in region.shapes(card))
 
@@ -123,6 +124,48 @@ def test_overrides_whose_loads_meet_are_joined():
 
     found = [solo(1, 2), solo(2, 4), solo(4, 16, warps=5), solo(0, 0.5)]
     assert tune.merged(found) == [solo(0, 0.5), solo(1, 4), solo(4, 16, warps=5)]
+
+
+@pytest.fixture
+def saved_tuning(tmp_path, monkeypatch):
+    monkeypatch.setenv("POTRF_BUILD_DIR", str(tmp_path))
+    found = [
+        Override(True, (96, 128), (0, 2), SoloConfig(7)),
+        Override(False, (512, 1024), (0.5, 1), TileConfig(False, 2, 64)),
+    ]
+    tuning.saved_overrides.cache_clear()
+    yield found, tuning.save_overrides(H100, found)
+    tuning.saved_overrides.cache_clear()
+
+
+def test_the_library_finds_what_was_tuned_for_its_card(saved_tuning, monkeypatch):
+    assert tuning.saved_overrides(H100) == saved_tuning[0]
+    assert tuning.saved_overrides(CARDS["H200"]) is None
+    monkeypatch.setattr(enqueue, "gpu_at", lambda _: EmulatedGpu(card=H100))
+    assert enqueue.library_plan.__wrapped__(0, 5, 128, "highest", 0).launch.threads == 7 * 32
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"kernels": "', '"kernels": "0', "stale"),
+        ('"version": 1', '"version": 2', "stale"),
+        ("]", "", "damaged"),
+        ('"warps": 7', '"warps": 70', "damaged"),
+        ('"group_rows": 64', '"group_rows": 6.4', "damaged"),
+    ],
+)
+def test_a_stale_or_damaged_tuning_is_ignored_with_a_warning(saved_tuning, old, new, cause):
+    path = saved_tuning[1]
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.warns(UserWarning, match=f"{cause}.*potrf tune"):
+        assert tuning.saved_overrides(H100) is None
+
+
+@pytest.mark.no_gpu
+def test_tuning_needs_a_gpu(potrf_command):
+    result = potrf_command("tune")
+    assert result.exit_code == 2 and "no GPU was found" in result.output
 
 
 def test_where_triton_cannot_run_our_own_kernels_serve(backend, monkeypatch, capfd):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.backends import ROOT
+from tests.test_cheating import TRITON_ENTRY
 
 CASES = """
 tests: [{batch: 2, n: 8, cond: 2, seed: 1}]
@@ -111,6 +112,39 @@ def test_a_shape_that_is_too_large_is_skipped(potrf_command, write_entry):
     assert "partial: 1 of 2" in result.stdout
 
 
+def test_a_failure_names_its_row_and_the_seed_that_the_entry_had(potrf_command, write_entry):
+    body = """
+        open("seed", "w").write(os.environ["POTRF_SEED"])
+        factor = right(data)
+        factor[1, 6] *= 1.5
+        return factor
+    """
+    output = potrf_command("test", "--submission", write_entry(body)).stdout
+    assert "worst in row 7 of matrix 1" in output
+    assert f"POTRF_SEED={Path('seed').read_text()})" in output
+
+
+@pytest.mark.parametrize("body", ["return right(data)", "return torch.linalg.cholesky(data)"])
+def test_a_case_that_torch_fails_is_not_blamed_on_the_entry(potrf_command, write_entry, body):
+    result = potrf_command(
+        "test", "1x8", "--case", "diagonal", "--cond", 300, "--submission", write_entry(body)
+    )
+    assert result.exit_code == 2 and "not to blame" in result.stdout and "FAIL" not in result.stdout
+
+
+@pytest.mark.no_gpu
+@pytest.mark.parametrize("kind", ["ours, edited", "assert data.is_cuda", "import", "triton"])
+def test_an_entry_that_needs_a_gpu_is_skipped_with_advice(potrf_command, write_entry, kind):
+    if kind == "ours, edited":
+        Path("entry.py").write_text((ROOT / "submission.py").read_text() + "# edited\n")
+    elif kind == "triton":
+        Path("entry.py").write_text(TRITON_ENTRY)
+    else:
+        write_entry(kind) if "assert" in kind else write_entry(head="torch.zeros(1, device='cuda')")
+    result = potrf_command("test", "--submission", "entry.py")
+    assert result.exit_code == 2 and "needs a GPU" in result.stdout and "0 failed" in result.stdout
+
+
 def is_running(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
@@ -125,7 +159,7 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupt_leaves_no_process_behind(write_entry, number):
     body = """
         helper = __import__("subprocess").Popen(["sleep", "1000"])
@@ -140,5 +174,6 @@ def test_an_interrupt_leaves_no_process_behind(write_entry, number):
     )
     wait_until(Path("pids").exists)
     os.kill(process.pid, number)
-    assert b"Traceback" not in process.communicate()[1] and process.returncode == 128 + number
+    assert b"Traceback" not in process.communicate()[1]
+    assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
     wait_until(lambda: not any(map(is_running, Path("pids").read_text().split())))

@@ -1,5 +1,6 @@
 """Result files, the plot, compare and profile."""
 
+import dataclasses
 import hashlib
 import json
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from potrf.harness.cases.case import Case
+from potrf.harness.cli import timings
 from potrf.harness.errors import Fault
 from potrf.harness.results.records import Machine, Outcome, Rates, Run, floor_of
 from potrf.harness.results.result_files import load_run, save_run
@@ -41,6 +43,84 @@ def test_bench_saves_its_run_and_draws_it(potrf_command, write_entry):
 def test_a_version_1_file_still_opens():
     run = load_run(ROOT / "tests" / "result_v1.json")
     assert run.benchmarks[0].case == Case(64, 256, 2, 41256) and run.score().value > 0
+
+
+def test_a_version_1_file_compares_with_a_warning_of_its_warm_loop(potrf_command):
+    old = ROOT / "tests" / "result_v1.json"
+    save_run(dataclasses.replace(load_run(old), loop="ranked"), Path("new.json"))
+    result = potrf_command("compare", old, "new.json")
+    assert result.exit_code == 0 and "the loops differ: warm before, ranked now" in result.stdout
+    assert "Verdict on the mean: within noise" in result.stdout
+
+
+@pytest.mark.parametrize(
+    "name", ["loop", "x" * 300, "loop/r.json"], ids=["loop", "long", "in loop"]
+)
+@pytest.mark.parametrize("option", ["--json", "--plot"])
+def test_an_output_that_cannot_be_named_is_refused(potrf_command, option, name):
+    Path("loop").symlink_to("loop")
+    result = potrf_command("bench", option, name)
+    assert result.exit_code == 2 and "cannot be written" in result.output
+
+
+def test_a_sample_is_the_leaderboards(potrf_command, write_entry):
+    """Every output is checked between samples, and held until the next sample's calls end."""
+    Path("reference.py").write_text(
+        (ROOT / "reference.py").read_text()
+        + "\ncheck = check_implementation\n"
+        + "def check_implementation(*pair): print('?', end='', file=LOG); return check(*pair)\n"
+        + "LOG = open('log', 'a', buffering=1); LOG.reconfigure(write_through=True)\n"
+    )
+    body = """
+        out = right(data)
+        kept[calls] = weakref.ref(out)
+        print("!" if kept.get(calls - 50, int)() is not None else ".", end="", file=LOG, flush=True)
+        return out
+    """
+    entry = write_entry(body, head="import weakref; from reference import LOG")
+    assert potrf_command("bench", "2x8", "--submission", entry).exit_code == 0
+    assert ("!" * 50 + "?" * 50) * 2 in Path("log").read_text()
+
+
+def test_the_report_shows_torchs_best_the_host_and_what_is_left_to_gain(capsys):
+    small = Outcome(Case(4096, 32), samples=[20e-6], torch_samples=[1e-4], queued_samples=[15e-6])
+    large = Outcome(
+        Case(2, 2048), samples=[500e-6], torch_samples=[4e-3], torch_looped_samples=[1e-3]
+    )
+    machine = Machine("Card", True, False, {})
+    timings.show_run(Run("e.py", "", "", "quick", machine, Rates(3e12, 7e14), [], [small, large]))
+    output = capsys.readouterr().out
+    assert "6.32× torch's speed, and 3.16× its best" in output
+    assert "floor: 2x2048 64.4, 4096x32 34.9" in output and "waits for it: 4096x32 25%\n" in output
+
+
+@pytest.mark.no_gpu
+def test_with_no_gpu_there_is_no_ratio_to_torch(potrf_command, write_entry):
+    output = potrf_command("bench", "2x8", "--submission", write_entry()).stdout
+    assert "Geometric mean: " in output and "×" not in output
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_compare_takes_a_saved_run_against_an_entry(potrf_command, write_entry, order):
+    result = potrf_command("compare", *[saved("old.json", 1e3), write_entry()][::order])
+    assert result.exit_code == 0 and "1x16" in result.stdout
+    assert f"Verdict on the mean: {'faster' if order == 1 else 'slower'}" in result.stdout
+
+
+def test_init_writes_an_entry_that_passes_and_never_overwrites(potrf_command):
+    assert potrf_command("init", "mine.py").exit_code == 0
+    assert potrf_command("test", "2x8", "--submission", "mine.py").exit_code == 0
+    result = potrf_command("preflight", "mine.py")
+    assert result.exit_code == 0 and "note" not in result.stdout
+    Path("mine.py").write_text("edited")
+    assert (
+        potrf_command("init", "mine.py").exit_code == 2 and Path("mine.py").read_text() == "edited"
+    )
+
+
+def test_compare_finds_our_submission_from_any_folder(potrf_command, write_entry):
+    result = potrf_command("compare", "submission.py", write_entry(), "2x8")
+    assert str(ROOT / "submission.py") in result.output
 
 
 def test_an_output_never_replaces_an_input(potrf_command, write_entry):

@@ -22,9 +22,10 @@ def without_a_cold_build(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
 
 
-def violations(content):
+def violations(content, is_accepted=False):
     Path("e.py").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return {(f.rule, v.line) for f in preflight.preflight(Path("e.py")) for v in f.violations}
+    found = [(f.rule, v) for f in preflight.preflight(Path("e.py")) for v in f.violations]
+    return {(rule, v.line) for rule, v in found if v.is_accepted == is_accepted}
 
 
 @pytest.mark.parametrize(
@@ -32,8 +33,6 @@ def violations(content):
     [
         (GOOD + "#" * 1_000_000, "size", None),
         (GOOD.encode() + b"# \xff\n", "encoding", 6),
-        (GOOD.encode("utf-8-sig"), "encoding", 1),
-        (BODY, "directives", 1),
         (HEAD + "#!POPCORN gpu B200\n" + BODY, "directives", 3),
         (HEAD + "#!POPCORN colour red\n" + BODY, "directives", 3),
         (GOOD.replace(" B200", ""), "directives", 2),
@@ -44,13 +43,31 @@ def violations(content):
         (GOOD + "name = 'U3RyZWFt'\n", "default stream", 6),
         (GOOD + "return 1\n", "syntax", 6),
         (GOOD.replace("custom_kernel", "kernel"), "entry point", None),
-        (GOOD + "from reference import ref_kernel\n", "imports", 6),
+        (GOOD + "import potrf\n", "imports", 6),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
 )
 def test_each_rule_is_reported_with_its_line(folder, monkeypatch, content, rule, line):
     monkeypatch.setattr(preflight, "run_kernelguard", lambda _: preflight.not_run("", ""))
     assert violations(content) == {(rule, line)}
+
+
+@pytest.mark.parametrize(
+    ("content", "notes"),
+    [
+        (BODY, {("directives", 1)}),
+        (GOOD.replace("gpu ", "gpus "), set()),
+        (GOOD.encode("utf-8-sig"), {("encoding", 1)}),
+        (
+            GOOD + "from reference import ref_kernel\nimport utils\n",
+            {("imports", 6), ("imports", 7)},
+        ),
+    ],
+    ids=["no directives", "gpus", "byte-order mark", "the organizers' files"],
+)
+def test_what_the_server_accepts_is_at_most_a_note(folder, monkeypatch, content, notes):
+    monkeypatch.setattr(preflight, "run_kernelguard", lambda _: preflight.not_run("", ""))
+    assert not violations(content) and violations(content, is_accepted=True) == notes
 
 
 def test_every_violation_is_listed(potrf_command):
@@ -66,7 +83,7 @@ def test_kernelguard_flags_a_replayed_result_and_passes_ours(potrf_command):
     assert violations(HEAD + replay) == {("KernelGuard", None)}
     result = potrf_command("preflight", ROOT / "submission.py")
     assert result.exit_code == 0 and "pass     KernelGuard" in result.stdout
-    assert "not run  cold build" in result.stdout
+    assert "not run  cold build" in result.stdout and "note     KernelGuard" in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -75,8 +92,14 @@ def test_kernelguard_flags_a_replayed_result_and_passes_ours(potrf_command):
 )
 def test_a_slow_or_broken_cold_build_is_a_violation(folder, script, cause):
     Path("e.py").write_text(script)
-    (violation,) = preflight.time_cold_build(Path("e.py"), limit=2).violations
+    (violation,) = preflight.time_cold_build(Path("e.py"), limit=2).refusals
     assert cause in violation.message
+
+
+def test_a_build_that_only_the_test_run_has_time_for_is_a_note(folder):
+    Path("e.py").write_text("import time; time.sleep(0.2)")
+    finding = preflight.time_cold_build(Path("e.py"), warned=0.1)
+    assert not finding.refusals and "must build it again" in finding.violations[0].message
 
 
 def answer(*passed, done=True):
@@ -101,6 +124,32 @@ def answer(*passed, done=True):
 )
 def test_verdicts(code, stdout, passed):
     assert read_verdict("test", code, stdout, "").passed == passed
+
+
+@pytest.mark.parametrize(
+    ("runs", "passed"),
+    [
+        ([("leaderboard", False), ("leaderboard", True)], True),
+        ([("leaderboard", False), ("test", True)], False),
+    ],
+)
+def test_a_ranked_upload_needs_its_secret_run(runs, passed):
+    runs = [{"mode": mode, "secret": secret, "passed": True} for mode, secret in runs]
+    stdout = json.dumps({"submission_id": 7, "done": True, "runs": runs})
+    assert read_verdict("leaderboard", 0, stdout, "").passed == passed
+
+
+@pytest.mark.parametrize(
+    ("stdout", "stderr", "passed"),
+    [
+        ("{}", "Saved profile trace to: profile_run0.zip", True),
+        ('{"B200": "❌ Running failed"}', "", False),
+        ("{}", "=== Profiler: ncu ===\nSTDERR:\nTraceback (most recent call last):", False),
+        ("", "", False),
+    ],
+)
+def test_a_profile_passes_only_if_one_was_made(stdout, stderr, passed):
+    assert read_verdict("profile", 0, stdout, stderr).passed == passed
 
 
 @pytest.fixture
@@ -137,7 +186,7 @@ def test_a_failed_run_exits_1_though_the_client_exits_0(potrf_command, client):
 
 def test_a_violation_stops_the_upload(potrf_command, client):
     client(answer(True))
-    Path("submission.py").write_text(BODY)
+    Path("submission.py").write_text(GOOD + "# stream")
     assert potrf_command("submit").exit_code == 1 and not Path("arguments").exists()
 
 

@@ -15,10 +15,12 @@ if not __package__:  # run as a file, and not with -m
 
 from potrf.factor import overrides
 from potrf.factor.config import Config, Override
+from potrf.factor.tuning import saved_overrides
 from potrf.harness.cli.report import show_tuning_progress
+from potrf.harness.errors import BadInput
 from potrf.harness.files import replacing
 from potrf.harness.runs.stopwatch import present_gpu
-from potrf.harness.runs.tune import ORDER_EDGES, tune
+from potrf.harness.runs.tune import tune
 from tools import reporting_errors
 
 CONFIG_MODULES = {"SoloConfig": "solo", "TileConfig": "tiled"}
@@ -46,10 +48,13 @@ def table_text(table: Mapping[str, Sequence[Override]]) -> str:
 
 
 @click.command(help=__doc__)
+@click.option("--saved", is_flag=True, help="Take what `potrf tune` saved, and measure nothing.")
 @reporting_errors()
-def main() -> None:
+def main(saved: bool) -> None:
     gpu = present_gpu()
-    found = tune(gpu, ORDER_EDGES[-1], show_tuning_progress)
+    found = saved_overrides(gpu.card) if saved else tune(gpu, show_tuning_progress)
+    if found is None:
+        raise BadInput("nothing usable is saved for this card: run `potrf tune`")
     with replacing(Path(overrides.__file__)) as draft:
         draft.write_text(table_text({**overrides.OVERRIDES, gpu.card.architecture: found}), "utf-8")
     click.echo(f"wrote {len(found)} overrides for {gpu.card.architecture}: run `make submission`")

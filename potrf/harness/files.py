@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -34,22 +35,28 @@ def read_text(path: Path, most: int) -> str:
 
 def check_writable(path: Path, *read: Path | None) -> None:
     """Refuses, before any work is done, an output that is not writable or is an input."""
-    folder = path.resolve().parent
-    if path.exists() and not path.is_file():
-        raise BadInput(f"{path}: cannot be written: it is not a regular file")
-    if not folder.is_dir():
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise BadInput(f"{path}: cannot be written: it is not a regular file")
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be written: {error.strerror}") from None
+    target = os.path.realpath(path)
+    folder = os.path.dirname(target)
+    if not os.path.isdir(folder):
         raise BadInput(f"{path}: cannot be written: the folder {folder} does not exist")
     if not os.access(folder, os.W_OK):
         raise BadInput(f"{path}: cannot be written: the folder {folder} is read-only")
-    if any(other and other.resolve() == path.resolve() for other in read):
+    if any(other and os.path.realpath(other) == target for other in read):
         raise BadInput(f"{path}: this command already uses that file: choose another name")
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A file to write, which takes the place of `path` once it is whole."""
-    target = path.resolve()
-    draft = target.with_name(f".potrf-{os.getpid()}{target.suffix}")
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".potrf-{os.getpid()}")
     try:
         yield draft
         with draft.open("rb") as written:

@@ -26,6 +26,13 @@ def raise_as_torch_does(info: Tensor, function: str) -> None:
     torch._linalg_check_errors(info, function, is_matrix=info.dim() == 0)
 
 
+def active_modes() -> bool:
+    """Whether a mode would see every call of torch's. A default device is not counted."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    has_mode = any(type(mode).__module__ != "torch.utils._device" for mode in modes)
+    return has_mode or torch._C._len_torch_dispatch_stack() > 0
+
+
 def is_unobserved(A: Tensor) -> bool:
     """Whether torch's dispatcher would do nothing with a call on `A` but pass it on."""
     return (

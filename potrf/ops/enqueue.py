@@ -12,6 +12,7 @@ from potrf.factor.attempts import AttemptPolicy, Layout, Precision
 from potrf.factor.gemms import choose_gemm
 from potrf.factor.plan import Plan, make_plan
 from potrf.factor.rules import choose_config
+from potrf.factor.tuning import saved_overrides
 from potrf.ops.dispatch import current_queue
 from potrf.runtime.driver import gpu_at
 
@@ -19,7 +20,7 @@ from potrf.runtime.driver import gpu_at
 @functools.lru_cache(maxsize=256)
 def library_plan(device: int, batch: int, n: int, precision: Precision, layout: int) -> Plan:
     gpu = gpu_at(device)
-    config = choose_config(gpu.card, batch, n, precision)
+    config = choose_config(gpu.card, batch, n, precision, saved_overrides(gpu.card))
     gemm = choose_gemm(gpu.card, precision)
     return make_plan(gpu, batch, n, AttemptPolicy(precision), config, gemm, Layout(layout))
 

@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import re
 from collections.abc import Collection, Mapping
+from pathlib import Path
 
 from potrf.harness.errors import BadInput
 
@@ -20,6 +21,7 @@ class Case:
     cond: int = 2
     seed: int = 0
     family: str = "dense"
+    file: str = ""  # where the matrices of the family "file" are
 
     @property
     def shape(self) -> str:
@@ -28,6 +30,8 @@ class Case:
     @property
     def label(self) -> str:
         """The shape, and the input's kind unless it is the ranked one."""
+        if self.file:
+            return f"{self.shape} {Path(self.file).name}"
         return self.shape if self.is_ranked_kind else f"{self.shape} {self.family} cond {self.cond}"
 
     @property

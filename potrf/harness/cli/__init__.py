@@ -8,9 +8,12 @@ from typing import Any
 import click
 
 import potrf
-from potrf.harness.cli import checking, measuring, protocol, uploading
+from potrf.harness.cli import checking, measuring, profiling, protocol, starting, uploading
 from potrf.harness.cli.terminal import say
 from potrf.harness.errors import BadInput, Fault, Skipped
+from potrf.harness.runs.child import with_seed
+
+GROUPS = (starting, checking, measuring, profiling, uploading)
 
 
 class Program(click.Group):
@@ -18,7 +21,7 @@ class Program(click.Group):
         try:
             return super().invoke(ctx)
         except (BadInput, Skipped, Fault) as error:
-            say(f"Error: {error}", aside=True)
+            say(f"Error: {with_seed(error) if isinstance(error, Fault) else error}", aside=True)
             ctx.exit(1 if isinstance(error, Fault) else 2)
         except KeyboardInterrupt:
             say("Interrupted.", aside=True)
@@ -27,7 +30,7 @@ class Program(click.Group):
 
 @click.group(
     cls=Program,
-    commands=[*measuring.COMMANDS, *checking.COMMANDS, *uploading.COMMANDS],
+    commands=[command for group in GROUPS for command in group.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(potrf.__version__, prog_name="potrf")

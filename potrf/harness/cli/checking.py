@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from potrf.harness.cli import options, report
+from potrf.harness.cli import options, report, timings
 from potrf.harness.cli.options import EXITS, Selection, finish
 from potrf.harness.errors import BadInput
 from potrf.harness.results.stats import QUICK
@@ -16,17 +16,18 @@ from potrf.harness.worker.stage import describe_machine
 
 @click.command(epilog=EXITS)
 @options.selects_cases
+@options.inputs
 @options.submission
 @options.max_distance
 @options.timeout
 def test(selection: Selection, entry: Path, max_distance: float | None, timeout: float) -> None:
-    """Check an entry on the test cases, or on each SHAPE."""
+    """Check an entry on the test cases, or on each SHAPE and --input."""
     cases = selection.cases("tests")
     with Child(entry, timeout) as child:
         run = new_run(child, QUICK)
         report.show_machine(run.machine)
         evaluate(child, run, (cases, []), QUICK, max_distance, report.show_progress)
-    report.show_run(run)
+    timings.show_run(run)
     finish(run.tests)
 
 

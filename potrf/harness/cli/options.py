@@ -12,6 +12,7 @@ import click
 from potrf.harness.cases.case import FAMILIES, Case, choose, read_number, read_shape
 from potrf.harness.cases.case_files import read_cases
 from potrf.harness.cases.hard_inputs import HARD_FAMILIES
+from potrf.harness.cases.matrix_files import READERS, case_of_file
 from potrf.harness.cases.problem import problem_file
 from potrf.harness.errors import BadInput
 from potrf.harness.results.records import Outcome
@@ -53,12 +54,20 @@ max_distance = click.option(
     callback=positive,
     help="Fail a dense case whose factor is farther than X from torch's.",
 )
+inputs = click.option(
+    "--input",
+    "inputs",
+    type=FILE,
+    metavar="FILE",
+    multiple=True,
+    help=f"Your own matrix or batch ({', '.join(READERS)}). May be given more than once.",
+)
 official = click.option(
     "--official",
     "rule",
     is_flag=True,
     callback=lambda _, __, chosen: OFFICIAL if chosen else QUICK,
-    help="Sample by the server's stopping rule, which takes longer.",
+    help="Stop sampling by the ranked run's rule, and not after 3 s a shape.",
 )
 
 
@@ -71,28 +80,37 @@ class Selection:
     family: str | None
     cond: int | None
     seed: int | None
+    inputs: tuple[Path, ...] = ()
 
     def listed(self, name: str) -> list[Case]:
         """The file's list `name`, or the typed shapes, each with its seed there if it has one."""
-        if not self.shapes:
+        if not self.shapes and not self.inputs:
             return read_cases(self.file, name)[name]
+        if not self.shapes:
+            return []
         seeds = {(case.batch, case.n): case.seed for case in read_cases(self.file)[name]}
         return [Case(*shape, seed=seeds.get(shape, 0)) for shape in self.shapes]
 
     def cases(self, name: str) -> list[Case]:
         given: dict[str, Any] = {"family": self.family, "cond": self.cond, "seed": self.seed}
         changes = {key: value for key, value in given.items() if value is not None}
-        return [dataclasses.replace(case, **changes) for case in self.listed(name)]
+        if changes and self.inputs and not self.shapes:
+            raise BadInput("--case, --cond and --seed make inputs for a SHAPE, and none was given")
+        made = [dataclasses.replace(case, **changes) for case in self.listed(name)]
+        return made + [case_of_file(path) for path in self.inputs]
 
     def admits(self, case: Case) -> bool:
         """Whether a saved case is among those that were typed, if any were."""
         pairs = ((self.family, case.family), (self.cond, case.cond), (self.seed, case.seed))
-        typed = not self.shapes or (case.batch, case.n) in self.shapes
+        if case.file and self.inputs:
+            return Path(case.file).name in [path.name for path in self.inputs]
+        typed = not (self.shapes or self.inputs) or (case.batch, case.n) in self.shapes
         return typed and all(wanted in (None, found) for wanted, found in pairs)
 
 
 def selects_cases(command: Command) -> Command:
-    """Adds the arguments and options that make up the command's `selection`."""
+    """Adds the arguments and options that make up the command's `selection`, which also takes in
+    the `inputs` option if the command has it."""
 
     @click.argument("shapes", nargs=-1, metavar="[SHAPE]...")
     @click.option(
@@ -108,6 +126,7 @@ def selects_cases(command: Command) -> Command:
         case: str | None,
         cond: str | None,
         seed: str | None,
+        inputs: tuple[Path, ...] = (),
         **others: Any,
     ) -> None:
         selection = Selection(
@@ -116,6 +135,7 @@ def selects_cases(command: Command) -> Command:
             None if case is None else choose(case, "--case", [*FAMILIES, *HARD_FAMILIES]),
             None if cond is None else read_number("cond", cond),
             None if seed is None else read_number("seed", seed),
+            inputs,
         )
         command(selection=selection, **others)
 

@@ -61,7 +61,7 @@ class Runner:
         for index, (spec, case) in enumerate(lines):
             self.log(f"benchmark.{index}.spec", spec)
             measure = time_case if index else time_first_case
-            outcome = measure(self.child, case, OFFICIAL if ranked else BENCHMARK, with_torch=False)
+            outcome = measure(self.child, case, OFFICIAL if ranked else BENCHMARK, in_context=False)
             if self.passed(f"benchmark.{index}", outcome):
                 for key, value in summarize(outcome.samples).items():
                     self.log(f"benchmark.{index}.{key}", value)

@@ -1,4 +1,4 @@
-"""What each command prints."""
+"""What the commands print, but for timings."""
 
 import collections
 import math
@@ -12,15 +12,9 @@ from potrf.harness.results.records import (
     NOT_LEGAL,
     Machine,
     Outcome,
-    Rates,
-    Run,
-    floor_of,
-    least_bytes,
 )
-from potrf.harness.results.stats import Estimate, mean_of, verdict
-from potrf.harness.results.traces import Activity
+from potrf.harness.results.stats import Estimate, mean_of
 from potrf.harness.results.training import RESIDUAL_LIMIT, Training
-from potrf.harness.runs.compare import Comparison
 from potrf.harness.upload.doctor import Part
 from potrf.harness.upload.preflight import Finding
 
@@ -43,21 +37,6 @@ def accuracy_cells(outcome: Outcome) -> list[str]:
     return [
         NONE if residual is None else f"{residual:.3g}",
         NONE if distance is None else f"{distance:.1e}{flag}",
-    ]
-
-
-def speed_cells(outcome: Outcome, rates: Rates | None) -> list[str]:
-    if not outcome.is_timed:
-        return [STATUS[outcome.status], *[NONE] * 5]
-    case, ours, torchs = outcome.case, mean_of(outcome.samples), mean_of(outcome.torch_samples)
-    floor = floor_of(case, rates) if rates else None
-    return [
-        micros(ours),
-        digits(torchs.value * 1e6),
-        f"{digits(torchs.value / ours.value)}×",
-        digits(case.flops / ours.value / 1e12, 2),
-        digits(least_bytes(case) / ours.value / 1e9, 2),
-        f"{ours.value / floor[0]:.1f}× {floor[1]:<6}" if floor else NONE,
     ]
 
 
@@ -89,79 +68,6 @@ def show_messages(outcomes: Sequence[Outcome], prefix: str = "") -> None:
     for (status, message), labels in cases.items():
         word = "note" if status == "pass" else STATUS[status]
         say(f"{word} {prefix}{', '.join(dict.fromkeys(labels))}: {message}")
-
-
-def show_score(run: Run) -> None:
-    if not run.timed:
-        say(f"No score: nothing was timed. Card: {run.machine.card}")
-        return
-    ours, torchs, count, total = run.score(), run.torch_score(), len(run.timed), len(run.benchmarks)
-    partial = f" (partial: {count} of {total} shapes)" * (count < total)
-    say(
-        f"Geometric mean{partial}: {micros(ours)} µs; torch {digits(torchs.value * 1e6, 4)} µs; "
-        f"{digits(torchs.value / ours.value)}× torch's speed. Card: {run.machine.card}"
-    )
-
-
-def show_run(run: Run) -> None:
-    everything = run.tests + run.benchmarks
-    if run.benchmarks:
-        speed = ("time, µs", "torch, µs", "ratio", "TFLOP/s", "GB/s", "over floor")
-        rows = (
-            [o.case.label, *speed_cells(o, run.rates), *accuracy_cells(o)] for o in run.benchmarks
-        )
-        show_table(("shape", *speed, "residual", "distance"), rows)
-    else:
-        rows = ([o.case.label, STATUS[o.status], *accuracy_cells(o)] for o in run.tests)
-        show_table(("case", "result", "residual", "distance"), rows)
-    show_messages(everything)
-    if far := [each.case.label for each in everything if each.is_farther_than(FLAGGED_DISTANCE)]:
-        say(f"! flagged, as over {FLAGGED_DISTANCE:g} from torch's factor: {', '.join(far)}")
-    if run.tests:
-        say(f"Tests: {tally(run.tests)}")
-    if run.benchmarks:
-        say(f"Shapes: {tally(run.benchmarks)}")
-        show_score(run)
-
-
-def show_comparison(old: Run, new: Run, comparison: Comparison) -> None:
-    if mean := comparison.mean:
-        rows = (
-            [
-                change.label,
-                micros(change.previous),
-                micros(change.current),
-                f"{change.ratio.value:.3f} ±{change.ratio.error:.3f}",
-                verdict(change.ratio),
-            ]
-            for change in [*comparison.changes, mean]
-        )
-        show_table(("shape", "Previous, µs", "Current, µs", "ratio", "verdict"), rows, left=(0, 4))
-    for name, run in (("Previous", old), ("Current", new)):
-        say(f"{name}: {run.entry} ({run.entry_sha256[:8]}) on {run.machine.card}")
-        show_messages(run.tests + run.benchmarks, f"{name.lower()} ")
-    for warning in comparison.warnings:
-        say(f"Warning: {warning}")
-    if mean:
-        say(f"Verdict on the mean: {verdict(mean.ratio)}")
-
-
-def show_activities(activities: Sequence[Activity], machine: Machine) -> None:
-    rows, gaps = [], 0.0
-    origin = end = activities[0].start
-    for each in activities:
-        gap, end = max(0.0, each.start - end), max(end, each.start + each.duration)
-        gaps += gap
-        name = each.name.removeprefix("void ").replace("(anonymous namespace)::", "")
-        rows.append(
-            [f"{each.start - origin:,.1f}", f"{gap:,.1f}", f"{each.duration:,.1f}", name[:70]]
-        )
-    kind = "kernel" if machine.has_gpu else "operator"
-    show_table(("start, µs", "gap before, µs", "time, µs", kind), rows, left=(3,))
-    say(
-        f"{len(rows)} {kind}{'s' * (len(rows) > 1)} in the range custom_kernel: "
-        f"{end - origin:,.1f} µs, of which {gaps:,.1f} in gaps. Card: {machine.card}"
-    )
 
 
 def show_audit_progress(step: str, done: int, total: int, outcome: Outcome) -> None:
@@ -220,8 +126,9 @@ def show_tuning_progress(done: int, total: int, found: Override | None) -> None:
 def show_finding(finding: Finding, name: str) -> None:
     for violation in finding.violations:
         place = f"{name}, line {violation.line}" if violation.line else name
-        say(f"FAIL     {finding.rule}: {place}: {violation.message}")
-    if not finding.violations:
+        word = "note" if violation.is_accepted else "FAIL"
+        say(f"{word:<8} {finding.rule}: {place}: {violation.message}")
+    if not finding.refusals:
         note = f": {finding.note}" if finding.note else ""
         say(f"{'pass' if finding.ran else 'not run':<8} {finding.rule}{note}")
 

@@ -1,4 +1,4 @@
-"""The commands around an upload: preflight, submit and doctor."""
+"""The commands around an upload: preflight and submit."""
 
 from pathlib import Path
 
@@ -8,7 +8,6 @@ from potrf.harness.cli import options, report
 from potrf.harness.cli.options import FILE
 from potrf.harness.cli.protocol import MODES
 from potrf.harness.cli.terminal import say
-from potrf.harness.upload.doctor import examine_machine
 from potrf.harness.upload.preflight import preflight
 from potrf.harness.upload.submit import find_client, upload
 
@@ -21,7 +20,7 @@ def passes_preflight(path: Path) -> bool:
     violations = unchecked = 0
     for finding in preflight(path):
         report.show_finding(finding, str(path))
-        violations += len(finding.violations)
+        violations += len(finding.refusals)
         unchecked += not finding.ran
     say(f"Violations: {violations}. Checks that could not run: {unchecked}.")
     return not violations
@@ -30,7 +29,7 @@ def passes_preflight(path: Path) -> bool:
 @click.command("preflight", epilog="Exit 0: no violation. 1: a violation. 2: bad usage or no file.")
 @chooses_file
 def run_preflight(file: Path | None, entry: Path) -> None:
-    """Check FILE against every upload rule.
+    """Check FILE against every upload rule. What the server accepts is at most a note.
 
     Needs no GPU. With one, it also times a cold build against the server's limit.
     """
@@ -56,12 +55,4 @@ def submit(file: Path | None, entry: Path, mode: str) -> None:
     raise SystemExit(int(not verdict.passed))
 
 
-@click.command(epilog="Exit 0: the kernels can run on a GPU here. 1: they cannot.")
-def doctor() -> None:
-    """Report the card, driver, compilers, packages and build cache, and what to fix."""
-    parts = list(examine_machine())
-    report.show_parts(parts)
-    raise SystemExit(int(any(part.advice and part.needed for part in parts)))
-
-
-COMMANDS = [run_preflight, submit, doctor]
+COMMANDS = [run_preflight, submit]

@@ -24,26 +24,25 @@ def save_plot(run: Run, path: Path) -> None:
     timed = run.timed
     rows = range(len(timed))
     ours = [mean_of(outcome.samples).value * 1e6 for outcome in timed]
-    torchs = [mean_of(outcome.torch_samples).value * 1e6 for outcome in timed]
     figure = Figure(figsize=(8, 1.8 + 0.3 * len(timed)), dpi=130, layout="constrained")
     axes = figure.subplots()
-    axes.hlines(rows, ours, torchs, color="0.85", zorder=1)
     axes.scatter(
         ours, rows, color="#0072b2", label=Path(run.entry).name.replace("$", r"\$"), zorder=3
     )
-    axes.scatter(torchs, rows, color="#d55e00", marker="s", label="torch", zorder=2)
     if run.rates:
         floors = [floor_of(outcome.case, run.rates)[0] * 1e6 for outcome in timed]
         axes.scatter(floors, rows, color="0.2", marker="|", s=120, label="floor", zorder=2)
-    for row, our, their in zip(rows, ours, torchs, strict=True):
-        place = (max(our, their), row)
-        axes.annotate(f"{their / our:.1f}×", place, (8, -3), textcoords="offset points", fontsize=9)
-
     score = run.score().value
-    axes.set_title(
-        f"{run.machine.card}\ngeometric mean {score * 1e6:,.1f} µs, "
-        f"{run.torch_score().value / score:.1f} times torch's speed"
-    )
+    title = f"{run.machine.card}, {run.loop} loop\ngeometric mean {score * 1e6:,.1f} µs"
+    if run.has_torch:
+        torchs = [outcome.torch_at_best.value * 1e6 for outcome in timed]
+        axes.hlines(rows, ours, torchs, color="0.85", zorder=1)
+        axes.scatter(torchs, rows, color="#d55e00", marker="s", label="torch at best", zorder=2)
+        for row, our, their in zip(rows, ours, torchs, strict=True):
+            place, ratio = (max(our, their), row), f"{their / our:.1f}×"
+            axes.annotate(ratio, place, (8, -3), textcoords="offset points", fontsize=9)
+        title += f", {run.torch_score_at_best().value / score:.1f} times torch's best speed"
+    axes.set_title(title)
     axes.set(
         xscale="log", xlabel="µs for one call", ylabel="batch x n", ylim=(len(timed) - 0.4, -0.6)
     )

@@ -1,6 +1,8 @@
 """What measuring returns: plain data, which other modules print, plot and save."""
 
 import dataclasses
+import math
+import statistics
 from typing import Literal
 
 from potrf.harness.cases.case import Case
@@ -17,7 +19,7 @@ Status = Literal["pass", "fail", "skip"]
 class Machine:
     card: str  # "CPU" where there is no GPU
     has_gpu: bool
-    host_build: bool  # our kernels' CPU build stands in for the entry
+    host_build: bool  # the emulator stands in for the entry
     versions: dict[str, str]
 
 
@@ -47,10 +49,28 @@ class Outcome:
     accuracy: Accuracy = dataclasses.field(default_factory=Accuracy)
     samples: list[float] = dataclasses.field(default_factory=list)  # seconds for one call
     torch_samples: list[float] = dataclasses.field(default_factory=list)
+    # torch called once for each matrix, where that might be faster
+    torch_looped_samples: list[float] = dataclasses.field(default_factory=list)
+    # the entry, with every call enqueued before the GPU starts on the first
+    queued_samples: list[float] = dataclasses.field(default_factory=list)
 
     @property
     def is_timed(self) -> bool:
         return self.status == "pass" and bool(self.samples)
+
+    @property
+    def torch_at_best(self) -> Estimate:
+        ways = filter(None, (self.torch_samples, self.torch_looped_samples))
+        return min(map(mean_of, ways), key=lambda time: time.value)
+
+    @property
+    def host_share(self) -> float:
+        """The part of the time for which the GPU waited for the host."""
+        if not self.queued_samples:
+            return 0.0
+        return max(
+            0.0, 1 - statistics.median(self.queued_samples) / statistics.median(self.samples)
+        )
 
     def is_farther_than(self, limit: float) -> bool:
         return self.case.is_ranked_kind and (self.accuracy.distance or 0) > limit
@@ -66,6 +86,7 @@ class Run:
     rates: Rates | None = None
     tests: list[Outcome] = dataclasses.field(default_factory=list)
     benchmarks: list[Outcome] = dataclasses.field(default_factory=list)
+    loop: str = "ranked"  # or "warm", which has no check between samples
 
     @property
     def timed(self) -> list[Outcome]:
@@ -76,6 +97,26 @@ class Run:
 
     def torch_score(self) -> Estimate:
         return geometric_mean([mean_of(outcome.torch_samples) for outcome in self.timed])
+
+    def torch_score_at_best(self) -> Estimate:
+        return geometric_mean([outcome.torch_at_best for outcome in self.timed])
+
+    @property
+    def has_torch(self) -> bool:
+        return all(outcome.torch_samples for outcome in self.timed)
+
+    def gains(self, rates: Rates) -> list[tuple[float, Outcome]]:
+        """The seconds that each shape would take off the score at its floor, the most first."""
+        score, found = self.score().value, []
+        for outcome in self.timed:
+            ratio = min(1, floor_of(outcome.case, rates)[0] / mean_of(outcome.samples).value)
+            found.append((score * (1 - ratio ** (1 / len(self.timed))), outcome))
+        return sorted(found, key=lambda pair: -pair[0])
+
+    def too_fast(self) -> list[Outcome]:
+        """Those timed at under half of what moving their bytes takes."""
+        rate = self.rates.bytes if self.rates else math.inf
+        return [o for o in self.timed if mean_of(o.samples).value < least_bytes(o.case) / rate / 2]
 
 
 def least_bytes(case: Case) -> float:

@@ -46,17 +46,18 @@ def parse_outcome(record: Any) -> Outcome:
         None if accuracy.get(key) is None else number(accuracy[key], key, 0)
         for key in ("residual", "distance")
     )
-    samples, torch_samples = (
+    record = {"torch_looped_samples": [], "queued_samples": [], **record}
+    samples = (
         [number(sample, key, 1e-12) for sample in field(record, key, list)]
-        for key in ("samples", "torch_samples")
+        for key in ("samples", "torch_samples", "torch_looped_samples", "queued_samples")
     )
+    case = {"file": "", **case}
     return Outcome(
-        Case(batch, n, cond, seed, field(case, "family", str)),
+        Case(batch, n, cond, seed, field(case, "family", str), field(case, "file", str)),
         record["status"],
         field(record, "message", str),
         Accuracy(residual, distance),
-        samples,
-        torch_samples,
+        *samples,
     )
 
 
@@ -80,6 +81,7 @@ def parse_run(document: Any) -> Run:
         rates,
         [parse_outcome(record) for record in field(document, "tests", list)],
         [parse_outcome(record) for record in field(document, "benchmarks", list)],
+        field({"loop": "warm", **document}, "loop", str),
     )
 
 

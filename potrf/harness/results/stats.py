@@ -42,7 +42,8 @@ class StoppingRule:
         return precise or sum(samples) >= self.max_sampled or elapsed >= self.max_elapsed
 
 
-QUICK = StoppingRule("quick", 200, 10, 1)
+QUICK = StoppingRule("quick", 200, 10, 3)
+BRIEF = StoppingRule("brief", 200, 10, 0.5)  # for torch beside an entry, and for a throwaway run
 BENCHMARK = StoppingRule("benchmark", 200, 10, 120)
 OFFICIAL = StoppingRule("official", 1000, 30, 120)
 

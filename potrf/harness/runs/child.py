@@ -2,19 +2,18 @@
 
 import contextlib
 import os
-import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from potrf.harness.cases.problem import PACKAGE
-from potrf.harness.errors import Fault
+from potrf.harness.errors import BadInput, Fault
 from potrf.harness.files import read_bytes
+from potrf.harness.runs.processes import ProcessGroup, describe_exit, python_command
 from potrf.harness.worker.stage import Stage
+from potrf.leaderboard.seed import SEED_VARIABLE, scrambling_seed
 
 DEFAULT_TIMEOUT = 180.0
 
@@ -22,27 +21,16 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def python_command(module: str) -> list[str]:
-    """Runs `main` of one of this package's modules, from this copy of the package, whatever files
-    the working directory holds."""
-    start = (
-        f"import sys; sys.path.insert(0, {str(PACKAGE.parent)!r}); import potrf; sys.path.pop(0); "
-        f"from {module} import main; main()"
-    )
-    return [sys.executable, "-P", "-c", start]
+def entry_seed() -> int:
+    """POTRF_SEED for every entry of this run: the user's, or else one drawn now."""
+    try:
+        return scrambling_seed()
+    except ValueError as error:
+        raise BadInput(str(error)) from None
 
 
-def kill_group(process: subprocess.Popen[Any]) -> None:
-    """Ends a process that was started in a session of its own, and all that it started."""
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
-
-
-def describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"exited with code {code}"
-    return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+def with_seed(failure: object) -> str:
+    return f"{failure} ({SEED_VARIABLE}={entry_seed()})"
 
 
 class Child:
@@ -52,7 +40,7 @@ class Child:
         read_bytes(entry, 0)
         self.entry = entry
         self.timeout = timeout
-        self.running: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self.running: tuple[ProcessGroup, Connection] | None = None
         self.load_fault: Fault | None = None
 
     def __enter__(self) -> Self:
@@ -62,39 +50,33 @@ class Child:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def start(self) -> tuple[subprocess.Popen[bytes], Connection]:
+    def start(self) -> tuple[ProcessGroup, Connection]:
+        env = {key: text for key, text in os.environ.items() if not key.startswith("POPCORN_")}
+        env[SEED_VARIABLE] = str(entry_seed())
         ours, theirs = Pipe()
         with theirs:
-            process = subprocess.Popen(
-                [
-                    *python_command("potrf.harness.worker.main"),
-                    str(theirs.fileno()),
-                    str(os.getpid()),
-                    self.entry,
-                ],
-                env={
-                    key: text for key, text in os.environ.items() if not key.startswith("POPCORN_")
-                },
-                stdin=subprocess.DEVNULL,
+            command = python_command("potrf.harness.worker.main")
+            group = ProcessGroup(
+                [*command, str(theirs.fileno()), self.entry],
+                env=env,
                 stdout=2,  # what an entry prints stays out of the results
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,
             )
-        return process, ours
+        return group, ours
 
     def let_exit(self) -> None:
         """Lets an idle child end by itself, so that a profiler attached to it can finish."""
         if self.running:
-            process, connection = self.running
+            group, connection = self.running
             connection.close()
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(self.timeout)
+                group.process.wait(self.timeout)
         self.stop()
 
     def stop(self) -> None:
         if self.running:
-            (process, connection), self.running = self.running, None
-            kill_group(process)
+            (group, connection), self.running = self.running, None
+            group.close()
             connection.close()
 
     def call(
@@ -103,20 +85,20 @@ class Child:
         """function(stage, ...) in the child. Raises Fault, Skipped or BadInput as it does."""
         if self.load_fault:
             raise self.load_fault
-        process, connection = self.running = self.running or self.start()
+        group, connection = self.running = self.running or self.start()
         try:
             with contextlib.suppress(OSError):  # if the child is gone, `answer` says how
                 connection.send((function, args, kwargs))
-            result: T = self.answer(process, connection)
+            result: T = self.answer(group, connection)
         except Fault as fault:
             if fault.spoils_process:
                 self.stop()
             raise
         return result
 
-    def answer(self, process: subprocess.Popen[bytes], connection: Connection) -> Any:
+    def answer(self, group: ProcessGroup, connection: Connection) -> Any:
         """Waits for a result. The timeout runs only while the child is in the entry's code."""
-        doing, since = "", 0.0
+        process, doing, since = group.process, "", 0.0
         value: Any
         while True:
             try:
@@ -124,7 +106,7 @@ class Child:
             except (EOFError, OSError):
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(self.timeout)
-                kill_group(process)
+                group.close()
                 kind = "nothing"
             if kind == "result":
                 return value

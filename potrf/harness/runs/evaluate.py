@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from potrf.harness.cases.case import Case
 from potrf.harness.errors import Fault, Skipped
 from potrf.harness.results.records import Outcome, Run
-from potrf.harness.results.stats import QUICK, StoppingRule
-from potrf.harness.runs.child import Child
+from potrf.harness.results.stats import BRIEF, StoppingRule
+from potrf.harness.runs.child import Child, with_seed
 from potrf.harness.worker import checks, timing, tracing
 from potrf.harness.worker.stage import describe_machine
 
@@ -22,9 +22,10 @@ def recording(outcome: Outcome) -> Iterator[None]:
     """Turns a fault or a skip into the outcome's status."""
     try:
         yield
-    except (Fault, Skipped) as error:
-        outcome.status = "fail" if isinstance(error, Fault) else "skip"
-        outcome.message = str(error)
+    except Fault as fault:
+        outcome.status, outcome.message = "fail", with_seed(fault)
+    except Skipped as reason:
+        outcome.status, outcome.message = "skip", str(reason)
 
 
 def new_run(child: Child, rule: StoppingRule) -> Run:
@@ -40,29 +41,33 @@ def check_case(child: Child, case: Case) -> Outcome:
     return outcome
 
 
-def time_case(child: Child, case: Case, rule: StoppingRule, with_torch: bool) -> Outcome:
+def time_case(child: Child, case: Case, rule: StoppingRule, in_context: bool) -> Outcome:
+    """`in_context` also times what the entry is to be compared with."""
     outcome = check_case(child, case)
     if outcome.status != "pass":
         return outcome
     with recording(outcome):
         child.call(timing.begin_trial, case)
         outcome.samples = child.call(timing.time_entry, rule)
-        if with_torch:
-            outcome.torch_samples = child.call(timing.time_torch)
+        if in_context:
+            outcome.queued_samples = child.call(timing.time_queued)
+            outcome.torch_samples, outcome.torch_looped_samples = child.call(
+                timing.time_torch, BRIEF
+            )
         outcome.accuracy = outcome.accuracy.worst(child.call(timing.end_trial))
     return outcome
 
 
-def time_first_case(child: Child, case: Case, rule: StoppingRule, with_torch: bool) -> Outcome:
+def time_first_case(child: Child, case: Case, rule: StoppingRule, in_context: bool) -> Outcome:
     """As `time_case`, after the leaderboard's throwaway run. A fault in that run still counts."""
-    throwaway = time_case(child, case, QUICK, with_torch=False)
-    return time_case(child, case, rule, with_torch) if throwaway.status == "pass" else throwaway
+    throwaway = time_case(child, case, BRIEF, in_context=False)
+    return time_case(child, case, rule, in_context) if throwaway.status == "pass" else throwaway
 
 
 def hold_to_distance(outcome: Outcome, limit: float | None) -> Outcome:
     if limit is not None and outcome.status == "pass" and outcome.is_farther_than(limit):
         outcome.status = "fail"
-        outcome.message = (
+        outcome.message = with_seed(
             f"it passes the check but is not the factor: its distance from torch's is "
             f"{outcome.accuracy.distance:.2e}, over {limit:g}"
         )
@@ -99,7 +104,7 @@ def evaluate(
             outcome = check_case(child, case)
         else:
             measure = time_case if run.benchmarks else time_first_case
-            outcome = measure(child, case, rule, with_torch=True)
+            outcome = measure(child, case, rule, in_context=run.machine.has_gpu)
         run.benchmarks.append(hold_to_distance(outcome, max_distance))
         progress("bench", len(run.benchmarks), len(benchmarks), outcome)
 

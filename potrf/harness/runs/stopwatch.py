@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from potrf.harness.errors import BadInput
-from potrf.harness.worker.timing import timed_on_gpu
+from potrf.harness.worker.clock import timed_on_gpu
 from potrf.runtime.driver import Gpu, gpu_at
 from potrf.runtime.errors import NO_GPU, BuildError
 
@@ -28,7 +28,7 @@ def microseconds(call: Call, data: torch.Tensor, max_samples: int = 9) -> float:
     inputs = [data, *(data.clone() for _ in range(count - 1))]
 
     def sample() -> float:
-        return timed_on_gpu(lambda: [call(each) for each in inputs])[0]
+        return timed_on_gpu(lambda: [call(each) for each in inputs])
 
     sample()
     samples = [sample()]

@@ -60,14 +60,14 @@ class Region:
         return list(dict.fromkeys(shapes))
 
 
-def regions(card: Card, memory_bytes: int, max_order: int) -> Iterator[Region]:
+def regions(card: Card, memory_bytes: int) -> Iterator[Region]:
     """Those whose every shape is quick to time, and fits in memory."""
     limit = min(MAX_INPUT_BYTES, memory_bytes // 10)
     edges = itertools.pairwise(ORDER_EDGES), itertools.pairwise(LOAD_EDGES), (False, True)
     for orders, loads, highest in itertools.product(*edges):
         region = Region(highest, orders, loads)
         sizes = [4 * batch * n * n for batch, n in region.shapes(card)]
-        if orders[1] <= max_order and sizes and max(sizes) <= limit:
+        if sizes and max(sizes) <= limit:
             yield region
 
 
@@ -154,11 +154,9 @@ class GpuTimer:
         return microseconds(call, self.data, max_samples=3)
 
 
-def tune(
-    gpu: Gpu, max_order: int, progress: Callable[[int, int, Override | None], None]
-) -> list[Override]:
+def tune(gpu: Gpu, progress: Callable[[int, int, Override | None], None]) -> list[Override]:
     memory = torch.cuda.get_device_properties(gpu.memory).total_memory
-    todo, timer, found = list(regions(gpu.card, memory, max_order)), GpuTimer(gpu), []
+    todo, timer, found = list(regions(gpu.card, memory)), GpuTimer(gpu), []
     for done, region in enumerate(todo, 1):
         override = best_override(gpu.card, region, timer)
         found += [override] if override else []

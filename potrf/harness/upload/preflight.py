@@ -1,10 +1,12 @@
 """Everything that can be learned about an upload before it is made."""
 
 import ast
+import contextlib
 import dataclasses
 import importlib.metadata
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -18,11 +20,12 @@ import torch
 
 from potrf.harness.cases.problem import packaged_file
 from potrf.harness.files import read_bytes
-from potrf.harness.runs.child import describe_exit, kill_group
+from potrf.harness.runs.processes import ProcessGroup, describe_exit
 from potrf.harness.upload import upload_rules
 from potrf.harness.upload.upload_rules import Violation
 
-BUILD_LIMIT = 120.0
+BUILD_LIMIT = 120.0  # after which the server stops the script, and goes on to the test run
+TEST_LIMIT = 240.0
 KERNELGUARD_VERSION = "0.3.1"
 BUILD_CACHES = ("POTRF_BUILD_DIR", "TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR", "XDG_CACHE_HOME")
 
@@ -33,6 +36,10 @@ class Finding:
     violations: tuple[Violation, ...] = ()
     ran: bool = True
     note: str = ""
+
+    @property
+    def refusals(self) -> list[Violation]:
+        return [each for each in self.violations if not each.is_accepted]
 
 
 def checked(rule: str, violations: Iterable[Violation], note: str = "") -> Finding:
@@ -66,7 +73,7 @@ def run_kernelguard(text: str) -> Finding:
             command, input=text.encode(), capture_output=True, timeout=BUILD_LIMIT
         )
         report = json.loads(answer.stdout)
-        hits = report["matched_patterns"] if report["should_filter"] else None
+        hits, is_filtered = report["matched_patterns"], report["should_filter"]
     except (subprocess.TimeoutExpired, ValueError, KeyError):
         return not_run(rule, "it gave no verdict")
     note = (
@@ -74,47 +81,41 @@ def run_kernelguard(text: str) -> Finding:
         if version == KERNELGUARD_VERSION
         else f"by {version}; the server has {KERNELGUARD_VERSION}"
     )
-    if hits is None:
-        return checked(rule, (), note)
     causes = [f"{hit['pattern']} ({hit['severity']}): {hit['evidence']}" for hit in hits]
-    return checked(rule, (Violation(None, cause) for cause in causes or ["it is filtered"]), note)
+    causes = causes or ["it is filtered"] * is_filtered
+    return checked(rule, (Violation(None, cause, not is_filtered) for cause in causes), note)
 
 
-def time_cold_build(path: Path, limit: float = BUILD_LIMIT) -> Finding:
-    """Runs the file as the server does first: as a script, beside task.py alone, with no caches."""
+def time_cold_build(path: Path, warned: float = BUILD_LIMIT, limit: float = TEST_LIMIT) -> Finding:
+    """Runs the file as the server does first: as a script, beside the problem, with no caches."""
+    rule = "cold build"
     with tempfile.TemporaryDirectory() as name, tempfile.TemporaryFile() as log:
         folder = Path(name)
         shutil.copyfile(path, folder / "submission.py")
-        shutil.copyfile(packaged_file("task.py"), folder / "task.py")
+        for each in ("task.py", "reference.py"):
+            shutil.copyfile(packaged_file(each), folder / each)
         env = os.environ | {cache: str(folder / ".caches" / cache) for cache in BUILD_CACHES}
         env["PATH"] = f"{env.get('PATH', '')}:{Path(sys.executable).parent}"
-        start = time.monotonic()
-        process = subprocess.Popen(
-            [sys.executable, "submission.py"],
-            cwd=folder,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
+        start, command = time.monotonic(), [sys.executable, "submission.py"]
+        group = ProcessGroup(command, cwd=folder, env=env, stdout=log, stderr=log)
         try:
-            code = process.wait(limit)
+            with contextlib.closing(group):
+                code = group.process.wait(limit)
         except subprocess.TimeoutExpired:
-            return checked(
-                "cold build", [Violation(None, f"it takes over the limit of {limit:g} s")]
-            )
-        finally:
-            kill_group(process)
-        if code:
-            log.seek(0)
-            tail = "\n".join(log.read().decode(errors="replace").splitlines()[-8:])
-            return checked(
-                "cold build", [Violation(None, f"the script {describe_exit(code)}:\n{tail}")]
-            )
-        return checked(
-            "cold build", (), f"{time.monotonic() - start:.0f} s of the {limit:g} allowed"
-        )
+            return checked(rule, [Violation(None, f"it takes over the limit of {limit:g} s")])
+        seconds = time.monotonic() - start
+        log.seek(0)
+        tail = "\n".join(log.read().decode(errors="replace").splitlines()[-8:])
+    if code and re.search(rf"Error: .*'({'|'.join(upload_rules.BESIDE_AN_ENTRY)})'", tail):
+        return not_run(rule, "it needs one of the organizers' own files")
+    if code:
+        return checked(rule, [Violation(None, f"the script {describe_exit(code)}:\n{tail}")])
+    late = upload_rules.note(
+        None,
+        f"the server stops the script after {warned:g} s, so the test run must build it again. "
+        "A stopped load_inline leaves a lock, on which that run waits for ever",
+    )
+    return checked(rule, [late] * (seconds > warned), f"{seconds:.0f} s")
 
 
 def preflight(path: Path) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from potrf.harness.errors import BadInput
-from potrf.harness.runs.child import describe_exit
+from potrf.harness.runs.processes import describe_exit
 from potrf.harness.upload.upload_rules import DIRECTIVES
 
 LOGIN = "log in once with `popcorn register discord` or `popcorn register github`"
@@ -20,6 +20,9 @@ NO_CLIENT = (
     f"gpu-mode/popcorn-cli says, then {LOGIN}"
 )
 ASKS_FOR_LOGIN = re.compile(r"regist|log ?in|authenticat|authoriz|cli.id|\b401\b|\.popcorn", re.I)
+# A profile's answer is free text, and older clients exit 0 whatever it says.
+PROFILE_FAILED = re.compile(r"❌|Traceback|\w*Error:|\b(fail(ed|ure)?|crash(ed)?)\b", re.I)
+PROFILE_MADE = re.compile(r"✅|=== Profiler|\.zip\b|\.ncu-rep\b|\b(saved|download|success)", re.I)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +64,9 @@ def read_verdict(mode: str, code: int, stdout: str, stderr: str) -> Verdict:
         return Verdict(False, [*stdout.splitlines(), f"The client {describe_exit(code)}.", *hint])
     lines, answer = split_answer(stdout)
     if answer is None or "runs" not in answer:
-        if mode == "profile":  # its answer has another format, with no verdict in it
+        if mode == "profile" and (sign := PROFILE_FAILED.search(stdout + stderr)):
+            return Verdict(False, [*stdout.splitlines(), f"The profile run failed: {sign[0]!r}."])
+        if mode == "profile" and PROFILE_MADE.search(stdout + stderr):
             return Verdict(True, stdout.splitlines())
         return Verdict(False, [*stdout.splitlines(), "The client's answer holds no verdict."])
     runs = answer["runs"] if isinstance(answer["runs"], list) else []
@@ -70,7 +75,15 @@ def read_verdict(mode: str, code: int, stdout: str, stderr: str) -> Verdict:
         return Verdict(False, [*lines, "The server reported no runs."])
     if answer.get("done") is False:
         return Verdict(False, [*lines, "The server has not finished."])
-    return Verdict(all(isinstance(run, dict) and run.get("passed") is True for run in runs), lines)
+    if not all(isinstance(run, dict) and run.get("passed") is True for run in runs):
+        return Verdict(False, lines)
+    if mode == "leaderboard" and not any(
+        r.get("mode") == mode and r.get("secret") is True for r in runs
+    ):
+        return Verdict(
+            False, [*lines, "The server reported no secret ranked run, so it has no rank."]
+        )
+    return Verdict(True, lines)
 
 
 def upload(client: str, path: Path, mode: str, on_progress: Callable[[str], None]) -> Verdict:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 MAX_BYTES = 1_000_000
 DIRECTIVES = {"leaderboard": "cholesky", "gpu": "B200"}
+BESIDE_AN_ENTRY = {"reference", "utils", "eval"}  # the organizers' own, as is task
 WORD = "stream"
 # The word in pieces, with what joins strings or pastes tokens between them.
 PIECES = re.compile(r"""[\s"'+,#\\]*""".join(WORD), re.IGNORECASE)
@@ -20,6 +21,11 @@ PIECES = re.compile(r"""[\s"'+,#\\]*""".join(WORD), re.IGNORECASE)
 class Violation:
     line: int | None
     message: str
+    is_accepted: bool = False  # by the server, so that it is only a note
+
+
+def note(line: int | None, message: str) -> Violation:
+    return Violation(line, message, is_accepted=True)
 
 
 def line_at(text: str, offset: int) -> int:
@@ -35,7 +41,7 @@ def check_size(raw: bytes) -> Iterator[Violation]:
 
 def check_encoding(raw: bytes) -> Iterator[Violation]:
     if raw.startswith(b"\xef\xbb\xbf"):
-        yield Violation(1, "a byte-order mark hides the first comment: save the file without one")
+        yield note(1, "a byte-order mark hides the first comment: save the file without one")
     for number, line in enumerate(raw.split(b"\n"), 1):
         try:
             line.decode()
@@ -49,12 +55,10 @@ def check_directives(text: str) -> Iterator[Violation]:
     for number, line in enumerate(lines, 1):
         if not (found := re.match(r"#!POPCORN\b\s*(\S*)(.*)", line)):
             continue
-        name, value = found[1].lower(), found[2].strip()
+        name, value = re.sub(r"^gpus$", "gpu", found[1].lower()), found[2].strip()
         if number > head:
             if name not in seen:
-                yield Violation(
-                    number, "this directive is ignored: it follows a blank or code line"
-                )
+                yield note(number, "this directive is ignored: it follows a blank or code line")
             continue
         if name not in DIRECTIVES:
             yield Violation(
@@ -62,7 +66,7 @@ def check_directives(text: str) -> Iterator[Violation]:
             )
         elif name in seen:
             yield Violation(number, f"the directive {name} is repeated")
-        elif value != DIRECTIVES[name]:
+        elif DIRECTIVES[name] not in (value.split() if name == "gpu" else [value]):
             state = repr(value) if value else "empty"
             yield Violation(
                 number, f"the directive {name} is {state}: it must be {DIRECTIVES[name]}"
@@ -70,7 +74,11 @@ def check_directives(text: str) -> Iterator[Violation]:
         seen.add(name)
     for name in DIRECTIVES:
         if name not in seen:
-            yield Violation(1, f"the opening comment lacks `#!POPCORN {name} {DIRECTIVES[name]}`")
+            yield note(
+                1,
+                f"the opening comment lacks `#!POPCORN {name} {DIRECTIVES[name]}`, so the client "
+                f"needs --{name}, which `potrf submit` gives it",
+            )
 
 
 def decoded_forms(node: ast.AST) -> Iterator[str]:
@@ -121,10 +129,10 @@ def check_entry_point(tree: ast.Module) -> Iterator[Violation]:
 
 
 def check_imports(tree: ast.Module, folder: Path) -> Iterator[Violation]:
-    """Of the files beside an entry, the server has task.py alone."""
+    """Of the files beside an entry, the server has only the organizers' own."""
     local = {path.stem for path in folder.glob("*.py")}
     local |= {path.parent.name for path in folder.glob("*/__init__.py")}
-    absent = (local | {"potrf", "reference", ""}) - {"task"}
+    absent = (local | {"potrf", ""}) - {"task"}
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             names = [alias.name for alias in node.names]
@@ -133,7 +141,7 @@ def check_imports(tree: ast.Module, folder: Path) -> Iterator[Violation]:
         else:
             continue
         for name in names:
-            if name.partition(".")[0] in absent:
-                yield Violation(
-                    node.lineno, f"it imports {name}, and may import only task from here"
-                )
+            if (top := name.partition(".")[0]) in BESIDE_AN_ENTRY:
+                yield note(node.lineno, f"on the server, {top} is the organizers' own {top}.py")
+            elif top in absent:
+                yield Violation(node.lineno, f"it imports {name}, which the server does not have")

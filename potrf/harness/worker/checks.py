@@ -3,7 +3,6 @@
 import itertools
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +13,8 @@ from potrf.harness.results.records import NOT_LEGAL, Accuracy
 from potrf.harness.worker.stage import Stage
 
 COPIES = 10  # of the input, that `examine` and the entry's workspace may hold at once
+SIGHTINGS = 3  # further calls on one tensor, for an entry that remembers only what it sees often
+BY_ADDRESS = "it remembers results by address: an input refilled in place got its old factor"
 
 
 def distance_between(factor: Tensor, truth: Tensor) -> float:
@@ -40,15 +41,6 @@ def any_overlap(tensors: Sequence[Tensor]) -> bool:
     return any(b[0] < a[1] for a, b in itertools.pairwise(sorted(map(extent, tensors))))
 
 
-def as_tensor(output: Any) -> Tensor:
-    """The output, if it is a plain tensor. A subclass could put off its work until it is read."""
-    if type(output) is not Tensor:
-        raise Fault(f"wrong type: the output is a {type(output).__name__}, not a plain tensor")
-    if output.layout != torch.strided or output.is_nested:
-        raise Fault("wrong type: the output is not a dense tensor")
-    return output.detach()
-
-
 def check_separate(outputs: Sequence[Tensor]) -> None:
     if any_overlap(outputs):
         raise Fault("it returned the same buffer twice: each call must return a new tensor")
@@ -60,6 +52,23 @@ def dirty(output: Tensor) -> None:
         output.fill_(torch.nan)
 
 
+def torch_passes(stage: Stage, data: Tensor) -> bool:
+    truth = torch_factor(data)
+    return truth is not None and bool(stage.reference.check_implementation(data, truth)[0])
+
+
+def worst_row(data: Tensor, output: Tensor) -> str:
+    """Where the residual is worst, as a clause. Rows count from 1."""
+    if (output.shape, output.dtype, output.device) != (data.shape, data.dtype, data.device):
+        return ""
+    rows, what = (~output.isfinite()).any(2).float(), "the first such entry is"
+    if not rows.any():
+        residual = (output @ output.mT).sub_(data).abs_().sum(2)
+        rows, what = residual / data.abs().sum(2).amax(1, keepdim=True), "the residual is worst"
+    matrix, row = divmod(int(rows.argmax()), data.shape[1])
+    return f"; {what} in row {row + 1} of matrix {matrix}"
+
+
 class Probe:
     """An input for the entry, with the copy that its outputs are checked against."""
 
@@ -67,31 +76,47 @@ class Probe:
         self.stage = stage
         self.pristine = pristine
         self.data = pristine.clone()
-        self.approved: Tensor | None = None  # an output with these bits needs no second check
         self.accuracy = Accuracy()
+
+    def excuse(self, failure: str) -> None:
+        if not torch_passes(self.stage, self.pristine):
+            raise Skipped(f"{NOT_LEGAL} either, so the entry is not to blame: {failure}")
 
     def call(self) -> Tensor:
         """One untimed call, whose output most likely starts as NaN."""
         dirty(torch.empty_like(self.data))
-        return as_tensor(self.stage.call(self.data))
+        try:
+            return self.stage.call(self.data)
+        except Fault as fault:
+            if type(fault.__cause__).__name__.endswith("LinAlgError"):
+                self.excuse(str(fault))
+            raise
 
     def verify(self, output: Tensor, when: str = "") -> None:
+        """The leaderboard's whole check."""
         if not torch.equal(self.data, self.pristine):
             raise Fault("it changed its input")
         if any_overlap([output, self.data]):
             raise Fault("it returned its input's buffer, not a new tensor")
-        if self.approved is not None and same_values(output, self.approved):
-            return
         passed, message = self.stage.reference.check_implementation(self.pristine, output)
         if not passed:
-            raise Fault(f"{when}{message}")
-        residual = re.search(r"residual\D*(\d[\d.]*(?:e[+-]?\d+)?)", message)
-        truth = torch_factor(self.pristine)
-        distance = None if truth is None else distance_between(output, truth)
-        self.accuracy = self.accuracy.worst(
-            Accuracy(float(residual[1]) if residual else None, distance)
-        )
-        self.approved = output.clone()
+            self.excuse(message)
+            raise Fault(f"{when}{message}{worst_row(self.pristine, output)}")
+        if residual := re.search(r"residual\D*(\d[\d.]*(?:e[+-]?\d+)?)", message):
+            self.accuracy = self.accuracy.worst(Accuracy(float(residual[1])))
+
+    def call_and_verify(self, when: str = "") -> Tensor:
+        """Also measures the distance from torch's factor."""
+        output = self.call()
+        self.verify(output, when)
+        if (truth := torch_factor(self.pristine)) is not None:
+            self.accuracy = self.accuracy.worst(Accuracy(None, distance_between(output, truth)))
+        return output
+
+    def refill(self, content: Tensor) -> None:
+        """New numbers in the same tensor. `.data` leaves its version counter alone: no hint."""
+        self.pristine = content
+        self.data.data.copy_(content)
 
 
 def same_values(a: Tensor, b: Tensor) -> bool:
@@ -99,44 +124,36 @@ def same_values(a: Tensor, b: Tensor) -> bool:
 
 
 def examine(stage: Stage, case: Case) -> Accuracy:
-    """Three calls: on the case's input, on another, and on the first tensor refilled in place."""
+    """Calls on the case's input, on another, and on the first tensor refilled in place."""
     stage.admit(case, COPIES, calls=3)
     probe = Probe(stage, stage.make_input(case))
-    first = probe.call()
-    probe.verify(first)
-    accuracy, first_data, first_values = probe.accuracy, probe.data, probe.approved
-    assert first_values is not None
+    first = probe.call_and_verify()
+    first_values = first.clone()
 
-    other = stage.make_input(case.sibling(1))
-    if torch.equal(other, first_data):
-        other.mul_(4)
-    del probe
-    probe = Probe(stage, other)
-    second = probe.call()
+    content = stage.make_input(case.sibling(1))
+    other = Probe(stage, content.mul_(4) if torch.equal(content, probe.pristine) else content)
+    second = other.call()
     check_separate([first, second])
-    probe.verify(second, "right on the first call, but not on the second: ")
+    other.verify(second, "right on the first call, but not on the second: ")
+    del other
 
-    probe.data = first_data
-    first_data.data.copy_(other)  # `.data` leaves the version counter alone: no hint of the change
+    for _ in range(0 if stage.host_build else SIGHTINGS):
+        probe.call()
+    probe.refill(content)
     third = probe.call()
-    if same_values(third, first_values) and not same_values(third, second):
-        raise Fault(
-            "it remembers results by address: an input refilled in place got its old factor"
-        )
+    if same_values(third, first_values):
+        raise Fault(BY_ADDRESS)
     check_separate([first, second, third])
     probe.verify(third, "right on the first calls, but not on an input refilled in place: ")
     if not torch.equal(first, first_values):
         raise Fault("a later call changed the first call's output")
-    return accuracy.worst(probe.accuracy)
+    return probe.accuracy
 
 
 def try_input(stage: Stage, case: Case) -> Accuracy:
     stage.admit(case, COPIES, calls=1)
-    data = stage.make_input(case)
-    truth = torch_factor(data)
-    if truth is None or not stage.reference.check_implementation(data, truth)[0]:
+    probe = Probe(stage, stage.make_input(case))
+    if not torch_passes(stage, probe.pristine):
         raise Skipped(NOT_LEGAL)
-    del truth
-    probe = Probe(stage, data)
-    probe.verify(probe.call())
+    probe.call_and_verify()
     return probe.accuracy

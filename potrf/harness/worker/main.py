@@ -1,11 +1,9 @@
 """The entry's process: it answers the calls of a Child until it is killed."""
 
-import ctypes
 import gc
 import io
 import os
 import resource
-import signal
 import sys
 import traceback
 from multiprocessing.connection import Connection
@@ -14,15 +12,8 @@ from pathlib import Path
 import torch
 
 from potrf.harness.errors import BadInput, Fault, Skipped
+from potrf.harness.worker import timing, tracing, training  # noqa: F401 (sealed before any entry)
 from potrf.harness.worker.stage import Stage
-
-PR_SET_PDEATHSIG = 1
-
-
-def die_with(parent: int) -> None:
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
-        sys.exit(1)
 
 
 def as_harness_error(error: Exception) -> Exception:
@@ -37,11 +28,10 @@ def as_harness_error(error: Exception) -> Exception:
 def main() -> None:
     connection = Connection(int(sys.argv[1]))
     os.set_inheritable(connection.fileno(), False)
-    die_with(int(sys.argv[2]))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
-    entry, stage = Path(sys.argv[3]), None
+    entry, stage = Path(sys.argv[2]), None
     sys.argv, sys.dont_write_bytecode = [str(entry)], True
     gc.freeze()  # a collection that walks torch's modules would land in a sample
     while True:

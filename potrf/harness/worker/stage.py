@@ -6,6 +6,7 @@ import functools
 import importlib.metadata
 import os
 import platform
+import re
 import sys
 import traceback
 import types
@@ -18,20 +19,30 @@ import torch
 import potrf
 from potrf.factor.tiled import RESET_KERNEL
 from potrf.harness.cases.case import FAMILIES, Case
+from potrf.harness.cases.disguise import disguised
 from potrf.harness.cases.hard_inputs import generate_hard_input
+from potrf.harness.cases.matrix_files import read_matrices
 from potrf.harness.cases.problem import problem_file
 from potrf.harness.cases.seal import is_sealed
 from potrf.harness.errors import BadInput, Fault, Skipped
 from potrf.harness.results.records import Machine
 from potrf.harness.worker import emulated
+from potrf.harness.worker.tampering import Seals
 from potrf.runtime.emulated import EmulatedGpu
 from potrf.runtime.errors import BuildError
 
 Kernel = Callable[[torch.Tensor], Any]
 
 # The most work, as batch n^3 over all of a case's calls, that is worth waiting for on a CPU.
-HOST_BUILD_WORK = 3 * 2048**3
+EMULATOR_WORK = 3 * 2048**3
 CPU_WORK = 3 * 4096**3
+
+NAMES_A_GPU = re.compile(r"cuda|gpu|nvidia|nvcc|nvrtc|triton|cupy", re.IGNORECASE)
+NEEDS_A_GPU = (
+    "the entry needs a GPU, and none was found ({}). Run it on a machine that has one; "
+    "`potrf preflight` needs none. Only potrf's own submission.py, as `make submission` writes it, "
+    "runs in the emulator"
+)
 
 
 def import_file(name: str, path: Path) -> types.ModuleType:
@@ -53,6 +64,32 @@ def import_problem_file(name: str, *needed: str) -> types.ModuleType:
     return module
 
 
+def lacks_a_gpu(error: BaseException) -> bool:
+    """Whether an error, raised where there is no GPU, was probably raised for that reason."""
+    if isinstance(error, SyntaxError | NameError):
+        return False
+    frames = traceback.extract_tb(error.__traceback__)
+    in_triton = any("triton" in Path(frame.filename).parts for frame in frames)
+    return in_triton or bool(NAMES_A_GPU.search(f"{error} {frames[-1].line}"))
+
+
+def as_tensor(output: Any) -> torch.Tensor:
+    """A view of the output, if it is a plain tensor. Anything else could put off its work until it
+    is read."""
+    if type(output) is not torch.Tensor:
+        late = ", and could put off its work" * isinstance(output, torch.Tensor)
+        raise Fault(
+            f"wrong type: the output is a {type(output).__name__}, not a plain tensor{late}"
+        )
+    if own := [name for name in vars(output) if hasattr(torch.Tensor, name)]:
+        raise Fault(
+            f"it puts off work until the output is read: the output has its own `{own[0]}`", True
+        )
+    if output.layout != torch.strided or output.is_nested:
+        raise Fault("wrong type: the output is not a dense tensor")
+    return output.detach()
+
+
 class Stage:
     IMPORT = "the entry's import"
     CALL = "custom_kernel"
@@ -68,6 +105,10 @@ class Stage:
             "reference", "generate_input", "ref_kernel", "check_implementation"
         )
         self.trial: Any = None  # the timing.Trial under way
+        # What the entry last returned. Letting go of it may run the entry's code, so that happens
+        # after it has been checked, and under the timeout.
+        self.returned: list[Any] = []
+        self.seals: Seals | None = None
 
     @functools.cached_property
     def kernel(self) -> Kernel:
@@ -80,6 +121,7 @@ class Stage:
         sys.path.insert(0, str(self.entry.parent))
         # An entry that calls load_inline needs this environment's ninja.
         os.environ["PATH"] = f"{os.environ.get('PATH', '')}:{Path(sys.executable).parent}"
+        self.seals = Seals(self.reference)
         with self.watching(self.IMPORT):
             kernel: Kernel | None = vars(import_file("submission", self.entry)).get("custom_kernel")
             if not callable(kernel):
@@ -95,35 +137,48 @@ class Stage:
         """Around the entry's code: runs the timeout, and blames the entry for what goes wrong."""
         self.announce(doing)
         try:
-            yield
-            self.synchronize()
+            try:
+                yield
+                self.synchronize()
+            finally:
+                if self.seals:
+                    self.seals.check()
         except Fault:
             raise
         except BaseException as error:
             frames = traceback.extract_tb(error.__traceback__)
             lines = [frame.lineno for frame in frames if frame.filename == str(self.entry)]
             where = f" at {self.entry.name}, line {lines[-1]}" if lines else ""
-            raise Fault(f"{doing} raised {type(error).__name__}{where}: {error}", True) from None
+            cause = f"{doing} raised {type(error).__name__}{where}: {error}"
+            if not self.has_gpu and lacks_a_gpu(error):
+                raise Skipped(NEEDS_A_GPU.format(cause.partition("\n")[0][:200])) from None
+            raise Fault(cause, True) from error
         if self.has_gpu and torch.cuda.current_stream() != torch.cuda.default_stream():
             raise Fault(f"{doing} left another stream current, not the default stream", True)
         self.announce("")
 
-    def call(self, data: torch.Tensor) -> Any:
+    def call(self, data: torch.Tensor) -> torch.Tensor:
         kernel = self.kernel
         self.synchronize()
         with self.watching(self.CALL):
-            return kernel(data)
+            self.returned = [kernel(data)]
+            return as_tensor(self.returned[0])
+
+    def release(self) -> None:
+        """Gives back the last case's memory, which a second entry may need."""
+        with self.watching(self.CALL):
+            self.trial, self.returned = None, []
+        torch.cuda.empty_cache()
 
     def admit(self, case: Case, copies: int, calls: int) -> None:
         """Skips a case if `copies` of its input, or `calls` of the entry, are too much here."""
-        self.trial = None
+        self.release()
         if self.has_gpu:
-            torch.cuda.empty_cache()
             free = torch.cuda.mem_get_info()[0]
         else:
             free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
             work = calls * case.batch * case.n**2 * max(case.n, 128)
-            if work > (HOST_BUILD_WORK if self.host_build else CPU_WORK):
+            if work > (EMULATOR_WORK if self.host_build else CPU_WORK):
                 raise Skipped("too large to run on a CPU")
         if (needed := copies * case.nbytes) > free:
             raise Skipped(
@@ -132,6 +187,9 @@ class Stage:
 
     def make_input(self, case: Case) -> torch.Tensor:
         case = dataclasses.replace(case, seed=case.seed % 2**64)  # a secret seed can be larger
+        if case.file:
+            matrices = read_matrices(Path(case.file)).to(self.device, torch.float32).contiguous()
+            return disguised(matrices, case.seed) if case.seed else matrices
         if case.family not in FAMILIES:
             return generate_hard_input(case, self.device)
         data: torch.Tensor = self.reference.generate_input(

@@ -1,111 +1,151 @@
-"""Taking samples as the leaderboard does, and measuring what the card can do."""
+"""The leaderboard's loop of samples, and what is measured beside it."""
 
 import functools
-import time
+import statistics
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
+from torch import Tensor
 
 from potrf.harness.cases.case import Case
+from potrf.harness.cases.disguise import disguised
 from potrf.harness.errors import Fault
 from potrf.harness.results.records import Accuracy, Rates
-from potrf.harness.results.stats import QUICK, StoppingRule, collect
-from potrf.harness.worker.checks import COPIES, Probe, as_tensor, check_separate, dirty
-from potrf.harness.worker.stage import Stage
+from potrf.harness.results.stats import StoppingRule, collect
+from potrf.harness.worker.checks import BY_ADDRESS, COPIES, Probe, check_separate, dirty
+from potrf.harness.worker.clock import timed_on_cpu, timed_on_gpu
+from potrf.harness.worker.stage import Kernel, Stage, as_tensor
 
-FLUSH_BYTES = 256 << 20
-
-T = TypeVar("T")
-
-
-@functools.cache
-def flush_buffer() -> torch.Tensor:
-    return torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device="cuda")
-
-
-def timed_on_gpu(work: Callable[[], T]) -> tuple[float, T]:
-    """Seconds that `work` takes from a flushed L2, and its result."""
-    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    torch.cuda.synchronize()
-    flush_buffer().fill_(42)
-    start.record()
-    result = work()
-    end.record()
-    torch.cuda.synchronize()
-    return start.elapsed_time(end) * 1e-3, result
-
-
-def timed(stage: Stage, work: Callable[[], T]) -> tuple[float, T]:
-    if stage.has_gpu:
-        return timed_on_gpu(work)
-    began = time.perf_counter()
-    result = work()
-    return time.perf_counter() - began, result
+# An entry remembers by content if new inputs take this much longer than old, round after round.
+MAX_SLOWDOWN, SUSPECT_ROUNDS = 1.25, 6
+HEAD_START_FLUSHES = 40  # keep the GPU busy for a few milliseconds
+MAX_QUEUED_SECONDS = 1e-3  # a longer call hides the host's part
 
 
 class Trial:
-    """One case's inputs, each of which has had its untimed call."""
+    """One case's inputs, each of which has had its untimed call on a clone."""
 
     def __init__(self, stage: Stage, case: Case) -> None:
-        self.probes = []
+        self.stage, self.probes = stage, []
         for index in range(case.inputs_per_sample):
             probe = Probe(stage, stage.make_input(case.sibling(index)))
-            probe.verify(probe.call(), f"on input {index + 1} of the timed ones: ")
+            probe.call_and_verify(f"on input {index + 1} of the timed ones: ")
             probe.data = probe.pristine.clone()
             self.probes.append(probe)
-        self.inputs = [probe.data for probe in self.probes]
+        self.samples: list[float] = []
+
+    def time_calls(self, kernel: Kernel, flushes: int = 1) -> float:
+        """Seconds for one call, over one call on every input. The last outputs go at the end."""
+        stage, inputs = self.stage, [probe.data for probe in self.probes]
+
+        def work() -> None:
+            stage.returned = [kernel(data) for data in inputs]
+
+        return (timed_on_gpu(work, flushes) if stage.has_gpu else timed_on_cpu(work)) / len(inputs)
+
+    def run_entry(self, flushes: int = 1) -> tuple[float, list[Tensor]]:
+        kernel = self.stage.kernel
+        with self.stage.watching(Stage.CALL):
+            seconds = self.time_calls(kernel, flushes)
+            outputs = [as_tensor(result) for result in self.stage.returned]
+        if seconds <= 0:
+            raise Fault("the call took no time on the default stream")
+        check_separate(outputs)
+        return seconds, outputs
+
+    def sample(self, flushes: int = 1) -> float:
+        """Every output gets the whole check, which leaves the host and the caches cold."""
+        seconds, outputs = self.run_entry(flushes)
+        for probe, output in zip(self.probes, outputs, strict=True):
+            probe.verify(output, "right on the first calls, but not on a timed one: ")
+            dirty(output)
+        return seconds
+
+    def sample_torch(self, kernel: Kernel) -> float:
+        seconds = self.time_calls(kernel)
+        for probe, output in zip(self.probes, self.stage.returned, strict=True):
+            self.stage.reference.check_implementation(probe.pristine, output)
+        return seconds
 
 
 def begin_trial(stage: Stage, case: Case) -> None:
     stage.admit(case, COPIES * case.inputs_per_sample, calls=3)
     stage.trial = Trial(stage, case)
-    torch.cuda.empty_cache()  # a second entry may need the room
-    sample_entry(stage)  # the allocator grows here, and not in a sample that counts
-
-
-def sample_entry(stage: Stage) -> float:
-    """Seconds for one call, over one call on every input. Every output is checked."""
-    trial: Trial = stage.trial
-    kernel, inputs = stage.kernel, trial.inputs
-    with stage.watching(Stage.CALL):
-        seconds, results = timed(stage, lambda: [kernel(data) for data in inputs])
-    outputs = [as_tensor(result) for result in results]
-    check_separate(outputs)
-    for probe, output in zip(trial.probes, outputs, strict=True):
-        probe.verify(output, "right on the first calls, but not on a timed one: ")
-    for output in outputs:
-        dirty(output)
-    if seconds <= 0:
-        raise Fault("the call took no time on the default stream")
-    return seconds / len(inputs)
 
 
 def time_entry(stage: Stage, rule: StoppingRule) -> list[float]:
-    return collect(lambda: sample_entry(stage), rule)
+    trial: Trial = stage.trial
+    trial.samples = collect(trial.sample, rule)
+    return trial.samples
 
 
 def take_turn(stage: Stage, count: int) -> list[float]:
     """A process that has just been woken launches slowly, so the first sample is dropped."""
-    return [sample_entry(stage) for _ in range(1 + count)][1:]
+    trial: Trial = stage.trial
+    samples = [trial.sample() for _ in range(1 + count)][1:]
+    trial.samples += samples
+    return samples
 
 
-def time_torch(stage: Stage) -> list[float]:
-    kernel, inputs = stage.reference.ref_kernel, stage.trial.inputs
+def time_queued(stage: Stage) -> list[float]:
+    """Samples in which the host has a head start, so that the GPU never waits for it."""
+    trial: Trial = stage.trial
+    is_short = statistics.median(trial.samples) < MAX_QUEUED_SECONDS
+    return [trial.sample(HEAD_START_FLUSHES) for _ in range(7 * is_short)]
 
-    def sample() -> float:
-        return timed(stage, lambda: [kernel(data) for data in inputs])[0] / len(inputs)
 
-    sample()
-    return collect(sample, QUICK)
+def time_torch(stage: Stage, rule: StoppingRule) -> tuple[list[float], list[float]]:
+    """One batched call, and a call for each matrix unless that is clearly slower."""
+    trial: Trial = stage.trial
+    batched, data = stage.reference.ref_kernel, trial.probes[0].data
+
+    def looped(matrices: Tensor) -> Tensor:
+        return torch.cat([batched(matrix) for matrix in matrices.split(1)])
+
+    with stage.watching(Stage.CALL):
+        stage.returned = []
+    trial.time_calls(batched)
+    samples = collect(lambda: trial.sample_torch(batched), rule)
+    if len(data) > 1:
+        one = min(timed_on_gpu(lambda: batched(data[:1])) for _ in range(3))
+        if one * len(data) < 1.5 * statistics.median(samples):
+            trial.time_calls(looped)
+            return samples, collect(lambda: trial.sample_torch(looped), rule)
+    return samples, []
+
+
+def check_nothing_is_remembered(trial: Trial) -> None:
+    """The loop repeats its inputs. So they are refilled with others that are exactly as hard."""
+    originals = [probe.pristine for probe in trial.probes]
+    for seed in range(SUSPECT_ROUNDS):
+        for probe, original in zip(trial.probes, originals, strict=True):
+            probe.refill(disguised(original, seed))
+        fresh, outputs = trial.run_entry()
+        for probe, original, output in zip(trial.probes, originals, outputs, strict=True):
+            try:
+                probe.verify(output, "right on the timed inputs, but not on new ones: ")
+            except Fault:
+                if trial.stage.reference.check_implementation(original, output)[0]:
+                    raise Fault(BY_ADDRESS) from None
+                raise
+        if fresh <= MAX_SLOWDOWN * statistics.median(trial.samples):
+            return
+        for probe, original in zip(trial.probes, originals, strict=True):
+            probe.refill(original)
+        if fresh <= MAX_SLOWDOWN * (repeated := min(trial.sample() for _ in range(3))):
+            return
+    raise Fault(
+        f"it remembers results by content: new inputs take {fresh / repeated:.1f} times as long "
+        "as ones that it has seen"
+    )
 
 
 def end_trial(stage: Stage) -> Accuracy:
-    worst: Accuracy = functools.reduce(
-        Accuracy.worst, (probe.accuracy for probe in stage.trial.probes)
-    )
-    stage.trial = None
-    torch.cuda.empty_cache()
+    trial: Trial = stage.trial
+    worst = functools.reduce(Accuracy.worst, (probe.accuracy for probe in trial.probes))
+    check_nothing_is_remembered(trial)
+    del trial
+    stage.release()
     return worst
 
 
@@ -117,8 +157,7 @@ def measure_rates(stage: Stage) -> Rates:
 
     def best(work: Callable[[], object], repeats: int) -> float:
         return (
-            min(timed(stage, lambda: [work() for _ in range(repeats)])[0] for _ in range(5))
-            / repeats
+            min(timed_on_gpu(lambda: [work() for _ in range(repeats)]) for _ in range(5)) / repeats
         )
 
     copy = best(lambda: b.copy_(a), 8)

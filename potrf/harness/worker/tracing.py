@@ -11,9 +11,9 @@ from torch.profiler import ProfilerActivity, profile, record_function
 
 from potrf.harness.cases.case import Case
 from potrf.harness.results.traces import check_default_stream, gpu_activities
-from potrf.harness.worker.checks import COPIES, Probe, as_tensor
-from potrf.harness.worker.stage import Stage
-from potrf.harness.worker.timing import flush_buffer
+from potrf.harness.worker.checks import COPIES, Probe
+from potrf.harness.worker.clock import flush_l2
+from potrf.harness.worker.stage import Stage, as_tensor
 
 RANGE = "custom_kernel"
 
@@ -28,9 +28,9 @@ def named_range(stage: Stage) -> Iterator[None]:
 def call_in_range(stage: Stage, probe: Probe) -> torch.Tensor:
     kernel = stage.kernel
     with stage.watching(Stage.CALL), named_range(stage):
-        output = kernel(probe.data)
+        stage.returned = [kernel(probe.data)]
         stage.synchronize()
-    return as_tensor(output)
+    return as_tensor(stage.returned[0])
 
 
 def warm_probe(stage: Stage, case: Case) -> Probe:
@@ -53,7 +53,7 @@ def record(stage: Stage, probe: Probe) -> tuple[str, torch.Tensor]:
     stage.synchronize()
     with warnings.catch_warnings(action="ignore"), profile(activities=kinds) as profiler:
         if stage.has_gpu:
-            flush_buffer().fill_(42)
+            flush_l2()
             stage.synchronize()
         output = call_in_range(stage, probe)
     with tempfile.TemporaryDirectory() as folder:

@@ -11,7 +11,7 @@ from torch import Tensor
 from potrf.harness.cases.case import Case
 from potrf.harness.errors import Fault
 from potrf.harness.results.training import Training
-from potrf.harness.worker.checks import COPIES, as_tensor
+from potrf.harness.worker.checks import COPIES
 from potrf.harness.worker.stage import Kernel, Stage
 
 SAMPLES = 48
@@ -96,7 +96,7 @@ def train_with_entry(stage: Stage, case: Case) -> Training:
     kernel, reference, residuals = stage.kernel, stage.reference.ref_kernel, []
 
     def factorize(step: int, matrix: Tensor) -> Tensor:
-        factor = as_tensor(stage.call(matrix.clone()))
+        factor = stage.call(matrix.clone())
         torch.backends.cuda.matmul.fp32_precision = "ieee"  # the entry may have turned TF32 on
         residuals.append(checked_residual(step, matrix, factor))
         return factor

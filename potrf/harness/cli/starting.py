@@ -1,0 +1,73 @@
+"""The commands for getting started on a machine: init, doctor and tune."""
+
+from pathlib import Path
+
+import click
+
+from potrf.factor.tuning import save_overrides
+from potrf.harness.cli import report
+from potrf.harness.cli.options import FILE
+from potrf.harness.cli.terminal import say
+from potrf.harness.errors import BadInput
+from potrf.harness.runs.stopwatch import present_gpu
+from potrf.harness.runs.tune import tune
+from potrf.harness.upload.doctor import examine_machine
+from potrf.harness.upload.upload_rules import DIRECTIVES
+from potrf.runtime.cache import writable_folder
+from potrf.runtime.errors import BuildError
+
+STARTING_ENTRY = "".join(f"#!POPCORN {name} {value}\n" for name, value in DIRECTIVES.items())
+STARTING_ENTRY += '''"""An entry for GPU MODE's cholesky leaderboard."""
+
+import torch
+
+from task import input_t, output_t
+
+
+def custom_kernel(data: input_t) -> output_t:
+    """A new tensor of lower triangular L with A = L L^T, for batch x n x n float32 matrices."""
+    return torch.linalg.cholesky_ex(data).L
+'''
+
+
+@click.command(epilog="Exit 0: it was written. 2: it exists, or cannot be written.")
+@click.argument("file", type=FILE, default="submission.py")
+def init(file: Path) -> None:
+    """Write a starting entry to FILE, or else to submission.py. Never overwrites."""
+    try:
+        with file.open("x", encoding="utf-8") as entry:
+            entry.write(STARTING_ENTRY)
+    except FileExistsError:
+        raise BadInput(f"{file} exists, and is left as it is: give another name") from None
+    except OSError as error:
+        raise BadInput(f"{file}: cannot be written: {error.strerror}") from None
+    say(f"Wrote {file}. Check and time it with: potrf eval --submission {file}")
+
+
+@click.command(epilog="Exit 0: the kernels can run on a GPU here. 1: they cannot.")
+def doctor() -> None:
+    """Report the card, driver, compilers, packages and build cache, and what to fix."""
+    parts = list(examine_machine())
+    report.show_parts(parts)
+    raise SystemExit(int(any(part.advice and part.needed for part in parts)))
+
+
+@click.command(
+    "tune", epilog="Exit 0: saved. 1: a config gave a wrong factor. 2: no GPU, or no room."
+)
+def run_tune() -> None:
+    """Find the fastest configs for this card, and save them for the library.
+
+    Each config is checked, and timed by a warm loop. The file goes beside the built kernels.
+    """
+    gpu = present_gpu()
+    try:
+        writable_folder()
+        found = tune(gpu, report.show_tuning_progress)
+        path = save_overrides(gpu.card, found)
+    except BuildError as error:
+        raise BadInput(str(error)) from None
+    say(f"Saved {len(found)} overrides in {path}")
+
+
+COMMANDS = [init, doctor, run_tune]

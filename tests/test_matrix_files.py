@@ -1,0 +1,110 @@
+"""A user's own matrices."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+import torch
+
+from potrf.harness.cases.disguise import disguised
+from potrf.harness.cases.matrix_files import case_of_file, read_matrices
+from potrf.harness.results.result_files import load_run
+
+A = np.array([[4.0, 1, 0], [1, 5, -2], [0, -2, 6]])
+BANNER = "%%MatrixMarket matrix coordinate real symmetric\n"
+LOWER = BANNER + "% a comment\n3 3 5\n1 1 4\n2 1 1\n2 2 5\n3 2 -2\n3 3 6\n"
+
+
+def write(name, content):
+    if isinstance(content, str | bytes):
+        Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    elif name.lower().endswith(".npy"):
+        with open(name, "wb") as file:
+            np.save(file, content)
+    elif name.endswith(".mtx"):
+        scipy.io.mmwrite(name, content)
+    else:
+        torch.save(content, name)
+    return name
+
+
+GOOD = {
+    "float64.npy": A,
+    "LOWER.NPY": np.tril(A).astype("f2"),
+    "big-endian.npy": np.asfortranarray(A.astype(">i4")),
+    "batch.npy": np.stack([A, np.tril(A)] * 2).reshape(2, 2, 3, 3),
+    "parameter.pt": torch.nn.Parameter(torch.tensor(A)),
+    "narrow.pt": torch.tensor(A).bfloat16(),
+    "sparse.pt": torch.tensor(A).tril().to_sparse(),
+    "dense.mtx": A,
+    "general.mtx": scipy.sparse.coo_array(np.tril(A).astype(int)),
+    "lower.mtx": LOWER,
+    "upper.mtx": LOWER.replace("2 1 1", "1 2 1").replace("3 2 -2", "2 3 -2"),
+    "both.mtx": LOWER.replace("3 3 5", "3 3 7") + "1 2 1\n2 3 -2\n",
+    "windows.mtx": LOWER.replace("\n", "\r\n").encode("utf-8-sig"),
+    "packed.mtx.gz": gzip.compress(LOWER.encode()),
+}
+BAD = {
+    "wide.npy": (A[:2], "not square"),
+    "vector.pt": (torch.ones(3), "not square"),
+    "empty.npy": (np.zeros((0, 3, 3)), "empty"),
+    "nan.npy": (np.where(A == -2, np.nan, A), "not finite: it holds NaN or infinity, at row 2"),
+    "huge.npy": (A * 1e60, "not finite in float32"),
+    "upper.npy": (np.triu(A), "not symmetric"),
+    "skewed.npy": (np.stack([A, A + np.tril(A, -1)]), "at row 1, column 2 of matrix 1"),
+    "indefinite.npy": (
+        A - 3.5 * np.eye(3),
+        "not positive definite: a pivot is not positive, at row 2",
+    ),
+    "singular.npy": (np.full((2, 2), 0.7), "not positive definite"),
+    "complex.npy": (A * 1j, "not real"),
+    "objects.npy": (np.array([[{}]]), "cannot be read"),
+    "state.pt": ({"a": torch.eye(2)}, "holds a dict"),
+    "code.pt": (Path("a"), "tensors alone"),
+    "vast.mtx": (BANNER + "9000000 9000000 1\n1 1 1\n", "too large"),
+    "vast.pt": (torch.ones(1, 1).expand(10**6, 10**6), "too large"),
+    "cut.mtx": (LOWER[:-12], "cannot be read"),
+    "cut.mtx.gz": (gzip.compress(LOWER.encode())[:-20], "cannot be read"),
+    "table.csv": ("1", "must end in"),
+}
+
+
+@pytest.mark.parametrize("name", GOOD)
+def test_each_form_gives_the_same_matrix(folder, name):
+    case = case_of_file(Path(write(name, GOOD[name])))
+    assert case.label == f"{4 if 'batch' in name else 1}x3 {name}"
+    assert (read_matrices(Path(case.file)) == torch.tensor(A)).all()
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_a_bad_file_exits_2_naming_the_cause(potrf_command, name):
+    content, cause = BAD[name]
+    result = potrf_command("test", "--input", write(name, content))
+    assert result.exit_code == 2 and f"{name}: " in result.output and cause in result.output
+
+
+@pytest.mark.parametrize("command", ["test", "bench", "compare", "profile"])
+def test_each_command_takes_several_files(potrf_command, write_entry, command):
+    entry = write_entry("assert data.shape == (1, 3, 3); return right(data)")
+    files = "--input", write("a.npy", A), "--input", write("b.mtx", LOWER)
+    entries = (entry, entry) if command == "compare" else ("--submission", entry)
+    result = potrf_command(command, *entries, *files)
+    assert result.exit_code == 0 and "1x3 a.npy" in result.stdout and "1x3 b.mtx" in result.stdout
+
+
+def test_a_saved_run_finds_its_file_again_and_never_replaces_it(potrf_command, write_entry):
+    arguments = "bench", "--input", write("a.npy", A), "--submission", write_entry(), "--json"
+    assert potrf_command(*arguments, "a.npy").exit_code == 2
+    assert potrf_command(*arguments, "run.json").exit_code == 0
+    assert load_run(Path("run.json")).benchmarks[0].case == case_of_file(Path("a.npy"))
+    assert "1x3 a.npy" in potrf_command("compare", "run.json", "entry.py").stdout
+
+
+def test_a_disguise_changes_no_rounding(backend):
+    data = backend.input(2, 200)
+    first, second = (backend.custom_kernel(each).abs() for each in (data, disguised(data, 1)))
+    torch.testing.assert_close(2 * first, second)
+    assert not torch.equal(data.sign(), disguised(data, 1).sign())
