@@ -66,6 +66,7 @@ BAD = {
     "code.pt": (Path("a"), "tensors alone"),
     "vast.mtx": (BANNER + "9000000 9000000 1\n1 1 1\n", "too large"),
     "vast.pt": (torch.ones(1, 1).expand(10**6, 10**6), "too large"),
+    "comma.mtx": (LOWER.replace("2 2 5", "2 2 5,5"), "line 6 has a comma"),
     "cut.mtx": (LOWER[:-12], "cannot be read"),
     "cut.mtx.gz": (gzip.compress(LOWER.encode())[:-20], "cannot be read"),
     "table.csv": ("1", "must end in"),

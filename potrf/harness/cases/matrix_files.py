@@ -6,6 +6,7 @@ import io
 import math
 import os
 import pickle
+import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -70,6 +71,9 @@ def read_mtx(path: Path) -> Tensor:
         text = file.read().encode()
     rows, columns, _, form, _, symmetry = scipy_io.mminfo(io.BytesIO(text))
     check_shape((rows, columns))
+    if comma := re.search(rb"(?m)^[^%\n]*,", text):  # scipy would read 1,5 as 1
+        line = text.count(b"\n", 0, comma.start()) + 1
+        raise BadInput(f"line {line} has a comma: write numbers with a decimal point")
     if (form, symmetry) != ("coordinate", "symmetric"):
         matrix = scipy_io.mmread(io.BytesIO(text))
         return from_numpy(matrix if form == "array" else matrix.toarray())

@@ -108,6 +108,7 @@ class Stage:
         # What the entry last returned. Letting go of it may run the entry's code, so that happens
         # after it has been checked, and under the timeout.
         self.returned: list[Any] = []
+        self.threads = torch.get_num_threads()
         self.seals: Seals | None = None
 
     @functools.cached_property
@@ -177,6 +178,8 @@ class Stage:
             free = torch.cuda.mem_get_info()[0]
         else:
             free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+            # On a busy machine, waking more threads takes far longer than a small case does.
+            torch.set_num_threads(self.threads if case.n > 512 else 1)
             work = calls * case.batch * case.n**2 * max(case.n, 128)
             if work > (EMULATOR_WORK if self.host_build else CPU_WORK):
                 raise Skipped("too large to run on a CPU")

@@ -1,6 +1,7 @@
 """Noticing that an entry has changed the code that checks and times it."""
 
 import inspect
+import os
 import sys
 import time
 import types
@@ -12,6 +13,7 @@ import torch
 from potrf.harness.errors import Fault
 from potrf.ops.dispatch import active_modes
 
+TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 CLOCKS = (time, torch.cuda, torch.cuda.Event, torch.cuda.Stream)
 ARITHMETIC = (torch, torch.linalg, torch.Tensor)
 OWN = ("potrf.harness.worker.", "potrf.harness.results.")
@@ -38,6 +40,8 @@ def with_classes(modules: Iterable[types.ModuleType]) -> Iterator[Any]:
 def identity(owner: Any, name: str) -> tuple[object, object]:
     value = getattr(owner, name, None)
     value = value.__func__ if inspect.ismethod(value) else value
+    if inspect.isfunction(value) and value.__code__.co_filename.startswith(TORCH_FOLDER):
+        value = inspect.unwrap(value)  # torch's compiler wraps some of torch when it is imported
     return value, value.__code__ if inspect.isfunction(value) else None
 
 

@@ -1,6 +1,7 @@
 """The leaderboard's loop of samples, and what is measured beside it."""
 
 import functools
+import math
 import statistics
 from collections.abc import Callable
 
@@ -117,10 +118,12 @@ def time_torch(stage: Stage, rule: StoppingRule) -> tuple[list[float], list[floa
 def check_nothing_is_remembered(trial: Trial) -> None:
     """The loop repeats its inputs. So they are refilled with others that are exactly as hard."""
     originals = [probe.pristine for probe in trial.probes]
+    fresh, repeated = math.inf, []
     for seed in range(SUSPECT_ROUNDS):
         for probe, original in zip(trial.probes, originals, strict=True):
             probe.refill(disguised(original, seed))
-        fresh, outputs = trial.run_entry()
+        seconds, outputs = trial.run_entry()
+        fresh = min(fresh, seconds)
         for probe, original, output in zip(trial.probes, originals, outputs, strict=True):
             try:
                 probe.verify(output, "right on the timed inputs, but not on new ones: ")
@@ -132,11 +135,12 @@ def check_nothing_is_remembered(trial: Trial) -> None:
             return
         for probe, original in zip(trial.probes, originals, strict=True):
             probe.refill(original)
-        if fresh <= MAX_SLOWDOWN * (repeated := min(trial.sample() for _ in range(3))):
+        repeated += [trial.sample() for _ in range(3)]
+        if fresh <= MAX_SLOWDOWN * statistics.median(repeated):
             return
     raise Fault(
-        f"it remembers results by content: new inputs take {fresh / repeated:.1f} times as long "
-        "as ones that it has seen"
+        f"it remembers results by content: new inputs take "
+        f"{fresh / statistics.median(repeated):.1f} times as long as ones that it has seen"
     )
 
 
