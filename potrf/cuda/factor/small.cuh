@@ -73,8 +73,8 @@ struct SmallMatrix {
       constexpr int kStride = kLanes / kQuads;
       const int c = lane % kQuads * 4, first = skip + lane / kQuads, last = holds(c) ? end : 0;
       const float* from = input + (first * n + c);
-      // The widest frames do better to ask for their rows at a steady pace.
-#pragma unroll(N > 48 ? 1 : 4)
+      // The widest frame is faster if it asks for its rows at a steady pace.
+#pragma unroll(N > 48 ? 1 : 16)
       for (int r = first; r < last; r += kStride, from += kStride * n)
         if (is_read(r, c, 4)) cp_async_16(staged_row(r) + c, from);
     } else if constexpr (kShortRows) {
@@ -100,20 +100,20 @@ struct SmallMatrix {
     __syncwarp();
   }
 
-  // Writes out a group's rows, whose columns are all finished.
+  // Writes out a group's rows, whose columns are all finished, if rows are aligned.
   DEVICE void flush_aligned(int first) const {
     const int c = lane % kQuads * 4;
-#pragma unroll 1
-    for (int r = first + lane / kQuads * 4; r < min(first + kGroup, end);
-         r += kLanes / kQuads * 4) {
-      float columns[4][4] = {};
 #pragma unroll
-      for (int j = 0; j < 4; ++j)
-        if (c <= r) read_four(columns[j], column(c + j) + r);
+    for (int top = first; top < first + kGroup; top += kLanes / kQuads * 4) {
+      const int r = min(top + lane / kQuads * 4, N - 4);
+      const bool is_wanted = aligned && holds(c) && holds(r) && r < first + kGroup;
+      float columns[4][4];
+#pragma unroll
+      for (int j = 0; j < 4; ++j) read_four(columns[j], column(min(c, r) + j) + r);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const auto entry = [&](int j) { return j <= i || c < r ? columns[j][i] : 0.0f; };
-        st_cs_if(holds(c), output + (r + i) * n + c, {entry(0), entry(1), entry(2), entry(3)});
+        const auto entry = [&](int j) { return (j <= i ? c <= r : c < r) ? columns[j][i] : 0.0f; };
+        st_cs_if(is_wanted, output + (r + i) * n + c, {entry(0), entry(1), entry(2), entry(3)});
       }
     }
   }
@@ -155,10 +155,8 @@ struct SmallMatrix {
           if (j > k && s >= j / kLanes) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
     }
     if constexpr ((k + 1) % kGroup == 0 && !kOutputByColumns) {
-      if (aligned)
-        flush_aligned(k + 1 - kGroup);
-      else if (!kShortRows)
-        flush_unaligned(k + 1 - kGroup);
+      flush_aligned(k + 1 - kGroup);
+      if (!aligned && !kShortRows) flush_unaligned(k + 1 - kGroup);
     }
     if constexpr (k + 1 < kEnd) pivot = eliminate<k + 1, kEnd>(a, pivot);
     return pivot;
