@@ -4,6 +4,7 @@ import sys
 
 import torch
 
+import potrf
 from potrf.factor.attempts import Attempt, AttemptPolicy
 from potrf.factor.solo import SoloConfig
 from potrf.factor.tiled import TileConfig
@@ -52,4 +53,7 @@ if __name__ == "__main__":
     for n, config, precision in GROUPS[sys.argv[1]]:
         print(n, config, precision, flush=True)
         run(n, config, AttemptPolicy(precision, Attempt.ABANDONED, guards_residual=True))
+        if not getattr(config, "panel", 0):  # the probe, and the other layout
+            info = potrf.cholesky_ex(mixed_batch(n).cuda(), upper=True).info
+            assert info.tolist() == [0, 0, 2, 1]
     print("all ran")

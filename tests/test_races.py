@@ -17,11 +17,11 @@ from tests.sanitized import GROUPS, mixed_batch
 pytestmark = pytest.mark.skipif(not shutil.which("addr2line"), reason="needs addr2line")
 
 
-def find_races(cases, fault=""):
+def find_races(cases, fault="", last=Attempt.ABANDONED):
     """For each side of some of the races, the functions that it lies in, innermost first."""
     emulator = Emulator(watches_races=True, fault=fault)
     for n, config, precision in cases:
-        emulator.factor(mixed_batch(n), AttemptPolicy(precision, Attempt.ABANDONED, True), config)
+        emulator.factor(mixed_batch(n), AttemptPolicy(precision, last, True), config)
 
     def place(library, offset):
         with tempfile.NamedTemporaryFile() as copy:
@@ -38,6 +38,10 @@ def find_races(cases, fault=""):
 def test_no_threads_race(group):
     races = find_races(GROUPS[group])
     assert not races, "\n\n".join("\n".join(race) for race in races)
+
+
+def test_nor_do_they_in_the_probe():
+    assert not find_races(GROUPS["solo"][:2], last=Attempt.PLAIN)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Measures the figures in docs/ that `potrf bench` does not give. Takes about half a minute."""
+"""Measures the figures in docs/ that `potrf bench` does not give, by a warm loop."""
 
 import functools
 import statistics
@@ -12,7 +12,9 @@ import potrf
 import reference
 from potrf.factor.attempts import Precision
 from potrf.factor.plan import TiledPlan
+from potrf.harness.cases.case import Case
 from potrf.harness.cases.case_files import read_cases
+from potrf.harness.cases.hard_inputs import generate_hard_input
 from potrf.harness.cases.problem import packaged_file
 from potrf.harness.cli.terminal import say, show_table
 from potrf.harness.runs.stopwatch import microseconds, present_gpu
@@ -82,6 +84,40 @@ def show_redone() -> None:
     show_table(("shape", "none redone, µs", "one redone, µs", "all redone, µs"), rows)
 
 
+def show_nearly_singular() -> None:
+    """The library on 1.3 + delta I, whose pivots after the first are about delta."""
+    rows = []
+    for batch, n in ((256, 128), (16, 512), (2, 2048), (1, 4096), (1, 8192)):
+        eye = torch.eye(n, device="cuda").repeat(batch, 1, 1)
+        times = [microseconds(potrf.cholesky_ex, 1.3 + delta * eye) for delta in (1, 1e-3, 1e-6)]
+        times.append(microseconds(torch.linalg.cholesky_ex, 1.3 + eye))
+        rows.append([f"{batch}x{n}", *(f"{each:,.0f}" for each in times)])
+    show_table(("shape", "delta 1, µs", "1e-3, µs", "1e-6, µs", "torch, µs"), rows)
+
+
+def show_errors() -> None:
+    """Each precision's backward error, its factor's distance, and the error of a solve with it."""
+    n, norm = 1024, torch.linalg.matrix_norm
+    rows = []
+    for family, cond in (("dense", 2), ("rbf", 3), ("laplacian", 0)):
+        data = (
+            reference.generate_input(1, n, cond, 0)
+            if family == "dense"
+            else generate_hard_input(Case(1, n, cond, 0, family), torch.device("cuda"))
+        )
+        a, ones = data.double(), data.new_ones(1, n, 1).double()
+        truth, solution = torch.linalg.cholesky(a), torch.linalg.solve(a, ones)
+        for name in ("torch", "highest", "high"):
+            factor = LIBRARY[name](data)[0].double()
+            errors = (
+                norm(factor @ factor.mT - a) / norm(a),
+                norm(factor - truth) / norm(truth),
+                norm(torch.cholesky_solve(ones, factor) - solution) / norm(solution),
+            )
+            rows.append([family, name, *(f"{float(each):.1e}" for each in errors)])
+    show_table(("n = 1024", "by", "backward error", "factor's", "solve's"), rows, left=(0, 1))
+
+
 def panels_row(n: int) -> list[str]:
     data = reference.generate_input(1, n, cond=2, seed=0)
     factor, plan = torch.empty_like(data), entry_plan(data.get_device(), 1, n)
@@ -104,6 +140,8 @@ def main() -> None:
     show_precisions()
     show_host_times()
     show_redone()
+    show_nearly_singular()
+    show_errors()
     headings = ("shape", "steps", "graph, µs", "step by step, µs", "workspace / input")
     show_table(headings, [panels_row(n) for n in (16384, 32768)])
     say(f"Card: {torch.cuda.get_device_name()}")
