@@ -8,9 +8,11 @@ from torch.overrides import handle_torch_function, is_tensor_like
 
 from potrf.factor.attempts import Precision
 from potrf.ops.arguments import (
+    DTYPES,
     NARROW_DTYPES,
+    PRECISIONS,
     ArgumentError,
-    check_matrices,
+    check_arguments,
     check_out,
     check_precision,
     either_keyword,
@@ -19,7 +21,15 @@ from potrf.ops.arguments import (
 from potrf.ops.cholesky import factor_lower
 from potrf.ops.dispatch import TORCH_CHOLESKY, TORCH_CHOLESKY_EX
 
-__all__ = ["ArgumentError", "CholeskyResult", "cholesky", "cholesky_ex", "kernels_cover"]
+__all__ = [
+    "DTYPES",
+    "PRECISIONS",
+    "ArgumentError",
+    "CholeskyResult",
+    "cholesky",
+    "cholesky_ex",
+    "kernels_cover",
+]
 
 
 class CholeskyResult(NamedTuple):
@@ -45,6 +55,7 @@ def hand_over(
     **options: object,
 ) -> Any:
     """A trace records our function. Any other stand-in knows only torch's."""
+    check_precision(precision)
     given = {name: each for name, each in options.items() if each is not None and each is not False}
     if isinstance(A, torch.fx.Proxy):
         return handle_torch_function(ours, (A,), A, precision=precision, **given)
@@ -88,11 +99,10 @@ def cholesky(
             such batch element and the order of its failing leading minor.
     """
     A = either_keyword(A, input)
-    check_precision(precision)
     if is_stand_in(A):
         result = hand_over(A, cholesky, TORCH_CHOLESKY, precision, upper=upper, out=out)
         return cast(torch.Tensor, result)
-    check_matrices(A)
+    check_arguments(A, precision)
     if out is not None:
         check_out(out, "out", A.dtype, A)
     L = factor(A, upper, True, precision, out).L
@@ -130,13 +140,12 @@ def cholesky_ex(
         the first leading minor that is not positive definite or not finite; that `L` is junk.
     """
     A = either_keyword(A, input)
-    check_precision(precision)
     if is_stand_in(A):
         options = {"upper": upper, "check_errors": check_errors, "out": out}
         return cast(
             CholeskyResult, hand_over(A, cholesky_ex, TORCH_CHOLESKY_EX, precision, **options)
         )
-    check_matrices(A)
+    check_arguments(A, precision)
     if out is None:
         return factor(A, upper, check_errors, precision)
     if not isinstance(out, tuple | list) or len(out) != 2:

@@ -29,7 +29,7 @@ def either_keyword(A: Tensor | None, input: Tensor | None) -> Tensor:
     return input
 
 
-def check_matrices(A: Tensor) -> None:
+def check_arguments(A: Tensor, precision: str) -> None:
     if not isinstance(A, Tensor):
         raise TypeError(f"A must be a tensor, not {type(A).__name__}")
     if A.dim() < 2:
@@ -48,6 +48,7 @@ def check_matrices(A: Tensor) -> None:
         )
     if A.layout != torch.strided:
         raise ArgumentError(f"A must be dense, not {A.layout}: use A.to_dense()")
+    check_precision(precision)
 
 
 def check_precision(precision: str) -> None:

@@ -26,7 +26,7 @@ from potrf.harness.results.stats import mean_of, verdict
 from potrf.harness.results.traces import Activity
 from potrf.harness.runs.compare import Comparison
 
-MIN_HOST_SHARE = 0.05  # from which a shape is shown as bound by the host
+MIN_HOST_SHARE = 0.1  # from which a shape is shown as bound by the host
 SPEED = ("time, µs", "torch, µs", "ratio", "to its best", "TFLOP/s", "GB/s", "over floor")
 
 
