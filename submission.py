@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 1a809d2b282bdaa5275f3fbc31bae796
+# potrf bundle, sha256 of what follows: b9e581816d8c7cbfbc6940ea20bb4230
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -2136,13 +2136,15 @@ SOURCES["factor/tiled/task.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/task.cuh
 
 namespace potrf {
 
+struct StepMemory {
+  SlotTable table;
+  DiagonalScratch scratch;
+};
+
 struct TileShared {
   union {
     Stage stages[kStages];
-    struct {
-      SlotTable table;
-      DiagonalScratch scratch;
-    } steps;
+    StepMemory steps;
   };
   Scales scales;
   Norms norms;
@@ -3072,8 +3074,9 @@ struct SmallMatrix {
     const int c = lane % kQuads * 4;
 #pragma unroll
     for (int top = first; top < first + kGroup; top += kLanes / kQuads * 4) {
-      const int r = min(top + lane / kQuads * 4, N - 4);
-      const bool is_wanted = aligned && holds(c) && holds(r) && r < first + kGroup;
+      // A lane past the group reads its last rows again: later columns are still being written.
+      const int own = top + lane / kQuads * 4, r = min(own, first + kGroup - 4);
+      const bool is_wanted = aligned && holds(c) && holds(r) && r == own;
       float columns[4][4];
 #pragma unroll
       for (int j = 0; j < 4; ++j) read_four(columns[j], column(min(c, r) + j) + r);
@@ -3318,7 +3321,9 @@ def translation_unit(kernel: Kernel, sources: Mapping[str, str]) -> str:
 Precision = Literal["highest", "high", "medium"]
 
 # The least pivot that `highest` takes as clear of its rounding errors, in Margins' units.
-MIN_TRUSTED_PIVOT = 32.0
+# Larger orders err more, and have no probe to fall back on.
+MAX_PROBED_ORDER = 192
+MIN_PIVOT_IF_PROBED, MIN_PIVOT = 32.0, 128.0
 
 
 class Attempt(enum.IntEnum):
@@ -3355,7 +3360,7 @@ class AttemptPolicy:
         times 1 + 4 n eps. Any other wants to know whether the matrix as given has one."""
         if self.last == Attempt.ABANDONED:
             return Margins(0, n * 2**-21)
-        return Margins(MIN_TRUSTED_PIVOT, 0)
+        return Margins(MIN_PIVOT_IF_PROBED if n <= MAX_PROBED_ORDER else MIN_PIVOT, 0)
 
 
 class Operands(Struct):
@@ -3687,6 +3692,7 @@ SOLO_KERNEL = Kernel(
         f"kRegTile == {REG_TILE} && sizeof(Slot) == {SLOT_BYTES}",
         f"kMaxSoloWarps == {MAX_SOLO_WARPS} && kMaxSoloOrder == {MAX_SOLO_ORDER}",
         f"kSoloFixedBytes == {SOLO_FIXED_BYTES}",
+        f"kMaxProbedOrder == {MAX_PROBED_ORDER}",
         *ATTEMPT_NUMBERS,
     ),
 )

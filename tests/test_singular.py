@@ -61,6 +61,13 @@ def test_only_a_pivot_within_rounding_errors_costs_a_plain_attempt(backend):
     assert attempts[0] == Attempt.HIGHEST and attempts[1] >= Attempt.PLAIN
 
 
+def test_a_large_singular_matrix_is_not_passed_on_its_rounding_errors(backend):
+    """These leave `highest` a last pivot of 2e-6 to 4e-6 of its diagonal entry."""
+    a = integer_product(8, 1000, 18)[0][[0, 6]].to(backend.device)
+    attempts = backend.factor(a, AttemptPolicy("highest", Attempt.HIGHEST))[1]
+    assert attempts == [Attempt.PLAIN] * 2
+
+
 def test_the_probe_lets_an_ordinary_kernel_matrix_through(backend):
     a = backend.input(8, 128, "rbf", 4)
     unprobed = backend.factor(a, AttemptPolicy("highest", Attempt.ABANDONED))[0]

@@ -3,7 +3,13 @@
 import ctypes
 import dataclasses
 
-from potrf.factor.attempts import ATTEMPT_NUMBERS, AttemptPolicy, Margins, Operands
+from potrf.factor.attempts import (
+    ATTEMPT_NUMBERS,
+    MAX_PROBED_ORDER,
+    AttemptPolicy,
+    Margins,
+    Operands,
+)
 from potrf.factor.sizes import REG_TILE, SLOT_BYTES, ceil_div
 from potrf.runtime.device import Card, Device, Launch
 from potrf.runtime.kernel import Kernel, Struct
@@ -33,6 +39,7 @@ SOLO_KERNEL = Kernel(
         f"kRegTile == {REG_TILE} && sizeof(Slot) == {SLOT_BYTES}",
         f"kMaxSoloWarps == {MAX_SOLO_WARPS} && kMaxSoloOrder == {MAX_SOLO_ORDER}",
         f"kSoloFixedBytes == {SOLO_FIXED_BYTES}",
+        f"kMaxProbedOrder == {MAX_PROBED_ORDER}",
         *ATTEMPT_NUMBERS,
     ),
 )

@@ -105,8 +105,9 @@ struct SmallMatrix {
     const int c = lane % kQuads * 4;
 #pragma unroll
     for (int top = first; top < first + kGroup; top += kLanes / kQuads * 4) {
-      const int r = min(top + lane / kQuads * 4, N - 4);
-      const bool is_wanted = aligned && holds(c) && holds(r) && r < first + kGroup;
+      // A lane past the group reads its last rows again: later columns are still being written.
+      const int own = top + lane / kQuads * 4, r = min(own, first + kGroup - 4);
+      const bool is_wanted = aligned && holds(c) && holds(r) && r == own;
       float columns[4][4];
 #pragma unroll
       for (int j = 0; j < 4; ++j) read_four(columns[j], column(min(c, r) + j) + r);

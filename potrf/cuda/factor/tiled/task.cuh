@@ -15,13 +15,15 @@
 
 namespace potrf {
 
+struct StepMemory {
+  SlotTable table;
+  DiagonalScratch scratch;
+};
+
 struct TileShared {
   union {
     Stage stages[kStages];
-    struct {
-      SlotTable table;
-      DiagonalScratch scratch;
-    } steps;
+    StepMemory steps;
   };
   Scales scales;
   Norms norms;
