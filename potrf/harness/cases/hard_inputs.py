@@ -222,7 +222,7 @@ def cancelling(m: Maker) -> Tensor:
 @family(3, 14)
 def spread(m: Maker) -> Tensor:
     """As `cancelling`, over 16 columns whose squares sum to `cond`, and with no large entry in L.
-    An extra row at the end brings A's norm up to where the fast level accepts it."""
+    An extra row at the end brings A's norm up to where `high` accepts it."""
     width, helpers, last = 16, 128, m.n - 2
     hidden = slice(helpers + 8, helpers + 8 + width)
     columns = m.zeros(m.n, m.n - 1)
