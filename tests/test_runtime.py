@@ -71,12 +71,15 @@ def test_a_built_kernel_loads_with_no_compiler_from_a_read_only_folder(monkeypat
     ],
     ids=["empty", "cut", "changed", "zeros"],
 )
-def test_a_damaged_file_is_rebuilt(folder, damage):
+def test_a_damaged_file_is_rebuilt(folder, damage, monkeypatch):
     built = build()
     (path,) = folder.iterdir()
-    whole = path.read_bytes()
-    path.write_bytes(damage(whole))
-    assert build() == built and path.read_bytes() == whole
+    path.write_bytes(damage(path.read_bytes()))
+    # NVRTC puts a new id in its private symbols from time to time, so two builds can differ.
+    monkeypatch.setattr(nvrtc.find_nvrtc(), "compile", lambda *_: built)
+    assert build() == built
+    without_a_compiler(monkeypatch)
+    assert build() == built
 
 
 def test_only_a_change_that_reaches_a_kernel_rebuilds_it(folder):
