@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: b9e581816d8c7cbfbc6940ea20bb4230
+# potrf bundle, sha256 of what follows: ec027b39b95124b80a4d4909530d40c6
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -163,230 +163,6 @@ DEVICE void write_four(float* aligned, float4 v) { *reinterpret_cast<float4*>(al
 }  // namespace potrf
 """
 
-SOURCES["factor/attempt.cuh"] = r"""#line 1 "potrf/cuda/factor/attempt.cuh"
-// What every kernel that factors is given: its matrices, and the attempts that it may make.
-#pragma once
-
-#include "core/scalars.cuh"
-
-namespace potrf {
-
-// A matrix that faults in one attempt is factored again in the next.
-enum Attempt : int {
-  kHigh,       // one FP16 product; faults when a guard doubts the result
-  kHighest,    // three FP16 products; faults on a pivot that is not clear of zero
-  kPlain,      // FP32 arithmetic alone; faults on a pivot that is not positive
-  kAbandoned,  // the matrix is filled with NaN
-  kAttempts
-};
-
-// How a caller treats a matrix that is nearly singular.
-struct Margins {
-  float min_pivot;  // for kHighest, which scales each diagonal entry to between 2^22 and 2^24
-  float shift;      // the part of itself that kPlain adds to each diagonal entry
-};
-
-// A kernel is compiled for one layout of its input and one of its output.
-#ifndef POTRF_LAYOUT
-#define POTRF_LAYOUT 0
-#endif
-constexpr bool kInputByColumns = POTRF_LAYOUT & 1;
-constexpr bool kOutputByColumns = POTRF_LAYOUT & 2;
-
-// Matrices of order n, one after another. Only the lower triangles of the input are used.
-struct Operands {
-  const float* input;
-  float* output;
-
-  DEVICE Operands matrix(int64_t index, int n) const {
-    return {input + index * n * n, output + index * n * n};
-  }
-
-  // Entry (r, c) of the first matrix, and of its factor.
-  DEVICE const float& a(int r, int c, int64_t n) const {
-    return kInputByColumns ? input[c * n + r] : input[r * n + c];
-  }
-  DEVICE float& l(int r, int c, int64_t n) const {
-    return kOutputByColumns ? output[c * n + r] : output[r * n + c];
-  }
-};
-
-// Whether every row, as it is stored, starts on a 16-byte boundary.
-DEVICE bool rows_are_aligned(Operands operands, int n) {
-  return (uintptr_t(operands.input) | uintptr_t(operands.output) | uintptr_t(n) * 4) % 16 == 0;
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/plain.cuh"] = r"""#line 1 "potrf/cuda/factor/plain.cuh"
-// The attempt in plain FP32, which has the last word on whether a matrix is definite.
-//
-// Each entry takes its products off one at a time, in the order of their columns, and roots and
-// quotients are exact where they can be. So a factor that FP32 can hold is found exactly, and
-// rounding errors shrink as the entries do.
-//
-// Layout. The work is done in place in the output, whose zeros an earlier attempt has written. A
-// warp takes one square of 32 x 32 entries at a time. It needs no shared memory.
-//
-// Waiting. A whole block makes each call, and meets at its barriers.
-#pragma once
-
-#include "factor/attempt.cuh"
-
-namespace potrf {
-
-constexpr int kSquare = 32;
-
-// The entries of rows [top, bottom) and columns [left, right) that are not above the diagonal.
-struct Region {
-  int top, bottom, left, right;
-};
-
-// kUnroll trades registers for loads in flight.
-template <int kUnroll>
-struct PlainMatrix {
-  Operands matrix;
-  int n;
-  float shift;
-  int warp, warps;
-
-  DEVICE static int own_lane() { return fresh_thread_index() % 32; }
-
-  // Calls body(entry, r, c) for this lane's part of a square's lower triangle. Lane 4 g + q holds
-  // rows g, g + 8, ... of columns q, q + 4, ...
-  template <class Body>
-  DEVICE void for_entries(float (&part)[4][8], int top, int left, Body body) const {
-    const int lane = own_lane();
-#pragma unroll
-    for (int e = 0; e < 32; ++e) {
-      const int r = top + lane / 4 + e / 8 * 8, c = left + lane % 4 + e % 8 * 4;
-      if (c <= r && r < n) body(part[e / 8][e % 8], r, c);
-    }
-  }
-
-  // Subtracts the products of L's columns [first, end). If `first` is zero, it starts from A.
-  DEVICE void subtract_in_square(int top, int left, int first, int end) const {
-    const int g = own_lane() / 4, q = own_lane() % 4;
-    float rest[4][8] = {};
-    for_entries(rest, top, left, [&](float& entry, int r, int c) {
-      entry = first ? matrix.l(r, c, n) : matrix.a(r, c, n);
-      if (first == 0 && r == c) entry = fmaf(shift, entry, entry);
-    });
-#pragma unroll kUnroll
-    for (int k = first + q; k < end; k += 4) {
-      float rows[4], columns[4];
-#pragma unroll
-      for (int h = 0; h < 4; ++h) {
-        rows[h] = matrix.l(min(top + g + 8 * h, n - 1), k, n);
-        columns[h] = matrix.l(min(left + g + 8 * h, n - 1), k, n);
-      }
-#pragma unroll
-      for (int turn = 0; turn < 4; ++turn) {
-        float x[4];
-#pragma unroll
-        for (int h = 0; h < 4; ++h) x[h] = __shfl_sync(kAllLanes, rows[h], turn, 4);
-#pragma unroll
-        for (int i = 0; i < 8; ++i) {
-          const float y = __shfl_sync(kAllLanes, columns[i / 2], i % 2 * 16 + 4 * q + turn);
-#pragma unroll
-          for (int h = 0; h < 4; ++h) rest[h][i] = fmaf(-x[h], y, rest[h][i]);
-        }
-      }
-    }
-    for_entries(rest, top, left, [&](float entry, int r, int c) { matrix.l(r, c, n) = entry; });
-  }
-
-  // Factors a square on the diagonal, or solves one against the square that is. A lane holds a row,
-  // and shifts it left at each step.
-  DEVICE void finish_square(int top, int left) const {
-    const int lane = own_lane(), r = top + lane;
-    float rest[kSquare];
-#pragma unroll
-    for (int j = 0; j < kSquare; ++j)
-      rest[j] = left + j <= r && r < n ? matrix.l(r, left + j, n) : 0.0f;
-#pragma unroll 1
-    for (int k = 0; k < min(kSquare, n - left); ++k) {
-      float y = top == left ? rest[0] : matrix.l(left + lane, left + k, n);
-      const float pivot = __shfl_sync(kAllLanes, y, k);  // or, below the diagonal, its root
-      const float reciprocal = top == left ? rsqrtf(pivot) : rcp_approx(pivot);
-      const float x =
-          quotient_by(rest[0], top == left ? root_by(pivot, reciprocal) : pivot, reciprocal);
-      if (top == left) y = x;
-      if (left + k <= r && r < n) matrix.l(r, left + k, n) = x;
-#pragma unroll
-      for (int j = 1; j < kSquare; ++j)
-        rest[j - 1] = fmaf(-x, __shfl_sync(kAllLanes, y, k + j), rest[j]);
-    }
-  }
-
-  DEVICE void subtract(Region region, int first, int end) const {
-    const int across = (region.right - region.left + kSquare - 1) / kSquare;
-#pragma unroll 1
-    for (int square = warp;; square += warps) {
-      const int top = region.top + square / across * kSquare;
-      const int left = region.left + square % across * kSquare;
-      if (top >= region.bottom) break;
-      if (left <= top) subtract_in_square(top, left, first, end);
-    }
-    __syncthreads();
-  }
-
-  // Finishes a region that has had all columns left of it subtracted. Returns the order of the
-  // first leading minor that ends in its columns and is not positive definite, or zero.
-  DEVICE int finish(Region region) const {
-#pragma unroll 1
-    for (int left = region.left; left < region.right; left += kSquare) {
-      int top = max(region.top, left);
-      subtract({top, region.bottom, left, left + kSquare}, region.left, left);
-      // The square on the diagonal goes first, and alone.
-#pragma unroll 1
-      while (top < region.bottom) {
-        const int end = top == left ? top + kSquare : min(region.bottom, top + warps * kSquare);
-        if (top + warp * kSquare < end) finish_square(top + warp * kSquare, left);
-        __syncthreads();
-        top = end;
-      }
-      const int r = left + own_lane();
-      const uint32_t faults = __ballot_sync(kAllLanes, r < n && !(matrix.l(r, r, n) > 0.0f));
-      if (faults) return left + __ffs(faults);
-    }
-    return 0;
-  }
-};
-
-}  // namespace potrf
-"""
-
-SOURCES["arch/mma.cuh"] = r"""#line 1 "potrf/cuda/arch/mma.cuh"
-// The tensor cores, as one warp drives them on any card.
-#pragma once
-
-#include "arch/base.cuh"
-
-namespace potrf {
-
-// c += a b for a 16 x 16 FP16 matrix a and a 16 x 8 one b, spread over the warp.
-DEVICE void mma_m16n8k16(float& c0, float& c1, float& c2, float& c3, uint4 a, uint2 b) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
-}
-
-// Four 8 x 8 FP16 matrices from shared memory. Lane 8 i + r points at row r of matrix i.
-DEVICE uint4 ldmatrix_x4(const void* row) {
-  uint4 m;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-               : "r"(shared_address(row))
-               : "memory");
-  return m;
-}
-
-}  // namespace potrf
-"""
-
 SOURCES["core/reg_tile.cuh"] = r"""#line 1 "potrf/cuda/core/reg_tile.cuh"
 // Register tiles: 16 x 16 numbers spread over a warp, and their form in memory.
 //
@@ -506,6 +282,249 @@ struct Slot {
   // The slot as a 16 x 16 FP32 matrix, in which a lane's two parts are its patch.
   DEVICE float* row(int r) { return reinterpret_cast<float*>(&part[r & 1][(r >> 1) * 4]); }
 };
+
+}  // namespace potrf
+"""
+
+SOURCES["factor/attempt.cuh"] = r"""#line 1 "potrf/cuda/factor/attempt.cuh"
+// What every kernel that factors is given: its matrices, and the attempts that it may make.
+#pragma once
+
+#include "core/reg_tile.cuh"
+
+namespace potrf {
+
+// A matrix that faults in one attempt is factored again in the next.
+enum Attempt : int {
+  kHigh,       // one FP16 product; faults when a guard doubts the result
+  kHighest,    // three FP16 products; faults on a pivot that is not clear of zero
+  kPlain,      // FP32 arithmetic alone; faults on a pivot that is not positive
+  kAbandoned,  // the matrix is filled with NaN
+  kAttempts
+};
+
+// How a caller treats a matrix that is nearly singular.
+struct Margins {
+  float min_pivot;  // for kHighest, which scales each diagonal entry to between 2^22 and 2^24
+  float shift;      // the part of itself that kPlain adds to each diagonal entry
+};
+
+// A kernel compiled with this macro takes the shift as a jitter: every attempt factors A + shift I.
+#ifndef POTRF_JITTERS
+#define POTRF_JITTERS false
+#endif
+constexpr bool kJitters = POTRF_JITTERS;
+
+// A diagonal entry of A as kHighest takes it, and as kPlain does.
+DEVICE float jittered(float entry, float shift) { return kJitters ? entry + shift : entry; }
+DEVICE float shifted(float entry, float shift) {
+  return kJitters ? entry + shift : fmaf(shift, entry, entry);
+}
+
+// The same for a register tile on the diagonal.
+DEVICE void jitter_diagonal(RegTile& tile, float shift, Lane lane) {
+#pragma unroll
+  for (int e = 0; e < 8; ++e)
+    if (lane.row() + e / 4 == lane.column() + e % 4) tile.at[e / 4][e % 4] += shift;
+}
+
+// A kernel is compiled for one layout of its input and one of its output.
+#ifndef POTRF_LAYOUT
+#define POTRF_LAYOUT 0
+#endif
+constexpr bool kInputByColumns = POTRF_LAYOUT & 1;
+constexpr bool kOutputByColumns = POTRF_LAYOUT & 2;
+
+// Matrices of order n, one after another. Only the lower triangles of the input are used.
+struct Operands {
+  const float* input;
+  float* output;
+
+  DEVICE Operands matrix(int64_t index, int n) const {
+    return {input + index * n * n, output + index * n * n};
+  }
+
+  // Entry (r, c) of the first matrix, and of its factor.
+  DEVICE const float& a(int r, int c, int64_t n) const {
+    return kInputByColumns ? input[c * n + r] : input[r * n + c];
+  }
+  DEVICE float& l(int r, int c, int64_t n) const {
+    return kOutputByColumns ? output[c * n + r] : output[r * n + c];
+  }
+};
+
+// Whether every row, as it is stored, starts on a 16-byte boundary.
+DEVICE bool rows_are_aligned(Operands operands, int n) {
+  return (uintptr_t(operands.input) | uintptr_t(operands.output) | uintptr_t(n) * 4) % 16 == 0;
+}
+
+}  // namespace potrf
+"""
+
+SOURCES["factor/plain.cuh"] = r"""#line 1 "potrf/cuda/factor/plain.cuh"
+// The attempt in plain FP32, which has the last word on whether a matrix is definite.
+//
+// Each entry takes its products off one at a time, in the order of their columns, and roots and
+// quotients are exact where they can be. So a factor that FP32 can hold is found exactly, and
+// rounding errors shrink as the entries do.
+//
+// Layout. The work is done in place in the output, whose zeros an earlier attempt has written. A
+// warp takes one square of 32 x 32 entries at a time. It needs no shared memory.
+//
+// Waiting. A whole block makes each call, and meets at its barriers.
+#pragma once
+
+#include "factor/attempt.cuh"
+
+namespace potrf {
+
+constexpr int kSquare = 32;
+
+// The entries of rows [top, bottom) and columns [left, right) that are not above the diagonal.
+struct Region {
+  int top, bottom, left, right;
+};
+
+// kUnroll trades registers for loads in flight.
+template <int kUnroll>
+struct PlainMatrix {
+  Operands matrix;
+  int n;
+  float shift;
+  int warp, warps;
+
+  DEVICE static int own_lane() { return fresh_thread_index() % 32; }
+
+  // Calls body(entry, r, c) for this lane's part of a square's lower triangle. Lane 4 g + q holds
+  // rows g, g + 8, ... of columns q, q + 4, ...
+  template <class Body>
+  DEVICE void for_entries(float (&part)[4][8], int top, int left, Body body) const {
+    const int lane = own_lane();
+#pragma unroll
+    for (int e = 0; e < 32; ++e) {
+      const int r = top + lane / 4 + e / 8 * 8, c = left + lane % 4 + e % 8 * 4;
+      if (c <= r && r < n) body(part[e / 8][e % 8], r, c);
+    }
+  }
+
+  // Subtracts the products of L's columns [first, end). If `first` is zero, it starts from A.
+  DEVICE void subtract_in_square(int top, int left, int first, int end) const {
+    const int g = own_lane() / 4, q = own_lane() % 4;
+    float rest[4][8] = {};
+    for_entries(rest, top, left, [&](float& entry, int r, int c) {
+      entry = first ? matrix.l(r, c, n) : matrix.a(r, c, n);
+      if (first == 0 && r == c) entry = shifted(entry, shift);
+    });
+#pragma unroll kUnroll
+    for (int k = first + q; k < end; k += 4) {
+      float rows[4], columns[4];
+#pragma unroll
+      for (int h = 0; h < 4; ++h) {
+        rows[h] = matrix.l(min(top + g + 8 * h, n - 1), k, n);
+        columns[h] = matrix.l(min(left + g + 8 * h, n - 1), k, n);
+      }
+#pragma unroll
+      for (int turn = 0; turn < 4; ++turn) {
+        float x[4];
+#pragma unroll
+        for (int h = 0; h < 4; ++h) x[h] = __shfl_sync(kAllLanes, rows[h], turn, 4);
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          const float y = __shfl_sync(kAllLanes, columns[i / 2], i % 2 * 16 + 4 * q + turn);
+#pragma unroll
+          for (int h = 0; h < 4; ++h) rest[h][i] = fmaf(-x[h], y, rest[h][i]);
+        }
+      }
+    }
+    for_entries(rest, top, left, [&](float entry, int r, int c) { matrix.l(r, c, n) = entry; });
+  }
+
+  // Factors a square on the diagonal, or solves one against the square that is. A lane holds a row,
+  // and shifts it left at each step.
+  DEVICE void finish_square(int top, int left) const {
+    const int lane = own_lane(), r = top + lane;
+    float rest[kSquare];
+#pragma unroll
+    for (int j = 0; j < kSquare; ++j)
+      rest[j] = left + j <= r && r < n ? matrix.l(r, left + j, n) : 0.0f;
+#pragma unroll 1
+    for (int k = 0; k < min(kSquare, n - left); ++k) {
+      float y = top == left ? rest[0] : matrix.l(left + lane, left + k, n);
+      const float pivot = __shfl_sync(kAllLanes, y, k);  // or, below the diagonal, its root
+      const float reciprocal = top == left ? rsqrtf(pivot) : rcp_approx(pivot);
+      const float x =
+          quotient_by(rest[0], top == left ? root_by(pivot, reciprocal) : pivot, reciprocal);
+      if (top == left) y = x;
+      if (left + k <= r && r < n) matrix.l(r, left + k, n) = x;
+#pragma unroll
+      for (int j = 1; j < kSquare; ++j)
+        rest[j - 1] = fmaf(-x, __shfl_sync(kAllLanes, y, k + j), rest[j]);
+    }
+  }
+
+  DEVICE void subtract(Region region, int first, int end) const {
+    const int across = (region.right - region.left + kSquare - 1) / kSquare;
+#pragma unroll 1
+    for (int square = warp;; square += warps) {
+      const int top = region.top + square / across * kSquare;
+      const int left = region.left + square % across * kSquare;
+      if (top >= region.bottom) break;
+      if (left <= top) subtract_in_square(top, left, first, end);
+    }
+    __syncthreads();
+  }
+
+  // Finishes a region that has had all columns left of it subtracted. Returns the order of the
+  // first leading minor that ends in its columns and is not positive definite, or zero.
+  DEVICE int finish(Region region) const {
+#pragma unroll 1
+    for (int left = region.left; left < region.right; left += kSquare) {
+      int top = max(region.top, left);
+      subtract({top, region.bottom, left, left + kSquare}, region.left, left);
+      // The square on the diagonal goes first, and alone.
+#pragma unroll 1
+      while (top < region.bottom) {
+        const int end = top == left ? top + kSquare : min(region.bottom, top + warps * kSquare);
+        if (top + warp * kSquare < end) finish_square(top + warp * kSquare, left);
+        __syncthreads();
+        top = end;
+      }
+      const int r = left + own_lane();
+      const uint32_t faults = __ballot_sync(kAllLanes, r < n && !(matrix.l(r, r, n) > 0.0f));
+      if (faults) return left + __ffs(faults);
+    }
+    return 0;
+  }
+};
+
+}  // namespace potrf
+"""
+
+SOURCES["arch/mma.cuh"] = r"""#line 1 "potrf/cuda/arch/mma.cuh"
+// The tensor cores, as one warp drives them on any card.
+#pragma once
+
+#include "arch/base.cuh"
+
+namespace potrf {
+
+// c += a b for a 16 x 16 FP16 matrix a and a 16 x 8 one b, spread over the warp.
+DEVICE void mma_m16n8k16(float& c0, float& c1, float& c2, float& c3, uint4 a, uint2 b) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
+
+// Four 8 x 8 FP16 matrices from shared memory. Lane 8 i + r points at row r of matrix i.
+DEVICE uint4 ldmatrix_x4(const void* row) {
+  uint4 m;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+               : "r"(shared_address(row))
+               : "memory");
+  return m;
+}
 
 }  // namespace potrf
 """
@@ -1126,6 +1145,12 @@ struct TileView {
     for (int i = 0; i < 2 * kSteps; ++i)
       read_four(strip[i / 2].at[i % 2],
                 rows + (lane.row() + i % 2) * kTile + i / 2 * kRegTile + lane.column());
+  }
+
+  DEVICE void jitter(Strip& strip, float shift) const {
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b)
+      if (b == warp) jitter_diagonal(strip[b], shift, lane);
   }
 
   DEVICE void apply_scales(Strip& strip, const Scales& scales) const {
@@ -2225,13 +2250,15 @@ struct Task {
   template <class Outgoing>
   DEVICE void begin(Strip& strip, const Outgoing& mail, uint32_t* open) {
     const bool opens = params.schedule.polls_data && mail.run;
-    const float diagonal = view.load_diagonal();
+    const float shift = params.attempts.margins.shift;
+    const float diagonal = jittered(view.load_diagonal(), shift);
     view.load(strip, shared.steps.table);
     if (opens) mail.blank();
     const auto& polled = poll({});
     view.fill_scales<Precision>(shared.scales, diagonal, params.attempts.seed);
     raise_flag(opens ? open : nullptr, stamp(attempt) + 1);
     note(polled);
+    if (kJitters && row == column) view.jitter(strip, shift);
     view.apply_scales(strip, shared.scales);
     if (params.panel.first > 0) subtract_panel_update(strip);
   }
@@ -2605,6 +2632,7 @@ struct Probe {
 
   Operands matrix;
   int n;
+  float shift;
   int warp, warps, lane;
 
   // The row of L that is k before the last one loaded.
@@ -2648,7 +2676,7 @@ struct Probe {
 #pragma unroll 1
     for (int last = n - 1; last >= 0; last -= 32) {
       const int own = max(last - lane, 0);
-      const float diagonal = matrix.a(own, own, n);
+      const float diagonal = jittered(matrix.a(own, own, n), shift);
       load(last);
       if (warp < kProbingWarps) grew |= !(fabsf(solve(b, last)) * sqrtf(diagonal) <= kMaxProbe);
     }
@@ -2794,7 +2822,7 @@ struct SoloMatrix {
   Slot* l_shared;
   SoloView<kAligned> view;
   int steps, warps;
-  float min_pivot;
+  Margins margins;
 
   // Row i is last read at step i. So a row of the upper half can lie in the end of row
   // i + half, which is written later.
@@ -2814,6 +2842,7 @@ struct SoloMatrix {
   // Tile (i, j) of A, ready for its update.
   DEVICE RegTile prepare(const Loaded& loaded, int i, int j, Slot& spare) const {
     RegTile tile = view.arrange(loaded, spare);
+    if (kJitters && i == j) jitter_diagonal(tile, margins.shift, view.lane);
     float columns[4];
     read_four(columns, &shared.scales[j * kRegTile + view.lane.column()]);
 #pragma unroll
@@ -2879,7 +2908,7 @@ struct SoloMatrix {
       return __any_sync(kAllLanes, is_real && !pivots(step).has_pivot_over(floor));
     };
     if (!any_under(kMinFairPivot)) return;
-    const uint32_t worst = any_under(min_pivot) ? kFaulty : kSmall;
+    const uint32_t worst = any_under(margins.min_pivot) ? kFaulty : kSmall;
     if (view.lane.index == 0) shared.worst = max(shared.worst, worst);
   }
 
@@ -2919,21 +2948,22 @@ struct SoloMatrix {
 
 // Returns one of Pivots.
 template <bool kAligned>
-DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, float min_pivot) {
+DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, Margins margins) {
   char* const memory = pinned_shared_memory();
   auto& shared = *reinterpret_cast<SoloShared*>(memory);
   const int thread = fresh_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
   const SoloView<kAligned> view{matrix, n, {thread % 32}};
   const SoloMatrix<kAligned> solo{shared, reinterpret_cast<Slot*>(memory + kSoloFixedBytes),
                                   view,   (n + kRegTile - 1) / kRegTile,
-                                  warps,  min_pivot};
+                                  warps,  margins};
 
   const int worker = warp - 1;
   const auto first = view.load(warp ? solo.row_of(0, worker) : 0, worker == 0);
 #pragma unroll 1
   for (int top = 32 * warp; top < n; top += 32 * warps) {
     const int i = top + view.lane.index;
-    shared.scales[i] = row_scale<Highest>(matrix.input[min(i, n - 1) * (n + 1)], i, 0);
+    const float diagonal = matrix.input[min(i, n - 1) * (n + 1)];
+    shared.scales[i] = row_scale<Highest>(jittered(diagonal, margins.shift), i, 0);
   }
   __syncthreads();
   if (thread == 32) shared.worst = kFair;
@@ -2942,25 +2972,40 @@ DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, float min_pivot)
   return __shfl_sync(kAllLanes, shared.worst, 0);  // shows the compiler that all lanes agree
 }
 
-__global__ void __launch_bounds__(32 * kMaxSoloWarps, 1) solo_kernel(const SoloParams params) {
+DEVICE void factor_solo(const SoloParams& params) {
   const int n = params.n, warps = params.warps;
   const Operands matrix = params.operands.matrix(blockIdx.x, n);
-  const float min_pivot = params.margins.min_pivot;
+  const Margins margins = params.margins;
   const uint32_t worst = rows_are_aligned(params.operands, n)
-                             ? attempt_solo<true>(matrix, n, warps, min_pivot)
-                             : attempt_solo<false>(matrix, n, warps, min_pivot);
+                             ? attempt_solo<true>(matrix, n, warps, margins)
+                             : attempt_solo<false>(matrix, n, warps, margins);
 
   const int thread = fresh_thread_index(), warp = thread / 32, lane = thread % 32;
-  const bool is_probed = worst == kSmall && min_pivot > 0.0f && n <= kMaxProbedOrder;
+  const bool is_probed = worst == kSmall && margins.min_pivot > 0.0f && n <= kMaxProbedOrder;
   int fault = 0;
-  if (worst == kFaulty || (is_probed && Probe{matrix, n, warp, warps, lane}.grows()))
-    fault = PlainMatrix<1>{matrix, n, params.margins.shift, warp, warps}.finish({0, n, 0, n});
+  if (worst == kFaulty || (is_probed && Probe{matrix, n, margins.shift, warp, warps, lane}.grows()))
+    fault = PlainMatrix<1>{matrix, n, margins.shift, warp, warps}.finish({0, n, 0, n});
   if (fault && params.last_attempt == kAbandoned) {
     __syncthreads();
 #pragma unroll 1
     for (int i = thread; i < n * n; i += 32 * warps) matrix.output[i] = not_a_number();
   }
   if (params.info && thread == 0) params.info[blockIdx.x] = fault;
+}
+
+}  // namespace potrf
+"""
+
+SOURCES["factor/solo_kernel.cuh"] = r"""#line 1 "potrf/cuda/factor/solo_kernel.cuh"
+// The solo kernel's entry point, apart from factor/solo.cuh so that others can include that.
+#pragma once
+
+#include "factor/solo.cuh"
+
+namespace potrf {
+
+__global__ void __launch_bounds__(32 * kMaxSoloWarps, 1) solo_kernel(const SoloParams params) {
+  factor_solo(params);
 }
 
 }  // namespace potrf
@@ -2994,7 +3039,7 @@ struct SmallParams {
   Margins margins;
 };
 
-template <int N, int kLanes>
+template <int N, int kLanes, bool kWritesFactor = true>
 struct SmallMatrix {
   static constexpr int kRows = N / kLanes;
   static constexpr int kPerWarp = 32 / kLanes;
@@ -3065,7 +3110,7 @@ struct SmallMatrix {
     cp_async_wait<0>();
     __syncwarp();
     if (shift != 0.0f)
-      for (int r = lane; r < end; r += kLanes) staged_row(r)[r] += shift * staged_row(r)[r];
+      for (int r = lane; r < end; r += kLanes) staged_row(r)[r] = shifted(staged_row(r)[r], shift);
     __syncwarp();
   }
 
@@ -3124,7 +3169,7 @@ struct SmallMatrix {
         for (int s = 0; s < kRows; ++s)
           if (j > k && s >= j / kLanes) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
     }
-    if constexpr ((k + 1) % kGroup == 0 && !kOutputByColumns) {
+    if constexpr ((k + 1) % kGroup == 0 && kWritesFactor && !kOutputByColumns) {
       flush_aligned(k + 1 - kGroup);
       if (!aligned && !kShortRows) flush_unaligned(k + 1 - kGroup);
     }
@@ -3146,6 +3191,7 @@ struct SmallMatrix {
     __syncwarp();
     if (skip == 0) pivot = eliminate<0, kGroup>(a, pivot);
     if constexpr (kGroup < N) eliminate<kGroup, N>(a, pivot);
+    if (!kWritesFactor) return;
     if (kOutputByColumns)
       for_entries_of_warp([&](int away, int c, int r) {
         output[(away * n + c) * n + r] = c <= r ? column(c)[away * kFloats + r] : 0.0f;
@@ -3179,9 +3225,9 @@ constexpr int kResidentWarps = N <= 16   ? 24
                                          : 12;
 
 // The matrix that this thread has a part of, and its place in the batch.
-template <int N, int kLanes>
-DEVICE SmallMatrix<N, kLanes> own_matrix(const SmallParams& params, int64_t& index) {
-  using Matrix = SmallMatrix<N, kLanes>;
+template <int N, int kLanes, bool kWritesFactor = true>
+DEVICE SmallMatrix<N, kLanes, kWritesFactor> own_matrix(const SmallParams& params, int64_t& index) {
+  using Matrix = SmallMatrix<N, kLanes, kWritesFactor>;
   const int thread = fresh_thread_index() % 32, place = thread / kLanes, n = params.n;
   index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
   const int skip = N - n >= Matrix::kGroup ? Matrix::kGroup : 0;
@@ -3266,8 +3312,9 @@ class Struct(ctypes.Structure):
         for name, kind, *_ in cls._fields_:
             yield f"OFFSET_OF({cls.__name__}, {name})", getattr(cls, name).offset
             yield f"sizeof({cls.__name__}::{name})", ctypes.sizeof(kind)
-            if issubclass(kind, Struct):
-                yield from kind.layout()
+            element: Any = kind._type_ if issubclass(kind, ctypes.Array) else kind
+            if issubclass(element, Struct):
+                yield from element.layout()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -3279,6 +3326,9 @@ class Kernel:
     params: type[Struct]
     assumes: tuple[str, ...] = ()  # C++ conditions that hold Python's numbers to the device code's
     defines: tuple[str, ...] = ()  # macros, each a name, a space and a value
+
+    def defining(self, macro: str) -> Self:
+        return dataclasses.replace(self, defines=(*self.defines, macro))
 
 
 def reached_headers(header: str, sources: Mapping[str, str]) -> list[str]:
@@ -3376,8 +3426,7 @@ class Layout(enum.IntFlag):
 
     def of(self, kernel: Kernel) -> Kernel:
         """The same kernel, compiled for this layout."""
-        macro = f"POTRF_LAYOUT {self.value}"
-        return dataclasses.replace(kernel, defines=(macro,)) if self else kernel
+        return kernel.defining(f"POTRF_LAYOUT {self.value}") if self else kernel
 
 
 # ======== potrf/factor/sizes.py
@@ -3638,6 +3687,10 @@ class SmallConfig:
         if self.frame not in FRAME_LANES:
             raise ValueError(f"frame must be one of {list(FRAME_LANES)}, not {self.frame}")
 
+    @classmethod
+    def for_order(cls, n: int) -> Self:
+        return cls(min(frame for frame in FRAME_LANES if n <= frame))
+
     def fits(self, card: Card, n: int) -> bool:
         return n <= self.frame
 
@@ -3685,7 +3738,7 @@ class SoloParams(Struct):
 
 
 SOLO_KERNEL = Kernel(
-    "factor/solo.cuh",
+    "factor/solo_kernel.cuh",
     "solo_kernel",
     SoloParams,
     (
@@ -3900,7 +3953,7 @@ class TiledPlan:
         blocks = ceil_div(self.layout.control_words, 8 * TILE_THREADS)
         self.reset = Launch(device, RESET_KERNEL, blocks, TILE_THREADS, 0, ResetParams())
 
-    def _launch(self, kernel: Kernel, first: int, last: int, blocks_per_sm: int = 1) -> Launch:
+    def launch(self, kernel: Kernel, first: int, last: int, blocks_per_sm: int = 1) -> Launch:
         """Attempts `first` to `last`, over whole matrices."""
         tiles, config, policy = self.layout.tiles, self.config, self.policy
         group = min(max(1, config.group_rows // tiles), self.batch)
@@ -3926,19 +3979,19 @@ class TiledPlan:
     def _base_attempt(self) -> Launch:
         base, blocks_per_sm = self.policy.base, self.config.blocks_per_sm
         if base == Attempt.HIGHEST:
-            return self._launch(tile_kernel("Highest", True), base, base)
-        return self._launch(tile_kernel("High", False, blocks_per_sm), base, base, blocks_per_sm)
+            return self.launch(tile_kernel("Highest", True), base, base)
+        return self.launch(tile_kernel("High", False, blocks_per_sm), base, base, blocks_per_sm)
 
     def _retries(self) -> list[Step]:
         """The later attempts are one launch, which ends at once if no matrix faulted."""
         first, last = self.policy.base + 1, self.policy.last
-        return [self._launch(tile_kernel("Highest", True), first, last)] if first <= last else []
+        return [self.launch(tile_kernel("Highest", True), first, last)] if first <= last else []
 
     def _whole_steps(self) -> list[Step]:
         base = self.policy.base
         if base == Attempt.HIGH and self.config.blocks_per_sm > 1:
             return [self._base_attempt(), *self._retries()]
-        return [self._launch(tile_kernel(base.name.title(), True), base, self.policy.last)]
+        return [self.launch(tile_kernel(base.name.title(), True), base, self.policy.last)]
 
     def _panel_steps(self, gemm: PanelGemm, widths: dict[int, int]) -> list[Step]:
         launch = self._base_attempt()
@@ -4059,7 +4112,7 @@ def tile_rule(card: Card, batch: int, n: int, highest: bool) -> TileConfig:
 
 def config_by_rule(card: Card, batch: int, n: int, highest: bool) -> Config:
     if n <= MAX_SMALL_ORDER:
-        return SmallConfig(min(frame for frame in FRAME_LANES if n <= frame))
+        return SmallConfig.for_order(n)
     # A block to a matrix spares all hand-overs, but needs a batch that half fills the card.
     always, if_full = (192, 368) if highest else (160, 320)
     half_full = 2 * batch >= card.multiprocessors

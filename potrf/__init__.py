@@ -1,6 +1,32 @@
-"""Batched FP32 Cholesky factorization for NVIDIA GPUs: a drop-in for `torch.linalg.cholesky`."""
+"""Batched FP32 Cholesky factorization and solves for NVIDIA GPUs: a drop-in for torch's."""
 
-from potrf.linalg import CholeskyResult, cholesky, cholesky_ex
+from potrf.linalg import (
+    CholeskyResult,
+    JitteredResult,
+    SolveResult,
+    cholesky,
+    cholesky_ex,
+    cholesky_inverse,
+    cholesky_jittered,
+    cholesky_solve,
+    patch,
+    solve_triangular,
+    spd_solve,
+    spd_solve_ex,
+)
 
-__all__ = ["CholeskyResult", "cholesky", "cholesky_ex"]
+__all__ = [
+    "CholeskyResult",
+    "JitteredResult",
+    "SolveResult",
+    "cholesky",
+    "cholesky_ex",
+    "cholesky_inverse",
+    "cholesky_jittered",
+    "cholesky_solve",
+    "patch",
+    "solve_triangular",
+    "spd_solve",
+    "spd_solve_ex",
+]
 __version__ = "0.1.0"

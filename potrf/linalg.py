@@ -1,80 +1,94 @@
 """The public functions."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from collections.abc import Iterable
+from typing import NamedTuple, cast
 
 import torch
-from torch.overrides import handle_torch_function, is_tensor_like
+from torch import Tensor
 
 from potrf.factor.attempts import Precision
+from potrf.ops import dispatch
 from potrf.ops.arguments import (
     DTYPES,
     NARROW_DTYPES,
     PRECISIONS,
     ArgumentError,
-    check_arguments,
+    check_alike,
+    check_matrices,
     check_out,
     check_precision,
+    check_squares,
+    check_wider_out,
+    checked_jitters,
     either_keyword,
     fill_out,
 )
-from potrf.ops.cholesky import factor_lower
-from potrf.ops.dispatch import TORCH_CHOLESKY, TORCH_CHOLESKY_EX
+from potrf.ops.cholesky import CHOLESKY_JITTERED, factor_lower, jitter_by_torch
+from potrf.ops.cholesky_inverse import CHOLESKY_INVERSE
+from potrf.ops.cholesky_solve import solve_factored
+from potrf.ops.patch import Patch
+from potrf.ops.solve_triangular import solve
+from potrf.ops.spd_solve import solve_spd
+from potrf.ops.stand_ins import hand_over, is_stand_in
 
 __all__ = [
     "DTYPES",
     "PRECISIONS",
     "ArgumentError",
     "CholeskyResult",
+    "JitteredResult",
+    "Patch",
+    "SolveResult",
     "cholesky",
     "cholesky_ex",
+    "cholesky_inverse",
+    "cholesky_jittered",
+    "cholesky_solve",
     "kernels_cover",
+    "patch",
+    "solve_triangular",
+    "spd_solve",
+    "spd_solve_ex",
 ]
 
 
 class CholeskyResult(NamedTuple):
-    L: torch.Tensor
-    info: torch.Tensor
+    L: Tensor
+    info: Tensor
 
 
-def kernels_cover(A: torch.Tensor) -> bool:
+class JitteredResult(NamedTuple):
+    L: Tensor
+    info: Tensor
+    jitter: Tensor
+
+
+class SolveResult(NamedTuple):
+    X: Tensor
+    info: Tensor
+
+
+def kernels_cover(A: Tensor) -> bool:
     """The whole rule for what runs on potrf's kernels. Everything else goes to torch."""
     return A.is_cuda and A.dtype == torch.float32
 
 
-def is_stand_in(A: object) -> bool:
-    """Whether `A` is no tensor, but has torch hand it calls through `__torch_function__`."""
-    return not isinstance(A, torch.Tensor) and is_tensor_like(A)
-
-
-def hand_over(
-    A: object,
-    ours: Callable[..., Any],
-    torchs: Callable[..., Any],
-    precision: str,
-    **options: object,
-) -> Any:
-    """A trace records our function. Any other stand-in knows only torch's."""
-    check_precision(precision)
-    given = {name: each for name, each in options.items() if each is not None and each is not False}
-    if isinstance(A, torch.fx.Proxy):
-        return handle_torch_function(ours, (A,), A, precision=precision, **given)
-    return torchs(A, **given)
+# ---- Factoring
 
 
 def factor(
-    A: torch.Tensor,
+    A: Tensor,
     upper: bool,
     check_errors: bool,
     precision: str,
-    out: torch.Tensor | None = None,
+    out: Tensor | None = None,
 ) -> CholeskyResult:
     """The factor may be a view of `out`, if the kernels could write there."""
     if A.dtype in NARROW_DTYPES:
         L, info = factor(A.float(), upper, check_errors, precision)
         return CholeskyResult(L.to(A.dtype), info)
     if not kernels_cover(A):
-        L, info = TORCH_CHOLESKY_EX(A, upper=upper, check_errors=check_errors)
+        L, info = dispatch.TORCH_CHOLESKY_EX(A, upper=upper, check_errors=check_errors)
         return CholeskyResult(L, info)
     if upper and out is not None:
         out = out.mT if out.dim() >= 2 else None
@@ -83,13 +97,13 @@ def factor(
 
 
 def cholesky(
-    A: torch.Tensor | None = None,
+    A: Tensor | None = None,
     *,
     upper: bool = False,
-    out: torch.Tensor | None = None,
+    out: Tensor | None = None,
     precision: Precision = "highest",
-    input: torch.Tensor | None = None,
-) -> torch.Tensor:
+    input: Tensor | None = None,
+) -> Tensor:
     """The Cholesky factor of each symmetric positive definite matrix in `A`.
 
     As `cholesky_ex`, but returns the factor alone, and waits for the GPU to learn if it exists.
@@ -99,10 +113,11 @@ def cholesky(
             such batch element and the order of its failing leading minor.
     """
     A = either_keyword(A, input)
+    check_precision(precision)
     if is_stand_in(A):
-        result = hand_over(A, cholesky, TORCH_CHOLESKY, precision, upper=upper, out=out)
-        return cast(torch.Tensor, result)
-    check_arguments(A, precision)
+        options = {"upper": upper or None, "out": out, "precision": precision}
+        return cast(Tensor, hand_over(cholesky, dispatch.TORCH_CHOLESKY, [A], **options))
+    check_squares(A)
     if out is not None:
         check_out(out, "out", A.dtype, A)
     L = factor(A, upper, True, precision, out).L
@@ -110,13 +125,13 @@ def cholesky(
 
 
 def cholesky_ex(
-    A: torch.Tensor | None = None,
+    A: Tensor | None = None,
     *,
     upper: bool = False,
     check_errors: bool = False,
-    out: tuple[torch.Tensor, torch.Tensor] | None = None,
+    out: tuple[Tensor, Tensor] | None = None,
     precision: Precision = "highest",
-    input: torch.Tensor | None = None,
+    input: Tensor | None = None,
 ) -> CholeskyResult:
     """The Cholesky factor of each matrix in `A`, and which have none. Never waits for the GPU.
 
@@ -140,12 +155,14 @@ def cholesky_ex(
         the first leading minor that is not positive definite or not finite; that `L` is junk.
     """
     A = either_keyword(A, input)
+    check_precision(precision)
     if is_stand_in(A):
-        options = {"upper": upper, "check_errors": check_errors, "out": out}
-        return cast(
-            CholeskyResult, hand_over(A, cholesky_ex, TORCH_CHOLESKY_EX, precision, **options)
+        options = {"upper": upper or None, "check_errors": check_errors or None, "out": out}
+        result = hand_over(
+            cholesky_ex, dispatch.TORCH_CHOLESKY_EX, [A], precision=precision, **options
         )
-    check_arguments(A, precision)
+        return cast(CholeskyResult, result)
+    check_squares(A)
     if out is None:
         return factor(A, upper, check_errors, precision)
     if not isinstance(out, tuple | list) or len(out) != 2:
@@ -154,3 +171,216 @@ def cholesky_ex(
     check_out(out[1], "out[1]", torch.int32, A)
     L, info = factor(A, upper, check_errors, precision, out[0])
     return CholeskyResult(fill_out(out[0], L), fill_out(out[1], info))
+
+
+def cholesky_jittered(
+    A: Tensor, jitter: float | Iterable[float] = (1e-6, 1e-5, 1e-4), *, upper: bool = False
+) -> JitteredResult:
+    """As `cholesky_ex`, but a matrix that breaks down is tried again as A + jitter I.
+
+    Each such matrix takes the jitters in turn, until one serves. The others are left alone, `A` is
+    not changed, and the call never waits for the GPU.
+
+    Returns:
+        (L, info, jitter). `jitter`, of shape (*) and in float32 or float64, is what each matrix
+        took: zero if it needed none, and the last if none served. Only then is its `info` set.
+        Derivatives hold the jitter fixed.
+    """
+    if is_stand_in(A):
+        return cast(
+            JitteredResult, hand_over(cholesky_jittered, None, [A], jitter=jitter, upper=upper)
+        )
+    check_squares(A)
+    jitters = checked_jitters(jitter)
+    if A.dtype in NARROW_DTYPES:
+        L, info, taken = cholesky_jittered(A.float(), jitters, upper=upper)
+        return JitteredResult(L.to(A.dtype), info, taken)
+    if not kernels_cover(A):
+        return JitteredResult(*jitter_by_torch(A, jitters, upper))
+    L, info, taken = CHOLESKY_JITTERED(A, jitters, bool(upper))
+    return JitteredResult(L.mT if upper else L, info, taken)
+
+
+# ---- Solving. Devices and dtypes go as for `cholesky_ex`, and results lie by columns, as in torch.
+
+
+def solve_triangular(
+    A: Tensor | None = None,
+    B: Tensor | None = None,
+    *,
+    upper: bool,
+    left: bool = True,
+    unitriangular: bool = False,
+    out: Tensor | None = None,
+    input: Tensor | None = None,
+) -> Tensor:
+    """X with A X = B, for any triangular A, to float32's accuracy. Never waits for the GPU.
+
+    A zero on A's diagonal gives infinities or NaN, and no error.
+
+    Args:
+        A: shape (*, n, n), with any strides. Only one triangle is read.
+        B: shape (*, n, k), taken in A's dtype. The batch dimensions broadcast.
+        upper: whether that triangle is the upper one.
+        left: if false, solve X A = B, for B of shape (*, k, n).
+        unitriangular: take A's diagonal as ones, and do not read it.
+        out: a tensor that takes X.
+        input: torch's other name for `A`.
+    """
+    A, B = either_keyword(A, input), cast(Tensor, B)
+    if is_stand_in(A) or is_stand_in(B):
+        options = {"upper": upper, "left": left, "unitriangular": unitriangular, "out": out}
+        return cast(
+            Tensor, hand_over(solve_triangular, dispatch.TORCH_SOLVE_TRIANGULAR, [A, B], **options)
+        )
+    check_squares(A)
+    check_matrices(B, "B")
+    if out is not None:
+        check_out(out, "out", A.dtype, A, B)
+    if A.dtype in NARROW_DTYPES:
+        X = solve_triangular(A.float(), B, upper=upper, left=left, unitriangular=unitriangular)
+        X = X.to(A.dtype)
+    elif kernels_cover(A):
+        B = B if B.dtype == A.dtype else B.to(A.dtype)
+        check_alike(B, A)
+        X = solve(A, B, bool(upper), bool(left), bool(unitriangular))
+    else:
+        X = dispatch.TORCH_SOLVE_TRIANGULAR(
+            A, B, upper=upper, left=left, unitriangular=unitriangular
+        )
+    return X if out is None else fill_out(out, X, by_columns=True)
+
+
+def cholesky_solve(
+    B: Tensor | None = None,
+    L: Tensor | None = None,
+    upper: bool = False,
+    *,
+    out: Tensor | None = None,
+    input: Tensor | None = None,
+    input2: Tensor | None = None,
+) -> Tensor:
+    """X with L L^T X = B, to float32's accuracy. Never waits for the GPU.
+
+    Args:
+        B: shape (*, n, k). The batch dimensions broadcast.
+        L: shape (*, n, n), with any strides. Only its lower triangle is read.
+        upper: take `L` as an upper triangle U, and solve U^T U X = B.
+        out: a tensor that takes X.
+        input, input2: torch's other names for `B` and `L`.
+    """
+    B, L = either_keyword(B, input, "B"), either_keyword(L, input2, "L", "input2")
+    if is_stand_in(B) or is_stand_in(L):
+        return cast(
+            Tensor,
+            hand_over(cholesky_solve, dispatch.TORCH_CHOLESKY_SOLVE, [B, L], upper=upper, out=out),
+        )
+    check_matrices(B, "b", "should")
+    check_squares(L, "u", "should")
+    check_alike(B, L)
+    if out is not None:
+        check_wider_out(out, L.dtype, L, B)
+    if L.dtype in NARROW_DTYPES:
+        X = cholesky_solve(B.float(), L.float(), upper).to(L.dtype)
+    elif kernels_cover(L):
+        X = solve_factored(B, L, bool(upper))
+    else:
+        X = dispatch.TORCH_CHOLESKY_SOLVE(B, L, upper)
+    return X if out is None else fill_out(out, X)
+
+
+def cholesky_inverse(
+    L: Tensor | None = None,
+    upper: bool = False,
+    *,
+    out: Tensor | None = None,
+    input: Tensor | None = None,
+) -> Tensor:
+    """The inverse of L L^T, to float32's accuracy and exactly symmetric. Never waits for the GPU.
+
+    On a GPU a zero on L's diagonal gives infinities or NaN, and no error, as it does in torch.
+
+    Args:
+        L: shape (*, n, n), with any strides. Only its lower triangle is read.
+        upper: take `L` as an upper triangle U, and invert U^T U.
+        out: a tensor that takes the inverse.
+        input: torch's other name for `L`.
+    """
+    L = either_keyword(L, input, "L")
+    if is_stand_in(L):
+        return cast(
+            Tensor,
+            hand_over(cholesky_inverse, dispatch.TORCH_CHOLESKY_INVERSE, [L], upper=upper, out=out),
+        )
+    check_squares(L, "L")
+    if out is not None:
+        check_wider_out(out, L.dtype, L)
+    if L.dtype in NARROW_DTYPES:
+        inverse = cholesky_inverse(L.float(), upper).to(L.dtype)
+    elif kernels_cover(L):
+        inverse = CHOLESKY_INVERSE(L, bool(upper))
+    else:
+        inverse = dispatch.TORCH_CHOLESKY_INVERSE(L, upper)
+    return inverse if out is None else fill_out(out, inverse, by_columns=True)
+
+
+def factor_and_solve(A: Tensor, B: Tensor, check_errors: bool) -> SolveResult:
+    check_squares(A)
+    if isinstance(B, Tensor) and (B.dim() == 1 or B.shape == A.shape[:-1]):
+        X, info = factor_and_solve(A, B.unsqueeze(-1), check_errors)
+        return SolveResult(X.squeeze(-1), info)
+    check_matrices(B, "B")
+    check_alike(B, A)
+    if A.dtype in NARROW_DTYPES:
+        X, info = factor_and_solve(A.float(), B.float(), check_errors)
+        return SolveResult(X.to(A.dtype), info)
+    if kernels_cover(A):
+        return SolveResult(*solve_spd(A, B, check_errors))
+    L, info = dispatch.TORCH_CHOLESKY_EX(A, check_errors=check_errors)
+    return SolveResult(dispatch.TORCH_CHOLESKY_SOLVE(B, L), info)
+
+
+def spd_solve(A: Tensor, B: Tensor) -> Tensor:
+    """X with A X = B, for symmetric positive definite A.
+
+    As `spd_solve_ex`, but returns X alone, and waits for the GPU to learn if A has a factor.
+
+    Raises:
+        torch.linalg.LinAlgError: as `cholesky` does.
+    """
+    if is_stand_in(A) or is_stand_in(B):
+        return cast(Tensor, hand_over(spd_solve, None, [A, B]))
+    return factor_and_solve(A, B, check_errors=True).X
+
+
+def spd_solve_ex(A: Tensor, B: Tensor) -> SolveResult:
+    """X with A X = B, and which matrices of A are not positive definite. Never waits for the GPU.
+
+    Args:
+        A: shape (*, n, n). Only its lower triangles count.
+        B: shape (*, n, k), whose batch dimensions broadcast with A's. As in `torch.linalg.solve`, a
+            shape of (n,), or of exactly (*, n), stands for vectors, and X is then vectors too.
+
+    Returns:
+        (X, info), where `info` is that of `cholesky_ex(A)`. Where it is set, X is junk.
+    """
+    if is_stand_in(A) or is_stand_in(B):
+        return cast(SolveResult, hand_over(spd_solve_ex, None, [A, B]))
+    return factor_and_solve(A, B, check_errors=False)
+
+
+# ---- For code that calls torch
+
+
+def patch() -> Patch:
+    """Has torch's own functions run on potrf's kernels, in every thread, from now on.
+
+    They are `torch.linalg.cholesky`, `cholesky_ex` and `solve_triangular`, `torch.cholesky_solve`
+    and `torch.cholesky_inverse`, with their backward passes. Results keep torch's strides. A call
+    stays with torch unless its operands are float32, not empty, and on a card that potrf supports.
+
+    Returns:
+        An object whose `undo()` ends this patch, as does the end of a `with` block over it. Patches
+        nest: potrf runs until all have ended.
+    """
+    return Patch()

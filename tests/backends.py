@@ -1,11 +1,14 @@
 """One way to call the kernels, in the emulator or on a GPU."""
 
+import contextlib
 from pathlib import Path
+from unittest import mock
 
 import torch
 
 import reference
-from potrf.factor.attempts import Attempt, Layout
+from potrf import linalg
+from potrf.factor.attempts import Attempt, AttemptPolicy, Layout
 from potrf.factor.emulated import emulated_plan
 from potrf.factor.gemms import choose_gemm
 from potrf.factor.plan import TiledPlan, make_plan
@@ -14,6 +17,9 @@ from potrf.harness.cases.case import FAMILIES, Case
 from potrf.harness.cases.hard_inputs import generate_hard_input
 from potrf.harness.worker import emulated
 from potrf.leaderboard import entry
+from potrf.ops import enqueue, patch
+from potrf.ops.dispatch import untraced
+from potrf.ops.operator import OPERATORS
 from potrf.runtime.driver import gpu_at
 from potrf.runtime.emulated import EmulatedGpu
 
@@ -68,6 +74,40 @@ class Gpu(Backend):
         return make_plan(
             self.gpu, batch, n, policy, config, choose_gemm(card, policy.precision), layout
         )
+
+
+def forget_plans():
+    for each in vars(enqueue).values():
+        getattr(each, "cache_clear", lambda: None)()
+
+
+@contextlib.contextmanager
+def library_on(backend):
+    """With an emulator, the library and its patch take CPU tensors as they would CUDA ones."""
+    if backend.device.type != "cpu":
+        yield
+        return
+
+    def plan(_, batch, n, precision, layout):
+        return backend.plan(batch, n, AttemptPolicy(precision), layout=Layout(layout))
+
+    with (
+        torch.library._scoped_library("potrf", "IMPL") as library,
+        mock.patch.object(linalg, "kernels_cover", lambda A: A.dtype == torch.float32),
+        mock.patch.multiple(
+            enqueue, current_queue=lambda _: 0, gpu_at=lambda _: backend.gpu, library_plan=plan
+        ),
+        mock.patch.multiple(patch, DEVICE_KEY="CPU", card_is_supported=lambda _: True),
+    ):
+        for operator in OPERATORS:
+            library.impl(operator.overload, untraced(operator.kernel), "CPU")
+        try:
+            yield
+        finally:
+            if patch.installed_library.cache_info().currsize:
+                patch.installed_library()._destroy()
+            patch.installed_library.cache_clear()
+            forget_plans()
 
 
 def assert_passes(data, factor):

@@ -6,15 +6,16 @@ import pytest
 import torch
 from click.testing import CliRunner
 
-import potrf.ops.enqueue
-from potrf import linalg
-from potrf.factor.attempts import AttemptPolicy, Layout
 from potrf.harness.cli import program
-from potrf.ops.cholesky import run_kernels
-from tests.backends import Emulator, Gpu
+from tests.backends import Emulator, Gpu, forget_plans, library_on
 
 hypothesis.settings.register_profile(
-    "seeded", derandomize=True, deadline=None, max_examples=20, database=None
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=20,
+    database=None,
+    suppress_health_check=[hypothesis.HealthCheck.function_scoped_fixture],
 )
 hypothesis.settings.load_profile("seeded")
 
@@ -38,26 +39,37 @@ def backend(request):
 
 
 @pytest.fixture
-def spd(backend, monkeypatch):
-    """Makes well-conditioned matrices of shape (*, n, n) on the back end's device, where the
-    library then runs."""
+def library(backend):
+    """The back end, on whose device the library now runs."""
+    with library_on(backend):
+        yield backend
+
+
+@pytest.fixture
+def launches(library, monkeypatch):
+    """The launches that the library makes from now on."""
+    made, bind = [], library.gpu.bind
+
+    def spy(launch):
+        start = bind(launch)
+        return lambda queue: made.append(launch) or start(queue)
+
+    forget_plans()
+    monkeypatch.setattr(library.gpu, "bind", spy)
+    yield made
+    forget_plans()
+
+
+@pytest.fixture
+def spd(library):
+    """Makes well-conditioned matrices of shape (*, n, n) where the library runs."""
 
     def make(*shape):
         x = torch.randn(*shape, shape[-1] + 3, generator=torch.Generator().manual_seed(0))
         a = x @ x.mT / x.shape[-1] + 0.1 * torch.eye(shape[-1])
-        return (0.5 * (a + a.mT)).to(backend.device)
+        return (0.5 * (a + a.mT)).to(library.device)
 
-    def plan(_, batch, n, precision, layout):
-        return backend.plan(batch, n, AttemptPolicy(precision), layout=Layout(layout))
-
-    with torch.library._scoped_library("potrf", "IMPL") as library:
-        if backend.device.type == "cpu":
-            for name in ("cholesky_ex", "cholesky_waiting"):
-                library.impl(name, run_kernels, "CPU")
-            monkeypatch.setattr(linalg, "kernels_cover", lambda A: A.dtype == torch.float32)
-            monkeypatch.setattr(potrf.ops.enqueue, "current_queue", lambda _: 0)
-            monkeypatch.setattr(potrf.ops.enqueue, "library_plan", plan)
-        yield make
+    return make
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
-"""Runs a group of configs through every attempt, for compute-sanitizer."""
+"""Runs a group of kernels through all their branches, for compute-sanitizer."""
 
+import itertools
 import sys
 
 import torch
@@ -10,8 +11,10 @@ from potrf.factor.solo import SoloConfig
 from potrf.factor.tiled import TileConfig
 from potrf.leaderboard.replay import make_runner
 from tests.backends import Gpu, assert_passes
+from tests.operations import OPERATIONS, TORCH, distance, random
 
 SMALL_ORDERS = (3, 4, 7, 8, 9, 12, 15, 16, 17, 24, 25, 32, 33, 48, 49, 64)
+SOLVES = ("cholesky_solve", "spd_solve")
 SOLO_WIDTHS = {65: 3, 128: 24, 201: 5, 368: 24}
 GROUPS = {
     "small": [(n, None, "high") for n in SMALL_ORDERS],
@@ -49,8 +52,30 @@ def run(n, config, policy):
     assert factor[3].isnan().all()
 
 
+def run_solves(device, orders=(3, 17, 50, 263)):
+    """Each width of each kernel, for both triangles."""
+    for n in orders:
+        a = mixed_batch(n)[0]
+        b = random(a, n, 37)
+        for name, sides in [*itertools.product(SOLVES, (b[:, :3], b)), ("cholesky_inverse", b)]:
+            operation = OPERATIONS[name]
+            operands = operation.operands(a, sides)
+            ours = operation(potrf, *(each.to(device) for each in operands)).cpu()
+            assert distance(ours, operation(TORCH, *operands)) < 1e-5
+
+
+def run_jitter(device, orders=(3, 17, 100, 391)):
+    for n in orders:
+        result = potrf.cholesky_jittered(mixed_batch(n)[::2].to(device), [0, 0.5])
+        assert result.jitter.tolist() == [0, 0.5] and not result.info.any()
+
+
+LIBRARY_GROUPS = {"solves": run_solves, "jitter": run_jitter}
+
 if __name__ == "__main__":
-    for n, config, precision in GROUPS[sys.argv[1]]:
+    if sys.argv[1] in LIBRARY_GROUPS:
+        LIBRARY_GROUPS[sys.argv[1]]("cuda")
+    for n, config, precision in GROUPS.get(sys.argv[1], ()):
         print(n, config, precision, flush=True)
         run(n, config, AttemptPolicy(precision, Attempt.ABANDONED, guards_residual=True))
         if not getattr(config, "panel", 0):  # the probe, and the other layout

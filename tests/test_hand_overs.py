@@ -3,11 +3,13 @@
 import pytest
 import torch
 
+import potrf
 from potrf.factor.attempts import Attempt, AttemptPolicy
 from potrf.factor.solo import SoloConfig
 from potrf.factor.tiled import TileConfig
 from potrf.runtime.emulated import EmulatorError
-from tests.backends import Emulator, assert_passes
+from tests.backends import Emulator, assert_passes, library_on
+from tests.operations import random
 from tests.sanitized import mixed_batch
 from tests.test_kernels import each_config
 
@@ -73,3 +75,31 @@ def test_too_little_shared_memory_is_found():
     plan.launch.shared_bytes -= 1024
     with pytest.raises(EmulatorError, match="past the end of its shared memory"):
         plan.enqueue(data.data_ptr(), data.data_ptr())
+
+
+# ---- The solves
+
+
+def solved(columns, **settings):
+    """Both of cholesky_solve's chains, each of three tasks."""
+    lower = torch.linalg.cholesky(mixed_batch(270)[0])
+    with library_on(Emulator(**settings)):
+        return potrf.cholesky_solve(random(lower, 270, columns), lower).view(torch.int32)
+
+
+@pytest.mark.parametrize("columns", [1, 11, 40])
+def test_any_order_of_a_solves_blocks_gives_the_same_bits(columns):
+    alone = solved(columns, resident_blocks=1)
+    for seed, resident in enumerate((2, 3, 8)):
+        assert torch.equal(solved(columns, seed=seed, resident_blocks=resident), alone)
+
+
+def test_a_missing_wait_in_a_solve_shows():
+    fault, right = "ld_acquire in subtract_chain", solved(40)
+    assert torch.equal(solved(40, fault=fault, resident_blocks=1), right)
+    assert not all(torch.equal(solved(40, fault=fault, seed=seed), right) for seed in range(3))
+
+
+def test_a_solves_flag_that_never_rises_is_a_deadlock():
+    with pytest.raises(EmulatorError, match=r"trsm_kernel.*deadlock"):
+        solved(40, fault="st_release in trsm_kernel")

@@ -16,10 +16,19 @@ LAYERS = [
     "potrf.__init__",
     *(
         f"potrf.{name}"
-        for name in ("linalg", "ops", "leaderboard", "factor", "runtime", "emulator", "cuda")
+        for name in (
+            "linalg",
+            "ops",
+            "leaderboard",
+            "solve",
+            "factor",
+            "runtime",
+            "emulator",
+            "cuda",
+        )
     ),
 ]
-DEVICE_LAYERS = ["factor/tiled/", "factor/", "core/", "arch/"]
+DEVICE_LAYERS = ["solve/", "factor/jitter/", "factor/tiled/", "factor/", "core/", "arch/"]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path
     for path in (ROOT / "potrf").rglob("*.py")
@@ -60,7 +69,7 @@ def test_includes_run_down():
     assert not upward
 
 
-@pytest.mark.parametrize(("word", "home"), [("asm", "arch/"), ("Params", "factor/")])
+@pytest.mark.parametrize(("word", "home"), [("asm", "arch/"), ("Params", ("factor/", "solve/"))])
 def test_device_code_keeps_to_its_folder(word, home):
     assert {name.startswith(home) for name, text in SOURCES.items() if word in text} == {True}
 

@@ -217,14 +217,16 @@ def test_compile_makes_one_graph(spd):
 
 def test_a_tracer_sees_the_operator(spd):
     graph = make_fx(lambda a: potrf.cholesky_ex(a).L)(spd(2, 12)).graph
-    assert op.OPERATOR in [node.target for node in graph.nodes]
+    assert op.CHOLESKY.overload in [node.target for node in graph.nodes]
 
 
 @pytest.mark.parametrize(
-    ("operator", "rest"), [(op.OPERATOR, [False]), (op.WAITING_OPERATOR, [True, True])]
+    ("operator", "rest"), [(op.CHOLESKY, [False]), (op.WAITING_CHOLESKY, [True, True])]
 )
 def test_opcheck(spd, operator, rest):
-    results = torch.library.opcheck(operator, (spd(2, 12).requires_grad_(), "highest", *rest))
+    results = torch.library.opcheck(
+        operator.overload, (spd(2, 12).requires_grad_(), "highest", *rest)
+    )
     assert set(results.values()) == {"SUCCESS"}
 
 

@@ -11,17 +11,28 @@ import pytest
 from potrf.factor.attempts import Attempt, AttemptPolicy
 from potrf.factor.solo import SoloConfig
 from potrf.factor.tiled import TileConfig
-from tests.backends import Emulator
-from tests.sanitized import GROUPS, mixed_batch
+from tests.backends import Emulator, library_on
+from tests.sanitized import GROUPS, LIBRARY_GROUPS, mixed_batch, run_solves
 
 pytestmark = pytest.mark.skipif(not shutil.which("addr2line"), reason="needs addr2line")
 
 
 def find_races(cases, fault="", last=Attempt.ABANDONED):
-    """For each side of some of the races, the functions that it lies in, innermost first."""
     emulator = Emulator(watches_races=True, fault=fault)
     for n, config, precision in cases:
         emulator.factor(mixed_batch(n), AttemptPolicy(precision, last, True), config)
+    return races_of(emulator)
+
+
+def find_library_races(run, **settings):
+    emulator = Emulator(watches_races=True, **settings)
+    with library_on(emulator):
+        run("cpu")
+    return races_of(emulator)
+
+
+def races_of(emulator):
+    """For each side of some of the races, the functions that it lies in, innermost first."""
 
     def place(library, offset):
         with tempfile.NamedTemporaryFile() as copy:
@@ -38,6 +49,15 @@ def find_races(cases, fault="", last=Attempt.ABANDONED):
 def test_no_threads_race(group):
     races = find_races(GROUPS[group])
     assert not races, "\n\n".join("\n".join(race) for race in races)
+
+
+@pytest.mark.parametrize("run", LIBRARY_GROUPS.values(), ids=LIBRARY_GROUPS)
+def test_nor_do_they_in_the_librarys_own_kernels(run):
+    assert not find_library_races(run)
+
+
+def test_nor_with_hoppers_products():
+    assert not find_library_races(lambda device: run_solves(device, [140]), has_wgmma=True)
 
 
 def test_nor_do_they_in_the_probe():

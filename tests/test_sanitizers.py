@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from tests.backends import ROOT
-from tests.sanitized import GROUPS
+from tests.sanitized import GROUPS, LIBRARY_GROUPS
 
-OURS = ("small_kernel", "solo_kernel", "tile_kernel", "reset_kernel", "panel_update")
+OURS = ("5potrf", "panel_update")  # the namespace, as a mangled name has it, and Triton's kernel
 
 
 def sanitize(tool, group):
@@ -38,7 +38,7 @@ def racecheck_misreads_partial_barriers(tmp_path_factory):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.parametrize("group", [*GROUPS, *LIBRARY_GROUPS])
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck", "synccheck"])
 def test_the_sanitizer_is_clean(tool, group, request):
     if shutil.which("compute-sanitizer") is None:
@@ -47,7 +47,7 @@ def test_the_sanitizer_is_clean(tool, group, request):
         pytest.skip("initcheck does not see cuBLAS's writes; the Triton group makes the same reads")
     if (
         tool == "racecheck"
-        and group != "small"
+        and group not in ("small", "solves")
         and request.getfixturevalue("racecheck_misreads_partial_barriers")
     ):
         pytest.skip("this racecheck misreads partial_barrier.cu: put version 2026.4 on PATH")

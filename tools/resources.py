@@ -3,6 +3,7 @@
 Exits 1 on a compiler's warning, or on spills past the budget.
 """
 
+import itertools
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,11 +11,18 @@ import click
 
 from potrf.cuda import SOURCES
 from potrf.factor.fp8_gemm import FP8_CAPABILITY, fp8_tile_kernel
+from potrf.factor.jitter import JITTER_TILE_KERNEL, MARK_KERNEL, jitter_kernel
+from potrf.factor.small import FRAME_LANES, SmallConfig
+from potrf.factor.solo import SOLO_KERNEL
 from potrf.harness.cli.terminal import say, show_table
 from potrf.leaderboard.entry import entry_kernels
 from potrf.runtime.errors import BuildError
 from potrf.runtime.kernel import Kernel, translation_unit
 from potrf.runtime.nvrtc import Nvrtc, find_nvrtc, options_for
+from potrf.solve.gemm import gemm_kernel
+from potrf.solve.posv import posv_kernel
+from potrf.solve.sizes import STEPS
+from potrf.solve.triangular import SolveConfig
 from tools import reporting_errors
 
 TARGETS = ("sm_80", "sm_90", "sm_90a", "sm_100")
@@ -27,9 +35,23 @@ SPILL_BYTES = 48
 TWO_BLOCK_SPILL_BYTES = 144
 
 
+def library_kernels() -> list[Kernel]:
+    """The solves' kernels and the jitter's, which the submission lacks."""
+    frames = [SmallConfig(frame) for frame in FRAME_LANES]
+    solves = itertools.product(STEPS, (False, True), (False, True))
+    return [
+        *(SolveConfig(steps, few).kernel(upper) for steps, few, upper in solves),
+        *map(gemm_kernel, STEPS),
+        *map(posv_kernel, frames),
+        *(jitter_kernel(each) for each in (*(frame.kernel() for frame in frames), SOLO_KERNEL)),
+        MARK_KERNEL,
+        JITTER_TILE_KERNEL,
+    ]
+
+
 def kernels_for(target: str) -> list[Kernel]:
     has_fp8 = divmod(int(re.sub(r"\D", "", target) or 0), 10) >= FP8_CAPABILITY
-    return [*entry_kernels(), *[fp8_tile_kernel(1)] * has_fp8]
+    return [*entry_kernels(), *[fp8_tile_kernel(1)] * has_fp8, *library_kernels()]
 
 
 def spill_budget(kernel: Kernel) -> int:

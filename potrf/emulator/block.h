@@ -28,6 +28,7 @@ struct Thread {
   int64_t polled_at = -1;  // the count of writes between blocks at its last poll
   std::vector<Copy> uncommitted;
   std::vector<std::vector<Copy>> committed;
+  std::vector<std::function<void()>> started_products;
 };
 
 struct Warp {

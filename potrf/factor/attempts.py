@@ -65,5 +65,4 @@ class Layout(enum.IntFlag):
 
     def of(self, kernel: Kernel) -> Kernel:
         """The same kernel, compiled for this layout."""
-        macro = f"POTRF_LAYOUT {self.value}"
-        return dataclasses.replace(kernel, defines=(macro,)) if self else kernel
+        return kernel.defining(f"POTRF_LAYOUT {self.value}") if self else kernel

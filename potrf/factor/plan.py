@@ -76,7 +76,7 @@ class TiledPlan:
         blocks = ceil_div(self.layout.control_words, 8 * TILE_THREADS)
         self.reset = Launch(device, RESET_KERNEL, blocks, TILE_THREADS, 0, ResetParams())
 
-    def _launch(self, kernel: Kernel, first: int, last: int, blocks_per_sm: int = 1) -> Launch:
+    def launch(self, kernel: Kernel, first: int, last: int, blocks_per_sm: int = 1) -> Launch:
         """Attempts `first` to `last`, over whole matrices."""
         tiles, config, policy = self.layout.tiles, self.config, self.policy
         group = min(max(1, config.group_rows // tiles), self.batch)
@@ -102,19 +102,19 @@ class TiledPlan:
     def _base_attempt(self) -> Launch:
         base, blocks_per_sm = self.policy.base, self.config.blocks_per_sm
         if base == Attempt.HIGHEST:
-            return self._launch(tile_kernel("Highest", True), base, base)
-        return self._launch(tile_kernel("High", False, blocks_per_sm), base, base, blocks_per_sm)
+            return self.launch(tile_kernel("Highest", True), base, base)
+        return self.launch(tile_kernel("High", False, blocks_per_sm), base, base, blocks_per_sm)
 
     def _retries(self) -> list[Step]:
         """The later attempts are one launch, which ends at once if no matrix faulted."""
         first, last = self.policy.base + 1, self.policy.last
-        return [self._launch(tile_kernel("Highest", True), first, last)] if first <= last else []
+        return [self.launch(tile_kernel("Highest", True), first, last)] if first <= last else []
 
     def _whole_steps(self) -> list[Step]:
         base = self.policy.base
         if base == Attempt.HIGH and self.config.blocks_per_sm > 1:
             return [self._base_attempt(), *self._retries()]
-        return [self._launch(tile_kernel(base.name.title(), True), base, self.policy.last)]
+        return [self.launch(tile_kernel(base.name.title(), True), base, self.policy.last)]
 
     def _panel_steps(self, gemm: PanelGemm, widths: dict[int, int]) -> list[Step]:
         launch = self._base_attempt()

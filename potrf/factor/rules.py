@@ -6,7 +6,7 @@ from potrf.factor.attempts import Precision
 from potrf.factor.config import Config, Override, load_of
 from potrf.factor.overrides import OVERRIDES
 from potrf.factor.sizes import TILE, ceil_div
-from potrf.factor.small import FRAME_LANES, MAX_SMALL_ORDER, SmallConfig
+from potrf.factor.small import MAX_SMALL_ORDER, SmallConfig
 from potrf.factor.solo import MAX_SOLO_WARPS, SoloConfig, solo_shared_bytes
 from potrf.factor.tiled import TileConfig
 from potrf.runtime.device import Card
@@ -40,7 +40,7 @@ def tile_rule(card: Card, batch: int, n: int, highest: bool) -> TileConfig:
 
 def config_by_rule(card: Card, batch: int, n: int, highest: bool) -> Config:
     if n <= MAX_SMALL_ORDER:
-        return SmallConfig(min(frame for frame in FRAME_LANES if n <= frame))
+        return SmallConfig.for_order(n)
     # A block to a matrix spares all hand-overs, but needs a batch that half fills the card.
     always, if_full = (192, 368) if highest else (160, 320)
     half_full = 2 * batch >= card.multiprocessors

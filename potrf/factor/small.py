@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+from typing import Self
 
 from potrf.factor.attempts import ATTEMPT_NUMBERS, AttemptPolicy, Margins, Operands
 from potrf.factor.sizes import ceil_div
@@ -31,6 +32,10 @@ class SmallConfig:
     def __post_init__(self) -> None:
         if self.frame not in FRAME_LANES:
             raise ValueError(f"frame must be one of {list(FRAME_LANES)}, not {self.frame}")
+
+    @classmethod
+    def for_order(cls, n: int) -> Self:
+        return cls(min(frame for frame in FRAME_LANES if n <= frame))
 
     def fits(self, card: Card, n: int) -> bool:
         return n <= self.frame

@@ -32,7 +32,7 @@ class SoloParams(Struct):
 
 
 SOLO_KERNEL = Kernel(
-    "factor/solo.cuh",
+    "factor/solo_kernel.cuh",
     "solo_kernel",
     SoloParams,
     (

@@ -1,13 +1,17 @@
 """Checking arguments. Callers match torch's messages, so these keep torch's phrases."""
 
 import warnings
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
 
+from potrf.ops.dispatch import needs_gradient
+
 PRECISIONS = ("highest", "high", "medium")
 NARROW_DTYPES = (torch.float16, torch.bfloat16)
 DTYPES = (torch.float32, *NARROW_DTYPES, torch.float64, torch.complex64, torch.complex128)
+MAX_JITTER = torch.finfo(torch.float32).max
 C_NAMES = {
     torch.float32: "float",
     torch.float64: "double",
@@ -20,35 +24,66 @@ class ArgumentError(ValueError, RuntimeError):
     """A bad argument. It is also a RuntimeError, which is what torch raises."""
 
 
-def either_keyword(A: Tensor | None, input: Tensor | None) -> Tensor:
-    """torch's documents call the first argument `A`, and its parser calls it `input`."""
-    if input is None and A is not None:
-        return A
-    if input is None or A is not None:
-        raise TypeError("A must be a tensor, given once: by position, as A= or as input=")
-    return input
+def either_keyword(
+    ours: Tensor | None, torchs: Tensor | None, name: str = "A", keyword: str = "input"
+) -> Tensor:
+    """torch's documents give an argument one name, and its parser another."""
+    if torchs is None and ours is not None:
+        return ours
+    if torchs is None or ours is not None:
+        raise TypeError(
+            f"{name} must be a tensor, given once: by position, as {name}= or as {keyword}="
+        )
+    return torchs
 
 
-def check_arguments(A: Tensor, precision: str) -> None:
-    if not isinstance(A, Tensor):
-        raise TypeError(f"A must be a tensor, not {type(A).__name__}")
-    if A.dim() < 2:
+def check_matrices(M: Tensor, name: str, verb: str = "must") -> None:
+    if not isinstance(M, Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(M).__name__}")
+    if M.dim() < 2:
         raise ArgumentError(
-            f"A must have at least 2 dimensions, as square matrices do, not shape {tuple(A.shape)}"
+            f"{name} {verb} have at least 2 dimensions, as matrices do, not shape {tuple(M.shape)}"
         )
-    if A.shape[-1] != A.shape[-2]:
+    if M.layout != torch.strided:
+        raise ArgumentError(f"{name} must be dense, not {M.layout}: use {name}.to_dense()")
+
+
+def check_square(shape: Sequence[int]) -> None:
+    if shape[-1] != shape[-2]:
         raise ArgumentError(
-            f"A must be batches of square matrices, but they are {A.shape[-2]} by {A.shape[-1]} "
-            "matrices"
+            "A must be batches of square matrices, but they are "
+            f"{shape[-2]} by {shape[-1]} matrices"
         )
+
+
+def check_squares(A: Tensor, name: str = "A", verb: str = "must") -> None:
+    check_matrices(A, name, verb)
+    check_square(A.shape)
     if A.dtype not in DTYPES:
         raise ArgumentError(
-            f"Expected a floating point or complex tensor as input: A's dtype must be one of "
+            f"Expected a floating point or complex tensor as input: {name}'s dtype must be one of "
             f"{', '.join(map(str, DTYPES))}, not {A.dtype}"
         )
-    if A.layout != torch.strided:
-        raise ArgumentError(f"A must be dense, not {A.layout}: use A.to_dense()")
-    check_precision(precision)
+
+
+def check_alike(B: Tensor, A: Tensor) -> None:
+    if B.device != A.device:
+        raise ArgumentError(
+            f"Expected b and A to be on the same device, but found b on {B.device} and A on "
+            f"{A.device} instead"
+        )
+    if B.dtype != A.dtype:
+        raise ArgumentError(
+            f"Expected b and A to have the same dtype, but found b of type {B.dtype} and A of type "
+            f"{A.dtype} instead"
+        )
+
+
+def checked_jitters(jitter: float | Iterable[float]) -> list[float]:
+    jitters = [float(each) for each in (jitter if isinstance(jitter, Iterable) else [jitter])]
+    if not all(0 <= each <= MAX_JITTER for each in jitters):
+        raise ArgumentError(f"each jitter must be finite and not negative, unlike in {jitters}")
+    return jitters
 
 
 def check_precision(precision: str) -> None:
@@ -56,7 +91,7 @@ def check_precision(precision: str) -> None:
         raise ArgumentError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
 
 
-def check_out(out: Tensor, name: str, dtype: torch.dtype, A: Tensor) -> None:
+def check_out(out: Tensor, name: str, dtype: torch.dtype, *inputs: Tensor) -> None:
     if not isinstance(out, Tensor):
         raise TypeError(f"{name} must be a tensor, not {type(out).__name__}")
     if out.dtype != dtype:
@@ -65,19 +100,27 @@ def check_out(out: Tensor, name: str, dtype: torch.dtype, A: Tensor) -> None:
             f"Expected out tensor to have dtype {wanted}, but got {got} instead: "
             f"{name} must be {dtype}"
         )
-    if out.device != A.device:
+    if out.device != (device := inputs[0].device):
         raise ArgumentError(
-            f"Expected all tensors to be on the same device: {name} must be on {A.device}, "
+            f"Expected all tensors to be on the same device: {name} must be on {device}, "
             f"not {out.device}"
         )
-    if torch.is_grad_enabled() and (A.requires_grad or out.requires_grad):
+    if needs_gradient((out, *inputs)):
         raise ArgumentError(
             "functions with out=... arguments don't support automatic differentiation"
         )
 
 
-def fill_out(out: Tensor, result: Tensor) -> Tensor:
-    """Copies nothing if `result` is a view of all of `out`."""
+def check_wider_out(out: Tensor, dtype: torch.dtype, *inputs: Tensor) -> None:
+    """For the functions whose `out` torch lets have another dtype."""
+    if isinstance(out, Tensor) and not torch.can_cast(dtype, out.dtype):
+        got = str(out.dtype).removeprefix("torch.").removesuffix("32").title()
+        raise ArgumentError(f"out must be able to hold {dtype}, but got result with dtype {got}")
+    check_out(out, "out", getattr(out, "dtype", dtype), *inputs)
+
+
+def fill_out(out: Tensor, result: Tensor, by_columns: bool = False) -> Tensor:
+    """Copies nothing if `result` is a view of all of `out`. `by_columns` is for a resized one."""
     if out.shape != result.shape:
         if out.numel():
             warnings.warn(
@@ -85,5 +128,8 @@ def fill_out(out: Tensor, result: Tensor) -> Tensor:
                 f"from {tuple(out.shape)} to {tuple(result.shape)}",
                 stacklevel=3,
             )
-        out.resize_(result.shape)
+        if by_columns:
+            out.resize_(result.mT.shape).transpose_(-2, -1)
+        else:
+            out.resize_(result.shape)
     return out.copy_(result)

@@ -2,51 +2,72 @@
 
 They sit where those of torch's own operators do: in a kernel at the dispatcher's Autograd key. So
 each transform of torch.func, and torch.compile, meets them one level at a time. The formulas are
-ordinary torch code, which the levels outside differentiate in their turn.
+ordinary calls of operators, which the levels outside differentiate in their turn.
 """
 
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from potrf.ops.dispatch import Node, call_below_autograd, forward_mode_resumed, primal_of, untraced
+from potrf.ops.dispatch import Node, forward_mode_resumed, primal_of
 
 Tensors = Sequence[Tensor]
-Changes = Sequence[Tensor | None]  # for each argument or each result; None where it has none
+Changes = Sequence[Tensor | None]  # for each tensor among the arguments; None where it has none
+Wanted = Sequence[bool]
+Results = Tensor | Tensors
 
 
 @dataclasses.dataclass(frozen=True)
 class Formulas:
-    """For an operator that returns a tuple of tensors."""
+    """For a function of some tensors and then options. Only its first result has derivatives."""
 
-    keep: Callable[[Sequence[Any], Tensors], Tensors]  # of the arguments and results, for the rest
-    jvp: Callable[[Tensors, Tensors], Changes]  # from the arguments' tangents to the results'
-    vjp: Callable[[Tensors, Tensors], Changes]  # from the results' gradients to the arguments'
+    keep: Callable[[Tensors, Tensor], Tensors]  # from the tensors and that result, for the rest
+    jvp: Callable[..., Tensor]  # (kept, the tensors' tangents, *options)
+    vjp: Callable[..., Changes]  # (kept, the result's gradient, which are wanted, *options)
 
 
-def register_derivatives(library: torch.library.Library, operator: Any, formulas: Formulas) -> None:
-    def forward(ctx: Any, results: list[Tensor], *arguments: object) -> Tensors:
-        kept = formulas.keep(arguments, results)
+def total(*terms: Tensor | None) -> Tensor:
+    """The sum of the terms that there are, of which there is at least one."""
+    first, *rest = (each for each in terms if each is not None)
+    return sum(rest, first)
+
+
+def recorder(name: str, count: int, formulas: Formulas) -> Callable[..., Any]:
+    """A function that takes results and the arguments that gave them, `count` tensors first, and
+    returns the results with their derivatives.
+
+    The results are made beforehand, as a node would hide their making from the outer levels.
+    """
+
+    def forward(ctx: Any, results: list[Tensor], *arguments: Any) -> Tensors:
+        kept = formulas.keep(arguments[:count], results[0])
         ctx.save_for_backward(*kept)
         ctx.save_for_forward(*kept)
+        ctx.mark_non_differentiable(*results[1:])
+        ctx.set_materialize_grads(False)
+        ctx.options, ctx.others = arguments[count:], [None] * (len(results) - 1)
         return tuple(results)
 
-    def jvp(ctx: Any, _: None, *tangents: Tensor) -> Changes:
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Changes:
         with forward_mode_resumed():
-            return formulas.jvp([primal_of(each) for each in ctx.saved_tensors], tangents)
+            kept = [primal_of(each) for each in ctx.saved_tensors]
+            return formulas.jvp(kept, tangents[:count], *ctx.options), *ctx.others
 
-    def backward(ctx: Any, *gradients: Tensor) -> Changes:
-        found = None, *formulas.vjp(ctx.saved_tensors, gradients)
-        return *found, *[None] * (len(ctx.needs_input_grad) - len(found))
+    def backward(ctx: Any, gradient: Tensor | None, *_: None) -> Changes:
+        found: Changes = ()
+        if gradient is not None:
+            wanted = ctx.needs_input_grad[1 : 1 + count]
+            found = formulas.vjp(ctx.saved_tensors, gradient, wanted, *ctx.options)
+        return None, *found, *[None] * (len(ctx.needs_input_grad) - 1 - len(found))
 
     methods = {each.__name__: staticmethod(each) for each in (forward, jvp, backward)}
-    node: Any = type(operator.name().replace("::", "_"), (Node,), methods)
+    node: Any = type(name, (Node,), methods)
 
-    def differentiate(keys: object, *arguments: object) -> Any:
-        # The results come first, as a node would hide their making from the outer levels.
-        return node.record(list(call_below_autograd(operator, keys, *arguments)), *arguments)
+    def record(results: Results, *arguments: object) -> Any:
+        if isinstance(results, Tensor):
+            return node.record([results], *arguments)[0]
+        return node.record(list(results), *arguments)
 
-    library.impl(operator, untraced(differentiate), "Autograd", with_keyset=True)
+    return record

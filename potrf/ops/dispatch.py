@@ -1,6 +1,7 @@
 """What the operators need of torch that torch keeps private."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -14,6 +15,11 @@ from torch.autograd.function import _SingleLevelFunction
 # torch's own functions, whatever a program has since put in torch.linalg.
 TORCH_CHOLESKY = torch._C._linalg.linalg_cholesky  # type: ignore[attr-defined]
 TORCH_CHOLESKY_EX = torch._C._linalg.linalg_cholesky_ex  # type: ignore[attr-defined]
+TORCH_SOLVE_TRIANGULAR = torch._C._linalg.linalg_solve_triangular  # type: ignore[attr-defined]
+TORCH_CHOLESKY_SOLVE = torch._C._VariableFunctions.cholesky_solve
+TORCH_CHOLESKY_INVERSE = torch._C._VariableFunctions.cholesky_inverse
+
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def current_queue(device: int) -> int:
@@ -21,9 +27,9 @@ def current_queue(device: int) -> int:
     return int(torch._C._cuda_getCurrentRawStream(device))
 
 
-def raise_as_torch_does(info: Tensor, function: str) -> None:
-    """Waits for `info`, and raises LinAlgError in torch's words unless it is all zero."""
-    torch._linalg_check_errors(info, function, is_matrix=info.dim() == 0)
+def raise_as_torch_does(info: Tensor, caller: str = "potrf.linalg.cholesky") -> None:
+    """Waits for a factorization's `info`, and raises LinAlgError unless it is all zero."""
+    torch._linalg_check_errors(info, caller, is_matrix=info.dim() == 0)
 
 
 def active_modes() -> bool:
@@ -33,16 +39,25 @@ def active_modes() -> bool:
     return has_mode or torch._C._len_torch_dispatch_stack() > 0
 
 
-def is_unobserved(A: Tensor) -> bool:
-    """Whether torch's dispatcher would do nothing with a call on `A` but pass it on."""
-    return (
-        not torch.compiler.is_compiling()
-        and type(A) is Tensor
-        and not (A.requires_grad or A.is_neg())
-        and not (torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0)
-        and not (torch._C._is_tracing() or torch._C._len_torch_dispatch_stack())
-        and not torch.overrides.has_torch_function_unary(A)
-    )
+def are_plain(tensors: Sequence[Tensor]) -> bool:
+    """Whether torch's dispatcher would do no more with a call than note it for a backward pass."""
+    if (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or torch._C._is_tracing()
+        or torch._C._len_torch_dispatch_stack()
+        or torch.overrides.has_torch_function(tensors)
+    ):
+        return False
+    for each in tensors:
+        if type(each) not in PLAIN_TYPES or each.is_neg() or not torch._C._has_storage(each):
+            return False
+    return True
+
+
+def needs_gradient(tensors: Sequence[Tensor]) -> bool:
+    return torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
 
 
 # ---- For an operator's kernel at the Autograd key, which sees one level of differentiation
@@ -64,7 +79,7 @@ def call_below_autograd(operator: Any, keys: Any, *arguments: object) -> Any:
 
 def untraced(kernel: Callable[..., Any]) -> Callable[..., Any]:
     """Where torch.compile has fallen back to running a frame, it would compile what that calls."""
-    return _disable_dynamo(kernel)
+    return _disable_dynamo(functools.partial(kernel))  # which marks it, as a method cannot be
 
 
 def primal_of(dual: Tensor) -> Tensor:

@@ -60,6 +60,7 @@ class EmulatedGpu:
     resident_blocks: int = 4
     fault: str = ""  # such as "ld_acquire in await_flag"
     watches_races: bool = False
+    has_wgmma: bool = False  # whether kernels take Hopper's own path
     sources: Mapping[str, str] = dataclasses.field(default_factory=lambda: SOURCES, repr=False)
     card: Card = dataclasses.field(default=Card((9, 0), 8, 4 << 20, 228 << 10))
     memory: torch.device = dataclasses.field(default=torch.device("cpu"))
@@ -67,6 +68,7 @@ class EmulatedGpu:
     races: set[tuple[str, int, int]] = dataclasses.field(default_factory=set)
 
     def load(self, kernel: Kernel) -> ctypes.CDLL:
+        kernel = kernel.defining("POTRF_HAS_WGMMA 1") if self.has_wgmma else kernel
         source = translation_unit(kernel, {**self.sources, **TWINS})
         source += entry_point(kernel.name, kernel.params.__name__)
         return load_for_cpu(kernel.name, source, f"{FLAGS} {RACE_FLAGS * self.watches_races}")

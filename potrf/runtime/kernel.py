@@ -25,8 +25,9 @@ class Struct(ctypes.Structure):
         for name, kind, *_ in cls._fields_:
             yield f"OFFSET_OF({cls.__name__}, {name})", getattr(cls, name).offset
             yield f"sizeof({cls.__name__}::{name})", ctypes.sizeof(kind)
-            if issubclass(kind, Struct):
-                yield from kind.layout()
+            element: Any = kind._type_ if issubclass(kind, ctypes.Array) else kind
+            if issubclass(element, Struct):
+                yield from element.layout()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +39,9 @@ class Kernel:
     params: type[Struct]
     assumes: tuple[str, ...] = ()  # C++ conditions that hold Python's numbers to the device code's
     defines: tuple[str, ...] = ()  # macros, each a name, a space and a value
+
+    def defining(self, macro: str) -> Self:
+        return dataclasses.replace(self, defines=(*self.defines, macro))
 
 
 def reached_headers(header: str, sources: Mapping[str, str]) -> list[str]:

@@ -1,7 +1,7 @@
 // What every kernel that factors is given: its matrices, and the attempts that it may make.
 #pragma once
 
-#include "core/scalars.cuh"
+#include "core/reg_tile.cuh"
 
 namespace potrf {
 
@@ -19,6 +19,25 @@ struct Margins {
   float min_pivot;  // for kHighest, which scales each diagonal entry to between 2^22 and 2^24
   float shift;      // the part of itself that kPlain adds to each diagonal entry
 };
+
+// A kernel compiled with this macro takes the shift as a jitter: every attempt factors A + shift I.
+#ifndef POTRF_JITTERS
+#define POTRF_JITTERS false
+#endif
+constexpr bool kJitters = POTRF_JITTERS;
+
+// A diagonal entry of A as kHighest takes it, and as kPlain does.
+DEVICE float jittered(float entry, float shift) { return kJitters ? entry + shift : entry; }
+DEVICE float shifted(float entry, float shift) {
+  return kJitters ? entry + shift : fmaf(shift, entry, entry);
+}
+
+// The same for a register tile on the diagonal.
+DEVICE void jitter_diagonal(RegTile& tile, float shift, Lane lane) {
+#pragma unroll
+  for (int e = 0; e < 8; ++e)
+    if (lane.row() + e / 4 == lane.column() + e % 4) tile.at[e / 4][e % 4] += shift;
+}
 
 // A kernel is compiled for one layout of its input and one of its output.
 #ifndef POTRF_LAYOUT

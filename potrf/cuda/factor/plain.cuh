@@ -49,7 +49,7 @@ struct PlainMatrix {
     float rest[4][8] = {};
     for_entries(rest, top, left, [&](float& entry, int r, int c) {
       entry = first ? matrix.l(r, c, n) : matrix.a(r, c, n);
-      if (first == 0 && r == c) entry = fmaf(shift, entry, entry);
+      if (first == 0 && r == c) entry = shifted(entry, shift);
     });
 #pragma unroll kUnroll
     for (int k = first + q; k < end; k += 4) {

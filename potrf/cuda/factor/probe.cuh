@@ -25,6 +25,7 @@ struct Probe {
 
   Operands matrix;
   int n;
+  float shift;
   int warp, warps, lane;
 
   // The row of L that is k before the last one loaded.
@@ -68,7 +69,7 @@ struct Probe {
 #pragma unroll 1
     for (int last = n - 1; last >= 0; last -= 32) {
       const int own = max(last - lane, 0);
-      const float diagonal = matrix.a(own, own, n);
+      const float diagonal = jittered(matrix.a(own, own, n), shift);
       load(last);
       if (warp < kProbingWarps) grew |= !(fabsf(solve(b, last)) * sqrtf(diagonal) <= kMaxProbe);
     }

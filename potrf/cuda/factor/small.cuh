@@ -25,7 +25,7 @@ struct SmallParams {
   Margins margins;
 };
 
-template <int N, int kLanes>
+template <int N, int kLanes, bool kWritesFactor = true>
 struct SmallMatrix {
   static constexpr int kRows = N / kLanes;
   static constexpr int kPerWarp = 32 / kLanes;
@@ -96,7 +96,7 @@ struct SmallMatrix {
     cp_async_wait<0>();
     __syncwarp();
     if (shift != 0.0f)
-      for (int r = lane; r < end; r += kLanes) staged_row(r)[r] += shift * staged_row(r)[r];
+      for (int r = lane; r < end; r += kLanes) staged_row(r)[r] = shifted(staged_row(r)[r], shift);
     __syncwarp();
   }
 
@@ -155,7 +155,7 @@ struct SmallMatrix {
         for (int s = 0; s < kRows; ++s)
           if (j > k && s >= j / kLanes) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
     }
-    if constexpr ((k + 1) % kGroup == 0 && !kOutputByColumns) {
+    if constexpr ((k + 1) % kGroup == 0 && kWritesFactor && !kOutputByColumns) {
       flush_aligned(k + 1 - kGroup);
       if (!aligned && !kShortRows) flush_unaligned(k + 1 - kGroup);
     }
@@ -177,6 +177,7 @@ struct SmallMatrix {
     __syncwarp();
     if (skip == 0) pivot = eliminate<0, kGroup>(a, pivot);
     if constexpr (kGroup < N) eliminate<kGroup, N>(a, pivot);
+    if (!kWritesFactor) return;
     if (kOutputByColumns)
       for_entries_of_warp([&](int away, int c, int r) {
         output[(away * n + c) * n + r] = c <= r ? column(c)[away * kFloats + r] : 0.0f;
@@ -210,9 +211,9 @@ constexpr int kResidentWarps = N <= 16   ? 24
                                          : 12;
 
 // The matrix that this thread has a part of, and its place in the batch.
-template <int N, int kLanes>
-DEVICE SmallMatrix<N, kLanes> own_matrix(const SmallParams& params, int64_t& index) {
-  using Matrix = SmallMatrix<N, kLanes>;
+template <int N, int kLanes, bool kWritesFactor = true>
+DEVICE SmallMatrix<N, kLanes, kWritesFactor> own_matrix(const SmallParams& params, int64_t& index) {
+  using Matrix = SmallMatrix<N, kLanes, kWritesFactor>;
   const int thread = fresh_thread_index() % 32, place = thread / kLanes, n = params.n;
   index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
   const int skip = N - n >= Matrix::kGroup ? Matrix::kGroup : 0;

@@ -64,7 +64,7 @@ struct SoloMatrix {
   Slot* l_shared;
   SoloView<kAligned> view;
   int steps, warps;
-  float min_pivot;
+  Margins margins;
 
   // Row i is last read at step i. So a row of the upper half can lie in the end of row
   // i + half, which is written later.
@@ -84,6 +84,7 @@ struct SoloMatrix {
   // Tile (i, j) of A, ready for its update.
   DEVICE RegTile prepare(const Loaded& loaded, int i, int j, Slot& spare) const {
     RegTile tile = view.arrange(loaded, spare);
+    if (kJitters && i == j) jitter_diagonal(tile, margins.shift, view.lane);
     float columns[4];
     read_four(columns, &shared.scales[j * kRegTile + view.lane.column()]);
 #pragma unroll
@@ -149,7 +150,7 @@ struct SoloMatrix {
       return __any_sync(kAllLanes, is_real && !pivots(step).has_pivot_over(floor));
     };
     if (!any_under(kMinFairPivot)) return;
-    const uint32_t worst = any_under(min_pivot) ? kFaulty : kSmall;
+    const uint32_t worst = any_under(margins.min_pivot) ? kFaulty : kSmall;
     if (view.lane.index == 0) shared.worst = max(shared.worst, worst);
   }
 
@@ -189,21 +190,22 @@ struct SoloMatrix {
 
 // Returns one of Pivots.
 template <bool kAligned>
-DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, float min_pivot) {
+DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, Margins margins) {
   char* const memory = pinned_shared_memory();
   auto& shared = *reinterpret_cast<SoloShared*>(memory);
   const int thread = fresh_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
   const SoloView<kAligned> view{matrix, n, {thread % 32}};
   const SoloMatrix<kAligned> solo{shared, reinterpret_cast<Slot*>(memory + kSoloFixedBytes),
                                   view,   (n + kRegTile - 1) / kRegTile,
-                                  warps,  min_pivot};
+                                  warps,  margins};
 
   const int worker = warp - 1;
   const auto first = view.load(warp ? solo.row_of(0, worker) : 0, worker == 0);
 #pragma unroll 1
   for (int top = 32 * warp; top < n; top += 32 * warps) {
     const int i = top + view.lane.index;
-    shared.scales[i] = row_scale<Highest>(matrix.input[min(i, n - 1) * (n + 1)], i, 0);
+    const float diagonal = matrix.input[min(i, n - 1) * (n + 1)];
+    shared.scales[i] = row_scale<Highest>(jittered(diagonal, margins.shift), i, 0);
   }
   __syncthreads();
   if (thread == 32) shared.worst = kFair;
@@ -212,19 +214,19 @@ DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, float min_pivot)
   return __shfl_sync(kAllLanes, shared.worst, 0);  // shows the compiler that all lanes agree
 }
 
-__global__ void __launch_bounds__(32 * kMaxSoloWarps, 1) solo_kernel(const SoloParams params) {
+DEVICE void factor_solo(const SoloParams& params) {
   const int n = params.n, warps = params.warps;
   const Operands matrix = params.operands.matrix(blockIdx.x, n);
-  const float min_pivot = params.margins.min_pivot;
+  const Margins margins = params.margins;
   const uint32_t worst = rows_are_aligned(params.operands, n)
-                             ? attempt_solo<true>(matrix, n, warps, min_pivot)
-                             : attempt_solo<false>(matrix, n, warps, min_pivot);
+                             ? attempt_solo<true>(matrix, n, warps, margins)
+                             : attempt_solo<false>(matrix, n, warps, margins);
 
   const int thread = fresh_thread_index(), warp = thread / 32, lane = thread % 32;
-  const bool is_probed = worst == kSmall && min_pivot > 0.0f && n <= kMaxProbedOrder;
+  const bool is_probed = worst == kSmall && margins.min_pivot > 0.0f && n <= kMaxProbedOrder;
   int fault = 0;
-  if (worst == kFaulty || (is_probed && Probe{matrix, n, warp, warps, lane}.grows()))
-    fault = PlainMatrix<1>{matrix, n, params.margins.shift, warp, warps}.finish({0, n, 0, n});
+  if (worst == kFaulty || (is_probed && Probe{matrix, n, margins.shift, warp, warps, lane}.grows()))
+    fault = PlainMatrix<1>{matrix, n, margins.shift, warp, warps}.finish({0, n, 0, n});
   if (fault && params.last_attempt == kAbandoned) {
     __syncthreads();
 #pragma unroll 1

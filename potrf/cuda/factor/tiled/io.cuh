@@ -100,6 +100,12 @@ struct TileView {
                 rows + (lane.row() + i % 2) * kTile + i / 2 * kRegTile + lane.column());
   }
 
+  DEVICE void jitter(Strip& strip, float shift) const {
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b)
+      if (b == warp) jitter_diagonal(strip[b], shift, lane);
+  }
+
   DEVICE void apply_scales(Strip& strip, const Scales& scales) const {
     const float rows[2] = {scales.row[local_row()], scales.row[local_row() + 1]};
 #pragma unroll

@@ -104,13 +104,15 @@ struct Task {
   template <class Outgoing>
   DEVICE void begin(Strip& strip, const Outgoing& mail, uint32_t* open) {
     const bool opens = params.schedule.polls_data && mail.run;
-    const float diagonal = view.load_diagonal();
+    const float shift = params.attempts.margins.shift;
+    const float diagonal = jittered(view.load_diagonal(), shift);
     view.load(strip, shared.steps.table);
     if (opens) mail.blank();
     const auto& polled = poll({});
     view.fill_scales<Precision>(shared.scales, diagonal, params.attempts.seed);
     raise_flag(opens ? open : nullptr, stamp(attempt) + 1);
     note(polled);
+    if (kJitters && row == column) view.jitter(strip, shift);
     view.apply_scales(strip, shared.scales);
     if (params.panel.first > 0) subtract_panel_update(strip);
   }

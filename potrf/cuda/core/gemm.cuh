@@ -1,0 +1,135 @@
+// The product of two views, taken off a square tile that a block holds.
+//
+// Layout. The tile is kSteps register tiles on a side, and warp w holds the w-th strip of 16 rows.
+// The product goes a slab of 32 columns at a time. A warp needs only its own rows of the left
+// operand, which go straight to its registers. The right one goes through registers, where it is
+// split, into one of two stages in shared memory.
+//
+// Waiting. The whole block makes the call, and meets once for each slab.
+#pragma once
+
+#include "arch/mma.cuh"
+#include "core/tf32_product.cuh"
+#include "core/view.cuh"
+
+namespace potrf {
+
+constexpr int kSlab = 32;
+constexpr int kSlabTiles = kSlab / kRegTile;
+
+// A thread, by its warp and its lane.
+struct Seat {
+  int warp;
+  Lane lane;
+
+  // The shuffle shows the compiler that `warp` is the same in every lane.
+  DEVICE static Seat own() {
+    const int thread = fresh_thread_index();
+    return {__shfl_sync(kAllLanes, thread / 32, 0), {thread % 32}};
+  }
+
+  DEVICE int strip_top() const { return warp * kRegTile; }
+};
+
+// A slab in two parts, with 128 bytes to a row. Within a strip even rows come first, as the tensor
+// cores number them. Word q of a tile's chunk i is its column 4 q + i, and a row's eight chunks are
+// swizzled across the banks.
+template <int kSteps>
+struct SlabStage {
+  uint32_t words[2][kSteps][2][8][8][4];  // by part, strip, row's parity, row / 2, chunk and word
+
+  DEVICE void put(const FetchedRun<kSlabTiles>& slab, Seat seat) {
+    const int g = seat.lane.index / 4, q = seat.lane.index % 4;
+#pragma unroll
+    for (int t = 0; t < kSlabTiles; ++t) {
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        const Tf32Row row = Tf32Row::split(slab[t].at[h]);
+#pragma unroll
+        for (int p = 0; p < 2; ++p) {
+          const uint32_t four[4] = {row.part[p].x, row.part[p].y, row.part[p].z, row.part[p].w};
+#pragma unroll
+          for (int i = 0; i < 4; ++i) words[p][seat.warp][h][g][(4 * t + i) ^ g][q] = four[i];
+        }
+      }
+    }
+  }
+
+  DEVICE Tf32Row row(int strip, int t, int h, Lane lane) const {
+    const int g = lane.index % 8, chunk = (4 * t + lane.index / 8) ^ g;
+    return {{ldmatrix_x4(words[0][strip][h][g][chunk]), ldmatrix_x4(words[1][strip][h][g][chunk])}};
+  }
+};
+
+// subtract_staged takes one slab's product off the strip, and calls `meanwhile`. `publish_stage`
+// goes between a stage's stores and the barrier before its use. Each has a twin for Hopper.
+template <int kSteps, class Meanwhile>
+DEVICE void subtract_staged(RegTile (&strip)[kSteps], Tf32Left (&left)[kSlabTiles],
+                            const SlabStage<kSteps>& stage, Lane lane, Meanwhile meanwhile) {
+  meanwhile();
+#pragma unroll
+  for (int b = 0; b < kSteps; ++b)
+    strip[b] = strip[b] - tf32_products<kSlabTiles>(
+                              left, [&](int t, int h) { return stage.row(b, t, h, lane); });
+}
+
+template <int kSteps>
+DEVICE void publish_stage(const SlabStage<kSteps>&) {}
+
+#ifdef POTRF_HAS_WGMMA
+
+template <class Meanwhile>
+DEVICE void subtract_staged(RegTile (&strip)[8], Tf32Left (&left)[kSlabTiles],
+                            const SlabStage<8>& stage, Lane, Meanwhile meanwhile) {
+  RegTile sum[8]{};
+#pragma unroll
+  for (int i = 0; i < 4 * kSlabTiles; ++i) wgmma_hold(left[i / 4].part[i / 2 % 2][i % 2]);
+  wgmma_fence(sum);
+  for_tf32_products<kSlabTiles>([&](int t, int p, int q) {
+    wgmma_tf32(sum, left[t].part[p][0], stage.words[q], 2 * t);
+    wgmma_tf32(sum, left[t].part[p][1], stage.words[q], 2 * t + 1);
+  });
+  wgmma_commit();
+  meanwhile();
+  wgmma_wait(sum);
+#pragma unroll
+  for (int b = 0; b < 8; ++b) strip[b] = strip[b] - sum[b];
+}
+
+DEVICE void publish_stage(const SlabStage<8>&) { fence_proxy_async(); }
+
+#endif
+
+// A tile's rows of one operand.
+struct Factor {
+  View view;
+  int top;
+};
+
+// Subtracts columns [first, end) of a times the same of b, transposed. `first` is a multiple of
+// kSlab. The stages must be free on entry, and are free again after the block's next barrier.
+template <int kSteps>
+DEVICE void subtract_gemm(RegTile (&strip)[kSteps], Factor a, Factor b, int first, int end,
+                          SlabStage<kSteps> (&stages)[2], Seat seat) {
+  a.view.columns = b.view.columns = end;
+  const auto fetch = [seat](const Factor& from, int left) {
+    return FetchedRun<kSlabTiles>(from.view, from.top + seat.strip_top(), left, seat.lane);
+  };
+  auto next_a = fetch(a, first), next_b = fetch(b, first);
+  stages[0].put(next_b, seat);
+  publish_stage(stages[0]);
+  next_b = fetch(b, first + kSlab);
+#pragma unroll 1
+  for (int k = first, turn = 0; k < end; k += kSlab, turn ^= 1) {
+    Tf32Left left[kSlabTiles] = {Tf32Left(next_a[0]), Tf32Left(next_a[1])};
+    __syncthreads();
+    // The loads come last, or publishing would wait for them.
+    subtract_staged(strip, left, stages[turn], seat.lane, [&] {
+      stages[turn ^ 1].put(next_b, seat);
+      publish_stage(stages[turn ^ 1]);
+      next_a = fetch(a, k + kSlab), next_b = fetch(b, k + 2 * kSlab);
+    });
+  }
+}
+
+}  // namespace potrf

@@ -1,0 +1,139 @@
+// TRSM: a triangular solve with many right-hand sides, on the tensor cores. See solve/task.cuh.
+//
+// Layout. A bundle is as tall as a tile is wide, and warp w holds the w-th strip of 16 rows. A task
+// subtracts what the chain has found so far, which it reads back from X. It then substitutes 16
+// columns a step, and takes each step out of the later ones by a product.
+//
+// Waiting. Each chain has a flag, which counts its finished tasks. One thread polls it.
+#pragma once
+
+#include "solve/task.cuh"
+
+namespace potrf {
+
+// A tile on T's diagonal. The register tiles off that diagonal are split for products.
+template <int kSteps>
+struct DiagonalTile {
+  static constexpr int kPairs = kSteps * (kSteps - 1) / 2;
+
+  QuadMatrix<kRegTile> pivots[kSteps];
+  Slot parts[kPairs ? kPairs : 1][2];  // for each row of a patch
+
+  // Register tile (i, j) lies where (j, i) would, as only one of them is in the triangle.
+  DEVICE static int pair(int i, int j) { return max(i, j) * (max(i, j) - 1) / 2 + min(i, j); }
+
+  template <bool kUpper>
+  DEVICE void put(const FetchedRun<kSteps>& strip, Seat seat) {
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b) {
+      if (b == seat.warp) pivots[b].put(strip[b], 0, 0, seat.lane);
+      if (kUpper ? b <= seat.warp : b >= seat.warp) continue;
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        const auto [high, low] = Tf32Row::split(strip[b].at[h]).part;
+        parts[pair(seat.warp, b)][h].write(SplitFragment<2>{{high, low}}, seat.lane);
+      }
+    }
+  }
+
+  template <bool kUpper>
+  DEVICE void solve(RegTile (&strip)[kSteps], const Divisor* diagonal, Lane lane) const {
+#pragma unroll
+    for (int done = 0; done < kSteps; ++done) {
+      const int step = in_order<kUpper>(done, kSteps);
+      substitute<kUpper, 4>(strip[step].at, lane.index % 4, 4, diagonal + step * kRegTile,
+                            pivots[step]);
+      const Tf32Left solved(strip[step]);
+#pragma unroll
+      for (int later = done + 1; later < kSteps; ++later) {
+        const int b = in_order<kUpper>(later, kSteps);
+        strip[b] = strip[b] - tf32_products<1>(&solved, [&](int, int h) {
+                     const auto [high, low] = parts[pair(b, step)][h].template read<2>(lane).part;
+                     return Tf32Row{{high, low}};
+                   });
+      }
+    }
+  }
+};
+
+template <int kSteps>
+struct TrsmShared {
+  DiagonalTile<kSteps> triangle;  // until the chain has been subtracted, its stages
+  Divisor diagonal[kSteps * kRegTile];
+  uint32_t ticket, finished;
+};
+
+template <int kSteps, bool kUpper>
+DEVICE void load_right_sides(RegTile (&strip)[kSteps], const SolveTask<kSteps, kUpper>& task,
+                             bool inverts) {
+  const int top = task.top + task.seat.strip_top();
+  const Lane lane = task.seat.lane;
+  if (inverts) {
+    const int one = top + lane.row() - task.left - lane.column();  // its column, in the first row
+#pragma unroll
+    for (int e = 0; e < 8 * kSteps; ++e)
+      strip[e / 8].at[e / 4 % 2][e % 4] = one + e / 4 % 2 == e / 8 * kRegTile + e % 4;
+  } else {
+    const FetchedRun<kSteps> loaded(task.b, top, task.left, lane);
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b) strip[b] = loaded[b];
+  }
+}
+
+// Subtracts the chain's tasks from position `done` on, as many at a time as have finished.
+template <bool kUpper>
+DEVICE void subtract_chain(RegTile (&strip)[kMaxSteps], const SolveTask<kMaxSteps, kUpper>& task,
+                           int done, const uint32_t* flag, TrsmShared<kMaxSteps>& shared) {
+  using Stages = SlabStage<kMaxSteps>[2];
+  static_assert(sizeof(Stages) <= sizeof shared.triangle);
+  auto& stages = reinterpret_cast<Stages&>(shared.triangle);
+#pragma unroll 1
+  while (done < task.position) {
+    if (threadIdx.x == 0) {
+      int seen;
+      do seen = ld_acquire(flag);
+      while (seen <= done);
+      shared.finished = min(seen, task.position);
+    }
+    __syncthreads();
+    const int finished = __shfl_sync(kAllLanes, shared.finished, 0);
+    const int one = task.left_at(done), other = task.left_at(finished - 1);
+    subtract_gemm(strip, {task.x, task.top}, {task.t, task.left}, min(one, other),
+                  min(max(one, other) + task.kWidth, task.t.columns), stages, task.seat);
+    done = finished;
+  }
+}
+
+template <int kSteps, bool kUpper>
+__global__ void __launch_bounds__(32 * kSteps, kSteps == kMaxSteps ? 1 : 16 / kSteps)
+    trsm_kernel(const __grid_constant__ SolveParams params) {
+  using Task = SolveTask<kSteps, kUpper>;
+  auto& shared = *reinterpret_cast<TrsmShared<kSteps>*>(pinned_shared_memory());
+  const Task task(params, Task::kWidth, shared.ticket);
+  const Seat seat = task.seat;
+  // The inverse's rows are zero left of the diagonal.
+  const int start = params.inverts ? task.top / Task::kWidth : 0;
+  if (task.position < start) return;
+  uint32_t* const flag = params.control + kTicketWords + task.chain;
+
+  RegTile strip[kSteps];
+  load_right_sides(strip, task, params.inverts);
+  task.put_diagonal(shared.diagonal, params.unit_diagonal);
+  if constexpr (Task::kHasChains) subtract_chain(strip, task, start, flag, shared);
+  const auto triangle = task.fetch_of_t(task.left);
+  if (task.position > start) __syncthreads();
+  shared.triangle.template put<kUpper>(triangle, seat);
+  __syncthreads();
+
+  if (const int top = task.top + seat.strip_top(); top < task.x.rows) {
+    shared.triangle.template solve<kUpper>(strip, shared.diagonal, seat.lane);
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b)
+      task.x.store(strip[b], top, task.left + b * kRegTile, seat.lane);
+  }
+  if (task.position + 1 == task.tiles) return;
+  __syncthreads();
+  if (threadIdx.x == 0) st_release(flag, task.position + 1);
+}
+
+}  // namespace potrf

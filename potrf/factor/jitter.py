@@ -1,0 +1,113 @@
+"""Factoring again, with a jitter on their diagonals, the matrices that failed.
+
+See cuda/factor/jitter/. Nothing here asks the GPU which those are.
+"""
+
+import ctypes
+import dataclasses
+import threading
+from collections.abc import Sequence
+
+from potrf.factor.attempts import Attempt, Operands
+from potrf.factor.plan import REPORTED, OneBlockPlan, Plan, TiledPlan
+from potrf.factor.small import SmallParams
+from potrf.factor.solo import SoloParams
+from potrf.factor.tiled import TILE_THREADS, Words, tile_kernel
+from potrf.factor.workspace import Control
+from potrf.runtime.device import Launch
+from potrf.runtime.kernel import Kernel, Struct
+
+MACRO = "POTRF_JITTERS true"
+
+
+class SmallJitterParams(Struct):
+    _fields_ = (("factoring", SmallParams), ("taken", ctypes.c_void_p))
+
+
+class SoloJitterParams(Struct):
+    _fields_ = (("factoring", SoloParams), ("taken", ctypes.c_void_p))
+
+
+class MarkParams(Struct):
+    _fields_ = (
+        ("words", Words),
+        ("control", Control),
+        ("taken", ctypes.c_void_p),
+        ("jitter", ctypes.c_float),
+        ("batch", ctypes.c_int),
+    )
+
+
+MARK_KERNEL = Kernel(
+    "factor/jitter/mark.cuh", "mark_kernel", MarkParams, (f"kThreads == {TILE_THREADS}",)
+)
+
+
+def jitter_kernel(kernel: Kernel) -> Kernel:
+    """The twin of the small kernel or the solo one."""
+    params = SmallJitterParams if kernel.params is SmallParams else SoloJitterParams
+    family, _, arguments = kernel.name.partition("_kernel")
+    header, name = f"factor/jitter/{family}.cuh", f"{family}_jitter_kernel{arguments}"
+    return dataclasses.replace(kernel.defining(MACRO), header=header, name=name, params=params)
+
+
+JITTER_TILE_KERNEL = tile_kernel("Highest", True).defining(MACRO)
+
+
+class OneBlockRetries:
+    """A launch for each jitter."""
+
+    def __init__(self, plan: OneBlockPlan) -> None:
+        kernel = jitter_kernel(plan.launch.kernel)
+        params = kernel.params(factoring=plan.launch.params)
+        self.plan, self.lock = plan, threading.Lock()
+        self.launch = dataclasses.replace(plan.launch, kernel=kernel, params=params)
+
+    def enqueue(
+        self, source: int, target: int, info: int, taken: int, jitters: Sequence[float], queue: int
+    ) -> None:
+        """Factors as the plan does, then retries. `taken` has a zero for each matrix."""
+        self.plan.enqueue(source, target, info, queue)
+        params = self.launch.params
+        with self.lock:
+            params.factoring.operands = Operands(source, target)
+            params.factoring.info, params.taken = info, taken
+            for jitter in jitters:
+                params.factoring.margins.shift = jitter
+                self.launch.start(queue)
+
+
+class TiledRetries:
+    """For each jitter, a launch that marks the failed matrices and one that factors them."""
+
+    def __init__(self, plan: TiledPlan) -> None:
+        self.plan, self.lock = plan, threading.Lock()
+        params = MarkParams(batch=plan.batch)
+        self.mark = Launch(plan.device, MARK_KERNEL, 1, TILE_THREADS, 0, params)
+        self.launch = plan.launch(JITTER_TILE_KERNEL, Attempt.HIGHEST, Attempt.PLAIN)
+        self.launch.params.attempts.base = Attempt.HIGH
+
+    def enqueue(
+        self, source: int, target: int, info: int, taken: int, jitters: Sequence[float], queue: int
+    ) -> None:
+        buffer, layout = self.plan.new_buffer(), self.plan.layout
+        self.plan.enqueue(source, target, info, queue, buffer)
+        workspace = layout.at(buffer.data_ptr())
+        workspace.control.faults[REPORTED] = info
+        marking, factoring = self.mark.params, self.launch.params
+        with self.lock:
+            marking.words = Words(buffer.data_ptr(), layout.control_words)
+            marking.control, marking.taken = workspace.control, taken
+            factoring.operands, factoring.workspace = Operands(source, target), workspace
+            for jitter in jitters:
+                marking.jitter = factoring.attempts.margins.shift = jitter
+                self.mark.start(queue)
+                self.launch.start(queue)
+
+
+Retries = OneBlockRetries | TiledRetries
+
+
+def with_retries(plan: Plan) -> Retries:
+    """`plan` must be the library's at `highest`."""
+    return TiledRetries(plan) if isinstance(plan, TiledPlan) else OneBlockRetries(plan)

@@ -1,0 +1,11 @@
+"""The widths of tile that the kernels are compiled for, counted in steps of 16 columns."""
+
+from potrf.factor.sizes import REG_TILE
+
+STEPS = (1, 2, 4, 8)
+MAX_STEPS = STEPS[-1]
+
+
+def steps_for(side: int) -> int:
+    """The narrowest tile that covers `side`, or else the widest."""
+    return next((steps for steps in STEPS if side <= steps * REG_TILE), MAX_STEPS)

@@ -1,0 +1,115 @@
+"""Solves with a triangular matrix; see cuda/solve/task.cuh."""
+
+import ctypes
+import dataclasses
+
+from potrf.factor.sizes import REG_TILE, SLOT_BYTES, ceil_div
+from potrf.runtime.device import Card, Device, Launch
+from potrf.runtime.kernel import Kernel, Struct
+from potrf.solve.operands import BATCH_SIZES, Batch, Operand, batch_of
+from potrf.solve.plan import SolvePlan, Step
+from potrf.solve.sizes import MAX_STEPS, steps_for
+
+TICKET_WORDS = 4
+# Each bundle of TRSV's reads T again, where TRSM's one bundle has room for 16 of them.
+MAX_TRSV_BUNDLES = 4
+
+
+class SolveParams(Struct):
+    _fields_ = (
+        ("batch", Batch),
+        ("control", ctypes.c_void_p),
+        *((name, ctypes.c_uint32) for name in ("chains", "group")),
+        *((name, ctypes.c_int) for name in ("unit_diagonal", "inverts")),
+    )
+
+
+def quad_matrix_bytes(order: int) -> int:
+    return 4 * order * (order + 4)
+
+
+@dataclasses.dataclass(frozen=True)
+class SolveConfig:
+    steps: int
+    few: bool  # whether it is TRSV, for few right-hand sides, and not TRSM
+
+    @property
+    def width(self) -> int:
+        return self.steps * REG_TILE
+
+    @property
+    def bundle(self) -> int:
+        return self.steps if self.few else self.width
+
+    @property
+    def shared_bytes(self) -> int:
+        common = 8 * self.width + 16
+        if self.few:
+            return common + quad_matrix_bytes(self.width) + 8 * self.steps * self.width
+        pairs = max(1, self.steps * (self.steps - 1) // 2)
+        return common + self.steps * quad_matrix_bytes(REG_TILE) + 2 * pairs * SLOT_BYTES
+
+    def kernel(self, upper: bool) -> Kernel:
+        family = "trsv" if self.few else "trsm"
+        sizes = (
+            f"sizeof({family.title()}Shared<{self.steps}>) == {self.shared_bytes}",
+            f"kMaxSteps == {MAX_STEPS} && kTicketWords == {TICKET_WORDS}",
+        )
+        name = f"{family}_kernel<{self.steps}, {str(upper).lower()}>"
+        return Kernel(f"solve/{family}.cuh", name, SolveParams, (*sizes, *BATCH_SIZES))
+
+    def group(self, card: Card) -> int:
+        """As many chains as the card holds blocks: fewer would wait, and more would leave L2."""
+        return card.multiprocessors * (2 if self.few else 1)
+
+
+def solve_config(n: int, right_sides: int) -> SolveConfig:
+    steps = steps_for(n)
+    return SolveConfig(steps, few=right_sides <= MAX_TRSV_BUNDLES * steps)
+
+
+def solve_step(
+    device: Device, t: Operand, b: Operand | None, x: Operand, upper: bool, unit: bool = False
+) -> Step:
+    """X Tᵀ = B, where `t` is read in one triangle. With no `b`, B is the identity."""
+    config = solve_config(t.rows, x.rows) if b else SolveConfig(steps_for(t.rows), few=False)
+    operands = t.only("strictly upper" if upper else "strictly lower"), b or x, x
+    tiles, chains = ceil_div(t.rows, config.width), x.count * ceil_div(x.rows, config.bundle)
+    params = SolveParams(batch_of(operands), None, chains, config.group(device.card), unit, not b)
+    grid = chains * tiles, 32 * config.steps, config.shared_bytes
+    # TRSV's mail takes each tile of X but the last; TRSM has a flag for each chain.
+    hand_overs = x.count * x.rows * (tiles - 1) * config.width if config.few else chains
+    words = TICKET_WORDS + ceil_div(hand_overs, 4) * 4 if tiles > 1 else 0
+    return Step(Launch(device, config.kernel(upper), *grid, params), operands, words)
+
+
+def trsm_plan(
+    device: Device,
+    a: Operand,
+    b: Operand,
+    shape: tuple[int, ...],
+    upper: bool,
+    left: bool,
+    unit: bool,
+) -> SolvePlan:
+    """A X = B, or with `left` false X A = B."""
+    x = Operand.result(shape, by_columns=True)
+    operands = (a, b.mT, x.mT) if left else (a.mT, b, x)
+    return SolvePlan(x, [solve_step(device, *operands, upper == left, unit)])
+
+
+def potrs_plan(
+    device: Device, factor: Operand, b: Operand, shape: tuple[int, ...], upper: bool
+) -> SolvePlan:
+    """L Lᵀ X = B. The second solve is made in place."""
+    x, lower = Operand.result(shape, by_columns=True), factor.mT if upper else factor
+    forward = solve_step(device, lower, b.mT, x.mT, upper=False)
+    return SolvePlan(x, [forward, solve_step(device, lower.mT, x.mT, x.mT, upper=True)])
+
+
+def trtri_plan(
+    device: Device, factor: Operand, _: Operand, shape: tuple[int, ...], upper: bool
+) -> SolvePlan:
+    """The upper triangle of L⁻ᵀ. The rest of the result may hold anything."""
+    x, lower = Operand.result(shape, by_columns=False), factor.mT if upper else factor
+    return SolvePlan(x, [solve_step(device, lower, None, x, upper=False)])

@@ -1,0 +1,253 @@
+"""potrf.patch(): torch's own functions, and code built on them, on potrf's kernels."""
+
+import functools
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch.distributions import MultivariateNormal
+from torch.func import jacfwd, jacrev
+from torch.testing import assert_close
+
+import potrf
+from potrf.ops import patch
+from tests.operations import OPERATIONS, TORCH, each_operation, random
+
+CARD_IS_SUPPORTED = patch.card_is_supported.__wrapped__
+close = functools.partial(assert_close, rtol=1e-3, atol=1e-3)
+
+CALLS = {
+    "cholesky": lambda a, b: torch.linalg.cholesky(a),
+    "cholesky, upper": lambda a, b: torch.linalg.cholesky(a, upper=True),
+    "cholesky_ex": lambda a, b: torch.linalg.cholesky_ex(a, check_errors=True).L,
+    "solve_triangular": lambda a, b: torch.linalg.solve_triangular(a, b, upper=True),
+    "solve_triangular, right": lambda a, b: torch.linalg.solve_triangular(
+        a, b.mT, upper=False, left=False, unitriangular=True
+    ),
+    "cholesky_solve": lambda a, b: torch.cholesky_solve(b, a.tril()),
+    "cholesky_solve, a method": lambda a, b: b.cholesky_solve(a.triu(), upper=True),
+    "cholesky_inverse": lambda a, b: torch.cholesky_inverse(a.tril()),
+    "cholesky_inverse, upper": lambda a, b: torch.cholesky_inverse(a.triu(), True),
+}
+each_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+
+
+def operands(spd, *shape):
+    a = spd(*shape)
+    return a + torch.eye(shape[-1]).to(a), random(a, *shape, 3)
+
+
+@pytest.fixture
+def is_ours(spd, launches):
+    """Whether torch's factorization now runs on our kernels."""
+
+    def ask():
+        launches.clear()
+        torch.linalg.cholesky(spd(3))
+        return bool(launches)
+
+    return ask
+
+
+@each_call
+@pytest.mark.parametrize("shape", [(1,), (6,), (2, 3, 20), (2, 70), (140,)])
+def test_results_strides_and_gradients_are_torchs(spd, launches, call, shape):
+    def run():
+        inputs = [each.requires_grad_() for each in operands(spd, *shape)]
+        result = call(*inputs)
+        forward = len(launches)
+        found = torch.autograd.grad(result.sin().sum(), inputs, materialize_grads=True)
+        return result, found, 0 < forward < len(launches)
+
+    expected, gradients, _ = run()
+    assert not launches
+    with potrf.patch():
+        result, ours, both_passes_were_ours = run()
+    assert both_passes_were_ours
+    close(result, expected, check_stride=shape != (1,))
+    close(ours, gradients)
+
+
+@each_call
+def test_transforms_and_second_derivatives_work(spd, launches, call):
+    def twice_backward(a, b):
+        a = a.clone().requires_grad_()
+        (first,) = torch.autograd.grad(call(a, b).sin().sum(), a, create_graph=True)
+        return torch.autograd.grad(first.square().sum(), a)
+
+    a, b = operands(spd, 2, 3)
+    for function in (torch.vmap(call), jacrev(call), jacfwd(call), twice_backward):
+        expected = function(a, b)
+        launches.clear()
+        with potrf.patch():
+            close(function(a, b), expected)
+        assert launches
+
+
+def likelihood(a, b):
+    factor = torch.linalg.cholesky(a)
+    fit = (b * torch.cholesky_solve(b, factor)).sum()
+    return fit + torch.linalg.solve_triangular(factor, b, upper=False).sum()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("way", ["compiled", "scripted", "in inference mode"])
+def test_code_that_python_does_not_run_is_patched_too(spd, launches, way):
+    a, b = operands(spd, 2, 12)
+    function = {
+        "compiled": lambda: torch.compile(
+            likelihood, fullgraph=True, backend="inductor" if a.is_cuda else "aot_eager"
+        ),
+        "scripted": lambda: torch.jit.script(likelihood),
+        "in inference mode": lambda: torch.inference_mode()(likelihood),
+    }[way]()
+    expected = function(a, b)  # so it was made before the patch
+    with potrf.patch():
+        close(function(a, b), expected)
+    assert len(launches) == 4
+
+
+def test_a_compiled_backward_pass_is_patched(spd, launches):
+    a, b = operands(spd, 2, 12)
+    expected = torch.autograd.grad(likelihood(a.requires_grad_(), b), a)
+    torch.compiler.reset()
+    with potrf.patch():
+        loss = torch.compile(likelihood, backend="inductor" if a.is_cuda else "aot_eager")(a, b)
+        launches.clear()
+        close(torch.autograd.grad(loss, a), expected)
+    assert launches
+
+
+def test_a_multivariate_normal_works_unchanged(spd, launches):
+    def run():
+        a = spd(3, 20).requires_grad_()
+        normal = MultivariateNormal(a.new_zeros(20), a)
+        density = normal.log_prob(random(a, 5, 3, 20))
+        return density, normal.precision_matrix, torch.autograd.grad(density.sum(), a)
+
+    expected = run()
+    with potrf.patch():
+        close(run(), expected)
+    assert launches
+
+
+def test_gpytorch_works_unchanged(library, launches):
+    gpytorch = pytest.importorskip("gpytorch")
+    x = torch.linspace(0, 1, 90, device=library.device)
+
+    def run():
+        kernel = gpytorch.kernels.ScaleKernel(gpytorch.kernels.RBFKernel()).to(x.device)
+        prior = gpytorch.distributions.MultivariateNormal(0 * x, kernel(x).add_jitter(0.1))
+        density = prior.log_prob(torch.sin(6 * x))
+        return density, torch.autograd.grad(density, list(kernel.parameters()))
+
+    expected = run()
+    with potrf.patch():
+        close(run(), expected)
+    assert launches
+
+
+def test_out_is_filled_as_torch_fills_it(spd):
+    a, b = operands(spd, 2, 5)
+    for call in (
+        lambda out: torch.linalg.cholesky(a, out=out),
+        lambda out: torch.cholesky_solve(b, a.tril(), out=out),
+        lambda out: torch.linalg.solve_triangular(a, b, upper=True, out=out),
+        lambda out: torch.cholesky_inverse(a.tril(), out=out),
+    ):
+        expected, out = call(a.new_empty(0)), a.new_empty(0)
+        with potrf.patch():
+            assert call(out) is out
+        close(out, expected, check_stride=True)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda a: torch.linalg.cholesky(-a),
+        lambda a: torch.linalg.cholesky_ex(-a[0], check_errors=True),
+        lambda a: torch.linalg.cholesky(a[:, :2]),
+        lambda a: torch.linalg.cholesky(a[0, 0]),
+        lambda a: torch.linalg.cholesky(a.int()),
+        lambda a: torch.cholesky_solve(a[:, :2], a),
+        lambda a: torch.cholesky_solve(a.double(), a),
+        lambda a: torch.cholesky_inverse(a[:, :2]),
+        lambda a: torch.linalg.solve_triangular(a, a[:, :2], upper=True),
+        lambda a: torch.linalg.solve_triangular(a, a.repeat(2, 1, 1), upper=True),
+    ],
+)
+def test_errors_are_torchs_own(spd, call):
+    with pytest.raises(RuntimeError) as theirs:
+        call(spd(2, 3))
+    with potrf.patch(), pytest.raises(RuntimeError) as ours:
+        call(spd(2, 3))
+    assert (ours.type, str(ours.value)) == (theirs.type, str(theirs.value))
+
+
+@each_operation
+def test_what_is_not_covered_stays_with_torch(spd, launches, operation):
+    for a in (spd(2, 5).double(), spd(2, 5).cfloat(), spd(0, 5), spd(2, 0)):
+        given = operation.operands(a.real, a.real)
+        given = [each.to(a) for each in given]
+        expected = operation(TORCH, *given)
+        with potrf.patch():
+            assert torch.equal(operation(TORCH, *given), expected)
+    assert not launches
+
+
+def test_a_card_that_is_too_old_stays_with_torch_after_one_warning(is_ours, monkeypatch):
+    monkeypatch.setattr(patch, "card_is_supported", functools.cache(CARD_IS_SUPPORTED))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
+    with potrf.patch(), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert not is_ours() and not is_ours()
+    assert ["compute capability 7.5" in str(each.message) for each in caught] == [True]
+
+
+def test_patches_nest_and_can_be_undone_in_any_order(is_ours):
+    first = potrf.patch()
+    with potrf.patch() as second:
+        with potrf.patch():
+            assert is_ours()
+        first.undo()
+        first.undo()
+        assert is_ours()
+    assert not is_ours()
+    with pytest.raises(KeyError), second:
+        assert is_ours()
+        raise KeyError
+    assert not is_ours()
+
+
+def test_patching_says_nothing(library):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        with potrf.patch() as made:
+            assert made in potrf.linalg.Patch.in_force
+
+
+def test_a_backward_pass_may_outlive_its_patch(spd):
+    a = spd(5).requires_grad_()
+    with potrf.patch():
+        loss = torch.linalg.cholesky(a).sum()
+    close(torch.autograd.grad(loss, a), torch.autograd.grad(torch.linalg.cholesky(a).sum(), a))
+
+
+def test_threads_may_patch_and_undo_while_others_call(spd, is_ours):
+    operation, a = OPERATIONS["spd_solve"], spd(2, 6)
+    expected, together = operation(TORCH, a, a), threading.Barrier(4)
+
+    def work(_):
+        together.wait()
+        for _ in range(20):
+            with potrf.patch():
+                close(operation(TORCH, a, a), expected)
+            close(operation(TORCH, a, a), expected)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+        assert not is_ours()
+        with potrf.patch():
+            assert pool.submit(is_ours).result()

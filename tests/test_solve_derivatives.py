@@ -1,0 +1,185 @@
+"""Derivatives and transforms of the solves and the inverse, against torch's."""
+
+import functools
+import itertools
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch.func import jacfwd, jacrev
+from torch.testing import assert_close
+
+import potrf
+from potrf.ops.cholesky import CHOLESKY_JITTERED
+from potrf.ops.cholesky_inverse import CHOLESKY_INVERSE
+from potrf.ops.cholesky_solve import CHOLESKY_SOLVE
+from potrf.ops.product import PRODUCT, part_of, product
+from potrf.ops.solve_triangular import SOLVE_TRIANGULAR
+from potrf.ops.spd_solve import FACTORED_SOLVE, SPD_SOLVE, WAITING_SPD_SOLVE
+from potrf.solve.operands import PARTS
+from tests import operations
+from tests.operations import random, upper_junk
+from tests.test_derivatives import NESTINGS, compiled, nest
+
+BOOLEANS = (False, True)
+close = functools.partial(assert_close, rtol=2e-3, atol=2e-3)
+
+
+def inverse_of_square(factor, upper=False):
+    return torch.linalg.inv(factor.mT @ factor if upper else factor @ factor.mT)
+
+
+# torch 2.13's cholesky_inverse has a wrong forward derivative, which its own backward contradicts.
+TORCH = SimpleNamespace(**vars(operations.TORCH) | {"cholesky_inverse": inverse_of_square})
+
+
+def triangular(upper, left, unitriangular):
+    options = {"upper": upper, "left": left, "unitriangular": unitriangular}
+    return lambda by, a, b: by.solve_triangular(a, b if left else b.mT, **options)
+
+
+def factor_of(a, upper):
+    """torch's formulas take the other triangle to be zero."""
+    return a.triu() if upper else a.tril()
+
+
+FUNCTIONS = {
+    "solve_triangular": triangular(False, True, False),
+    "cholesky_solve": lambda by, a, b: by.cholesky_solve(b, factor_of(a, False)),
+    "cholesky_inverse": lambda by, a, b: by.cholesky_inverse(factor_of(a, False)),
+    "spd_solve": lambda by, a, b: by.spd_solve_ex(a + a.mT, b)[0],
+}
+VARIANTS = FUNCTIONS | {
+    **{
+        f"solve_triangular{options}": triangular(*options)
+        for options in itertools.product(BOOLEANS, repeat=3)
+    },
+    "cholesky_solve, upper": lambda by, a, b: by.cholesky_solve(b, factor_of(a, True), True),
+    "cholesky_inverse, upper": lambda by, a, b: by.cholesky_inverse(factor_of(a, True), True),
+}
+each_function = pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
+each_variant = pytest.mark.parametrize("function", VARIANTS.values(), ids=VARIANTS)
+
+
+def firm(spd, *shape):
+    a = spd(*shape)
+    return a + torch.eye(shape[-1]).to(a)
+
+
+@each_function
+@pytest.mark.parametrize(
+    "transforms",
+    # Compiling is slow, and tests/test_derivatives.py nests it with the rest in every way.
+    [each for each in NESTINGS if compiled not in each[1:]],
+    ids=lambda ts: " of ".join(t.__name__ for t in ts),
+)
+def test_nestings_give_torchs_result(spd, function, transforms):
+    def nested(by):
+        return nest(transforms, lambda a: function(by, a, a[..., :1].cos()))(firm(spd, 1, 2))
+
+    try:
+        expected = nested(TORCH)
+    except RuntimeError as refusal:
+        pytest.skip(f"torch refuses this too: {str(refusal)[:60]}")
+    close(nested(potrf), expected)
+
+
+@each_variant
+@pytest.mark.parametrize("modes", list(itertools.product((jacfwd, jacrev), repeat=2)))
+def test_second_derivatives_in_both_operands_which_broadcast(spd, function, modes):
+    def second(by):
+        outer, inner = (functools.partial(mode, argnums=(0, 1)) for mode in modes)
+        return outer(inner(lambda a, b: function(by, a, b).sin().sum()))(a, b)
+
+    a = firm(spd, 2, 1, 2)
+    b = random(a, 2, 2, 1)
+    close(second(potrf), second(TORCH))
+
+
+@each_variant
+@pytest.mark.parametrize(("n", "columns"), [(20, 1), (70, 40), (140, 3)])
+@pytest.mark.parametrize("wanted", [(0,), (1,), (0, 1)])
+def test_gradients_at_size(spd, function, n, columns, wanted):
+    def gradients(by):
+        a = firm(spd, n)
+        inputs = a, random(a, n, columns)
+        leaves = [inputs[i].requires_grad_() for i in wanted]
+        loss = function(by, *inputs).sin().sum() + sum(each.sum() for each in leaves)
+        return torch.autograd.grad(loss, leaves)
+
+    close(gradients(potrf), gradients(TORCH))
+
+
+def test_a_large_spd_solve_keeps_its_factor_for_every_order_of_derivative(spd, launches):
+    def second(by):
+        a = firm(spd, 70).requires_grad_()
+        loss = FUNCTIONS["spd_solve"](by, a, random(a, 70, 2)).sin().sum()
+        (first,) = torch.autograd.grad(loss, a, create_graph=True)
+        return torch.autograd.grad(first.square().sum(), a)
+
+    close(second(potrf), second(TORCH))
+    assert [each.kernel.header.startswith("factor/") for each in launches].count(True) == 1
+
+
+@each_function
+@pytest.mark.parametrize("dims", [(0, None), (None, 0), (1, 3)])
+def test_either_operand_may_be_mapped(spd, function, dims):
+    a = firm(spd, 2, 2, 4)
+    b = random(a, 2, 4, 3, 2) if dims[1] == 3 else random(a, 2, 4, 3)
+    close(*(torch.vmap(functools.partial(function, by), dims)(a, b) for by in (potrf, TORCH)))
+
+
+@each_function
+def test_compile_makes_one_graph_for_any_size(spd, function):
+    torch.compiler.reset()
+    for n in (5, 7):
+        a = firm(spd, 2, n).requires_grad_()
+        backend = "inductor" if a.is_cuda else "aot_eager"
+        ours = torch.compile(function, fullgraph=True, dynamic=True, backend=backend)
+        results = [call(by, a, a[..., :3]).sum() for call, by in ((ours, potrf), (function, TORCH))]
+        close(*((each, torch.autograd.grad(each, a)) for each in results))
+
+
+@pytest.mark.parametrize(
+    ("operator", "options"),
+    [
+        (SOLVE_TRIANGULAR, [False, True, False]),
+        (CHOLESKY_SOLVE, [True]),
+        (CHOLESKY_INVERSE, [False]),
+        (CHOLESKY_JITTERED, [[1e-3], False]),
+        (SPD_SOLVE, []),
+        (WAITING_SPD_SOLVE, []),
+        (FACTORED_SOLVE, []),
+        (PRODUCT, ["lower", "whole", "symmetric", 0.5]),
+    ],
+    ids=lambda each: getattr(getattr(each, "overload", None), "__name__", ""),
+)
+def test_opcheck(spd, operator, options):
+    tensors = [firm(spd, 2, 6).requires_grad_(i < 2) for i in range(operator.count)]
+    assert set(torch.library.opcheck(operator.overload, (*tensors, *options)).values()) == {
+        "SUCCESS"
+    }
+
+
+# ---- The product that the formulas use
+
+
+@pytest.mark.parametrize("keep", [*PARTS, "symmetric"])
+@pytest.mark.parametrize(
+    ("n", "a", "b"),
+    [(20, "whole", "strictly upper"), (50, "lower", "lower"), (140, "upper", "strictly lower")],
+)
+def test_a_product_reads_and_keeps_only_the_parts_that_it_is_told(spd, n, a, b, keep):
+    x, y = (part_of(random(spd(1), n, n, seed=n + i), part) for i, part in enumerate((a, b)))
+    expected = -2 * (x.double() @ y.double()).float()
+    lower = expected.tril()
+    expected = lower + lower.mT.triu(1) if keep == "symmetric" else part_of(expected, keep)
+    junk = upper_junk(x, -n)
+    x, y = (torch.where(each == 0, junk, each) for each in (x, y))
+    assert_close(product(x, y, a, b, keep, -2.0), expected, rtol=1e-5, atol=2e-5)
+
+
+def test_a_long_thin_product_is_cut_into_pieces(spd, launches):
+    x = random(spd(1), 2, 3, 5000)
+    assert_close(product(x, x.mT), (x.double() @ x.mT.double()).float(), rtol=1e-5, atol=1e-4)
+    assert launches[0].params.pieces > 1

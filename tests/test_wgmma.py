@@ -1,0 +1,35 @@
+"""Hopper's own path, in the emulator. The other tests take that of the other cards there."""
+
+import pytest
+import torch
+
+import potrf
+from potrf.factor.attempts import AttemptPolicy
+from potrf.factor.tiled import TileConfig
+from tests.backends import Emulator, error_of, library_on
+from tests.operations import TORCH, distance, each_operation, random
+
+
+@pytest.mark.parametrize(("precision", "limit"), [("high", 1e-3), ("highest", 1e-6)])
+def test_the_tile_kernel_factors(precision, limit):
+    hopper = Emulator(has_wgmma=True)
+    data = hopper.input(1, 390)
+    factor, attempts = hopper.factor(data, AttemptPolicy(precision), TileConfig())
+    assert error_of(factor, data) < limit and attempts == [AttemptPolicy(precision).base]
+
+
+@each_operation
+def test_the_solves_are_as_accurate_as_torchs(operation):
+    hopper = Emulator(has_wgmma=True)
+    a = hopper.input(1, 270)
+    operands = operation.operands(a, random(a, 1, 270, 270))
+    truth = operation(TORCH, *(each.double() for each in operands))
+    with library_on(hopper):
+        ours = operation(potrf, *operands)
+    assert distance(ours, truth) <= 4 * distance(operation(TORCH, *operands), truth)
+
+
+def test_a_stage_that_is_overwritten_during_its_product_gives_nan():
+    lower = torch.linalg.cholesky(Emulator().input(1, 270))
+    with library_on(Emulator(has_wgmma=True, fault="__syncthreads in subtract_gemm")):
+        assert potrf.cholesky_inverse(lower).isnan().any()
