@@ -112,13 +112,13 @@ template <int kSteps>
 DEVICE void subtract_gemm(RegTile (&strip)[kSteps], Factor a, Factor b, int first, int end,
                           SlabStage<kSteps> (&stages)[2], Seat seat) {
   a.view.columns = b.view.columns = end;
-  const auto fetch = [seat](const Factor& from, int left) {
-    return FetchedRun<kSlabTiles>(from.view, from.top + seat.strip_top(), left, seat.lane);
-  };
-  auto next_a = fetch(a, first), next_b = fetch(b, first);
+  const ViewStrip of_a(a.view, a.top + seat.strip_top(), 0, seat.lane);
+  const ViewStrip of_b(b.view, b.top + seat.strip_top(), 0, seat.lane);
+  const auto fetch = [](const ViewStrip& from, int k) { return from.fetch_run<kSlabTiles>(k); };
+  auto next_a = fetch(of_a, first), next_b = fetch(of_b, first);
   stages[0].put(next_b, seat);
   publish_stage(stages[0]);
-  next_b = fetch(b, first + kSlab);
+  next_b = fetch(of_b, first + kSlab);
 #pragma unroll 1
   for (int k = first, turn = 0; k < end; k += kSlab, turn ^= 1) {
     Tf32Left left[kSlabTiles] = {Tf32Left(next_a[0]), Tf32Left(next_a[1])};
@@ -127,7 +127,7 @@ DEVICE void subtract_gemm(RegTile (&strip)[kSteps], Factor a, Factor b, int firs
     subtract_staged(strip, left, stages[turn], seat.lane, [&] {
       stages[turn ^ 1].put(next_b, seat);
       publish_stage(stages[turn ^ 1]);
-      next_a = fetch(a, k + kSlab), next_b = fetch(b, k + 2 * kSlab);
+      next_a = fetch(of_a, k + kSlab), next_b = fetch(of_b, k + 2 * kSlab);
     });
   }
 }

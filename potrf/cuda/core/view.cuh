@@ -15,11 +15,44 @@ struct Band {
   int lowest, highest;
 
   DEVICE static Band whole() { return {-kUnbounded, kUnbounded}; }
-  DEVICE bool holds(int r, int c) const { return lowest <= c - r && c - r <= highest; }
 
   // Whether it has any entry of the square of this side at (top, left).
   DEVICE bool meets(int top, int left, int side) const {
     return left - top + side > lowest && left - top - side < highest;
+  }
+};
+
+// The columns [begin, end).
+struct Span {
+  int begin, end;
+
+  DEVICE bool holds(int first, int count = 1) const { return begin <= first && first + count <= end; }
+  DEVICE Span from(int origin) const { return {begin - origin, end - origin}; }
+};
+
+struct View {
+  float* data;
+  int64_t down, across;  // the strides, in entries
+  int rows, columns;
+  Band band;
+
+  DEVICE float& at(int r, int c) const { return data[r * down + c * across]; }
+
+  DEVICE Span span(int r) const {
+    const int end = r + min(band.highest, columns - 1 - r) + 1;
+    return {r + max(band.lowest, -r), r < rows ? end : 0};
+  }
+
+  DEVICE View transposed() const {
+    return {data, across, down, columns, rows, {-band.highest, -band.lowest}};
+  }
+
+  // Whether a patch is two runs of 16 bytes, or four of 8.
+  DEVICE bool has_aligned_rows() const {
+    return across == 1 && (uintptr_t(data) | down * 4) % 16 == 0;
+  }
+  DEVICE bool has_aligned_columns() const {
+    return down == 1 && (uintptr_t(data) | across * 4) % 8 == 0;
   }
 };
 
@@ -37,82 +70,88 @@ struct Fetched {
   }
 };
 
-struct View {
-  float* data;
-  int64_t down, across;  // the strides, in entries
-  int rows, columns;
-  Band band;
-
-  DEVICE float& at(int r, int c) const { return data[r * down + c * across]; }
-  DEVICE bool holds(int r, int c) const { return r < rows && c < columns && band.holds(r, c); }
-
-  DEVICE View transposed() const {
-    return {data, across, down, columns, rows, {-band.highest, -band.lowest}};
-  }
-
-  // Whether a patch is two runs of 16 bytes, or four of 8.
-  DEVICE bool has_aligned_rows() const {
-    return across == 1 && (uintptr_t(data) | down * 4) % 16 == 0;
-  }
-  DEVICE bool has_aligned_columns() const {
-    return down == 1 && (uintptr_t(data) | across * 4) % 8 == 0;
-  }
-
-  DEVICE bool holds_tile(int top, int left) const {
-    return holds(top + kRegTile - 1, left) && holds(top, left + kRegTile - 1);
-  }
-
-  // The register tile whose corner is (top, left).
-  DEVICE Fetched fetch(int top, int left, Lane lane) const {
-    const int r = top + lane.row(), c = left + lane.column();
-    const float* from = &at(r, c);
-    const bool is_whole = holds_tile(top, left);
-    Fetched patch{{}, is_whole && has_aligned_columns()};
-    if (patch.by_columns) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const float2 pair = *reinterpret_cast<const float2*>(from + i * across);
-        patch.raw[2 * i] = pair.x, patch.raw[2 * i + 1] = pair.y;
-      }
-    } else if (is_whole && has_aligned_rows()) {
-      read_four(patch.raw, from), read_four(patch.raw + 4, from + down);
-    } else if (top < rows && left < columns && band.meets(top, left, kRegTile)) {
-#pragma unroll
-      for (int e = 0; e < 8; ++e)
-        if (holds(r + e / 4, c + e % 4)) patch.raw[e] = from[e / 4 * down + e % 4 * across];
-    }
-    return patch;
-  }
-
-  DEVICE void store(const RegTile& tile, int top, int left, Lane lane) const {
-    const int r = top + lane.row(), c = left + lane.column();
-    float* to = &at(r, c);
-    const auto& [x, y] = tile.at;
-    const bool is_whole = holds_tile(top, left);
-    if (is_whole && has_aligned_columns()) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) *reinterpret_cast<float2*>(to + i * across) = {x[i], y[i]};
-    } else if (is_whole && has_aligned_rows()) {
-      write_four(to, {x[0], x[1], x[2], x[3]}), write_four(to + down, {y[0], y[1], y[2], y[3]});
-    } else {
-#pragma unroll
-      for (int e = 0; e < 8; ++e)
-        if (holds(r + e / 4, c + e % 4)) to[e / 4 * down + e % 4 * across] = tile.at[e / 4][e % 4];
-    }
-  }
-};
-
 // Register tiles side by side, all of whose loads are in flight together.
 template <int kCount>
 struct FetchedRun {
   Fetched tiles[kCount];
 
-  DEVICE FetchedRun(const View& view, int top, int left, Lane lane) {
-#pragma unroll
-    for (int b = 0; b < kCount; ++b) tiles[b] = view.fetch(top, left + b * kRegTile, lane);
+  DEVICE RegTile operator[](int b) const { return tiles[b].arrange(); }
+};
+
+// A warp's 16 rows of a view. Its methods name a register tile by its first column, counted from
+// `left`.
+struct ViewStrip {
+  float* patch;
+  int64_t down, across;
+  Span own[2];  // the lane's rows, counted from its patch
+  Span whole;   // where all 16 rows are there, and aligned
+  bool by_columns;
+
+  DEVICE ViewStrip(const View& view, int top, int left, Lane lane)
+      : down(view.down), across(view.across), by_columns(view.has_aligned_columns()) {
+    const int r = top + lane.row(), c = left + lane.column(), last = top + kRegTile - 1;
+    patch = &view.at(r, c);
+    own[0] = view.span(r).from(c), own[1] = view.span(r + 1).from(c);
+    const bool has_any = last < view.rows && (by_columns || view.has_aligned_rows());
+    whole = Span{view.span(last).begin, has_any ? view.span(top).end : 0}.from(left);
   }
 
-  DEVICE RegTile operator[](int b) const { return tiles[b].arrange(); }
+  // Calls visit(i, place) with the place of each column's upper entry in the lane's patch.
+  template <class Visit>
+  DEVICE void for_columns(int column, Visit visit) const {
+    float* place = patch + column * across;
+#pragma unroll
+    for (int i = 0; i < 4; ++i, place += across) visit(i, place);
+  }
+
+  DEVICE Fetched fetch(int column) const {
+    const bool is_whole = whole.holds(column, kRegTile);
+    Fetched fetched{{}, is_whole && by_columns};
+    float* raw = fetched.raw;
+    if (!is_whole) {
+      for_columns(column, [&](int i, const float* from) {
+        if (own[0].holds(column + i)) raw[i] = from[0];
+        if (own[1].holds(column + i)) raw[4 + i] = from[down];
+      });
+    } else if (by_columns) {
+      for_columns(column, [&](int i, const float* from) {
+        const float2 pair = *reinterpret_cast<const float2*>(from);
+        raw[2 * i] = pair.x, raw[2 * i + 1] = pair.y;
+      });
+    } else {
+      read_four(raw, patch + column), read_four(raw + 4, patch + down + column);
+    }
+    return fetched;
+  }
+
+  template <int kCount>
+  DEVICE FetchedRun<kCount> fetch_run(int column = 0) const {
+    FetchedRun<kCount> run;
+#pragma unroll
+    for (int b = 0; b < kCount; ++b) run.tiles[b] = fetch(column + b * kRegTile);
+    return run;
+  }
+
+  DEVICE void store(const RegTile& tile, int column) const {
+    const float *x = tile.at[0], *y = tile.at[1];
+    if (!whole.holds(column, kRegTile)) {
+      for_columns(column, [&](int i, float* to) {
+        if (own[0].holds(column + i)) to[0] = x[i];
+        if (own[1].holds(column + i)) to[down] = y[i];
+      });
+    } else if (by_columns) {
+      for_columns(column, [&](int i, float* to) { *reinterpret_cast<float2*>(to) = {x[i], y[i]}; });
+    } else {
+      write_four(patch + column, {x[0], x[1], x[2], x[3]});
+      write_four(patch + down + column, {y[0], y[1], y[2], y[3]});
+    }
+  }
+
+  template <int kCount>
+  DEVICE void store_run(const RegTile (&run)[kCount]) const {
+#pragma unroll
+    for (int b = 0; b < kCount; ++b) store(run[b], b * kRegTile);
+  }
 };
 
 }  // namespace potrf

@@ -44,10 +44,9 @@ __global__ void __launch_bounds__(32 * kSteps, kSteps == 8 ? 1 : 12 / kSteps)
   const Factor a{views.a, top}, b{views.b, left};
   View c = views.c;
   c.data += piece * params.piece_stride;
-  const Band band = c.band;
 
   RegTile strip[kSteps]{};
-  if (band.meets(top, left, kWidth)) {
+  if (c.band.meets(top, left, kWidth)) {
     int first = piece * params.piece_depth, end = min(a.view.columns, first + params.piece_depth);
     clip_to_band(a, kWidth, first, end), clip_to_band(b, kWidth, first, end);
     subtract_gemm(strip, a, b, first / kSlab * kSlab, end, stages, seat);
@@ -55,21 +54,18 @@ __global__ void __launch_bounds__(32 * kSteps, kSteps == 8 ? 1 : 12 / kSteps)
     return;
   }
 
-  View mirror = c.transposed();
-  mirror.band = band;
-  if (!params.mirrors) c.band = Band::whole();
-  const int strip_top = top + seat.strip_top();
+  const auto strip_of = [&](View view, Band within) {
+    view.band = within;
+    return ViewStrip(view, top + seat.strip_top(), left, seat.lane);
+  };
+  const ViewStrip kept = strip_of(c, c.band);
 #pragma unroll
-  for (int t = 0; t < kSteps; ++t) {
-    const int r = strip_top + seat.lane.row(), column = left + t * kRegTile + seat.lane.column();
-#pragma unroll
-    for (int e = 0; e < 8; ++e) {
-      float& entry = strip[t].at[e / 4][e % 4];
-      entry = band.holds(r + e / 4, column + e % 4) ? 0.0f - params.scale * entry : 0.0f;
-    }
-    c.store(strip[t], strip_top, left + t * kRegTile, seat.lane);
-    if (params.mirrors) mirror.store(strip[t], strip_top, left + t * kRegTile, seat.lane);
+  for (int e = 0; e < 8 * kSteps; ++e) {
+    float& entry = strip[e / 8].at[e / 4 % 2][e % 4];
+    entry = kept.own[e / 4 % 2].holds(e / 8 * kRegTile + e % 4) ? 0.0f - params.scale * entry : 0.0f;
   }
+  strip_of(c, params.mirrors ? c.band : Band::whole()).store_run(strip);
+  if (params.mirrors) strip_of(c.transposed(), c.band).store_run(strip);
 }
 
 }  // namespace potrf

@@ -69,7 +69,7 @@ struct SolveTask {
 
   // This warp's strip of the tile of T that has this task's rows and these columns.
   DEVICE FetchedRun<kSteps> fetch_of_t(int first_column) const {
-    return {t, left + seat.strip_top(), first_column, seat.lane};
+    return ViewStrip(t, left + seat.strip_top(), first_column, seat.lane).fetch_run<kSteps>();
   }
 };
 

@@ -36,21 +36,35 @@ struct DiagonalTile {
     }
   }
 
+  // What step j's solutions take off the right-hand sides of step i.
+  DEVICE RegTile product(const Tf32Left& solved, int i, int j, Lane lane) const {
+    return tf32_products<1>(&solved, [&](int, int h) {
+      const auto [high, low] = parts[pair(i, j)][h].template read<2>(lane).part;
+      return Tf32Row{{high, low}};
+    });
+  }
+
+  // Solves for the first `steps` register tiles of a strip, and stores them. `rest` moves up by one
+  // each step, so that one copy of the code serves them all.
   template <bool kUpper>
-  DEVICE void solve(RegTile (&strip)[kSteps], const Divisor* diagonal, Lane lane) const {
+  DEVICE void solve(const RegTile (&strip)[kSteps], int steps, const Divisor* diagonal,
+                    const ViewStrip& x, Lane lane) const {
+    RegTile rest[kSteps];
 #pragma unroll
+    for (int k = 0; k < kSteps; ++k) rest[k] = strip[in_order<kUpper>(k, kSteps)];
+#pragma unroll 1
     for (int done = 0; done < kSteps; ++done) {
-      const int step = in_order<kUpper>(done, kSteps);
-      substitute<kUpper, 4>(strip[step].at, lane.index % 4, 4, diagonal + step * kRegTile,
-                            pivots[step]);
-      const Tf32Left solved(strip[step]);
+      const int j = in_order<kUpper>(done, kSteps);
+      if (j < steps) {
+        substitute<kUpper, 4>(rest[0].at, lane.index % 4, 4, diagonal + j * kRegTile, pivots[j]);
+        x.store(rest[0], j * kRegTile);
+      }
+      const Tf32Left solved(rest[0]);
 #pragma unroll
-      for (int later = done + 1; later < kSteps; ++later) {
-        const int b = in_order<kUpper>(later, kSteps);
-        strip[b] = strip[b] - tf32_products<1>(&solved, [&](int, int h) {
-                     const auto [high, low] = parts[pair(b, step)][h].template read<2>(lane).part;
-                     return Tf32Row{{high, low}};
-                   });
+      for (int k = 1; k < kSteps; ++k) {
+        const int i = in_order<kUpper>(done + k, kSteps);
+        const bool is_needed = done + k < kSteps && max(i, j) < steps;
+        rest[k - 1] = is_needed ? rest[k] - product(solved, i, j, lane) : rest[k];
       }
     }
   }
@@ -74,7 +88,7 @@ DEVICE void load_right_sides(RegTile (&strip)[kSteps], const SolveTask<kSteps, k
     for (int e = 0; e < 8 * kSteps; ++e)
       strip[e / 8].at[e / 4 % 2][e % 4] = one + e / 4 % 2 == e / 8 * kRegTile + e % 4;
   } else {
-    const FetchedRun<kSteps> loaded(task.b, top, task.left, lane);
+    const auto loaded = ViewStrip(task.b, top, task.left, lane).fetch_run<kSteps>();
 #pragma unroll
     for (int b = 0; b < kSteps; ++b) strip[b] = loaded[b];
   }
@@ -126,10 +140,9 @@ __global__ void __launch_bounds__(32 * kSteps, kSteps == kMaxSteps ? 1 : 16 / kS
   __syncthreads();
 
   if (const int top = task.top + seat.strip_top(); top < task.x.rows) {
-    shared.triangle.template solve<kUpper>(strip, shared.diagonal, seat.lane);
-#pragma unroll
-    for (int b = 0; b < kSteps; ++b)
-      task.x.store(strip[b], top, task.left + b * kRegTile, seat.lane);
+    const int steps = (task.t.rows - task.left + kRegTile - 1) / kRegTile;
+    const ViewStrip x(task.x, top, task.left, seat.lane);
+    shared.triangle.template solve<kUpper>(strip, steps, shared.diagonal, x, seat.lane);
   }
   if (task.position + 1 == task.tiles) return;
   __syncthreads();

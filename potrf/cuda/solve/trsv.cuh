@@ -101,10 +101,10 @@ __global__ void __launch_bounds__(32 * kSteps, 16 / kSteps)
   const Letters letters{reinterpret_cast<uint4*>(params.control + kTicketWords) +
                         box * (task.tiles - 1) * 32 + lane.index};
 
+  const Span span = task.x.span(own).from(first);
   float x[1][4];
 #pragma unroll
-  for (int i = 0; i < 4; ++i)
-    x[0][i] = task.b.holds(own, first + i) ? task.b.at(own, first + i) : 0;
+  for (int i = 0; i < 4; ++i) x[0][i] = span.holds(i) ? task.b.at(own, first + i) : 0;
   const auto triangle = task.fetch_of_t(task.left);
   task.put_diagonal(shared.diagonal, params.unit_diagonal);
 #pragma unroll
@@ -123,7 +123,7 @@ __global__ void __launch_bounds__(32 * kSteps, 16 / kSteps)
   if (task.position + 1 < task.tiles) letters.send(task.position, x[0]);
 #pragma unroll
   for (int i = 0; i < 4; ++i)
-    if (q == lane.index && task.x.holds(own, first + i)) task.x.at(own, first + i) = x[0][i];
+    if (q == lane.index && span.holds(i)) task.x.at(own, first + i) = x[0][i];
 }
 
 }  // namespace potrf
