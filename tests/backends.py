@@ -97,7 +97,9 @@ def library_on(backend):
         mock.patch.multiple(
             enqueue, current_queue=lambda _: 0, gpu_at=lambda _: backend.gpu, library_plan=plan
         ),
-        mock.patch.multiple(patch, DEVICE_KEY="CPU", card_is_supported=lambda _: True),
+        mock.patch.multiple(
+            patch, DEVICE_KEY="CPU", card_is_supported=lambda _: True, has_fast_tf32=lambda _: True
+        ),
     ):
         for operator in OPERATORS:
             library.impl(operator.overload, untraced(operator.kernel), "CPU")

@@ -11,7 +11,8 @@ from potrf.factor.solo import SoloConfig
 from potrf.factor.tiled import TileConfig
 from potrf.leaderboard.replay import make_runner
 from tests.backends import Gpu, assert_passes
-from tests.operations import OPERATIONS, TORCH, distance, random
+from tests.operations import random
+from tools.operations import OPERATIONS, TORCH
 
 SMALL_ORDERS = (3, 4, 7, 8, 9, 12, 15, 16, 17, 24, 25, 32, 33, 48, 49, 64)
 SOLVES = ("cholesky_solve", "spd_solve")
@@ -61,7 +62,7 @@ def run_solves(device, orders=(3, 17, 50, 263)):
             operation = OPERATIONS[name]
             operands = operation.operands(a, sides)
             ours = operation(potrf, *(each.to(device) for each in operands)).cpu()
-            assert distance(ours, operation(TORCH, *operands)) < 1e-5
+            torch.testing.assert_close(ours, operation(TORCH, *operands))
 
 
 def run_jitter(device, orders=(3, 17, 100, 391)):

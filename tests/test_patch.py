@@ -13,7 +13,8 @@ from torch.testing import assert_close
 
 import potrf
 from potrf.ops import patch
-from tests.operations import OPERATIONS, TORCH, each_operation, random
+from tests.operations import each_operation, random
+from tools.operations import OPERATIONS, TORCH
 
 CARD_IS_SUPPORTED = patch.card_is_supported.__wrapped__
 close = functools.partial(assert_close, rtol=1e-3, atol=1e-3)
@@ -204,6 +205,21 @@ def test_a_card_that_is_too_old_stays_with_torch_after_one_warning(is_ours, monk
         warnings.simplefilter("always")
         assert not is_ours() and not is_ours()
     assert ["compute capability 7.5" in str(each.message) for each in caught] == [True]
+
+
+def test_large_products_stay_with_torch_where_tf32_is_slow(spd, launches, monkeypatch):
+    def kernels(n, columns):
+        launches.clear()
+        a = spd(n).requires_grad_()
+        with potrf.patch():
+            torch.cholesky_solve(random(a, n, columns), torch.linalg.cholesky(a)).sum().backward()
+        return {each.kernel.name.partition("_")[0] for each in launches}
+
+    monkeypatch.setattr(patch, "has_fast_tf32", lambda _: False)
+    monkeypatch.setattr(patch, "MAX_SIDE_WITH_SLOW_TF32", 20)
+    assert kernels(20, 30) == {"small", "trsm", "gemm"}
+    assert kernels(21, 1) == {"small", "trsv", "gemm"}
+    assert kernels(21, 21) == {"small"}
 
 
 def test_patches_nest_and_can_be_undone_in_any_order(is_ours):

@@ -17,9 +17,9 @@ from potrf.ops.product import PRODUCT, part_of, product
 from potrf.ops.solve_triangular import SOLVE_TRIANGULAR
 from potrf.ops.spd_solve import FACTORED_SOLVE, SPD_SOLVE, WAITING_SPD_SOLVE
 from potrf.solve.operands import PARTS
-from tests import operations
 from tests.operations import random, upper_junk
 from tests.test_derivatives import NESTINGS, compiled, nest
+from tools import operations
 
 BOOLEANS = (False, True)
 close = functools.partial(assert_close, rtol=2e-3, atol=2e-3)

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import potrf
-from tests.operations import OPERATIONS, TORCH, distance, each_operation, random, upper_junk
+from tests.operations import each_operation, random, upper_junk
+from tools.operations import OPERATIONS, TORCH
 
 ORDERS = [1, 2, 5, 16, 17, 32, 33, 64, 65, 128, 129, 261]
 BOOLEANS = (False, True)
@@ -19,9 +20,7 @@ SOLVES = ("solve_triangular", "cholesky_solve", "spd_solve")
 def assert_as_accurate_as_torch(operation, a, b):
     """An error under float32's rounding is luck, which torch may have and we not."""
     operands = operation.operands(a, b)
-    truth = operation(TORCH, *(each.double() for each in operands))
-    ours, theirs = (distance(operation(by, *operands), truth) for by in (potrf, TORCH))
-    assert ours <= 4 * max(theirs, 2**-24)
+    assert operation.error(potrf, *operands) <= 4 * max(operation.error(TORCH, *operands), 2**-24)
 
 
 @each_operation
@@ -322,10 +321,18 @@ def test_spd_solve_takes_vectors_as_torchs_solve_does(spd, a_shape, b_shape):
     assert_close(potrf.spd_solve(a, b), torch.linalg.solve(a, b), rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("n", [1, 3, 4, 6, 9, 13, 24, 25, 32, 47, 64])
+@pytest.mark.parametrize("n", [1, 3, 6, 7, 8, 9, 13, 24, 25, 32, 47, 64])
 def test_a_small_spd_solve_is_one_launch_that_keeps_no_factor(spd, launches, n):
     a = spd(37, n)
     b = random(a, 37, n, 1)
     assert_close(potrf.spd_solve_ex(a, b).X, torch.linalg.solve(a, b), rtol=1e-4, atol=1e-4)
-    assert len(launches) == 1 and launches[0].kernel.name.startswith("posv_kernel")
+    assert len(launches) == 1 and "posv_kernel" in launches[0].kernel.name
     assert launches[0].params.factoring.operands.output is None
+
+
+@pytest.mark.parametrize("n", [2, 3, 6, 8, 13])
+def test_spd_solve_and_cholesky_agree_on_which_singular_matrices_fail(spd, n):
+    root = (2 * random(spd(1), 300, n, n)).round().tril()
+    a = root @ root.mT
+    info = potrf.cholesky_ex(a).info
+    assert torch.equal(potrf.spd_solve_ex(a, a[..., :1]).info, info) and 0 < info.bool().sum() < 300

@@ -7,7 +7,8 @@ import potrf
 from potrf.factor.attempts import AttemptPolicy
 from potrf.factor.tiled import TileConfig
 from tests.backends import Emulator, error_of, library_on
-from tests.operations import TORCH, distance, each_operation, random
+from tests.operations import each_operation, random
+from tools.operations import TORCH
 
 
 @pytest.mark.parametrize(("precision", "limit"), [("high", 1e-3), ("highest", 1e-6)])
@@ -23,10 +24,8 @@ def test_the_solves_are_as_accurate_as_torchs(operation):
     hopper = Emulator(has_wgmma=True)
     a = hopper.input(1, 270)
     operands = operation.operands(a, random(a, 1, 270, 270))
-    truth = operation(TORCH, *(each.double() for each in operands))
     with library_on(hopper):
-        ours = operation(potrf, *operands)
-    assert distance(ours, truth) <= 4 * distance(operation(TORCH, *operands), truth)
+        assert operation.error(potrf, *operands) <= 4 * operation.error(TORCH, *operands)
 
 
 def test_a_stage_that_is_overwritten_during_its_product_gives_nan():

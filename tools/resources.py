@@ -20,7 +20,7 @@ from potrf.runtime.errors import BuildError
 from potrf.runtime.kernel import Kernel, translation_unit
 from potrf.runtime.nvrtc import Nvrtc, find_nvrtc, options_for
 from potrf.solve.gemm import gemm_kernel
-from potrf.solve.posv import posv_kernel
+from potrf.solve.posv import MAX_TINY_ORDER, posv_config
 from potrf.solve.sizes import STEPS
 from potrf.solve.triangular import SolveConfig
 from tools import reporting_errors
@@ -42,7 +42,7 @@ def library_kernels() -> list[Kernel]:
     return [
         *(SolveConfig(steps, few).kernel(upper) for steps, few, upper in solves),
         *map(gemm_kernel, STEPS),
-        *map(posv_kernel, frames),
+        *(posv_config(n).kernel for n in (MAX_TINY_ORDER - 2, *FRAME_LANES)),
         *(jitter_kernel(each) for each in (*(frame.kernel() for frame in frames), SOLO_KERNEL)),
         MARK_KERNEL,
         JITTER_TILE_KERNEL,

@@ -29,6 +29,7 @@ from potrf.runtime.nvrtc import target_for
 from potrf.solve.operands import Operand, TooLarge
 
 DEVICE_KEY = "CUDA"
+MAX_SIDE_WITH_SLOW_TF32 = 256
 
 
 # ---- torch's factor lies by columns, whether it is the lower or the upper one
@@ -72,15 +73,29 @@ def card_is_supported(device: int) -> bool:
     return True
 
 
-def is_covered(tensors: Tensors) -> bool:
-    """The whole rule for which calls a patch takes, if their shapes are legal."""
+@functools.cache
+def has_fast_tf32(device: int) -> bool:
+    """Whether three TF32 products take less time than one in FP32, by the card's rated speeds."""
+    major, minor = torch.cuda.get_device_capability(device)
+    return major in (9, 10) or (major, minor) == (8, 0)
+
+
+def is_covered(tensors: Tensors, multiplies: bool) -> bool:
+    """The whole rule for which calls a patch takes, if their shapes are legal.
+
+    `multiplies` is whether the call, or its backward pass, makes TF32 products.
+    """
     device = tensors[0].get_device()
     for each in tensors:
         if each.dtype != torch.float32 or each.get_device() != device or each.is_neg():
             return False
         if each.dim() < 2 or not each.numel():
             return False
-    return card_is_supported(device)
+    if not card_is_supported(device):
+        return False
+    if multiplies and not has_fast_tf32(device):
+        return min(side for each in tensors for side in each.shape[-2:]) <= MAX_SIDE_WITH_SLOW_TF32
+    return True
 
 
 class Replacement:
@@ -108,7 +123,12 @@ class Replacement:
         self, torchs: Callable[..., Any], records: bool, keys: object, *given: Any, **named: bool
     ) -> Any:
         tensors = given[: self.count]
-        if Patch.in_force and (not records or are_plain(tensors)) and is_covered(tensors):
+        multiplies = records or self.kernel is not factor_by_columns
+        if (
+            Patch.in_force
+            and (not records or are_plain(tensors))
+            and is_covered(tensors, multiplies)
+        ):
             # The dispatcher leaves out arguments that have their defaults.
             options = list((self.options | named).values())[len(given) - self.count :]
             try:

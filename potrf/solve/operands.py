@@ -12,7 +12,7 @@ from potrf.runtime.kernel import Struct
 UNBOUNDED = 2**31 - 1
 MAX_SIDE = 2**30  # so that the kernels' sums of indices fit in an int
 MAX_BATCH_DIMS = 16
-BATCH_SIZES = (f"kUnbounded == {UNBOUNDED} && kMaxBatchDims == {MAX_BATCH_DIMS}",)
+BATCH_SIZES: tuple[str, ...] = (f"kUnbounded == {UNBOUNDED} && kMaxBatchDims == {MAX_BATCH_DIMS}",)
 
 Sizes = tuple[int, ...]
 Diagonals = tuple[int, int]  # the least and the greatest column minus row

@@ -1,5 +1,6 @@
 """Factoring small matrices and solving with them in one launch; see cuda/solve/posv.cuh."""
 
+import dataclasses
 import threading
 
 import torch
@@ -12,6 +13,7 @@ from potrf.runtime.kernel import Kernel, Struct
 from potrf.solve.operands import BATCH_SIZES, Batch, Operand, batch_of
 from potrf.solve.plan import Step
 
+MAX_TINY_ORDER = 8  # up to which one lane holds a matrix
 MAX_FUSED_SIDES = 16  # a matrix's lanes take them one by one, where TRSM takes a tile at a time
 
 
@@ -28,15 +30,26 @@ def is_fused(a_shape: tuple[int, ...], x_shape: tuple[int, ...]) -> bool:
     )
 
 
-def posv_shared_bytes(config: SmallConfig) -> int:
-    return config.shared_bytes + 8 * config.per_warp * config.frame
+@dataclasses.dataclass(frozen=True)
+class PosvConfig:
+    kernel: Kernel
+    per_warp: int  # matrices
+    shared_bytes: int
 
 
-def posv_kernel(config: SmallConfig) -> Kernel:
-    arguments = f"<{config.frame}, {FRAME_LANES[config.frame]}>"
-    size = f"SmallFactor{arguments}::kSharedBytes == {posv_shared_bytes(config)}"
-    assumes = (size, *config.kernel().assumes, *BATCH_SIZES)
-    return Kernel("solve/posv.cuh", f"posv_kernel{arguments}", PosvParams, assumes)
+def posv_config(n: int) -> PosvConfig:
+    if n <= MAX_TINY_ORDER:
+        family, factor, arguments = "tiny_posv", "TinyFactor", f"<{n}>"
+        per_warp, shared_bytes, assumes = 32, 4 * 32 * (n * n | 1), BATCH_SIZES
+    else:
+        small = SmallConfig.for_order(n)
+        family, factor = "posv", "SmallFactor"
+        arguments, per_warp = f"<{small.frame}, {FRAME_LANES[small.frame]}>", small.per_warp
+        shared_bytes = small.shared_bytes + 8 * per_warp * small.frame
+        assumes = (*small.kernel().assumes, *BATCH_SIZES)
+    assumes += (f"{factor}{arguments}::kSharedBytes == {shared_bytes}",)
+    kernel = Kernel(f"solve/{family}.cuh", f"{family}_kernel{arguments}", PosvParams, assumes)
+    return PosvConfig(kernel, per_warp, shared_bytes)
 
 
 class PosvPlan:
@@ -45,10 +58,10 @@ class PosvPlan:
     def __init__(self, device: Device, b: Operand, shape: tuple[int, ...], layout: Layout) -> None:
         self.result, self.lock = Operand.result(shape, by_columns=True), threading.Lock()
         x = self.result.mT
-        config, operands = SmallConfig.for_order(b.rows), (x, b.mT, x)
+        config, operands = posv_config(b.rows), (x, b.mT, x)
         params = PosvParams(SmallParams(batch=x.count, n=b.rows), batch_of(operands))
-        grid = ceil_div(x.count, config.per_warp), 32, posv_shared_bytes(config)
-        kernel = layout.of(posv_kernel(config))
+        grid = ceil_div(x.count, config.per_warp), 32, config.shared_bytes
+        kernel = layout.of(config.kernel)
         self.step = Step(Launch(device, kernel, *grid, params), operands)
         self.factoring = params.factoring
 

@@ -26,7 +26,9 @@ struct Band {
 struct Span {
   int begin, end;
 
-  DEVICE bool holds(int first, int count = 1) const { return begin <= first && first + count <= end; }
+  DEVICE bool holds(int first, int count = 1) const {
+    return begin <= first && first + count <= end;
+  }
   DEVICE Span from(int origin) const { return {begin - origin, end - origin}; }
 };
 

@@ -62,7 +62,8 @@ __global__ void __launch_bounds__(32 * kSteps, kSteps == 8 ? 1 : 12 / kSteps)
 #pragma unroll
   for (int e = 0; e < 8 * kSteps; ++e) {
     float& entry = strip[e / 8].at[e / 4 % 2][e % 4];
-    entry = kept.own[e / 4 % 2].holds(e / 8 * kRegTile + e % 4) ? 0.0f - params.scale * entry : 0.0f;
+    entry =
+        kept.own[e / 4 % 2].holds(e / 8 * kRegTile + e % 4) ? 0.0f - params.scale * entry : 0.0f;
   }
   strip_of(c, params.mirrors ? c.band : Band::whole()).store_run(strip);
   if (params.mirrors) strip_of(c.transposed(), c.band).store_run(strip);

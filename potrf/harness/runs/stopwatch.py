@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from potrf.harness.errors import BadInput
-from potrf.harness.worker.clock import timed_on_gpu
+from potrf.harness.worker.clock import timed_on_cpu, timed_on_gpu
 from potrf.runtime.driver import Gpu, gpu_at
 from potrf.runtime.errors import NO_GPU, BuildError
 
@@ -22,16 +22,36 @@ def present_gpu() -> Gpu:
         raise BadInput(str(error)) from None
 
 
-def microseconds(call: Call, data: torch.Tensor, max_samples: int = 9) -> float:
+def median_microseconds(sample: Callable[[], float], max_samples: int, seconds: float) -> float:
+    """The first sample is thrown away. The rest stop early once they sum to `seconds`."""
+    sample()
+    samples = [sample()]
+    while len(samples) < max_samples and sum(samples) < seconds:
+        samples.append(sample())
+    return statistics.median(samples) * 1e6
+
+
+def microseconds(call: Call, data: torch.Tensor, max_samples: int = 9, flushes: int = 1) -> float:
     """The median time of a call from a flushed L2, over calls on up to 16 equal inputs."""
     count = max(1, min(16, (256 << 20) // data.nbytes))
     inputs = [data, *(data.clone() for _ in range(count - 1))]
 
     def sample() -> float:
-        return timed_on_gpu(lambda: [call(each) for each in inputs])
+        return timed_on_gpu(lambda: [call(each) for each in inputs], flushes)
 
-    sample()
-    samples = [sample()]
-    while len(samples) < max_samples and sum(samples) < 0.02:
-        samples.append(sample())
-    return statistics.median(samples) / count * 1e6
+    return median_microseconds(sample, max_samples, 0.02) / count
+
+
+def alone_microseconds(work: Callable[[], object]) -> float:
+    """The median time of one call from a flushed L2."""
+    return median_microseconds(lambda: timed_on_gpu(work), 9, 0.02)
+
+
+def wall_microseconds(work: Callable[[], object]) -> float:
+    """The median time by the wall clock, from an idle GPU until it is idle again."""
+
+    def finish() -> None:
+        work()
+        torch.cuda.synchronize()
+
+    return median_microseconds(lambda: timed_on_cpu(finish), 200, 0.3)

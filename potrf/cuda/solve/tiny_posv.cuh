@@ -1,0 +1,86 @@
+// POSV for a matrix so small that one lane holds it. The arithmetic is the small kernel's.
+//
+// Layout. A warp copies 32 matrices as they lie, to an odd pitch in shared memory, so that its
+// lanes then read on different banks. Each lane takes its right-hand sides one at a time.
+//
+// Waiting. A block is one warp, and waits for nobody.
+#pragma once
+
+#include "solve/posv.cuh"
+
+namespace potrf {
+
+template <int N>
+struct TinyFactor {
+  static constexpr int kEntries = N * N, kPitch = kEntries | 1;
+  static constexpr int kSharedBytes = 32 * kPitch * sizeof(float);
+
+  float at[N][N];
+  Divisor diagonal[N];
+  int fault = 0;
+
+  DEVICE explicit TinyFactor(const float* matrix) {
+#pragma unroll
+    for (int e = 0; e < kEntries; ++e)
+      if (e % N <= e / N) at[e / N][e % N] = matrix[kInputByColumns ? e % N * N + e / N : e];
+#pragma unroll
+    for (int k = 0; k < N; ++k) {
+      const float reciprocal = rsqrtf(at[k][k]), root = root_by(at[k][k], reciprocal);
+#pragma unroll
+      for (int i = k; i < N; ++i) {
+        at[i][k] = quotient_by(at[i][k], root, reciprocal);
+#pragma unroll
+        for (int j = k + 1; j <= i; ++j) at[i][j] = fmaf(-at[i][k], at[j][k], at[i][j]);
+      }
+      if (!fault && !(at[k][k] > 0.0f)) fault = k + 1;
+      diagonal[k] = Divisor::of(at[k][k]);
+    }
+  }
+
+  // By L, or with kUpper by its transpose.
+  template <bool kUpper>
+  DEVICE void substitute(float (&x)[N]) const {
+#pragma unroll
+    for (int done = 0; done < N; ++done) {
+      const int i = in_order<kUpper>(done, N);
+      x[i] = diagonal[i].divide(x[i]);
+#pragma unroll
+      for (int j = 0; j < N; ++j)
+        if (kUpper ? j < i : j > i) x[j] = fmaf(-x[i], kUpper ? at[i][j] : at[j][i], x[j]);
+    }
+  }
+};
+
+template <int N>
+__global__ void __launch_bounds__(32) tiny_posv_kernel(const __grid_constant__ PosvParams params) {
+  using Tiny = TinyFactor<N>;
+  float* const staged = reinterpret_cast<float*>(shared_memory());
+  const int64_t first = int64_t(blockIdx.x) * 32;
+  const uint32_t lane = threadIdx.x % 32, count = min(params.factoring.batch - first, int64_t(32));
+  const float* input = params.factoring.operands.input + first * Tiny::kEntries + lane;
+  float loaded[Tiny::kEntries] = {};
+#pragma unroll
+  for (int i = 0; i < Tiny::kEntries; ++i)
+    if (32 * i < int(count * Tiny::kEntries - lane)) loaded[i] = input[32 * i];
+  const Views views = params.batch[first + min(lane, count - 1)];
+  if (views.b.rows) prefetch_l2(views.b.data);
+#pragma unroll
+  for (uint32_t i = 0, e = lane; i < Tiny::kEntries; ++i, e += 32)
+    staged[e + e / Tiny::kEntries * (Tiny::kPitch - Tiny::kEntries)] = loaded[i];
+  __syncwarp();
+  if (lane >= count) return;
+
+  const Tiny factor(staged + lane * Tiny::kPitch);
+  params.factoring.info[first + lane] = factor.fault;
+#pragma unroll 1
+  for (int side = 0; side < views.b.rows; ++side) {
+    float x[N];
+#pragma unroll
+    for (int i = 0; i < N; ++i) x[i] = views.b.at(side, i);
+    factor.template substitute<false>(x), factor.template substitute<true>(x);
+#pragma unroll
+    for (int i = 0; i < N; ++i) views.c.at(side, i) = x[i];
+  }
+}
+
+}  // namespace potrf

@@ -1,0 +1,174 @@
+"""Measures the solves, the inverse and the backward pass beside the best of torch's ways.
+
+Each PART is a table; the default is all of them. Exits 1 if a call is slower than torch's, or has
+over four times its error.
+"""
+
+import functools
+import itertools
+import statistics
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import torch
+from torch import Tensor
+
+import potrf
+import reference
+from potrf.harness.cases.case_files import read_cases
+from potrf.harness.cases.matrix_files import read_matrices
+from potrf.harness.cases.problem import packaged_file
+from potrf.harness.cli.terminal import say, show_table
+from potrf.harness.runs.stopwatch import (
+    alone_microseconds,
+    microseconds,
+    present_gpu,
+    wall_microseconds,
+)
+from tools import reporting_errors
+from tools.operations import DETOURS, OPERATIONS, TORCH, Operation, Work
+
+MAX_RANKED_ORDER = 8192
+MAX_LOOPED_BATCH = 8
+MAX_ERROR_RATIO = 4
+# For each operation, its number of right-hand sides; None stands for n.
+RANKED_COLUMNS = {
+    "cholesky_solve": 1,
+    "solve_triangular": None,
+    "cholesky_inverse": None,
+    "backward": None,
+}
+ODD_SHAPES = ((1, 3), (5000, 7), (300, 33), (1, 65), (40, 131), (3, 301), (9, 901), (1, 3333))
+ODD_COLUMNS = (1, 5, 33, 301)
+
+
+def operands_for(operation: Operation, a: Tensor, columns: int | None) -> tuple[Tensor, Tensor]:
+    return operation.operands(
+        a, torch.randn_like(a[..., :1].expand(-1, -1, columns or a.shape[-1]))
+    )
+
+
+def torchs_ways(operation: Operation, first: Tensor, b: Tensor) -> Iterator[Work]:
+    for by in (TORCH, *[DETOURS] * hasattr(DETOURS, operation.name)):
+        yield operation.prepare(by, first, b)
+        if 1 < len(b) <= MAX_LOOPED_BATCH:
+            works = [operation.prepare(by, *pair) for pair in zip(first, b, strict=True)]
+            yield functools.partial(run_all, works)
+
+
+def run_all(works: Sequence[Work]) -> Tensor:
+    return [work() for work in works][-1]
+
+
+def race(name: str, a: Tensor, columns: int | None) -> tuple[float, float]:
+    """Our time, and how many times faster that is than torch's best."""
+    operation = OPERATIONS[name]
+    operands = operands_for(operation, a, columns)
+    if operation.error(potrf, *(each[:2] for each in operands)) > 1e-3:
+        raise click.ClickException(f"{name} is wrong at {tuple(operands[1].shape)}")
+    ours = alone_microseconds(operation.prepare(potrf, *operands))
+    return ours, min(map(alone_microseconds, torchs_ways(operation, *operands))) / ours
+
+
+def show_ranked() -> bool:
+    rows, ratios = [], []
+    for case in read_cases(packaged_file("shapes.yaml"))["benchmarks"]:
+        if case.n <= MAX_RANKED_ORDER:
+            a = reference.generate_input(case.batch, case.n, case.cond, case.seed)
+            found = [race(name, a, columns) for name, columns in RANKED_COLUMNS.items()]
+            rows.append([case.shape, *(f"{time:,.1f} ({ratio:.1f}×)" for time, ratio in found)])
+            ratios.append([ratio for _, ratio in found])
+    means = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    rows.append(["mean", *(f"{each:.2f}×" for each in means)])
+    show_table(("shape", *(f"{name}, µs" for name in RANKED_COLUMNS)), rows)
+    return min(map(min, ratios)) >= 1
+
+
+def show_sweep() -> bool:
+    """Odd orders and numbers of columns, the worst first."""
+    solves = itertools.product(("cholesky_solve", "solve_triangular", "spd_solve"), ODD_COLUMNS)
+    calls = [*solves, ("cholesky_inverse", None), ("backward", None)]
+    found = []
+    for batch, n in ODD_SHAPES:
+        a = reference.generate_input(batch, n, cond=2, seed=n)
+        for name, columns in calls:
+            time, ratio = race(name, a, columns)
+            found.append((ratio, name, f"{batch}x{n}", str(columns or n), f"{time:,.1f}"))
+    rows = ([*row, f"{ratio:.2f}"] for ratio, *row in sorted(found)[:15])
+    show_table(("call", "shape", "columns", "time, µs", "times torch's speed"), rows, left=(0, 1))
+    return min(found)[0] >= 1
+
+
+def show_fused() -> bool:
+    """spd_solve_ex with one column, with the host given so long a start that it does not count."""
+    rows = []
+    for batch, n in ((100_000, 6), (16384, 32), (4096, 64)):
+        a = reference.generate_input(batch, n, cond=2, seed=0)
+        solve = functools.partial(potrf.spd_solve_ex, B=torch.randn_like(a[..., :1]))
+        rows.append([f"{batch}x{n}", f"{microseconds(solve, a, flushes=16):.1f}"])
+    show_table(("spd_solve_ex", "the GPU's time, µs"), rows)
+    return True
+
+
+def show_small() -> bool:
+    """cholesky, forward and backward, by the wall clock."""
+
+    def step(by: Any, a: Tensor) -> object:
+        return torch.autograd.grad(by.cholesky(a), a, a)
+
+    times = {}
+    for batch, n in ((1, 10), (256, 8), (1, 64)):
+        a = reference.generate_input(batch, n, cond=2, seed=0).requires_grad_()
+        steps = (functools.partial(step, by, a) for by in (potrf, torch.linalg))
+        times[f"{batch}x{n}"] = [wall_microseconds(each) for each in steps]
+    rows = ([shape, *(f"{each:.0f}" for each in pair)] for shape, pair in times.items())
+    show_table(("forward and backward", "potrf, µs", "torch, µs"), rows)
+    return all(ours <= theirs for ours, theirs in times.values())
+
+
+def error_ratios(a: Tensor) -> list[float]:
+    """Each operation's error over torch's, the worse of one column and many if it has a choice."""
+    ratios = []
+    for name, operation in OPERATIONS.items():
+        choices = (1, None) if "solve" in name else (None,)
+        pairs = [operands_for(operation, a, columns) for columns in choices]
+        # An error under float32's rounding is luck.
+        ratios.append(
+            max(operation.error(potrf, *p) / max(operation.error(TORCH, *p), 2**-24) for p in pairs)
+        )
+    return ratios
+
+
+def show_errors(paths: Sequence[Path]) -> bool:
+    found = {path.name: error_ratios(read_matrices(path).float().cuda()) for path in paths}
+    rows = ([name, *(f"{each:.2f}" for each in ratios)] for name, ratios in found.items())
+    show_table(("error over torch's", *OPERATIONS), rows)
+    return all(ratio <= MAX_ERROR_RATIO for ratios in found.values() for ratio in ratios)
+
+
+PARTS = {"ranked": show_ranked, "sweep": show_sweep, "fused": show_fused, "small": show_small}
+
+
+@click.command(help=__doc__)
+@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
+@click.option(
+    "--input",
+    "paths",
+    multiple=True,
+    type=Path,
+    help="Compare errors on this file's matrices, in place of the default tables.",
+)
+@reporting_errors()
+def main(parts: Sequence[str], paths: Sequence[Path]) -> None:
+    present_gpu()
+    torch.manual_seed(0)
+    passed = [PARTS[part]() for part in (parts if parts or paths else PARTS)]
+    passed += [show_errors(paths)] if paths else []
+    say(f"Card: {torch.cuda.get_device_name()}")
+    raise SystemExit(not all(passed))
+
+
+if __name__ == "__main__":
+    main()
