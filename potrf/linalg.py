@@ -27,7 +27,7 @@ from potrf.ops.cholesky import CHOLESKY_JITTERED, factor_lower, jitter_by_torch
 from potrf.ops.cholesky_inverse import CHOLESKY_INVERSE
 from potrf.ops.cholesky_solve import solve_factored
 from potrf.ops.patch import Patch
-from potrf.ops.solve_triangular import solve
+from potrf.ops.solve_triangular import SOLVE_TRIANGULAR
 from potrf.ops.spd_solve import solve_spd
 from potrf.ops.stand_ins import hand_over, is_stand_in
 
@@ -243,7 +243,7 @@ def solve_triangular(
     elif kernels_cover(A):
         B = B if B.dtype == A.dtype else B.to(A.dtype)
         check_alike(B, A)
-        X = solve(A, B, bool(upper), bool(left), bool(unitriangular))
+        X = SOLVE_TRIANGULAR(A, B, bool(upper), bool(left), bool(unitriangular))
     else:
         X = dispatch.TORCH_SOLVE_TRIANGULAR(
             A, B, upper=upper, left=left, unitriangular=unitriangular

@@ -1,10 +1,12 @@
-"""The tools that measure the solves, at sizes that the emulator can run."""
+"""The tools that measure, at sizes that the emulator can run."""
 
 import pytest
 import torch
 
 import potrf
-from tools import programs, solves
+from potrf.factor.attempts import AttemptPolicy
+from potrf.harness.errors import BadInput
+from tools import programs, solves, timeline
 from tools.operations import OPERATIONS
 
 
@@ -25,3 +27,40 @@ def test_all_of_torchs_ways_do_the_same_work_as_ours(spd, name):
     assert len(ways) == (4 if name.startswith("cholesky") else 2)
     for way in ways:
         torch.testing.assert_close(way().reshape(-1, 9, 9)[-1], ours[-1], rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("precision", ["high", "highest"])
+def test_a_timeline_has_every_task_in_an_order_that_could_happen(backend, precision):
+    data = backend.input(2, 390)
+    tasks = timeline.record(backend.gpu, data, AttemptPolicy(precision), lambda call: call())
+    assert set(tasks) == {(m, i, j) for m in range(2) for i in range(4) for j in range(i + 1)}
+    for (m, _, j), task in tasks.items():
+        assert task.times[0] < task.times[timeline.SOLVED] <= task.times[-1]
+        if j:
+            assert tasks[m, j - 1, j - 1].times[timeline.LOADED] < task.times[timeline.SOLVED]
+    assert len({task.block for task in tasks.values()}) > 1
+
+
+def test_a_shape_that_has_no_tiles_has_no_timeline(backend):
+    with pytest.raises(BadInput, match="does not take the tile kernel"):
+        timeline.record(backend.gpu, backend.input(1, 20), AttemptPolicy("high"), None)
+
+
+def test_the_last_chain_follows_the_waits(tmp_path):
+    def task(block, loaded, solved):
+        return timeline.Task(block, [0, loaded, loaded, loaded, loaded, solved, solved + 1])
+
+    tasks = {
+        (0, 0, 0): task(0, 1, 10),
+        (0, 1, 0): task(1, 1, 12),
+        (0, 2, 0): task(2, 11, 30),  # loaded late, so it waited for nobody
+        (0, 1, 1): task(3, 1, 20),
+        (0, 2, 1): task(4, 1, 35),
+        (0, 2, 2): task(5, 1, 40),
+    }
+    assert timeline.awaited(tasks, (0, 1, 1)) == (0, 1, 0)
+    assert timeline.last_chain(tasks) == [(0, 2, 0), (0, 2, 1), (0, 2, 2)]
+    assert timeline.summary(tasks)[-1][1:] == ["2", "6", "0", "0", "0", "26", "1"]
+    pytest.importorskip("matplotlib")
+    timeline.draw(tasks, "six tasks", tmp_path / "timeline.svg")
+    assert "last chain" in (tmp_path / "timeline.svg").read_text()

@@ -101,4 +101,4 @@ def factor_lower(
         torch.autograd.graph.increment_version(out)
         return run_kernels(A, precision, check_errors, mirrored, out)
     operator = WAITING_CHOLESKY if check_errors else CHOLESKY
-    return cast(tuple[Tensor, Tensor], operator(A, precision, check_errors, mirrored))
+    return cast("tuple[Tensor, Tensor]", operator(A, precision, check_errors, mirrored))

@@ -57,7 +57,10 @@ def are_plain(tensors: Sequence[Tensor]) -> bool:
 
 
 def needs_gradient(tensors: Sequence[Tensor]) -> bool:
-    return torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+    for each in tensors:  # a generator would cost twice as much
+        if each.requires_grad:
+            return torch.is_grad_enabled()
+    return False
 
 
 # ---- For an operator's kernel at the Autograd key, which sees one level of differentiation

@@ -81,4 +81,4 @@ def solve_spd(A: Tensor, B: Tensor, check_errors: bool) -> tuple[Tensor, Tensor]
     if A.shape[-1] > MAX_SMALL_ORDER and needs_gradient((A, B)):
         L, info = factor_lower(A.detach(), "highest", check_errors, mirrored=False)
         return FACTORED_SOLVE(A, B, L), info
-    return cast(tuple[Tensor, Tensor], (WAITING_SPD_SOLVE if check_errors else SPD_SOLVE)(A, B))
+    return cast("tuple[Tensor, Tensor]", (WAITING_SPD_SOLVE if check_errors else SPD_SOLVE)(A, B))

@@ -39,6 +39,14 @@ struct Progress {
 template <class Precision>
 DEVICE void copy_for_gemms(Precision, const Workspace&, int64_t, const TileView&, const Strip&) {}
 
+// The points that a task passes, whose times only timeline.cuh takes.
+enum Moment { kDrawn, kLoaded, kLastColumnSeen, kUpdated, kMailed, kSolved, kStored, kMoments };
+
+DEVICE void note_moment(const TileParams&, int matrix, int row, int column, Moment);
+#ifndef POTRF_TIMELINE
+DEVICE void note_moment(const TileParams&, int, int, int, Moment) {}
+#endif
+
 template <class Precision>
 struct Task {
   static constexpr int kParts = Precision::kParts;
@@ -56,6 +64,8 @@ struct Task {
   DEVICE History<Precision> history() const {
     return {params.workspace.history, matrix, params.workspace.tiles};
   }
+
+  DEVICE void pass(Moment moment) const { note_moment(params, matrix, row, column, moment); }
 
   DEVICE bool guards_residual() const {
     return kIsHigh<Precision> && params.attempts.guards_residual;
@@ -103,6 +113,7 @@ struct Task {
   // whose data is polled opens its mailbox.
   template <class Outgoing>
   DEVICE void begin(Strip& strip, const Outgoing& mail, uint32_t* open) {
+    pass(kDrawn);
     const bool opens = params.schedule.polls_data && mail.run;
     const float shift = params.attempts.margins.shift;
     const float diagonal = jittered(view.load_diagonal(), shift);
@@ -115,6 +126,7 @@ struct Task {
     if (kJitters && row == column) view.jitter(strip, shift);
     view.apply_scales(strip, shared.scales);
     if (params.panel.first > 0) subtract_panel_update(strip);
+    pass(kLoaded);
   }
 
   // The update is a row-major matrix with the shape of the panel, padded to whole tiles.
@@ -138,8 +150,10 @@ struct Task {
   // Subtracts the panel's tile columns before `end`, as many at a time as are ready.
   template <bool kDiagonal>
   DEVICE void subtract_history(Strip& strip, int end) {
+    pass(kLastColumnSeen);
     for (int done = params.panel.first; done < end;) {
       await({stamp(attempt) + done + 1, 0});
+      pass(kLastColumnSeen);
       const int next = min(int(seen.columns - stamp(attempt)), end);
       subtract_columns<Precision, kDiagonal>(strip, history(), view, done, next, shared.stages);
       done = next;
@@ -176,16 +190,20 @@ struct Task {
     if (follows) await_mailbox();
     subtract_history<true>(strip, column - follows);
     __syncthreads();
+    pass(kUpdated);
     if (follows) subtract_left_tile(strip);
+    pass(kMailed);
     StripSums errors(view, shared.scales);
     RegTile corner{};
     uint32_t doubts =
         factor_diagonal(strip, view, shared.scales, params.attempts.margins.min_pivot,
                         shared.steps.table, shared.steps.scratch, mail, errors, corner);
+    pass(kSolved);
     if (!params.schedule.polls_data && !is_last)
       raise_flag(&flags(row).triangle_open, stamp(attempt) + 1);
     if (guards_residual()) doubts |= errors.doubts(post_allowance(corner), view.warp);
     report_doubts(doubts);
+    pass(kStored);
   }
 
   DEVICE float post_allowance(const RegTile& corner) const {
@@ -232,6 +250,7 @@ struct Task {
         incoming.receive(step, table);
       else if (!kIsHigh<Precision>)
         __syncthreads();
+      if (step == 0) pass(kMailed);
       if (!kIsHigh<Precision> && step > 0) table[step - 1][view.warp].write_tile(x, view.lane);
       x = solver.solve(table[step][step], view.lane);
       const SplitFragment<kParts> solved = split<kParts>(x);
@@ -260,16 +279,19 @@ struct Task {
 
     if (params.schedule.polls_data) await_mailbox();
     subtract_history<false>(strip, column);
+    pass(kUpdated);
     await_mailbox();
 
     Strip results;
     solve(strip, results, outgoing, !leads || row + 1 < params.workspace.tiles);
+    pass(kSolved);
     raise_flag(&flags(row).columns, stamp(attempt) + column + 1);
     if (params.schedule.polls_data) __syncthreads();  // or the flag would queue behind these stores
     if constexpr (kIsHigh<Precision>) round_and_guard(results);
     StripWriter(view, shared.scales).store(results, shared.steps.table);
     copy_for_gemms(Precision{}, params.workspace, matrix, view, results);
     if (is_urgent) view.clear_mirror();
+    pass(kStored);
   }
 };
 
