@@ -1,6 +1,8 @@
 """potrf.patch(): torch's own functions, and code built on them, on potrf's kernels."""
 
 import functools
+import subprocess
+import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -150,17 +152,19 @@ def test_gpytorch_works_unchanged(library, launches):
     assert launches
 
 
-def test_out_is_filled_as_torch_fills_it(spd):
+def test_out_is_filled_as_torch_fills_it(spd, launches):
     a, b = operands(spd, 2, 5)
     for call in (
         lambda out: torch.linalg.cholesky(a, out=out),
+        lambda out: torch.linalg.cholesky_ex(a, upper=True, out=(out, a.new_empty(0).int())).L,
         lambda out: torch.cholesky_solve(b, a.tril(), out=out),
         lambda out: torch.linalg.solve_triangular(a, b, upper=True, out=out),
         lambda out: torch.cholesky_inverse(a.tril(), out=out),
     ):
         expected, out = call(a.new_empty(0)), a.new_empty(0)
+        launches.clear()
         with potrf.patch():
-            assert call(out) is out
+            assert call(out) is out and launches
         close(out, expected, check_stride=True)
 
 
@@ -172,6 +176,8 @@ def test_out_is_filled_as_torch_fills_it(spd):
         lambda a: torch.linalg.cholesky(a[:, :2]),
         lambda a: torch.linalg.cholesky(a[0, 0]),
         lambda a: torch.linalg.cholesky(a.int()),
+        lambda a: torch.linalg.cholesky(a, out=a.int()),
+        lambda a: torch.linalg.cholesky(-a, out=a),
         lambda a: torch.cholesky_solve(a[:, :2], a),
         lambda a: torch.cholesky_solve(a.double(), a),
         lambda a: torch.cholesky_inverse(a[:, :2]),
@@ -267,3 +273,11 @@ def test_threads_may_patch_and_undo_while_others_call(spd, is_ours):
         assert not is_ours()
         with potrf.patch():
             assert pool.submit(is_ours).result()
+
+
+def test_a_program_with_no_gpu_runs_under_a_patch():
+    """In a process of its own, since the kernels are installed once, and here not for the CPU."""
+    program = (
+        "import potrf, torch; potrf.patch(); print(torch.linalg.cholesky(torch.full((1, 1), 4.)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "tensor([[2.]])\n"

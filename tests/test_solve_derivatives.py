@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.func import jacfwd, jacrev
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import potrf
 from potrf.ops.cholesky import CHOLESKY_JITTERED
@@ -108,6 +109,23 @@ def test_gradients_at_size(spd, function, n, columns, wanted):
         return torch.autograd.grad(loss, leaves)
 
     close(gradients(potrf), gradients(TORCH))
+
+
+@each_function
+@pytest.mark.parametrize(
+    "differentiate",
+    [
+        lambda f, a: torch.autograd.grad(f(a).sgn().sum(), a),  # zeros that have no memory
+        lambda f, a: torch.autograd.functional.jacobian(f, a, vectorize=True),
+        lambda f, a: torch.autograd.grad(checkpoint(f, a, use_reentrant=False).sum(), a),
+    ],
+    ids=["lazy zeros", "batched", "checkpointed"],
+)
+def test_any_kind_of_gradient_is_taken(spd, function, differentiate):
+    def of(by):
+        return lambda a: function(by, by.cholesky_ex(a).L, a)
+
+    close(*(differentiate(of(by), firm(spd, 2, 3).requires_grad_()) for by in (potrf, TORCH)))
 
 
 def test_a_large_spd_solve_keeps_its_factor_for_every_order_of_derivative(spd, launches):

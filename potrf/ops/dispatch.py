@@ -51,7 +51,9 @@ def are_plain(tensors: Sequence[Tensor]) -> bool:
     ):
         return False
     for each in tensors:
-        if type(each) not in PLAIN_TYPES or each.is_neg() or not torch._C._has_storage(each):
+        if type(each) not in PLAIN_TYPES or not torch._C._has_storage(each):
+            return False
+        if each.is_neg() or each._is_zerotensor():  # whose memory does not hold their values
             return False
     return True
 

@@ -1,24 +1,25 @@
 """Putting potrf's kernels behind torch's own operators, in the dispatcher.
 
-Each operator gets two kernels. The one at the Autograd key takes plain eager calls, and gives them
-potrf's backward pass. The one at the device's key takes the rest, such as those of compiled code
-and of torch.func, whose derivatives are then torch's formulas over potrf's solves.
+An operator's kernel at the Autograd key takes plain eager calls, and gives them potrf's backward
+pass. That at the device's key takes the rest, such as those of compiled code and of torch.func,
+whose derivatives are then torch's formulas over potrf's solves.
 
 The dispatcher's table cannot be changed safely while another thread calls through it. So the
 kernels are installed once, and pass every call on to torch's own while no patch is in force.
 """
 
+import dataclasses
 import functools
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from potrf.ops import cholesky
-from potrf.ops.arguments import ArgumentError, check_square
+from potrf.ops.arguments import ArgumentError, check_square, fill_out
 from potrf.ops.cholesky_inverse import CHOLESKY_INVERSE
 from potrf.ops.cholesky_solve import CHOLESKY_SOLVE
 from potrf.ops.derivatives import Changes, Formulas, Results, Tensors, Wanted, recorder
@@ -98,64 +99,82 @@ def is_covered(tensors: Tensors, multiplies: bool) -> bool:
     return True
 
 
+@dataclasses.dataclass
 class Replacement:
     """For an operator of aten's whose arguments are `count` tensors, and then these options."""
 
-    def __init__(
-        self,
-        name: str,
-        count: int,
-        options: dict[str, bool],
-        kernel: Callable[..., Results],
-        record: Callable[..., Any],
-    ) -> None:
-        self.name, self.count, self.options = name, count, options
-        self.kernel, self.record = kernel, record
+    name: str
+    out_overload: str  # empty if that calls the operator itself
+    options: dict[str, bool]
+    count: int
+    kernel: Callable[..., Results]
+    record: Callable[..., Any]
 
     def install(self, library: torch.library.Library) -> None:
-        keys = {DEVICE_KEY: False, f"Autograd{DEVICE_KEY}": True}
-        torchs = {key: torch.library.get_kernel(f"aten::{self.name}", key) for key in keys}
-        for key, records in keys.items():
-            kernel = functools.partial(self.call, torchs[key].call_boxed, records)
-            library.impl(self.name, untraced(kernel), key, with_keyset=True)
+        kernels: list[tuple[str, str, Callable[..., Any]]] = [
+            (self.name, DEVICE_KEY, functools.partial(self.call, False)),
+            (self.name, f"Autograd{DEVICE_KEY}", functools.partial(self.call, True)),
+        ]
+        if self.out_overload:
+            kernels.append((f"{self.name}.{self.out_overload}", DEVICE_KEY, self.call_with_out))
+        torchs = [torch.library.get_kernel(f"aten::{name}", key) for name, key, _ in kernels]
+        for (name, key, ours), theirs in zip(kernels, torchs, strict=True):
+            kernel = untraced(functools.partial(ours, theirs.call_boxed))
+            library.impl(name, kernel, key, with_keyset=True)
+
+    def attempt(self, records: bool, given: Sequence[Any], named: dict[str, Any]) -> Any:
+        """Our results, or None if the call is for torch."""
+        tensors = given[: self.count]
+        if not Patch.in_force or (records and not are_plain(tensors)):
+            return None
+        if not is_covered(tensors, multiplies=records or self.kernel is not factor_by_columns):
+            return None
+        # The dispatcher leaves out arguments that have their defaults.
+        options = [named.get(*each) for each in self.options.items()][len(given) - self.count :]
+        try:
+            results = self.kernel(*given, *options)
+        except (ArgumentError, TooLarge):
+            return None  # torch has its own words for the one, and may manage the other
+        wanted = records and needs_gradient(tensors)
+        return self.record(results, *given, *options) if wanted else results
 
     def call(
-        self, torchs: Callable[..., Any], records: bool, keys: object, *given: Any, **named: bool
+        self, records: bool, torchs: Callable[..., Any], keys: object, *given: Any, **named: Any
     ) -> Any:
-        tensors = given[: self.count]
-        multiplies = records or self.kernel is not factor_by_columns
-        if (
-            Patch.in_force
-            and (not records or are_plain(tensors))
-            and is_covered(tensors, multiplies)
-        ):
-            # The dispatcher leaves out arguments that have their defaults.
-            options = list((self.options | named).values())[len(given) - self.count :]
-            try:
-                results = self.kernel(*given, *options)
-            except (ArgumentError, TooLarge):
-                pass  # torch has its own words for the one, and may manage the other
-            else:
-                wanted = records and needs_gradient(tensors)
-                return self.record(results, *given, *options) if wanted else results
-        return torchs(keys, *given, **named)
+        results = self.attempt(records, given, named)
+        return torchs(keys, *given, **named) if results is None else results
+
+    def call_with_out(
+        self, torchs: Callable[..., Any], keys: object, *given: Any, **named: Any
+    ) -> Any:
+        outs = [each for name, each in named.items() if name not in self.options]
+        kinds = zip(outs, (torch.float32, torch.int32), strict=False)
+        suit = all((out.dtype, out.device) == (dtype, given[0].device) for out, dtype in kinds)
+        results = self.attempt(False, given, named) if suit else None
+        if results is None:
+            return torchs(keys, *given, **named)
+        if len(outs) == 1:
+            return fill_out(outs[0], results, by_columns=True)
+        return fill_out(outs[0], results[0], by_columns=True), fill_out(outs[1], results[1])
 
 
 REPLACEMENTS = (
     Replacement(
         "linalg_cholesky_ex",
-        1,
+        "L",
         {"upper": False, "check_errors": False},
+        1,
         factor_by_columns,
         recorder("potrf_linalg_cholesky_ex", 1, FACTOR_FORMULAS),
     ),
     *(
-        Replacement(name, ours.count, options, ours.kernel, ours.record)
-        for name, options, ours in (
-            ("cholesky_solve", {"upper": False}, CHOLESKY_SOLVE),
-            ("cholesky_inverse", {"upper": False}, CHOLESKY_INVERSE),
+        Replacement(name, out, options, ours.count, ours.kernel, ours.record)
+        for name, out, options, ours in (
+            ("cholesky_solve", "", {"upper": False}, CHOLESKY_SOLVE),
+            ("cholesky_inverse", "out", {"upper": False}, CHOLESKY_INVERSE),
             (
                 "linalg_solve_triangular",
+                "out",
                 {"upper": False, "left": True, "unitriangular": False},
                 SOLVE_TRIANGULAR,
             ),
@@ -167,6 +186,8 @@ REPLACEMENTS = (
 @functools.cache
 def installed_library() -> torch.library.Library:
     library = torch.library.Library("aten", "IMPL")
+    if DEVICE_KEY == "CUDA" and not torch.backends.cuda.is_built():
+        return library  # this build of torch has no kernels to replace
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for replacement in REPLACEMENTS:
