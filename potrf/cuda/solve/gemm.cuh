@@ -31,7 +31,6 @@ __global__ void __launch_bounds__(32 * kSteps, kSteps == 8 ? 1 : 12 / kSteps)
     gemm_kernel(const __grid_constant__ GemmParams params) {
   constexpr int kWidth = kSteps * kRegTile;
   auto& stages = *reinterpret_cast<SlabStage<kSteps>(*)[2]>(pinned_shared_memory());
-  const Seat seat = Seat::own();
   uint32_t rest = blockIdx.x;
   const auto take = [&rest](uint32_t count) {
     const int digit = rest % count;
@@ -49,11 +48,12 @@ __global__ void __launch_bounds__(32 * kSteps, kSteps == 8 ? 1 : 12 / kSteps)
   if (c.band.meets(top, left, kWidth)) {
     int first = piece * params.piece_depth, end = min(a.view.columns, first + params.piece_depth);
     clip_to_band(a, kWidth, first, end), clip_to_band(b, kWidth, first, end);
-    subtract_gemm(strip, a, b, first / kSlab * kSlab, end, stages, seat);
+    subtract_gemm(strip, a, b, first / kSlab * kSlab, end, stages, Seat::own());
   } else if (params.mirrors) {
     return;
   }
 
+  const Seat seat = Seat::own();  // found anew, to leave the product its registers
   const auto strip_of = [&](View view, Band within) {
     view.band = within;
     return ViewStrip(view, top + seat.strip_top(), left, seat.lane);
