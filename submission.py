@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 7f455194f44821a6fd3191b8c73287c4
+# potrf bundle, sha256 of what follows: 512d1f3f0636bb1faa73167830a6f909
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -1366,6 +1366,14 @@ DEVICE void st_release(uint32_t* to, uint32_t word) {
   asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
 }
 
+DEVICE void red_release_max_if(bool wanted, uint32_t* to, uint32_t word) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p red.release.gpu.global.max.u32 [%1], %2;}" ::"r"(
+          int(wanted)),
+      "l"(to), "r"(word)
+      : "memory");
+}
+
 DEVICE uint32_t ld_relaxed(const uint32_t* from) {
   uint32_t word;
   asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
@@ -1449,6 +1457,12 @@ struct Mail {
       st_relaxed(word(step, 0), {kBlank, kBlank, kBlank, kBlank});
       if (has_two_parts(step)) st_relaxed(word(step, 1), {kBlank, kBlank, kBlank, kBlank});
     }
+  }
+
+  // Sends zeros, for any receiver that is already polling.
+  DEVICE void cancel() const {
+#pragma unroll 1
+    for (int i = 0; run && i < 2 * count; ++i) st_relaxed(word(i / 2, i % 2), uint4{});
   }
 
   template <int kParts>
@@ -1995,11 +2009,14 @@ struct RowFlags {
 
 DEVICE uint32_t stamp(int attempt) { return attempt << 16; }
 
+// Above every count of kHigh's, and below the next attempt's stamp.
+constexpr uint32_t kCalledOff = 1 << 15;
+
 // The control words, which are all zero when a call starts.
 struct Control {
   Tally* tallies;               // for each attempt
   uint32_t* panel_tickets;      // for each panel after the first, at its first tile column
-  uint32_t* faults[kAttempts];  // for each matrix: kHigh's Doubts, and kPlain's `info`
+  uint32_t* faults[kAttempts];  // for each matrix: kHigh's first Doubts, and kPlain's `info`
   RowFlags* flags;              // for each tile row of each matrix
 };
 
@@ -2014,6 +2031,15 @@ struct Workspace {
 
   DEVICE RowFlags& flags(int64_t matrix, int row) const {
     return control.flags[matrix * tiles + row];
+  }
+
+  // Ends every wait of kHigh on a word of this matrix. A whole warp makes the call, and its lanes
+  // leave the loop together: otherwise the compiler guards each later shuffle against divergence.
+  DEVICE void call_off(int64_t matrix, Lane lane) const {
+    uint32_t* const words = &flags(matrix, 0).columns;
+    const int last = tiles * int(sizeof(RowFlags) / 4) - 1;
+#pragma unroll 1
+    for (int i = 0; i <= last; i += 32) atomicMax(words + min(i + lane.index, last), kCalledOff);
   }
 
   DEVICE Slot* triangle(int64_t matrix, int column) const {
@@ -2134,10 +2160,10 @@ DEVICE uint32_t await_flag(const uint32_t* flag, uint32_t minimum) {
 }
 
 // A barrier, after which `flag`, if any, publishes all that the block has stored. The last thread
-// fences, as it is needed last.
+// fences, as it is needed last. A flag that has been raised further stays there.
 DEVICE void raise_flag(uint32_t* flag, uint32_t value) {
   __syncthreads();
-  if (flag && threadIdx.x == kThreads - 1) st_release(flag, value);
+  red_release_max_if(flag && threadIdx.x == kThreads - 1, flag, value);
 }
 
 }  // namespace potrf
@@ -2151,7 +2177,9 @@ SOURCES["factor/tiled/task.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/task.cuh
 // Where tasks poll data, diagonal tile (j, j) gets tile (j, j - 1) by mail as well. So the chain
 // from one diagonal tile to the next runs through mail alone, 16 columns at a time.
 //
-// A task never stops early. After a fault it carries on with junk, so nobody waits in vain.
+// The first doubt at `high` calls the attempt off for its matrix, by raising all its flags at once.
+// A task that sees this before its steps cancels its mail and ends. Any other carries on with junk,
+// as all do after a fault at `highest`. So nobody waits in vain.
 #pragma once
 
 #include "factor/tiled/diagonal.cuh"
@@ -2227,7 +2255,16 @@ struct Task {
 
   DEVICE void report_doubts(uint32_t doubts) const {
     doubts = __reduce_or_sync(kAllLanes, doubts);
-    if (doubts && view.lane.index == 0) atomicOr(fault(), doubts), report_fault();
+    if (!doubts) return;
+    const bool is_first = view.lane.index == 0 && atomicCAS(fault(), 0u, doubts) == 0;
+    if (!__any_sync(kAllLanes, is_first)) return;
+    if (kIsHigh<Precision>) params.workspace.call_off(matrix, view.lane);
+    report_fault();
+  }
+
+  // The vote shows the compiler that all lanes agree.
+  DEVICE bool is_called_off() const {
+    return kIsHigh<Precision> && __any_sync(kAllLanes, seen.mailbox & kCalledOff);
   }
 
   // Polls until progress reaches `minimum`. A trip to L2 is slow, so each one reads all three
@@ -2243,6 +2280,7 @@ struct Task {
 
   DEVICE void note(const Broadcaster::Words& polled) {
     seen = {min(polled[0], polled[1]), polled[2]};
+    if (kIsHigh<Precision>) seen.mailbox |= (polled[0] | polled[1]) & kCalledOff;
   }
 
   // Acts as a barrier, and polls only if it must.
@@ -2299,6 +2337,7 @@ struct Task {
     pass(kLastColumnSeen);
     for (int done = params.panel.first; done < end;) {
       await({stamp(attempt) + done + 1, 0});
+      if (is_called_off()) return;
       pass(kLastColumnSeen);
       const int next = min(int(seen.columns - stamp(attempt)), end);
       subtract_columns<Precision, kDiagonal>(strip, history(), view, done, next, shared.stages);
@@ -2335,6 +2374,7 @@ struct Task {
 
     if (follows) await_mailbox();
     subtract_history<true>(strip, column - follows);
+    if (is_called_off()) return mail.cancel();
     __syncthreads();
     pass(kUpdated);
     if (follows) subtract_left_tile(strip);
@@ -2421,12 +2461,13 @@ struct Task {
     begin(strip, outgoing, &flags(row).square_open);
     // The mirror tile is cleared while the task would otherwise wait.
     const bool is_urgent = params.schedule.polls_data && column == params.panel.first;
-    if (!is_urgent) view.clear_mirror();
+    if (!is_urgent && !is_called_off()) view.clear_mirror();
 
     if (params.schedule.polls_data) await_mailbox();
     subtract_history<false>(strip, column);
     pass(kUpdated);
     await_mailbox();
+    if (is_called_off()) return outgoing.cancel();
 
     Strip results;
     solve(strip, results, outgoing, !leads || row + 1 < params.workspace.tiles);
@@ -2574,6 +2615,7 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
     }
     row == column ? task.run_on_diagonal() : task.run_below_diagonal();
     if (params.schedule.prefetch && attempt == params.attempts.base) prefetch_tile(params, ticket);
+    __syncwarp();  // shows the compiler that the lanes go round together
   }
   return drawn;
 }

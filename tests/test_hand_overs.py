@@ -14,6 +14,7 @@ from tests.sanitized import mixed_batch
 from tests.test_kernels import each_config
 
 POLICY = AttemptPolicy("high", Attempt.ABANDONED)
+GUARDED = AttemptPolicy("high", guards_residual=True)
 each_kind_of_mail = pytest.mark.parametrize("polls_data", [False, True])
 
 
@@ -56,9 +57,56 @@ def test_a_seed_repeats_its_order():
 
 @each_kind_of_mail
 def test_a_flag_that_never_rises_is_a_deadlock(polls_data):
-    emulator = Emulator(fault="st_release in raise_flag", seed=7)
+    emulator = Emulator(fault="red_release_max_if in raise_flag", seed=7)
     with pytest.raises(EmulatorError, match=r"tile_kernel.*seed 7: deadlock"):
         emulator.factor(emulator.input(1, 260), POLICY, TileConfig(polls_data))
+
+
+# ---- An attempt that is called off
+
+
+def doubted_at(row, n=650):
+    """This row is nearly the one above it."""
+    mix = torch.eye(n)
+    mix[row, row - 1], mix[row, row] = 1, 0.05
+    return mix @ Emulator().input(1, n) @ mix.T
+
+
+def tiles_solved_at_high(emulator, data, config):
+    """How many tiles of the factor were stored, with no attempt to follow."""
+    factor, _ = emulator.factor(data, AttemptPolicy("high", Attempt.HIGH), config)
+    return int(factor[0, ::128, ::128].isfinite().tril().sum())
+
+
+@each_config
+def test_the_first_doubt_ends_the_attempt(config):
+    data = doubted_at(5)
+    assert tiles_solved_at_high(Emulator(fault="atomicMax in call_off"), data, config) == 21
+    assert tiles_solved_at_high(Emulator(resident_blocks=1), data, config) == 1
+    for seed, resident in enumerate((3, 16)):  # tasks that are under way may finish
+        emulator = Emulator(seed=seed, resident_blocks=resident)
+        assert tiles_solved_at_high(emulator, data, config) <= 21 * 2 // 3
+
+
+@each_kind_of_mail
+@pytest.mark.parametrize("row", [5, 200, 388])
+def test_wherever_tasks_are_called_off_the_next_attempt_gives_the_same_bits(polls_data, row):
+    data, config = doubted_at(row, 390), TileConfig(polls_data)
+    right = bits(Emulator(), data, config, AttemptPolicy("highest"))
+    assert_passes(data, right.view(torch.float32))
+    for seed in range(4):
+        emulator = Emulator(seed=seed, resident_blocks=3 + 2 * seed)
+        assert torch.equal(bits(emulator, data, config, GUARDED), right)
+
+
+def test_mail_that_is_not_cancelled_is_a_deadlock():
+    emulator = Emulator(fault="st_relaxed in cancel", resident_blocks=8)
+    with pytest.raises(EmulatorError, match="deadlock"):
+        for emulator.gpu.seed in range(8):
+            emulator.factor(doubted_at(5, 390), GUARDED, TileConfig())
+
+
+# ---- Launches that are wrong
 
 
 def test_a_barrier_that_is_never_met_is_a_deadlock():

@@ -103,6 +103,9 @@ inline uint32_t replace(uint32_t* word, uint32_t value) {
 
 inline uint32_t atomicAdd(uint32_t* word, uint32_t x) { return replace(word, *word + x); }
 inline uint32_t atomicMin(uint32_t* word, uint32_t x) { return replace(word, min(*word, x)); }
+inline uint32_t atomicMax(uint32_t* word, uint32_t x, CALLER) {
+  return emulator::is_spoiled("atomicMax", caller) ? *word : replace(word, max(*word, x));
+}
 inline uint32_t atomicOr(uint32_t* word, uint32_t x) { return replace(word, *word | x); }
 inline uint32_t atomicCAS(uint32_t* word, uint32_t expected, uint32_t x) {
   return replace(word, *word == expected ? x : *word);

@@ -4,7 +4,8 @@
 //
 //   __syncthreads, __syncwarp, bar_sync   does nothing
 //   ld_acquire                            finds any flag raised, so its caller does not wait
-//   st_release                            is lost
+//   st_release, st_relaxed (16 bytes)     is lost
+//   red_release_max_if, atomicMax         is lost
 //   mma_m16n8k16                          has the wrong sign
 #pragma once
 

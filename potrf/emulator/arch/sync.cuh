@@ -31,6 +31,10 @@ inline void st_release(uint32_t* to, uint32_t word, CALLER) {
   emulator::publish(2);
 }
 
+inline void red_release_max_if(bool wanted, uint32_t* to, uint32_t word, CALLER) {
+  if (wanted && !emulator::is_spoiled("red_release_max_if", caller)) st_release(to, max(*to, word));
+}
+
 template <class Word>
 Word ld_relaxed(const Word* from) {
   emulator::poll();
@@ -40,7 +44,8 @@ Word ld_relaxed(const Word* from) {
 inline void st_relaxed(uint32_t* to, uint32_t word) { st_release(to, word); }
 
 // Whole warps store so, and a turn may end between two lanes.
-inline void st_relaxed(uint4* to, uint4 v) {
+inline void st_relaxed(uint4* to, uint4 v, CALLER) {
+  if (emulator::is_spoiled("st_relaxed", caller)) return;
   *to = v;
   emulator::publish(256);
 }

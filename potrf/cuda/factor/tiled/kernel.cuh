@@ -88,6 +88,7 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
     }
     row == column ? task.run_on_diagonal() : task.run_below_diagonal();
     if (params.schedule.prefetch && attempt == params.attempts.base) prefetch_tile(params, ticket);
+    __syncwarp();  // shows the compiler that the lanes go round together
   }
   return drawn;
 }

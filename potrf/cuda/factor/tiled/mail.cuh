@@ -54,6 +54,12 @@ struct Mail {
     }
   }
 
+  // Sends zeros, for any receiver that is already polling.
+  DEVICE void cancel() const {
+#pragma unroll 1
+    for (int i = 0; run && i < 2 * count; ++i) st_relaxed(word(i / 2, i % 2), uint4{});
+  }
+
   template <int kParts>
   DEVICE void send(int step, const SplitFragment<kParts>& fragment) const {
 #pragma unroll

@@ -5,7 +5,9 @@
 // Where tasks poll data, diagonal tile (j, j) gets tile (j, j - 1) by mail as well. So the chain
 // from one diagonal tile to the next runs through mail alone, 16 columns at a time.
 //
-// A task never stops early. After a fault it carries on with junk, so nobody waits in vain.
+// The first doubt at `high` calls the attempt off for its matrix, by raising all its flags at once.
+// A task that sees this before its steps cancels its mail and ends. Any other carries on with junk,
+// as all do after a fault at `highest`. So nobody waits in vain.
 #pragma once
 
 #include "factor/tiled/diagonal.cuh"
@@ -81,7 +83,16 @@ struct Task {
 
   DEVICE void report_doubts(uint32_t doubts) const {
     doubts = __reduce_or_sync(kAllLanes, doubts);
-    if (doubts && view.lane.index == 0) atomicOr(fault(), doubts), report_fault();
+    if (!doubts) return;
+    const bool is_first = view.lane.index == 0 && atomicCAS(fault(), 0u, doubts) == 0;
+    if (!__any_sync(kAllLanes, is_first)) return;
+    if (kIsHigh<Precision>) params.workspace.call_off(matrix, view.lane);
+    report_fault();
+  }
+
+  // The vote shows the compiler that all lanes agree.
+  DEVICE bool is_called_off() const {
+    return kIsHigh<Precision> && __any_sync(kAllLanes, seen.mailbox & kCalledOff);
   }
 
   // Polls until progress reaches `minimum`. A trip to L2 is slow, so each one reads all three
@@ -97,6 +108,7 @@ struct Task {
 
   DEVICE void note(const Broadcaster::Words& polled) {
     seen = {min(polled[0], polled[1]), polled[2]};
+    if (kIsHigh<Precision>) seen.mailbox |= (polled[0] | polled[1]) & kCalledOff;
   }
 
   // Acts as a barrier, and polls only if it must.
@@ -153,6 +165,7 @@ struct Task {
     pass(kLastColumnSeen);
     for (int done = params.panel.first; done < end;) {
       await({stamp(attempt) + done + 1, 0});
+      if (is_called_off()) return;
       pass(kLastColumnSeen);
       const int next = min(int(seen.columns - stamp(attempt)), end);
       subtract_columns<Precision, kDiagonal>(strip, history(), view, done, next, shared.stages);
@@ -189,6 +202,7 @@ struct Task {
 
     if (follows) await_mailbox();
     subtract_history<true>(strip, column - follows);
+    if (is_called_off()) return mail.cancel();
     __syncthreads();
     pass(kUpdated);
     if (follows) subtract_left_tile(strip);
@@ -275,12 +289,13 @@ struct Task {
     begin(strip, outgoing, &flags(row).square_open);
     // The mirror tile is cleared while the task would otherwise wait.
     const bool is_urgent = params.schedule.polls_data && column == params.panel.first;
-    if (!is_urgent) view.clear_mirror();
+    if (!is_urgent && !is_called_off()) view.clear_mirror();
 
     if (params.schedule.polls_data) await_mailbox();
     subtract_history<false>(strip, column);
     pass(kUpdated);
     await_mailbox();
+    if (is_called_off()) return outgoing.cancel();
 
     Strip results;
     solve(strip, results, outgoing, !leads || row + 1 < params.workspace.tiles);

@@ -28,11 +28,14 @@ struct RowFlags {
 
 DEVICE uint32_t stamp(int attempt) { return attempt << 16; }
 
+// Above every count of kHigh's, and below the next attempt's stamp.
+constexpr uint32_t kCalledOff = 1 << 15;
+
 // The control words, which are all zero when a call starts.
 struct Control {
   Tally* tallies;               // for each attempt
   uint32_t* panel_tickets;      // for each panel after the first, at its first tile column
-  uint32_t* faults[kAttempts];  // for each matrix: kHigh's Doubts, and kPlain's `info`
+  uint32_t* faults[kAttempts];  // for each matrix: kHigh's first Doubts, and kPlain's `info`
   RowFlags* flags;              // for each tile row of each matrix
 };
 
@@ -47,6 +50,15 @@ struct Workspace {
 
   DEVICE RowFlags& flags(int64_t matrix, int row) const {
     return control.flags[matrix * tiles + row];
+  }
+
+  // Ends every wait of kHigh on a word of this matrix. A whole warp makes the call, and its lanes
+  // leave the loop together: otherwise the compiler guards each later shuffle against divergence.
+  DEVICE void call_off(int64_t matrix, Lane lane) const {
+    uint32_t* const words = &flags(matrix, 0).columns;
+    const int last = tiles * int(sizeof(RowFlags) / 4) - 1;
+#pragma unroll 1
+    for (int i = 0; i <= last; i += 32) atomicMax(words + min(i + lane.index, last), kCalledOff);
   }
 
   DEVICE Slot* triangle(int64_t matrix, int column) const {
