@@ -193,6 +193,18 @@ def test_the_target_follows_the_card(monkeypatch):
         nvrtc.target_for((7, 5))
 
 
+def test_an_array_in_local_memory_counts_as_spilled(monkeypatch):
+    source = """namespace potrf {
+    struct ResetParams { float* x; };
+    __global__ void reset_kernel(ResetParams p) {
+      float run[64] = {};
+      for (int i = 0; i < p.x[0]; ++i) run[int(p.x[i])] += i;
+      p.x[0] = run[threadIdx.x];
+    }}"""
+    monkeypatch.setattr(resources, "translation_unit", lambda *_: source + "using namespace potrf;")
+    assert resources.usage(nvrtc.find_nvrtc(), "sm_90", RESET_KERNEL)[1] == 256
+
+
 @pytest.mark.parametrize(("target", "code"), [("sm_80", 0), ("sm_90", 1), ("sm_100", 1)])
 def test_spills_past_the_budget_fail(monkeypatch, target, code):
     monkeypatch.setattr(resources, "usage", lambda *_: (168, 152))

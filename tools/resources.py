@@ -61,13 +61,13 @@ def spill_budget(kernel: Kernel) -> int:
 
 
 def usage(nvrtc: Nvrtc, target: str, kernel: Kernel) -> tuple[int, int]:
-    """A thread's registers, and the bytes that it spills."""
+    """A thread's registers, and the bytes that it spills. An array in local memory counts."""
     options = [*options_for(target), "-Xptxas=-v", f"-diag-suppress={UNUSED_VARIABLE}"]
     log = nvrtc.compile(translation_unit(kernel, SOURCES), kernel.name, options).log
-    found = re.search(r"(\d+) bytes spill stores.*?(\d+) registers", log, re.DOTALL)
+    found = re.search(r"(\d+) bytes stack frame, (\d+) bytes spill stores.*?(\d+) reg", log, re.S)
     if found is None or "warning" in log:
         raise BuildError(f"{nvrtc.title} objects to {kernel.name} for {target}:\n{log}")
-    return int(found[2]), int(found[1])
+    return int(found[3]), max(int(found[1]), int(found[2]))
 
 
 @click.command(help=__doc__)

@@ -100,10 +100,10 @@ struct TileView {
                 rows + (lane.row() + i % 2) * kTile + i / 2 * kRegTile + lane.column());
   }
 
+  // A branch on `b` would become an index, and put the strip in local memory.
   DEVICE void jitter(Strip& strip, float shift) const {
 #pragma unroll
-    for (int b = 0; b < kSteps; ++b)
-      if (b == warp) jitter_diagonal(strip[b], shift, lane);
+    for (int b = 0; b < kSteps; ++b) jitter_diagonal(strip[b], b == warp ? shift : 0.0f, lane);
   }
 
   DEVICE void apply_scales(Strip& strip, const Scales& scales) const {
