@@ -121,7 +121,7 @@ DEVICE void subtract_gemm(RegTile (&strip)[kSteps], Factor a, Factor b, int firs
   next_b = fetch(of_b, first + kSlab);
 #pragma unroll 1
   for (int k = first, turn = 0; k < end; k += kSlab, turn ^= 1) {
-    Tf32Left left[kSlabTiles] = {Tf32Left(next_a[0]), Tf32Left(next_a[1])};
+    Tf32Left left[kSlabTiles] = {{next_a[0], kForTwoTiles}, {next_a[1], kForTwoTiles}};
     __syncthreads();
     // The loads come last, or publishing would wait for them.
     subtract_staged(strip, left, stages[turn], seat.lane, [&] {

@@ -2,6 +2,11 @@
 //
 // They cost twice what three FP16 products do, but need no scales. A solve could not choose any:
 // the size of its result is not known beforehand, and may change by any factor from row to row.
+//
+// Tensor cores truncate their sums toward zero. Where terms have one sign, as in a Laplacian's
+// factor, those losses add up all along a solve. They truncate their operands too, and that is
+// turned against it: a high part that is rounded away from zero leaves a low part of the other
+// sign, whose truncation adds to the operand. A number that TF32 can hold still stays as it is.
 #pragma once
 
 #include "arch/tf32.cuh"
@@ -9,15 +14,19 @@
 
 namespace potrf {
 
+// What is added to the 13 bits that TF32 drops. On average these enlarge an operand by 0, 0.27 and
+// 0.63 eps, which is about what a sum of a few terms loses in none, two and four instructions.
+enum Rounding : uint32_t { kNearest = 0x1000, kForOneTile = 0x1600, kForTwoTiles = 0x1fff };
+
 // A patch's row as a sum of two parts: its numbers rounded to TF32, then what the rounding lost.
 struct Tf32Row {
   uint4 part[2];
 
-  DEVICE static Tf32Row split(const float (&x)[4]) {
+  DEVICE static Tf32Row split(const float (&x)[4], Rounding rounding = kNearest) {
     uint32_t high[4], low[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      high[i] = (__float_as_uint(x[i]) + 0x1000u) & 0xffffe000u;
+      high[i] = (__float_as_uint(x[i]) + rounding) & 0xffffe000u;
       low[i] = __float_as_uint(x[i] - __uint_as_float(high[i]));
     }
     return {{{high[0], high[1], high[2], high[3]}, {low[0], low[1], low[2], low[3]}}};
@@ -28,8 +37,9 @@ struct Tf32Row {
 struct Tf32Left {
   uint4 part[2][2];  // by part, then by half
 
-  DEVICE explicit Tf32Left(const RegTile& tile) {
-    const Tf32Row upper = Tf32Row::split(tile.at[0]), lower = Tf32Row::split(tile.at[1]);
+  DEVICE Tf32Left(const RegTile& tile, Rounding rounding) {
+    const Tf32Row upper = Tf32Row::split(tile.at[0], rounding);
+    const Tf32Row lower = Tf32Row::split(tile.at[1], rounding);
 #pragma unroll
     for (int p = 0; p < 2; ++p) {
       const uint4 u = upper.part[p], l = lower.part[p];

@@ -59,7 +59,7 @@ struct DiagonalTile {
         substitute<kUpper, 4>(rest[0].at, lane.index % 4, 4, diagonal + j * kRegTile, pivots[j]);
         x.store(rest[0], j * kRegTile);
       }
-      const Tf32Left solved(rest[0]);
+      const Tf32Left solved(rest[0], kForOneTile);
 #pragma unroll
       for (int k = 1; k < kSteps; ++k) {
         const int i = in_order<kUpper>(done + k, kSteps);
