@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import potrf
+from potrf.factor.attempts import AttemptPolicy
 from tests.operations import each_operation, random, upper_junk
 from tools.operations import OPERATIONS, TORCH
 
@@ -38,6 +39,30 @@ def test_so_it_is_on_hard_matrices(spd, backend, operation, family, cond, n):
     a = backend.input(2, n, family, cond)
     for columns in (2, n) if operation.name in SOLVES else (n,):
         assert_as_accurate_as_torch(operation, a, random(a, 2, n, columns))
+
+
+def laplacian(n, band):
+    """Its inverse, and every term of each sum on the way there, is positive."""
+    weights = (1 + torch.rand(n, n, generator=torch.Generator().manual_seed(0))).triu(1).tril(band)
+    weights = weights + weights.T
+    return (weights.sum(1) * 1.0001).diag() - weights
+
+
+@pytest.mark.parametrize("name", ["cholesky_solve", "cholesky_inverse"])
+@pytest.mark.parametrize("band", [1, 25, 400])
+def test_terms_of_one_sign_do_not_add_up_the_tensor_cores_truncation(library, name, band):
+    a, operation = laplacian(400, band).to(library.device), OPERATIONS[name]
+    operands = operation.operands(a, random(a, 400, 40).abs())
+    truth = operation(TORCH, *(each.double() for each in operands))
+    assert abs(float((operation(potrf, *operands) / truth - 1).mean())) < 4 * 2**-23
+
+
+@pytest.mark.parametrize("n", [40, 150])
+def test_small_integers_are_solved_exactly(spd, n):
+    like = spd(1)
+    a, x = (2 * random(like, n, n)).round().tril(-1) + 3 * torch.eye(n).to(like), random(like, n, n)
+    x = (5 * x).round()
+    assert torch.equal(potrf.solve_triangular(a, a @ x, upper=False), x)
 
 
 @given(
@@ -328,6 +353,29 @@ def test_a_small_spd_solve_is_one_launch_that_keeps_no_factor(spd, launches, n):
     assert_close(potrf.spd_solve_ex(a, b).X, torch.linalg.solve(a, b), rtol=1e-4, atol=1e-4)
     assert len(launches) == 1 and "posv_kernel" in launches[0].kernel.name
     assert launches[0].params.factoring.operands.output is None
+
+
+@pytest.mark.parametrize("by_columns", BOOLEANS)
+def test_a_large_spd_solve_goes_in_pieces_that_need_little_memory(
+    spd, backend, launches, by_columns
+):
+    batch, n = backend.gpu.card.multiprocessors - 1, 400
+    a = spd(2, n)[torch.arange(batch) % 2]
+    a[-1, 70, 70] = -1
+    b = random(a, n, 1).expand(batch, n, 1)
+    x, info = potrf.spd_solve_ex(a.mT if by_columns else a, b)
+    assert info.tolist() == [0] * (batch - 1) + [71]
+    assert_close(x[:2], torch.linalg.solve(a[:2], b[:2]), rtol=1e-4, atol=1e-4)
+    assert torch.equal(x[2:-1], x[:-3])
+    (piece,) = {each.params.batch for each in launches if "tile_kernel" in each.kernel.name}
+    workspace = backend.plan(piece, n, AttemptPolicy("highest")).layout.nbytes
+    assert a[:piece].nbytes + workspace <= 1.25 * (a.nbytes + b.nbytes)
+
+
+def test_one_that_leaves_the_card_room_goes_whole(spd, launches):
+    a = spd(2, 400)
+    potrf.spd_solve_ex(a, a[..., :1])
+    assert [each.params.batch for each in launches if "tile_kernel" in each.kernel.name] == [2]
 
 
 @pytest.mark.parametrize("n", [2, 3, 6, 8, 13])

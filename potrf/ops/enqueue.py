@@ -5,16 +5,19 @@ share nothing, and a CUDA graph can capture one.
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from potrf.factor.attempts import AttemptPolicy, Layout, Precision
+from potrf.factor.config import load_of
 from potrf.factor.gemms import choose_gemm
 from potrf.factor.jitter import Retries, with_retries
-from potrf.factor.plan import Plan, make_plan
+from potrf.factor.plan import Plan, TiledPlan, make_plan
 from potrf.factor.rules import choose_config
+from potrf.factor.sizes import ceil_div
 from potrf.factor.tuning import saved_overrides
 from potrf.ops.arguments import ArgumentError
 from potrf.ops.dispatch import current_queue
@@ -23,6 +26,9 @@ from potrf.runtime.driver import gpu_at
 from potrf.solve.operands import Operand, Role, Sizes
 from potrf.solve.plan import SolvePlan
 from potrf.solve.posv import PosvPlan, is_fused
+
+MAX_EXTRA_MEMORY = 1.25  # over that of a solve's operands
+MIN_PIECE_LOAD = 0.9  # under which the chain of pivots sets the time, whatever the batch
 
 
 @functools.lru_cache(maxsize=256)
@@ -143,3 +149,22 @@ def enqueue_fused(A: Tensor, layout: int, B: Tensor) -> tuple[Tensor, Tensor] | 
     device = A.get_device()
     plan = fused_plan(device, A.shape, layout, (B.shape, B.stride()))
     return None if plan is None else plan.run(A, B, current_queue(device))
+
+
+@functools.lru_cache(maxsize=256)
+def piece_length(device: int, a: Sizes, layout: int, b: Sizes) -> int | None:
+    """How much of A's first dimension to factor and solve at a time, if not all of it.
+
+    A factor and its workspace together may take twice A's room. Pieces bring that within bounds,
+    and cost little time as long as each still fills the card.
+    """
+    if len(a) < 3 or a[:-2] != b[:-2] or 0 in a:
+        return None
+    batch, n, operands = math.prod(a[:-2]), a[-1], 4 * (math.prod(a) + math.prod(b))
+    plan = library_plan(device, batch, n, "highest", layout)
+    if not isinstance(plan, TiledPlan):
+        return None
+    longest = int(a[0] * MAX_EXTRA_MEMORY * operands / (operands + plan.layout.nbytes))
+    length = ceil_div(a[0], ceil_div(a[0], max(longest, 1)))
+    fills_card = load_of(plan.device.card, batch // a[0] * length, n) >= MIN_PIECE_LOAD
+    return length if length < a[0] and fills_card else None
