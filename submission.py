@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 512d1f3f0636bb1faa73167830a6f909
+# potrf bundle, sha256 of what follows: a47894fa75ad9af6ba7b7998c8ad60dc
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -207,6 +207,12 @@ DEVICE RegTile operator+(RegTile a, const RegTile& b) {
 DEVICE RegTile operator-(RegTile a, const RegTile& b) {
 #pragma unroll
   for (int i = 0; i < 8; ++i) a.at[i / 4][i % 4] -= b.at[i / 4][i % 4];
+  return a;
+}
+
+DEVICE RegTile operator*(RegTile a, float factor) {
+#pragma unroll
+  for (int i = 0; i < 8; ++i) a.at[i / 4][i % 4] *= factor;
   return a;
 }
 
@@ -770,25 +776,37 @@ SOURCES["core/trsm.cuh"] = r"""#line 1 "potrf/cuda/core/trsm.cuh"
 
 namespace potrf {
 
+// A left operand in two parts, in the tensor cores' order of registers.
+struct SplitA {
+  uint4 high, low;
+
+  DEVICE explicit SplitA(const RegTile& a) {
+    const auto [h, l] = split<2>(a).part;
+    high = {h.x, h.z, h.y, h.w}, low = {l.x, l.z, l.y, l.w};
+  }
+
+  // a b^T. Tensor cores truncate as they add, so `highest` has both small terms go first.
+  template <class Precision>
+  DEVICE RegTile times(const SplitFragment<2>& b) const {
+    RegTile x{};
+    add_product(x, low, b.part[0]);
+    add_product(x, high, b.part[!kIsHigh<Precision>]);
+    add_product(x, high, b.part[kIsHigh<Precision>]);
+    return x;
+  }
+};
+
 // Solves X L^T = tile for the L of a pivot slot. Building one does the work that needs no slot.
 template <class Precision>
 struct RightSolver {
   static_assert(kIsHigh<Precision>);
 
-  uint4 high, low;  // in the tensor cores' order
+  SplitA tile;
 
-  DEVICE explicit RightSolver(const RegTile& b) {
-    const auto [h, l] = split<2>(b).part;
-    high = {h.x, h.z, h.y, h.w}, low = {l.x, l.z, l.y, l.w};
-  }
+  DEVICE explicit RightSolver(const RegTile& b) : tile(b) {}
 
   DEVICE RegTile solve(Slot& slot, Lane lane) const {
-    const SplitFragment<2> inverse = split<2>(slot.read_tile(lane));
-    RegTile x{};
-    add_product(x, low, inverse.part[0]);
-    add_product(x, high, inverse.part[0]);
-    add_product(x, high, inverse.part[1]);
-    return x;
+    return tile.times<Precision>(split<2>(slot.read_tile(lane)));
   }
 };
 
@@ -1147,10 +1165,10 @@ struct TileView {
                 rows + (lane.row() + i % 2) * kTile + i / 2 * kRegTile + lane.column());
   }
 
+  // A branch on `b` would become an index, and put the strip in local memory.
   DEVICE void jitter(Strip& strip, float shift) const {
 #pragma unroll
-    for (int b = 0; b < kSteps; ++b)
-      if (b == warp) jitter_diagonal(strip[b], shift, lane);
+    for (int b = 0; b < kSteps; ++b) jitter_diagonal(strip[b], b == warp ? shift : 0.0f, lane);
   }
 
   DEVICE void apply_scales(Strip& strip, const Scales& scales) const {
@@ -1402,6 +1420,128 @@ DEVICE void st_relaxed(uint4* to, uint4 v) {
 }  // namespace potrf
 """
 
+SOURCES["core/packed.cuh"] = r"""#line 1 "potrf/cuda/core/packed.cuh"
+// A pivot slot packed for many solves: what each of them would work out from it is done once.
+//
+// Layout. At `high` it is the slot's inverse, split for the tensor cores.
+//
+// At `highest` the slot stands for L = M S, where M is unit lower triangular and S is diagonal. A
+// product with M's inverse takes a quarter of a substitution's instructions, but multiplies its own
+// rounding errors by M's condition number. So only a well-conditioned M is inverted, and any other
+// slot stays as it is. The first word tells which: a zero, or a pivot.
+//
+// The inverse is split too, without its diagonal of ones, which thus stays exact. Four lanes whose
+// patches lie above that diagonal carry the inverse of S in their high parts:
+//
+//     lane  0   1   2   3*       * lane 4 q + 3 has entries 4 q to 4 q + 3, in FP32
+//           4   5   6   7*
+//           8   9  10  11*
+//          12  13  14  15*
+//          ...
+#pragma once
+
+#include "core/trsm.cuh"
+
+namespace potrf {
+
+// Solves X L^T = tile for the L of a packed slot. Building one does the work that needs no slot.
+template <class Precision>
+struct PackedSolver {
+  SplitA tile;
+
+  DEVICE explicit PackedSolver(const RegTile& b) : tile(b) {}
+
+  // This lane's words of the packed slot. It may overwrite `spare`, which is free again after the
+  // warp's next barrier. An urgent slot gets only such work as would delay its solves anyway.
+  DEVICE static SplitFragment<2> pack(Slot& slot, Slot& /* spare */, Lane lane,
+                                      bool /* is_urgent */) {
+    return split<2>(slot.read_tile(lane));
+  }
+
+  DEVICE RegTile solve(Slot& packed, Lane lane) const {
+    return tile.times<Precision>(packed.read<2>(lane));
+  }
+};
+
+template <>
+struct PackedSolver<Highest> {
+  // The most that a column of M, or of its inverse, may add up to under the diagonal.
+  static constexpr float kMaxColumnSum = 3.0f;
+  // Entries of A are under 2^24. This factor moves from them to the inverse, so both suit FP16.
+  static constexpr float kMoved = 512.0f;
+
+  RegTile tile;
+
+  DEVICE explicit PackedSolver(const RegTile& b) : tile(b) {}
+
+  DEVICE static bool carries_scales(Lane lane) { return lane.index % 4 == 3 && lane.index < 16; }
+
+  // The sum of one of M's columns, which are the slot's rows.
+  DEVICE static float sum_of_multipliers(const RegTile& patch, Lane lane) {
+    float sums[2] = {};
+#pragma unroll
+    for (int e = 0; e < 8; ++e)
+      if (lane.column() + e % 4 > lane.row() + e / 4) sums[e / 4] += fabsf(patch.at[e / 4][e % 4]);
+    const bool odd = lane.index & 1;
+    const float own = odd ? sums[1] : sums[0], other = odd ? sums[0] : sums[1];
+    const float half = own + __shfl_sync(kAllLanes, other, lane.index ^ 1);
+    return half + __shfl_sync(kAllLanes, half, lane.index ^ 2);
+  }
+
+  // Lane c finds column c of the inverse, stores it times kMoved, and returns its sum.
+  DEVICE static float invert(Slot& slot, Slot& inverse, Lane lane) {
+    const int c = lane.index % kRegTile;
+    float column[kRegTile], sum = 0.0f;
+#pragma unroll
+    for (int k = 0; k < kRegTile; ++k) column[k] = k == c ? kMoved : 0.0f;
+#pragma unroll
+    for (int k = 0; k < kRegTile; ++k) {
+      float multipliers[kRegTile];
+#pragma unroll
+      for (int j = k + 1; j < kRegTile; ++j) {
+        if (j == k + 1 || j % 4 == 0) read_four(multipliers + j / 4 * 4, slot.row(k) + j / 4 * 4);
+        column[j] = fmaf(-column[k], multipliers[j], column[j]);
+      }
+      if (k == c) column[k] = 0.0f;
+      sum += fabsf(column[k]);
+    }
+#pragma unroll
+    for (int k = 0; k < kRegTile; ++k)
+      if (lane.index < kRegTile) inverse.row(k)[c] = column[k];
+    return sum * (1 / kMoved);
+  }
+
+  DEVICE static SplitFragment<2> pack(Slot& slot, Slot& spare, Lane lane, bool is_urgent) {
+    const auto any_over = [](float sum) { return __any_sync(kAllLanes, !(sum <= kMaxColumnSum)); };
+    if (is_urgent || any_over(sum_of_multipliers(slot.read_tile(lane), lane)) ||
+        any_over(invert(slot, spare, lane)))
+      return slot.read<2>(lane);
+    __syncwarp();
+    SplitFragment<2> words = split<2>(spare.read_tile(lane));
+    const auto scale = [&](int i) {
+      const int k = lane.index % kRegTile / 4 * 4 + i;
+      return __float_as_uint(rsqrt_refined(slot.row(k)[k]));
+    };
+    const uint4 scales{scale(0), scale(1), scale(2), scale(3)};
+    if (carries_scales(lane)) words.part[0] = scales;
+    return words;
+  }
+
+  DEVICE RegTile solve(Slot& packed, Lane lane) const {
+    const SplitFragment<2> inverse = packed.read<2>(carries_scales(lane) ? Lane{1} : lane);
+    float scales[4];
+    read_four(scales, reinterpret_cast<float*>(&packed.part[0][lane.column() + 3]));
+    if (packed.part[0][0].x) return RightSolver<Highest>(tile).solve(packed, lane);
+    RegTile x = tile + SplitA(tile * (1 / kMoved)).times<Highest>(inverse);
+#pragma unroll
+    for (int e = 0; e < 8; ++e) x.at[e / 4][e % 4] *= scales[e % 4];
+    return x;
+  }
+};
+
+}  // namespace potrf
+"""
+
 SOURCES["factor/tiled/mail.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/mail.cuh"
 // Mail: finished register tiles on their way to the tasks that are next in the pivots' chain.
 //
@@ -1416,6 +1556,7 @@ SOURCES["factor/tiled/mail.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/mail.cuh
 #pragma once
 
 #include "arch/sync.cuh"
+#include "core/packed.cuh"
 #include "factor/tiled/io.cuh"
 
 namespace potrf {
@@ -1433,7 +1574,7 @@ DEVICE uint4 without_blanks(uint4 v) {
   return {min(v.x, kBlank - 1), min(v.y, kBlank - 1), min(v.z, kBlank - 1), min(v.w, kBlank - 1)};
 }
 
-// One warp's run of slots. A triangle's run ends with a pivot slot, which always has two parts.
+// One warp's run of slots. A triangle's run ends with a packed pivot slot, which has two parts.
 template <class Precision, bool kTriangle>
 struct Mail {
   Slot* run;  // null if nobody will read it
@@ -1472,9 +1613,12 @@ struct Mail {
       if (run) st_relaxed(word(step, p), fragment.part[p]);
   }
 
-  DEVICE void send_pivot(const Slot& slot) const {
-    const SplitFragment<2> words = slot.read<2>(lane);
+  // Packing a slot hides behind the next one's pivots, but the chain waits for the last.
+  DEVICE void send_pivot(Slot& slot, Slot& spare) const {
+    if (!run) return;
+    const auto words = PackedSolver<Precision>::pack(slot, spare, lane, warp == kSteps - 1);
     send<2>(warp, {without_blanks(words.part[0]), without_blanks(words.part[1])});
+    __syncwarp();
   }
 
   // Starts copying the slots from `step` on, written or not.
@@ -1693,7 +1837,7 @@ struct DiagonalScratch {
   PivotScratch pivot;
   float stagger[kRegTile];  // puts a row of `columns` and a row of the table on different banks
   Slot columns[kSteps];
-  Slot spares[kWarps];  // for each warp's StripWriter
+  Slot spares[kWarps];  // one for each warp
 };
 
 // Returns this lane's Doubts. `high` adds its rounding errors to `errors`, and leaves this warp's
@@ -1737,7 +1881,7 @@ DEVICE uint32_t factor_diagonal(Strip& strip, const TileView& view, const Scales
 
   pivots.factor(strip[0], scratch.pivot);
   bar_arrive<kPivotBarrier>(warps - warp);
-  mail.send_pivot(pivots.slot);
+  mail.send_pivot(pivots.slot, scratch.spares[warp]);
 
   if (warp > 0) finish(x);
   corner = pivots.result();
@@ -2431,7 +2575,7 @@ struct Task {
     SplitFragment<kParts> earlier{};
 #pragma unroll(kIsHigh<Precision> ? kSteps : 1)
     for (int step = 0; step < kSteps; ++step) {
-      const RightSolver<Precision> solver(strip[0]);
+      const PackedSolver<Precision> solver(strip[0]);
       if (params.schedule.polls_data || step == 0)
         incoming.receive(step, table);
       else if (!kIsHigh<Precision>)
@@ -3437,7 +3581,7 @@ Precision = Literal["highest", "high", "medium"]
 # The least pivot that `highest` takes as clear of its rounding errors, in Margins' units.
 # Larger orders err more, and have no probe to fall back on.
 MAX_PROBED_ORDER = 192
-MIN_PIVOT_IF_PROBED, MIN_PIVOT = 32.0, 128.0
+MIN_PIVOT_IF_PROBED, MIN_PIVOT = 32.0, 256.0
 
 
 class Attempt(enum.IntEnum):

@@ -62,8 +62,8 @@ def test_only_a_pivot_within_rounding_errors_costs_a_plain_attempt(backend):
 
 
 def test_a_large_singular_matrix_is_not_passed_on_its_rounding_errors(backend):
-    """These leave `highest` a last pivot of 2e-6 to 4e-6 of its diagonal entry."""
-    a = integer_product(8, 1000, 18)[0][[0, 6]].to(backend.device)
+    """These leave `highest` a last pivot of up to 8e-6 of its diagonal entry."""
+    a = integer_product(8, 1000, 18)[0][[0, 4]].to(backend.device)
     attempts = backend.factor(a, AttemptPolicy("highest", Attempt.HIGHEST))[1]
     assert attempts == [Attempt.PLAIN] * 2
 

@@ -12,7 +12,7 @@ Precision = Literal["highest", "high", "medium"]
 # The least pivot that `highest` takes as clear of its rounding errors, in Margins' units.
 # Larger orders err more, and have no probe to fall back on.
 MAX_PROBED_ORDER = 192
-MIN_PIVOT_IF_PROBED, MIN_PIVOT = 32.0, 128.0
+MIN_PIVOT_IF_PROBED, MIN_PIVOT = 32.0, 256.0
 
 
 class Attempt(enum.IntEnum):

@@ -44,6 +44,12 @@ DEVICE RegTile operator-(RegTile a, const RegTile& b) {
   return a;
 }
 
+DEVICE RegTile operator*(RegTile a, float factor) {
+#pragma unroll
+  for (int i = 0; i < 8; ++i) a.at[i / 4][i % 4] *= factor;
+  return a;
+}
+
 // A register tile as a sum of FP16 parts: the rounded value, then what the rounding lost.
 template <int kParts>
 struct SplitFragment {

@@ -5,25 +5,37 @@
 
 namespace potrf {
 
+// A left operand in two parts, in the tensor cores' order of registers.
+struct SplitA {
+  uint4 high, low;
+
+  DEVICE explicit SplitA(const RegTile& a) {
+    const auto [h, l] = split<2>(a).part;
+    high = {h.x, h.z, h.y, h.w}, low = {l.x, l.z, l.y, l.w};
+  }
+
+  // a b^T. Tensor cores truncate as they add, so `highest` has both small terms go first.
+  template <class Precision>
+  DEVICE RegTile times(const SplitFragment<2>& b) const {
+    RegTile x{};
+    add_product(x, low, b.part[0]);
+    add_product(x, high, b.part[!kIsHigh<Precision>]);
+    add_product(x, high, b.part[kIsHigh<Precision>]);
+    return x;
+  }
+};
+
 // Solves X L^T = tile for the L of a pivot slot. Building one does the work that needs no slot.
 template <class Precision>
 struct RightSolver {
   static_assert(kIsHigh<Precision>);
 
-  uint4 high, low;  // in the tensor cores' order
+  SplitA tile;
 
-  DEVICE explicit RightSolver(const RegTile& b) {
-    const auto [h, l] = split<2>(b).part;
-    high = {h.x, h.z, h.y, h.w}, low = {l.x, l.z, l.y, l.w};
-  }
+  DEVICE explicit RightSolver(const RegTile& b) : tile(b) {}
 
   DEVICE RegTile solve(Slot& slot, Lane lane) const {
-    const SplitFragment<2> inverse = split<2>(slot.read_tile(lane));
-    RegTile x{};
-    add_product(x, low, inverse.part[0]);
-    add_product(x, high, inverse.part[0]);
-    add_product(x, high, inverse.part[1]);
-    return x;
+    return tile.times<Precision>(split<2>(slot.read_tile(lane)));
   }
 };
 

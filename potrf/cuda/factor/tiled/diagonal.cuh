@@ -22,7 +22,7 @@ struct DiagonalScratch {
   PivotScratch pivot;
   float stagger[kRegTile];  // puts a row of `columns` and a row of the table on different banks
   Slot columns[kSteps];
-  Slot spares[kWarps];  // for each warp's StripWriter
+  Slot spares[kWarps];  // one for each warp
 };
 
 // Returns this lane's Doubts. `high` adds its rounding errors to `errors`, and leaves this warp's
@@ -66,7 +66,7 @@ DEVICE uint32_t factor_diagonal(Strip& strip, const TileView& view, const Scales
 
   pivots.factor(strip[0], scratch.pivot);
   bar_arrive<kPivotBarrier>(warps - warp);
-  mail.send_pivot(pivots.slot);
+  mail.send_pivot(pivots.slot, scratch.spares[warp]);
 
   if (warp > 0) finish(x);
   corner = pivots.result();

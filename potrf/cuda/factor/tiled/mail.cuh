@@ -11,6 +11,7 @@
 #pragma once
 
 #include "arch/sync.cuh"
+#include "core/packed.cuh"
 #include "factor/tiled/io.cuh"
 
 namespace potrf {
@@ -28,7 +29,7 @@ DEVICE uint4 without_blanks(uint4 v) {
   return {min(v.x, kBlank - 1), min(v.y, kBlank - 1), min(v.z, kBlank - 1), min(v.w, kBlank - 1)};
 }
 
-// One warp's run of slots. A triangle's run ends with a pivot slot, which always has two parts.
+// One warp's run of slots. A triangle's run ends with a packed pivot slot, which has two parts.
 template <class Precision, bool kTriangle>
 struct Mail {
   Slot* run;  // null if nobody will read it
@@ -67,9 +68,12 @@ struct Mail {
       if (run) st_relaxed(word(step, p), fragment.part[p]);
   }
 
-  DEVICE void send_pivot(const Slot& slot) const {
-    const SplitFragment<2> words = slot.read<2>(lane);
+  // Packing a slot hides behind the next one's pivots, but the chain waits for the last.
+  DEVICE void send_pivot(Slot& slot, Slot& spare) const {
+    if (!run) return;
+    const auto words = PackedSolver<Precision>::pack(slot, spare, lane, warp == kSteps - 1);
     send<2>(warp, {without_blanks(words.part[0]), without_blanks(words.part[1])});
+    __syncwarp();
   }
 
   // Starts copying the slots from `step` on, written or not.

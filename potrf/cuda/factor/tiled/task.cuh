@@ -259,7 +259,7 @@ struct Task {
     SplitFragment<kParts> earlier{};
 #pragma unroll(kIsHigh<Precision> ? kSteps : 1)
     for (int step = 0; step < kSteps; ++step) {
-      const RightSolver<Precision> solver(strip[0]);
+      const PackedSolver<Precision> solver(strip[0]);
       if (params.schedule.polls_data || step == 0)
         incoming.receive(step, table);
       else if (!kIsHigh<Precision>)
