@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: a47894fa75ad9af6ba7b7998c8ad60dc
+# potrf bundle, sha256 of what follows: edb9d405df0f6446c3c316aebcac0bbb
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -1081,6 +1081,21 @@ struct Scales {
   float diagonal[kTile];  // the rows' diagonal entries, scaled
 };
 
+struct TaskPlace {
+  int matrix, row, column;
+};
+
+// Asks L2 for one of a tile's 128 rows, as it is stored.
+DEVICE void prefetch_line(Operands operands, int n, TaskPlace place, int line) {
+  const int row = (kInputByColumns ? place.column : place.row) * kTile + line;
+  const int left = (kInputByColumns ? place.row : place.column) * kTile;
+  const float* from = operands.input + (int64_t(place.matrix) * n + row) * n;
+#pragma unroll
+  for (int c = left; c < left + kTile; c += 32)
+    if (kInputByColumns ? c < n && row < min(n, c + 32) : row < n && c <= row)
+      prefetch_l2(from + c);
+}
+
 // One tile of one matrix, as one thread sees it.
 struct TileView {
   const float* input;  // the matrix
@@ -1130,7 +1145,21 @@ struct TileView {
   // not aligned come in through `staging`, which is free again after the block's next barrier.
   DEVICE void load(Strip& strip, SlotTable& staging) const {
     if (kInputByColumns) return load_transposed(strip);
-    if (!aligned) return load_staged(strip, staging_rows(staging, warp));
+    aligned ? load_aligned(strip) : load_staged(strip, staging_rows(staging, warp));
+  }
+
+  // The same, with no wait and no shared memory. Rows that are not aligned are slow.
+  DEVICE void load_unstaged(Strip& strip) const {
+    if (kInputByColumns) return load_transposed(strip);
+    if (aligned) return load_aligned(strip);
+#pragma unroll
+    for (int e = 0; e < 8 * kSteps; ++e) {
+      const int r = row() + e / 4 % 2, c = column() + e / 8 * kRegTile + e % 4;
+      strip[e / 8].at[e / 4 % 2][e % 4] = r < n && c <= r ? input[int64_t(r) * n + c] : 0.0f;
+    }
+  }
+
+  DEVICE void load_aligned(Strip& strip) const {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       const float* from = input + int64_t(row() + h) * n + column();
@@ -1328,13 +1357,32 @@ struct StripSums {
   }
 };
 
+// Rounds a solved strip as the history has it, and returns the sums of the errors.
+DEVICE StripSums round_strip(Strip& solved, const TileView& view, const Scales& scales) {
+  StripSums errors(view, scales);
+#pragma unroll
+  for (RegTile& x : solved) errors.add(x - rounded(x)), x = rounded(x);
+  return errors;
+}
+
 // What each warp of a diagonal task finds.
 struct Norms {
   float of_input[kWarps];
   float of_pivots[kWarps];
 
-  // As a word that is never zero.
-  DEVICE uint32_t allowance() const {
+  DEVICE void note_input(const NormSample& sample, const TileView& view) {
+    const float sum = sample.sum(view.lane);
+    if (view.lane.index == 0) of_input[view.warp] = sum;
+  }
+
+  // As a word that is never zero. The whole block meets here, each warp with its register tile of L
+  // on the diagonal.
+  DEVICE uint32_t allowance(const RegTile& corner, const TileView& view, const Scales& scales) {
+    StripSums sums(view, scales);
+    sums.add(corner);
+    const float norm = sums.norm();
+    if (view.lane.index == 0) of_pivots[view.warp] = norm;
+    __syncthreads();
     float input = 0.0f, pivots = 0.0f;
 #pragma unroll
     for (int w = 0; w < kWarps; ++w)
@@ -1900,6 +1948,127 @@ DEVICE uint32_t factor_diagonal(Strip& strip, const TileView& view, const Scales
 }  // namespace potrf
 """
 
+SOURCES["factor/tiled/workspace.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/workspace.cuh"
+// The tile kernel's memory beside A and L. factor/workspace.py places each array.
+//
+// Each matrix has a triangle mailbox for each tile column but the last and, where tasks poll data,
+// a square one after each.
+#pragma once
+
+#include "factor/attempt.cuh"
+#include "factor/tiled/mail.cuh"
+
+namespace potrf {
+
+struct Tally {
+  uint32_t tickets;
+  uint32_t verdicts;  // tasks that have reported, plus kFaulted if any had a fault
+  uint32_t finished;  // tasks whose every store is visible; counted only after a fault
+  uint32_t padding[29];
+};
+
+constexpr uint32_t kFaulted = 1u << 31;
+
+// Words only rise during a call. The first three hold stamp(attempt) plus their count.
+struct RowFlags {
+  uint32_t columns;        // tiles of this row that are in the history
+  uint32_t triangle_open;  // the mailbox of this row's diagonal tile may be read
+  uint32_t square_open;    // so may that of the tile to its left
+  uint32_t allowance;      // for the tiles under this row's diagonal tile; see guards.cuh
+};
+
+DEVICE uint32_t stamp(int attempt) { return attempt << 16; }
+
+// The control words, which are all zero when a call starts.
+struct Control {
+  Tally* tallies;               // for each attempt
+  uint32_t* panel_tickets;      // for each panel after the first, at its first tile column
+  uint32_t* faults[kAttempts];  // for each matrix: kHigh's first Doubts, and kPlain's `info`
+  RowFlags* flags;              // for each tile row of each matrix
+};
+
+struct Workspace {
+  Control control;
+  char* history;
+  char* gemm_history;   // for a precision whose GEMMs read a copy of their own
+  const float* update;  // for a panel after the first, the product of all columns left of it
+  Slot* mail;
+  int tiles;       // along a matrix's side
+  int mail_slots;  // for each tile column
+
+  DEVICE RowFlags& flags(int64_t matrix, int row) const {
+    return control.flags[matrix * tiles + row];
+  }
+
+  DEVICE Slot* triangle(int64_t matrix, int column) const {
+    return mail + (matrix * (tiles - 1) + column) * mail_slots;
+  }
+
+  DEVICE Slot* square(int64_t matrix, int column) const {
+    return triangle(matrix, column) + kTriangleSlots;
+  }
+};
+
+}  // namespace potrf
+"""
+
+SOURCES["factor/tiled/faults.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/faults.cuh"
+// How a block tells the others, and the next attempt, that a matrix has faulted.
+//
+// Waiting. The first doubt at `high` also calls the attempt off for its matrix: it raises all the
+// matrix's flags at once, which ends every wait on them.
+#pragma once
+
+#include "factor/tiled/workspace.cuh"
+
+namespace potrf {
+
+// Above every count of kHigh's, and below the next attempt's stamp.
+constexpr uint32_t kCalledOff = 1 << 15;
+
+// One matrix's faults in one attempt.
+struct Faults {
+  const Workspace& workspace;
+  int attempt, matrix;
+
+  DEVICE uint32_t* word() const { return workspace.control.faults[attempt] + matrix; }
+
+  // Call after setting the word.
+  DEVICE void announce() const {
+    atomicOr(&workspace.control.tallies[attempt].verdicts, kFaulted);
+    __threadfence();
+  }
+
+  // Lowers the word to `order`, where zero stands for no fault.
+  DEVICE void report_breakdown(uint32_t order) const {
+    if (atomicCAS(word(), 0u, order) != 0) atomicMin(word(), order);
+    announce();
+  }
+
+  // The lanes leave the loop together, or the compiler would guard each later shuffle against
+  // divergence.
+  DEVICE void call_off(Lane lane) const {
+    uint32_t* const words = &workspace.flags(matrix, 0).columns;
+    const int last = workspace.tiles * int(sizeof(RowFlags) / 4) - 1;
+#pragma unroll 1
+    for (int i = 0; i <= last; i += 32) atomicMax(words + min(i + lane.index, last), kCalledOff);
+  }
+
+  // A whole warp makes the call. Only the first doubts are kept, as later ones may be about junk.
+  template <class Precision>
+  DEVICE void report_doubts(uint32_t doubts, Lane lane) const {
+    doubts = __reduce_or_sync(kAllLanes, doubts);
+    if (!doubts) return;
+    const bool is_first = lane.index == 0 && atomicCAS(word(), 0u, doubts) == 0;
+    if (!__any_sync(kAllLanes, is_first)) return;
+    if (kIsHigh<Precision>) call_off(lane);
+    announce();
+  }
+};
+
+}  // namespace potrf
+"""
+
 SOURCES["arch/wgmma.cuh"] = r"""#line 1 "potrf/cuda/arch/wgmma.cuh"
 // Hopper's tensor cores, which four warps drive together and which read shared memory.
 #pragma once
@@ -2122,87 +2291,6 @@ DEVICE void subtract_columns(Strip& strip, const History<Precision>& history, co
 }  // namespace potrf
 """
 
-SOURCES["factor/tiled/workspace.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/workspace.cuh"
-// The tile kernel's memory beside A and L. factor/workspace.py places each array.
-//
-// Each matrix has a triangle mailbox for each tile column but the last and, where tasks poll data,
-// a square one after each.
-#pragma once
-
-#include "factor/attempt.cuh"
-#include "factor/tiled/mail.cuh"
-
-namespace potrf {
-
-struct Tally {
-  uint32_t tickets;
-  uint32_t verdicts;  // tasks that have reported, plus kFaulted if any had a fault
-  uint32_t finished;  // tasks whose every store is visible; counted only after a fault
-  uint32_t padding[29];
-};
-
-constexpr uint32_t kFaulted = 1u << 31;
-
-// Words only rise during a call. The first three hold stamp(attempt) plus their count.
-struct RowFlags {
-  uint32_t columns;        // tiles of this row that are in the history
-  uint32_t triangle_open;  // the mailbox of this row's diagonal tile may be read
-  uint32_t square_open;    // so may that of the tile to its left
-  uint32_t allowance;      // for the tiles under this row's diagonal tile; see guards.cuh
-};
-
-DEVICE uint32_t stamp(int attempt) { return attempt << 16; }
-
-// Above every count of kHigh's, and below the next attempt's stamp.
-constexpr uint32_t kCalledOff = 1 << 15;
-
-// The control words, which are all zero when a call starts.
-struct Control {
-  Tally* tallies;               // for each attempt
-  uint32_t* panel_tickets;      // for each panel after the first, at its first tile column
-  uint32_t* faults[kAttempts];  // for each matrix: kHigh's first Doubts, and kPlain's `info`
-  RowFlags* flags;              // for each tile row of each matrix
-};
-
-struct Workspace {
-  Control control;
-  char* history;
-  char* gemm_history;   // for a precision whose GEMMs read a copy of their own
-  const float* update;  // for a panel after the first, the product of all columns left of it
-  Slot* mail;
-  int tiles;       // along a matrix's side
-  int mail_slots;  // for each tile column
-
-  DEVICE RowFlags& flags(int64_t matrix, int row) const {
-    return control.flags[matrix * tiles + row];
-  }
-
-  // Ends every wait of kHigh on a word of this matrix. A whole warp makes the call, and its lanes
-  // leave the loop together: otherwise the compiler guards each later shuffle against divergence.
-  DEVICE void call_off(int64_t matrix, Lane lane) const {
-    uint32_t* const words = &flags(matrix, 0).columns;
-    const int last = tiles * int(sizeof(RowFlags) / 4) - 1;
-#pragma unroll 1
-    for (int i = 0; i <= last; i += 32) atomicMax(words + min(i + lane.index, last), kCalledOff);
-  }
-
-  DEVICE Slot* triangle(int64_t matrix, int column) const {
-    return mail + (matrix * (tiles - 1) + column) * mail_slots;
-  }
-
-  DEVICE Slot* square(int64_t matrix, int column) const {
-    return triangle(matrix, column) + kTriangleSlots;
-  }
-};
-
-// Lowers *fault to `order`, where zero stands for no fault.
-DEVICE void record_fault(uint32_t* fault, uint32_t order) {
-  if (atomicCAS(fault, 0u, order) != 0) atomicMin(fault, order);
-}
-
-}  // namespace potrf
-"""
-
 SOURCES["factor/tiled/params.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/params.cuh"
 // What a launch of the tile kernel is told.
 #pragma once
@@ -2321,12 +2409,12 @@ SOURCES["factor/tiled/task.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/task.cuh
 // Where tasks poll data, diagonal tile (j, j) gets tile (j, j - 1) by mail as well. So the chain
 // from one diagonal tile to the next runs through mail alone, 16 columns at a time.
 //
-// The first doubt at `high` calls the attempt off for its matrix, by raising all its flags at once.
-// A task that sees this before its steps cancels its mail and ends. Any other carries on with junk,
-// as all do after a fault at `highest`. So nobody waits in vain.
+// A task that is called off before its steps cancels its mail and ends. Any other carries on with
+// junk, as all do after a fault at `highest`. So nobody waits in vain.
 #pragma once
 
 #include "factor/tiled/diagonal.cuh"
+#include "factor/tiled/faults.cuh"
 #include "factor/tiled/history.cuh"
 #include "factor/tiled/params.cuh"
 #include "factor/tiled/signals.cuh"
@@ -2389,22 +2477,7 @@ struct Task {
     return kIsHigh<Precision> && params.attempts.guards_residual;
   }
 
-  DEVICE uint32_t* fault() const { return params.workspace.control.faults[attempt] + matrix; }
-
-  // Call after setting fault().
-  DEVICE void report_fault() const {
-    atomicOr(&params.workspace.control.tallies[attempt].verdicts, kFaulted);
-    __threadfence();
-  }
-
-  DEVICE void report_doubts(uint32_t doubts) const {
-    doubts = __reduce_or_sync(kAllLanes, doubts);
-    if (!doubts) return;
-    const bool is_first = view.lane.index == 0 && atomicCAS(fault(), 0u, doubts) == 0;
-    if (!__any_sync(kAllLanes, is_first)) return;
-    if (kIsHigh<Precision>) params.workspace.call_off(matrix, view.lane);
-    report_fault();
-  }
+  DEVICE Faults faults() const { return {params.workspace, attempt, matrix}; }
 
   // The vote shows the compiler that all lanes agree.
   DEVICE bool is_called_off() const {
@@ -2511,10 +2584,7 @@ struct Task {
     Strip strip;
     const NormSample sample(view, guards_residual());
     begin(strip, mail, &flags(row).triangle_open);
-    if (guards_residual()) {
-      const float sum = sample.sum(view.lane);
-      if (view.lane.index == 0) shared.norms.of_input[view.warp] = sum;
-    }
+    if (guards_residual()) shared.norms.note_input(sample, view);
 
     if (follows) await_mailbox();
     subtract_history<true>(strip, column - follows);
@@ -2532,17 +2602,12 @@ struct Task {
     if (!params.schedule.polls_data && !is_last)
       raise_flag(&flags(row).triangle_open, stamp(attempt) + 1);
     if (guards_residual()) doubts |= errors.doubts(post_allowance(corner), view.warp);
-    report_doubts(doubts);
+    faults().template report_doubts<Precision>(doubts, view.lane);
     pass(kStored);
   }
 
   DEVICE float post_allowance(const RegTile& corner) const {
-    StripSums sums(view, shared.scales);
-    sums.add(corner);
-    const float norm = sums.norm();
-    if (view.lane.index == 0) shared.norms.of_pivots[view.warp] = norm;
-    __syncthreads();
-    const uint32_t allowance = shared.norms.allowance();
+    const uint32_t allowance = shared.norms.allowance(corner, view, shared.scales);
     if (view.thread == 32) st_relaxed(&flags(column).allowance, allowance);
     return __uint_as_float(allowance);
   }
@@ -2555,11 +2620,10 @@ struct Task {
       return;
     }
     uint32_t allowance = ld_relaxed(&flags(column).allowance);
-    StripSums errors(view, shared.scales);
-#pragma unroll
-    for (RegTile& x : solved) errors.add(x - rounded(x)), x = rounded(x);
+    const StripSums errors = round_strip(solved, view, shared.scales);
     while (!allowance) allowance = ld_relaxed(&flags(column).allowance);
-    report_doubts(errors.doubts(__uint_as_float(allowance), kSteps));
+    faults().template report_doubts<Precision>(errors.doubts(__uint_as_float(allowance), kSteps),
+                                               view.lane);
   }
 
   // Solves the strip against the column's diagonal tile. The output can wait, so only the mail and
@@ -2648,7 +2712,7 @@ DEVICE void run_plain(Task<Highest>& task) {
                     min(view.left + kTile, view.n)};
   const uint32_t zero = stamp(kPlain);
   // After a fault only the flags matter, and they must still rise in their order.
-  const bool is_moot = task.broadcast([&] { return ld_acquire(task.fault()); });
+  const bool is_moot = task.broadcast([&] { return ld_acquire(task.faults().word()); });
 
   for (int done = 0; done < task.column;) {
     task.await({zero + done + 1, 0});
@@ -2659,7 +2723,7 @@ DEVICE void run_plain(Task<Highest>& task) {
   const bool is_diagonal = task.row == task.column;
   if (!is_diagonal) task.await_mailbox();
   const int order = is_moot ? 0 : plain.finish(tile);
-  if (order && view.thread == 0) record_fault(task.fault(), order), task.report_fault();
+  if (order && view.thread == 0) task.faults().report_breakdown(order);
   RowFlags& flags = task.flags(task.row);
   is_diagonal ? raise_flag(&flags.triangle_open, zero + 1)
               : raise_flag(&flags.columns, zero + task.column + 1);
@@ -2680,10 +2744,6 @@ SOURCES["factor/tiled/kernel.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/kernel
 #include "factor/tiled/plain_task.cuh"
 
 namespace potrf {
-
-struct TaskPlace {
-  int matrix, row, column;
-};
 
 struct TaskOrder {
   const TileParams& params;
@@ -2711,16 +2771,7 @@ DEVICE void prefetch_tile(const TileParams& params, uint32_t ticket) {
   const TaskOrder order{params};
   const uint32_t line = fresh_thread_index() - 32, ahead = ticket + gridDim.x * 3 / 2;
   if (line >= kTile || ahead >= order.count()) return;
-  const TaskPlace place = order.place(ahead);
-  // The tile's row and column, as it is stored.
-  const int row = (kInputByColumns ? place.column : place.row) * kTile + line;
-  const int left = (kInputByColumns ? place.row : place.column) * kTile;
-  const float* from =
-      operands_of(params).input + (int64_t(place.matrix) * params.n + row) * params.n;
-#pragma unroll
-  for (int c = left; c < left + kTile; c += 32)
-    if (kInputByColumns ? c < params.n && row < min(params.n, c + 32) : row < params.n && c <= row)
-      prefetch_l2(from + c);
+  prefetch_line(operands_of(params), params.n, order.place(ahead), line);
 }
 
 // Draws and runs tasks until there are none. Returns how many this block drew.
@@ -2806,6 +2857,170 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
       const uint32_t drawn = run_attempt<Highest>(params, attempt, shared, broadcast);
       if (attempt == params.attempts.last || !must_retry(params, attempt, drawn, broadcast)) return;
     }
+  }
+}
+
+}  // namespace potrf
+"""
+
+SOURCES["factor/tiled/resident.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/resident.cuh"
+// The resident kernel: the attempt kHigh for a large batch, with a whole matrix to each block. The
+// tile kernel makes the later attempts.
+//
+// Layout. A block takes a matrix's tiles in the tile kernel's order, and then its next matrix's.
+// While it works on one tile, the next is on its way to registers, and the one after that to L2.
+// The history never leaves shared memory, where a tile takes the home of one that is no longer
+// read:
+//
+//     .
+//     0 .
+//     1 3 .
+//     2 0 1 .
+//
+// Waiting. The block meets before each tile, and before it gives a home away. Blocks wait for
+// nobody.
+#pragma once
+
+#include "factor/tiled/diagonal.cuh"
+#include "factor/tiled/faults.cuh"
+#include "factor/tiled/params.cuh"
+
+namespace potrf {
+
+constexpr int kMaxResidentTiles = 4;
+constexpr int kHomes = 4;
+
+struct ResidentShared {
+  Fragment history[kHomes][kSteps][kStrips][32];
+  SlotTable table;  // the column's diagonal tile
+  DiagonalScratch scratch;
+  Scales scales[2];  // a tile's are filled while the last one's are still read
+  Norms norms;
+};
+
+// The work on one tile. Each part returns this lane's Doubts.
+struct ResidentTask {
+  const TileParams& params;
+  ResidentShared& shared;
+  const Scales& scales;
+  TaskPlace place;
+  TileView view;
+
+  // Counts the tiles under the diagonal, column by column.
+  DEVICE static int rank(int row, int column) { return column * (5 - column) / 2 + row - 1; }
+
+  DEVICE auto& home(int row, int column) const {
+    return shared.history[rank(row, column) % kHomes];
+  }
+
+  DEVICE void subtract_history(Strip& strip) const {
+    const int count = place.row == place.column ? view.warp + 1 : kSteps, lane = view.lane.index;
+#pragma unroll 1
+    for (int column = 0; column < place.column; ++column) {
+      const auto &own = home(place.row, column), &others = home(place.column, column);
+#pragma unroll 2
+      for (int step = 0; step < kSteps; ++step) {
+        const NegatedA<1> a(SplitFragment<1>{own[step][view.warp][lane]});
+        for_reg_tiles<0>(count, [&](int b) {
+          strip[b] = subtract_product(strip[b], a, {others[step][b][lane]});
+        });
+      }
+    }
+  }
+
+  DEVICE uint32_t factor(Strip& strip, float& allowance) const {
+    const bool guards = params.attempts.guards_residual, samples = guards && place.column == 0;
+    const NormSample sample(view, samples);
+    StripSums errors(view, scales);
+    RegTile corner{};
+    const Mail<High, true> no_mail(nullptr, view);
+    const uint32_t doubts = factor_diagonal(strip, view, scales, 0.0f, shared.table, shared.scratch,
+                                            no_mail, errors, corner);
+    if (!guards) return doubts;
+    if (samples) shared.norms.note_input(sample, view);
+    allowance = __uint_as_float(shared.norms.allowance(corner, view, scales));
+    return doubts | errors.doubts(allowance, view.warp);
+  }
+
+  DEVICE uint32_t solve(Strip& strip, float allowance) const {
+    if (rank(place.row, place.column) >= kHomes) __syncthreads();
+    Strip results;
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      results[step] = RightSolver<High>(strip[0]).solve(shared.table[step][step], view.lane);
+      const SplitFragment<1> solved = split<1>(results[step]);
+      home(place.row, place.column)[step][view.warp][view.lane.index] = solved.part[0];
+      if (step + 1 < kSteps) eliminate_step(strip, solved, step, kSteps, shared.table, view.lane);
+    }
+    const uint32_t doubts = round_strip(results, view, scales).doubts(allowance, kSteps);
+    StripWriter writer(view, scales);
+#pragma unroll
+    for (const RegTile& x : results) writer.append(x, shared.scratch.spares[view.warp]);
+    return params.attempts.guards_residual ? doubts : 0;
+  }
+};
+
+// The places that one block takes in turn. Those past the batch repeat its last matrix.
+struct ResidentOrder {
+  const TileParams& params;
+
+  DEVICE static TaskPlace next_matrix(TaskPlace place) {
+    return {place.matrix + int(gridDim.x), 0, 0};
+  }
+
+  DEVICE TaskPlace after(TaskPlace place) const {
+    const auto [matrix, row, column] = place;
+    if (row + 1 < params.workspace.tiles) return {matrix, row + 1, column};
+    return column < row ? TaskPlace{matrix, column + 1, column + 1} : next_matrix(place);
+  }
+
+  DEVICE TileView view(Operands operands, TaskPlace place) const {
+    return {operands, params.n, min(place.matrix, params.batch - 1), place.row, place.column};
+  }
+};
+
+__global__ void __launch_bounds__(kThreads, 1)
+    resident_kernel(const __grid_constant__ TileParams params) {
+  auto& shared = *reinterpret_cast<ResidentShared*>(pinned_shared_memory());
+  const Operands operands = operands_of(params);
+  const ResidentOrder order{params};
+  clear(params.next_control);
+
+  Strip coming;
+  float diagonal, allowance = 0.0f;
+  const auto fetch = [&](TaskPlace place) {
+    const TileView view = order.view(operands, place);
+    diagonal = view.load_diagonal();
+    view.load_unstaged(coming);
+  };
+  TaskPlace place{int(blockIdx.x), 0, 0};
+  fetch(place);
+  uint32_t doubts = 0;
+#pragma unroll 1
+  for (int turn = 0; place.matrix < params.batch; turn ^= 1) {
+    const ResidentTask task{params, shared, shared.scales[turn], place,
+                            order.view(operands, place)};
+    task.view.fill_scales<High>(shared.scales[turn], diagonal, params.attempts.seed);
+    // The vote shows the compiler that all lanes agree.
+    const bool is_moot = __any_sync(kAllLanes, __syncthreads_or(doubts)) && place.row > 0;
+    Strip strip;
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b) strip[b] = coming[b];
+    task.view.apply_scales(strip, task.scales);
+
+    place = is_moot ? order.next_matrix(place) : order.after(place);
+    fetch(place);
+    if (const TaskPlace later = order.after(place);
+        later.matrix < params.batch && task.view.thread < kTile)
+      prefetch_line(operands, params.n, later, task.view.thread);
+    __syncwarp();
+    if (is_moot) continue;
+
+    const bool is_diagonal = task.place.row == task.place.column;
+    if (!is_diagonal) task.view.clear_mirror();
+    task.subtract_history(strip);
+    doubts = is_diagonal ? task.factor(strip, allowance) : task.solve(strip, allowance);
+    Faults{params.workspace, kHigh, task.place.matrix}.report_doubts<High>(doubts, task.view.lane);
   }
 }
 
@@ -3987,6 +4202,8 @@ class SoloConfig:
 
 TILE_THREADS = 256
 TILE_SHARED_BYTES = 99 * 1024  # the most that every card from sm_80 on gives a block
+MAX_RESIDENT_TILES = 4
+RESIDENT_SHARED_BYTES = 215 * 1024
 
 
 class Doubt(enum.IntFlag):
@@ -4060,6 +4277,18 @@ def tile_kernel(
     )
 
 
+RESIDENT_KERNEL = Kernel(
+    "factor/tiled/resident.cuh",
+    "resident_kernel",
+    TileParams,
+    (
+        f"kThreads == {TILE_THREADS} && sizeof(ResidentShared) <= {RESIDENT_SHARED_BYTES}",
+        f"kMaxResidentTiles == {MAX_RESIDENT_TILES}",
+        *WORKSPACE_SIZES,
+    ),
+)
+
+
 @dataclasses.dataclass(frozen=True)
 class TileConfig:
     polls_data: bool = True  # take mail as it is written: a shorter chain, for more traffic
@@ -4067,6 +4296,7 @@ class TileConfig:
     group_rows: int = 256  # matrices are drawn in groups of this many tile rows, to stay in L2
     prefetch: bool = False  # bring tiles into L2 early: shorter loads, but less room for history
     panel: int = 0  # columns between GEMMs; zero for no GEMMs
+    resident: bool = False  # at `high`, a block takes whole matrices, with no hand-overs
 
     def __post_init__(self) -> None:
         if self.blocks_per_sm not in (1, 2):
@@ -4075,8 +4305,13 @@ class TileConfig:
             raise ValueError(f"group_rows must be positive, not {self.group_rows}")
         if self.panel < 0 or self.panel % TILE:
             raise ValueError(f"panel must be zero or a multiple of {TILE}, not {self.panel}")
+        if self.resident and (self.panel or self.blocks_per_sm > 1):
+            raise ValueError("resident goes with neither a panel nor two blocks_per_sm")
 
     def fits(self, card: Card, n: int) -> bool:
+        if self.resident:
+            is_small = n <= MAX_RESIDENT_TILES * TILE
+            return is_small and card.block_shared_bytes >= RESIDENT_SHARED_BYTES
         return self.blocks_per_sm <= card.blocks_that_fit(TILE_SHARED_BYTES)
 
 
@@ -4188,6 +4423,10 @@ class TiledPlan:
         base, blocks_per_sm = self.policy.base, self.config.blocks_per_sm
         if base == Attempt.HIGHEST:
             return self.launch(tile_kernel("Highest", True), base, base)
+        if self.config.resident:
+            launch = self.launch(RESIDENT_KERNEL, base, base)
+            blocks = min(launch.blocks, self.batch)
+            return dataclasses.replace(launch, blocks=blocks, shared_bytes=RESIDENT_SHARED_BYTES)
         return self.launch(tile_kernel("High", False, blocks_per_sm), base, base, blocks_per_sm)
 
     def _retries(self) -> list[Step]:
@@ -4197,7 +4436,7 @@ class TiledPlan:
 
     def _whole_steps(self) -> list[Step]:
         base = self.policy.base
-        if base == Attempt.HIGH and self.config.blocks_per_sm > 1:
+        if base == Attempt.HIGH and (self.config.blocks_per_sm > 1 or self.config.resident):
             return [self._base_attempt(), *self._retries()]
         return [self.launch(tile_kernel(base.name.title(), True), base, self.policy.last)]
 
@@ -4309,6 +4548,11 @@ def tile_rule(card: Card, batch: int, n: int, highest: bool) -> TileConfig:
     # GEMMs win once a matrix's live history has outgrown L2.
     if tiles > 16 and n * n > (10 if highest else 2.6) * min(card.l2_bytes, MAX_USEFUL_L2):
         return TileConfig(polls_data=False, panel=2048) if highest else TileConfig(panel=1024)
+    # Whole matrices to a block spare all hand-overs, but the last of them may leave the card idle.
+    resident = TileConfig(polls_data=False, prefetch=tiles <= 3, resident=True)
+    places = ceil_div(batch, card.multiprocessors) * card.multiprocessors
+    if not highest and n % 4 == 0 and batch >= 0.85 * places and resident.fits(card, n):
+        return resident
     # While the card has room, the chain of pivots sets the time. After that, traffic does.
     if load_of(card, batch, n) <= (1.4 if tiles <= 16 else 0.9):
         return TileConfig()
@@ -4948,7 +5192,7 @@ def entry_kernels() -> list[Kernel]:
     tiled = [tile_kernel(first, True) for first in ("High", "Highest")]
     tiled += [tile_kernel("High", False, blocks_per_sm) for blocks_per_sm in (1, 2)]
     small = [SmallConfig(frame).kernel() for frame in reversed(FRAME_LANES)]
-    return [*tiled, SOLO_KERNEL, *small, RESET_KERNEL]
+    return [*tiled, RESIDENT_KERNEL, SOLO_KERNEL, *small, RESET_KERNEL]
 
 
 def build_all() -> None:

@@ -26,6 +26,7 @@ GROUPS = {
         for blocks_per_sm in (1, 2)
         for polls_data in (False, True)
     ],
+    "resident": [(n, TileConfig(resident=True), "high") for n in (260, 391, 512)],
     "triton": [(647, TileConfig(panel=128), "highest")],
     "cublas": [(647, TileConfig(panel=128), precision) for precision in ("high", "medium")],
 }

@@ -79,6 +79,7 @@ def test_the_script_builds_every_kernel_that_a_call_may_need(card):
         (TileConfig, {"blocks_per_sm": 3}),
         (TileConfig, {"group_rows": 0}),
         (TileConfig, {"panel": 100}),
+        (TileConfig, {"resident": True, "panel": 128}),
     ],
 )
 def test_an_illegal_config_cannot_be_made(kind, field):
@@ -86,7 +87,9 @@ def test_an_illegal_config_cannot_be_made(kind, field):
         kind(**field)
 
 
-@pytest.mark.parametrize(("n", "config"), [(33, SmallConfig(32)), (369, SoloConfig())])
+@pytest.mark.parametrize(
+    ("n", "config"), [(33, SmallConfig(32)), (369, SoloConfig()), (513, TileConfig(resident=True))]
+)
 def test_a_config_is_refused_for_an_order_that_it_cannot_hold(n, config):
     with pytest.raises(ValueError, match="does not fit"):
         Emulator().plan(1, n, AttemptPolicy("high"), config)

@@ -126,14 +126,14 @@ def test_running_out_of_memory_is_torchs_error_and_the_next_call_works():
         (128, ""),
         (300, "solo"),
         (300, "polled"),
+        (512, "resident"),
         *((1100, r) for r in CONFIGS),
     ],
 )
 def test_a_thousand_repeats_give_the_same_bits(n, config, busy):
     data = gpu.input(6, n, "one_hard", 4)
-    runner = make_runner(
-        gpu.plan(6, n, entry_policy(n), {**CONFIGS, "solo": SoloConfig(12)}.get(config))
-    )
+    configs = {**CONFIGS, "solo": SoloConfig(12), "resident": TileConfig(resident=True)}
+    runner = make_runner(gpu.plan(6, n, entry_policy(n), configs.get(config)))
     first, again = torch.empty_like(data), torch.empty_like(data)
     runner.run(data.data_ptr(), first.data_ptr())
     differences, noise = torch.zeros((), device="cuda"), torch.randn(1536, 1536, device="cuda")

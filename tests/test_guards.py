@@ -15,6 +15,9 @@ from tests.backends import Emulator, assert_passes
 from tools import search
 
 HARD = [(family, cond) for family, conds in SEVERITIES.items() for cond in conds]
+each_kernel = pytest.mark.parametrize(
+    "config", [TileConfig(), TileConfig(resident=True)], ids=["tile", "resident"]
+)
 
 
 @pytest.mark.parametrize(("family", "cond"), HARD)
@@ -41,9 +44,9 @@ def with_entries(rows, columns, value):
     return (factor @ factor.T).float()[None]
 
 
-def doubts_of(backend, data, seed=0):
+def doubts_of(backend, data, config):
     batch, n, _ = data.shape
-    plan = backend.plan(batch, n, dataclasses.replace(entry_policy(n), seed=seed))
+    plan = backend.plan(batch, n, dataclasses.replace(entry_policy(n), seed=0), config)
     data, buffer = data.to(backend.device), plan.new_buffer()
     factor = torch.empty_like(data)
     plan.enqueue(data.data_ptr(), factor.data_ptr(), buffer=buffer)
@@ -62,12 +65,14 @@ def doubts_of(backend, data, seed=0):
     ],
     ids=["pivot", "inverse", "row", "row on the diagonal", "column", "column on the diagonal"],
 )
-def test_each_guard_has_an_input_that_it_alone_doubts(backend, rows, columns, value, doubt):
+@each_kernel
+def test_each_guard_has_an_input_that_it_alone_doubts(backend, rows, columns, value, doubt, config):
     data = with_entries(rows, columns, value).to(backend.device)
-    assert doubts_of(backend, data) == {doubt}
-    assert backend.factor(data)[1] == [Attempt.HIGHEST]
+    assert doubts_of(backend, data, config) == {doubt}
+    assert backend.factor(data, config=config)[1] == [Attempt.HIGHEST]
     keeps_no_limit = doubt in Doubt.ROW_ERRORS | Doubt.COLUMN_ERRORS
-    assert (backend.factor(data, AttemptPolicy("high"))[1] == [Attempt.HIGH]) == keeps_no_limit
+    attempts = backend.factor(data, AttemptPolicy("high"), config)[1]
+    assert (attempts == [Attempt.HIGH]) == keeps_no_limit
 
 
 def test_the_residual_at_high_is_only_each_tiles_own_rounding(backend):
@@ -95,8 +100,9 @@ def test_an_input_built_against_one_scrambling_passes_in_all(backend):
         assert_passes(data, backend.factor(data, policy)[0])
 
 
-def test_ranked_inputs_are_not_redone(backend):
-    assert doubts_of(backend, backend.input(4, MIN_HIGH_ORDER)) == {0}
+@each_kernel
+def test_ranked_inputs_are_not_redone(backend, config):
+    assert doubts_of(backend, backend.input(4, MIN_HIGH_ORDER), config) == {0}
 
 
 def test_the_seed_chooses_the_roundings(backend):

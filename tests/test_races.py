@@ -45,7 +45,7 @@ def races_of(emulator):
     return {(place(library, first), place(library, second)) for library, first, second in races}
 
 
-@pytest.mark.parametrize("group", ["small", "solo", "tiles", "cublas"])
+@pytest.mark.parametrize("group", ["small", "solo", "tiles", "resident", "cublas"])
 def test_no_threads_race(group):
     races = find_races(GROUPS[group])
     assert not races, "\n\n".join("\n".join(race) for race in races)
@@ -76,3 +76,8 @@ def test_nor_do_they_in_the_probe():
 def test_a_missing_barrier_is_found(fault, n, config, place):
     races = find_races([(n, config, "highest")], fault)
     assert any(place in side for race in races for side in race), races
+
+
+def test_a_home_that_is_given_away_too_soon_is_found():
+    races = find_races([(400, TileConfig(resident=True), "high")], "__syncthreads in solve")
+    assert any("subtract_history" in side for race in races for side in race), races

@@ -20,7 +20,27 @@ from potrf.runtime.device import Card
 from tools import reporting_errors
 
 MAX_BYTES = 4 << 30
-ORDERS = (2, 7, 13, 27, 50, 90, 150, 201, 300, 401, 600, 901, 1300, 2500, 3333, 5000, 7001, 12000)
+ORDERS = (
+    2,
+    7,
+    13,
+    27,
+    50,
+    90,
+    150,
+    201,
+    300,
+    401,
+    512,
+    600,
+    901,
+    1300,
+    2500,
+    3333,
+    5000,
+    7001,
+    12000,
+)
 BATCHES = (1, 7, 60, 1000, 100_000)
 
 Shape = tuple[int, int]

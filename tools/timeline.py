@@ -54,7 +54,7 @@ def record(
     """`run` is given the call to make, and its last one counts."""
     batch, n, _ = data.shape
     config = choose_config(device.card, batch, n, policy.precision)
-    if not isinstance(config, TileConfig):
+    if not isinstance(config, TileConfig) or config.resident:
         raise BadInput(f"{batch}x{n} does not take the tile kernel, but {config}")
     plan = TiledPlan(device, batch, n, policy, config, None, Layout.BY_ROWS)
     launch = plan.whole_steps[0]

@@ -12,6 +12,8 @@ from potrf.factor.panels import GemmStep, PanelGemm, gemm_steps, panel_widths
 from potrf.factor.sizes import TILE, ceil_div
 from potrf.factor.tiled import (
     RESET_KERNEL,
+    RESIDENT_KERNEL,
+    RESIDENT_SHARED_BYTES,
     TILE_SHARED_BYTES,
     TILE_THREADS,
     AttemptRange,
@@ -103,6 +105,10 @@ class TiledPlan:
         base, blocks_per_sm = self.policy.base, self.config.blocks_per_sm
         if base == Attempt.HIGHEST:
             return self.launch(tile_kernel("Highest", True), base, base)
+        if self.config.resident:
+            launch = self.launch(RESIDENT_KERNEL, base, base)
+            blocks = min(launch.blocks, self.batch)
+            return dataclasses.replace(launch, blocks=blocks, shared_bytes=RESIDENT_SHARED_BYTES)
         return self.launch(tile_kernel("High", False, blocks_per_sm), base, base, blocks_per_sm)
 
     def _retries(self) -> list[Step]:
@@ -112,7 +118,7 @@ class TiledPlan:
 
     def _whole_steps(self) -> list[Step]:
         base = self.policy.base
-        if base == Attempt.HIGH and self.config.blocks_per_sm > 1:
+        if base == Attempt.HIGH and (self.config.blocks_per_sm > 1 or self.config.resident):
             return [self._base_attempt(), *self._retries()]
         return [self.launch(tile_kernel(base.name.title(), True), base, self.policy.last)]
 

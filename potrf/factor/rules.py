@@ -29,6 +29,11 @@ def tile_rule(card: Card, batch: int, n: int, highest: bool) -> TileConfig:
     # GEMMs win once a matrix's live history has outgrown L2.
     if tiles > 16 and n * n > (10 if highest else 2.6) * min(card.l2_bytes, MAX_USEFUL_L2):
         return TileConfig(polls_data=False, panel=2048) if highest else TileConfig(panel=1024)
+    # Whole matrices to a block spare all hand-overs, but the last of them may leave the card idle.
+    resident = TileConfig(polls_data=False, prefetch=tiles <= 3, resident=True)
+    places = ceil_div(batch, card.multiprocessors) * card.multiprocessors
+    if not highest and n % 4 == 0 and batch >= 0.85 * places and resident.fits(card, n):
+        return resident
     # While the card has room, the chain of pivots sets the time. After that, traffic does.
     if load_of(card, batch, n) <= (1.4 if tiles <= 16 else 0.9):
         return TileConfig()

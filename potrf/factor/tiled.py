@@ -12,6 +12,8 @@ from potrf.runtime.kernel import Kernel, Struct
 
 TILE_THREADS = 256
 TILE_SHARED_BYTES = 99 * 1024  # the most that every card from sm_80 on gives a block
+MAX_RESIDENT_TILES = 4
+RESIDENT_SHARED_BYTES = 215 * 1024
 
 
 class Doubt(enum.IntFlag):
@@ -85,6 +87,18 @@ def tile_kernel(
     )
 
 
+RESIDENT_KERNEL = Kernel(
+    "factor/tiled/resident.cuh",
+    "resident_kernel",
+    TileParams,
+    (
+        f"kThreads == {TILE_THREADS} && sizeof(ResidentShared) <= {RESIDENT_SHARED_BYTES}",
+        f"kMaxResidentTiles == {MAX_RESIDENT_TILES}",
+        *WORKSPACE_SIZES,
+    ),
+)
+
+
 @dataclasses.dataclass(frozen=True)
 class TileConfig:
     polls_data: bool = True  # take mail as it is written: a shorter chain, for more traffic
@@ -92,6 +106,7 @@ class TileConfig:
     group_rows: int = 256  # matrices are drawn in groups of this many tile rows, to stay in L2
     prefetch: bool = False  # bring tiles into L2 early: shorter loads, but less room for history
     panel: int = 0  # columns between GEMMs; zero for no GEMMs
+    resident: bool = False  # at `high`, a block takes whole matrices, with no hand-overs
 
     def __post_init__(self) -> None:
         if self.blocks_per_sm not in (1, 2):
@@ -100,6 +115,11 @@ class TileConfig:
             raise ValueError(f"group_rows must be positive, not {self.group_rows}")
         if self.panel < 0 or self.panel % TILE:
             raise ValueError(f"panel must be zero or a multiple of {TILE}, not {self.panel}")
+        if self.resident and (self.panel or self.blocks_per_sm > 1):
+            raise ValueError("resident goes with neither a panel nor two blocks_per_sm")
 
     def fits(self, card: Card, n: int) -> bool:
+        if self.resident:
+            is_small = n <= MAX_RESIDENT_TILES * TILE
+            return is_small and card.block_shared_bytes >= RESIDENT_SHARED_BYTES
         return self.blocks_per_sm <= card.blocks_that_fit(TILE_SHARED_BYTES)

@@ -11,7 +11,7 @@ from potrf.factor.plan import Plan, TiledPlan, make_plan
 from potrf.factor.rules import choose_config
 from potrf.factor.small import FRAME_LANES, SmallConfig
 from potrf.factor.solo import SOLO_KERNEL
-from potrf.factor.tiled import RESET_KERNEL, tile_kernel
+from potrf.factor.tiled import RESET_KERNEL, RESIDENT_KERNEL, tile_kernel
 from potrf.leaderboard.replay import Runner, make_runner
 from potrf.leaderboard.seed import scrambling_seed
 from potrf.runtime.driver import gpu_at
@@ -89,7 +89,7 @@ def entry_kernels() -> list[Kernel]:
     tiled = [tile_kernel(first, True) for first in ("High", "Highest")]
     tiled += [tile_kernel("High", False, blocks_per_sm) for blocks_per_sm in (1, 2)]
     small = [SmallConfig(frame).kernel() for frame in reversed(FRAME_LANES)]
-    return [*tiled, SOLO_KERNEL, *small, RESET_KERNEL]
+    return [*tiled, RESIDENT_KERNEL, SOLO_KERNEL, *small, RESET_KERNEL]
 
 
 def build_all() -> None:

@@ -106,13 +106,32 @@ struct StripSums {
   }
 };
 
+// Rounds a solved strip as the history has it, and returns the sums of the errors.
+DEVICE StripSums round_strip(Strip& solved, const TileView& view, const Scales& scales) {
+  StripSums errors(view, scales);
+#pragma unroll
+  for (RegTile& x : solved) errors.add(x - rounded(x)), x = rounded(x);
+  return errors;
+}
+
 // What each warp of a diagonal task finds.
 struct Norms {
   float of_input[kWarps];
   float of_pivots[kWarps];
 
-  // As a word that is never zero.
-  DEVICE uint32_t allowance() const {
+  DEVICE void note_input(const NormSample& sample, const TileView& view) {
+    const float sum = sample.sum(view.lane);
+    if (view.lane.index == 0) of_input[view.warp] = sum;
+  }
+
+  // As a word that is never zero. The whole block meets here, each warp with its register tile of L
+  // on the diagonal.
+  DEVICE uint32_t allowance(const RegTile& corner, const TileView& view, const Scales& scales) {
+    StripSums sums(view, scales);
+    sums.add(corner);
+    const float norm = sums.norm();
+    if (view.lane.index == 0) of_pivots[view.warp] = norm;
+    __syncthreads();
     float input = 0.0f, pivots = 0.0f;
 #pragma unroll
     for (int w = 0; w < kWarps; ++w)

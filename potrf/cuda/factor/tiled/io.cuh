@@ -16,6 +16,21 @@ struct Scales {
   float diagonal[kTile];  // the rows' diagonal entries, scaled
 };
 
+struct TaskPlace {
+  int matrix, row, column;
+};
+
+// Asks L2 for one of a tile's 128 rows, as it is stored.
+DEVICE void prefetch_line(Operands operands, int n, TaskPlace place, int line) {
+  const int row = (kInputByColumns ? place.column : place.row) * kTile + line;
+  const int left = (kInputByColumns ? place.row : place.column) * kTile;
+  const float* from = operands.input + (int64_t(place.matrix) * n + row) * n;
+#pragma unroll
+  for (int c = left; c < left + kTile; c += 32)
+    if (kInputByColumns ? c < n && row < min(n, c + 32) : row < n && c <= row)
+      prefetch_l2(from + c);
+}
+
 // One tile of one matrix, as one thread sees it.
 struct TileView {
   const float* input;  // the matrix
@@ -65,7 +80,21 @@ struct TileView {
   // not aligned come in through `staging`, which is free again after the block's next barrier.
   DEVICE void load(Strip& strip, SlotTable& staging) const {
     if (kInputByColumns) return load_transposed(strip);
-    if (!aligned) return load_staged(strip, staging_rows(staging, warp));
+    aligned ? load_aligned(strip) : load_staged(strip, staging_rows(staging, warp));
+  }
+
+  // The same, with no wait and no shared memory. Rows that are not aligned are slow.
+  DEVICE void load_unstaged(Strip& strip) const {
+    if (kInputByColumns) return load_transposed(strip);
+    if (aligned) return load_aligned(strip);
+#pragma unroll
+    for (int e = 0; e < 8 * kSteps; ++e) {
+      const int r = row() + e / 4 % 2, c = column() + e / 8 * kRegTile + e % 4;
+      strip[e / 8].at[e / 4 % 2][e % 4] = r < n && c <= r ? input[int64_t(r) * n + c] : 0.0f;
+    }
+  }
+
+  DEVICE void load_aligned(Strip& strip) const {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       const float* from = input + int64_t(row() + h) * n + column();

@@ -10,10 +10,6 @@
 
 namespace potrf {
 
-struct TaskPlace {
-  int matrix, row, column;
-};
-
 struct TaskOrder {
   const TileParams& params;
 
@@ -40,16 +36,7 @@ DEVICE void prefetch_tile(const TileParams& params, uint32_t ticket) {
   const TaskOrder order{params};
   const uint32_t line = fresh_thread_index() - 32, ahead = ticket + gridDim.x * 3 / 2;
   if (line >= kTile || ahead >= order.count()) return;
-  const TaskPlace place = order.place(ahead);
-  // The tile's row and column, as it is stored.
-  const int row = (kInputByColumns ? place.column : place.row) * kTile + line;
-  const int left = (kInputByColumns ? place.row : place.column) * kTile;
-  const float* from =
-      operands_of(params).input + (int64_t(place.matrix) * params.n + row) * params.n;
-#pragma unroll
-  for (int c = left; c < left + kTile; c += 32)
-    if (kInputByColumns ? c < params.n && row < min(params.n, c + 32) : row < params.n && c <= row)
-      prefetch_l2(from + c);
+  prefetch_line(operands_of(params), params.n, order.place(ahead), line);
 }
 
 // Draws and runs tasks until there are none. Returns how many this block drew.

@@ -16,7 +16,7 @@ DEVICE void run_plain(Task<Highest>& task) {
                     min(view.left + kTile, view.n)};
   const uint32_t zero = stamp(kPlain);
   // After a fault only the flags matter, and they must still rise in their order.
-  const bool is_moot = task.broadcast([&] { return ld_acquire(task.fault()); });
+  const bool is_moot = task.broadcast([&] { return ld_acquire(task.faults().word()); });
 
   for (int done = 0; done < task.column;) {
     task.await({zero + done + 1, 0});
@@ -27,7 +27,7 @@ DEVICE void run_plain(Task<Highest>& task) {
   const bool is_diagonal = task.row == task.column;
   if (!is_diagonal) task.await_mailbox();
   const int order = is_moot ? 0 : plain.finish(tile);
-  if (order && view.thread == 0) record_fault(task.fault(), order), task.report_fault();
+  if (order && view.thread == 0) task.faults().report_breakdown(order);
   RowFlags& flags = task.flags(task.row);
   is_diagonal ? raise_flag(&flags.triangle_open, zero + 1)
               : raise_flag(&flags.columns, zero + task.column + 1);

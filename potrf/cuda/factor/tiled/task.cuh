@@ -5,12 +5,12 @@
 // Where tasks poll data, diagonal tile (j, j) gets tile (j, j - 1) by mail as well. So the chain
 // from one diagonal tile to the next runs through mail alone, 16 columns at a time.
 //
-// The first doubt at `high` calls the attempt off for its matrix, by raising all its flags at once.
-// A task that sees this before its steps cancels its mail and ends. Any other carries on with junk,
-// as all do after a fault at `highest`. So nobody waits in vain.
+// A task that is called off before its steps cancels its mail and ends. Any other carries on with
+// junk, as all do after a fault at `highest`. So nobody waits in vain.
 #pragma once
 
 #include "factor/tiled/diagonal.cuh"
+#include "factor/tiled/faults.cuh"
 #include "factor/tiled/history.cuh"
 #include "factor/tiled/params.cuh"
 #include "factor/tiled/signals.cuh"
@@ -73,22 +73,7 @@ struct Task {
     return kIsHigh<Precision> && params.attempts.guards_residual;
   }
 
-  DEVICE uint32_t* fault() const { return params.workspace.control.faults[attempt] + matrix; }
-
-  // Call after setting fault().
-  DEVICE void report_fault() const {
-    atomicOr(&params.workspace.control.tallies[attempt].verdicts, kFaulted);
-    __threadfence();
-  }
-
-  DEVICE void report_doubts(uint32_t doubts) const {
-    doubts = __reduce_or_sync(kAllLanes, doubts);
-    if (!doubts) return;
-    const bool is_first = view.lane.index == 0 && atomicCAS(fault(), 0u, doubts) == 0;
-    if (!__any_sync(kAllLanes, is_first)) return;
-    if (kIsHigh<Precision>) params.workspace.call_off(matrix, view.lane);
-    report_fault();
-  }
+  DEVICE Faults faults() const { return {params.workspace, attempt, matrix}; }
 
   // The vote shows the compiler that all lanes agree.
   DEVICE bool is_called_off() const {
@@ -195,10 +180,7 @@ struct Task {
     Strip strip;
     const NormSample sample(view, guards_residual());
     begin(strip, mail, &flags(row).triangle_open);
-    if (guards_residual()) {
-      const float sum = sample.sum(view.lane);
-      if (view.lane.index == 0) shared.norms.of_input[view.warp] = sum;
-    }
+    if (guards_residual()) shared.norms.note_input(sample, view);
 
     if (follows) await_mailbox();
     subtract_history<true>(strip, column - follows);
@@ -216,17 +198,12 @@ struct Task {
     if (!params.schedule.polls_data && !is_last)
       raise_flag(&flags(row).triangle_open, stamp(attempt) + 1);
     if (guards_residual()) doubts |= errors.doubts(post_allowance(corner), view.warp);
-    report_doubts(doubts);
+    faults().template report_doubts<Precision>(doubts, view.lane);
     pass(kStored);
   }
 
   DEVICE float post_allowance(const RegTile& corner) const {
-    StripSums sums(view, shared.scales);
-    sums.add(corner);
-    const float norm = sums.norm();
-    if (view.lane.index == 0) shared.norms.of_pivots[view.warp] = norm;
-    __syncthreads();
-    const uint32_t allowance = shared.norms.allowance();
+    const uint32_t allowance = shared.norms.allowance(corner, view, shared.scales);
     if (view.thread == 32) st_relaxed(&flags(column).allowance, allowance);
     return __uint_as_float(allowance);
   }
@@ -239,11 +216,10 @@ struct Task {
       return;
     }
     uint32_t allowance = ld_relaxed(&flags(column).allowance);
-    StripSums errors(view, shared.scales);
-#pragma unroll
-    for (RegTile& x : solved) errors.add(x - rounded(x)), x = rounded(x);
+    const StripSums errors = round_strip(solved, view, shared.scales);
     while (!allowance) allowance = ld_relaxed(&flags(column).allowance);
-    report_doubts(errors.doubts(__uint_as_float(allowance), kSteps));
+    faults().template report_doubts<Precision>(errors.doubts(__uint_as_float(allowance), kSteps),
+                                               view.lane);
   }
 
   // Solves the strip against the column's diagonal tile. The output can wait, so only the mail and

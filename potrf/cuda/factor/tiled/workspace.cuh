@@ -28,9 +28,6 @@ struct RowFlags {
 
 DEVICE uint32_t stamp(int attempt) { return attempt << 16; }
 
-// Above every count of kHigh's, and below the next attempt's stamp.
-constexpr uint32_t kCalledOff = 1 << 15;
-
 // The control words, which are all zero when a call starts.
 struct Control {
   Tally* tallies;               // for each attempt
@@ -52,15 +49,6 @@ struct Workspace {
     return control.flags[matrix * tiles + row];
   }
 
-  // Ends every wait of kHigh on a word of this matrix. A whole warp makes the call, and its lanes
-  // leave the loop together: otherwise the compiler guards each later shuffle against divergence.
-  DEVICE void call_off(int64_t matrix, Lane lane) const {
-    uint32_t* const words = &flags(matrix, 0).columns;
-    const int last = tiles * int(sizeof(RowFlags) / 4) - 1;
-#pragma unroll 1
-    for (int i = 0; i <= last; i += 32) atomicMax(words + min(i + lane.index, last), kCalledOff);
-  }
-
   DEVICE Slot* triangle(int64_t matrix, int column) const {
     return mail + (matrix * (tiles - 1) + column) * mail_slots;
   }
@@ -69,10 +57,5 @@ struct Workspace {
     return triangle(matrix, column) + kTriangleSlots;
   }
 };
-
-// Lowers *fault to `order`, where zero stands for no fault.
-DEVICE void record_fault(uint32_t* fault, uint32_t order) {
-  if (atomicCAS(fault, 0u, order) != 0) atomicMin(fault, order);
-}
 
 }  // namespace potrf

@@ -1,0 +1,161 @@
+// The resident kernel: the attempt kHigh for a large batch, with a whole matrix to each block. The
+// tile kernel makes the later attempts.
+//
+// Layout. A block takes a matrix's tiles in the tile kernel's order, and then its next matrix's.
+// While it works on one tile, the next is on its way to registers, and the one after that to L2.
+// The history never leaves shared memory, where a tile takes the home of one that is no longer
+// read:
+//
+//     .
+//     0 .
+//     1 3 .
+//     2 0 1 .
+//
+// Waiting. The block meets before each tile, and before it gives a home away. Blocks wait for
+// nobody.
+#pragma once
+
+#include "factor/tiled/diagonal.cuh"
+#include "factor/tiled/faults.cuh"
+#include "factor/tiled/params.cuh"
+
+namespace potrf {
+
+constexpr int kMaxResidentTiles = 4;
+constexpr int kHomes = 4;
+
+struct ResidentShared {
+  Fragment history[kHomes][kSteps][kStrips][32];
+  SlotTable table;  // the column's diagonal tile
+  DiagonalScratch scratch;
+  Scales scales[2];  // a tile's are filled while the last one's are still read
+  Norms norms;
+};
+
+// The work on one tile. Each part returns this lane's Doubts.
+struct ResidentTask {
+  const TileParams& params;
+  ResidentShared& shared;
+  const Scales& scales;
+  TaskPlace place;
+  TileView view;
+
+  // Counts the tiles under the diagonal, column by column.
+  DEVICE static int rank(int row, int column) { return column * (5 - column) / 2 + row - 1; }
+
+  DEVICE auto& home(int row, int column) const {
+    return shared.history[rank(row, column) % kHomes];
+  }
+
+  DEVICE void subtract_history(Strip& strip) const {
+    const int count = place.row == place.column ? view.warp + 1 : kSteps, lane = view.lane.index;
+#pragma unroll 1
+    for (int column = 0; column < place.column; ++column) {
+      const auto &own = home(place.row, column), &others = home(place.column, column);
+#pragma unroll 2
+      for (int step = 0; step < kSteps; ++step) {
+        const NegatedA<1> a(SplitFragment<1>{own[step][view.warp][lane]});
+        for_reg_tiles<0>(count, [&](int b) {
+          strip[b] = subtract_product(strip[b], a, {others[step][b][lane]});
+        });
+      }
+    }
+  }
+
+  DEVICE uint32_t factor(Strip& strip, float& allowance) const {
+    const bool guards = params.attempts.guards_residual, samples = guards && place.column == 0;
+    const NormSample sample(view, samples);
+    StripSums errors(view, scales);
+    RegTile corner{};
+    const Mail<High, true> no_mail(nullptr, view);
+    const uint32_t doubts = factor_diagonal(strip, view, scales, 0.0f, shared.table, shared.scratch,
+                                            no_mail, errors, corner);
+    if (!guards) return doubts;
+    if (samples) shared.norms.note_input(sample, view);
+    allowance = __uint_as_float(shared.norms.allowance(corner, view, scales));
+    return doubts | errors.doubts(allowance, view.warp);
+  }
+
+  DEVICE uint32_t solve(Strip& strip, float allowance) const {
+    if (rank(place.row, place.column) >= kHomes) __syncthreads();
+    Strip results;
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      results[step] = RightSolver<High>(strip[0]).solve(shared.table[step][step], view.lane);
+      const SplitFragment<1> solved = split<1>(results[step]);
+      home(place.row, place.column)[step][view.warp][view.lane.index] = solved.part[0];
+      if (step + 1 < kSteps) eliminate_step(strip, solved, step, kSteps, shared.table, view.lane);
+    }
+    const uint32_t doubts = round_strip(results, view, scales).doubts(allowance, kSteps);
+    StripWriter writer(view, scales);
+#pragma unroll
+    for (const RegTile& x : results) writer.append(x, shared.scratch.spares[view.warp]);
+    return params.attempts.guards_residual ? doubts : 0;
+  }
+};
+
+// The places that one block takes in turn. Those past the batch repeat its last matrix.
+struct ResidentOrder {
+  const TileParams& params;
+
+  DEVICE static TaskPlace next_matrix(TaskPlace place) {
+    return {place.matrix + int(gridDim.x), 0, 0};
+  }
+
+  DEVICE TaskPlace after(TaskPlace place) const {
+    const auto [matrix, row, column] = place;
+    if (row + 1 < params.workspace.tiles) return {matrix, row + 1, column};
+    return column < row ? TaskPlace{matrix, column + 1, column + 1} : next_matrix(place);
+  }
+
+  DEVICE TileView view(Operands operands, TaskPlace place) const {
+    return {operands, params.n, min(place.matrix, params.batch - 1), place.row, place.column};
+  }
+};
+
+__global__ void __launch_bounds__(kThreads, 1)
+    resident_kernel(const __grid_constant__ TileParams params) {
+  auto& shared = *reinterpret_cast<ResidentShared*>(pinned_shared_memory());
+  const Operands operands = operands_of(params);
+  const ResidentOrder order{params};
+  clear(params.next_control);
+
+  Strip coming;
+  float diagonal, allowance = 0.0f;
+  const auto fetch = [&](TaskPlace place) {
+    const TileView view = order.view(operands, place);
+    diagonal = view.load_diagonal();
+    view.load_unstaged(coming);
+  };
+  TaskPlace place{int(blockIdx.x), 0, 0};
+  fetch(place);
+  uint32_t doubts = 0;
+#pragma unroll 1
+  for (int turn = 0; place.matrix < params.batch; turn ^= 1) {
+    const ResidentTask task{params, shared, shared.scales[turn], place,
+                            order.view(operands, place)};
+    task.view.fill_scales<High>(shared.scales[turn], diagonal, params.attempts.seed);
+    // The vote shows the compiler that all lanes agree.
+    const bool is_moot = __any_sync(kAllLanes, __syncthreads_or(doubts)) && place.row > 0;
+    Strip strip;
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b) strip[b] = coming[b];
+    task.view.apply_scales(strip, task.scales);
+
+    place = is_moot ? order.next_matrix(place) : order.after(place);
+    fetch(place);
+    if (const TaskPlace later = order.after(place);
+        later.matrix < params.batch && task.view.thread < kTile)
+      prefetch_line(operands, params.n, later, task.view.thread);
+    __syncwarp();
+    if (is_moot) continue;
+
+    const bool is_diagonal = task.place.row == task.place.column;
+    if (!is_diagonal) task.view.clear_mirror();
+    task.subtract_history(strip);
+    doubts = is_diagonal ? task.factor(strip, allowance) : task.solve(strip, allowance);
+    Faults{params.workspace, kHigh, task.place.matrix}.report_doubts<High>(doubts, task.view.lane);
+  }
+}
+
+}  // namespace potrf
