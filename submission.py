@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: edb9d405df0f6446c3c316aebcac0bbb
+# potrf bundle, sha256 of what follows: 1352b2d52a1cffb52e65c2b474b2d273
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -2774,17 +2774,22 @@ DEVICE void prefetch_tile(const TileParams& params, uint32_t ticket) {
   prefetch_line(operands_of(params), params.n, order.place(ahead), line);
 }
 
+DEVICE uint32_t draw_ticket(const TileParams& params, int attempt) {
+  const Control& control = params.workspace.control;
+  const int first = params.panel.first;
+  return atomicAdd(first > 0 ? control.panel_tickets + first : &control.tallies[attempt].tickets,
+                   1u);
+}
+
 // Draws and runs tasks until there are none. Returns how many this block drew.
 template <class Precision>
 DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& shared,
                             Broadcaster& broadcast) {
   const Control& control = params.workspace.control;
-  uint32_t* const tickets = params.panel.first > 0 ? control.panel_tickets + params.panel.first
-                                                   : &control.tallies[attempt].tickets;
   const TaskOrder order{params};
   uint32_t drawn = 0;
   for (uint32_t ticket = 0; ticket + 1 < order.count() || drawn == 0; ++drawn) {
-    ticket = broadcast([&] { return atomicAdd(tickets, 1u); });
+    ticket = broadcast([&] { return draw_ticket(params, attempt); });
     if (ticket >= order.count()) break;
     const TaskPlace place = order.place(ticket);
     const int matrix = place.matrix, row = place.row, column = place.column;
