@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 1352b2d52a1cffb52e65c2b474b2d273
+# potrf bundle, sha256 of what follows: 0cb532321c44402b2af3a7d1df53f836
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -1544,11 +1544,13 @@ struct PackedSolver<Highest> {
     for (int k = 0; k < kRegTile; ++k) column[k] = k == c ? kMoved : 0.0f;
 #pragma unroll
     for (int k = 0; k < kRegTile; ++k) {
-      float multipliers[kRegTile];
 #pragma unroll
-      for (int j = k + 1; j < kRegTile; ++j) {
-        if (j == k + 1 || j % 4 == 0) read_four(multipliers + j / 4 * 4, slot.row(k) + j / 4 * 4);
-        column[j] = fmaf(-column[k], multipliers[j], column[j]);
+      for (int j = 0; j < kRegTile; j += 4) {
+        float multipliers[4];
+        read_four(multipliers, slot.row(k) + j);
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+          if (j + i > k) column[j + i] = fmaf(-column[k], multipliers[i], column[j + i]);
       }
       if (k == c) column[k] = 0.0f;
       sum += fabsf(column[k]);

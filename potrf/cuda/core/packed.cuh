@@ -73,11 +73,13 @@ struct PackedSolver<Highest> {
     for (int k = 0; k < kRegTile; ++k) column[k] = k == c ? kMoved : 0.0f;
 #pragma unroll
     for (int k = 0; k < kRegTile; ++k) {
-      float multipliers[kRegTile];
 #pragma unroll
-      for (int j = k + 1; j < kRegTile; ++j) {
-        if (j == k + 1 || j % 4 == 0) read_four(multipliers + j / 4 * 4, slot.row(k) + j / 4 * 4);
-        column[j] = fmaf(-column[k], multipliers[j], column[j]);
+      for (int j = 0; j < kRegTile; j += 4) {
+        float multipliers[4];
+        read_four(multipliers, slot.row(k) + j);
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+          if (j + i > k) column[j + i] = fmaf(-column[k], multipliers[i], column[j + i]);
       }
       if (k == c) column[k] = 0.0f;
       sum += fabsf(column[k]);
