@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: ae20a61bda585cf96ff19dbdd2cf9030
+# potrf bundle, sha256 of what follows: 9fbf1cb65c866d1725264680edd979c2
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -26,6 +26,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from time import monotonic
 from typing import Any, Literal, Protocol, Self
 
 import torch
@@ -4971,11 +4972,12 @@ class Graph:
             function, self.handle, before[0], ctypes.c_size_t(before[1]), content
         )
 
-    def add_launch(self, launch: Launch) -> None:
+    def add_launch(self, launch: Launch) -> KernelNode:
         """Adds the kernel, with its parameters as they are now."""
         sizes = (launch.blocks, 1, 1), (launch.threads, 1, 1), launch.shared_bytes
         node = KernelNode(self.gpu.function(launch), *sizes, argument_list(launch))
         self.add_node("cuGraphAddKernelNode_v2", ctypes.byref(node))
+        return node
 
     def add_torch_work(self, work: Callable[[], None]) -> None:
         """Adds what `work` has torch enqueue. Ask `may_capture` first."""
@@ -4987,18 +4989,30 @@ class Graph:
         self.captures.append(capture)
         self.add_node("cuGraphAddChildGraphNode", ctypes.c_void_p(capture.raw_cuda_graph()))
 
-    def instantiate(self) -> Callable[[], None]:
-        """A function that enqueues the graph on the default queue, for as long as `self` lives."""
+    def instantiate(self, last: KernelNode | None = None) -> Callable[[], None]:
+        """A function that enqueues the graph on the default queue, for as long as `self` lives.
+
+        If the `last` node is given, it takes its launch's parameters as they are at each call.
+        """
         executable = new_handle("cuGraphInstantiateWithFlags", self.handle, ctypes.c_ulonglong(0))
         # CUDA lets a replay that is under way finish first.
         weakref.finalize(self, libcuda().cuGraphExecDestroy, executable)
-        current, own = ctypes.c_void_p(), self.gpu.context.value
-        look = functools.partial(libcuda().cuCtxGetCurrent, ctypes.byref(current))
+        gpu, cuda, current = self.gpu, libcuda(), ctypes.c_void_p()
+        look = functools.partial(cuda.cuCtxGetCurrent, ctypes.byref(current))
+        calls = [functools.partial(cuda.cuGraphLaunch, executable, None)]
+        if last:
+            update = executable, self.last, ctypes.byref(last)
+            calls.insert(0, functools.partial(cuda.cuGraphExecKernelNodeSetParams_v2, *update))
+        own = gpu.context.value
 
         def replay() -> None:
             look()
-            with contextlib.nullcontext() if current.value == own else self.gpu.current():
-                call_driver("cuGraphLaunch", executable, None)
+            if current.value != own:
+                with gpu.current():
+                    return replay()
+            for call in calls:
+                if code := call():
+                    raise driver_error(call.func.__name__, code)
 
         return replay
 
@@ -5008,6 +5022,9 @@ class Graph:
 #
 # A runner keeps a workspace for its plan, so its calls must not overlap.
 
+MAX_SHORT_BURST = 16  # calls
+MAX_BURST_GAP = 200e-6  # seconds from one to the next
+
 
 class Runner(Protocol):
     nbytes: int  # of the workspace that it keeps
@@ -5016,43 +5033,54 @@ class Runner(Protocol):
         """Enqueues the factoring of the matrices at address `source` into `target`."""
 
 
-class OneBlockRunner:
-    nbytes = 0
+class LaunchRunner:
+    """A plan of one launch, in versions that calls take turns with.
 
-    def __init__(self, plan: OneBlockPlan) -> None:
-        self.plan = plan
-        self.operands, self.start = plan.operands, plan.launch.start
+    Replaying a graph costs the host half as much as a launch, but more while the driver's code for
+    it is cold. So graphs take over only in a burst of calls that is long enough to repay that.
+    """
+
+    def __init__(self, launches: Sequence[Launch], *workspace: torch.Tensor) -> None:
+        self.workspace, self.nbytes = workspace, sum(each.nbytes for each in workspace)
+        self.graphs: list[Graph] = []
+        self.turns = [(each.params.operands, each.start, self.as_graph(each)) for each in launches]
+        self.burst, self.last_call = 0, 0.0
+
+    def as_graph(self, launch: Launch) -> Callable[[], None]:
+        if not isinstance(launch.device, Gpu):
+            return functools.partial(launch.start, DEFAULT_QUEUE)
+        with launch.device.current():
+            self.graphs.append(graph := Graph(launch.device))
+            return graph.instantiate(graph.add_launch(launch))
 
     def run(self, source: int, target: int) -> None:
-        operands = self.operands
+        operands, start, replay = self.turns[0]
         operands.input, operands.output = source, target
-        self.start(DEFAULT_QUEUE)
+        now = monotonic()
+        self.burst = self.burst + 1 if now - self.last_call < MAX_BURST_GAP else 1
+        self.last_call = now
+        if self.burst > MAX_SHORT_BURST:
+            replay()
+        else:
+            start(DEFAULT_QUEUE)
+        self.turns.reverse()
 
 
-class SingleLaunchRunner:
+def tile_runner(plan: TiledPlan, launch: Launch) -> LaunchRunner:
     """Calls take turns with two sets of control words, and each launch zeroes the set that the next
     one uses."""
-
-    def __init__(self, plan: TiledPlan, launch: Launch) -> None:
-        layout, self.buffer = plan.layout, plan.new_buffer()
-        self.nbytes = self.buffer.nbytes
-        self.controls = self.buffer.new_zeros((2, layout.history))
-        first, second = (each.data_ptr() for each in self.controls)
-        workspace = layout.at(self.buffer.data_ptr())
-        self.launches = [
-            launch.replace(
-                workspace=workspace.replace(control=layout.control_at(own)),
-                next_control=Words(other, layout.control_words),
-            )
-            for own, other in ((first, second), (second, first))
-        ]
-        self.turns = [(each.params.operands, each.start) for each in self.launches]
-
-    def run(self, source: int, target: int) -> None:
-        operands, start = self.turns[0]
-        operands.input, operands.output = source, target
-        start(DEFAULT_QUEUE)
-        self.turns.reverse()
+    layout, buffer = plan.layout, plan.new_buffer()
+    controls = buffer.new_zeros((2, layout.history))
+    first, second = (each.data_ptr() for each in controls)
+    workspace = layout.at(buffer.data_ptr())
+    launches = [
+        launch.replace(
+            workspace=workspace.replace(control=layout.control_at(own)),
+            next_control=Words(other, layout.control_words),
+        )
+        for own, other in ((first, second), (second, first))
+    ]
+    return LaunchRunner(launches, buffer, controls)
 
 
 class GraphRunner:
@@ -5097,11 +5125,11 @@ class StepRunner:
 
 def make_runner(plan: Plan) -> Runner:
     if isinstance(plan, OneBlockPlan):
-        return OneBlockRunner(plan)
+        return LaunchRunner([plan.launch])
     steps = plan.steps()
     launches = [step for step in steps if isinstance(step, Launch)]
     if len(steps) == 1:
-        return SingleLaunchRunner(plan, launches[0])
+        return tile_runner(plan, launches[0])
     if isinstance(plan.device, Gpu) and (len(launches) == len(steps) or may_capture()):
         return GraphRunner(plan.device, plan, steps)
     return StepRunner(plan)

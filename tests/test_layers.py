@@ -81,7 +81,7 @@ def test_every_file_of_ptx_has_a_twin():
 @pytest.mark.parametrize(
     ("text", "home"),
     [
-        ("torch._C", "potrf.ops.dispatch"),
+        ("torch._C", ("potrf.ops.dispatch", "potrf.runtime.allocator")),
         ("import rich", "potrf.harness.cli"),
         (" say(", "potrf.harness.cli"),
     ],

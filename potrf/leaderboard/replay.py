@@ -4,6 +4,8 @@ A runner keeps a workspace for its plan, so its calls must not overlap.
 """
 
 import functools
+from collections.abc import Callable, Sequence
+from time import monotonic
 from typing import Protocol
 
 import torch
@@ -14,6 +16,9 @@ from potrf.runtime.device import DEFAULT_QUEUE, Launch
 from potrf.runtime.driver import Gpu
 from potrf.runtime.graph import Graph, may_capture
 
+MAX_SHORT_BURST = 16  # calls
+MAX_BURST_GAP = 200e-6  # seconds from one to the next
+
 
 class Runner(Protocol):
     nbytes: int  # of the workspace that it keeps
@@ -22,43 +27,54 @@ class Runner(Protocol):
         """Enqueues the factoring of the matrices at address `source` into `target`."""
 
 
-class OneBlockRunner:
-    nbytes = 0
+class LaunchRunner:
+    """A plan of one launch, in versions that calls take turns with.
 
-    def __init__(self, plan: OneBlockPlan) -> None:
-        self.plan = plan
-        self.operands, self.start = plan.operands, plan.launch.start
+    Replaying a graph costs the host half as much as a launch, but more while the driver's code for
+    it is cold. So graphs take over only in a burst of calls that is long enough to repay that.
+    """
+
+    def __init__(self, launches: Sequence[Launch], *workspace: torch.Tensor) -> None:
+        self.workspace, self.nbytes = workspace, sum(each.nbytes for each in workspace)
+        self.graphs: list[Graph] = []
+        self.turns = [(each.params.operands, each.start, self.as_graph(each)) for each in launches]
+        self.burst, self.last_call = 0, 0.0
+
+    def as_graph(self, launch: Launch) -> Callable[[], None]:
+        if not isinstance(launch.device, Gpu):
+            return functools.partial(launch.start, DEFAULT_QUEUE)
+        with launch.device.current():
+            self.graphs.append(graph := Graph(launch.device))
+            return graph.instantiate(graph.add_launch(launch))
 
     def run(self, source: int, target: int) -> None:
-        operands = self.operands
+        operands, start, replay = self.turns[0]
         operands.input, operands.output = source, target
-        self.start(DEFAULT_QUEUE)
+        now = monotonic()
+        self.burst = self.burst + 1 if now - self.last_call < MAX_BURST_GAP else 1
+        self.last_call = now
+        if self.burst > MAX_SHORT_BURST:
+            replay()
+        else:
+            start(DEFAULT_QUEUE)
+        self.turns.reverse()
 
 
-class SingleLaunchRunner:
+def tile_runner(plan: TiledPlan, launch: Launch) -> LaunchRunner:
     """Calls take turns with two sets of control words, and each launch zeroes the set that the next
     one uses."""
-
-    def __init__(self, plan: TiledPlan, launch: Launch) -> None:
-        layout, self.buffer = plan.layout, plan.new_buffer()
-        self.nbytes = self.buffer.nbytes
-        self.controls = self.buffer.new_zeros((2, layout.history))
-        first, second = (each.data_ptr() for each in self.controls)
-        workspace = layout.at(self.buffer.data_ptr())
-        self.launches = [
-            launch.replace(
-                workspace=workspace.replace(control=layout.control_at(own)),
-                next_control=Words(other, layout.control_words),
-            )
-            for own, other in ((first, second), (second, first))
-        ]
-        self.turns = [(each.params.operands, each.start) for each in self.launches]
-
-    def run(self, source: int, target: int) -> None:
-        operands, start = self.turns[0]
-        operands.input, operands.output = source, target
-        start(DEFAULT_QUEUE)
-        self.turns.reverse()
+    layout, buffer = plan.layout, plan.new_buffer()
+    controls = buffer.new_zeros((2, layout.history))
+    first, second = (each.data_ptr() for each in controls)
+    workspace = layout.at(buffer.data_ptr())
+    launches = [
+        launch.replace(
+            workspace=workspace.replace(control=layout.control_at(own)),
+            next_control=Words(other, layout.control_words),
+        )
+        for own, other in ((first, second), (second, first))
+    ]
+    return LaunchRunner(launches, buffer, controls)
 
 
 class GraphRunner:
@@ -103,11 +119,11 @@ class StepRunner:
 
 def make_runner(plan: Plan) -> Runner:
     if isinstance(plan, OneBlockPlan):
-        return OneBlockRunner(plan)
+        return LaunchRunner([plan.launch])
     steps = plan.steps()
     launches = [step for step in steps if isinstance(step, Launch)]
     if len(steps) == 1:
-        return SingleLaunchRunner(plan, launches[0])
+        return tile_runner(plan, launches[0])
     if isinstance(plan.device, Gpu) and (len(launches) == len(steps) or may_capture()):
         return GraphRunner(plan.device, plan, steps)
     return StepRunner(plan)

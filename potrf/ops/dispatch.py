@@ -1,7 +1,6 @@
 """What the operators need of torch that torch keeps private."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -26,21 +25,6 @@ PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 def current_queue(device: int) -> int:
     """torch.cuda.current_stream(device).cuda_stream, without the cost of making an object."""
     return int(torch._C._cuda_getCurrentRawStream(device))
-
-
-def allocator(
-    device: torch.device, shape: Sequence[int], dtype: torch.dtype
-) -> Callable[[], Tensor]:
-    """A function that makes new contiguous tensors of one form.
-
-    The entry that torch's compiled code takes to the allocator skips the dispatcher. It cannot be
-    told a card, so it serves only where there is one.
-    """
-    if device.type != "cuda" or torch.cuda.device_count() > 1:
-        return functools.partial(torch.empty, shape, dtype=dtype, device=device)
-    empty = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
-    strides = tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
-    return functools.partial(empty, tuple(shape), strides, dtype)
 
 
 def raise_as_torch_does(info: Tensor, caller: str = "potrf.linalg.cholesky") -> None:

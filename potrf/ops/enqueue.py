@@ -19,8 +19,9 @@ from potrf.factor.rules import choose_config
 from potrf.factor.sizes import ceil_div
 from potrf.factor.tuning import saved_overrides
 from potrf.ops.arguments import ArgumentError
-from potrf.ops.dispatch import allocator, current_queue
+from potrf.ops.dispatch import current_queue
 from potrf.ops.shapes import empty_info, spd_solution_shape
+from potrf.runtime.allocator import allocator
 from potrf.runtime.driver import gpu_at
 from potrf.solve.operands import Operand, Role, Sizes
 from potrf.solve.plan import SolvePlan

@@ -25,9 +25,10 @@ from potrf.ops.cholesky_solve import CHOLESKY_SOLVE
 from potrf.ops.derivatives import Changes, Formulas, Results, Tensors, Wanted, recorder
 from potrf.ops.dispatch import are_plain, needs_gradient, raise_as_torch_does, untraced
 from potrf.ops.solve_triangular import SOLVE_TRIANGULAR
+from potrf.runtime.allocator import allocator
 from potrf.runtime.errors import BuildError
 from potrf.runtime.nvrtc import target_for
-from potrf.solve.operands import Operand, TooLarge
+from potrf.solve.operands import Operand, Sizes, TooLarge
 
 DEVICE_KEY = "CUDA"
 MAX_SIDE_WITH_SLOW_TF32 = 256
@@ -38,7 +39,7 @@ MAX_SIDE_WITH_SLOW_TF32 = 256
 
 def factor_by_columns(A: Tensor, upper: bool, check_errors: bool) -> tuple[Tensor, Tensor]:
     check_square(A.shape)
-    factor = A.new_empty_strided(A.shape, strides_by_columns(A.shape))
+    factor = allocator_by_columns(A.device, A.shape)()
     info = cholesky.run_kernels(A, "highest", False, upper, factor.mT if upper else factor)[1]
     if check_errors:
         raise_as_torch_does(info, "linalg.cholesky_ex")
@@ -46,8 +47,8 @@ def factor_by_columns(A: Tensor, upper: bool, check_errors: bool) -> tuple[Tenso
 
 
 @functools.lru_cache(maxsize=256)
-def strides_by_columns(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return Operand.result(shape, by_columns=True).strides
+def allocator_by_columns(device: torch.device, shape: Sizes) -> Callable[[], Tensor]:
+    return allocator(device, shape, torch.float32, Operand.result(shape, by_columns=True).strides)
 
 
 def factor_tangent(kept: Tensors, tangents: Tensors, upper: bool, _: bool) -> Tensor:

@@ -1,6 +1,5 @@
 """A CUDA graph whose nodes form one chain, so that nothing in it runs side by side."""
 
-import contextlib
 import ctypes
 import functools
 import threading
@@ -10,7 +9,7 @@ from collections.abc import Callable
 import torch
 
 from potrf.runtime.device import Launch
-from potrf.runtime.driver import Gpu, argument_list, call_driver, libcuda, new_handle
+from potrf.runtime.driver import Gpu, argument_list, driver_error, libcuda, new_handle
 
 
 class KernelNode(ctypes.Structure):
@@ -51,11 +50,12 @@ class Graph:
             function, self.handle, before[0], ctypes.c_size_t(before[1]), content
         )
 
-    def add_launch(self, launch: Launch) -> None:
+    def add_launch(self, launch: Launch) -> KernelNode:
         """Adds the kernel, with its parameters as they are now."""
         sizes = (launch.blocks, 1, 1), (launch.threads, 1, 1), launch.shared_bytes
         node = KernelNode(self.gpu.function(launch), *sizes, argument_list(launch))
         self.add_node("cuGraphAddKernelNode_v2", ctypes.byref(node))
+        return node
 
     def add_torch_work(self, work: Callable[[], None]) -> None:
         """Adds what `work` has torch enqueue. Ask `may_capture` first."""
@@ -67,17 +67,29 @@ class Graph:
         self.captures.append(capture)
         self.add_node("cuGraphAddChildGraphNode", ctypes.c_void_p(capture.raw_cuda_graph()))
 
-    def instantiate(self) -> Callable[[], None]:
-        """A function that enqueues the graph on the default queue, for as long as `self` lives."""
+    def instantiate(self, last: KernelNode | None = None) -> Callable[[], None]:
+        """A function that enqueues the graph on the default queue, for as long as `self` lives.
+
+        If the `last` node is given, it takes its launch's parameters as they are at each call.
+        """
         executable = new_handle("cuGraphInstantiateWithFlags", self.handle, ctypes.c_ulonglong(0))
         # CUDA lets a replay that is under way finish first.
         weakref.finalize(self, libcuda().cuGraphExecDestroy, executable)
-        current, own = ctypes.c_void_p(), self.gpu.context.value
-        look = functools.partial(libcuda().cuCtxGetCurrent, ctypes.byref(current))
+        gpu, cuda, current = self.gpu, libcuda(), ctypes.c_void_p()
+        look = functools.partial(cuda.cuCtxGetCurrent, ctypes.byref(current))
+        calls = [functools.partial(cuda.cuGraphLaunch, executable, None)]
+        if last:
+            update = executable, self.last, ctypes.byref(last)
+            calls.insert(0, functools.partial(cuda.cuGraphExecKernelNodeSetParams_v2, *update))
+        own = gpu.context.value
 
         def replay() -> None:
             look()
-            with contextlib.nullcontext() if current.value == own else self.gpu.current():
-                call_driver("cuGraphLaunch", executable, None)
+            if current.value != own:
+                with gpu.current():
+                    return replay()
+            for call in calls:
+                if code := call():
+                    raise driver_error(call.func.__name__, code)
 
         return replay

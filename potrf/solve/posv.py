@@ -8,6 +8,7 @@ import torch
 from potrf.factor.attempts import Layout
 from potrf.factor.sizes import ceil_div
 from potrf.factor.small import FRAME_LANES, MAX_SMALL_ORDER, SmallConfig, SmallParams
+from potrf.runtime.allocator import allocator
 from potrf.runtime.device import Device, Launch
 from potrf.runtime.kernel import Kernel, Struct
 from potrf.solve.operands import BATCH_SIZES, Batch, Operand, batch_of
@@ -56,8 +57,10 @@ class PosvPlan:
     """For an A whose matrices lie one after another, in this layout. X has this shape."""
 
     def __init__(self, device: Device, b: Operand, shape: tuple[int, ...], layout: Layout) -> None:
-        self.result, self.lock = Operand.result(shape, by_columns=True), threading.Lock()
-        x = self.result.mT
+        result, self.lock = Operand.result(shape, by_columns=True), threading.Lock()
+        self.new_result = allocator(device.memory, shape, torch.float32, result.strides)
+        self.new_info = allocator(device.memory, shape[:-2], torch.int32)
+        x = result.mT
         config, operands = posv_config(b.rows), (x, b.mT, x)
         params = PosvParams(SmallParams(batch=x.count, n=b.rows), batch_of(operands))
         grid = ceil_div(x.count, config.per_warp), 32, config.shared_bytes
@@ -69,8 +72,7 @@ class PosvPlan:
         self, A: torch.Tensor, B: torch.Tensor, queue: int
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """X and `info`."""
-        X = A.new_empty_strided(self.result.shape, self.result.strides)
-        info = A.new_empty(self.result.shape[:-2], dtype=torch.int32)
+        X, info = self.new_result(), self.new_info()
         if self.step.launch.blocks:
             with self.lock:
                 self.step.point_at((A.data_ptr(), B.data_ptr(), X.data_ptr()))
