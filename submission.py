@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 9fbf1cb65c866d1725264680edd979c2
+# potrf bundle, sha256 of what follows: a39ecef5aa4a6dd12fef19234ff2c9e4
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -15,6 +15,7 @@ import fcntl
 import functools
 import hashlib
 import itertools
+import math
 import os
 import re
 import secrets
@@ -83,7 +84,7 @@ DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_s
 """
 
 SOURCES["arch/math.cuh"] = r"""#line 1 "potrf/cuda/arch/math.cuh"
-// Approximate functions, and conversions to and from FP16.
+// Approximate functions, conversions to and from FP16, and arithmetic on its pairs.
 #pragma once
 
 #include "arch/base.cuh"
@@ -115,6 +116,16 @@ DEVICE float2 cvt_f32x2(uint32_t word) {
   return pair;
 }
 
+DEVICE uint32_t mul_f16x2(uint32_t a, uint32_t b) {
+  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+DEVICE uint32_t fma_f16x2(uint32_t a, uint32_t b, uint32_t c) {
+  asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+  return c;
+}
+
 }  // namespace potrf
 """
 
@@ -130,6 +141,12 @@ constexpr uint32_t kAllLanes = 0xffffffffu;
 constexpr float kMaxFloat = 0x1.fffffep127f;
 
 DEVICE float not_a_number() { return __uint_as_float(0x7fffffffu); }
+
+// The same value, which the compiler must now make and keep, and cannot put off until it is used.
+template <class Value>
+DEVICE Value pinned(Value x) {
+  return __shfl_sync(kAllLanes, x, threadIdx.x % 32);
+}
 
 // One Newton step takes the estimate to within a rounding error.
 DEVICE float rsqrt_refined(float x) {
@@ -524,86 +541,6 @@ struct PlainMatrix {
 }  // namespace potrf
 """
 
-SOURCES["arch/cp_async.cuh"] = r"""#line 1 "potrf/cuda/arch/cp_async.cuh"
-// Asynchronous copies from global to shared memory.
-#pragma once
-
-#include "arch/base.cuh"
-
-namespace potrf {
-
-DEVICE void cp_async_16(void* to, const void* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from)
-               : "memory");
-}
-
-DEVICE void cp_async_4_evict_first(void* to, const void* from) {
-  uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  asm volatile(
-      "cp.async.ca.shared.global.L2::cache_hint [%0], [%1], 4, %2;" ::"r"(shared_address(to)),
-      "l"(from), "l"(policy)
-      : "memory");
-}
-
-DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-// Waits until at most kPending of this thread's committed groups are unfinished.
-template <int kPending>
-DEVICE void cp_async_wait() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["arch/global.cuh"] = r"""#line 1 "potrf/cuda/arch/global.cuh"
-// Global memory, with hints for L2.
-#pragma once
-
-#include "arch/base.cuh"
-
-namespace potrf {
-
-// Also brings the rest of the 128-byte line into L2. Gives zeros if not wanted.
-DEVICE float4 ld_l2_128b_if(bool wanted, const float* from) {
-  float4 v{};
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.L2::128B.v4.f32 {%0, %1, %2, %3}, [%5];}"
-      : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
-      : "r"(int(wanted)), "l"(from));
-  return v;
-}
-
-DEVICE void prefetch_l2(const void* place) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(place));
-}
-
-// ---- Data that passes through once, and should be the first to leave L2
-
-// Gives zeros if not wanted.
-DEVICE float4 ld_cs_if(bool wanted, const float* from) {
-  float4 v{};
-  asm("{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.cs.v4.f32 {%0, %1, %2, %3}, [%5];}"
-      : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
-      : "r"(int(wanted)), "l"(from));
-  return v;
-}
-
-DEVICE void st_cs_if(bool wanted, float* to, float4 v) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.cs.v4.f32 [%1], {%2, %3, %4, %5};}" ::"r"(
-          int(wanted)),
-      "l"(to), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w));
-}
-
-DEVICE void st_cs(float* to, float x) {
-  asm volatile("st.global.cs.f32 [%0], %1;" ::"l"(to), "f"(x));
-}
-
-}  // namespace potrf
-"""
-
 SOURCES["arch/mma.cuh"] = r"""#line 1 "potrf/cuda/arch/mma.cuh"
 // The tensor cores, as one warp drives them on any card.
 #pragma once
@@ -617,6 +554,14 @@ DEVICE void mma_m16n8k16(float& c0, float& c1, float& c2, float& c3, uint4 a, ui
   asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
+
+// The same with sums in FP16, where c0 and c1 are one word, and c2 and c3 another.
+DEVICE void mma_m16n8k16_f16(uint32_t& upper, uint32_t& lower, uint4 a, uint2 b) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 "
+      "{%0, %1}, {%2, %3, %4, %5}, {%6, %7}, {%0, %1};"
+      : "+r"(upper), "+r"(lower)
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 }
 
@@ -702,6 +647,228 @@ DEVICE RegTile subtract_products(const RegTile& c, const NegatedA<2>* a,
 
 DEVICE RegTile subtract_product(const RegTile& c, const NegatedA<2>& a, const SplitFragment<2>& b) {
   return subtract_products<1>(c, &a, &b);
+}
+
+}  // namespace potrf
+"""
+
+SOURCES["core/newton.cuh"] = r"""#line 1 "potrf/cuda/core/newton.cuh"
+// POTRF of one register tile at `high` by Newton's iteration, which has no chain of 16 pivots.
+//
+// It looks for the inverse W of the tile's factor. Let W D W^T = I + E, and let G be minus E's
+// lower triangle, with half of its diagonal. Then (I + G) W leaves an E of second order. E is kept
+// in FP16 and W in FP32, so the errors that stay are about 2^-11 of the first E.
+//
+// Layout. One warp works, with each matrix in a register tile.
+#pragma once
+
+#include "core/product.cuh"
+
+namespace potrf {
+
+// The size of E is the largest sum of squares in a 2 x 2 part of it. A last round from that size
+// leaves errors of about that size. Past these limits the iteration would be slower than pivots, or
+// might not settle at all.
+constexpr float kMaxNewtonTolerance = 0x1p-13f, kMaxNewtonSize = 0.25f;
+constexpr int kMaxNewtonRounds = 5;
+
+// A register tile in FP16, paired as the tensor cores leave their sums: x has columns 0 and 2 of
+// the patch's first row, and y columns 1 and 3. A product does not mind, as both operands agree.
+struct HalfTile {
+  uint32_t x, y, z, w;
+
+  DEVICE static HalfTile of(const RegTile& tile) {
+    const auto& [upper, lower] = tile.at;
+    return {cvt_f16x2(upper[0], upper[2]), cvt_f16x2(upper[1], upper[3]),
+            cvt_f16x2(lower[0], lower[2]), cvt_f16x2(lower[1], lower[3])};
+  }
+
+  DEVICE HalfTile pin() const { return {pinned(x), pinned(y), pinned(z), pinned(w)}; }
+
+  // Entry by entry.
+  DEVICE HalfTile operator*(HalfTile b) const {
+    return {mul_f16x2(x, b.x), mul_f16x2(y, b.y), mul_f16x2(z, b.z), mul_f16x2(w, b.w)};
+  }
+
+  // Of each half of the patch.
+  DEVICE uint32_t squares() const {
+    return fma_f16x2(x, x, fma_f16x2(y, y, fma_f16x2(z, z, mul_f16x2(w, w))));
+  }
+};
+
+// Entry by entry.
+DEVICE HalfTile fma(HalfTile a, HalfTile b, HalfTile c) {
+  return {fma_f16x2(a.x, b.x, c.x), fma_f16x2(a.y, b.y, c.y), fma_f16x2(a.z, b.z, c.z),
+          fma_f16x2(a.w, b.w, c.w)};
+}
+
+// c + a b^T
+DEVICE RegTile plus_product(RegTile c, HalfTile a, HalfTile b) {
+  add_product(c, {a.x, a.z, a.y, a.w}, {b.x, b.y, b.z, b.w});
+  return c;
+}
+
+DEVICE HalfTile plus_product(HalfTile c, HalfTile a, HalfTile b) {
+  mma_m16n8k16_f16(c.x, c.z, {a.x, a.z, a.y, a.w}, {b.x, b.y});
+  mma_m16n8k16_f16(c.y, c.w, {a.x, a.z, a.y, a.w}, {b.z, b.w});
+  return c;
+}
+
+// Added to two sizes in FP16, this carries into the sign of any that is over the limit, or NaN.
+DEVICE uint32_t headroom(float limit) { return 0x7fff7fffu - cvt_f16x2(limit, limit); }
+
+DEVICE bool any_over(uint32_t sizes, uint32_t headroom) {
+  return __any_sync(kAllLanes, (sizes + headroom) & 0x80008000u);
+}
+
+// What all of a warp's iterations have in common.
+struct Newton {
+  // The first W: a diagonal, in numbers that FP16 holds. A tile may take a small update after it.
+  struct Guess {
+    float rows[2], columns[4];
+
+    // The iteration will refuse a tile that is not whole.
+    DEVICE Guess(const RegTile& tile, bool is_whole, Lane lane) {
+      const int g = lane.index / 4, q = lane.index % 4;
+      const uint32_t own = cvt_f16x2(rsqrt_approx(g % 2 ? tile.at[0][2] : tile.at[0][0]),
+                                     rsqrt_approx(g % 2 ? tile.at[1][3] : tile.at[1][1]));
+      const auto fill = [&](float* pair, int from) {
+        const float2 both = cvt_f32x2(__shfl_sync(kAllLanes, is_whole ? own : 0, from));
+        pair[0] = both.x, pair[1] = both.y;
+      };
+      fill(rows, 4 * g + g / 2), fill(columns, 9 * q), fill(columns + 2, 9 * q + 4);
+    }
+  };
+
+  float minus_one[2];      // -I, in the first row's columns 0 and 2. The second has it in 1 and 3
+  HalfTile to_g, to_rest;  // E times these is G, and E + G
+  uint32_t tolerance;
+
+  Newton() = default;
+
+  DEVICE Newton(Lane lane, float tolerated) : tolerance(pinned(headroom(tolerated))) {
+    RegTile factors, rest;
+#pragma unroll
+    for (int e = 0; e < 8; ++e) {
+      const int below = lane.row() + e / 4 - lane.column() - e % 4;
+      factors.at[e / 4][e % 4] = below > 0 ? -1.0f : below ? 0.0f : -0.5f;
+      rest.at[e / 4][e % 4] = 1.0f + factors.at[e / 4][e % 4];
+    }
+    to_g = HalfTile::of(factors).pin(), to_rest = HalfTile::of(rest).pin();
+#pragma unroll
+    for (int i = 0; i < 2; ++i)
+      minus_one[i] = pinned(lane.row() == lane.column() + 2 * i ? -1.0f : 0.0f);
+  }
+
+  DEVICE RegTile diagonal(float upper, float lower) const {
+    const float near = -minus_one[0], far = -minus_one[1];
+    return {{{near * upper, 0.0f, far * upper, 0.0f}, {0.0f, near * lower, 0.0f, far * lower}}};
+  }
+
+  // Whether it has found the inverse `w`. It reads both of the tile's triangles.
+  DEVICE bool invert(const RegTile& tile, const Guess& guess, RegTile& w) const {
+    w = diagonal(guess.rows[0], guess.rows[1]);
+    HalfTile transpose = HalfTile::of(w);
+    RegTile first = diagonal(-1.0f, -1.0f);
+#pragma unroll
+    for (int k = 0; k < 8; ++k) {
+      const int h = k / 4, i = k % 4;
+      first.at[h][i] = fmaf(tile.at[h][i], guess.rows[h] * guess.columns[i], first.at[h][i]);
+    }
+    HalfTile e = HalfTile::of(first);
+#pragma unroll
+    for (int round = 1; round <= kMaxNewtonRounds; ++round) {
+      // As E + G + G^T is zero, the next E is G E + (E + G + G E) G^T.
+      const HalfTile g = e * to_g, product = plus_product(HalfTile{}, g, e);
+      w = plus_product(w, g, transpose);
+      if (round > 1 && !any_over(e.squares(), tolerance)) return true;
+      const bool is_hopeless = round == 1 && any_over(e.squares(), headroom(kMaxNewtonSize));
+      e = plus_product(product, fma(e, to_rest, product), g);
+      transpose = plus_product(transpose, transpose, g);
+      if (is_hopeless) break;
+    }
+    return false;
+  }
+};
+
+}  // namespace potrf
+"""
+
+SOURCES["arch/cp_async.cuh"] = r"""#line 1 "potrf/cuda/arch/cp_async.cuh"
+// Asynchronous copies from global to shared memory.
+#pragma once
+
+#include "arch/base.cuh"
+
+namespace potrf {
+
+DEVICE void cp_async_16(void* to, const void* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from)
+               : "memory");
+}
+
+DEVICE void cp_async_4_evict_first(void* to, const void* from) {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile(
+      "cp.async.ca.shared.global.L2::cache_hint [%0], [%1], 4, %2;" ::"r"(shared_address(to)),
+      "l"(from), "l"(policy)
+      : "memory");
+}
+
+DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits until at most kPending of this thread's committed groups are unfinished.
+template <int kPending>
+DEVICE void cp_async_wait() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+}  // namespace potrf
+"""
+
+SOURCES["arch/global.cuh"] = r"""#line 1 "potrf/cuda/arch/global.cuh"
+// Global memory, with hints for L2.
+#pragma once
+
+#include "arch/base.cuh"
+
+namespace potrf {
+
+// Also brings the rest of the 128-byte line into L2. Gives zeros if not wanted.
+DEVICE float4 ld_l2_128b_if(bool wanted, const float* from) {
+  float4 v{};
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.L2::128B.v4.f32 {%0, %1, %2, %3}, [%5];}"
+      : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
+      : "r"(int(wanted)), "l"(from));
+  return v;
+}
+
+DEVICE void prefetch_l2(const void* place) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(place));
+}
+
+// ---- Data that passes through once, and should be the first to leave L2
+
+// Gives zeros if not wanted.
+DEVICE float4 ld_cs_if(bool wanted, const float* from) {
+  float4 v{};
+  asm("{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.cs.v4.f32 {%0, %1, %2, %3}, [%5];}"
+      : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
+      : "r"(int(wanted)), "l"(from));
+  return v;
+}
+
+DEVICE void st_cs_if(bool wanted, float* to, float4 v) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.cs.v4.f32 [%1], {%2, %3, %4, %5};}" ::"r"(
+          int(wanted)),
+      "l"(to), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w));
+}
+
+DEVICE void st_cs(float* to, float x) {
+  asm volatile("st.global.cs.f32 [%0], %1;" ::"l"(to), "f"(x));
 }
 
 }  // namespace potrf
@@ -1020,16 +1187,27 @@ SOURCES["factor/tiled/guards.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/guards
 // of a column of tiles is kMaxResidual eps ||A|| over the largest such norm in it. If the mean of
 // |E| is within the allowance along each row of a strip, and down each column of a register tile,
 // then no column of the residual sums to more than kMaxResidual n eps ||A||.
+//
+// Newton's iteration spoils the register tile on the diagonal, and no other. That part of the
+// residual is worked out, and held to kMaxUnsettled n eps ||A||.
 #pragma once
 
+#include "core/newton.cuh"
 #include "factor/tiled/io.cuh"
 
 namespace potrf {
 
-constexpr float kMaxResidual = 18.0f;  // the rest of the 20 is for FP32's own errors
+// The rest of the 20 is for FP32's own errors.
+constexpr float kMaxResidual = 17.5f, kMaxUnsettled = 0.5f;
 
 // The reasons to redo a matrix.
-enum Doubts : uint32_t { kSmallPivot = 1, kLargeInverse = 2, kRowErrors = 4, kColumnErrors = 8 };
+enum Doubts : uint32_t {
+  kSmallPivot = 1,
+  kLargeInverse = 2,
+  kRowErrors = 4,
+  kColumnErrors = 8,
+  kUnsettled = 16
+};
 
 DEVICE float sum_across(float x, Lane lane, int first_distance, int end_distance) {
 #pragma unroll
@@ -1095,52 +1273,116 @@ struct StripSums {
     column = fmaxf(column, sum_across(half, lane, 16, 32));
   }
 
-  // The larger of this lane's two.
-  DEVICE float row() const {
-    float largest = 0.0f;
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      const float sum = sum_across(rows[h], lane, 1, 4);
-      if (is_real[h]) largest = fmaxf(largest, sum * unscale[h]);
-    }
-    return largest;
+  DEVICE float row(int h) const {
+    const float sum = sum_across(rows[h], lane, 1, 4);
+    return is_real[h] ? sum * unscale[h] : 0.0f;
   }
+
+  // The larger of this lane's two.
+  DEVICE float row() const { return fmaxf(row(0), row(1)); }
 
   // The largest sum in the whole warp.
   DEVICE float norm() const {
     return __uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(fmaxf(row(), column))));
   }
+};
 
-  // If these are the sums of the errors in so many register tiles.
-  DEVICE uint32_t doubts(float allowance, int reg_tiles) const {
-    return (row() <= allowance * (kRegTile * reg_tiles) ? 0 : kRowErrors) |
+// Sums of rounding errors: along a row of so many register tiles, and down a column of one.
+struct Errors {
+  float row, column;
+  int reg_tiles;
+
+  DEVICE uint32_t doubts(float allowance) const {
+    return (row <= allowance * (kRegTile * reg_tiles) ? 0 : kRowErrors) |
            (column <= allowance * kRegTile ? 0 : kColumnErrors);
   }
 };
 
-// Rounds a solved strip as the history has it, and returns the sums of the errors.
-DEVICE StripSums round_strip(Strip& solved, const TileView& view, const Scales& scales) {
+// Rounds a solved strip as the history has it.
+DEVICE Errors round_strip(Strip& solved, const TileView& view, const Scales& scales) {
   StripSums errors(view, scales);
 #pragma unroll
   for (RegTile& x : solved) errors.add(x - rounded(x)), x = rounded(x);
-  return errors;
+  return {errors.row(), errors.column, kSteps};
 }
 
-// What each warp of a diagonal task finds.
+// The tolerance at which Newton's iteration should stay within its limit, in this lane's rows.
+// `norm` is a lower bound on ||A||.
+DEVICE float newton_tolerance(float norm, const TileView& view, const Scales& scales) {
+  const float scale = scales.row[view.local_row()];
+  const float room =
+      fmaxf(1.0f, norm * scale * scale * rcp_approx(scales.diagonal[view.local_row()]));
+  return fminf(room * view.n * (kMaxUnsettled * 0x1p-23f / 8), kMaxNewtonTolerance);
+}
+
+// What one warp of a diagonal task finds. Only `high` needs more than the doubts.
+struct Findings {
+  uint32_t doubts = 0;         // this lane's
+  RegTile corner{};            // the register tile of L on the diagonal
+  RegTile unsettled{};         // the residual there, if Newton's iteration made it
+  float column_errors = 0.0f;  // the largest sum in the register tiles under it
+
+  // For one of those, whose rows are in this view. Their sums go to the half of `slot` that no
+  // update reads.
+  DEVICE void note_errors(const RegTile& errors, const TileView& view, const Scales& scales,
+                          Slot& slot) {
+    StripSums sums(view, scales);
+    sums.add(errors);
+    column_errors = fmaxf(column_errors, sums.column);
+    reinterpret_cast<float2&>(slot.part[1][view.lane.index]) = {sums.row(0), sums.row(1)};
+  }
+
+  // Once the block has met. `slots` are those of this warp's strip.
+  DEVICE Errors errors(const TileView& view, const Slot* slots) const {
+    float2 rows{};
+#pragma unroll
+    for (int step = 0; step + 1 < kSteps; ++step) {
+      if (step >= view.warp || view.warp >= view.live_strips()) continue;
+      const float2 sums = reinterpret_cast<const float2&>(slots[step].part[1][view.lane.index]);
+      rows.x += sums.x, rows.y += sums.y;
+    }
+    return {fmaxf(rows.x, rows.y), column_errors, view.warp};
+  }
+
+  // Whether the unsettled part is over its limit. Each diagonal entry is a lower bound on ||A||
+  // too.
+  DEVICE bool is_unsettled(float norm, const TileView& view, const Scales& scales) const {
+    float columns[4];
+    read_four(columns, &scales.row[view.warp * kRegTile + view.lane.column()]);
+    bool is_over = false;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      float sum = 0.0f;
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        sum = fmaf(fabsf(unsettled.at[h][i]), rcp_approx(columns[i]), sum);
+      const float unscale = rcp_approx(scales.row[view.local_row() + h]);
+      const float own = scales.diagonal[view.local_row() + h] * unscale * unscale;
+      is_over |= sum_across(sum, view.lane, 1, 4) * unscale >
+                 fmaxf(norm, own) * (view.n * kMaxUnsettled * 0x1p-23f);
+    }
+    return is_over;
+  }
+};
+
+// What the warps of a diagonal task pool.
 struct Norms {
   float of_input[kWarps];
   float of_pivots[kWarps];
 
-  DEVICE void note_input(const NormSample& sample, const TileView& view) {
+  // Returns this warp's bound.
+  DEVICE float note_input(const NormSample& sample, const TileView& view) {
     const float sum = sample.sum(view.lane);
     if (view.lane.index == 0) of_input[view.warp] = sum;
+    return sum;
   }
 
-  // As a word that is never zero. The whole block meets here, each warp with its register tile of L
-  // on the diagonal.
-  DEVICE uint32_t allowance(const RegTile& corner, const TileView& view, const Scales& scales) {
+  // Adds the guards' doubts to the findings, and returns the column's allowance, which is never
+  // zero. The whole block meets here.
+  DEVICE float judge(Findings& found, const TileView& view, const Scales& scales,
+                     const SlotTable& table) {
     StripSums sums(view, scales);
-    sums.add(corner);
+    sums.add(found.corner);
     const float norm = sums.norm();
     if (view.lane.index == 0) of_pivots[view.warp] = norm;
     __syncthreads();
@@ -1148,7 +1390,11 @@ struct Norms {
 #pragma unroll
     for (int w = 0; w < kWarps; ++w)
       input = fmaxf(input, of_input[w]), pivots = fmaxf(pivots, of_pivots[w]);
-    return __float_as_uint(input * rcp_approx(pivots) * (kMaxResidual * 0x1p-23f)) | 1;
+    const float allowance = __uint_as_float(
+        __float_as_uint(input * rcp_approx(pivots) * (kMaxResidual * 0x1p-23f)) | 1);
+    found.doubts |= found.errors(view, table[view.warp]).doubts(allowance) |
+                    found.is_unsettled(input, view, scales) * kUnsettled;
+    return allowance;
   }
 };
 
@@ -1369,6 +1615,29 @@ struct PivotTile {
     }
   }
 
+  // At `high`, fills the slot and its companion from an inverse that was found another way. The
+  // factor is whatever has that inverse, and a lane finds one of its columns.
+  DEVICE void recover(const RegTile& inverse) const {
+    const int c = lane.index % kRegTile;
+    float x[kRegTile];
+    slot.write_tile(inverse, lane);
+    __syncwarp();
+#pragma unroll
+    for (int r = 0; r < kRegTile; ++r) {
+      float w[kRegTile], rest = r == c;
+#pragma unroll
+      for (int j = 0; j <= r; j += 4) read_four(w + j, slot.row(r) + j);
+#pragma unroll
+      for (int j = 0; j < r; ++j) rest = fmaf(-w[j], x[j], rest);
+      x[r] = rest * rcp_approx(w[r]);
+    }
+#pragma unroll
+    for (int r = 0; r < kRegTile; r += 4)
+      if (lane.index < kRegTile)
+        write_four(companion.row(c) + r, {x[r], x[r + 1], x[r + 2], x[r + 3]});
+    __syncwarp();
+  }
+
   // ---- Tests of this lane's row. `originals` are the tile's diagonal entries before any update.
 
   // NaN and infinity fail.
@@ -1516,15 +1785,6 @@ struct RightSolver {
 
   DEVICE explicit RightSolver(const RegTile& b) : tile(b) {}
 
-  // This lane's words of the packed slot.
-  DEVICE static SplitFragment<2> pack(const PivotTile<Precision>& pivots) {
-    return split<2>(pivots.slot.read_tile(pivots.lane));
-  }
-
-  DEVICE RegTile solve(const PivotTile<Precision>& pivots) const {
-    return tile.times<Precision>(pack(pivots));
-  }
-
   DEVICE RegTile solve(Slot& packed, Lane lane) const {
     return tile.times<Precision>(packed.read<2>(lane));
   }
@@ -1547,6 +1807,7 @@ struct RightSolver<Highest> {
     return {scale(0), scale(1), scale(2), scale(3)};
   }
 
+  // This lane's words of the packed slot.
   DEVICE static SplitFragment<2> pack(const PivotTile<Highest>& pivots) {
     const auto& [lane, slot, companion] = pivots;
     if (companion.part[0][0].x) return slot.read<2>(lane);
@@ -1610,6 +1871,7 @@ SOURCES["factor/tiled/mail.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/mail.cuh
 namespace potrf {
 
 constexpr uint32_t kBlank = 0xffffffffu;
+constexpr int kMailBarrier = 3;
 
 // A diagonal tile sends its lower triangle; the tile under it sends all of itself.
 constexpr int kTriangleSlots = kSteps * (kSteps + 1) / 2;
@@ -1629,6 +1891,8 @@ struct Mail {
   int warp;
   Lane lane;
   int count;
+  uint32_t* flag = nullptr;  // if set, is to become `raised` when the mail is complete
+  uint32_t raised = 0;
 
   DEVICE Mail(Slot* mailbox, const TileView& view)
       : run(mailbox), warp(view.warp), lane(view.lane), count(kTriangle ? warp + 1 : kSteps) {
@@ -1648,6 +1912,13 @@ struct Mail {
     }
   }
 
+  // Raises the flag once every warp has sent its pivot slot. The first has time to wait for that.
+  DEVICE void announce() const {
+    if (!flag || warp > 0) return;
+    bar_sync<kMailBarrier>(kWarps);
+    red_release_max_if(lane.index == 0, flag, raised);
+  }
+
   // Sends zeros, for any receiver that is already polling.
   DEVICE void cancel() const {
 #pragma unroll 1
@@ -1661,10 +1932,9 @@ struct Mail {
       if (run) st_relaxed(word(step, p), fragment.part[p]);
   }
 
-  DEVICE void send_pivot(const PivotTile<Precision>& pivots) const {
-    if (!run) return;
-    const auto words = RightSolver<Precision>::pack(pivots);
+  DEVICE void send_pivot(const SplitFragment<2>& words) const {
     send<2>(warp, {without_blanks(words.part[0]), without_blanks(words.part[1])});
+    if (flag && warp > 0) bar_arrive<kMailBarrier>(kWarps);
   }
 
   // Starts copying the slots from `step` on, written or not.
@@ -1786,11 +2056,13 @@ struct StripWriter {
   int room;  // columns of the matrix from this lane's next on; none in a row past n
   int left;
 
-  DEVICE StripWriter(const TileView& view, const Scales& scales)
-      : view(view), room(view.row() < view.n ? view.n - view.column() : 0), left(view.left) {
+  DEVICE StripWriter(const TileView& view, const Scales& scales, int step = 0)
+      : view(view),
+        room(view.row() < view.n ? view.n - view.column() - step * kRegTile : 0),
+        left(view.left + step * kRegTile) {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      to[h] = view.output + int64_t(view.row() + h) * view.n + view.column();
+      to[h] = view.output + int64_t(view.row() + h) * view.n + view.column() + step * kRegTile;
       unscale[h] = rcp_approx(scales.row[view.local_row() + h]);
     }
   }
@@ -1863,11 +2135,11 @@ SOURCES["factor/tiled/diagonal.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/diag
 // POTRF of a tile on the diagonal, in eight steps of 16 columns.
 //
 // Layout. Finished register tiles go to the lower triangle of a slot table, with pivot slots on its
-// diagonal.
+// diagonal, which are packed at `high`. Each also waits in FP32 in its mirror's slot, to be stored.
 //
-// Waiting. At step k, warp k factors its pivots and the warps below wait for it. They solve, and
-// wait for each other's results before they update. Warp k + 1 needs only its own result, so it
-// goes straight on to the next pivots.
+// Waiting. At step k, warp k leads: it factors its pivots, and the warps below wait for it. They
+// solve, and wait for each other's results before they update. Warp k + 1 needs only its own
+// result, so it goes straight on to lead. Warp k waits for the results too, to store them.
 #pragma once
 
 #include "factor/tiled/guards.cuh"
@@ -1880,67 +2152,162 @@ constexpr int kPivotBarrier = 1, kColumnBarrier = 2;
 
 struct DiagonalScratch {
   PivotScratch pivot;
+  Slot spares[kWarps];      // one for each warp
   float stagger[kRegTile];  // puts a slot's row and its companion's on different banks
   Slot companions[kSteps];
-  Slot spares[kWarps];  // one for each warp
 };
 
-// Returns this lane's Doubts. `high` adds its rounding errors to `errors`, and leaves this warp's
-// register tile on the diagonal in `corner`.
+// One warp's part of the work. Building one does what need not wait for the tile.
 template <class Precision>
-DEVICE uint32_t factor_diagonal(Strip& strip, const TileView& view, const Scales& scales,
-                                float min_pivot, SlotTable& table, DiagonalScratch& scratch,
-                                const Mail<Precision, true>& mail, StripSums& errors,
-                                RegTile& corner) {
-  constexpr int kParts = Precision::kParts;
-  const int warp = view.warp, warps = view.live_strips();
-  if (warp >= warps) return 0;
-  const Lane lane = view.lane;
-  const PivotTile<Precision> pivots{lane, table[warp][warp], scratch.companions[warp]};
+struct DiagonalWarp {
+  static constexpr int kParts = Precision::kParts;
 
-  StripWriter writer(view, scales);
-  const auto finish = [&](const RegTile& x) {
-    writer.append(kIsHigh<Precision> ? rounded(x) : x, scratch.spares[warp]);
-    if constexpr (kIsHigh<Precision>) errors.add(x - rounded(x));
-  };
+  const TileView& view;
+  const Scales& scales;
+  SlotTable& table;
+  DiagonalScratch& scratch;
+  const Mail<Precision, true>& mail;
+  const int warps = view.live_strips();
+  Newton newton;
 
-  RegTile x{};
-#pragma unroll 1
-  for (int step = 0; step < warp; ++step) {
-    const RightSolver<Precision> solver(strip[0]);
-    bar_sync<kPivotBarrier>(warps - step);
-    x = solver.solve({lane, table[step][step], scratch.companions[step]});
-    const SplitFragment<kParts> solved = split<kParts>(x);
-    table[step][warp].write(solved, lane);
-    if (step + 1 == warp) {
-      bar_arrive<kColumnBarrier>(warps - step - 1);
-      strip[0] = subtract_product(strip[1], NegatedA<kParts>(solved), solved);
-      mail.send(step, solved);
-      break;
+  // `norm` is a lower bound on ||A||, or huge if the residual has no limit.
+  DEVICE DiagonalWarp(Strip& strip, const TileView& view, const Scales& scales, SlotTable& table,
+                      DiagonalScratch& scratch, const Mail<Precision, true>& mail, float norm)
+      : view(view), scales(scales), table(table), scratch(scratch), mail(mail) {
+    if constexpr (kIsHigh<Precision>) {
+      newton = Newton(view.lane, newton_tolerance(norm, view, scales));
+      mirror_corner(strip);
     }
-    bar_sync<kColumnBarrier>(warps - step - 1);
-    mail.send(step, solved);
-    eliminate_step(strip, solved, step, warp + 1, table, lane);
-    finish(x);
   }
 
-  pivots.factor(strip[0], scratch.pivot);
-  bar_arrive<kPivotBarrier>(warps - warp);
-  mail.send_pivot(pivots);
-
-  if (warp > 0) finish(x);
-  corner = pivots.result();
-  writer.append(corner, scratch.spares[warp]);
-  view.clear_above_diagonal();
-  if (view.top + warp * kRegTile + lane.index % kRegTile >= view.n) return 0;
-  if constexpr (kIsHigh<Precision>) {
-    const float* originals = scales.diagonal + warp * kRegTile;
-    return pivots.has_small_pivot(originals) * kSmallPivot |
-           pivots.has_large_inverse(originals) * kLargeInverse;
-  } else {
-    return pivots.has_pivot_over(min_pivot) ? 0 : kSmallPivot;
+  // Copies the lower triangle of the strip's register tile on the diagonal to its upper one. A
+  // branch on `b` would become an index, and put the strip in local memory.
+  DEVICE void mirror_corner(Strip& strip) const {
+    Slot& spare = scratch.spares[view.warp];
+    RegTile corner = strip[0];
+#pragma unroll
+    for (int e = 8; e < 8 * kSteps; ++e)
+      corner.at[e / 4 % 2][e % 4] =
+          e / 8 == view.warp ? strip[e / 8].at[e / 4 % 2][e % 4] : corner.at[e / 4 % 2][e % 4];
+    spare.write_tile(corner, view.lane);
+    __syncwarp();
+#pragma unroll
+    for (int e = 0; e < 8; ++e) {
+      const int r = view.lane.row() + e / 4, c = view.lane.column() + e % 4;
+      const float entry = spare.row(max(r, c))[min(r, c)];
+#pragma unroll
+      for (int b = 0; b < kSteps; ++b)
+        strip[b].at[e / 4][e % 4] = b == view.warp ? entry : strip[b].at[e / 4][e % 4];
+    }
+    __syncwarp();
   }
-}
+
+  DEVICE PivotTile<Precision> pivots(int step) const {
+    Slot& slot = kIsHigh<Precision> ? scratch.spares[step] : table[step][step];
+    return {view.lane, slot, scratch.companions[step]};
+  }
+
+  DEVICE RegTile solve(const RegTile& tile, int step) const {
+    const RightSolver<Precision> solver(tile);
+    barrier_sync<kPivotBarrier>(warps - step);
+    RegTile x;
+    if constexpr (kIsHigh<Precision>)
+      x = solver.solve(table[step][step], view.lane);
+    else
+      x = solver.solve(pivots(step));
+    table[step][view.warp].write(split<kParts>(x), view.lane);
+    table[view.warp][step].write_tile(x, view.lane);
+    return x;
+  }
+
+  // Takes every step before this warp's own but the last.
+  DEVICE void follow(Strip& strip) const {
+#pragma unroll 1
+    for (int step = 0; step + 1 < view.warp; ++step) {
+      const RegTile x = solve(strip[0], step);
+      barrier_sync<kColumnBarrier>(warps - step);
+      mail.send(step, split<kParts>(x));
+      eliminate_step(strip, split<kParts>(x), step, view.warp + 1, table, view.lane);
+    }
+  }
+
+  // Takes that last step, if any, out of the register tile on the diagonal.
+  DEVICE void take_over(const RegTile& left, RegTile& tile) const {
+    const int step = view.warp - 1;
+    if (step < 0) return;
+    const RegTile x = solve(left, step);
+    bar_arrive<kColumnBarrier>(warps - step);
+    tile = subtract_product(tile, NegatedA<kParts>(split<kParts>(x)), split<kParts>(x));
+    mail.send(step, split<kParts>(x));
+  }
+
+  // The last step has none, and its barrier may still be gathering for the step before.
+  DEVICE void await_results() const {
+    if (view.warp + 1 < warps) barrier_sync<kColumnBarrier>(warps - view.warp);
+  }
+
+  // Takes this warp's own step.
+  DEVICE void lead(const RegTile& left, RegTile tile, float min_pivot, Findings& found) const {
+    const PivotTile<Precision> own = pivots(view.warp);
+    const int rows = view.n - view.top - view.warp * kRegTile;
+    const bool is_real = view.lane.index % kRegTile < rows;
+    if constexpr (kIsHigh<Precision>) {
+      const Newton::Guess guess(tile, rows >= kRegTile, view.lane);
+      take_over(left, tile);
+      RegTile inverse;
+      const bool has_settled = newton.invert(tile, guess, inverse);
+      if (!has_settled) own.factor(tile, scratch.pivot), inverse = own.slot.read_tile(view.lane);
+      table[view.warp][view.warp].write(split<2>(inverse), view.lane);
+      barrier_sync<kPivotBarrier>(warps - view.warp);
+      mail.send_pivot(split<2>(inverse));
+      await_results();
+
+      if (has_settled) own.recover(inverse);
+      found.corner = own.result();
+      const SplitFragment<2> factor = split<2>(found.corner);
+      if (has_settled) found.unsettled = subtract_product(tile, NegatedA<2>(factor), factor);
+      const float* originals = scales.diagonal + view.warp * kRegTile;
+      if (is_real)
+        found.doubts = own.has_small_pivot(originals) * kSmallPivot |
+                       own.has_large_inverse(originals) * kLargeInverse;
+    } else {
+      take_over(left, tile);
+      own.factor(tile, scratch.pivot);
+      barrier_sync<kPivotBarrier>(warps - view.warp);
+      if (mail.run) mail.send_pivot(RightSolver<Precision>::pack(own));
+      await_results();
+      found.corner = own.result();
+      if (is_real && !own.has_pivot_over(min_pivot)) found.doubts = kSmallPivot;
+    }
+  }
+
+  // Stores the step that this warp has led.
+  DEVICE void store(Findings& found) const {
+    const int step = view.warp;
+    Slot& spare = scratch.spares[step];
+    __syncwarp();  // at `high` that has been the pivot slot
+    StripWriter(view, scales, step).append(found.corner, spare);
+#pragma unroll 1
+    for (TileView below = view; ++below.warp < warps;) {
+      Slot& parked = table[below.warp][step];
+      const RegTile x = parked.read_tile(view.lane);
+      StripWriter(below, scales, step).append(kIsHigh<Precision> ? rounded(x) : x, spare);
+      if constexpr (kIsHigh<Precision>) found.note_errors(x - rounded(x), below, scales, parked);
+    }
+    view.clear_above_diagonal();
+  }
+
+  DEVICE Findings factor(Strip& strip, float min_pivot) const {
+    Findings found;
+    if (view.warp >= warps) return found;
+    follow(strip);
+    if (view.warp == 0) strip[1] = strip[0];
+    lead(strip[0], strip[1], min_pivot, found);
+    store(found);
+    mail.announce();
+    return found;
+  }
+};
 
 }  // namespace potrf
 """
@@ -2140,7 +2507,7 @@ SOURCES["factor/tiled/history.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/histo
 namespace potrf {
 
 constexpr int kSlabBytes = 128;
-constexpr int kStages = 3;
+constexpr int kStages = POTRF_STAGES;  // which Python chooses for the card
 
 struct Stage {
   char rows[kTile * kSlabBytes];
@@ -2178,15 +2545,33 @@ struct History {
       *reinterpret_cast<uint4*>(to + pitch) = {a.z, a.w, b.z, b.w};
     }
   }
+};
 
-  // Starts copying one slab of the 128 rows from `top`.
-  DEVICE void fetch(char* to, int top, int slab, int thread) const {
-    const int place = thread / 8, chunk = thread % 8;
-    const int r = place / kRegTile * kRegTile + place % 8 * 2 + place / 8 % 2;
-    to += place * kSlabBytes + (chunk ^ place % 8) * 16;
+// One thread's share of the 128 rows of history from `top`. Their addresses are ready before the
+// task waits.
+struct HistoryRows {
+  static constexpr int kChunks = kTile * kSlabBytes / 16 / kThreads;
+
+  const char* first;
+  uint32_t steps[kChunks];  // from there to each of its rows
+  int place;                // in a stage
+
+  template <class Precision>
+  DEVICE HistoryRows(const History<Precision>& history, int top, int thread) {
+    const int line = thread / 8, r = top + line / kRegTile * kRegTile + line % 8 * 2 + line / 8 % 2;
+    first = history.row(r) + thread % 8 * 16, place = (thread ^ line % 8) * 16;
 #pragma unroll
-    for (int i = 0; i < kTile; i += kThreads / 8)
-      cp_async_16(to + i * kSlabBytes, row(top + r + i) + slab * kSlabBytes + chunk * 16);
+    for (int i = 0; i < kChunks; ++i)
+      steps[i] = kOutputHoldsHistory ? history.row(r + i * kTile / kChunks) - history.row(r)
+                                     : i * kTile / kChunks * history.pitch;
+    first = reinterpret_cast<const char*>(pinned(uintptr_t(first))), place = pinned(place);
+  }
+
+  // Starts copying one slab.
+  DEVICE void fetch(char* stage, uint32_t slab) const {
+#pragma unroll
+    for (int i = 0; i < kChunks; ++i)
+      cp_async_16(stage + place + i * kThreads * 16, first + (steps[i] + slab * kSlabBytes));
   }
 };
 
@@ -2264,30 +2649,33 @@ DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, c
 #endif
 
 // Subtracts the products of tile columns [first, end). The stages must be free on entry, and are
-// free again after the block's next barrier.
-template <class Precision, bool kDiagonal>
-DEVICE void subtract_columns(Strip& strip, const History<Precision>& history, const TileView& view,
-                             int first, int end, Stage* stages) {
-  const int first_slab = first * history.kTileSlabs, slabs = (end - first) * history.kTileSlabs;
+// free again after the block's next barrier. All but the last are free when it calls `meanwhile`.
+template <class Precision, bool kDiagonal, class Meanwhile>
+DEVICE void subtract_columns(Strip& strip, const HistoryRows& own, const HistoryRows& others,
+                             const TileView& view, int first, int end, Stage* stages,
+                             Meanwhile meanwhile) {
+  constexpr int kSlabs = History<Precision>::kTileSlabs;
+  const int first_slab = first * kSlabs, slabs = (end - first) * kSlabs;
   const auto fetch = [&](int slab, int stage) {
     if (slab < slabs) {
-      history.fetch(stages[stage].rows, view.top, first_slab + slab, view.thread);
-      if (!kDiagonal)
-        history.fetch(stages[stage].columns, view.left, first_slab + slab, view.thread);
+      own.fetch(stages[stage].rows, first_slab + slab);
+      if (!kDiagonal) others.fetch(stages[stage].columns, first_slab + slab);
     }
     cp_async_commit();
   };
+  const auto after = [](int stage) { return stage + 1 == kStages ? 0 : stage + 1; };
+  int stage = kStages - 1 - (slabs - 1) % kStages, spare = stage;
 #pragma unroll
-  for (int slab = 0; slab < kStages - 1; ++slab) fetch(slab, slab);
-  int stage = 0, spare = kStages - 1;
+  for (int slab = 0; slab < kStages - 1; ++slab) fetch(slab, spare), spare = after(spare);
 #pragma unroll 1
   for (int slab = 0; slab < slabs; ++slab) {
     cp_async_wait<kStages - 2>();
     const char* rows = stages[stage].rows;
     const char* columns = kDiagonal ? rows : stages[stage].columns;
-    subtract_slab<Precision>(strip, rows, columns, view, kDiagonal ? view.warp + 1 : kSteps,
-                             [&] { fetch(slab + kStages - 1, spare); });
-    spare = stage, stage = stage + 1 == kStages ? 0 : stage + 1;
+    subtract_slab<Precision>(strip, rows, columns, view, kDiagonal ? view.warp + 1 : kSteps, [&] {
+      slab + 1 < slabs ? fetch(slab + kStages - 1, spare) : meanwhile();
+    });
+    spare = stage, stage = after(stage);
   }
 }
 
@@ -2468,6 +2856,7 @@ struct Task {
   int row, column;  // in tiles
   TileView view;
   Progress seen{};
+  bool has_asked = false;  // for its mail
 
   DEVICE RowFlags& flags(int tile_row) const { return params.workspace.flags(matrix, tile_row); }
   DEVICE History<Precision> history() const {
@@ -2551,16 +2940,33 @@ struct Task {
     }
   }
 
+  DEVICE Mail<Precision, true> incoming() const {
+    return {params.workspace.triangle(matrix, column), view};
+  }
+
+  // The table lies in the stages that are free during the last slab.
+  DEVICE void ask_for_mail() {
+    static_assert(sizeof(SlotTable) <= (kStages - 1) * sizeof(Stage));
+    incoming().prefetch(0, shared.steps.table);
+    has_asked = true;
+  }
+
   // Subtracts the panel's tile columns before `end`, as many at a time as are ready.
   template <bool kDiagonal>
   DEVICE void subtract_history(Strip& strip, int end) {
     pass(kLastColumnSeen);
+    if (end <= params.panel.first) return;
+    const HistoryRows own(history(), view.top, view.thread);
+    const HistoryRows others = kDiagonal ? own : HistoryRows(history(), view.left, view.thread);
     for (int done = params.panel.first; done < end;) {
       await({stamp(attempt) + done + 1, 0});
       if (is_called_off()) return;
       pass(kLastColumnSeen);
       const int next = min(int(seen.columns - stamp(attempt)), end);
-      subtract_columns<Precision, kDiagonal>(strip, history(), view, done, next, shared.stages);
+      subtract_columns<Precision, kDiagonal>(
+          strip, own, others, view, done, next, shared.stages, [&] {
+            if (!kDiagonal && next == end && seen.mailbox > stamp(attempt)) ask_for_mail();
+          });
       done = next;
     }
   }
@@ -2582,13 +2988,16 @@ struct Task {
   DEVICE void run_on_diagonal() {
     const bool is_last = column + 1 == params.workspace.tiles;
     const bool follows = params.schedule.polls_data && column > params.panel.first;
-    const Mail<Precision, true> mail(is_last ? nullptr : params.workspace.triangle(matrix, column),
-                                     view);
+    Mail<Precision, true> mail(is_last ? nullptr : params.workspace.triangle(matrix, column), view);
+    if (!params.schedule.polls_data && !is_last)
+      mail.flag = &flags(row).triangle_open, mail.raised = stamp(attempt) + 1;
     Strip strip;
     const NormSample sample(view, guards_residual());
     begin(strip, mail, &flags(row).triangle_open);
-    if (guards_residual()) shared.norms.note_input(sample, view);
+    const float norm = guards_residual() ? shared.norms.note_input(sample, view) : kMaxFloat;
 
+    const DiagonalWarp<Precision> own(strip, view, shared.scales, shared.steps.table,
+                                      shared.steps.scratch, mail, norm);
     if (follows) await_mailbox();
     subtract_history<true>(strip, column - follows);
     if (is_called_off()) return mail.cancel();
@@ -2596,23 +3005,14 @@ struct Task {
     pass(kUpdated);
     if (follows) subtract_left_tile(strip);
     pass(kMailed);
-    StripSums errors(view, shared.scales);
-    RegTile corner{};
-    uint32_t doubts =
-        factor_diagonal(strip, view, shared.scales, params.attempts.margins.min_pivot,
-                        shared.steps.table, shared.steps.scratch, mail, errors, corner);
+    Findings found = own.factor(strip, params.attempts.margins.min_pivot);
     pass(kSolved);
-    if (!params.schedule.polls_data && !is_last)
-      raise_flag(&flags(row).triangle_open, stamp(attempt) + 1);
-    if (guards_residual()) doubts |= errors.doubts(post_allowance(corner), view.warp);
-    faults().template report_doubts<Precision>(doubts, view.lane);
+    if (guards_residual()) {
+      const float allowance = shared.norms.judge(found, view, shared.scales, shared.steps.table);
+      if (view.thread == 32) st_relaxed(&flags(column).allowance, __float_as_uint(allowance));
+    }
+    faults().template report_doubts<Precision>(found.doubts, view.lane);
     pass(kStored);
-  }
-
-  DEVICE float post_allowance(const RegTile& corner) const {
-    const uint32_t allowance = shared.norms.allowance(corner, view, shared.scales);
-    if (view.thread == 32) st_relaxed(&flags(column).allowance, allowance);
-    return __uint_as_float(allowance);
   }
 
   // Rounds a solved strip as `high` has rounded it for the history.
@@ -2623,18 +3023,17 @@ struct Task {
       return;
     }
     uint32_t allowance = ld_relaxed(&flags(column).allowance);
-    const StripSums errors = round_strip(solved, view, shared.scales);
+    const Errors errors = round_strip(solved, view, shared.scales);
     while (!allowance) allowance = ld_relaxed(&flags(column).allowance);
-    faults().template report_doubts<Precision>(errors.doubts(__uint_as_float(allowance), kSteps),
+    faults().template report_doubts<Precision>(errors.doubts(__uint_as_float(allowance)),
                                                view.lane);
   }
 
   // Solves the strip against the column's diagonal tile. The output can wait, so only the mail and
   // the history are stored here.
   DEVICE void solve(Strip& strip, const Mail<Precision, false>& outgoing, bool has_readers) const {
-    const Mail<Precision, true> incoming(params.workspace.triangle(matrix, column), view);
+    const Mail<Precision, true> incoming = this->incoming();
     SlotTable& table = shared.steps.table;
-    incoming.prefetch(0, table);
     const auto eliminate = [&](const SplitFragment<kParts>& solved, int step, int b) {
       const auto below = table[step][b].template read<kParts>(view.lane);
       strip[b] = subtract_product(strip[b], NegatedA<kParts>(solved), below);
@@ -2671,8 +3070,9 @@ struct Task {
     if (params.schedule.polls_data) await_mailbox();
     subtract_history<false>(strip, column);
     pass(kUpdated);
-    await_mailbox();
+    if (!has_asked) await_mailbox();
     if (is_called_off()) return outgoing.cancel();
+    if (!has_asked) ask_for_mail();
 
     solve(strip, outgoing, !leads || row + 1 < params.workspace.tiles);
     pass(kSolved);
@@ -2932,15 +3332,14 @@ struct ResidentTask {
   DEVICE uint32_t factor(Strip& strip, float& allowance) const {
     const bool guards = params.attempts.guards_residual, samples = guards && place.column == 0;
     const NormSample sample(view, samples);
-    StripSums errors(view, scales);
-    RegTile corner{};
     const Mail<High, true> no_mail(nullptr, view);
-    const uint32_t doubts = factor_diagonal(strip, view, scales, 0.0f, shared.table, shared.scratch,
-                                            no_mail, errors, corner);
-    if (!guards) return doubts;
+    const float norm = !guards ? kMaxFloat : samples ? 0.0f : shared.norms.of_input[view.warp];
+    Findings found =
+        DiagonalWarp<High>(strip, view, scales, shared.table, shared.scratch, no_mail, norm)
+            .factor(strip, 0.0f);
     if (samples) shared.norms.note_input(sample, view);
-    allowance = __uint_as_float(shared.norms.allowance(corner, view, scales));
-    return doubts | errors.doubts(allowance, view.warp);
+    if (guards) allowance = shared.norms.judge(found, view, scales, shared.table);
+    return found.doubts;
   }
 
   DEVICE uint32_t solve(Strip& strip, float allowance) const {
@@ -2948,14 +3347,12 @@ struct ResidentTask {
     Strip results;
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      const PivotTile<High> pivots{view.lane, shared.table[step][step],
-                                   shared.scratch.companions[step]};
-      results[step] = RightSolver<High>(strip[0]).solve(pivots);
+      results[step] = RightSolver<High>(strip[0]).solve(shared.table[step][step], view.lane);
       const SplitFragment<1> solved = split<1>(results[step]);
       home(place.row, place.column)[step][view.warp][view.lane.index] = solved.part[0];
       if (step + 1 < kSteps) eliminate_step(strip, solved, step, kSteps, shared.table, view.lane);
     }
-    const uint32_t doubts = round_strip(results, view, scales).doubts(allowance, kSteps);
+    const uint32_t doubts = round_strip(results, view, scales).doubts(allowance);
     StripWriter writer(view, scales);
 #pragma unroll
     for (const RegTile& x : results) writer.append(x, shared.scratch.spares[view.warp]);
@@ -3975,7 +4372,7 @@ class PanelGemm:
     dtype: torch.dtype = torch.float16
     parts: int = 1  # numbers for each entry of L
     # If set, the GEMM reads a copy of the history, and this gives the kernel that writes it.
-    copying_kernel: Callable[[int], Kernel] | None = None
+    copying_kernel: Callable[[int, int], Kernel] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -4206,7 +4603,8 @@ class SoloConfig:
 # The tile kernel, for which many blocks share a matrix; see cuda/factor/tiled/.
 
 TILE_THREADS = 256
-TILE_SHARED_BYTES = 99 * 1024  # the most that every card from sm_80 on gives a block
+MIN_STAGES = 3  # which every card from sm_80 on has room for
+MAX_STAGES = 6
 MAX_RESIDENT_TILES = 4
 RESIDENT_SHARED_BYTES = 215 * 1024
 
@@ -4218,6 +4616,7 @@ class Doubt(enum.IntFlag):
     LARGE_INVERSE = 2
     ROW_ERRORS = 4
     COLUMN_ERRORS = 8
+    UNSETTLED = 16
 
 
 DOUBT_BITS = tuple(f"k{str(bit.name).title().replace('_', '')} == {bit.value}" for bit in Doubt)
@@ -4271,15 +4670,34 @@ RESET_KERNEL = Kernel(
 )
 
 
+def reset_launch(device: Device, words: int) -> Launch:
+    """It zeroes so many control words, once it is told where they start."""
+    params = ResetParams(control=Words(None, words))
+    return Launch(device, RESET_KERNEL, ceil_div(words, 8 * TILE_THREADS), TILE_THREADS, 0, params)
+
+
+def tile_shared_bytes(stages: int) -> int:
+    return (32 * stages + 3) * 1024
+
+
+def stages_at_high(card: Card, blocks_per_sm: int = 1) -> int:
+    """A slab at `high` takes less time to multiply than to fetch, so more in flight are faster."""
+    has_room = card.blocks_that_fit(tile_shared_bytes(MAX_STAGES)) >= blocks_per_sm
+    return MAX_STAGES if has_room else MIN_STAGES
+
+
 def tile_kernel(
-    first: str, retries: bool, blocks_per_sm: int = 1, header: str = "factor/tiled/kernel.cuh"
+    first: str,
+    retries: bool,
+    blocks_per_sm: int = 1,
+    stages: int = MIN_STAGES,
+    header: str = "factor/tiled/kernel.cuh",
 ) -> Kernel:
     """The kernel that starts at the precision that the device code calls `first`."""
     name = f"tile_kernel<{first}, {str(retries).lower()}, {blocks_per_sm}>"
-    block = f"kThreads == {TILE_THREADS} && sizeof(TileShared) <= {TILE_SHARED_BYTES}"
-    return Kernel(
-        header, name, TileParams, (block, *WORKSPACE_SIZES, *ATTEMPT_NUMBERS, *DOUBT_BITS)
-    )
+    block = f"kThreads == {TILE_THREADS} && sizeof(TileShared) <= {tile_shared_bytes(stages)}"
+    assumes = block, *WORKSPACE_SIZES, *ATTEMPT_NUMBERS, *DOUBT_BITS
+    return Kernel(header, name, TileParams, assumes, (f"POTRF_STAGES {stages}",))
 
 
 RESIDENT_KERNEL = Kernel(
@@ -4317,7 +4735,7 @@ class TileConfig:
         if self.resident:
             is_small = n <= MAX_RESIDENT_TILES * TILE
             return is_small and card.block_shared_bytes >= RESIDENT_SHARED_BYTES
-        return self.blocks_per_sm <= card.blocks_that_fit(TILE_SHARED_BYTES)
+        return self.blocks_per_sm <= card.blocks_that_fit(tile_shared_bytes(MIN_STAGES))
 
 
 # ======== potrf/factor/config.py
@@ -4347,6 +4765,28 @@ class Override:
             and self.loads[0] < load_of(card, batch, n) <= self.loads[1]
             and self.config.fits(card, n)
         )
+
+
+# ======== potrf/runtime/allocator.py
+# New tensors, at the least cost to the host.
+
+
+def allocator(
+    device: torch.device,
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    strides: Sequence[int] | None = None,
+) -> Callable[[], torch.Tensor]:
+    """A function that makes new tensors of one form, which by default is contiguous.
+
+    The private entry that torch's compiled code takes to the allocator skips the dispatcher. It
+    cannot be told a card, so it serves only where there is one.
+    """
+    strides = strides or [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
+    if device.type != "cuda" or torch.cuda.device_count() > 1:
+        return functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=device)
+    empty = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+    return functools.partial(empty, tuple(shape), tuple(strides), dtype)
 
 
 # ======== potrf/factor/plan.py
@@ -4389,6 +4829,8 @@ class TiledPlan:
         self.device, self.batch, self.n = device, batch, n
         self.policy, self.config, self.gemm, self.operands = policy, config, gemm, operands
         self.lock = threading.Lock()
+        # At `high`: blocks to a multiprocessor, and stages to a block.
+        self.room = config.blocks_per_sm, stages_at_high(device.card, config.blocks_per_sm)
 
         size = ceil_div(n, TILE) * TILE
         widths = panel_widths(size, config.panel) if gemm and 0 < config.panel < size else {}
@@ -4398,11 +4840,17 @@ class TiledPlan:
         self.workspace_at = functools.lru_cache(8)(self.layout.at)  # torch reuses its addresses
         self.whole_steps = self._whole_steps()
         self.panel_steps = self._panel_steps(gemm, widths) if gemm and widths else []
+        self.reset = reset_launch(device, self.layout.control_words)
+        self.new_buffer = allocator(device.memory, (self.layout.nbytes,), torch.uint8)
 
-        blocks = ceil_div(self.layout.control_words, 8 * TILE_THREADS)
-        self.reset = Launch(device, RESET_KERNEL, blocks, TILE_THREADS, 0, ResetParams())
-
-    def launch(self, kernel: Kernel, first: int, last: int, blocks_per_sm: int = 1) -> Launch:
+    def launch(
+        self,
+        kernel: Kernel,
+        first: int,
+        last: int,
+        blocks_per_sm: int = 1,
+        stages: int = MIN_STAGES,
+    ) -> Launch:
         """Attempts `first` to `last`, over whole matrices."""
         tiles, config, policy = self.layout.tiles, self.config, self.policy
         group = min(max(1, config.group_rows // tiles), self.batch)
@@ -4423,17 +4871,17 @@ class TiledPlan:
         tasks = self.batch * tiles * (tiles + 1) // 2
         blocks = min(blocks_per_sm * self.device.card.multiprocessors, tasks)
         kernel = self.operands.of(kernel)
-        return Launch(self.device, kernel, blocks, TILE_THREADS, TILE_SHARED_BYTES, params)
+        return Launch(self.device, kernel, blocks, TILE_THREADS, tile_shared_bytes(stages), params)
 
     def _base_attempt(self) -> Launch:
-        base, blocks_per_sm = self.policy.base, self.config.blocks_per_sm
+        base = self.policy.base
         if base == Attempt.HIGHEST:
             return self.launch(tile_kernel("Highest", True), base, base)
         if self.config.resident:
             launch = self.launch(RESIDENT_KERNEL, base, base)
             blocks = min(launch.blocks, self.batch)
             return dataclasses.replace(launch, blocks=blocks, shared_bytes=RESIDENT_SHARED_BYTES)
-        return self.launch(tile_kernel("High", False, blocks_per_sm), base, base, blocks_per_sm)
+        return self.launch(tile_kernel("High", False, *self.room), base, base, *self.room)
 
     def _retries(self) -> list[Step]:
         """The later attempts are one launch, which ends at once if no matrix faulted."""
@@ -4444,12 +4892,15 @@ class TiledPlan:
         base = self.policy.base
         if base == Attempt.HIGH and (self.config.blocks_per_sm > 1 or self.config.resident):
             return [self._base_attempt(), *self._retries()]
-        return [self.launch(tile_kernel(base.name.title(), True), base, self.policy.last)]
+        room = self.room if base == Attempt.HIGH else ()
+        return [
+            self.launch(tile_kernel(base.name.title(), True, *room), base, self.policy.last, *room)
+        ]
 
     def _panel_steps(self, gemm: PanelGemm, widths: dict[int, int]) -> list[Step]:
         launch = self._base_attempt()
         if gemm.copying_kernel:
-            kernel = self.operands.of(gemm.copying_kernel(self.config.blocks_per_sm))
+            kernel = self.operands.of(gemm.copying_kernel(*self.room))
             launch = dataclasses.replace(launch, kernel=kernel)
         steps: list[Step] = []
         for corner, width in widths.items():
@@ -4461,9 +4912,6 @@ class TiledPlan:
         """What follows `reset`. The launches lack their operands and their workspace."""
         has_panels = self.gemm and self.panel_steps and self.gemm.can_run()
         return self.panel_steps if has_panels else self.whole_steps
-
-    def new_buffer(self) -> torch.Tensor:
-        return torch.empty(self.layout.nbytes, dtype=torch.uint8, device=self.device.memory)
 
     def enqueue(
         self,
@@ -4482,7 +4930,7 @@ class TiledPlan:
         with self.lock:
             workspace = self.workspace_at(start)
             workspace.control.faults[REPORTED] = info or start + self.layout.faults[REPORTED]
-            self.reset.params.control = Words(start, self.layout.control_words)
+            self.reset.params.control.start = start
             self.reset.params.info = Words(info, self.batch if info else 0)
             self.reset.start(queue)
             for step in self.steps():
@@ -5161,7 +5609,9 @@ MIN_HIGH_ORDER = 512
 MAX_RUNNERS = 16
 MAX_RUNNER_BYTES = 2 << 30
 
-runners: dict[tuple[torch.Size, int, torch.dtype], Runner] = {}
+Route = tuple[Callable[[], torch.Tensor], Runner]  # the function makes an empty factor
+
+runners: dict[tuple[torch.Size, int, torch.dtype], Route] = {}
 runners_lock = threading.Lock()
 
 
@@ -5184,16 +5634,17 @@ def check_entry_input(data: torch.Tensor) -> None:
         raise ValueError(f"custom_kernel takes float32 on a GPU, not {data.dtype} on {data.device}")
 
 
-def add_runner(data: torch.Tensor) -> Runner:
+def add_runner(data: torch.Tensor) -> Route:
     plan = entry_plan(data.get_device(), data.shape[0], data.shape[1])
     needed = plan.layout.nbytes if isinstance(plan, TiledPlan) else 0
     while runners and (
         len(runners) >= MAX_RUNNERS
-        or needed + sum(runner.nbytes for runner in runners.values()) > MAX_RUNNER_BYTES
+        or needed + sum(runner.nbytes for _, runner in runners.values()) > MAX_RUNNER_BYTES
     ):
         del runners[next(iter(runners))]
-    runner = runners[data.shape, data.get_device(), data.dtype] = make_runner(plan)
-    return runner
+    route = allocator(data.device, data.shape, data.dtype), make_runner(plan)
+    runners[data.shape, data.get_device(), data.dtype] = route
+    return route
 
 
 def custom_kernel(data: torch.Tensor) -> torch.Tensor:
@@ -5207,23 +5658,24 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
     to see which queue is current. So a call made while torch is on another queue, or during a graph
     capture, SILENTLY gives a wrong or stale factor. Programs should call `potrf.cholesky`.
     """
-    runner = runners.get((data.shape, data.get_device(), data.dtype))
-    if runner is None:
+    route = runners.get((data.shape, data.get_device(), data.dtype))
+    if route is None:
         check_entry_input(data)
         if data.numel() == 0:
             return torch.empty_like(data)
     if not data.is_contiguous():
         data = data.contiguous()
-    factor = torch.empty_like(data)
     with runners_lock:
-        (runner or add_runner(data)).run(data.data_ptr(), factor.data_ptr())
+        new_factor, runner = route or add_runner(data)
+        factor = new_factor()
+        runner.run(data.data_ptr(), factor.data_ptr())
     return factor
 
 
-def entry_kernels() -> list[Kernel]:
+def entry_kernels(stages: int = MAX_STAGES) -> list[Kernel]:
     """Every kernel that `custom_kernel` may launch, the slowest to compile first."""
-    tiled = [tile_kernel(first, True) for first in ("High", "Highest")]
-    tiled += [tile_kernel("High", False, blocks_per_sm) for blocks_per_sm in (1, 2)]
+    tiled = [tile_kernel("High", True, 1, stages), tile_kernel("Highest", True)]
+    tiled += [tile_kernel("High", False, 1, stages), tile_kernel("High", False, 2)]
     small = [SmallConfig(frame).kernel() for frame in reversed(FRAME_LANES)]
     return [*tiled, RESIDENT_KERNEL, SOLO_KERNEL, *small, RESET_KERNEL]
 
@@ -5233,8 +5685,9 @@ def build_all() -> None:
     try:
         if not torch.cuda.is_available():
             raise BuildError(NO_GPU)
+        gpu = gpu_at(torch.cuda.current_device())
         with ThreadPoolExecutor() as pool:
-            list(pool.map(gpu_at(torch.cuda.current_device()).load, entry_kernels()))
+            list(pool.map(gpu.load, entry_kernels(stages_at_high(gpu.card))))
     except BuildError as error:
         raise SystemExit(f"potrf: {error}") from None
 

@@ -16,7 +16,7 @@ from potrf.factor.plan import make_plan
 from potrf.factor.rules import choose_config
 from potrf.factor.small import SmallConfig
 from potrf.factor.solo import SoloConfig
-from potrf.factor.tiled import TileConfig
+from potrf.factor.tiled import TileConfig, stages_at_high
 from potrf.factor.triton_kernel import panel_update_kernel, triton_settings
 from potrf.harness.runs import tune
 from potrf.leaderboard.entry import entry_kernels, entry_policy
@@ -61,7 +61,7 @@ def test_an_h200_and_a_b200_get_what_an_h100_gets(precision):
 
 @each_card
 def test_the_script_builds_every_kernel_that_a_call_may_need(card):
-    device, built = EmulatedGpu(card=card), set(entry_kernels())
+    device, built = EmulatedGpu(card=card), set(entry_kernels(stages_at_high(card)))
     for batch, n in itertools.product(BATCHES, ORDERS):
         policy = entry_policy(n)
         config = choose_config(card, batch, n, policy.precision)

@@ -17,7 +17,7 @@ from potrf.factor.tiled import TileConfig
 from potrf.harness.cases.case import FAMILIES
 from potrf.harness.cases.case_files import read_cases
 from potrf.harness.worker.checks import distance_between
-from potrf.leaderboard import entry
+from potrf.leaderboard import entry, replay
 from potrf.leaderboard.entry import custom_kernel, entry_policy
 from potrf.leaderboard.replay import GraphRunner, StepRunner, make_runner
 from potrf.runtime.driver import call_driver, new_handle
@@ -73,13 +73,26 @@ def test_a_replay_follows_its_input_and_leaves_earlier_outputs_alone(threads, ki
     entry.runners.clear()
     first, second = (gpu.input(1, 13000, seed=seed) for seed in (1, 2))
     outputs = [custom_kernel(first), custom_kernel(second)]
-    assert isinstance(entry.runners[first.shape, 0, first.dtype], kind)
+    assert isinstance(entry.runners[first.shape, 0, first.dtype][1], kind)
     copies = [each.clone() for each in outputs]
     for data, factor in zip((first, second), outputs, strict=True):
         assert distance_between(factor, torch.linalg.cholesky(data)) < 2e-3
     first.copy_(second)
     assert torch.equal(custom_kernel(first), copies[1])
     assert all(map(torch.equal, outputs, copies))
+
+
+@pytest.mark.parametrize(("batch", "n"), [(3, 20), (3, 100), (1, 700)])
+def test_each_call_of_a_burst_factors_its_own_input(batch, n, monkeypatch):
+    inputs = [gpu.input(batch, n, seed=seed) for seed in range(3 * replay.MAX_SHORT_BURST)]
+    entry.runners.clear()
+    monkeypatch.setattr(replay, "MAX_BURST_GAP", 0)
+    launched = [custom_kernel(each) for each in inputs]
+    monkeypatch.setattr(replay, "MAX_BURST_GAP", 60)
+    replayed = [custom_kernel(each) for each in inputs]
+    assert entry.runners[inputs[0].shape, 0, torch.float32][1].burst > len(inputs)
+    assert all(map(torch.equal, launched, replayed))
+    assert_passes(torch.cat(inputs), torch.cat(replayed))
 
 
 @pytest.mark.parametrize(("batch", "n"), [(1, 8192), (1, 8200), (2, 9000), (1, 16384), (1, 32768)])
@@ -100,7 +113,7 @@ def test_plans_are_bounded():
     assert len(entry.runners) == entry.MAX_RUNNERS
     for batch in range(200, 204):
         custom_kernel(torch.eye(1024, device="cuda").repeat(batch, 1, 1))
-    assert sum(each.nbytes for each in entry.runners.values()) <= entry.MAX_RUNNER_BYTES
+    assert sum(each.nbytes for _, each in entry.runners.values()) <= entry.MAX_RUNNER_BYTES
 
 
 def test_running_out_of_memory_is_torchs_error_and_the_next_call_works():
@@ -210,8 +223,10 @@ def test_a_thread_that_has_made_no_cuda_call_can_call(n):
 
 
 @pytest.mark.parametrize(("batch", "n"), [(2, 20), (2, 700), (30, 2100)])
-def test_a_call_finds_its_own_context_when_another_is_current(batch, n):
+@pytest.mark.parametrize("short_burst", [0, 16])
+def test_a_call_finds_its_own_context_when_another_is_current(batch, n, short_burst, monkeypatch):
     """As when another card is torch's current one."""
+    monkeypatch.setattr(replay, "MAX_SHORT_BURST", short_burst)
     data = gpu.input(batch, n)
     runner, factor = make_runner(gpu.plan(batch, n, entry_policy(n))), torch.zeros_like(data)
     other = new_handle("cuCtxCreate_v2", 0, 0)

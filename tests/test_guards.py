@@ -62,26 +62,37 @@ def doubts_of(backend, data, config):
         (376, slice(256, 368), 0.05, Doubt.ROW_ERRORS),
         (slice(400, 416), 133, 0.2, Doubt.COLUMN_ERRORS),
         (slice(368, 384), 261, 0.2, Doubt.COLUMN_ERRORS),
+        (slice(40, 48), slice(32, 40), 0.1, Doubt.UNSETTLED),
     ],
-    ids=["pivot", "inverse", "row", "row on the diagonal", "column", "column on the diagonal"],
+    ids=[
+        "pivot",
+        "inverse",
+        "row",
+        "row on the diagonal",
+        "column",
+        "column on the diagonal",
+        "Newton",
+    ],
 )
 @each_kernel
 def test_each_guard_has_an_input_that_it_alone_doubts(backend, rows, columns, value, doubt, config):
     data = with_entries(rows, columns, value).to(backend.device)
     assert doubts_of(backend, data, config) == {doubt}
     assert backend.factor(data, config=config)[1] == [Attempt.HIGHEST]
-    keeps_no_limit = doubt in Doubt.ROW_ERRORS | Doubt.COLUMN_ERRORS
+    keeps_no_limit = doubt in Doubt.ROW_ERRORS | Doubt.COLUMN_ERRORS | Doubt.UNSETTLED
     attempts = backend.factor(data, AttemptPolicy("high"), config)[1]
     assert (attempts == [Attempt.HIGH]) == keeps_no_limit
 
 
-def test_the_residual_at_high_is_only_each_tiles_own_rounding(backend):
+def test_off_the_diagonal_the_residual_at_high_is_only_each_tiles_own_rounding(backend):
     data = backend.input(1, 300)
     factor = backend.factor(data, AttemptPolicy("high"), TileConfig())[0].double()
     block = torch.arange(300, device=data.device) // 16
     diagonal_blocks = factor * (block[:, None] == block)
     bound = 2**-11 * (factor - diagonal_blocks).abs() @ diagonal_blocks.abs().mT
-    assert ((factor @ factor.mT - data).abs() <= bound + bound.mT + 2e-6).all()
+    roots = data.diagonal(dim1=1, dim2=2).sqrt()
+    unsettled = 2**-11 * roots.mT * roots * (block[:, None] == block)
+    assert ((factor @ factor.mT - data).abs() <= bound + bound.mT + unsettled + 2e-6).all()
 
 
 @pytest.mark.parametrize("n", [512, 515, 640])

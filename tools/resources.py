@@ -14,6 +14,7 @@ from potrf.factor.fp8_gemm import FP8_CAPABILITY, fp8_tile_kernel
 from potrf.factor.jitter import JITTER_TILE_KERNEL, MARK_KERNEL, jitter_kernel
 from potrf.factor.small import FRAME_LANES, SmallConfig
 from potrf.factor.solo import SOLO_KERNEL
+from potrf.factor.tiled import MAX_STAGES
 from potrf.harness.cli.terminal import say, show_table
 from potrf.leaderboard.entry import entry_kernels
 from potrf.runtime.errors import BuildError
@@ -51,7 +52,7 @@ def library_kernels() -> list[Kernel]:
 
 def kernels_for(target: str) -> list[Kernel]:
     has_fp8 = divmod(int(re.sub(r"\D", "", target) or 0), 10) >= FP8_CAPABILITY
-    return [*entry_kernels(), *[fp8_tile_kernel(1)] * has_fp8, *library_kernels()]
+    return [*entry_kernels(), *[fp8_tile_kernel(1, MAX_STAGES)] * has_fp8, *library_kernels()]
 
 
 def spill_budget(kernel: Kernel) -> int:

@@ -12,8 +12,8 @@ FP8_CAPABILITY = (8, 9)
 FP8_SCALE = 4  # of the FP8 history, over the FP16 one
 
 
-def fp8_tile_kernel(blocks_per_sm: int) -> Kernel:
-    kernel = tile_kernel("Medium", False, blocks_per_sm, "factor/tiled/fp8.cuh")
+def fp8_tile_kernel(blocks_per_sm: int, stages: int) -> Kernel:
+    kernel = tile_kernel("Medium", False, blocks_per_sm, stages, "factor/tiled/fp8.cuh")
     return dataclasses.replace(kernel, assumes=(*kernel.assumes, f"kFp8Scale == {FP8_SCALE}"))
 
 

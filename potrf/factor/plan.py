@@ -11,21 +11,23 @@ from potrf.factor.config import Config
 from potrf.factor.panels import GemmStep, PanelGemm, gemm_steps, panel_widths
 from potrf.factor.sizes import TILE, ceil_div
 from potrf.factor.tiled import (
-    RESET_KERNEL,
+    MIN_STAGES,
     RESIDENT_KERNEL,
     RESIDENT_SHARED_BYTES,
-    TILE_SHARED_BYTES,
     TILE_THREADS,
     AttemptRange,
     Panel,
-    ResetParams,
     Schedule,
     TileConfig,
     TileParams,
     Words,
+    reset_launch,
+    stages_at_high,
     tile_kernel,
+    tile_shared_bytes,
 )
 from potrf.factor.workspace import WorkspaceLayout
+from potrf.runtime.allocator import allocator
 from potrf.runtime.device import DEFAULT_QUEUE, Device, Launch
 from potrf.runtime.kernel import Kernel
 
@@ -66,6 +68,8 @@ class TiledPlan:
         self.device, self.batch, self.n = device, batch, n
         self.policy, self.config, self.gemm, self.operands = policy, config, gemm, operands
         self.lock = threading.Lock()
+        # At `high`: blocks to a multiprocessor, and stages to a block.
+        self.room = config.blocks_per_sm, stages_at_high(device.card, config.blocks_per_sm)
 
         size = ceil_div(n, TILE) * TILE
         widths = panel_widths(size, config.panel) if gemm and 0 < config.panel < size else {}
@@ -75,11 +79,17 @@ class TiledPlan:
         self.workspace_at = functools.lru_cache(8)(self.layout.at)  # torch reuses its addresses
         self.whole_steps = self._whole_steps()
         self.panel_steps = self._panel_steps(gemm, widths) if gemm and widths else []
+        self.reset = reset_launch(device, self.layout.control_words)
+        self.new_buffer = allocator(device.memory, (self.layout.nbytes,), torch.uint8)
 
-        blocks = ceil_div(self.layout.control_words, 8 * TILE_THREADS)
-        self.reset = Launch(device, RESET_KERNEL, blocks, TILE_THREADS, 0, ResetParams())
-
-    def launch(self, kernel: Kernel, first: int, last: int, blocks_per_sm: int = 1) -> Launch:
+    def launch(
+        self,
+        kernel: Kernel,
+        first: int,
+        last: int,
+        blocks_per_sm: int = 1,
+        stages: int = MIN_STAGES,
+    ) -> Launch:
         """Attempts `first` to `last`, over whole matrices."""
         tiles, config, policy = self.layout.tiles, self.config, self.policy
         group = min(max(1, config.group_rows // tiles), self.batch)
@@ -100,17 +110,17 @@ class TiledPlan:
         tasks = self.batch * tiles * (tiles + 1) // 2
         blocks = min(blocks_per_sm * self.device.card.multiprocessors, tasks)
         kernel = self.operands.of(kernel)
-        return Launch(self.device, kernel, blocks, TILE_THREADS, TILE_SHARED_BYTES, params)
+        return Launch(self.device, kernel, blocks, TILE_THREADS, tile_shared_bytes(stages), params)
 
     def _base_attempt(self) -> Launch:
-        base, blocks_per_sm = self.policy.base, self.config.blocks_per_sm
+        base = self.policy.base
         if base == Attempt.HIGHEST:
             return self.launch(tile_kernel("Highest", True), base, base)
         if self.config.resident:
             launch = self.launch(RESIDENT_KERNEL, base, base)
             blocks = min(launch.blocks, self.batch)
             return dataclasses.replace(launch, blocks=blocks, shared_bytes=RESIDENT_SHARED_BYTES)
-        return self.launch(tile_kernel("High", False, blocks_per_sm), base, base, blocks_per_sm)
+        return self.launch(tile_kernel("High", False, *self.room), base, base, *self.room)
 
     def _retries(self) -> list[Step]:
         """The later attempts are one launch, which ends at once if no matrix faulted."""
@@ -121,12 +131,15 @@ class TiledPlan:
         base = self.policy.base
         if base == Attempt.HIGH and (self.config.blocks_per_sm > 1 or self.config.resident):
             return [self._base_attempt(), *self._retries()]
-        return [self.launch(tile_kernel(base.name.title(), True), base, self.policy.last)]
+        room = self.room if base == Attempt.HIGH else ()
+        return [
+            self.launch(tile_kernel(base.name.title(), True, *room), base, self.policy.last, *room)
+        ]
 
     def _panel_steps(self, gemm: PanelGemm, widths: dict[int, int]) -> list[Step]:
         launch = self._base_attempt()
         if gemm.copying_kernel:
-            kernel = self.operands.of(gemm.copying_kernel(self.config.blocks_per_sm))
+            kernel = self.operands.of(gemm.copying_kernel(*self.room))
             launch = dataclasses.replace(launch, kernel=kernel)
         steps: list[Step] = []
         for corner, width in widths.items():
@@ -138,9 +151,6 @@ class TiledPlan:
         """What follows `reset`. The launches lack their operands and their workspace."""
         has_panels = self.gemm and self.panel_steps and self.gemm.can_run()
         return self.panel_steps if has_panels else self.whole_steps
-
-    def new_buffer(self) -> torch.Tensor:
-        return torch.empty(self.layout.nbytes, dtype=torch.uint8, device=self.device.memory)
 
     def enqueue(
         self,
@@ -159,7 +169,7 @@ class TiledPlan:
         with self.lock:
             workspace = self.workspace_at(start)
             workspace.control.faults[REPORTED] = info or start + self.layout.faults[REPORTED]
-            self.reset.params.control = Words(start, self.layout.control_words)
+            self.reset.params.control.start = start
             self.reset.params.info = Words(info, self.batch if info else 0)
             self.reset.start(queue)
             for step in self.steps():

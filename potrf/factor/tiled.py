@@ -5,13 +5,14 @@ import dataclasses
 import enum
 
 from potrf.factor.attempts import ATTEMPT_NUMBERS, Margins, Operands
-from potrf.factor.sizes import TILE
+from potrf.factor.sizes import TILE, ceil_div
 from potrf.factor.workspace import WORKSPACE_SIZES, Workspace
-from potrf.runtime.device import Card
+from potrf.runtime.device import Card, Device, Launch
 from potrf.runtime.kernel import Kernel, Struct
 
 TILE_THREADS = 256
-TILE_SHARED_BYTES = 99 * 1024  # the most that every card from sm_80 on gives a block
+MIN_STAGES = 3  # which every card from sm_80 on has room for
+MAX_STAGES = 6
 MAX_RESIDENT_TILES = 4
 RESIDENT_SHARED_BYTES = 215 * 1024
 
@@ -23,6 +24,7 @@ class Doubt(enum.IntFlag):
     LARGE_INVERSE = 2
     ROW_ERRORS = 4
     COLUMN_ERRORS = 8
+    UNSETTLED = 16
 
 
 DOUBT_BITS = tuple(f"k{str(bit.name).title().replace('_', '')} == {bit.value}" for bit in Doubt)
@@ -76,15 +78,34 @@ RESET_KERNEL = Kernel(
 )
 
 
+def reset_launch(device: Device, words: int) -> Launch:
+    """It zeroes so many control words, once it is told where they start."""
+    params = ResetParams(control=Words(None, words))
+    return Launch(device, RESET_KERNEL, ceil_div(words, 8 * TILE_THREADS), TILE_THREADS, 0, params)
+
+
+def tile_shared_bytes(stages: int) -> int:
+    return (32 * stages + 3) * 1024
+
+
+def stages_at_high(card: Card, blocks_per_sm: int = 1) -> int:
+    """A slab at `high` takes less time to multiply than to fetch, so more in flight are faster."""
+    has_room = card.blocks_that_fit(tile_shared_bytes(MAX_STAGES)) >= blocks_per_sm
+    return MAX_STAGES if has_room else MIN_STAGES
+
+
 def tile_kernel(
-    first: str, retries: bool, blocks_per_sm: int = 1, header: str = "factor/tiled/kernel.cuh"
+    first: str,
+    retries: bool,
+    blocks_per_sm: int = 1,
+    stages: int = MIN_STAGES,
+    header: str = "factor/tiled/kernel.cuh",
 ) -> Kernel:
     """The kernel that starts at the precision that the device code calls `first`."""
     name = f"tile_kernel<{first}, {str(retries).lower()}, {blocks_per_sm}>"
-    block = f"kThreads == {TILE_THREADS} && sizeof(TileShared) <= {TILE_SHARED_BYTES}"
-    return Kernel(
-        header, name, TileParams, (block, *WORKSPACE_SIZES, *ATTEMPT_NUMBERS, *DOUBT_BITS)
-    )
+    block = f"kThreads == {TILE_THREADS} && sizeof(TileShared) <= {tile_shared_bytes(stages)}"
+    assumes = block, *WORKSPACE_SIZES, *ATTEMPT_NUMBERS, *DOUBT_BITS
+    return Kernel(header, name, TileParams, assumes, (f"POTRF_STAGES {stages}",))
 
 
 RESIDENT_KERNEL = Kernel(
@@ -122,4 +143,4 @@ class TileConfig:
         if self.resident:
             is_small = n <= MAX_RESIDENT_TILES * TILE
             return is_small and card.block_shared_bytes >= RESIDENT_SHARED_BYTES
-        return self.blocks_per_sm <= card.blocks_that_fit(TILE_SHARED_BYTES)
+        return self.blocks_per_sm <= card.blocks_that_fit(tile_shared_bytes(MIN_STAGES))

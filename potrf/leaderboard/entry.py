@@ -1,6 +1,7 @@
 """The leaderboard's entry point."""
 
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -11,9 +12,16 @@ from potrf.factor.plan import Plan, TiledPlan, make_plan
 from potrf.factor.rules import choose_config
 from potrf.factor.small import FRAME_LANES, SmallConfig
 from potrf.factor.solo import SOLO_KERNEL
-from potrf.factor.tiled import RESET_KERNEL, RESIDENT_KERNEL, tile_kernel
+from potrf.factor.tiled import (
+    MAX_STAGES,
+    RESET_KERNEL,
+    RESIDENT_KERNEL,
+    stages_at_high,
+    tile_kernel,
+)
 from potrf.leaderboard.replay import Runner, make_runner
 from potrf.leaderboard.seed import scrambling_seed
+from potrf.runtime.allocator import allocator
 from potrf.runtime.driver import gpu_at
 from potrf.runtime.errors import NO_GPU, BuildError
 from potrf.runtime.kernel import Kernel
@@ -25,7 +33,9 @@ MIN_HIGH_ORDER = 512
 MAX_RUNNERS = 16
 MAX_RUNNER_BYTES = 2 << 30
 
-runners: dict[tuple[torch.Size, int, torch.dtype], Runner] = {}
+Route = tuple[Callable[[], torch.Tensor], Runner]  # the function makes an empty factor
+
+runners: dict[tuple[torch.Size, int, torch.dtype], Route] = {}
 runners_lock = threading.Lock()
 
 
@@ -48,16 +58,17 @@ def check_entry_input(data: torch.Tensor) -> None:
         raise ValueError(f"custom_kernel takes float32 on a GPU, not {data.dtype} on {data.device}")
 
 
-def add_runner(data: torch.Tensor) -> Runner:
+def add_runner(data: torch.Tensor) -> Route:
     plan = entry_plan(data.get_device(), data.shape[0], data.shape[1])
     needed = plan.layout.nbytes if isinstance(plan, TiledPlan) else 0
     while runners and (
         len(runners) >= MAX_RUNNERS
-        or needed + sum(runner.nbytes for runner in runners.values()) > MAX_RUNNER_BYTES
+        or needed + sum(runner.nbytes for _, runner in runners.values()) > MAX_RUNNER_BYTES
     ):
         del runners[next(iter(runners))]
-    runner = runners[data.shape, data.get_device(), data.dtype] = make_runner(plan)
-    return runner
+    route = allocator(data.device, data.shape, data.dtype), make_runner(plan)
+    runners[data.shape, data.get_device(), data.dtype] = route
+    return route
 
 
 def custom_kernel(data: torch.Tensor) -> torch.Tensor:
@@ -71,23 +82,24 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
     to see which queue is current. So a call made while torch is on another queue, or during a graph
     capture, SILENTLY gives a wrong or stale factor. Programs should call `potrf.cholesky`.
     """
-    runner = runners.get((data.shape, data.get_device(), data.dtype))
-    if runner is None:
+    route = runners.get((data.shape, data.get_device(), data.dtype))
+    if route is None:
         check_entry_input(data)
         if data.numel() == 0:
             return torch.empty_like(data)
     if not data.is_contiguous():
         data = data.contiguous()
-    factor = torch.empty_like(data)
     with runners_lock:
-        (runner or add_runner(data)).run(data.data_ptr(), factor.data_ptr())
+        new_factor, runner = route or add_runner(data)
+        factor = new_factor()
+        runner.run(data.data_ptr(), factor.data_ptr())
     return factor
 
 
-def entry_kernels() -> list[Kernel]:
+def entry_kernels(stages: int = MAX_STAGES) -> list[Kernel]:
     """Every kernel that `custom_kernel` may launch, the slowest to compile first."""
-    tiled = [tile_kernel(first, True) for first in ("High", "Highest")]
-    tiled += [tile_kernel("High", False, blocks_per_sm) for blocks_per_sm in (1, 2)]
+    tiled = [tile_kernel("High", True, 1, stages), tile_kernel("Highest", True)]
+    tiled += [tile_kernel("High", False, 1, stages), tile_kernel("High", False, 2)]
     small = [SmallConfig(frame).kernel() for frame in reversed(FRAME_LANES)]
     return [*tiled, RESIDENT_KERNEL, SOLO_KERNEL, *small, RESET_KERNEL]
 
@@ -97,7 +109,8 @@ def build_all() -> None:
     try:
         if not torch.cuda.is_available():
             raise BuildError(NO_GPU)
+        gpu = gpu_at(torch.cuda.current_device())
         with ThreadPoolExecutor() as pool:
-            list(pool.map(gpu_at(torch.cuda.current_device()).load, entry_kernels()))
+            list(pool.map(gpu.load, entry_kernels(stages_at_high(gpu.card))))
     except BuildError as error:
         raise SystemExit(f"potrf: {error}") from None

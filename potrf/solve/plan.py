@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import torch
 
+from potrf.factor.tiled import reset_launch
+from potrf.runtime.allocator import allocator
 from potrf.runtime.device import Launch
 from potrf.solve.operands import UNBOUNDED, Operand, TooLarge
 
@@ -34,23 +36,27 @@ class SolvePlan:
     """It holds no GPU memory. Each call takes its own from torch, so calls share nothing."""
 
     def __init__(self, result: Operand, steps: Sequence[Step]) -> None:
-        self.result = result
+        device = steps[0].launch.device
         self.steps = [] if 0 in result.shape else steps
-        self.control_words = sum(step.control_words for step in self.steps)
+        self.new_result = allocator(device.memory, result.shape, torch.float32, result.strides)
+        words = sum(step.control_words for step in self.steps)
+        self.new_control = allocator(device.memory, (words,), torch.int32)
+        self.reset = reset_launch(device, words)
         self.lock = threading.Lock()
 
     def run(self, first: torch.Tensor, second: torch.Tensor, queue: int) -> torch.Tensor:
-        """`queue` must be torch's current one."""
-        result = first.new_empty_strided(self.result.shape, self.result.strides)
+        """`queue` must be torch's current one. The GPU gets each step as soon as it can have it."""
+        result, control = self.new_result(), None
         addresses = first.data_ptr(), second.data_ptr(), result.data_ptr()
-        if self.control_words:
-            control = first.new_zeros(self.control_words)
-            free = control.data_ptr()
         with self.lock:
             for step in self.steps:
-                step.point_at(addresses)
                 if step.control_words:
+                    if control is None:
+                        control = self.new_control()
+                        free = self.reset.params.control.start = control.data_ptr()
+                        self.reset.start(queue)
                     step.launch.params.control = free
                     free += 4 * step.control_words
+                step.point_at(addresses)
                 step.launch.start(queue)
         return result

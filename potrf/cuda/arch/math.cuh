@@ -1,4 +1,4 @@
-// Approximate functions, and conversions to and from FP16.
+// Approximate functions, conversions to and from FP16, and arithmetic on its pairs.
 #pragma once
 
 #include "arch/base.cuh"
@@ -28,6 +28,16 @@ DEVICE float2 cvt_f32x2(uint32_t word) {
       : "=f"(pair.x), "=f"(pair.y)
       : "r"(word));
   return pair;
+}
+
+DEVICE uint32_t mul_f16x2(uint32_t a, uint32_t b) {
+  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+DEVICE uint32_t fma_f16x2(uint32_t a, uint32_t b, uint32_t c) {
+  asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+  return c;
 }
 
 }  // namespace potrf

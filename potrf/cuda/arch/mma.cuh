@@ -13,6 +13,14 @@ DEVICE void mma_m16n8k16(float& c0, float& c1, float& c2, float& c3, uint4 a, ui
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
 }
 
+// The same with sums in FP16, where c0 and c1 are one word, and c2 and c3 another.
+DEVICE void mma_m16n8k16_f16(uint32_t& upper, uint32_t& lower, uint4 a, uint2 b) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 "
+      "{%0, %1}, {%2, %3, %4, %5}, {%6, %7}, {%0, %1};"
+      : "+r"(upper), "+r"(lower)
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
+
 // Four 8 x 8 FP16 matrices from shared memory. Lane 8 i + r points at row r of matrix i.
 DEVICE uint4 ldmatrix_x4(const void* row) {
   uint4 m;

@@ -26,15 +26,6 @@ struct RightSolver {
 
   DEVICE explicit RightSolver(const RegTile& b) : tile(b) {}
 
-  // This lane's words of the packed slot.
-  DEVICE static SplitFragment<2> pack(const PivotTile<Precision>& pivots) {
-    return split<2>(pivots.slot.read_tile(pivots.lane));
-  }
-
-  DEVICE RegTile solve(const PivotTile<Precision>& pivots) const {
-    return tile.times<Precision>(pack(pivots));
-  }
-
   DEVICE RegTile solve(Slot& packed, Lane lane) const {
     return tile.times<Precision>(packed.read<2>(lane));
   }
@@ -57,6 +48,7 @@ struct RightSolver<Highest> {
     return {scale(0), scale(1), scale(2), scale(3)};
   }
 
+  // This lane's words of the packed slot.
   DEVICE static SplitFragment<2> pack(const PivotTile<Highest>& pivots) {
     const auto& [lane, slot, companion] = pivots;
     if (companion.part[0][0].x) return slot.read<2>(lane);

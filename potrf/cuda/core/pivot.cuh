@@ -137,6 +137,29 @@ struct PivotTile {
     }
   }
 
+  // At `high`, fills the slot and its companion from an inverse that was found another way. The
+  // factor is whatever has that inverse, and a lane finds one of its columns.
+  DEVICE void recover(const RegTile& inverse) const {
+    const int c = lane.index % kRegTile;
+    float x[kRegTile];
+    slot.write_tile(inverse, lane);
+    __syncwarp();
+#pragma unroll
+    for (int r = 0; r < kRegTile; ++r) {
+      float w[kRegTile], rest = r == c;
+#pragma unroll
+      for (int j = 0; j <= r; j += 4) read_four(w + j, slot.row(r) + j);
+#pragma unroll
+      for (int j = 0; j < r; ++j) rest = fmaf(-w[j], x[j], rest);
+      x[r] = rest * rcp_approx(w[r]);
+    }
+#pragma unroll
+    for (int r = 0; r < kRegTile; r += 4)
+      if (lane.index < kRegTile)
+        write_four(companion.row(c) + r, {x[r], x[r + 1], x[r + 2], x[r + 3]});
+    __syncwarp();
+  }
+
   // ---- Tests of this lane's row. `originals` are the tile's diagonal entries before any update.
 
   // NaN and infinity fail.

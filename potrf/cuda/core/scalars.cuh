@@ -10,6 +10,12 @@ constexpr float kMaxFloat = 0x1.fffffep127f;
 
 DEVICE float not_a_number() { return __uint_as_float(0x7fffffffu); }
 
+// The same value, which the compiler must now make and keep, and cannot put off until it is used.
+template <class Value>
+DEVICE Value pinned(Value x) {
+  return __shfl_sync(kAllLanes, x, threadIdx.x % 32);
+}
+
 // One Newton step takes the estimate to within a rounding error.
 DEVICE float rsqrt_refined(float x) {
   const float estimate = rsqrt_approx(x);

@@ -32,4 +32,11 @@ inline float from_half(uint32_t bits) {
 inline uint32_t cvt_f16x2(float a, float b) { return to_half(a) | to_half(b) << 16; }
 inline float2 cvt_f32x2(uint32_t word) { return {from_half(word), from_half(word >> 16)}; }
 
+inline uint32_t fma_f16x2(uint32_t a, uint32_t b, uint32_t c) {
+  const float2 x = cvt_f32x2(a), y = cvt_f32x2(b), z = cvt_f32x2(c);
+  return cvt_f16x2(x.x * y.x + z.x, x.y * y.y + z.y);
+}
+
+inline uint32_t mul_f16x2(uint32_t a, uint32_t b) { return fma_f16x2(a, b, 0x80008000u); }
+
 }  // namespace potrf

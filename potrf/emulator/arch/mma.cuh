@@ -49,6 +49,12 @@ inline void mma_m16n8k16(float& c0, float& c1, float& c2, float& c3, uint4 a, ui
   add_products<16>(c0, c1, c2, c3, offers);
 }
 
+inline void mma_m16n8k16_f16(uint32_t& upper, uint32_t& lower, uint4 a, uint2 b) {
+  float2 x = cvt_f32x2(upper), y = cvt_f32x2(lower);
+  mma_m16n8k16(x.x, x.y, y.x, y.y, a, b);
+  upper = cvt_f16x2(x.x, x.y), lower = cvt_f16x2(y.x, y.y);
+}
+
 inline uint4 ldmatrix_x4(const void* row) {
   const auto rows = exchange(*static_cast<const uint4*>(row));
   const int lane = threadIdx.x % 32;

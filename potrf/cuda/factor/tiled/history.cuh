@@ -17,7 +17,7 @@
 namespace potrf {
 
 constexpr int kSlabBytes = 128;
-constexpr int kStages = 3;
+constexpr int kStages = POTRF_STAGES;  // which Python chooses for the card
 
 struct Stage {
   char rows[kTile * kSlabBytes];
@@ -55,15 +55,33 @@ struct History {
       *reinterpret_cast<uint4*>(to + pitch) = {a.z, a.w, b.z, b.w};
     }
   }
+};
 
-  // Starts copying one slab of the 128 rows from `top`.
-  DEVICE void fetch(char* to, int top, int slab, int thread) const {
-    const int place = thread / 8, chunk = thread % 8;
-    const int r = place / kRegTile * kRegTile + place % 8 * 2 + place / 8 % 2;
-    to += place * kSlabBytes + (chunk ^ place % 8) * 16;
+// One thread's share of the 128 rows of history from `top`. Their addresses are ready before the
+// task waits.
+struct HistoryRows {
+  static constexpr int kChunks = kTile * kSlabBytes / 16 / kThreads;
+
+  const char* first;
+  uint32_t steps[kChunks];  // from there to each of its rows
+  int place;                // in a stage
+
+  template <class Precision>
+  DEVICE HistoryRows(const History<Precision>& history, int top, int thread) {
+    const int line = thread / 8, r = top + line / kRegTile * kRegTile + line % 8 * 2 + line / 8 % 2;
+    first = history.row(r) + thread % 8 * 16, place = (thread ^ line % 8) * 16;
 #pragma unroll
-    for (int i = 0; i < kTile; i += kThreads / 8)
-      cp_async_16(to + i * kSlabBytes, row(top + r + i) + slab * kSlabBytes + chunk * 16);
+    for (int i = 0; i < kChunks; ++i)
+      steps[i] = kOutputHoldsHistory ? history.row(r + i * kTile / kChunks) - history.row(r)
+                                     : i * kTile / kChunks * history.pitch;
+    first = reinterpret_cast<const char*>(pinned(uintptr_t(first))), place = pinned(place);
+  }
+
+  // Starts copying one slab.
+  DEVICE void fetch(char* stage, uint32_t slab) const {
+#pragma unroll
+    for (int i = 0; i < kChunks; ++i)
+      cp_async_16(stage + place + i * kThreads * 16, first + (steps[i] + slab * kSlabBytes));
   }
 };
 
@@ -141,30 +159,33 @@ DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, c
 #endif
 
 // Subtracts the products of tile columns [first, end). The stages must be free on entry, and are
-// free again after the block's next barrier.
-template <class Precision, bool kDiagonal>
-DEVICE void subtract_columns(Strip& strip, const History<Precision>& history, const TileView& view,
-                             int first, int end, Stage* stages) {
-  const int first_slab = first * history.kTileSlabs, slabs = (end - first) * history.kTileSlabs;
+// free again after the block's next barrier. All but the last are free when it calls `meanwhile`.
+template <class Precision, bool kDiagonal, class Meanwhile>
+DEVICE void subtract_columns(Strip& strip, const HistoryRows& own, const HistoryRows& others,
+                             const TileView& view, int first, int end, Stage* stages,
+                             Meanwhile meanwhile) {
+  constexpr int kSlabs = History<Precision>::kTileSlabs;
+  const int first_slab = first * kSlabs, slabs = (end - first) * kSlabs;
   const auto fetch = [&](int slab, int stage) {
     if (slab < slabs) {
-      history.fetch(stages[stage].rows, view.top, first_slab + slab, view.thread);
-      if (!kDiagonal)
-        history.fetch(stages[stage].columns, view.left, first_slab + slab, view.thread);
+      own.fetch(stages[stage].rows, first_slab + slab);
+      if (!kDiagonal) others.fetch(stages[stage].columns, first_slab + slab);
     }
     cp_async_commit();
   };
+  const auto after = [](int stage) { return stage + 1 == kStages ? 0 : stage + 1; };
+  int stage = kStages - 1 - (slabs - 1) % kStages, spare = stage;
 #pragma unroll
-  for (int slab = 0; slab < kStages - 1; ++slab) fetch(slab, slab);
-  int stage = 0, spare = kStages - 1;
+  for (int slab = 0; slab < kStages - 1; ++slab) fetch(slab, spare), spare = after(spare);
 #pragma unroll 1
   for (int slab = 0; slab < slabs; ++slab) {
     cp_async_wait<kStages - 2>();
     const char* rows = stages[stage].rows;
     const char* columns = kDiagonal ? rows : stages[stage].columns;
-    subtract_slab<Precision>(strip, rows, columns, view, kDiagonal ? view.warp + 1 : kSteps,
-                             [&] { fetch(slab + kStages - 1, spare); });
-    spare = stage, stage = stage + 1 == kStages ? 0 : stage + 1;
+    subtract_slab<Precision>(strip, rows, columns, view, kDiagonal ? view.warp + 1 : kSteps, [&] {
+      slab + 1 < slabs ? fetch(slab + kStages - 1, spare) : meanwhile();
+    });
+    spare = stage, stage = after(stage);
   }
 }
 

@@ -17,6 +17,7 @@
 namespace potrf {
 
 constexpr uint32_t kBlank = 0xffffffffu;
+constexpr int kMailBarrier = 3;
 
 // A diagonal tile sends its lower triangle; the tile under it sends all of itself.
 constexpr int kTriangleSlots = kSteps * (kSteps + 1) / 2;
@@ -36,6 +37,8 @@ struct Mail {
   int warp;
   Lane lane;
   int count;
+  uint32_t* flag = nullptr;  // if set, is to become `raised` when the mail is complete
+  uint32_t raised = 0;
 
   DEVICE Mail(Slot* mailbox, const TileView& view)
       : run(mailbox), warp(view.warp), lane(view.lane), count(kTriangle ? warp + 1 : kSteps) {
@@ -55,6 +58,13 @@ struct Mail {
     }
   }
 
+  // Raises the flag once every warp has sent its pivot slot. The first has time to wait for that.
+  DEVICE void announce() const {
+    if (!flag || warp > 0) return;
+    bar_sync<kMailBarrier>(kWarps);
+    red_release_max_if(lane.index == 0, flag, raised);
+  }
+
   // Sends zeros, for any receiver that is already polling.
   DEVICE void cancel() const {
 #pragma unroll 1
@@ -68,10 +78,9 @@ struct Mail {
       if (run) st_relaxed(word(step, p), fragment.part[p]);
   }
 
-  DEVICE void send_pivot(const PivotTile<Precision>& pivots) const {
-    if (!run) return;
-    const auto words = RightSolver<Precision>::pack(pivots);
+  DEVICE void send_pivot(const SplitFragment<2>& words) const {
     send<2>(warp, {without_blanks(words.part[0]), without_blanks(words.part[1])});
+    if (flag && warp > 0) bar_arrive<kMailBarrier>(kWarps);
   }
 
   // Starts copying the slots from `step` on, written or not.

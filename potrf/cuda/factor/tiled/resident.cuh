@@ -65,15 +65,14 @@ struct ResidentTask {
   DEVICE uint32_t factor(Strip& strip, float& allowance) const {
     const bool guards = params.attempts.guards_residual, samples = guards && place.column == 0;
     const NormSample sample(view, samples);
-    StripSums errors(view, scales);
-    RegTile corner{};
     const Mail<High, true> no_mail(nullptr, view);
-    const uint32_t doubts = factor_diagonal(strip, view, scales, 0.0f, shared.table, shared.scratch,
-                                            no_mail, errors, corner);
-    if (!guards) return doubts;
+    const float norm = !guards ? kMaxFloat : samples ? 0.0f : shared.norms.of_input[view.warp];
+    Findings found =
+        DiagonalWarp<High>(strip, view, scales, shared.table, shared.scratch, no_mail, norm)
+            .factor(strip, 0.0f);
     if (samples) shared.norms.note_input(sample, view);
-    allowance = __uint_as_float(shared.norms.allowance(corner, view, scales));
-    return doubts | errors.doubts(allowance, view.warp);
+    if (guards) allowance = shared.norms.judge(found, view, scales, shared.table);
+    return found.doubts;
   }
 
   DEVICE uint32_t solve(Strip& strip, float allowance) const {
@@ -81,14 +80,12 @@ struct ResidentTask {
     Strip results;
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      const PivotTile<High> pivots{view.lane, shared.table[step][step],
-                                   shared.scratch.companions[step]};
-      results[step] = RightSolver<High>(strip[0]).solve(pivots);
+      results[step] = RightSolver<High>(strip[0]).solve(shared.table[step][step], view.lane);
       const SplitFragment<1> solved = split<1>(results[step]);
       home(place.row, place.column)[step][view.warp][view.lane.index] = solved.part[0];
       if (step + 1 < kSteps) eliminate_step(strip, solved, step, kSteps, shared.table, view.lane);
     }
-    const uint32_t doubts = round_strip(results, view, scales).doubts(allowance, kSteps);
+    const uint32_t doubts = round_strip(results, view, scales).doubts(allowance);
     StripWriter writer(view, scales);
 #pragma unroll
     for (const RegTile& x : results) writer.append(x, shared.scratch.spares[view.warp]);

@@ -61,6 +61,7 @@ struct Task {
   int row, column;  // in tiles
   TileView view;
   Progress seen{};
+  bool has_asked = false;  // for its mail
 
   DEVICE RowFlags& flags(int tile_row) const { return params.workspace.flags(matrix, tile_row); }
   DEVICE History<Precision> history() const {
@@ -144,16 +145,33 @@ struct Task {
     }
   }
 
+  DEVICE Mail<Precision, true> incoming() const {
+    return {params.workspace.triangle(matrix, column), view};
+  }
+
+  // The table lies in the stages that are free during the last slab.
+  DEVICE void ask_for_mail() {
+    static_assert(sizeof(SlotTable) <= (kStages - 1) * sizeof(Stage));
+    incoming().prefetch(0, shared.steps.table);
+    has_asked = true;
+  }
+
   // Subtracts the panel's tile columns before `end`, as many at a time as are ready.
   template <bool kDiagonal>
   DEVICE void subtract_history(Strip& strip, int end) {
     pass(kLastColumnSeen);
+    if (end <= params.panel.first) return;
+    const HistoryRows own(history(), view.top, view.thread);
+    const HistoryRows others = kDiagonal ? own : HistoryRows(history(), view.left, view.thread);
     for (int done = params.panel.first; done < end;) {
       await({stamp(attempt) + done + 1, 0});
       if (is_called_off()) return;
       pass(kLastColumnSeen);
       const int next = min(int(seen.columns - stamp(attempt)), end);
-      subtract_columns<Precision, kDiagonal>(strip, history(), view, done, next, shared.stages);
+      subtract_columns<Precision, kDiagonal>(
+          strip, own, others, view, done, next, shared.stages, [&] {
+            if (!kDiagonal && next == end && seen.mailbox > stamp(attempt)) ask_for_mail();
+          });
       done = next;
     }
   }
@@ -175,13 +193,16 @@ struct Task {
   DEVICE void run_on_diagonal() {
     const bool is_last = column + 1 == params.workspace.tiles;
     const bool follows = params.schedule.polls_data && column > params.panel.first;
-    const Mail<Precision, true> mail(is_last ? nullptr : params.workspace.triangle(matrix, column),
-                                     view);
+    Mail<Precision, true> mail(is_last ? nullptr : params.workspace.triangle(matrix, column), view);
+    if (!params.schedule.polls_data && !is_last)
+      mail.flag = &flags(row).triangle_open, mail.raised = stamp(attempt) + 1;
     Strip strip;
     const NormSample sample(view, guards_residual());
     begin(strip, mail, &flags(row).triangle_open);
-    if (guards_residual()) shared.norms.note_input(sample, view);
+    const float norm = guards_residual() ? shared.norms.note_input(sample, view) : kMaxFloat;
 
+    const DiagonalWarp<Precision> own(strip, view, shared.scales, shared.steps.table,
+                                      shared.steps.scratch, mail, norm);
     if (follows) await_mailbox();
     subtract_history<true>(strip, column - follows);
     if (is_called_off()) return mail.cancel();
@@ -189,23 +210,14 @@ struct Task {
     pass(kUpdated);
     if (follows) subtract_left_tile(strip);
     pass(kMailed);
-    StripSums errors(view, shared.scales);
-    RegTile corner{};
-    uint32_t doubts =
-        factor_diagonal(strip, view, shared.scales, params.attempts.margins.min_pivot,
-                        shared.steps.table, shared.steps.scratch, mail, errors, corner);
+    Findings found = own.factor(strip, params.attempts.margins.min_pivot);
     pass(kSolved);
-    if (!params.schedule.polls_data && !is_last)
-      raise_flag(&flags(row).triangle_open, stamp(attempt) + 1);
-    if (guards_residual()) doubts |= errors.doubts(post_allowance(corner), view.warp);
-    faults().template report_doubts<Precision>(doubts, view.lane);
+    if (guards_residual()) {
+      const float allowance = shared.norms.judge(found, view, shared.scales, shared.steps.table);
+      if (view.thread == 32) st_relaxed(&flags(column).allowance, __float_as_uint(allowance));
+    }
+    faults().template report_doubts<Precision>(found.doubts, view.lane);
     pass(kStored);
-  }
-
-  DEVICE float post_allowance(const RegTile& corner) const {
-    const uint32_t allowance = shared.norms.allowance(corner, view, shared.scales);
-    if (view.thread == 32) st_relaxed(&flags(column).allowance, allowance);
-    return __uint_as_float(allowance);
   }
 
   // Rounds a solved strip as `high` has rounded it for the history.
@@ -216,18 +228,17 @@ struct Task {
       return;
     }
     uint32_t allowance = ld_relaxed(&flags(column).allowance);
-    const StripSums errors = round_strip(solved, view, shared.scales);
+    const Errors errors = round_strip(solved, view, shared.scales);
     while (!allowance) allowance = ld_relaxed(&flags(column).allowance);
-    faults().template report_doubts<Precision>(errors.doubts(__uint_as_float(allowance), kSteps),
+    faults().template report_doubts<Precision>(errors.doubts(__uint_as_float(allowance)),
                                                view.lane);
   }
 
   // Solves the strip against the column's diagonal tile. The output can wait, so only the mail and
   // the history are stored here.
   DEVICE void solve(Strip& strip, const Mail<Precision, false>& outgoing, bool has_readers) const {
-    const Mail<Precision, true> incoming(params.workspace.triangle(matrix, column), view);
+    const Mail<Precision, true> incoming = this->incoming();
     SlotTable& table = shared.steps.table;
-    incoming.prefetch(0, table);
     const auto eliminate = [&](const SplitFragment<kParts>& solved, int step, int b) {
       const auto below = table[step][b].template read<kParts>(view.lane);
       strip[b] = subtract_product(strip[b], NegatedA<kParts>(solved), below);
@@ -264,8 +275,9 @@ struct Task {
     if (params.schedule.polls_data) await_mailbox();
     subtract_history<false>(strip, column);
     pass(kUpdated);
-    await_mailbox();
+    if (!has_asked) await_mailbox();
     if (is_called_off()) return outgoing.cancel();
+    if (!has_asked) ask_for_mail();
 
     solve(strip, outgoing, !leads || row + 1 < params.workspace.tiles);
     pass(kSolved);

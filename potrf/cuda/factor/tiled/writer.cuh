@@ -15,11 +15,13 @@ struct StripWriter {
   int room;  // columns of the matrix from this lane's next on; none in a row past n
   int left;
 
-  DEVICE StripWriter(const TileView& view, const Scales& scales)
-      : view(view), room(view.row() < view.n ? view.n - view.column() : 0), left(view.left) {
+  DEVICE StripWriter(const TileView& view, const Scales& scales, int step = 0)
+      : view(view),
+        room(view.row() < view.n ? view.n - view.column() - step * kRegTile : 0),
+        left(view.left + step * kRegTile) {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      to[h] = view.output + int64_t(view.row() + h) * view.n + view.column();
+      to[h] = view.output + int64_t(view.row() + h) * view.n + view.column() + step * kRegTile;
       unscale[h] = rcp_approx(scales.row[view.local_row() + h]);
     }
   }
