@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: a39ecef5aa4a6dd12fef19234ff2c9e4
+# potrf bundle, sha256 of what follows: b75647f72da4b28f0f838f804a8a6d26
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -2186,9 +2186,15 @@ struct DiagonalWarp {
     Slot& spare = scratch.spares[view.warp];
     RegTile corner = strip[0];
 #pragma unroll
-    for (int e = 8; e < 8 * kSteps; ++e)
+    for (int e = 8; e < 8 * kSteps; ++e) {
+#if __CUDA_ARCH__ >= 1000  // for which a choice between references becomes one too
+      const float entry = strip[e / 8].at[e / 4 % 2][e % 4];
+      if (e / 8 == view.warp) corner.at[e / 4 % 2][e % 4] = entry;
+#else
       corner.at[e / 4 % 2][e % 4] =
           e / 8 == view.warp ? strip[e / 8].at[e / 4 % 2][e % 4] : corner.at[e / 4 % 2][e % 4];
+#endif
+    }
     spare.write_tile(corner, view.lane);
     __syncwarp();
 #pragma unroll

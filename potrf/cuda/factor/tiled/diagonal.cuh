@@ -52,9 +52,15 @@ struct DiagonalWarp {
     Slot& spare = scratch.spares[view.warp];
     RegTile corner = strip[0];
 #pragma unroll
-    for (int e = 8; e < 8 * kSteps; ++e)
+    for (int e = 8; e < 8 * kSteps; ++e) {
+#if __CUDA_ARCH__ >= 1000  // for which a choice between references becomes one too
+      const float entry = strip[e / 8].at[e / 4 % 2][e % 4];
+      if (e / 8 == view.warp) corner.at[e / 4 % 2][e % 4] = entry;
+#else
       corner.at[e / 4 % 2][e % 4] =
           e / 8 == view.warp ? strip[e / 8].at[e / 4 % 2][e % 4] : corner.at[e / 4 % 2][e % 4];
+#endif
+    }
     spare.write_tile(corner, view.lane);
     __syncwarp();
 #pragma unroll
