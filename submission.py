@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: b75647f72da4b28f0f838f804a8a6d26
+# potrf bundle, sha256 of what follows: 94f8cb4540360186974b8085849664fe
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -208,6 +208,13 @@ struct Lane {
   DEVICE int row() const { return index / 4 * 2; }
   DEVICE int column() const { return index % 4 * 4; }
 };
+
+DEVICE float sum_across(float x, Lane lane, int first_distance, int end_distance) {
+#pragma unroll
+  for (int distance = first_distance; distance < end_distance; distance *= 2)
+    x += __shfl_sync(kAllLanes, x, lane.index ^ distance);
+  return x;
+}
 
 struct RegTile {
   float at[2][4];
@@ -652,6 +659,161 @@ DEVICE RegTile subtract_product(const RegTile& c, const NegatedA<2>& a, const Sp
 }  // namespace potrf
 """
 
+SOURCES["core/scaling.cuh"] = r"""#line 1 "potrf/cuda/core/scaling.cuh"
+// Scales, which fit a matrix to FP16 without changing its factor.
+//
+// Between loading and storing, row and column i of a matrix are multiplied by a scale taken from
+// A's diagonal, which puts every row of L well inside FP16's range.
+#pragma once
+
+#include "core/product.cuh"
+
+namespace potrf {
+
+// A hash, which lies in (0.5, 1].
+DEVICE float dither(uint32_t index, uint32_t seed) {
+  uint32_t hash = (index + 1) * 0x9e3779b1u ^ seed;
+  hash = (hash ^ hash >> 15) * 0x85ebca6bu;
+  hash = (hash ^ hash >> 13) * 0xc2b2ae35u;
+  return 1.0f - (hash >> 9) * 0x1p-24f;
+}
+
+// `high` scrambles its roundings by a factor for each row, so that equal rows do not err alike.
+template <class Precision>
+DEVICE float row_scale(float diagonal, int row, uint32_t seed) {
+  const int exponent = __float_as_uint(diagonal) >> 23 & 0xff;
+  const float power = __uint_as_float((190 + Precision::kRowNormLog2 - (exponent + 1) / 2) << 23);
+  return kIsHigh<Precision> ? power * dither(row, seed) : power;
+}
+
+}  // namespace potrf
+"""
+
+SOURCES["factor/probe.cuh"] = r"""#line 1 "potrf/cuda/factor/probe.cuh"
+// Whether a matrix that has factored is singular to working precision, though no pivot was tiny.
+//
+// A pivot's relative error is about eps times the squared norm of its row of L's inverse, when L's
+// rows have norm 1. That can be huge while every pivot is fair. So a block solves L y = b for a few
+// random b, and looks at the size of each row of y.
+//
+// Layout. Shared memory has a row's entries of every b side by side, and they turn into y's. One
+// warp substitutes against a square on the diagonal, and then all take the squares under it.
+//
+// Waiting. The whole block meets before and after each substitution.
+#pragma once
+
+#include "core/scaling.cuh"
+#include "factor/plain.cuh"
+
+namespace potrf {
+
+constexpr int kMaxProbedOrder = 4096;
+constexpr int kProbes = 4;
+// For a row's root mean square. A singular matrix gives about 1 / sqrt(eps), which is 2,900.
+constexpr float kMaxProbe = 400.0f;
+
+// Whether L's first register tile, as `highest` scales it, is FP16 numbers but for rounding errors,
+// and not nearly diagonal. Then kPlain may make no error at all, and is worth a probe at any order.
+DEVICE bool starts_exact(const RegTile& corner, Lane lane) {
+  constexpr float kRowNorm = 1 << Highest::kRowNormLog2;
+  const RegTile errors = corner - rounded(corner);
+  bool is_inexact = false, is_linked = false;
+#pragma unroll
+  for (int e = 0; e < 8; ++e) {
+    const int h = e / 4, i = e % 4;
+    is_inexact |= !(fabsf(errors.at[h][i]) <= kRowNorm * 0x1p-16f);
+    is_linked |= lane.row() + h > lane.column() + i && fabsf(corner.at[h][i]) >= kRowNorm / 64;
+  }
+  return !__any_sync(kAllLanes, is_inexact) && __any_sync(kAllLanes, is_linked);
+}
+
+struct Probe {
+  static constexpr int kRowBytes = kProbes * sizeof(float);
+
+  Operands matrix;
+  int n;
+  float shift;
+  int warp, warps;
+  Lane lane;
+
+  DEVICE static float* row(int r) {
+    return reinterpret_cast<float*>(shared_memory()) + kProbes * r;
+  }
+
+  // Entries have a variance of 1, times their row's squared norm.
+  DEVICE void draw() const {
+#pragma unroll 1
+    for (int r = 32 * warp + lane.index; r < n; r += 32 * warps) {
+      const float scale = sqrtf(48.0f) * sqrtf(jittered(matrix.a(r, r, n), shift));
+#pragma unroll
+      for (int p = 0; p < kProbes; ++p) row(r)[p] = (dither(kProbes * r + p, 0) - 0.75f) * scale;
+    }
+  }
+
+  // A lane takes a row. Returns whether that is too large.
+  DEVICE bool substitute(int left) const {
+    const int r = min(left + lane.index, n - 1);
+    const float reciprocal = rcp_approx(matrix.l(r, r, n));
+    float y[kProbes], multipliers[kSquare], squares = 0.0f;
+#pragma unroll
+    for (int k = 0; k < kSquare; ++k)
+      multipliers[k] = left + k < r ? matrix.l(r, left + k, n) * reciprocal : 0.0f;
+#pragma unroll
+    for (int p = 0; p < kProbes; ++p) y[p] = row(r)[p] * reciprocal;
+    __syncwarp();
+#pragma unroll
+    for (int k = 0; k < kSquare; ++k)
+#pragma unroll
+      for (float& entry : y) entry = fmaf(-multipliers[k], __shfl_sync(kAllLanes, entry, k), entry);
+#pragma unroll
+    for (int p = 0; p < kProbes; ++p) {
+      if (left + lane.index < n) row(r)[p] = y[p];
+      squares = fmaf(y[p], y[p], squares);
+    }
+    return !(squares <= kProbes * kMaxProbe * kMaxProbe);
+  }
+
+  // So many lanes share a row that their loads lie side by side.
+  DEVICE void subtract(int top, int left) const {
+    constexpr int kLanes = kOutputByColumns ? 1 : 8;
+#pragma unroll
+    for (int pass = 0; pass < kLanes; ++pass) {
+      const int r = top + pass * (32 / kLanes) + lane.index / kLanes;
+      float sums[kProbes] = {};
+#pragma unroll
+      for (int k = 0; k < kSquare; k += kLanes) {
+        const int c = left + k + lane.index % kLanes;
+        const float entry = matrix.l(min(r, n - 1), c, n);
+#pragma unroll
+        for (int p = 0; p < kProbes; ++p) sums[p] = fmaf(entry, row(c)[p], sums[p]);
+      }
+#pragma unroll
+      for (int p = 0; p < kProbes; ++p) {
+        const float sum = sum_across(sums[p], lane, 1, kLanes);
+        if (r < n && lane.index % kLanes == 0) row(r)[p] -= sum;
+      }
+    }
+  }
+
+  // It overwrites the first kRowBytes n bytes of shared memory.
+  DEVICE bool grows() const {
+    __syncthreads();
+    draw();
+#pragma unroll 1
+    for (int left = 0; left < n; left += kSquare) {
+      __syncthreads();
+      if (__syncthreads_or(warp == 0 && substitute(left))) return true;
+#pragma unroll 1
+      for (int top = left + (warp + 1) * kSquare; top < n; top += warps * kSquare)
+        subtract(top, left);
+    }
+    return false;
+  }
+};
+
+}  // namespace potrf
+"""
+
 SOURCES["core/newton.cuh"] = r"""#line 1 "potrf/cuda/core/newton.cuh"
 // POTRF of one register tile at `high` by Newton's iteration, which has no chain of 16 pivots.
 //
@@ -869,36 +1031,6 @@ DEVICE void st_cs_if(bool wanted, float* to, float4 v) {
 
 DEVICE void st_cs(float* to, float x) {
   asm volatile("st.global.cs.f32 [%0], %1;" ::"l"(to), "f"(x));
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["core/scaling.cuh"] = r"""#line 1 "potrf/cuda/core/scaling.cuh"
-// Scales, which fit a matrix to FP16 without changing its factor.
-//
-// Between loading and storing, row and column i of a matrix are multiplied by a scale taken from
-// A's diagonal, which puts every row of L well inside FP16's range.
-#pragma once
-
-#include "core/product.cuh"
-
-namespace potrf {
-
-// A hash, which lies in (0.5, 1].
-DEVICE float dither(uint32_t index, uint32_t seed) {
-  uint32_t hash = (index + 1) * 0x9e3779b1u ^ seed;
-  hash = (hash ^ hash >> 15) * 0x85ebca6bu;
-  hash = (hash ^ hash >> 13) * 0xc2b2ae35u;
-  return 1.0f - (hash >> 9) * 0x1p-24f;
-}
-
-// `high` scrambles its roundings by a factor for each row, so that equal rows do not err alike.
-template <class Precision>
-DEVICE float row_scale(float diagonal, int row, uint32_t seed) {
-  const int exponent = __float_as_uint(diagonal) >> 23 & 0xff;
-  const float power = __uint_as_float((190 + Precision::kRowNormLog2 - (exponent + 1) / 2) << 23);
-  return kIsHigh<Precision> ? power * dither(row, seed) : power;
 }
 
 }  // namespace potrf
@@ -1206,15 +1338,9 @@ enum Doubts : uint32_t {
   kLargeInverse = 2,
   kRowErrors = 4,
   kColumnErrors = 8,
-  kUnsettled = 16
+  kUnsettled = 16,
+  kExactStart = 32  // at `highest`; on its own it only calls for the probe
 };
-
-DEVICE float sum_across(float x, Lane lane, int first_distance, int end_distance) {
-#pragma unroll
-  for (int distance = first_distance; distance < end_distance; distance *= 2)
-    x += __shfl_sync(kAllLanes, x, lane.index ^ distance);
-  return x;
-}
 
 // A lower bound on ||A||: each warp adds up the end of one of the last rows.
 struct NormSample {
@@ -2353,7 +2479,7 @@ DEVICE uint32_t stamp(int attempt) { return attempt << 16; }
 struct Control {
   Tally* tallies;               // for each attempt
   uint32_t* panel_tickets;      // for each panel after the first, at its first tile column
-  uint32_t* faults[kAttempts];  // for each matrix: kHigh's first Doubts, and kPlain's `info`
+  uint32_t* faults[kAttempts];  // for each matrix: Doubts, or kPlain's `info`
   RowFlags* flags;              // for each tile row of each matrix
 };
 
@@ -2386,14 +2512,15 @@ SOURCES["factor/tiled/faults.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/faults
 // How a block tells the others, and the next attempt, that a matrix has faulted.
 //
 // Waiting. The first doubt at `high` also calls the attempt off for its matrix: it raises all the
-// matrix's flags at once, which ends every wait on them.
+// matrix's flags at once, which ends every wait on them. A probe that finds nothing does the same
+// to the attempt in plain FP32.
 #pragma once
 
 #include "factor/tiled/workspace.cuh"
 
 namespace potrf {
 
-// Above every count of kHigh's, and below the next attempt's stamp.
+// Above every count of an attempt's, and below the next attempt's stamp.
 constexpr uint32_t kCalledOff = 1 << 15;
 
 // One matrix's faults in one attempt.
@@ -2421,15 +2548,17 @@ struct Faults {
     uint32_t* const words = &workspace.flags(matrix, 0).columns;
     const int last = workspace.tiles * int(sizeof(RowFlags) / 4) - 1;
 #pragma unroll 1
-    for (int i = 0; i <= last; i += 32) atomicMax(words + min(i + lane.index, last), kCalledOff);
+    for (int i = 0; i <= last; i += 32)
+      atomicMax(words + min(i + lane.index, last), stamp(attempt) + kCalledOff);
   }
 
-  // A whole warp makes the call. Only the first doubts are kept, as later ones may be about junk.
+  // A whole warp makes the call. `high` keeps only its first doubts: later ones may be about junk.
   template <class Precision>
   DEVICE void report_doubts(uint32_t doubts, Lane lane) const {
     doubts = __reduce_or_sync(kAllLanes, doubts);
     if (!doubts) return;
-    const bool is_first = lane.index == 0 && atomicCAS(word(), 0u, doubts) == 0;
+    const bool is_first = lane.index == 0 && !(kIsHigh<Precision> ? atomicCAS(word(), 0u, doubts)
+                                                                  : atomicOr(word(), doubts));
     if (!__any_sync(kAllLanes, is_first)) return;
     if (kIsHigh<Precision>) call_off(lane);
     announce();
@@ -2810,6 +2939,7 @@ SOURCES["factor/tiled/task.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/task.cuh
 // junk, as all do after a fault at `highest`. So nobody waits in vain.
 #pragma once
 
+#include "factor/probe.cuh"
 #include "factor/tiled/diagonal.cuh"
 #include "factor/tiled/faults.cuh"
 #include "factor/tiled/history.cuh"
@@ -3011,8 +3141,12 @@ struct Task {
     pass(kUpdated);
     if (follows) subtract_left_tile(strip);
     pass(kMailed);
-    Findings found = own.factor(strip, params.attempts.margins.min_pivot);
+    const float min_pivot = params.attempts.margins.min_pivot;
+    Findings found = own.factor(strip, min_pivot);
     pass(kSolved);
+    if (!kIsHigh<Precision> && column + view.warp == 0 && min_pivot > 0.0f &&
+        view.n <= kMaxProbedOrder && starts_exact(found.corner, view.lane))
+      found.doubts |= kExactStart;
     if (guards_residual()) {
       const float allowance = shared.norms.judge(found, view, shared.scales, shared.steps.table);
       if (view.thread == 32) st_relaxed(&flags(column).allowance, __float_as_uint(allowance));
@@ -3098,7 +3232,8 @@ struct Task {
 SOURCES["factor/tiled/plain_task.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/plain_task.cuh"
 // A task of the tile kernel in the attempt kPlain; see factor/plain.cuh.
 //
-// Waiting. As any task's, but by flags alone: the output is its history and its mail.
+// Waiting. As any task's, but by flags alone: the output is its history and its mail. No task but
+// a matrix's first writes before it has waited, so that one may still keep kHighest's factor.
 #pragma once
 
 #include "factor/plain.cuh"
@@ -3106,7 +3241,22 @@ SOURCES["factor/tiled/plain_task.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/pl
 
 namespace potrf {
 
+// Whether kHighest's factor stands after all. If so, this attempt is called off.
+DEVICE bool passes_probe(Task<Highest>& task) {
+  static_assert(Probe::kRowBytes * kMaxProbedOrder <= sizeof(TileShared::stages));
+  const TileView& view = task.view;
+  const float shift = task.params.attempts.margins.shift;
+  const Probe probe{{view.input, view.output}, view.n, shift, view.warp, kWarps, view.lane};
+  uint32_t* const doubts = Faults{task.params.workspace, kHighest, task.matrix}.word();
+  if (task.broadcast([&] { return ld_acquire(doubts); }) != kExactStart || probe.grows())
+    return false;
+  if (view.thread == 0) st_relaxed(doubts, 0);
+  if (view.warp == 0) task.faults().call_off(view.lane);
+  return true;
+}
+
 DEVICE void run_plain(Task<Highest>& task) {
+  if (task.row == 0 && passes_probe(task)) return;
   const TileView& view = task.view;
   const PlainMatrix<4> plain{
       {view.input, view.output}, view.n, task.params.attempts.margins.shift, view.warp, kWarps};
@@ -3118,12 +3268,14 @@ DEVICE void run_plain(Task<Highest>& task) {
 
   for (int done = 0; done < task.column;) {
     task.await({zero + done + 1, 0});
+    if (task.seen.columns == zero + kCalledOff) return;
     const int next = min(int(task.seen.columns - zero), task.column);
     if (!is_moot) plain.subtract(tile, done * kTile, next * kTile);
     done = next;
   }
   const bool is_diagonal = task.row == task.column;
   if (!is_diagonal) task.await_mailbox();
+  if (task.seen.mailbox == zero + kCalledOff) return;
   const int order = is_moot ? 0 : plain.finish(tile);
   if (order && view.thread == 0) task.faults().report_breakdown(order);
   RowFlags& flags = task.flags(task.row);
@@ -3433,89 +3585,6 @@ __global__ void __launch_bounds__(kThreads, 1)
 }  // namespace potrf
 """
 
-SOURCES["factor/probe.cuh"] = r"""#line 1 "potrf/cuda/factor/probe.cuh"
-// Whether a matrix that has factored is singular to working precision, though no pivot was tiny.
-//
-// The rounding error in a pivot grows with the square of L's inverse, which can be huge while every
-// pivot is fair. So a few warps each solve L^T x = b for random signs b, and look at the size of x.
-//
-// Layout. The block brings 32 rows at a time into shared memory, from the last one up. Lane l of a
-// solving warp holds every 32nd entry of b, from the l-th last.
-//
-// Waiting. The whole block meets before and after each load.
-#pragma once
-
-#include "arch/cp_async.cuh"
-#include "core/scaling.cuh"
-#include "factor/attempt.cuh"
-
-namespace potrf {
-
-constexpr int kMaxProbedOrder = 192;
-constexpr int kProbingWarps = 4;
-// With rows of norm 1. A singular matrix gives about 1 / sqrt(eps), which is 2,900.
-constexpr float kMaxProbe = 768.0f;
-
-struct Probe {
-  static constexpr int kRuns = kMaxProbedOrder / 32;
-
-  Operands matrix;
-  int n;
-  float shift;
-  int warp, warps, lane;
-
-  // The row of L that is k before the last one loaded.
-  DEVICE float* staged(int k) const { return reinterpret_cast<float*>(shared_memory()) + k * n; }
-
-  DEVICE void load(int last) const {
-    __syncthreads();
-#pragma unroll 1
-    for (int k = warp; k < 32; k += warps)
-#pragma unroll 1
-      for (int c = lane; c <= last - k; c += 32)
-        cp_async_4_evict_first(staged(k) + c, &matrix.l(last - k, c, n));
-    cp_async_commit();
-    cp_async_wait<0>();
-    __syncthreads();
-  }
-
-  // Takes the loaded rows out of b, and returns this lane's entry of x.
-  DEVICE float solve(float (&b)[kRuns], int last) const {
-    const int own = last - lane;
-    const float reciprocal = own >= 0 ? rcp_approx(staged(lane)[own]) : 0.0f;
-#pragma unroll 4
-    for (int k = 0; k < 32; ++k) {
-      const float x = __shfl_sync(kAllLanes, b[0] * reciprocal, k);
-#pragma unroll
-      for (int s = 0; s < kRuns; ++s)
-        if (const int c = own - 32 * s; c >= 0 && c < last - k) b[s] = fmaf(-x, staged(k)[c], b[s]);
-    }
-    const float x = b[0] * reciprocal;
-#pragma unroll
-    for (int s = 1; s < kRuns; ++s) b[s - 1] = b[s];
-    return x;
-  }
-
-  // It overwrites the first 128 n bytes of shared memory.
-  DEVICE bool grows() const {
-    float b[kRuns];
-#pragma unroll
-    for (int s = 0; s < kRuns; ++s) b[s] = dither(32 * s + lane, warp) > 0.75f ? 1.0f : -1.0f;
-    bool grew = false;
-#pragma unroll 1
-    for (int last = n - 1; last >= 0; last -= 32) {
-      const int own = max(last - lane, 0);
-      const float diagonal = jittered(matrix.a(own, own, n), shift);
-      load(last);
-      if (warp < kProbingWarps) grew |= !(fabsf(solve(b, last)) * sqrtf(diagonal) <= kMaxProbe);
-    }
-    return __syncthreads_or(grew);
-  }
-};
-
-}  // namespace potrf
-"""
-
 SOURCES["factor/solo_io.cuh"] = r"""#line 1 "potrf/cuda/factor/solo_io.cuh"
 // The solo kernel's way in from A and out to L, a register tile at a time.
 #pragma once
@@ -3621,10 +3690,11 @@ struct SoloParams {
   int warps;
 };
 
-// The worst that an attempt has seen of its pivots. A small one keeps under 1/32 to 1/128 of its
-// diagonal entry.
-enum Pivots : uint32_t { kFair, kSmall, kFaulty };
+// The worst that an attempt has seen of its pivots. Suspect ones call for the probe: an exact
+// start, or up to kMaxWaryOrder any that keeps under 1/32 to 1/128 of its diagonal entry.
+enum Pivots : uint32_t { kFair, kSuspect, kFaulty };
 constexpr float kMinFairPivot = 0x1p17f;
+constexpr int kMaxWaryOrder = 192;
 
 // `l_shared` follows this in shared memory.
 struct SoloShared {
@@ -3637,6 +3707,7 @@ struct SoloShared {
   uint32_t worst;  // of Pivots
 };
 static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
+static_assert(Probe::kRowBytes * kMaxSoloOrder <= kSoloFixedBytes);
 
 // The tiles left of the diagonal in the rows above row i.
 DEVICE int slots_above(int i) { return i * (i - 1) >> 1; }
@@ -3730,13 +3801,16 @@ struct SoloMatrix {
   }
 
   DEVICE void finish_pivots(int step) const {
-    store(pivots(step).result(), step, step, shared.handed[~step & 1][0]);
+    const RegTile corner = pivots(step).result();
+    store(corner, step, step, shared.handed[~step & 1][0]);
     const bool is_real = step * kRegTile + view.lane.index % kRegTile < view.n;
     const auto any_under = [&](float floor) {
       return __any_sync(kAllLanes, is_real && !pivots(step).has_pivot_over(floor));
     };
-    if (!any_under(kMinFairPivot)) return;
-    const uint32_t worst = any_under(margins.min_pivot) ? kFaulty : kSmall;
+    const bool is_exact = step == 0 && margins.min_pivot > 0.0f && starts_exact(corner, view.lane);
+    if (!is_exact && !any_under(kMinFairPivot)) return;
+    const bool is_suspect = is_exact || (margins.min_pivot > 0.0f && view.n <= kMaxWaryOrder);
+    const uint32_t worst = any_under(margins.min_pivot) ? kFaulty : is_suspect ? kSuspect : kFair;
     if (view.lane.index == 0) shared.worst = max(shared.worst, worst);
   }
 
@@ -3808,10 +3882,10 @@ DEVICE void factor_solo(const SoloParams& params) {
                              ? attempt_solo<true>(matrix, n, warps, margins)
                              : attempt_solo<false>(matrix, n, warps, margins);
 
-  const int thread = fresh_thread_index(), warp = thread / 32, lane = thread % 32;
-  const bool is_probed = worst == kSmall && margins.min_pivot > 0.0f && n <= kMaxProbedOrder;
+  const int thread = fresh_thread_index(), warp = thread / 32;
+  const Probe probe{matrix, n, margins.shift, warp, warps, {thread % 32}};
   int fault = 0;
-  if (worst == kFaulty || (is_probed && Probe{matrix, n, margins.shift, warp, warps, lane}.grows()))
+  if (worst == kFaulty || (worst == kSuspect && probe.grows()))
     fault = PlainMatrix<1>{matrix, n, margins.shift, warp, warps}.finish({0, n, 0, n});
   if (fault && params.last_attempt == kAbandoned) {
     __syncthreads();
@@ -4199,8 +4273,8 @@ def translation_unit(kernel: Kernel, sources: Mapping[str, str]) -> str:
 Precision = Literal["highest", "high", "medium"]
 
 # The least pivot that `highest` takes as clear of its rounding errors, in Margins' units.
-# Larger orders err more, and have no probe to fall back on.
-MAX_PROBED_ORDER = 192
+# Larger orders err more, and a small pivot does not have them probed.
+MAX_WARY_ORDER = 192
 MIN_PIVOT_IF_PROBED, MIN_PIVOT = 32.0, 256.0
 
 
@@ -4238,7 +4312,7 @@ class AttemptPolicy:
         times 1 + 4 n eps. Any other wants to know whether the matrix as given has one."""
         if self.last == Attempt.ABANDONED:
             return Margins(0, n * 2**-21)
-        return Margins(MIN_PIVOT_IF_PROBED if n <= MAX_PROBED_ORDER else MIN_PIVOT, 0)
+        return Margins(MIN_PIVOT_IF_PROBED if n <= MAX_WARY_ORDER else MIN_PIVOT, 0)
 
 
 class Operands(Struct):
@@ -4576,7 +4650,7 @@ SOLO_KERNEL = Kernel(
         f"kRegTile == {REG_TILE} && sizeof(Slot) == {SLOT_BYTES}",
         f"kMaxSoloWarps == {MAX_SOLO_WARPS} && kMaxSoloOrder == {MAX_SOLO_ORDER}",
         f"kSoloFixedBytes == {SOLO_FIXED_BYTES}",
-        f"kMaxProbedOrder == {MAX_PROBED_ORDER}",
+        f"kMaxWaryOrder == {MAX_WARY_ORDER}",
         *ATTEMPT_NUMBERS,
     ),
 )
@@ -4616,13 +4690,14 @@ RESIDENT_SHARED_BYTES = 215 * 1024
 
 
 class Doubt(enum.IntFlag):
-    """Why a matrix faulted at `high`; see cuda/factor/tiled/guards.cuh."""
+    """Why a matrix faulted at `high` or `highest`; see cuda/factor/tiled/guards.cuh."""
 
     SMALL_PIVOT = 1
     LARGE_INVERSE = 2
     ROW_ERRORS = 4
     COLUMN_ERRORS = 8
     UNSETTLED = 16
+    EXACT_START = 32
 
 
 DOUBT_BITS = tuple(f"k{str(bit.name).title().replace('_', '')} == {bit.value}" for bit in Doubt)

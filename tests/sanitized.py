@@ -33,10 +33,11 @@ GROUPS = {
 
 
 def mixed_batch(n):
-    """Matrices that end on each attempt, in order."""
+    """Matrices that end on each attempt, in order. The library probes the second."""
     x = torch.randn(n, n, generator=torch.Generator().manual_seed(n))
     easy = x @ x.mT / n + torch.eye(n)
-    return torch.stack([easy, 1 + 1e-3 * torch.eye(n), torch.ones(n, n), -easy])
+    steps = torch.ones(n, n).tril()
+    return torch.stack([easy, steps @ steps.mT, torch.ones(n, n), -easy])
 
 
 def run(n, config, policy):

@@ -61,7 +61,7 @@ def test_nor_with_hoppers_products():
 
 
 def test_nor_do_they_in_the_probe():
-    assert not find_races(GROUPS["solo"][:2], last=Attempt.PLAIN)
+    assert not find_races(GROUPS["solo"][:2] + GROUPS["tiles"][:2], last=Attempt.PLAIN)
 
 
 @pytest.mark.parametrize(

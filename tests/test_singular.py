@@ -4,26 +4,11 @@ import pytest
 import torch
 
 import potrf
-from potrf.factor.attempts import Attempt, AttemptPolicy
+from potrf.factor.attempts import Attempt, AttemptPolicy, Layout
 from potrf.factor.solo import SoloConfig
 from potrf.factor.tiled import TileConfig
 from tests.test_kernels import each_config
-
-
-def integer_product(batch, n, least_pivot, entries=(-3, 3)):
-    """L L^T for small integers in L, one of whose pivots is zero, and that pivot's order."""
-    draws = torch.Generator().manual_seed(n)
-    factor = torch.randint(entries[0], entries[1] + 1, (batch, n, n), generator=draws).tril(-1)
-    pivots = torch.randint(least_pivot, least_pivot + 7, (batch, n), generator=draws)
-    orders = torch.randint(2, n + 1, (batch,), generator=draws)
-    orders[::2] = n
-    pivots[torch.arange(batch), orders - 1] = 0
-    factor = (factor + pivots.diag_embed()).float()
-    return factor @ factor.mT, orders.int()
-
-
-def nearly_flat(n, delta):
-    return torch.linspace(0.5, 2, 16)[:, None, None] + delta * torch.eye(n)
+from tools.singular import count_wrong, integer_product, nearly_flat
 
 
 @pytest.mark.parametrize("matrix", [[[49, 49], [49, 49]], [[49, 7], [7, 1]]])
@@ -62,8 +47,10 @@ def test_only_a_pivot_within_rounding_errors_costs_a_plain_attempt(backend):
 
 
 def test_a_large_singular_matrix_is_not_passed_on_its_rounding_errors(backend):
-    """These leave `highest` a last pivot of up to 8e-6 of its diagonal entry."""
+    """These leave `highest` a last pivot of up to 8e-6 of its diagonal entry. An inexact start
+    keeps the probe out of it."""
     a = integer_product(8, 1000, 18)[0][[0, 4]].to(backend.device)
+    a = torch.stack([torch.block_diag(3 * torch.eye(16, device=a.device), each) for each in a])
     attempts = backend.factor(a, AttemptPolicy("highest", Attempt.HIGHEST))[1]
     assert attempts == [Attempt.PLAIN] * 2
 
@@ -74,16 +61,35 @@ def test_the_probe_lets_an_ordinary_kernel_matrix_through(backend):
     assert torch.equal(backend.factor(a, AttemptPolicy("highest"))[0], unprobed)
 
 
+@pytest.mark.parametrize("config", [SoloConfig(12), TileConfig(), TileConfig(polls_data=False)])
+@pytest.mark.parametrize("layout", [Layout.BY_ROWS, Layout.OUTPUT_BY_COLUMNS])
+def test_the_probe_finds_a_zero_pivot_that_errors_have_made_fair(backend, config, layout):
+    a, orders = (each.to(backend.device) for each in integer_product(8, 270, 5))
+    factor, info = torch.empty_like(a), torch.empty_like(orders)
+    plan = backend.plan(*a.shape[:2], AttemptPolicy("highest"), config, layout)
+    plan.enqueue(a.data_ptr(), factor.data_ptr(), info.data_ptr())
+    assert torch.equal(info, orders)
+
+
+@pytest.mark.parametrize("config", [SoloConfig(12), TileConfig(), TileConfig(polls_data=False)])
+def test_a_sound_factor_stands_after_the_probe(backend, config):
+    """Brownian motion's covariance has a factor of integers."""
+    steps = torch.arange(1, 301, device=backend.device)
+    a = torch.stack([49.0 * torch.minimum(steps[:, None], steps), backend.input(1, 300)[0]] * 2)
+    unprobed = backend.factor(a, AttemptPolicy("highest", Attempt.ABANDONED), config)[0]
+    factor, attempts = backend.factor(a, AttemptPolicy("highest"), config)
+    assert torch.equal(factor, unprobed) and attempts in (None, [Attempt.HIGHEST] * 4)
+
+
+def test_only_an_exact_start_costs_a_large_matrix_the_probe(backend):
+    exact = integer_product(1, 261, 30)[0][:, :260, :260].to(backend.device)
+    eye = torch.eye(260, device=backend.device)[None]
+    a = torch.cat([exact, 3 * exact, eye, backend.input(1, 260, "rbf", 3)])
+    attempts = backend.factor(a, AttemptPolicy("highest", Attempt.HIGHEST), TileConfig())[1]
+    assert attempts == [Attempt.PLAIN] + [Attempt.HIGHEST] * 3
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("n", [2, 5, 16, 64, 65, 128, 200, 512, 1000, 2048])
 def test_it_is_wrong_no_more_often_than_torch(n):
-    batch, root = 64 if n <= 512 else 8, n**0.5
-    singular = [integer_product(batch, n, max(1, int(each * root)))[0] for each in (0, 0.6, 2)]
-    definite = [nearly_flat(n, delta) for delta in (1e-5, 1e-6)]
-    for family, has_factor in ((singular, False), (definite, True)):
-        a = torch.cat(family).cuda()
-        ours, torchs = (
-            int(((module.cholesky_ex(a).info == 0) != has_factor).sum())
-            for module in (potrf, torch.linalg)
-        )
-        assert ours <= torchs
+    assert count_wrong(n)[1] == []

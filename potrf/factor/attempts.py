@@ -10,8 +10,8 @@ from potrf.runtime.kernel import Kernel, Struct
 Precision = Literal["highest", "high", "medium"]
 
 # The least pivot that `highest` takes as clear of its rounding errors, in Margins' units.
-# Larger orders err more, and have no probe to fall back on.
-MAX_PROBED_ORDER = 192
+# Larger orders err more, and a small pivot does not have them probed.
+MAX_WARY_ORDER = 192
 MIN_PIVOT_IF_PROBED, MIN_PIVOT = 32.0, 256.0
 
 
@@ -49,7 +49,7 @@ class AttemptPolicy:
         times 1 + 4 n eps. Any other wants to know whether the matrix as given has one."""
         if self.last == Attempt.ABANDONED:
             return Margins(0, n * 2**-21)
-        return Margins(MIN_PIVOT_IF_PROBED if n <= MAX_PROBED_ORDER else MIN_PIVOT, 0)
+        return Margins(MIN_PIVOT_IF_PROBED if n <= MAX_WARY_ORDER else MIN_PIVOT, 0)
 
 
 class Operands(Struct):

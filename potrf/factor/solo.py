@@ -5,7 +5,7 @@ import dataclasses
 
 from potrf.factor.attempts import (
     ATTEMPT_NUMBERS,
-    MAX_PROBED_ORDER,
+    MAX_WARY_ORDER,
     AttemptPolicy,
     Margins,
     Operands,
@@ -39,7 +39,7 @@ SOLO_KERNEL = Kernel(
         f"kRegTile == {REG_TILE} && sizeof(Slot) == {SLOT_BYTES}",
         f"kMaxSoloWarps == {MAX_SOLO_WARPS} && kMaxSoloOrder == {MAX_SOLO_ORDER}",
         f"kSoloFixedBytes == {SOLO_FIXED_BYTES}",
-        f"kMaxProbedOrder == {MAX_PROBED_ORDER}",
+        f"kMaxWaryOrder == {MAX_WARY_ORDER}",
         *ATTEMPT_NUMBERS,
     ),
 )

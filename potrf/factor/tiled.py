@@ -18,13 +18,14 @@ RESIDENT_SHARED_BYTES = 215 * 1024
 
 
 class Doubt(enum.IntFlag):
-    """Why a matrix faulted at `high`; see cuda/factor/tiled/guards.cuh."""
+    """Why a matrix faulted at `high` or `highest`; see cuda/factor/tiled/guards.cuh."""
 
     SMALL_PIVOT = 1
     LARGE_INVERSE = 2
     ROW_ERRORS = 4
     COLUMN_ERRORS = 8
     UNSETTLED = 16
+    EXACT_START = 32
 
 
 DOUBT_BITS = tuple(f"k{str(bit.name).title().replace('_', '')} == {bit.value}" for bit in Doubt)

@@ -25,6 +25,13 @@ struct Lane {
   DEVICE int column() const { return index % 4 * 4; }
 };
 
+DEVICE float sum_across(float x, Lane lane, int first_distance, int end_distance) {
+#pragma unroll
+  for (int distance = first_distance; distance < end_distance; distance *= 2)
+    x += __shfl_sync(kAllLanes, x, lane.index ^ distance);
+  return x;
+}
+
 struct RegTile {
   float at[2][4];
 };

@@ -1,79 +1,121 @@
 // Whether a matrix that has factored is singular to working precision, though no pivot was tiny.
 //
-// The rounding error in a pivot grows with the square of L's inverse, which can be huge while every
-// pivot is fair. So a few warps each solve L^T x = b for random signs b, and look at the size of x.
+// A pivot's relative error is about eps times the squared norm of its row of L's inverse, when L's
+// rows have norm 1. That can be huge while every pivot is fair. So a block solves L y = b for a few
+// random b, and looks at the size of each row of y.
 //
-// Layout. The block brings 32 rows at a time into shared memory, from the last one up. Lane l of a
-// solving warp holds every 32nd entry of b, from the l-th last.
+// Layout. Shared memory has a row's entries of every b side by side, and they turn into y's. One
+// warp substitutes against a square on the diagonal, and then all take the squares under it.
 //
-// Waiting. The whole block meets before and after each load.
+// Waiting. The whole block meets before and after each substitution.
 #pragma once
 
-#include "arch/cp_async.cuh"
 #include "core/scaling.cuh"
-#include "factor/attempt.cuh"
+#include "factor/plain.cuh"
 
 namespace potrf {
 
-constexpr int kMaxProbedOrder = 192;
-constexpr int kProbingWarps = 4;
-// With rows of norm 1. A singular matrix gives about 1 / sqrt(eps), which is 2,900.
-constexpr float kMaxProbe = 768.0f;
+constexpr int kMaxProbedOrder = 4096;
+constexpr int kProbes = 4;
+// For a row's root mean square. A singular matrix gives about 1 / sqrt(eps), which is 2,900.
+constexpr float kMaxProbe = 400.0f;
+
+// Whether L's first register tile, as `highest` scales it, is FP16 numbers but for rounding errors,
+// and not nearly diagonal. Then kPlain may make no error at all, and is worth a probe at any order.
+DEVICE bool starts_exact(const RegTile& corner, Lane lane) {
+  constexpr float kRowNorm = 1 << Highest::kRowNormLog2;
+  const RegTile errors = corner - rounded(corner);
+  bool is_inexact = false, is_linked = false;
+#pragma unroll
+  for (int e = 0; e < 8; ++e) {
+    const int h = e / 4, i = e % 4;
+    is_inexact |= !(fabsf(errors.at[h][i]) <= kRowNorm * 0x1p-16f);
+    is_linked |= lane.row() + h > lane.column() + i && fabsf(corner.at[h][i]) >= kRowNorm / 64;
+  }
+  return !__any_sync(kAllLanes, is_inexact) && __any_sync(kAllLanes, is_linked);
+}
 
 struct Probe {
-  static constexpr int kRuns = kMaxProbedOrder / 32;
+  static constexpr int kRowBytes = kProbes * sizeof(float);
 
   Operands matrix;
   int n;
   float shift;
-  int warp, warps, lane;
+  int warp, warps;
+  Lane lane;
 
-  // The row of L that is k before the last one loaded.
-  DEVICE float* staged(int k) const { return reinterpret_cast<float*>(shared_memory()) + k * n; }
-
-  DEVICE void load(int last) const {
-    __syncthreads();
-#pragma unroll 1
-    for (int k = warp; k < 32; k += warps)
-#pragma unroll 1
-      for (int c = lane; c <= last - k; c += 32)
-        cp_async_4_evict_first(staged(k) + c, &matrix.l(last - k, c, n));
-    cp_async_commit();
-    cp_async_wait<0>();
-    __syncthreads();
+  DEVICE static float* row(int r) {
+    return reinterpret_cast<float*>(shared_memory()) + kProbes * r;
   }
 
-  // Takes the loaded rows out of b, and returns this lane's entry of x.
-  DEVICE float solve(float (&b)[kRuns], int last) const {
-    const int own = last - lane;
-    const float reciprocal = own >= 0 ? rcp_approx(staged(lane)[own]) : 0.0f;
-#pragma unroll 4
-    for (int k = 0; k < 32; ++k) {
-      const float x = __shfl_sync(kAllLanes, b[0] * reciprocal, k);
+  // Entries have a variance of 1, times their row's squared norm.
+  DEVICE void draw() const {
+#pragma unroll 1
+    for (int r = 32 * warp + lane.index; r < n; r += 32 * warps) {
+      const float scale = sqrtf(48.0f) * sqrtf(jittered(matrix.a(r, r, n), shift));
 #pragma unroll
-      for (int s = 0; s < kRuns; ++s)
-        if (const int c = own - 32 * s; c >= 0 && c < last - k) b[s] = fmaf(-x, staged(k)[c], b[s]);
+      for (int p = 0; p < kProbes; ++p) row(r)[p] = (dither(kProbes * r + p, 0) - 0.75f) * scale;
     }
-    const float x = b[0] * reciprocal;
-#pragma unroll
-    for (int s = 1; s < kRuns; ++s) b[s - 1] = b[s];
-    return x;
   }
 
-  // It overwrites the first 128 n bytes of shared memory.
+  // A lane takes a row. Returns whether that is too large.
+  DEVICE bool substitute(int left) const {
+    const int r = min(left + lane.index, n - 1);
+    const float reciprocal = rcp_approx(matrix.l(r, r, n));
+    float y[kProbes], multipliers[kSquare], squares = 0.0f;
+#pragma unroll
+    for (int k = 0; k < kSquare; ++k)
+      multipliers[k] = left + k < r ? matrix.l(r, left + k, n) * reciprocal : 0.0f;
+#pragma unroll
+    for (int p = 0; p < kProbes; ++p) y[p] = row(r)[p] * reciprocal;
+    __syncwarp();
+#pragma unroll
+    for (int k = 0; k < kSquare; ++k)
+#pragma unroll
+      for (float& entry : y) entry = fmaf(-multipliers[k], __shfl_sync(kAllLanes, entry, k), entry);
+#pragma unroll
+    for (int p = 0; p < kProbes; ++p) {
+      if (left + lane.index < n) row(r)[p] = y[p];
+      squares = fmaf(y[p], y[p], squares);
+    }
+    return !(squares <= kProbes * kMaxProbe * kMaxProbe);
+  }
+
+  // So many lanes share a row that their loads lie side by side.
+  DEVICE void subtract(int top, int left) const {
+    constexpr int kLanes = kOutputByColumns ? 1 : 8;
+#pragma unroll
+    for (int pass = 0; pass < kLanes; ++pass) {
+      const int r = top + pass * (32 / kLanes) + lane.index / kLanes;
+      float sums[kProbes] = {};
+#pragma unroll
+      for (int k = 0; k < kSquare; k += kLanes) {
+        const int c = left + k + lane.index % kLanes;
+        const float entry = matrix.l(min(r, n - 1), c, n);
+#pragma unroll
+        for (int p = 0; p < kProbes; ++p) sums[p] = fmaf(entry, row(c)[p], sums[p]);
+      }
+#pragma unroll
+      for (int p = 0; p < kProbes; ++p) {
+        const float sum = sum_across(sums[p], lane, 1, kLanes);
+        if (r < n && lane.index % kLanes == 0) row(r)[p] -= sum;
+      }
+    }
+  }
+
+  // It overwrites the first kRowBytes n bytes of shared memory.
   DEVICE bool grows() const {
-    float b[kRuns];
-#pragma unroll
-    for (int s = 0; s < kRuns; ++s) b[s] = dither(32 * s + lane, warp) > 0.75f ? 1.0f : -1.0f;
-    bool grew = false;
+    __syncthreads();
+    draw();
 #pragma unroll 1
-    for (int last = n - 1; last >= 0; last -= 32) {
-      const int own = max(last - lane, 0);
-      const float diagonal = jittered(matrix.a(own, own, n), shift);
-      load(last);
-      if (warp < kProbingWarps) grew |= !(fabsf(solve(b, last)) * sqrtf(diagonal) <= kMaxProbe);
+    for (int left = 0; left < n; left += kSquare) {
+      __syncthreads();
+      if (__syncthreads_or(warp == 0 && substitute(left))) return true;
+#pragma unroll 1
+      for (int top = left + (warp + 1) * kSquare; top < n; top += warps * kSquare)
+        subtract(top, left);
     }
-    return __syncthreads_or(grew);
+    return false;
   }
 };
 

@@ -34,10 +34,11 @@ struct SoloParams {
   int warps;
 };
 
-// The worst that an attempt has seen of its pivots. A small one keeps under 1/32 to 1/128 of its
-// diagonal entry.
-enum Pivots : uint32_t { kFair, kSmall, kFaulty };
+// The worst that an attempt has seen of its pivots. Suspect ones call for the probe: an exact
+// start, or up to kMaxWaryOrder any that keeps under 1/32 to 1/128 of its diagonal entry.
+enum Pivots : uint32_t { kFair, kSuspect, kFaulty };
 constexpr float kMinFairPivot = 0x1p17f;
+constexpr int kMaxWaryOrder = 192;
 
 // `l_shared` follows this in shared memory.
 struct SoloShared {
@@ -50,6 +51,7 @@ struct SoloShared {
   uint32_t worst;  // of Pivots
 };
 static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
+static_assert(Probe::kRowBytes * kMaxSoloOrder <= kSoloFixedBytes);
 
 // The tiles left of the diagonal in the rows above row i.
 DEVICE int slots_above(int i) { return i * (i - 1) >> 1; }
@@ -143,13 +145,16 @@ struct SoloMatrix {
   }
 
   DEVICE void finish_pivots(int step) const {
-    store(pivots(step).result(), step, step, shared.handed[~step & 1][0]);
+    const RegTile corner = pivots(step).result();
+    store(corner, step, step, shared.handed[~step & 1][0]);
     const bool is_real = step * kRegTile + view.lane.index % kRegTile < view.n;
     const auto any_under = [&](float floor) {
       return __any_sync(kAllLanes, is_real && !pivots(step).has_pivot_over(floor));
     };
-    if (!any_under(kMinFairPivot)) return;
-    const uint32_t worst = any_under(margins.min_pivot) ? kFaulty : kSmall;
+    const bool is_exact = step == 0 && margins.min_pivot > 0.0f && starts_exact(corner, view.lane);
+    if (!is_exact && !any_under(kMinFairPivot)) return;
+    const bool is_suspect = is_exact || (margins.min_pivot > 0.0f && view.n <= kMaxWaryOrder);
+    const uint32_t worst = any_under(margins.min_pivot) ? kFaulty : is_suspect ? kSuspect : kFair;
     if (view.lane.index == 0) shared.worst = max(shared.worst, worst);
   }
 
@@ -221,10 +226,10 @@ DEVICE void factor_solo(const SoloParams& params) {
                              ? attempt_solo<true>(matrix, n, warps, margins)
                              : attempt_solo<false>(matrix, n, warps, margins);
 
-  const int thread = fresh_thread_index(), warp = thread / 32, lane = thread % 32;
-  const bool is_probed = worst == kSmall && margins.min_pivot > 0.0f && n <= kMaxProbedOrder;
+  const int thread = fresh_thread_index(), warp = thread / 32;
+  const Probe probe{matrix, n, margins.shift, warp, warps, {thread % 32}};
   int fault = 0;
-  if (worst == kFaulty || (is_probed && Probe{matrix, n, margins.shift, warp, warps, lane}.grows()))
+  if (worst == kFaulty || (worst == kSuspect && probe.grows()))
     fault = PlainMatrix<1>{matrix, n, margins.shift, warp, warps}.finish({0, n, 0, n});
   if (fault && params.last_attempt == kAbandoned) {
     __syncthreads();

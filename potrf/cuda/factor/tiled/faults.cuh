@@ -1,14 +1,15 @@
 // How a block tells the others, and the next attempt, that a matrix has faulted.
 //
 // Waiting. The first doubt at `high` also calls the attempt off for its matrix: it raises all the
-// matrix's flags at once, which ends every wait on them.
+// matrix's flags at once, which ends every wait on them. A probe that finds nothing does the same
+// to the attempt in plain FP32.
 #pragma once
 
 #include "factor/tiled/workspace.cuh"
 
 namespace potrf {
 
-// Above every count of kHigh's, and below the next attempt's stamp.
+// Above every count of an attempt's, and below the next attempt's stamp.
 constexpr uint32_t kCalledOff = 1 << 15;
 
 // One matrix's faults in one attempt.
@@ -36,15 +37,17 @@ struct Faults {
     uint32_t* const words = &workspace.flags(matrix, 0).columns;
     const int last = workspace.tiles * int(sizeof(RowFlags) / 4) - 1;
 #pragma unroll 1
-    for (int i = 0; i <= last; i += 32) atomicMax(words + min(i + lane.index, last), kCalledOff);
+    for (int i = 0; i <= last; i += 32)
+      atomicMax(words + min(i + lane.index, last), stamp(attempt) + kCalledOff);
   }
 
-  // A whole warp makes the call. Only the first doubts are kept, as later ones may be about junk.
+  // A whole warp makes the call. `high` keeps only its first doubts: later ones may be about junk.
   template <class Precision>
   DEVICE void report_doubts(uint32_t doubts, Lane lane) const {
     doubts = __reduce_or_sync(kAllLanes, doubts);
     if (!doubts) return;
-    const bool is_first = lane.index == 0 && atomicCAS(word(), 0u, doubts) == 0;
+    const bool is_first = lane.index == 0 && !(kIsHigh<Precision> ? atomicCAS(word(), 0u, doubts)
+                                                                  : atomicOr(word(), doubts));
     if (!__any_sync(kAllLanes, is_first)) return;
     if (kIsHigh<Precision>) call_off(lane);
     announce();

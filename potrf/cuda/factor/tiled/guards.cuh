@@ -27,15 +27,9 @@ enum Doubts : uint32_t {
   kLargeInverse = 2,
   kRowErrors = 4,
   kColumnErrors = 8,
-  kUnsettled = 16
+  kUnsettled = 16,
+  kExactStart = 32  // at `highest`; on its own it only calls for the probe
 };
-
-DEVICE float sum_across(float x, Lane lane, int first_distance, int end_distance) {
-#pragma unroll
-  for (int distance = first_distance; distance < end_distance; distance *= 2)
-    x += __shfl_sync(kAllLanes, x, lane.index ^ distance);
-  return x;
-}
 
 // A lower bound on ||A||: each warp adds up the end of one of the last rows.
 struct NormSample {

@@ -9,6 +9,7 @@
 // junk, as all do after a fault at `highest`. So nobody waits in vain.
 #pragma once
 
+#include "factor/probe.cuh"
 #include "factor/tiled/diagonal.cuh"
 #include "factor/tiled/faults.cuh"
 #include "factor/tiled/history.cuh"
@@ -210,8 +211,12 @@ struct Task {
     pass(kUpdated);
     if (follows) subtract_left_tile(strip);
     pass(kMailed);
-    Findings found = own.factor(strip, params.attempts.margins.min_pivot);
+    const float min_pivot = params.attempts.margins.min_pivot;
+    Findings found = own.factor(strip, min_pivot);
     pass(kSolved);
+    if (!kIsHigh<Precision> && column + view.warp == 0 && min_pivot > 0.0f &&
+        view.n <= kMaxProbedOrder && starts_exact(found.corner, view.lane))
+      found.doubts |= kExactStart;
     if (guards_residual()) {
       const float allowance = shared.norms.judge(found, view, shared.scales, shared.steps.table);
       if (view.thread == 32) st_relaxed(&flags(column).allowance, __float_as_uint(allowance));
