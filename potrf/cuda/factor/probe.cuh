@@ -51,8 +51,9 @@ struct Probe {
   // Entries have a variance of 1, times their row's squared norm.
   DEVICE void draw() const {
 #pragma unroll 1
-    for (int r = 32 * warp + lane.index; r < n; r += 32 * warps) {
-      const float scale = sqrtf(48.0f) * sqrtf(jittered(matrix.a(r, r, n), shift));
+    for (int top = kSquare * warp; top < n; top += kSquare * warps) {
+      const int r = top + lane.index, real = min(r, n - 1);
+      const float scale = sqrtf(48.0f) * rcp_approx(rsqrtf(jittered(matrix.a(real, real, n), shift)));
 #pragma unroll
       for (int p = 0; p < kProbes; ++p) row(r)[p] = (dither(kProbes * r + p, 0) - 0.75f) * scale;
     }
@@ -110,7 +111,8 @@ struct Probe {
 #pragma unroll 1
     for (int left = 0; left < n; left += kSquare) {
       __syncthreads();
-      if (__syncthreads_or(warp == 0 && substitute(left))) return true;
+      // The vote shows the compiler that all lanes agree.
+      if (__any_sync(kAllLanes, __syncthreads_or(warp == 0 && substitute(left)))) return true;
 #pragma unroll 1
       for (int top = left + (warp + 1) * kSquare; top < n; top += warps * kSquare)
         subtract(top, left);

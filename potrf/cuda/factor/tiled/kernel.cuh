@@ -76,6 +76,7 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
         view.fill(view.top, view.left, not_a_number());
         view.fill(view.left, view.top, not_a_number());
       }
+      __syncwarp();
       if (attempt != kHighest) continue;
     }
     row == column ? task.run_on_diagonal() : task.run_below_diagonal();
