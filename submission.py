@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 94f8cb4540360186974b8085849664fe
+# potrf bundle, sha256 of what follows: 2430ba6f16aa4e75b909763438ba1c1e
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -743,8 +743,10 @@ struct Probe {
   // Entries have a variance of 1, times their row's squared norm.
   DEVICE void draw() const {
 #pragma unroll 1
-    for (int r = 32 * warp + lane.index; r < n; r += 32 * warps) {
-      const float scale = sqrtf(48.0f) * sqrtf(jittered(matrix.a(r, r, n), shift));
+    for (int top = kSquare * warp; top < n; top += kSquare * warps) {
+      const int r = top + lane.index, real = min(r, n - 1);
+      const float scale =
+          sqrtf(48.0f) * rcp_approx(rsqrtf(jittered(matrix.a(real, real, n), shift)));
 #pragma unroll
       for (int p = 0; p < kProbes; ++p) row(r)[p] = (dither(kProbes * r + p, 0) - 0.75f) * scale;
     }
@@ -802,7 +804,8 @@ struct Probe {
 #pragma unroll 1
     for (int left = 0; left < n; left += kSquare) {
       __syncthreads();
-      if (__syncthreads_or(warp == 0 && substitute(left))) return true;
+      // The vote shows the compiler that all lanes agree.
+      if (__any_sync(kAllLanes, __syncthreads_or(warp == 0 && substitute(left)))) return true;
 #pragma unroll 1
       for (int top = left + (warp + 1) * kSquare; top < n; top += warps * kSquare)
         subtract(top, left);
@@ -969,13 +972,16 @@ DEVICE void cp_async_16(void* to, const void* from) {
                : "memory");
 }
 
+// Masking the address changes nothing. Without it ptxas may move a part of the address to a uniform
+// register, and with a cache hint that makes an illegal instruction.
 DEVICE void cp_async_4_evict_first(void* to, const void* from) {
+  uint32_t address;
+  asm("and.b32 %0, %1, -4;" : "=r"(address) : "r"(shared_address(to)));
   uint64_t policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  asm volatile(
-      "cp.async.ca.shared.global.L2::cache_hint [%0], [%1], 4, %2;" ::"r"(shared_address(to)),
-      "l"(from), "l"(policy)
-      : "memory");
+  asm volatile("cp.async.ca.shared.global.L2::cache_hint [%0], [%1], 4, %2;" ::"r"(address),
+               "l"(from), "l"(policy)
+               : "memory");
 }
 
 DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -3365,6 +3371,7 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
         view.fill(view.top, view.left, not_a_number());
         view.fill(view.left, view.top, not_a_number());
       }
+      __syncwarp();
       if (attempt != kHighest) continue;
     }
     row == column ? task.run_on_diagonal() : task.run_below_diagonal();
@@ -3585,6 +3592,52 @@ __global__ void __launch_bounds__(kThreads, 1)
 }  // namespace potrf
 """
 
+SOURCES["arch/mbarrier.cuh"] = r"""#line 1 "potrf/cuda/arch/mbarrier.cuh"
+// Barriers in shared memory, which count the warps that arrive and not those that wait.
+//
+// Each serves once. Whole warps make the calls, but for the first.
+#pragma once
+
+#include "arch/base.cuh"
+
+namespace potrf {
+
+using Mbarrier = uint64_t;
+
+// The block must meet before any other call.
+DEVICE void mbarrier_init(Mbarrier& barrier, int warps) {
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(&barrier)), "r"(warps)
+               : "memory");
+}
+
+DEVICE void mbarrier_arrive(Mbarrier& barrier, int lane) {
+  __syncwarp();
+  asm volatile("{.reg .pred p; setp.eq.b32 p, %1, 0; @p mbarrier.arrive.shared.b64 _, [%0];}" ::"r"(
+                   shared_address(&barrier)),
+               "r"(lane)
+               : "memory");
+}
+
+#if __CUDA_ARCH__ >= 900
+#define MBARRIER_WAIT "mbarrier.try_wait.parity.shared.b64"  // which sleeps meanwhile
+#else
+#define MBARRIER_WAIT "mbarrier.test_wait.parity.shared.b64"
+#endif
+
+// The vote shows the compiler that the lanes leave together.
+DEVICE void mbarrier_wait(Mbarrier& barrier) {
+  int is_complete;
+  do
+    asm volatile("{.reg .pred p;" MBARRIER_WAIT " p, [%1], 0; selp.b32 %0, 1, 0, p;}"
+                 : "=r"(is_complete)
+                 : "r"(shared_address(&barrier))
+                 : "memory");
+  while (__any_sync(~0u, !is_complete));
+}
+
+}  // namespace potrf
+"""
+
 SOURCES["factor/solo_io.cuh"] = r"""#line 1 "potrf/cuda/factor/solo_io.cuh"
 // The solo kernel's way in from A and out to L, a register tile at a time.
 #pragma once
@@ -3661,14 +3714,15 @@ SOURCES["factor/solo.cuh"] = r"""#line 1 "potrf/cuda/factor/solo.cuh"
 // written, a tile at a time as the steps reach it, so memory traffic runs beside the arithmetic. In
 // between, rows and columns are scaled. It has no attempt at `high`.
 //
-// Waiting. Warp 0 runs the chain of pivots and does nothing else. While it factors tile (k, k),
-// the other warps, the workers, each update a tile under it or tile (k + 1, k + 1). Then all
-// warps meet. The workers finish the column and wait for each other; warp 0 solves tile (k + 1, k)
-// for itself and goes on. So it can be a step ahead, and what it shares comes in pairs, by the
-// step's parity. Blocks wait for nobody.
+// Waiting. Warp 0 runs the chain of pivots and does nothing else. The other warps, the workers,
+// take the steps' *items* in turn: step k has tile (k + 1, k + 1) to update, and then each tile
+// under (k, k) to update and solve. A worker takes the finished columns as they come, so it does
+// most of an item while the step before is under way. It hands a step's first two tiles to warp 0,
+// which solves tile (k + 1, k) for itself. What warp 0 shares comes in pairs, by the step's parity.
+// Blocks wait for nobody.
 #pragma once
 
-#include "arch/sync.cuh"
+#include "arch/mbarrier.cuh"
 #include "core/packed.cuh"
 #include "core/scaling.cuh"
 #include "factor/plain.cuh"
@@ -3679,7 +3733,7 @@ namespace potrf {
 
 constexpr int kMaxSoloWarps = 24;
 constexpr int kMaxSoloOrder = 368;
-constexpr int kSoloFixedBytes = 13 * 1024;
+constexpr int kSoloFixedBytes = 16 * 1024;
 
 struct SoloParams {
   Operands operands;
@@ -3696,25 +3750,46 @@ enum Pivots : uint32_t { kFair, kSuspect, kFaulty };
 constexpr float kMinFairPivot = 0x1p17f;
 constexpr int kMaxWaryOrder = 192;
 
+// Each is complete when that part of a step is.
+struct StepBarriers {
+  Mbarrier pivots, handed, column;
+};
+
 // `l_shared` follows this in shared memory.
 struct SoloShared {
   Slot pivots[2];
   Slot handed[2][2];  // tiles (k + 1, k + 1) and (k + 1, k) in FP32, for warp 0
+  Slot spares[2];     // for a step's first item
   PivotScratch scratch;
   float stagger[kRegTile];  // puts a slot's row and its companion's on different banks
   Slot companions[2];
   float scales[kMaxSoloOrder + kRegTile];
   uint32_t worst;  // of Pivots
+  StepBarriers steps[kMaxSoloOrder / kRegTile];
 };
 static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
-static_assert(Probe::kRowBytes * kMaxSoloOrder <= kSoloFixedBytes);
+static_assert(Probe::kRowBytes * (kMaxSoloOrder + kSquare) <= OFFSET_OF(SoloShared, steps));
+
+// A worker's share of a step. The first is the next tile on the diagonal.
+struct Item {
+  int step, rank;
+
+  DEVICE int row() const { return step + max(rank, 1); }
+  DEVICE int column() const { return step + (rank == 0); }
+
+  // The one that comes so many items later.
+  DEVICE Item after(int count, int steps) const {
+    Item item{step, rank + count};
+    while (item.step < steps && item.step + item.rank >= steps) item.rank -= steps - item.step++;
+    return item;
+  }
+};
 
 // The tiles left of the diagonal in the rows above row i.
 DEVICE int slots_above(int i) { return i * (i - 1) >> 1; }
 
 template <bool kAligned>
 struct SoloMatrix {
-  static constexpr int kPivotBarrier = 1, kColumnBarrier = 2;
   using Loaded = decltype(SoloView<kAligned>{}.load(0, 0));
 
   SoloShared& shared;
@@ -3774,17 +3849,22 @@ struct SoloMatrix {
     return tile + (sum + small);
   }
 
-  // Subtracts the products of the first `depth` tiles of rows i and j.
+  // Waits until so many columns are finished.
+  DEVICE void await_columns(int count) const { mbarrier_wait(shared.steps[count - 1].column); }
+
+  // Subtracts the products of the first `depth` tiles of rows i and j. The last may be late, and
+  // so goes alone.
   DEVICE RegTile subtract_finished(RegTile tile, int i, int j, int depth) const {
     const Slot *left = l_row(i), *right = l_row(j);
+    int k = 0;
 #pragma unroll 1
-    for (; depth >= 4; depth -= 4, left += 4, right += 4) tile = subtract_run<4>(tile, left, right);
-    if (depth & 2) tile = subtract_run<2>(tile, left, right), left += 2, right += 2;
-    return depth & 1 ? subtract_run<1>(tile, left, right) : tile;
-  }
-
-  DEVICE RegTile solve(const RegTile& tile, int step) const {
-    return RightSolver<Highest>(tile).solve(pivots(step));
+    for (; k + 4 < depth; k += 4)
+      await_columns(k + 4), tile = subtract_run<4>(tile, left + k, right + k);
+    if (k + 2 < depth)
+      await_columns(k + 2), tile = subtract_run<2>(tile, left + k, right + k), k += 2;
+#pragma unroll 1
+    for (; k < depth; ++k) await_columns(k + 1), tile = subtract_run<1>(tile, left + k, right + k);
+    return tile;
   }
 
   DEVICE void run_pivots(const Loaded& corner) const {
@@ -3792,17 +3872,19 @@ struct SoloMatrix {
 #pragma unroll 1
     for (int step = 0;; ++step) {
       pivots(step).factor(tile, shared.scratch);
-      barrier_sync<kPivotBarrier>(warps);
+      mbarrier_arrive(shared.steps[step].pivots, view.lane.index);
       if (step + 1 == steps) return;
+      mbarrier_wait(shared.steps[step].handed);
       const Slot* handed = shared.handed[step & 1];
-      const SplitFragment<2> x = split<2>(solve(handed[1].read_tile(view.lane), step));
+      const RightSolver<Highest> solver(handed[1].read_tile(view.lane));
+      const SplitFragment<2> x = split<2>(solver.solve(pivots(step)));
       tile = subtract_product(handed[0].read_tile(view.lane), NegatedA<2>(x), x);
     }
   }
 
   DEVICE void finish_pivots(int step) const {
     const RegTile corner = pivots(step).result();
-    store(corner, step, step, shared.handed[~step & 1][0]);
+    store(corner, step, step, shared.spares[step & 1]);
     const bool is_real = step * kRegTile + view.lane.index % kRegTile < view.n;
     const auto any_under = [&](float floor) {
       return __any_sync(kAllLanes, is_real && !pivots(step).has_pivot_over(floor));
@@ -3814,36 +3896,45 @@ struct SoloMatrix {
     if (view.lane.index == 0) shared.worst = max(shared.worst, worst);
   }
 
-  // A step's item 0 is the next tile on the diagonal, and item t is tile (step + t, step).
-  DEVICE static int row_of(int step, int item) { return step + max(item, 1); }
-  DEVICE static int column_of(int step, int item) { return step + (item == 0); }
+  // Unaligned rows pass through a slot. One whose place in l_shared was another's must wait for
+  // that one's last readers.
+  DEVICE Slot& claim_slot(Item item) const {
+    const int needed = item.step - (item.step != steps / 2);
+    if (!kAligned && needed > 0) await_columns(needed);
+    return item.rank ? l_row(item.row())[item.step] : shared.spares[item.step & 1];
+  }
 
-  DEVICE void run_worker(int worker, Loaded loaded) const {
-    const int workers = warps - 1;
+  DEVICE void run_worker(Item item, Loaded loaded) const {
 #pragma unroll 1
-    for (int step = 0, item = worker; step < steps;) {
-      const int i = row_of(step, item), j = column_of(step, item);
-      const bool is_last = step + item + workers >= steps;
-      const int next_step = step + is_last, next_item = is_last ? worker : item + workers;
-      Slot& place = item ? l_row(i)[j] : shared.handed[step & 1][0];
+    for (Item next; item.step < steps; item = next) {
+      next = item.after(warps - 1, steps);
+      const int step = item.step, i = item.row(), j = item.column();
+      StepBarriers& barriers = shared.steps[step];
+      Slot& place = claim_slot(item);
       RegTile tile{};
       if (i < steps) {
         tile = prepare(loaded, i, j, place);
-        loaded = view.load(row_of(next_step, next_item), column_of(next_step, next_item));
+        loaded = view.load(next.row(), next.column());
+        if (item.rank) view.clear(j, i, place);
         tile = subtract_finished(tile, i, j, step);
-        if (item < 2) shared.handed[step & 1][item].write_tile(tile, view.lane);
+        if (item.rank < 2) {
+          shared.handed[step & 1][item.rank].write_tile(tile, view.lane);
+          mbarrier_arrive(barriers.handed, view.lane.index);
+        }
+      } else {
+        await_columns(step);
       }
-      if (item == worker) barrier_sync<kPivotBarrier>(warps);
-      if (item == 0) {
+      const RightSolver<Highest> solver(tile);
+      mbarrier_wait(barriers.pivots);
+      if (item.rank == 0) {
         finish_pivots(step);
-      } else if (i < steps) {
-        tile = solve(tile, step);
-        store(tile, i, j, place);
+      } else {
+        tile = solver.solve(pivots(step));
+        if (!kAligned) store(tile, i, j, place);
         place.write(split<2>(tile), view.lane);
-        view.clear(j, i, place);
       }
-      if (is_last) bar_sync<kColumnBarrier>(workers);
-      step = next_step, item = next_item;
+      mbarrier_arrive(barriers.column, view.lane.index);
+      if (kAligned && item.rank) store(tile, i, j, place);
     }
   }
 };
@@ -3859,8 +3950,13 @@ DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, Margins margins)
                                   view,   (n + kRegTile - 1) / kRegTile,
                                   warps,  margins};
 
-  const int worker = warp - 1;
-  const auto first = view.load(warp ? solo.row_of(0, worker) : 0, worker == 0);
+  const Item item = Item{}.after(warp - 1, solo.steps);
+  const auto first = view.load(warp ? item.row() : 0, warp ? item.column() : 0);
+  if (thread < solo.steps) {
+    mbarrier_init(shared.steps[thread].pivots, 1);
+    mbarrier_init(shared.steps[thread].handed, 2);
+    mbarrier_init(shared.steps[thread].column, solo.steps - thread);
+  }
 #pragma unroll 1
   for (int top = 32 * warp; top < n; top += 32 * warps) {
     const int i = top + view.lane.index;
@@ -3869,7 +3965,7 @@ DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, Margins margins)
   }
   __syncthreads();
   if (thread == 32) shared.worst = kFair;
-  warp ? solo.run_worker(worker, first) : solo.run_pivots(first);
+  warp ? solo.run_worker(item, first) : solo.run_pivots(first);
   __syncthreads();
   return __shfl_sync(kAllLanes, shared.worst, 0);  // shows the compiler that all lanes agree
 }
@@ -4625,10 +4721,10 @@ class SmallConfig:
 # ======== potrf/factor/solo.py
 # The solo kernel, for which a matrix lives in one block; see cuda/factor/solo.cuh.
 
-MIN_SOLO_WARPS = 3  # one for the pivots, and one for each of the two tiles that it is handed
+MIN_SOLO_WARPS = 3
 MAX_SOLO_WARPS = 24
 MAX_SOLO_ORDER = 368
-SOLO_FIXED_BYTES = 13 * 1024
+SOLO_FIXED_BYTES = 16 * 1024
 
 
 class SoloParams(Struct):
@@ -4674,7 +4770,7 @@ class SoloConfig:
         return REG_TILE < n <= MAX_SOLO_ORDER and solo_shared_bytes(n) <= card.block_shared_bytes
 
     def launch(self, device: Device, batch: int, n: int, policy: AttemptPolicy) -> Launch:
-        warps = min(self.warps, ceil_div(n, REG_TILE) + 1)
+        warps = min(self.warps, 2 * ceil_div(n, REG_TILE))
         params = SoloParams(n=n, last_attempt=policy.last, margins=policy.margins(n), warps=warps)
         return Launch(device, SOLO_KERNEL, batch, 32 * warps, solo_shared_bytes(n), params)
 

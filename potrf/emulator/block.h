@@ -13,6 +13,7 @@ inline Index blockIdx, blockDim, gridDim;
 
 struct Barrier {
   int arrived = 0;
+  bool has_met = false;
   std::vector<int> waiting;
 };
 
@@ -59,6 +60,7 @@ class Block {
   Thread& thread() { return threads_[threadIdx.x]; }
   Warp& warp() { return warps_[threadIdx.x / 32]; }
   Barrier& barrier(int name) { return barriers_[name]; }
+  Barrier& latch(const void* place) { return latches_[place]; }
   const RaceDetector& races() const { return races_; }
   bool is_finished() const { return unfinished_ == 0; }
 
@@ -85,10 +87,9 @@ class Block {
     if (++barrier.arrived == threads) {
       for (int thread : barrier.waiting) ready_.push_front(thread);
       barrier.waiting.clear();
-      barrier.arrived = 0;
+      barrier.arrived = 0, barrier.has_met = true;
     } else if (wait) {
-      barrier.waiting.push_back(threadIdx.x);
-      if (!_setjmp(thread().fiber.place)) switch_to_next();
+      sleep_at(barrier);
     }
   }
 
@@ -97,6 +98,12 @@ class Block {
     const auto& met = races_.arrive(&barrier, barrier.arrived == 0);
     meet(barrier, threads, wait);
     if (wait) races_.learn(met);
+  }
+
+  // Waits for a barrier's one meeting, without being counted.
+  void await(Barrier& barrier) {
+    if (!barrier.has_met) sleep_at(barrier);
+    races_.overhear(&barrier);
   }
 
   void sleep_until_next_turn() {
@@ -114,6 +121,11 @@ class Block {
     char bytes[1024];
   };
   static constexpr int kMarginPages = 8;
+
+  void sleep_at(Barrier& barrier) {
+    barrier.waiting.push_back(threadIdx.x);
+    if (!_setjmp(thread().fiber.place)) switch_to_next();
+  }
 
   static void enter() {
     kernel();
@@ -135,6 +147,7 @@ class Block {
   std::vector<Page> pages_;
   RaceDetector races_;
   Barrier barriers_[16];
+  std::map<const void*, Barrier> latches_;  // each mbarrier's, by its address
   std::deque<int> ready_;
   std::vector<int> polling_;
   jmp_buf scheduler_;

@@ -3,7 +3,7 @@
 // A fault is named "PRIMITIVE in FUNCTION", and spoils every call of the one from the other:
 //
 //   __syncthreads, __syncwarp, bar_sync   does nothing
-//   barrier_sync                          does nothing
+//   barrier_sync, mbarrier_wait           does nothing
 //   ld_acquire                            finds any flag raised, so its caller does not wait
 //   st_release, st_relaxed (16 bytes)     is lost
 //   red_release_max_if, atomicMax         is lost

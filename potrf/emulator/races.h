@@ -57,6 +57,13 @@ class RaceDetector {
 
   void learn(const std::array<int, 32>& met) { known_[threadIdx.x] = met; }
 
+  // The same, from the last meeting at a barrier that the thread did not arrive at.
+  void overhear(const void* barrier) {
+    const Counts& met = meetings_[barrier].back();
+    Counts& known = known_[threadIdx.x];
+    for (size_t warp = 0; warp < met.size(); ++warp) known[warp] = std::max(known[warp], met[warp]);
+  }
+
   // A word's list holds its last write, and then the reads since.
   __attribute__((noinline)) void record(size_t word, bool writes, const void* code) {
     auto& accesses = words_[word];
@@ -131,6 +138,7 @@ struct RaceDetector {
   void watch() {}
   int arrive(const void*, bool) { return 0; }
   void learn(int) {}
+  void overhear(const void*) {}
   void report(RaceReport) const {}
 };
 

@@ -14,10 +14,10 @@ from potrf.factor.sizes import REG_TILE, SLOT_BYTES, ceil_div
 from potrf.runtime.device import Card, Device, Launch
 from potrf.runtime.kernel import Kernel, Struct
 
-MIN_SOLO_WARPS = 3  # one for the pivots, and one for each of the two tiles that it is handed
+MIN_SOLO_WARPS = 3
 MAX_SOLO_WARPS = 24
 MAX_SOLO_ORDER = 368
-SOLO_FIXED_BYTES = 13 * 1024
+SOLO_FIXED_BYTES = 16 * 1024
 
 
 class SoloParams(Struct):
@@ -63,6 +63,6 @@ class SoloConfig:
         return REG_TILE < n <= MAX_SOLO_ORDER and solo_shared_bytes(n) <= card.block_shared_bytes
 
     def launch(self, device: Device, batch: int, n: int, policy: AttemptPolicy) -> Launch:
-        warps = min(self.warps, ceil_div(n, REG_TILE) + 1)
+        warps = min(self.warps, 2 * ceil_div(n, REG_TILE))
         params = SoloParams(n=n, last_attempt=policy.last, margins=policy.margins(n), warps=warps)
         return Launch(device, SOLO_KERNEL, batch, 32 * warps, solo_shared_bytes(n), params)

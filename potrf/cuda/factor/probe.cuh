@@ -53,7 +53,8 @@ struct Probe {
 #pragma unroll 1
     for (int top = kSquare * warp; top < n; top += kSquare * warps) {
       const int r = top + lane.index, real = min(r, n - 1);
-      const float scale = sqrtf(48.0f) * rcp_approx(rsqrtf(jittered(matrix.a(real, real, n), shift)));
+      const float scale =
+          sqrtf(48.0f) * rcp_approx(rsqrtf(jittered(matrix.a(real, real, n), shift)));
 #pragma unroll
       for (int p = 0; p < kProbes; ++p) row(r)[p] = (dither(kProbes * r + p, 0) - 0.75f) * scale;
     }
