@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 2430ba6f16aa4e75b909763438ba1c1e
+# potrf bundle, sha256 of what follows: 15265b03bd21f38f28f96b6b7a6b5ec2
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -45,6 +45,7 @@ SOURCES["arch/base.cuh"] = r"""#line 1 "potrf/cuda/arch/base.cuh"
 #pragma once
 
 #define DEVICE __device__ __forceinline__
+#define OUT_OF_LINE __device__ __noinline__
 #define OFFSET_OF(type, field) __INTADDR__(&static_cast<type*>(nullptr)->field)
 
 namespace potrf {
@@ -77,6 +78,9 @@ DEVICE int fresh_thread_index() {
   __builtin_assume(index >= 0 && index < 1024);
   return index;
 }
+
+// For a function that is out of line, whose loads would otherwise be generic.
+DEVICE void assume_shared(const void* pointer) { __builtin_assume(__isShared(pointer)); }
 
 DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
@@ -1838,20 +1842,23 @@ struct SplitA {
     high = {h.x, h.z, h.y, h.w}, low = {l.x, l.z, l.y, l.w};
   }
 
-  // a b^T. Tensor cores truncate as they add, so `highest` has both small terms go first.
+  // a b^T. Tensor cores truncate as they add, so `highest` has both small terms go first. `high`
+  // has no time for a chain of three.
   template <class Precision>
   DEVICE RegTile times(const SplitFragment<2>& b) const {
-    RegTile x{};
-    add_product(x, low, b.part[0]);
+    RegTile x{}, apart{};
+    add_product(kIsHigh<Precision> ? apart : x, low, b.part[0]);
     add_product(x, high, b.part[!kIsHigh<Precision>]);
     add_product(x, high, b.part[kIsHigh<Precision>]);
-    return x;
+    return kIsHigh<Precision> ? x + apart : x;
   }
 };
 
 // Solves X L^T = tile for the L of a pivot slot at `highest`.
 // The four lanes of a row take turns: each finishes its four columns and passes them on.
-DEVICE RegTile substitute_right(const RegTile& tile, Slot& slot, Lane lane) {
+// A copy in each caller would make the tile kernel outgrow the instruction cache.
+OUT_OF_LINE RegTile substitute_right(RegTile tile, Slot& slot, Lane lane) {
+  assume_shared(&slot);
   const int first = lane.column();
   float own[4][4];
 #pragma unroll
@@ -2628,18 +2635,14 @@ DEVICE void wgmma_wait(Strip& c) {
 }  // namespace potrf
 """
 
-SOURCES["factor/tiled/history.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/history.cuh"
-// History: the finished tiles of L in FP16, and the update of a tile from them.
+SOURCES["factor/tiled/slab.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/slab.cuh"
+// Slabs: 128 bytes of each of a tile's rows in FP16, and their products in shared memory.
 //
-// Layout. History is a row-major matrix, so that a library GEMM can read it too. It leaves out the
-// first tile row and the last tile column, which nobody reads. A row is a run of 128-byte slabs:
-// 64 columns at `high`; at `highest` 32 high parts, then their 32 low parts.
+// Layout. A slab has 64 columns at `high`; at `highest` 32 high parts, then their 32 low parts.
 // Each 32 columns are in the order in which lanes hold them, which no product of two rows can tell.
-// An output that is stored by columns leaves just this triangle free. If it holds the history, it
-// gets no zeros there, and rows past n are not kept.
 //
-// In shared memory a stage holds one slab of 128 rows for each operand. Within a strip even rows
-// come first, as the tensor cores number them, and 16-byte chunks are swizzled across the banks.
+// In shared memory a strip's even rows come first, as the tensor cores number them, and 16-byte
+// chunks are swizzled across the banks.
 #pragma once
 
 #include "arch/wgmma.cuh"
@@ -2648,11 +2651,118 @@ SOURCES["factor/tiled/history.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/histo
 namespace potrf {
 
 constexpr int kSlabBytes = 128;
+
+using Slab = char[kTile * kSlabBytes];
+
+// Stores a lane's share of two steps: for its first row at `to`, and for its second `pitch` later.
+DEVICE void store_chunks(char* to, int pitch, Fragment earlier, Fragment later) {
+  *reinterpret_cast<uint4*>(to) = {earlier.x, earlier.y, later.x, later.y};
+  *reinterpret_cast<uint4*>(to + pitch) = {earlier.z, earlier.w, later.z, later.w};
+}
+
+// At `high`, puts an odd step and the one before it in a tile's slabs in shared memory.
+DEVICE void stage_steps(Slab* slabs, const TileView& view, int step, Fragment earlier,
+                        Fragment later) {
+  const int line = view.lane.index / 4, chunk = step / 2 % 2 * 4 + view.lane.index % 4;
+  char* const to = slabs[step / 4] + (view.warp * kRegTile + line) * kSlabBytes;
+  store_chunks(to + (chunk ^ line) * 16, 8 * kSlabBytes, earlier, later);
+}
+
+// Call publish_slabs between writing slabs and the barrier after which they are read.
+//
+// subtract_slab takes the product of two slabs off at least the strip's first `count` register
+// tiles, and calls `meanwhile`. Both have two twins.
+#ifdef POTRF_HAS_WGMMA
+
+DEVICE void publish_slabs() { fence_proxy_async(); }
+
+template <class Precision, class Meanwhile>
+DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
+                          int /* count */, Meanwhile meanwhile) {
+  rows += view.warp / 4 * 64 * kSlabBytes;
+  Strip apart{};  // the sum at `highest`, which must stay out of the strip
+  Strip& sum = kIsHigh<Precision> ? strip : apart;
+  wgmma_fence(sum);
+  if constexpr (kIsHigh<Precision>) {
+#pragma unroll
+    for (int q = 0; q < 4; ++q) wgmma(sum, rows, q, columns, q);
+  } else {
+#pragma unroll
+    for (int q = 0; q < 4; ++q) wgmma(sum, rows, q ^ 2, columns, q);
+#pragma unroll
+    for (int q = 0; q < 2; ++q) wgmma(sum, rows, q, columns, q);
+  }
+  wgmma_commit();
+  meanwhile();
+  wgmma_wait(sum);
+  if constexpr (!kIsHigh<Precision>) {
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b) strip[b] = strip[b] + sum[b];
+  }
+}
+
+#else
+
+DEVICE void publish_slabs() {}
+
+// The 16 x 16 fragment of a staged slab at this strip and quarter.
+DEVICE Fragment staged_fragment(const char* slab, int strip, int quarter, int lane) {
+  const int place = lane / 16 * 8 + lane % 8, chunk = 2 * quarter + lane / 8 % 2;
+  return ldmatrix_x4(slab + (strip * kRegTile + place) * kSlabBytes + (chunk ^ lane % 8) * 16);
+}
+
+template <class Precision, class Meanwhile>
+DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
+                          int count, Meanwhile meanwhile) {
+  meanwhile();
+  const int warp = view.warp, lane = view.lane.index;
+  if constexpr (kIsHigh<Precision>) {
+#pragma unroll
+    for (int quarter = 0; quarter < 4; ++quarter) {
+      const NegatedA<1> a(SplitFragment<1>{staged_fragment(rows, warp, quarter, lane)});
+      for_reg_tiles<0, kSteps>(count, [&](int b) {
+        strip[b] = subtract_product(strip[b], a, {staged_fragment(columns, b, quarter, lane)});
+      });
+    }
+  } else {
+    const auto read = [lane](SplitFragment<2>(&pair)[2], const char* slab, int which) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) pair[i % 2].part[i / 2] = staged_fragment(slab, which, i, lane);
+    };
+    SplitFragment<2> pair[2];
+    read(pair, rows, warp);
+    const NegatedA<2> left[2] = {NegatedA<2>(pair[0]), NegatedA<2>(pair[1])};
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b) {
+      if (b >= count) continue;
+      read(pair, columns, b);
+      strip[b] = subtract_products<2>(strip[b], left, pair);
+    }
+  }
+}
+
+#endif
+
+}  // namespace potrf
+"""
+
+SOURCES["factor/tiled/history.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/history.cuh"
+// History: the finished tiles of L in FP16, and the update of a tile from them.
+//
+// Layout. History is a row-major matrix, so that a library GEMM can read it too. It leaves out the
+// first tile row and the last tile column, which nobody reads. A row is a run of slabs.
+// An output that is stored by columns leaves just this triangle free. If it holds the history, it
+// gets no zeros there, and rows past n are not kept.
+#pragma once
+
+#include "factor/tiled/slab.cuh"
+
+namespace potrf {
+
 constexpr int kStages = POTRF_STAGES;  // which Python chooses for the card
 
 struct Stage {
-  char rows[kTile * kSlabBytes];
-  char columns[kTile * kSlabBytes];
+  Slab rows, columns;
 };
 
 template <class Precision>
@@ -2680,11 +2790,8 @@ struct History {
     char* to = row(view.row()) + (view.left + (step - 1) * kRegTile) * 2 * Precision::kParts +
                view.lane.column() * 4;
 #pragma unroll
-    for (int p = 0; p < Precision::kParts; ++p, to += kSlabBytes / 2) {
-      const Fragment a = earlier.part[p], b = later.part[p];
-      *reinterpret_cast<uint4*>(to) = {a.x, a.y, b.x, b.y};
-      *reinterpret_cast<uint4*>(to + pitch) = {a.z, a.w, b.z, b.w};
-    }
+    for (int p = 0; p < Precision::kParts; ++p, to += kSlabBytes / 2)
+      store_chunks(to, pitch, earlier.part[p], later.part[p]);
   }
 };
 
@@ -2716,79 +2823,6 @@ struct HistoryRows {
   }
 };
 
-// subtract_slab waits for the whole block's copies of one slab, calls `refill`, and subtracts the
-// slab's product from at least the strip's first `count` register tiles. It has two twins.
-#ifdef POTRF_HAS_WGMMA
-
-template <class Precision, class Refill>
-DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
-                          int /* count */, Refill refill) {
-  fence_proxy_async();
-  __syncthreads();
-  rows += view.warp / 4 * 64 * kSlabBytes;
-  Strip apart{};  // the sum at `highest`, which must stay out of the strip
-  Strip& sum = kIsHigh<Precision> ? strip : apart;
-  wgmma_fence(sum);
-  if constexpr (kIsHigh<Precision>) {
-#pragma unroll
-    for (int q = 0; q < 4; ++q) wgmma(sum, rows, q, columns, q);
-  } else {
-#pragma unroll
-    for (int q = 0; q < 4; ++q) wgmma(sum, rows, q ^ 2, columns, q);
-#pragma unroll
-    for (int q = 0; q < 2; ++q) wgmma(sum, rows, q, columns, q);
-  }
-  wgmma_commit();
-  refill();
-  wgmma_wait(sum);
-  if constexpr (!kIsHigh<Precision>) {
-#pragma unroll
-    for (int b = 0; b < kSteps; ++b) strip[b] = strip[b] + sum[b];
-  }
-}
-
-#else
-
-// The 16 x 16 fragment of a staged slab at this strip and quarter.
-DEVICE Fragment staged_fragment(const char* slab, int strip, int quarter, int lane) {
-  const int place = lane / 16 * 8 + lane % 8, chunk = 2 * quarter + lane / 8 % 2;
-  return ldmatrix_x4(slab + (strip * kRegTile + place) * kSlabBytes + (chunk ^ lane % 8) * 16);
-}
-
-template <class Precision, class Refill>
-DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
-                          int count, Refill refill) {
-  __syncthreads();
-  refill();
-  const int warp = view.warp, lane = view.lane.index;
-  if constexpr (kIsHigh<Precision>) {
-#pragma unroll
-    for (int quarter = 0; quarter < 4; ++quarter) {
-      const NegatedA<1> a(SplitFragment<1>{staged_fragment(rows, warp, quarter, lane)});
-#pragma unroll
-      for (int b = 0; b < kSteps; ++b)
-        if (b < count)
-          strip[b] = subtract_product(strip[b], a, {staged_fragment(columns, b, quarter, lane)});
-    }
-  } else {
-    const auto read = [lane](SplitFragment<2>(&pair)[2], const char* slab, int which) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) pair[i % 2].part[i / 2] = staged_fragment(slab, which, i, lane);
-    };
-    SplitFragment<2> pair[2];
-    read(pair, rows, warp);
-    const NegatedA<2> left[2] = {NegatedA<2>(pair[0]), NegatedA<2>(pair[1])};
-#pragma unroll
-    for (int b = 0; b < kSteps; ++b) {
-      if (b >= count) continue;
-      read(pair, columns, b);
-      strip[b] = subtract_products<2>(strip[b], left, pair);
-    }
-  }
-}
-
-#endif
-
 // Subtracts the products of tile columns [first, end). The stages must be free on entry, and are
 // free again after the block's next barrier. All but the last are free when it calls `meanwhile`.
 template <class Precision, bool kDiagonal, class Meanwhile>
@@ -2806,11 +2840,13 @@ DEVICE void subtract_columns(Strip& strip, const HistoryRows& own, const History
   };
   const auto after = [](int stage) { return stage + 1 == kStages ? 0 : stage + 1; };
   int stage = kStages - 1 - (slabs - 1) % kStages, spare = stage;
-#pragma unroll
+#pragma unroll 1
   for (int slab = 0; slab < kStages - 1; ++slab) fetch(slab, spare), spare = after(spare);
 #pragma unroll 1
   for (int slab = 0; slab < slabs; ++slab) {
     cp_async_wait<kStages - 2>();
+    publish_slabs();
+    __syncthreads();
     const char* rows = stages[stage].rows;
     const char* columns = kDiagonal ? rows : stages[stage].columns;
     subtract_slab<Precision>(strip, rows, columns, view, kDiagonal ? view.warp + 1 : kSteps, [&] {
@@ -3296,7 +3332,8 @@ SOURCES["factor/tiled/kernel.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/kernel
 // The tile kernel: one launch factors a panel of tile columns, or whole matrices, left-looking.
 //
 // Waiting. Blocks draw tasks from a ticket counter: group by group of matrices, then column by
-// column, then row by row. A task waits only for earlier tickets, so the launch cannot deadlock
+// column, then row by row. But a diagonal tile, which all its column waits for, is drawn straight
+// after the tile to its left. A task waits only for earlier tickets, so the launch cannot deadlock
 // however few blocks are resident. When the tickets run out, blocks wait for every task's
 // verdict. If a matrix faulted, they all draw again in the next attempt, for those matrices alone.
 #pragma once
@@ -3320,8 +3357,11 @@ struct TaskOrder {
     const uint32_t size = min(uint32_t(params.schedule.group), uint32_t(params.batch) - first);
     ticket -= first * per_matrix();
     int tile = ticket / size, column = params.panel.first;
-    for (int height = params.workspace.tiles - column; tile >= height; ++column) tile -= height--;
-    return {int(first + ticket % size), column + tile, column};
+    const int matrix = first + ticket % size;
+    if (tile-- == 0) return {matrix, column, column};
+    for (int run = params.workspace.tiles - column; tile >= run; ++column) tile -= run--;
+    if (tile == 0 || column + 1 == params.panel.end) return {matrix, column + tile + 1, column};
+    return {matrix, column + tile, column + (tile == 1)};
   }
 };
 
@@ -3433,7 +3473,7 @@ SOURCES["factor/tiled/resident.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/resi
 // The resident kernel: the attempt kHigh for a large batch, with a whole matrix to each block. The
 // tile kernel makes the later attempts.
 //
-// Layout. A block takes a matrix's tiles in the tile kernel's order, and then its next matrix's.
+// Layout. A block takes a matrix's tiles column by column, and then its next matrix's.
 // While it works on one tile, the next is on its way to registers, and the one after that to L2.
 // The history never leaves shared memory, where a tile takes the home of one that is no longer
 // read:
@@ -3450,6 +3490,7 @@ SOURCES["factor/tiled/resident.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/resi
 #include "factor/tiled/diagonal.cuh"
 #include "factor/tiled/faults.cuh"
 #include "factor/tiled/params.cuh"
+#include "factor/tiled/slab.cuh"
 
 namespace potrf {
 
@@ -3457,7 +3498,7 @@ constexpr int kMaxResidentTiles = 4;
 constexpr int kHomes = 4;
 
 struct ResidentShared {
-  Fragment history[kHomes][kSteps][kStrips][32];
+  Slab history[kHomes][2];
   SlotTable table;  // the column's diagonal tile
   DiagonalScratch scratch;
   Scales scales[2];  // a tile's are filled while the last one's are still read
@@ -3480,18 +3521,11 @@ struct ResidentTask {
   }
 
   DEVICE void subtract_history(Strip& strip) const {
-    const int count = place.row == place.column ? view.warp + 1 : kSteps, lane = view.lane.index;
+    const int count = place.row == place.column ? view.warp + 1 : kSteps;
 #pragma unroll 1
-    for (int column = 0; column < place.column; ++column) {
-      const auto &own = home(place.row, column), &others = home(place.column, column);
-#pragma unroll 2
-      for (int step = 0; step < kSteps; ++step) {
-        const NegatedA<1> a(SplitFragment<1>{own[step][view.warp][lane]});
-        for_reg_tiles<0, kSteps>(count, [&](int b) {
-          strip[b] = subtract_product(strip[b], a, {others[step][b][lane]});
-        });
-      }
-    }
+    for (int slab = 0; slab < 2 * place.column; ++slab)
+      subtract_slab<High>(strip, home(place.row, slab / 2)[slab % 2],
+                          home(place.column, slab / 2)[slab % 2], view, count, [] {});
   }
 
   DEVICE uint32_t factor(Strip& strip, float& allowance) const {
@@ -3510,13 +3544,16 @@ struct ResidentTask {
   DEVICE uint32_t solve(Strip& strip, float allowance) const {
     if (rank(place.row, place.column) >= kHomes) __syncthreads();
     Strip results;
+    Fragment earlier{};
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       results[step] = RightSolver<High>(strip[0]).solve(shared.table[step][step], view.lane);
       const SplitFragment<1> solved = split<1>(results[step]);
-      home(place.row, place.column)[step][view.warp][view.lane.index] = solved.part[0];
+      if (step % 2) stage_steps(home(place.row, place.column), view, step, earlier, solved.part[0]);
+      earlier = solved.part[0];
       if (step + 1 < kSteps) eliminate_step(strip, solved, step, kSteps, shared.table, view.lane);
     }
+    publish_slabs();
     const uint32_t doubts = round_strip(results, view, scales).doubts(allowance);
     StripWriter writer(view, scales);
 #pragma unroll
@@ -3624,15 +3661,10 @@ DEVICE void mbarrier_arrive(Mbarrier& barrier, int lane) {
 #define MBARRIER_WAIT "mbarrier.test_wait.parity.shared.b64"
 #endif
 
-// The vote shows the compiler that the lanes leave together.
 DEVICE void mbarrier_wait(Mbarrier& barrier) {
-  int is_complete;
-  do
-    asm volatile("{.reg .pred p;" MBARRIER_WAIT " p, [%1], 0; selp.b32 %0, 1, 0, p;}"
-                 : "=r"(is_complete)
-                 : "r"(shared_address(&barrier))
-                 : "memory");
-  while (__any_sync(~0u, !is_complete));
+  asm volatile("{.reg .pred p; again: " MBARRIER_WAIT
+               " p, [%0], 0; @!p bra.uni again;}" ::"r"(shared_address(&barrier))
+               : "memory");
 }
 
 }  // namespace potrf
@@ -4770,7 +4802,8 @@ class SoloConfig:
         return REG_TILE < n <= MAX_SOLO_ORDER and solo_shared_bytes(n) <= card.block_shared_bytes
 
     def launch(self, device: Device, batch: int, n: int, policy: AttemptPolicy) -> Launch:
-        warps = min(self.warps, 2 * ceil_div(n, REG_TILE))
+        # More would only take the pivots' issue slots. Fours load the schedulers evenly.
+        warps = min(self.warps, 4 * (ceil_div(n, REG_TILE) // 4 + 1))
         params = SoloParams(n=n, last_attempt=policy.last, margins=policy.margins(n), warps=warps)
         return Launch(device, SOLO_KERNEL, batch, 32 * warps, solo_shared_bytes(n), params)
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import potrf
-from potrf.factor.attempts import AttemptPolicy
+from potrf.factor.attempts import Attempt, AttemptPolicy
 from potrf.factor.tiled import TileConfig
 from tests.backends import Emulator, error_of, library_on
 from tests.operations import each_operation, random
@@ -17,6 +17,14 @@ def test_the_tile_kernel_factors(precision, limit):
     data = hopper.input(1, 390)
     factor, attempts = hopper.factor(data, AttemptPolicy(precision), TileConfig())
     assert error_of(factor, data) < limit and attempts == [AttemptPolicy(precision).base]
+
+
+@pytest.mark.parametrize("n", [260, 512])
+def test_the_resident_kernel_factors(n):
+    hopper = Emulator(has_wgmma=True)
+    data = hopper.input(2, n)
+    factor, attempts = hopper.factor(data, AttemptPolicy("high"), TileConfig(resident=True))
+    assert error_of(factor, data) < 1e-3 and attempts == [Attempt.HIGH] * 2
 
 
 @each_operation

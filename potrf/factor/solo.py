@@ -63,6 +63,7 @@ class SoloConfig:
         return REG_TILE < n <= MAX_SOLO_ORDER and solo_shared_bytes(n) <= card.block_shared_bytes
 
     def launch(self, device: Device, batch: int, n: int, policy: AttemptPolicy) -> Launch:
-        warps = min(self.warps, 2 * ceil_div(n, REG_TILE))
+        # More would only take the pivots' issue slots. Fours load the schedulers evenly.
+        warps = min(self.warps, 4 * (ceil_div(n, REG_TILE) // 4 + 1))
         params = SoloParams(n=n, last_attempt=policy.last, margins=policy.margins(n), warps=warps)
         return Launch(device, SOLO_KERNEL, batch, 32 * warps, solo_shared_bytes(n), params)

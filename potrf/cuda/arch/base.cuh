@@ -5,6 +5,7 @@
 #pragma once
 
 #define DEVICE __device__ __forceinline__
+#define OUT_OF_LINE __device__ __noinline__
 #define OFFSET_OF(type, field) __INTADDR__(&static_cast<type*>(nullptr)->field)
 
 namespace potrf {
@@ -37,6 +38,9 @@ DEVICE int fresh_thread_index() {
   __builtin_assume(index >= 0 && index < 1024);
   return index;
 }
+
+// For a function that is out of line, whose loads would otherwise be generic.
+DEVICE void assume_shared(const void* pointer) { __builtin_assume(__isShared(pointer)); }
 
 DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 

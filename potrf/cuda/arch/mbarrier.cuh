@@ -29,15 +29,10 @@ DEVICE void mbarrier_arrive(Mbarrier& barrier, int lane) {
 #define MBARRIER_WAIT "mbarrier.test_wait.parity.shared.b64"
 #endif
 
-// The vote shows the compiler that the lanes leave together.
 DEVICE void mbarrier_wait(Mbarrier& barrier) {
-  int is_complete;
-  do
-    asm volatile("{.reg .pred p;" MBARRIER_WAIT " p, [%1], 0; selp.b32 %0, 1, 0, p;}"
-                 : "=r"(is_complete)
-                 : "r"(shared_address(&barrier))
-                 : "memory");
-  while (__any_sync(~0u, !is_complete));
+  asm volatile("{.reg .pred p; again: " MBARRIER_WAIT
+               " p, [%0], 0; @!p bra.uni again;}" ::"r"(shared_address(&barrier))
+               : "memory");
 }
 
 }  // namespace potrf

@@ -14,20 +14,23 @@ struct SplitA {
     high = {h.x, h.z, h.y, h.w}, low = {l.x, l.z, l.y, l.w};
   }
 
-  // a b^T. Tensor cores truncate as they add, so `highest` has both small terms go first.
+  // a b^T. Tensor cores truncate as they add, so `highest` has both small terms go first. `high`
+  // has no time for a chain of three.
   template <class Precision>
   DEVICE RegTile times(const SplitFragment<2>& b) const {
-    RegTile x{};
-    add_product(x, low, b.part[0]);
+    RegTile x{}, apart{};
+    add_product(kIsHigh<Precision> ? apart : x, low, b.part[0]);
     add_product(x, high, b.part[!kIsHigh<Precision>]);
     add_product(x, high, b.part[kIsHigh<Precision>]);
-    return x;
+    return kIsHigh<Precision> ? x + apart : x;
   }
 };
 
 // Solves X L^T = tile for the L of a pivot slot at `highest`.
 // The four lanes of a row take turns: each finishes its four columns and passes them on.
-DEVICE RegTile substitute_right(const RegTile& tile, Slot& slot, Lane lane) {
+// A copy in each caller would make the tile kernel outgrow the instruction cache.
+OUT_OF_LINE RegTile substitute_right(RegTile tile, Slot& slot, Lane lane) {
+  assume_shared(&slot);
   const int first = lane.column();
   float own[4][4];
 #pragma unroll

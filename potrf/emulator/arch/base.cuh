@@ -4,6 +4,7 @@
 #include "builtins.h"
 
 #define DEVICE inline
+#define OUT_OF_LINE inline
 #define OFFSET_OF __builtin_offsetof
 
 namespace potrf {
@@ -11,5 +12,6 @@ namespace potrf {
 inline int fresh_thread_index() { return threadIdx.x; }
 inline char* shared_memory() { return emulator::block().shared(); }
 inline char* pinned_shared_memory() { return shared_memory(); }
+inline void assume_shared(const void*) {}
 
 }  // namespace potrf

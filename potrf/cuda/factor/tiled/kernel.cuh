@@ -1,7 +1,8 @@
 // The tile kernel: one launch factors a panel of tile columns, or whole matrices, left-looking.
 //
 // Waiting. Blocks draw tasks from a ticket counter: group by group of matrices, then column by
-// column, then row by row. A task waits only for earlier tickets, so the launch cannot deadlock
+// column, then row by row. But a diagonal tile, which all its column waits for, is drawn straight
+// after the tile to its left. A task waits only for earlier tickets, so the launch cannot deadlock
 // however few blocks are resident. When the tickets run out, blocks wait for every task's
 // verdict. If a matrix faulted, they all draw again in the next attempt, for those matrices alone.
 #pragma once
@@ -25,8 +26,11 @@ struct TaskOrder {
     const uint32_t size = min(uint32_t(params.schedule.group), uint32_t(params.batch) - first);
     ticket -= first * per_matrix();
     int tile = ticket / size, column = params.panel.first;
-    for (int height = params.workspace.tiles - column; tile >= height; ++column) tile -= height--;
-    return {int(first + ticket % size), column + tile, column};
+    const int matrix = first + ticket % size;
+    if (tile-- == 0) return {matrix, column, column};
+    for (int run = params.workspace.tiles - column; tile >= run; ++column) tile -= run--;
+    if (tile == 0 || column + 1 == params.panel.end) return {matrix, column + tile + 1, column};
+    return {matrix, column + tile, column + (tile == 1)};
   }
 };
 

@@ -1,7 +1,7 @@
 // The resident kernel: the attempt kHigh for a large batch, with a whole matrix to each block. The
 // tile kernel makes the later attempts.
 //
-// Layout. A block takes a matrix's tiles in the tile kernel's order, and then its next matrix's.
+// Layout. A block takes a matrix's tiles column by column, and then its next matrix's.
 // While it works on one tile, the next is on its way to registers, and the one after that to L2.
 // The history never leaves shared memory, where a tile takes the home of one that is no longer
 // read:
@@ -18,6 +18,7 @@
 #include "factor/tiled/diagonal.cuh"
 #include "factor/tiled/faults.cuh"
 #include "factor/tiled/params.cuh"
+#include "factor/tiled/slab.cuh"
 
 namespace potrf {
 
@@ -25,7 +26,7 @@ constexpr int kMaxResidentTiles = 4;
 constexpr int kHomes = 4;
 
 struct ResidentShared {
-  Fragment history[kHomes][kSteps][kStrips][32];
+  Slab history[kHomes][2];
   SlotTable table;  // the column's diagonal tile
   DiagonalScratch scratch;
   Scales scales[2];  // a tile's are filled while the last one's are still read
@@ -48,18 +49,11 @@ struct ResidentTask {
   }
 
   DEVICE void subtract_history(Strip& strip) const {
-    const int count = place.row == place.column ? view.warp + 1 : kSteps, lane = view.lane.index;
+    const int count = place.row == place.column ? view.warp + 1 : kSteps;
 #pragma unroll 1
-    for (int column = 0; column < place.column; ++column) {
-      const auto &own = home(place.row, column), &others = home(place.column, column);
-#pragma unroll 2
-      for (int step = 0; step < kSteps; ++step) {
-        const NegatedA<1> a(SplitFragment<1>{own[step][view.warp][lane]});
-        for_reg_tiles<0, kSteps>(count, [&](int b) {
-          strip[b] = subtract_product(strip[b], a, {others[step][b][lane]});
-        });
-      }
-    }
+    for (int slab = 0; slab < 2 * place.column; ++slab)
+      subtract_slab<High>(strip, home(place.row, slab / 2)[slab % 2],
+                          home(place.column, slab / 2)[slab % 2], view, count, [] {});
   }
 
   DEVICE uint32_t factor(Strip& strip, float& allowance) const {
@@ -78,13 +72,16 @@ struct ResidentTask {
   DEVICE uint32_t solve(Strip& strip, float allowance) const {
     if (rank(place.row, place.column) >= kHomes) __syncthreads();
     Strip results;
+    Fragment earlier{};
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       results[step] = RightSolver<High>(strip[0]).solve(shared.table[step][step], view.lane);
       const SplitFragment<1> solved = split<1>(results[step]);
-      home(place.row, place.column)[step][view.warp][view.lane.index] = solved.part[0];
+      if (step % 2) stage_steps(home(place.row, place.column), view, step, earlier, solved.part[0]);
+      earlier = solved.part[0];
       if (step + 1 < kSteps) eliminate_step(strip, solved, step, kSteps, shared.table, view.lane);
     }
+    publish_slabs();
     const uint32_t doubts = round_strip(results, view, scales).doubts(allowance);
     StripWriter writer(view, scales);
 #pragma unroll

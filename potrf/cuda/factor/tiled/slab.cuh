@@ -1,0 +1,108 @@
+// Slabs: 128 bytes of each of a tile's rows in FP16, and their products in shared memory.
+//
+// Layout. A slab has 64 columns at `high`; at `highest` 32 high parts, then their 32 low parts.
+// Each 32 columns are in the order in which lanes hold them, which no product of two rows can tell.
+//
+// In shared memory a strip's even rows come first, as the tensor cores number them, and 16-byte
+// chunks are swizzled across the banks.
+#pragma once
+
+#include "arch/wgmma.cuh"
+#include "factor/tiled/io.cuh"
+
+namespace potrf {
+
+constexpr int kSlabBytes = 128;
+
+using Slab = char[kTile * kSlabBytes];
+
+// Stores a lane's share of two steps: for its first row at `to`, and for its second `pitch` later.
+DEVICE void store_chunks(char* to, int pitch, Fragment earlier, Fragment later) {
+  *reinterpret_cast<uint4*>(to) = {earlier.x, earlier.y, later.x, later.y};
+  *reinterpret_cast<uint4*>(to + pitch) = {earlier.z, earlier.w, later.z, later.w};
+}
+
+// At `high`, puts an odd step and the one before it in a tile's slabs in shared memory.
+DEVICE void stage_steps(Slab* slabs, const TileView& view, int step, Fragment earlier,
+                        Fragment later) {
+  const int line = view.lane.index / 4, chunk = step / 2 % 2 * 4 + view.lane.index % 4;
+  char* const to = slabs[step / 4] + (view.warp * kRegTile + line) * kSlabBytes;
+  store_chunks(to + (chunk ^ line) * 16, 8 * kSlabBytes, earlier, later);
+}
+
+// Call publish_slabs between writing slabs and the barrier after which they are read.
+//
+// subtract_slab takes the product of two slabs off at least the strip's first `count` register
+// tiles, and calls `meanwhile`. Both have two twins.
+#ifdef POTRF_HAS_WGMMA
+
+DEVICE void publish_slabs() { fence_proxy_async(); }
+
+template <class Precision, class Meanwhile>
+DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
+                          int /* count */, Meanwhile meanwhile) {
+  rows += view.warp / 4 * 64 * kSlabBytes;
+  Strip apart{};  // the sum at `highest`, which must stay out of the strip
+  Strip& sum = kIsHigh<Precision> ? strip : apart;
+  wgmma_fence(sum);
+  if constexpr (kIsHigh<Precision>) {
+#pragma unroll
+    for (int q = 0; q < 4; ++q) wgmma(sum, rows, q, columns, q);
+  } else {
+#pragma unroll
+    for (int q = 0; q < 4; ++q) wgmma(sum, rows, q ^ 2, columns, q);
+#pragma unroll
+    for (int q = 0; q < 2; ++q) wgmma(sum, rows, q, columns, q);
+  }
+  wgmma_commit();
+  meanwhile();
+  wgmma_wait(sum);
+  if constexpr (!kIsHigh<Precision>) {
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b) strip[b] = strip[b] + sum[b];
+  }
+}
+
+#else
+
+DEVICE void publish_slabs() {}
+
+// The 16 x 16 fragment of a staged slab at this strip and quarter.
+DEVICE Fragment staged_fragment(const char* slab, int strip, int quarter, int lane) {
+  const int place = lane / 16 * 8 + lane % 8, chunk = 2 * quarter + lane / 8 % 2;
+  return ldmatrix_x4(slab + (strip * kRegTile + place) * kSlabBytes + (chunk ^ lane % 8) * 16);
+}
+
+template <class Precision, class Meanwhile>
+DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
+                          int count, Meanwhile meanwhile) {
+  meanwhile();
+  const int warp = view.warp, lane = view.lane.index;
+  if constexpr (kIsHigh<Precision>) {
+#pragma unroll
+    for (int quarter = 0; quarter < 4; ++quarter) {
+      const NegatedA<1> a(SplitFragment<1>{staged_fragment(rows, warp, quarter, lane)});
+      for_reg_tiles<0, kSteps>(count, [&](int b) {
+        strip[b] = subtract_product(strip[b], a, {staged_fragment(columns, b, quarter, lane)});
+      });
+    }
+  } else {
+    const auto read = [lane](SplitFragment<2>(&pair)[2], const char* slab, int which) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) pair[i % 2].part[i / 2] = staged_fragment(slab, which, i, lane);
+    };
+    SplitFragment<2> pair[2];
+    read(pair, rows, warp);
+    const NegatedA<2> left[2] = {NegatedA<2>(pair[0]), NegatedA<2>(pair[1])};
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b) {
+      if (b >= count) continue;
+      read(pair, columns, b);
+      strip[b] = subtract_products<2>(strip[b], left, pair);
+    }
+  }
+}
+
+#endif
+
+}  // namespace potrf
