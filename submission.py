@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 15265b03bd21f38f28f96b6b7a6b5ec2
+# potrf bundle, sha256 of what follows: 15d79ea0ca332ee02b8c4b6c7ac77a83
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -976,6 +976,14 @@ DEVICE void cp_async_16(void* to, const void* from) {
                : "memory");
 }
 
+DEVICE void cp_async_16_if(bool wanted, void* to, const void* from) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p cp.async.cg.shared.global [%1], [%2], 16;}" ::"r"(
+          int(wanted)),
+      "r"(shared_address(to)), "l"(from)
+      : "memory");
+}
+
 // Masking the address changes nothing. Without it ptxas may move a part of the address to a uniform
 // register, and with a cache hint that makes an illegal instruction.
 DEVICE void cp_async_4_evict_first(void* to, const void* from) {
@@ -1917,6 +1925,49 @@ SOURCES["core/packed.cuh"] = r"""#line 1 "potrf/cuda/core/packed.cuh"
 
 namespace potrf {
 
+DEVICE bool carries_scales(Lane lane) { return lane.index % 4 == 3 && lane.index < 16; }
+
+// A lane's part of what a solve at `highest` works out from the pivots.
+struct PivotInverse {
+  Lane lane;
+  Slot& slot;
+  SplitFragment<2> words;  // the companion
+  float4 scales;           // the inverse of S, in this lane's columns
+  bool is_unfit;
+
+  DEVICE explicit PivotInverse(const PivotTile<Highest>& pivots)
+      : lane(pivots.lane),
+        slot(pivots.slot),
+        words(split<2>(pivots.companion.read_tile(lane))),
+        scales(scales_of(lane.index % 4)),
+        is_unfit(pivots.companion.part[0][0].x) {}
+
+  // Entries 4 q to 4 q + 3 of the inverse of S.
+  DEVICE float4 scales_of(int q) const {
+    const auto scale = [&](int i) {
+      return rsqrt_refined((slot.row(4 * q) + 4 * q + (slot.row(i) - slot.row(0)))[i]);
+    };
+    return {scale(0), scale(1), scale(2), scale(3)};
+  }
+
+  // This lane's words of the packed slot.
+  DEVICE SplitFragment<2> packed() const {
+    if (is_unfit) return slot.read<2>(lane);
+    const float4 s = scales_of(lane.index % kRegTile / 4);
+    const uint4 bits{__float_as_uint(s.x), __float_as_uint(s.y), __float_as_uint(s.z),
+                     __float_as_uint(s.w)};
+    return {carries_scales(lane) ? bits : words.part[0], words.part[1]};
+  }
+
+  // The whole packed slot, in shared memory. It needs no more roots than a solve does.
+  DEVICE void pack_into(Slot& to) const {
+    if (is_unfit) return to.write(slot.read<2>(lane), lane);
+    if (!carries_scales(lane)) to.part[0][lane.index] = words.part[0];
+    to.part[1][lane.index] = words.part[1];
+    if (lane.index < 4) reinterpret_cast<float4&>(to.part[0][lane.column() + 3]) = scales;
+  }
+};
+
 // Solves X L^T = tile. Building one does the work that needs no slot.
 template <class Precision>
 struct RightSolver {
@@ -1936,28 +1987,6 @@ struct RightSolver<Highest> {
 
   DEVICE explicit RightSolver(const RegTile& b) : tile(b), moved(b * (1 / kMoved)) {}
 
-  DEVICE static bool carries_scales(Lane lane) { return lane.index % 4 == 3 && lane.index < 16; }
-
-  // Entries 4 q to 4 q + 3 of the inverse of S.
-  DEVICE static float4 scales_of(Slot& slot, int q) {
-    const auto scale = [&](int i) {
-      return rsqrt_refined((slot.row(4 * q) + 4 * q + (slot.row(i) - slot.row(0)))[i]);
-    };
-    return {scale(0), scale(1), scale(2), scale(3)};
-  }
-
-  // This lane's words of the packed slot.
-  DEVICE static SplitFragment<2> pack(const PivotTile<Highest>& pivots) {
-    const auto& [lane, slot, companion] = pivots;
-    if (companion.part[0][0].x) return slot.read<2>(lane);
-    SplitFragment<2> words = split<2>(companion.read_tile(lane));
-    const float4 s = scales_of(slot, lane.index % kRegTile / 4);
-    if (carries_scales(lane))
-      words.part[0] = {__float_as_uint(s.x), __float_as_uint(s.y), __float_as_uint(s.z),
-                       __float_as_uint(s.w)};
-    return words;
-  }
-
   // The inverse's diagonal of ones stays out of the product, and so stays exact.
   DEVICE RegTile times(const SplitFragment<2>& inverse, float4 scales) const {
     RegTile x = tile + moved.times<Highest>(inverse);
@@ -1967,10 +1996,9 @@ struct RightSolver<Highest> {
     return x;
   }
 
-  DEVICE RegTile solve(const PivotTile<Highest>& pivots) const {
-    const auto& [lane, slot, companion] = pivots;
-    const RegTile x = times(split<2>(companion.read_tile(lane)), scales_of(slot, lane.index % 4));
-    return companion.part[0][0].x ? substitute_right(tile, slot, lane) : x;
+  DEVICE RegTile solve(const PivotInverse& inverse) const {
+    const RegTile x = times(inverse.words, inverse.scales);
+    return inverse.is_unfit ? substitute_right(tile, inverse.slot, inverse.lane) : x;
   }
 
   // Substitution goes on through a product with zero, so that no branch comes between the product
@@ -2076,15 +2104,16 @@ struct Mail {
     if (flag && warp > 0) bar_arrive<kMailBarrier>(kWarps);
   }
 
-  // Starts copying the slots from `step` on, written or not.
-  DEVICE void prefetch(int step, SlotTable& table) const {
+  // Starts copying the slots from `first` on, written or not.
+  DEVICE void prefetch(int first, SlotTable& table) const {
+    const auto copy = [&](bool wanted, int step, int part) {
+      cp_async_16_if(wanted, &table[step][warp].part[part][lane.index], word(step, part));
+    };
 #pragma unroll
-    for (; step < kSteps; ++step) {
-      if (step >= count) break;
-      Slot& to = table[step][warp];
-      cp_async_16(&to.part[0][lane.index], word(step, 0));
-      if (has_two_parts(step)) cp_async_16(&to.part[1][lane.index], word(step, 1));
-    }
+    for (int step = first; step < kSteps; ++step)
+#pragma unroll
+      for (int part = 0; part < Precision::kParts; ++part) copy(step < count, step, part);
+    if (kIsHigh<Precision> && kTriangle) copy(first < count, warp, 1);
     cp_async_commit();
   }
 
@@ -2095,9 +2124,11 @@ struct Mail {
       const int last = has_two_parts(step);
       uint4& head = table[step][warp].part[0][lane.index];
       uint4& tail = table[step][warp].part[last][lane.index];
-      const bool next_is_blank =
-          step + 1 < count && table[step + 1][warp].part[0][lane.index].x == kBlank;
-      if (__any_sync(kAllLanes, has_blank(head) || has_blank(tail))) {
+      const uint32_t next = table[min(step + 1, kSteps - 1)][warp].part[0][lane.index].x;
+      // No branch comes between the loads and the votes, so they overlap.
+      const bool is_late = __any_sync(kAllLanes, has_blank(head) | has_blank(tail));
+      const bool next_is_late = __any_sync(kAllLanes, (step + 1 < count) & (next == kBlank));
+      if (is_late) {
         uint4 new_head, new_tail;
         do {
           new_tail = new_head = ld_relaxed(word(step, 0));
@@ -2105,7 +2136,7 @@ struct Mail {
         } while (__any_sync(kAllLanes, has_blank(new_head) || has_blank(new_tail)));
         head = new_head, tail = new_tail;
       }
-      if (__any_sync(kAllLanes, next_is_blank)) prefetch(step + 1, table);
+      if (next_is_late) prefetch(step + 1, table);
     }
     __syncthreads();
   }
@@ -2359,7 +2390,7 @@ struct DiagonalWarp {
     if constexpr (kIsHigh<Precision>)
       x = solver.solve(table[step][step], view.lane);
     else
-      x = solver.solve(pivots(step));
+      x = solver.solve(PivotInverse(pivots(step)));
     table[step][view.warp].write(split<kParts>(x), view.lane);
     table[view.warp][step].write_tile(x, view.lane);
     return x;
@@ -2419,7 +2450,7 @@ struct DiagonalWarp {
       take_over(left, tile);
       own.factor(tile, scratch.pivot);
       barrier_sync<kPivotBarrier>(warps - view.warp);
-      if (mail.run) mail.send_pivot(RightSolver<Precision>::pack(own));
+      if (mail.run) mail.send_pivot(PivotInverse(own).packed());
       await_results();
       found.corner = own.result();
       if (is_real && !own.has_pivot_over(min_pivot)) found.doubts = kSmallPivot;
@@ -2715,7 +2746,9 @@ template <class Precision, class Meanwhile>
 DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
                           int count, Meanwhile meanwhile) {
   meanwhile();
-  const int warp = view.warp, lane = view.lane.index;
+  // `highest` has no registers in which to keep its fragments' addresses.
+  const int warp = view.warp,
+            lane = kIsHigh<Precision> ? view.lane.index : fresh_thread_index() % 32;
   if constexpr (kIsHigh<Precision>) {
 #pragma unroll
     for (int quarter = 0; quarter < 4; ++quarter) {
@@ -3663,7 +3696,7 @@ DEVICE void mbarrier_arrive(Mbarrier& barrier, int lane) {
 
 DEVICE void mbarrier_wait(Mbarrier& barrier) {
   asm volatile("{.reg .pred p; again: " MBARRIER_WAIT
-               " p, [%0], 0; @!p bra.uni again;}" ::"r"(shared_address(&barrier))
+               " p, [%0], 0; @!p bra again;}" ::"r"(shared_address(&barrier))
                : "memory");
 }
 
@@ -3765,7 +3798,7 @@ namespace potrf {
 
 constexpr int kMaxSoloWarps = 24;
 constexpr int kMaxSoloOrder = 368;
-constexpr int kSoloFixedBytes = 16 * 1024;
+constexpr int kSoloFixedBytes = 18 * 1024;
 
 struct SoloParams {
   Operands operands;
@@ -3790,6 +3823,7 @@ struct StepBarriers {
 // `l_shared` follows this in shared memory.
 struct SoloShared {
   Slot pivots[2];
+  Slot packed[2];     // the same, for the workers' solves
   Slot handed[2][2];  // tiles (k + 1, k + 1) and (k + 1, k) in FP32, for warp 0
   Slot spares[2];     // for a step's first item
   PivotScratch scratch;
@@ -3903,13 +3937,16 @@ struct SoloMatrix {
     RegTile tile = prepare(corner, 0, 0, shared.companions[1]);
 #pragma unroll 1
     for (int step = 0;; ++step) {
-      pivots(step).factor(tile, shared.scratch);
+      const PivotTile<Highest> own = pivots(step);
+      own.factor(tile, shared.scratch);
+      const PivotInverse inverse(own);
+      inverse.pack_into(shared.packed[step & 1]);
       mbarrier_arrive(shared.steps[step].pivots, view.lane.index);
       if (step + 1 == steps) return;
       mbarrier_wait(shared.steps[step].handed);
       const Slot* handed = shared.handed[step & 1];
       const RightSolver<Highest> solver(handed[1].read_tile(view.lane));
-      const SplitFragment<2> x = split<2>(solver.solve(pivots(step)));
+      const SplitFragment<2> x = split<2>(solver.solve(inverse));
       tile = subtract_product(handed[0].read_tile(view.lane), NegatedA<2>(x), x);
     }
   }
@@ -3961,7 +3998,7 @@ struct SoloMatrix {
       if (item.rank == 0) {
         finish_pivots(step);
       } else {
-        tile = solver.solve(pivots(step));
+        tile = solver.solve(shared.packed[step & 1], view.lane);
         if (!kAligned) store(tile, i, j, place);
         place.write(split<2>(tile), view.lane);
       }
@@ -4756,7 +4793,7 @@ class SmallConfig:
 MIN_SOLO_WARPS = 3
 MAX_SOLO_WARPS = 24
 MAX_SOLO_ORDER = 368
-SOLO_FIXED_BYTES = 16 * 1024
+SOLO_FIXED_BYTES = 18 * 1024
 
 
 class SoloParams(Struct):
@@ -5178,12 +5215,10 @@ def make_plan(
 # fmt: off
 OVERRIDES: dict[str, tuple[Override, ...]] = {
   "sm_90": (
-    Override(False, (64, 96), (2, 4), SoloConfig(warps=4)),
     Override(False, (160, 192), (0, 0.5), SoloConfig()),
     Override(False, (160, 192), (0.5, 1), SoloConfig(warps=12)),
     Override(False, (192, 256), (0.5, 1), SoloConfig()),
     Override(False, (368, 512), (1, 2), TileConfig(group_rows=512)),
-    Override(True, (64, 96), (2, 4), SoloConfig(warps=4)),
     Override(True, (368, 512), (1, 4), TileConfig()),
     Override(True, (512, 1024), (1, 2), TileConfig(group_rows=512)),
   ),
@@ -5203,7 +5238,7 @@ def solo_rule(card: Card, batch: int, n: int) -> SoloConfig:
     """A multiprocessor has registers for 24 warps, which the matrices that it holds share."""
     waiting = ceil_div(batch, card.multiprocessors)
     if n <= 96 and waiting > 3:
-        return SoloConfig(4)
+        return SoloConfig(6)
     return SoloConfig(MAX_SOLO_WARPS // min(waiting, card.blocks_that_fit(solo_shared_bytes(n)), 3))
 
 

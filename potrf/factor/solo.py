@@ -17,7 +17,7 @@ from potrf.runtime.kernel import Kernel, Struct
 MIN_SOLO_WARPS = 3
 MAX_SOLO_WARPS = 24
 MAX_SOLO_ORDER = 368
-SOLO_FIXED_BYTES = 16 * 1024
+SOLO_FIXED_BYTES = 18 * 1024
 
 
 class SoloParams(Struct):

@@ -10,6 +10,14 @@ DEVICE void cp_async_16(void* to, const void* from) {
                : "memory");
 }
 
+DEVICE void cp_async_16_if(bool wanted, void* to, const void* from) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p cp.async.cg.shared.global [%1], [%2], 16;}" ::"r"(
+          int(wanted)),
+      "r"(shared_address(to)), "l"(from)
+      : "memory");
+}
+
 // Masking the address changes nothing. Without it ptxas may move a part of the address to a uniform
 // register, and with a cache hint that makes an illegal instruction.
 DEVICE void cp_async_4_evict_first(void* to, const void* from) {

@@ -31,7 +31,7 @@ DEVICE void mbarrier_arrive(Mbarrier& barrier, int lane) {
 
 DEVICE void mbarrier_wait(Mbarrier& barrier) {
   asm volatile("{.reg .pred p; again: " MBARRIER_WAIT
-               " p, [%0], 0; @!p bra.uni again;}" ::"r"(shared_address(&barrier))
+               " p, [%0], 0; @!p bra again;}" ::"r"(shared_address(&barrier))
                : "memory");
 }
 

@@ -19,6 +19,49 @@
 
 namespace potrf {
 
+DEVICE bool carries_scales(Lane lane) { return lane.index % 4 == 3 && lane.index < 16; }
+
+// A lane's part of what a solve at `highest` works out from the pivots.
+struct PivotInverse {
+  Lane lane;
+  Slot& slot;
+  SplitFragment<2> words;  // the companion
+  float4 scales;           // the inverse of S, in this lane's columns
+  bool is_unfit;
+
+  DEVICE explicit PivotInverse(const PivotTile<Highest>& pivots)
+      : lane(pivots.lane),
+        slot(pivots.slot),
+        words(split<2>(pivots.companion.read_tile(lane))),
+        scales(scales_of(lane.index % 4)),
+        is_unfit(pivots.companion.part[0][0].x) {}
+
+  // Entries 4 q to 4 q + 3 of the inverse of S.
+  DEVICE float4 scales_of(int q) const {
+    const auto scale = [&](int i) {
+      return rsqrt_refined((slot.row(4 * q) + 4 * q + (slot.row(i) - slot.row(0)))[i]);
+    };
+    return {scale(0), scale(1), scale(2), scale(3)};
+  }
+
+  // This lane's words of the packed slot.
+  DEVICE SplitFragment<2> packed() const {
+    if (is_unfit) return slot.read<2>(lane);
+    const float4 s = scales_of(lane.index % kRegTile / 4);
+    const uint4 bits{__float_as_uint(s.x), __float_as_uint(s.y), __float_as_uint(s.z),
+                     __float_as_uint(s.w)};
+    return {carries_scales(lane) ? bits : words.part[0], words.part[1]};
+  }
+
+  // The whole packed slot, in shared memory. It needs no more roots than a solve does.
+  DEVICE void pack_into(Slot& to) const {
+    if (is_unfit) return to.write(slot.read<2>(lane), lane);
+    if (!carries_scales(lane)) to.part[0][lane.index] = words.part[0];
+    to.part[1][lane.index] = words.part[1];
+    if (lane.index < 4) reinterpret_cast<float4&>(to.part[0][lane.column() + 3]) = scales;
+  }
+};
+
 // Solves X L^T = tile. Building one does the work that needs no slot.
 template <class Precision>
 struct RightSolver {
@@ -38,28 +81,6 @@ struct RightSolver<Highest> {
 
   DEVICE explicit RightSolver(const RegTile& b) : tile(b), moved(b * (1 / kMoved)) {}
 
-  DEVICE static bool carries_scales(Lane lane) { return lane.index % 4 == 3 && lane.index < 16; }
-
-  // Entries 4 q to 4 q + 3 of the inverse of S.
-  DEVICE static float4 scales_of(Slot& slot, int q) {
-    const auto scale = [&](int i) {
-      return rsqrt_refined((slot.row(4 * q) + 4 * q + (slot.row(i) - slot.row(0)))[i]);
-    };
-    return {scale(0), scale(1), scale(2), scale(3)};
-  }
-
-  // This lane's words of the packed slot.
-  DEVICE static SplitFragment<2> pack(const PivotTile<Highest>& pivots) {
-    const auto& [lane, slot, companion] = pivots;
-    if (companion.part[0][0].x) return slot.read<2>(lane);
-    SplitFragment<2> words = split<2>(companion.read_tile(lane));
-    const float4 s = scales_of(slot, lane.index % kRegTile / 4);
-    if (carries_scales(lane))
-      words.part[0] = {__float_as_uint(s.x), __float_as_uint(s.y), __float_as_uint(s.z),
-                       __float_as_uint(s.w)};
-    return words;
-  }
-
   // The inverse's diagonal of ones stays out of the product, and so stays exact.
   DEVICE RegTile times(const SplitFragment<2>& inverse, float4 scales) const {
     RegTile x = tile + moved.times<Highest>(inverse);
@@ -69,10 +90,9 @@ struct RightSolver<Highest> {
     return x;
   }
 
-  DEVICE RegTile solve(const PivotTile<Highest>& pivots) const {
-    const auto& [lane, slot, companion] = pivots;
-    const RegTile x = times(split<2>(companion.read_tile(lane)), scales_of(slot, lane.index % 4));
-    return companion.part[0][0].x ? substitute_right(tile, slot, lane) : x;
+  DEVICE RegTile solve(const PivotInverse& inverse) const {
+    const RegTile x = times(inverse.words, inverse.scales);
+    return inverse.is_unfit ? substitute_right(tile, inverse.slot, inverse.lane) : x;
   }
 
   // Substitution goes on through a product with zero, so that no branch comes between the product

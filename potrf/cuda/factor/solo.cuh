@@ -24,7 +24,7 @@ namespace potrf {
 
 constexpr int kMaxSoloWarps = 24;
 constexpr int kMaxSoloOrder = 368;
-constexpr int kSoloFixedBytes = 16 * 1024;
+constexpr int kSoloFixedBytes = 18 * 1024;
 
 struct SoloParams {
   Operands operands;
@@ -49,6 +49,7 @@ struct StepBarriers {
 // `l_shared` follows this in shared memory.
 struct SoloShared {
   Slot pivots[2];
+  Slot packed[2];     // the same, for the workers' solves
   Slot handed[2][2];  // tiles (k + 1, k + 1) and (k + 1, k) in FP32, for warp 0
   Slot spares[2];     // for a step's first item
   PivotScratch scratch;
@@ -162,13 +163,16 @@ struct SoloMatrix {
     RegTile tile = prepare(corner, 0, 0, shared.companions[1]);
 #pragma unroll 1
     for (int step = 0;; ++step) {
-      pivots(step).factor(tile, shared.scratch);
+      const PivotTile<Highest> own = pivots(step);
+      own.factor(tile, shared.scratch);
+      const PivotInverse inverse(own);
+      inverse.pack_into(shared.packed[step & 1]);
       mbarrier_arrive(shared.steps[step].pivots, view.lane.index);
       if (step + 1 == steps) return;
       mbarrier_wait(shared.steps[step].handed);
       const Slot* handed = shared.handed[step & 1];
       const RightSolver<Highest> solver(handed[1].read_tile(view.lane));
-      const SplitFragment<2> x = split<2>(solver.solve(pivots(step)));
+      const SplitFragment<2> x = split<2>(solver.solve(inverse));
       tile = subtract_product(handed[0].read_tile(view.lane), NegatedA<2>(x), x);
     }
   }
@@ -220,7 +224,7 @@ struct SoloMatrix {
       if (item.rank == 0) {
         finish_pivots(step);
       } else {
-        tile = solver.solve(pivots(step));
+        tile = solver.solve(shared.packed[step & 1], view.lane);
         if (!kAligned) store(tile, i, j, place);
         place.write(split<2>(tile), view.lane);
       }

@@ -14,6 +14,10 @@ inline void cp_async(void* to, const void* from, int bytes) {
 inline void cp_async_16(void* to, const void* from) { cp_async(to, from, 16); }
 inline void cp_async_4_evict_first(void* to, const void* from) { cp_async(to, from, 4); }
 
+inline void cp_async_16_if(bool wanted, void* to, const void* from) {
+  if (wanted) cp_async_16(to, from);
+}
+
 inline void cp_async_commit() {
   emulator::Thread& thread = emulator::block().thread();
   thread.committed.emplace_back().swap(thread.uncommitted);

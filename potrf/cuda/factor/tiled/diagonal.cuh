@@ -86,7 +86,7 @@ struct DiagonalWarp {
     if constexpr (kIsHigh<Precision>)
       x = solver.solve(table[step][step], view.lane);
     else
-      x = solver.solve(pivots(step));
+      x = solver.solve(PivotInverse(pivots(step)));
     table[step][view.warp].write(split<kParts>(x), view.lane);
     table[view.warp][step].write_tile(x, view.lane);
     return x;
@@ -146,7 +146,7 @@ struct DiagonalWarp {
       take_over(left, tile);
       own.factor(tile, scratch.pivot);
       barrier_sync<kPivotBarrier>(warps - view.warp);
-      if (mail.run) mail.send_pivot(RightSolver<Precision>::pack(own));
+      if (mail.run) mail.send_pivot(PivotInverse(own).packed());
       await_results();
       found.corner = own.result();
       if (is_real && !own.has_pivot_over(min_pivot)) found.doubts = kSmallPivot;

@@ -83,15 +83,16 @@ struct Mail {
     if (flag && warp > 0) bar_arrive<kMailBarrier>(kWarps);
   }
 
-  // Starts copying the slots from `step` on, written or not.
-  DEVICE void prefetch(int step, SlotTable& table) const {
+  // Starts copying the slots from `first` on, written or not.
+  DEVICE void prefetch(int first, SlotTable& table) const {
+    const auto copy = [&](bool wanted, int step, int part) {
+      cp_async_16_if(wanted, &table[step][warp].part[part][lane.index], word(step, part));
+    };
 #pragma unroll
-    for (; step < kSteps; ++step) {
-      if (step >= count) break;
-      Slot& to = table[step][warp];
-      cp_async_16(&to.part[0][lane.index], word(step, 0));
-      if (has_two_parts(step)) cp_async_16(&to.part[1][lane.index], word(step, 1));
-    }
+    for (int step = first; step < kSteps; ++step)
+#pragma unroll
+      for (int part = 0; part < Precision::kParts; ++part) copy(step < count, step, part);
+    if (kIsHigh<Precision> && kTriangle) copy(first < count, warp, 1);
     cp_async_commit();
   }
 
@@ -102,9 +103,11 @@ struct Mail {
       const int last = has_two_parts(step);
       uint4& head = table[step][warp].part[0][lane.index];
       uint4& tail = table[step][warp].part[last][lane.index];
-      const bool next_is_blank =
-          step + 1 < count && table[step + 1][warp].part[0][lane.index].x == kBlank;
-      if (__any_sync(kAllLanes, has_blank(head) || has_blank(tail))) {
+      const uint32_t next = table[min(step + 1, kSteps - 1)][warp].part[0][lane.index].x;
+      // No branch comes between the loads and the votes, so they overlap.
+      const bool is_late = __any_sync(kAllLanes, has_blank(head) | has_blank(tail));
+      const bool next_is_late = __any_sync(kAllLanes, (step + 1 < count) & (next == kBlank));
+      if (is_late) {
         uint4 new_head, new_tail;
         do {
           new_tail = new_head = ld_relaxed(word(step, 0));
@@ -112,7 +115,7 @@ struct Mail {
         } while (__any_sync(kAllLanes, has_blank(new_head) || has_blank(new_tail)));
         head = new_head, tail = new_tail;
       }
-      if (__any_sync(kAllLanes, next_is_blank)) prefetch(step + 1, table);
+      if (next_is_late) prefetch(step + 1, table);
     }
     __syncthreads();
   }

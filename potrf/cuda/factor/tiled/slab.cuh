@@ -77,7 +77,9 @@ template <class Precision, class Meanwhile>
 DEVICE void subtract_slab(Strip& strip, const char* rows, const char* columns, const TileView& view,
                           int count, Meanwhile meanwhile) {
   meanwhile();
-  const int warp = view.warp, lane = view.lane.index;
+  // `highest` has no registers in which to keep its fragments' addresses.
+  const int warp = view.warp,
+            lane = kIsHigh<Precision> ? view.lane.index : fresh_thread_index() % 32;
   if constexpr (kIsHigh<Precision>) {
 #pragma unroll
     for (int quarter = 0; quarter < 4; ++quarter) {
