@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 15d79ea0ca332ee02b8c4b6c7ac77a83
+# potrf bundle, sha256 of what follows: bc1243d3ce26c01d1c989374bf369d32
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -3676,16 +3676,13 @@ using Mbarrier = uint64_t;
 
 // The block must meet before any other call.
 DEVICE void mbarrier_init(Mbarrier& barrier, int warps) {
-  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(&barrier)), "r"(warps)
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(&barrier)), "r"(32 * warps)
                : "memory");
 }
 
-DEVICE void mbarrier_arrive(Mbarrier& barrier, int lane) {
-  __syncwarp();
-  asm volatile("{.reg .pred p; setp.eq.b32 p, %1, 0; @p mbarrier.arrive.shared.b64 _, [%0];}" ::"r"(
-                   shared_address(&barrier)),
-               "r"(lane)
-               : "memory");
+// Each lane arrives for itself: compute-sanitizer does not see that one could speak for the rest.
+DEVICE void mbarrier_arrive(Mbarrier& barrier) {
+  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(&barrier)) : "memory");
 }
 
 #if __CUDA_ARCH__ >= 900
@@ -3941,7 +3938,7 @@ struct SoloMatrix {
       own.factor(tile, shared.scratch);
       const PivotInverse inverse(own);
       inverse.pack_into(shared.packed[step & 1]);
-      mbarrier_arrive(shared.steps[step].pivots, view.lane.index);
+      mbarrier_arrive(shared.steps[step].pivots);
       if (step + 1 == steps) return;
       mbarrier_wait(shared.steps[step].handed);
       const Slot* handed = shared.handed[step & 1];
@@ -3988,7 +3985,7 @@ struct SoloMatrix {
         tile = subtract_finished(tile, i, j, step);
         if (item.rank < 2) {
           shared.handed[step & 1][item.rank].write_tile(tile, view.lane);
-          mbarrier_arrive(barriers.handed, view.lane.index);
+          mbarrier_arrive(barriers.handed);
         }
       } else {
         await_columns(step);
@@ -4002,7 +3999,7 @@ struct SoloMatrix {
         if (!kAligned) store(tile, i, j, place);
         place.write(split<2>(tile), view.lane);
       }
-      mbarrier_arrive(barriers.column, view.lane.index);
+      mbarrier_arrive(barriers.column);
       if (kAligned && item.rank) store(tile, i, j, place);
     }
   }
@@ -5215,10 +5212,12 @@ def make_plan(
 # fmt: off
 OVERRIDES: dict[str, tuple[Override, ...]] = {
   "sm_90": (
+    Override(False, (64, 96), (2, 4), SoloConfig(warps=4)),
     Override(False, (160, 192), (0, 0.5), SoloConfig()),
     Override(False, (160, 192), (0.5, 1), SoloConfig(warps=12)),
     Override(False, (192, 256), (0.5, 1), SoloConfig()),
     Override(False, (368, 512), (1, 2), TileConfig(group_rows=512)),
+    Override(True, (64, 96), (2, 4), SoloConfig(warps=4)),
     Override(True, (368, 512), (1, 4), TileConfig()),
     Override(True, (512, 1024), (1, 2), TileConfig(group_rows=512)),
   ),
@@ -5238,7 +5237,7 @@ def solo_rule(card: Card, batch: int, n: int) -> SoloConfig:
     """A multiprocessor has registers for 24 warps, which the matrices that it holds share."""
     waiting = ceil_div(batch, card.multiprocessors)
     if n <= 96 and waiting > 3:
-        return SoloConfig(6)
+        return SoloConfig(4)
     return SoloConfig(MAX_SOLO_WARPS // min(waiting, card.blocks_that_fit(solo_shared_bytes(n)), 3))
 
 

@@ -20,7 +20,7 @@ def solo_rule(card: Card, batch: int, n: int) -> SoloConfig:
     """A multiprocessor has registers for 24 warps, which the matrices that it holds share."""
     waiting = ceil_div(batch, card.multiprocessors)
     if n <= 96 and waiting > 3:
-        return SoloConfig(6)
+        return SoloConfig(4)
     return SoloConfig(MAX_SOLO_WARPS // min(waiting, card.blocks_that_fit(solo_shared_bytes(n)), 3))
 
 

@@ -11,16 +11,13 @@ using Mbarrier = uint64_t;
 
 // The block must meet before any other call.
 DEVICE void mbarrier_init(Mbarrier& barrier, int warps) {
-  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(&barrier)), "r"(warps)
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(&barrier)), "r"(32 * warps)
                : "memory");
 }
 
-DEVICE void mbarrier_arrive(Mbarrier& barrier, int lane) {
-  __syncwarp();
-  asm volatile("{.reg .pred p; setp.eq.b32 p, %1, 0; @p mbarrier.arrive.shared.b64 _, [%0];}" ::"r"(
-                   shared_address(&barrier)),
-               "r"(lane)
-               : "memory");
+// Each lane arrives for itself: compute-sanitizer does not see that one could speak for the rest.
+DEVICE void mbarrier_arrive(Mbarrier& barrier) {
+  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(&barrier)) : "memory");
 }
 
 #if __CUDA_ARCH__ >= 900

@@ -167,7 +167,7 @@ struct SoloMatrix {
       own.factor(tile, shared.scratch);
       const PivotInverse inverse(own);
       inverse.pack_into(shared.packed[step & 1]);
-      mbarrier_arrive(shared.steps[step].pivots, view.lane.index);
+      mbarrier_arrive(shared.steps[step].pivots);
       if (step + 1 == steps) return;
       mbarrier_wait(shared.steps[step].handed);
       const Slot* handed = shared.handed[step & 1];
@@ -214,7 +214,7 @@ struct SoloMatrix {
         tile = subtract_finished(tile, i, j, step);
         if (item.rank < 2) {
           shared.handed[step & 1][item.rank].write_tile(tile, view.lane);
-          mbarrier_arrive(barriers.handed, view.lane.index);
+          mbarrier_arrive(barriers.handed);
         }
       } else {
         await_columns(step);
@@ -228,7 +228,7 @@ struct SoloMatrix {
         if (!kAligned) store(tile, i, j, place);
         place.write(split<2>(tile), view.lane);
       }
-      mbarrier_arrive(barriers.column, view.lane.index);
+      mbarrier_arrive(barriers.column);
       if (kAligned && item.rank) store(tile, i, j, place);
     }
   }

@@ -9,7 +9,7 @@ using Mbarrier = uint64_t;
 
 inline void mbarrier_init(Mbarrier& barrier, int warps) { barrier = 32 * warps; }
 
-inline void mbarrier_arrive(Mbarrier& barrier, int /* lane */) {
+inline void mbarrier_arrive(Mbarrier& barrier) {
   emulator::block().arrive(emulator::block().latch(&barrier), barrier, false);
 }
 
