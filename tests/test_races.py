@@ -80,4 +80,4 @@ def test_a_missing_barrier_is_found(fault, n, config, place):
 
 def test_a_home_that_is_given_away_too_soon_is_found():
     races = find_races([(400, TileConfig(resident=True), "high")], "__syncthreads in solve")
-    assert any("subtract_history" in side for race in races for side in race), races
+    assert any("stage_steps" in side for race in races for side in race), races
