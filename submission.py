@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 58e91dbcb994ff86f893b9f06101fd04
+# potrf bundle, sha256 of what follows: 0f73ea46d9d4be2d89756d2c221e22a4
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -68,6 +68,14 @@ DEVICE char* pinned_shared_memory() {
   const uint32_t address = __shfl_sync(~0u, uint32_t(__cvta_generic_to_shared(shared_memory())), 0);
   __builtin_assume(address % 1024 == 0);
   return static_cast<char*>(__cvta_shared_to_generic(address));
+}
+
+// The same for an address in global memory, which all lanes have in common.
+template <class Value>
+DEVICE Value* pinned_global(Value* pointer) {
+  pointer = reinterpret_cast<Value*>(__shfl_sync(~0u, reinterpret_cast<uintptr_t>(pointer), 0));
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
 }
 
 // The thread's index, read anew. A loop over tasks needs this, or the compiler works out every
@@ -1606,6 +1614,8 @@ DEVICE void bar_arrive(int warps) {
   asm volatile("bar.arrive %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
 }
 
+DEVICE void nanosleep(uint32_t nanoseconds) { __nanosleep(nanoseconds); }
+
 // ---- Words that another block reads or writes at the same time
 
 DEVICE uint32_t ld_acquire(const uint32_t* from) {
@@ -2237,12 +2247,12 @@ struct StrungTile {
   // in above the diagonal, are left out.
   DEVICE static StrungTile load(const float* matrix, int n, int top, int left, Lane lane) {
     StrungTile strung;
-    const float* from = matrix + int64_t(top + row(0, lane)) * n + left + column(lane);
+    const int r = top + row(0, lane), c = left + column(lane);
+    const float* from = matrix + (r * n + c);
+    const uint32_t first = max(c - r, 0), count = max(n - max(r, c), 0);
 #pragma unroll
-    for (int a = 0; a < 8; ++a) {
-      const int r = top + row(a, lane);
-      strung.at[a] = r < n && left + column(lane) <= r ? from[row(a, {0}) * n] : 0.0f;
-    }
+    for (int a = 0; a < 8; ++a)
+      strung.at[a] = row(a, {0}) - first < count ? from[row(a, {0}) * n] : 0.0f;
     return strung;
   }
 
@@ -3980,6 +3990,58 @@ DEVICE void mbarrier_wait(Mbarrier& barrier) {
 }  // namespace potrf
 """
 
+SOURCES["core/operand.cuh"] = r"""#line 1 "potrf/cuda/core/operand.cuh"
+// Split register tiles that wait in shared memory to be multiplied, on either side.
+//
+// Layout. Each part of a slot holds a fragment's first word for all lanes, then its second, and so
+// on. So ldmatrix can read it in the order of either operand, and no register has to be moved.
+#pragma once
+
+#include "core/product.cuh"
+
+namespace potrf {
+
+DEVICE void write_operand(Slot& slot, const SplitFragment<2>& x, Lane lane) {
+#pragma unroll
+  for (int p = 0; p < 2; ++p) {
+    uint32_t* const to = reinterpret_cast<uint32_t*>(slot.part[p]) + lane.index;
+    to[0] = x.part[p].x, to[32] = x.part[p].y, to[64] = x.part[p].z, to[96] = x.part[p].w;
+  }
+}
+
+// As subtract_products. Where there are several, the large terms have a sum of their own, so that
+// two chains of products overlap.
+template <int kCount>
+DEVICE RegTile subtract_operands(const RegTile& c, const Slot* left, const Slot* right, Lane lane) {
+  const int crossed = lane.index % 8 + lane.index / 8 % 2 * 16 + lane.index / 16 * 8;
+  RegTile large{}, sum{};
+#pragma unroll
+  for (int k = 0; k < kCount; ++k) {
+    uint4 a[2], b[2];
+#pragma unroll
+    for (int p = 0; p < 2; ++p) {
+      a[p] = ldmatrix_x4(left[k].part[p] + crossed);
+      b[p] = ldmatrix_x4(right[k].part[p] + lane.index);
+    }
+    add_product(sum, a[1], b[0]);
+    add_product(sum, a[0], b[1]);
+    add_product(kCount > 1 ? large : sum, a[0], b[0]);
+  }
+  return c - (kCount > 1 ? large + sum : sum);
+}
+
+DEVICE RegTile subtract_operands(RegTile c, const Slot* left, const Slot* right, int count,
+                                 Lane lane) {
+#pragma unroll 1
+  for (; count >= 4; count -= 4, left += 4, right += 4)
+    c = subtract_operands<4>(c, left, right, lane);
+  if (count & 2) c = subtract_operands<2>(c, left, right, lane), left += 2, right += 2;
+  return count & 1 ? subtract_operands<1>(c, left, right, lane) : c;
+}
+
+}  // namespace potrf
+"""
+
 SOURCES["factor/solo_io.cuh"] = r"""#line 1 "potrf/cuda/factor/solo_io.cuh"
 // The solo kernel's way in from A and out to L, a register tile at a time.
 #pragma once
@@ -4010,7 +4072,7 @@ struct SoloView {
       RegTile tile;
 #pragma unroll
       for (int h = 0; h < 2; ++h)
-        unpack(tile.at[h], ld_l2_128b_if(r < n && c <= r + h, matrix.input + ((r + h) * n + c)));
+        unpack(tile.at[h], ld_l2_128b_if(r < n && c <= r, matrix.input + ((r + h) * n + c)));
       return tile;
     }
   }
@@ -4037,11 +4099,22 @@ struct SoloView {
     }
   }
 
-  DEVICE void clear(int i, int j, Slot& spare) const {
-    if (kAligned || kOutputByColumns)
-      store({}, i, j, spare);
-    else
-      StrungTile{}.store(matrix.output, n, i * kRegTile, j * kRegTile, lane);
+  // Clears the tiles above the diagonal in the i-th 16 rows, as they are stored.
+  DEVICE void clear_strip(int i) const {
+    constexpr int kRun = kAligned ? 4 : 1;
+    const int top = i * kRegTile, rows = min(kRegTile, n - top);
+    const int first = kOutputByColumns ? 0 : top + kRegTile, end = kOutputByColumns ? top : n;
+#pragma unroll 1
+    for (int left = first; left < end; left += 32 * kRun) {
+      const int c = left + kRun * lane.index;
+      float* to = matrix.output + (top * n + c);
+#pragma unroll
+      for (int r = 0; r < kRegTile; ++r, to += n) {
+        const bool is_wanted = c < end && (!kOutputByColumns || r < rows);
+        if (kAligned) st_cs_if(is_wanted, to, {});
+        if (!kAligned && is_wanted) *to = 0.0f;
+      }
+    }
   }
 };
 
@@ -4050,21 +4123,23 @@ struct SoloView {
 
 SOURCES["factor/solo.cuh"] = r"""#line 1 "potrf/cuda/factor/solo.cuh"
 // The solo kernel: one block factors a whole matrix, 16 columns a step, left-looking. A tile here
-// is a register tile.
+// is a register tile, and a strip is a row of them.
 //
-// Layout. Finished tiles lie row after row in shared memory, as `l_shared`. A is read, and L
-// written, a tile at a time as the steps reach it, so memory traffic runs beside the arithmetic. In
-// between, rows and columns are scaled. It has no attempt at `high`.
+// Layout. Finished tiles lie strip after strip in shared memory, as `l_shared`, with packed pivots
+// on the diagonal. A is read, and L written, a tile at a time as the steps reach it, so memory
+// traffic runs beside the arithmetic. In between, rows and columns are scaled. It has no attempt at
+// `high`.
 //
 // Waiting. Warp 0 runs the chain of pivots and does nothing else. The other warps, the workers,
-// take the steps' *items* in turn: step k has tile (k + 1, k + 1) to update, and then each tile
-// under (k, k) to update and solve. A worker takes the finished columns as they come, so it does
-// most of an item while the step before is under way. It hands a step's first two tiles to warp 0,
-// which solves tile (k + 1, k) for itself. What warp 0 shares comes in pairs, by the step's parity.
-// Blocks wait for nobody.
+// take the strips in turn, each from left to right. Tile (i, k) waits for strip k to be updated,
+// and for pivots k to be solved. A worker hands its strip's last two tiles to warp 0, which solves
+// the first for itself and factors the second. What warp 0 shares comes in pairs, by the step's
+// parity. Blocks wait for nobody.
 #pragma once
 
 #include "arch/mbarrier.cuh"
+#include "arch/sync.cuh"
+#include "core/operand.cuh"
 #include "core/packed.cuh"
 #include "core/scaling.cuh"
 #include "factor/plain.cuh"
@@ -4073,12 +4148,14 @@ SOURCES["factor/solo.cuh"] = r"""#line 1 "potrf/cuda/factor/solo.cuh"
 
 namespace potrf {
 
-constexpr int kMaxSoloWarps = 24;
-constexpr int kMaxSoloOrder = 368;
-constexpr int kSoloFixedBytes = 18 * 1024;
+constexpr int kMaxSoloWarps = 20;
+constexpr int kMaxSoloOrder = 320;
+constexpr int kSoloFixedBytes = 14 * 1024;
+constexpr int kHeadStartNs =
+    300;  // of the first two strips' loads, which would queue behind the rest
 
 // Warps are dealt to four schedulers in turn. In a kernel compiled with this macro, the others on
-// warp 0's take no items.
+// warp 0's take no strips.
 #ifndef POTRF_RESTS
 #define POTRF_RESTS false
 #endif
@@ -4101,44 +4178,42 @@ enum Pivots : uint32_t { kFair, kSuspect, kFaulty };
 constexpr float kMinFairPivot = 0x1p17f;
 constexpr int kMaxWaryOrder = 192;
 
-// Each is complete when that part of a step is.
+// Each is complete when that part of step k is.
 struct StepBarriers {
-  Mbarrier pivots, handed, column;
+  Mbarrier strip;   // strip k is in l_shared, but for its pivots, and so are its scales
+  Mbarrier pivots;  // are packed
+  Mbarrier handed;  // strip k + 1 has been handed over, and pivots k - 1 are no longer read
+};
+
+// The last tile left of the diagonal, updated.
+struct HandedTile {
+  Slot tile, moved;
+
+  DEVICE void put(const RightSolver<Highest>& solver, Lane lane) {
+    tile.write_tile(solver.tile, lane);
+    moved.write<2>({solver.moved.high, solver.moved.low}, lane);
+  }
+
+  DEVICE RightSolver<Highest> take(Lane lane) const {
+    RightSolver<Highest> solver(tile.read_tile(lane));
+    solver.moved.high = moved.part[0][lane.index], solver.moved.low = moved.part[1][lane.index];
+    return solver;
+  }
 };
 
 // `l_shared` follows this in shared memory.
 struct SoloShared {
   Slot pivots[2];
-  Slot packed[2];     // the same, for the workers' solves
-  Slot handed[2][2];  // tiles (k + 1, k + 1) and (k + 1, k) in FP32, for warp 0
-  Slot spares[2];     // for a step's first item
+  HandedTile handed[2];
   PivotScratch scratch;
   float stagger[kRegTile];  // puts a slot's row and its companion's on different banks
   Slot companions[2];
-  float scales[kMaxSoloOrder + kRegTile];
-  uint32_t worst;  // of Pivots
+  float scales[kMaxSoloOrder];
+  uint32_t worst[2];  // of Pivots
   StepBarriers steps[kMaxSoloOrder / kRegTile];
 };
 static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
 static_assert(Probe::kRowBytes * (kMaxSoloOrder + kSquare) <= OFFSET_OF(SoloShared, steps));
-
-// A worker's share of a step. The first is the next tile on the diagonal.
-struct Item {
-  int step, rank;
-
-  DEVICE int row() const { return step + max(rank, 1); }
-  DEVICE int column() const { return step + (rank == 0); }
-
-  // The one that comes so many items later.
-  DEVICE Item after(int count, int steps) const {
-    Item item{step, rank + count};
-    while (item.step < steps && item.step + item.rank >= steps) item.rank -= steps - item.step++;
-    return item;
-  }
-};
-
-// The tiles left of the diagonal in the rows above row i.
-DEVICE int slots_above(int i) { return i * (i - 1) >> 1; }
 
 template <bool kAligned>
 struct SoloMatrix {
@@ -4147,99 +4222,72 @@ struct SoloMatrix {
   SoloShared& shared;
   Slot* l_shared;
   SoloView<kAligned> view;
-  int steps, warps;
+  int steps, workers;
   Margins margins;
 
-  // Row i is last read at step i. So a row of the upper half can lie in the end of row
-  // i + half, which is written later.
-  DEVICE Slot* l_row(int i) const {
-    const int half = steps / 2;
-    return l_shared + (slots_above(i) + (i < half ? (i + 1) * half : -slots_above(half)));
-  }
+  DEVICE Slot* strip(int i) const { return l_shared + (i * (i + 1) >> 1); }
 
-  DEVICE float scale(int i, int h) const {
-    return shared.scales[i * kRegTile + view.lane.row() + h];
+  DEVICE float2 row_scales(int i) const {
+    return reinterpret_cast<const float2&>(shared.scales[i * kRegTile + view.lane.row()]);
   }
 
   DEVICE PivotTile<Highest> pivots(int step) const {
     return {view.lane, shared.pivots[step & 1], shared.companions[step & 1]};
   }
 
-  // Tile (i, j) of A, ready for its update.
-  DEVICE RegTile prepare(const Loaded& loaded, int i, int j, Slot& spare) const {
-    RegTile tile = view.arrange(loaded, spare);
-    if (kJitters && i == j) jitter_diagonal(tile, margins.shift, view.lane);
+  DEVICE RegTile scaled(RegTile tile, float2 rows, int j) const {
     float columns[4];
     read_four(columns, &shared.scales[j * kRegTile + view.lane.column()]);
 #pragma unroll
     for (int e = 0; e < 8; ++e)
-      tile.at[e / 4][e % 4] = tile.at[e / 4][e % 4] * scale(i, e / 4) * columns[e % 4];
+      tile.at[e / 4][e % 4] = tile.at[e / 4][e % 4] * (e / 4 ? rows.y : rows.x) * columns[e % 4];
     return tile;
   }
 
-  DEVICE void store(RegTile tile, int i, int j, Slot& spare) const {
+  // Finds a strip's scales from its tile on the diagonal, and returns that one, scaled.
+  DEVICE RegTile begin_strip(const Loaded& loaded, int i) const {
+    const Lane lane = view.lane;
+    RegTile corner = view.arrange(loaded, strip(i)[i]);
+    if (kJitters) jitter_diagonal(corner, margins.shift, lane);
+    const bool is_near = lane.row() == lane.column();
+    if (is_near || lane.row() == lane.column() + 2)
+      reinterpret_cast<float2&>(shared.scales[i * kRegTile + lane.row()]) = {
+          row_scale<Highest>(is_near ? corner.at[0][0] : corner.at[0][2], 0, 0),
+          row_scale<Highest>(is_near ? corner.at[1][1] : corner.at[1][3], 0, 0)};
+    __syncwarp();
+    return scaled(corner, row_scales(i), i);
+  }
+
+  DEVICE void store(RegTile tile, float2 rows, int i, int j, Slot& spare) const {
+    const float unscale[2] = {rcp_approx(rows.x), rcp_approx(rows.y)};
 #pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      const float unscale = rcp_approx(scale(i, h));
-#pragma unroll
-      for (float& entry : tile.at[h]) entry *= unscale;
-    }
+    for (int e = 0; e < 8; ++e) tile.at[e / 4][e % 4] *= unscale[e / 4];
     view.store(tile, i, j, spare);
   }
 
-  template <int kCount>
-  DEVICE RegTile subtract_run(const RegTile& tile, const Slot* left, const Slot* right) const {
-    RegTile sum{}, small{};
-#pragma unroll
-    for (int k = 0; k < kCount; ++k) {
-      const NegatedA<2> a(left[k].read<2>(view.lane));
-      const SplitFragment<2> b = right[k].read<2>(view.lane);
-      add_product(small, a.part[1], b.part[0]);
-      add_product(sum, a.part[0], b.part[0]);
-      add_product(small, a.part[0], b.part[1]);
-    }
-    return tile + (sum + small);
-  }
-
-  // Waits until so many columns are finished.
-  DEVICE void await_columns(int count) const { mbarrier_wait(shared.steps[count - 1].column); }
-
-  // Subtracts the products of the first `depth` tiles of rows i and j. The last may be late, and
-  // so goes alone.
-  DEVICE RegTile subtract_finished(RegTile tile, int i, int j, int depth) const {
-    const Slot *left = l_row(i), *right = l_row(j);
-    int k = 0;
-#pragma unroll 1
-    for (; k + 4 < depth; k += 4)
-      await_columns(k + 4), tile = subtract_run<4>(tile, left + k, right + k);
-    if (k + 2 < depth)
-      await_columns(k + 2), tile = subtract_run<2>(tile, left + k, right + k), k += 2;
-#pragma unroll 1
-    for (; k < depth; ++k) await_columns(k + 1), tile = subtract_run<1>(tile, left + k, right + k);
-    return tile;
-  }
-
   DEVICE void run_pivots(const Loaded& corner) const {
-    RegTile tile = prepare(corner, 0, 0, shared.companions[1]);
+    RegTile tile = begin_strip(corner, 0);
+    mbarrier_arrive(shared.steps[0].strip);
+    Slot* place = l_shared;
 #pragma unroll 1
     for (int step = 0;; ++step) {
       const PivotTile<Highest> own = pivots(step);
       own.factor(tile, shared.scratch);
       const PivotInverse inverse(own);
-      inverse.pack_into(shared.packed[step & 1]);
+      inverse.pack_into(*place);
       mbarrier_arrive(shared.steps[step].pivots);
       if (step + 1 == steps) return;
+      place += step + 2;
       mbarrier_wait(shared.steps[step].handed);
-      const Slot* handed = shared.handed[step & 1];
-      const RightSolver<Highest> solver(handed[1].read_tile(view.lane));
-      const SplitFragment<2> x = split<2>(solver.solve(inverse));
-      tile = subtract_product(handed[0].read_tile(view.lane), NegatedA<2>(x), x);
+      const SplitFragment<2> x = split<2>(shared.handed[step & 1].take(view.lane).solve(inverse));
+      tile = subtract_product(place->read_tile(view.lane), NegatedA<2>(x), x);
     }
   }
 
+  // Stores a step's tile on the diagonal, and judges its pivots.
   DEVICE void finish_pivots(int step) const {
     const RegTile corner = pivots(step).result();
-    store(corner, step, step, shared.spares[step & 1]);
+    store(corner, row_scales(step), step, step, shared.companions[step & 1]);
     const bool is_real = step * kRegTile + view.lane.index % kRegTile < view.n;
     const auto any_under = [&](float floor) {
       return __any_sync(kAllLanes, is_real && !pivots(step).has_pivot_over(floor));
@@ -4248,48 +4296,48 @@ struct SoloMatrix {
     if (!is_exact && !any_under(kMinFairPivot)) return;
     const bool is_suspect = is_exact || (margins.min_pivot > 0.0f && view.n <= kMaxWaryOrder);
     const uint32_t worst = any_under(margins.min_pivot) ? kFaulty : is_suspect ? kSuspect : kFair;
-    if (view.lane.index == 0) shared.worst = max(shared.worst, worst);
+    if (view.lane.index == 0) shared.worst[step & 1] = max(shared.worst[step & 1], worst);
   }
 
-  // Unaligned rows pass through a slot. One whose place in l_shared was another's must wait for
-  // that one's last readers.
-  DEVICE Slot& claim_slot(Item item) const {
-    const int needed = item.step - (item.step != steps / 2);
-    if (!kAligned && needed > 0) await_columns(needed);
-    return item.rank ? l_row(item.row())[item.step] : shared.spares[item.step & 1];
-  }
-
-  DEVICE void run_worker(Item item, Loaded loaded) const {
+  // Takes a strip's tiles left of the diagonal from A to L. Rows that are not aligned pass through
+  // a tile's place before it is filled.
+  DEVICE void make_strip(int i, RegTile corner, Loaded loaded) const {
+    const Lane lane = view.lane;
+    const float2 rows = row_scales(i);
+    Slot *const own = strip(i), *above = l_shared;
 #pragma unroll 1
-    for (Item next; item.step < steps; item = next) {
-      next = item.after(workers_up_to(warps - 1), steps);
-      const int step = item.step, i = item.row(), j = item.column();
-      StepBarriers& barriers = shared.steps[step];
-      Slot& place = claim_slot(item);
-      RegTile tile{};
-      if (i < steps) {
-        tile = prepare(loaded, i, j, place);
-        loaded = view.load(next.row(), next.column());
-        if (item.rank) view.clear(j, i, place);
-        tile = subtract_finished(tile, i, j, step);
-        if (item.rank < 2) {
-          shared.handed[step & 1][item.rank].write_tile(tile, view.lane);
-          mbarrier_arrive(barriers.handed);
-        }
-      } else {
-        await_columns(step);
+    for (int k = 0; k < i; above += ++k) {
+      StepBarriers& barriers = shared.steps[k];
+      mbarrier_wait(barriers.strip);
+      const RegTile tile = scaled(view.arrange(loaded, own[k]), rows, k);
+      loaded = view.load(i, k + 1);
+      const RightSolver<Highest> solver(subtract_operands(tile, own, above, k, lane));
+      if (k + 1 == i) {
+        shared.handed[k & 1].put(solver, lane), own[i].write_tile(corner, lane);
+        mbarrier_arrive(barriers.handed);
       }
-      const RightSolver<Highest> solver(tile);
       mbarrier_wait(barriers.pivots);
-      if (item.rank == 0) {
-        finish_pivots(step);
-      } else {
-        tile = solver.solve(shared.packed[step & 1], view.lane);
-        if (!kAligned) store(tile, i, j, place);
-        place.write(split<2>(tile), view.lane);
-      }
-      mbarrier_arrive(barriers.column);
-      if (kAligned && item.rank) store(tile, i, j, place);
+      const RegTile x = solver.solve(above[k], lane);
+      const SplitFragment<2> parts = split<2>(x);
+      if (!kAligned) store(x, rows, i, k, own[k]);
+      write_operand(own[k], parts, lane);
+      __syncwarp();
+      if (k + 1 == i) mbarrier_arrive(shared.steps[i].strip);
+      if (kAligned) store(x, rows, i, k, own[k]);
+      corner = subtract_product(corner, NegatedA<2>(parts), parts);
+    }
+  }
+
+  // Whoever has strip i finishes step i - 1. For the last step, that is a strip of nothing.
+  DEVICE void run_worker(int i, Loaded corner, Loaded first) const {
+#pragma unroll 1
+    for (; i <= steps; i += workers) {
+      if (i < steps) make_strip(i, begin_strip(corner, i), first);
+      corner = view.load(i + workers, i + workers), first = view.load(i + workers, 0);
+      if (i == steps) mbarrier_wait(shared.steps[i - 1].pivots);
+      finish_pivots(i - 1);
+      if (i < steps) mbarrier_arrive(shared.steps[i].handed);
+      view.clear_strip(kOutputByColumns ? steps - i : i - 1);
     }
   }
 };
@@ -4300,30 +4348,31 @@ DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, Margins margins)
   char* const memory = pinned_shared_memory();
   auto& shared = *reinterpret_cast<SoloShared*>(memory);
   const int thread = fresh_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
-  const SoloView<kAligned> view{matrix, n, {thread % 32}};
-  const SoloMatrix<kAligned> solo{shared, reinterpret_cast<Slot*>(memory + kSoloFixedBytes),
-                                  view,   (n + kRegTile - 1) / kRegTile,
-                                  warps,  margins};
-
-  const Item item = kRests && warp % 4 == 0 ? Item{solo.steps, 0}
-                                            : Item{}.after(workers_up_to(warp) - 1, solo.steps);
-  const auto first = view.load(warp ? item.row() : 0, warp ? item.column() : 0);
-  if (thread < solo.steps) {
-    mbarrier_init(shared.steps[thread].pivots, 1);
-    mbarrier_init(shared.steps[thread].handed, 2);
-    mbarrier_init(shared.steps[thread].column, solo.steps - thread);
-  }
+  const SoloView<kAligned> view{
+      {pinned_global(matrix.input), pinned_global(matrix.output)}, n, {thread % 32}};
+  const SoloMatrix<kAligned> solo{shared,
+                                  reinterpret_cast<Slot*>(memory + kSoloFixedBytes),
+                                  view,
+                                  (n + kRegTile - 1) / kRegTile,
+                                  workers_up_to(warps - 1),
+                                  margins};
+  const int i = kRests && warp > 0 && warp % 4 == 0 ? solo.steps + 1 : workers_up_to(warp);
+  if (i > 1) nanosleep(kHeadStartNs);
+  const auto corner = view.load(i, i), first = view.load(i, 0);
+  // A warp's lanes would take turns at this.
 #pragma unroll 1
-  for (int top = 32 * warp; top < n; top += 32 * warps) {
-    const int i = top + view.lane.index;
-    const float diagonal = matrix.input[min(i, n - 1) * (n + 1)];
-    shared.scales[i] = row_scale<Highest>(jittered(diagonal, margins.shift), i, 0);
+  for (int step = warp; step < solo.steps; step += warps) {
+    if (view.lane.index > 0) continue;
+    mbarrier_init(shared.steps[step].strip, 1);
+    mbarrier_init(shared.steps[step].pivots, 1);
+    mbarrier_init(shared.steps[step].handed, step ? 2 : 1);
   }
+  if (thread < 2) shared.worst[thread] = kFair;
   __syncthreads();
-  if (thread == 32) shared.worst = kFair;
-  warp ? solo.run_worker(item, first) : solo.run_pivots(first);
+  warp ? solo.run_worker(i, corner, first) : solo.run_pivots(corner);
   __syncthreads();
-  return __shfl_sync(kAllLanes, shared.worst, 0);  // shows the compiler that all lanes agree
+  // The shuffle shows the compiler that all lanes agree.
+  return __shfl_sync(kAllLanes, max(shared.worst[0], shared.worst[1]), 0);
 }
 
 DEVICE void factor_solo(const SoloParams& params) {
@@ -5089,12 +5138,12 @@ class SmallConfig:
 # ======== potrf/factor/solo.py
 # The solo kernel, for which a matrix lives in one block; see cuda/factor/solo.cuh.
 
-MIN_SOLO_WARPS = 3
-MAX_SOLO_WARPS = 24
-MAX_SOLO_ORDER = 368
-SOLO_FIXED_BYTES = 18 * 1024
+MIN_SOLO_WARPS = 2
+MAX_SOLO_WARPS = 20
+MAX_SOLO_ORDER = 320
+SOLO_FIXED_BYTES = 14 * 1024
 # Where the pivots gain more from a scheduler of their own than the workers lose.
-RESTING_ORDERS = range(116, 273, 4)
+RESTING_ORDERS = range(116, 257, 4)
 
 
 class SoloParams(Struct):
@@ -5124,14 +5173,13 @@ RESTING_SOLO_KERNEL = SOLO_KERNEL.defining("POTRF_RESTS true")
 
 
 def solo_shared_bytes(n: int) -> int:
-    """The rows of L's upper half lie inside those of its lower half, so only these count."""
     steps = ceil_div(n, REG_TILE)
-    return SOLO_FIXED_BYTES + SLOT_BYTES * sum(range(steps // 2, steps))
+    return SOLO_FIXED_BYTES + SLOT_BYTES * steps * (steps + 1) // 2
 
 
 @dataclasses.dataclass(frozen=True)
 class SoloConfig:
-    warps: int = MAX_SOLO_WARPS  # at most: a small order has no work for so many
+    warps: int = MAX_SOLO_WARPS  # at most: no strip has work for more than one
 
     def __post_init__(self) -> None:
         if self.warps not in range(MIN_SOLO_WARPS, MAX_SOLO_WARPS + 1):
@@ -5143,9 +5191,9 @@ class SoloConfig:
     def launch(self, device: Device, batch: int, n: int, policy: AttemptPolicy) -> Launch:
         steps, is_alone = ceil_div(n, REG_TILE), batch <= device.card.multiprocessors
         if is_alone and n in RESTING_ORDERS and self.warps == MAX_SOLO_WARPS:
-            kernel, warps = RESTING_SOLO_KERNEL, 8 * (steps // 6 + 1)
-        else:  # More would only take the pivots' issue slots. Fours load the schedulers evenly.
-            kernel, warps = SOLO_KERNEL, min(self.warps, 4 * (steps // 4 + 1))
+            kernel, warps = RESTING_SOLO_KERNEL, steps + (steps - 2) // 3  # every fourth rests
+        else:
+            kernel, warps = SOLO_KERNEL, min(self.warps, steps)
         params = SoloParams(n=n, last_attempt=policy.last, margins=policy.margins(n), warps=warps)
         return Launch(device, kernel, batch, 32 * warps, solo_shared_bytes(n), params)
 
@@ -5520,12 +5568,10 @@ def make_plan(
 # fmt: off
 OVERRIDES: dict[str, tuple[Override, ...]] = {
   "sm_90": (
-    Override(False, (64, 96), (2, 4), SoloConfig(warps=4)),
     Override(False, (160, 192), (0, 0.5), SoloConfig()),
-    Override(False, (160, 192), (0.5, 1), SoloConfig(warps=12)),
+    Override(False, (160, 192), (0.5, 1), SoloConfig()),
     Override(False, (192, 256), (0.5, 1), SoloConfig()),
     Override(False, (368, 512), (1, 2), TileConfig(group_rows=512)),
-    Override(True, (64, 96), (2, 4), SoloConfig(warps=4)),
     Override(True, (368, 512), (1, 4), TileConfig()),
     Override(True, (512, 1024), (1, 2), TileConfig(group_rows=512)),
   ),
@@ -5762,11 +5808,9 @@ def has_wgmma(card: Card) -> bool:
 
 
 def solo_rule(card: Card, batch: int, n: int) -> SoloConfig:
-    """A multiprocessor has registers for 24 warps, which the matrices that it holds share."""
+    """A multiprocessor has registers for 20 warps, which the matrices that it holds share."""
     waiting = ceil_div(batch, card.multiprocessors)
-    if n <= 96 and waiting > 3:
-        return SoloConfig(4)
-    return SoloConfig(MAX_SOLO_WARPS // min(waiting, card.blocks_that_fit(solo_shared_bytes(n)), 3))
+    return SoloConfig(MAX_SOLO_WARPS // min(waiting, card.blocks_that_fit(solo_shared_bytes(n)), 5))
 
 
 def large_order_rule(card: Card, batch: int, n: int, precision: Precision) -> TileConfig | None:
@@ -5805,9 +5849,9 @@ def config_by_rule(card: Card, batch: int, n: int, precision: Precision) -> Conf
         return SmallConfig(32 * ceil_div(n, 32)) if is_few else SmallConfig.for_order(n)
     # A block to a matrix spares all hand-overs, but needs a batch that fills part of the card.
     highest = precision == "highest"
-    always, if_full, part = (208, 368, 1 / 3) if highest else (160, 320, 1 / 2)
+    always, part = (208, 1 / 3) if highest else (160, 1 / 2)
     is_full = batch >= part * card.multiprocessors
-    if n <= (if_full if is_full else always) and SoloConfig().fits(card, n):
+    if (is_full or n <= always) and SoloConfig().fits(card, n):
         return solo_rule(card, batch, n)
     return large_order_rule(card, batch, n, precision) or tile_rule(card, batch, n, highest)
 

@@ -17,7 +17,7 @@ from tools.operations import OPERATIONS, TORCH
 
 SMALL_ORDERS = (3, 4, 7, 8, 9, 12, 15, 16, 17, 24, 25, 32, 33, 48, 49, 64)
 SOLVES = ("cholesky_solve", "spd_solve")
-SOLO_WIDTHS = {65: 3, 128: 24, 201: 5, 368: 24}
+SOLO_WIDTHS = {65: 3, 128: 20, 201: 5, 320: 20}
 GROUPS = {
     "small": [(n, SmallConfig.for_order(n), "high") for n in SMALL_ORDERS]
     + [(n, SmallConfig(64), "high") for n in (33, 40)],

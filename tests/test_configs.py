@@ -79,8 +79,8 @@ def test_the_script_builds_every_kernel_that_a_call_may_need(card):
     ("kind", "field"),
     [
         (SmallConfig, {"frame": 20}),
-        (SoloConfig, {"warps": 2}),
-        (SoloConfig, {"warps": 25}),
+        (SoloConfig, {"warps": 1}),
+        (SoloConfig, {"warps": 21}),
         (TileConfig, {"wide": True, "panel": 128}),
         (TileConfig, {"group_rows": 0}),
         (TileConfig, {"panel": 100}),
@@ -93,7 +93,7 @@ def test_an_illegal_config_cannot_be_made(kind, field):
 
 
 @pytest.mark.parametrize(
-    ("n", "config"), [(33, SmallConfig(32)), (369, SoloConfig()), (513, TileConfig(resident=True))]
+    ("n", "config"), [(33, SmallConfig(32)), (321, SoloConfig()), (513, TileConfig(resident=True))]
 )
 def test_a_config_is_refused_for_an_order_that_it_cannot_hold(n, config):
     with pytest.raises(ValueError, match="does not fit"):

@@ -83,7 +83,7 @@ def test_each_matrix_gets_as_many_attempts_as_it_needs(backend, config):
 
 
 @pytest.mark.parametrize(
-    ("n", "warps"), [(65, 3), (80, 24), (177, 4), (116, 24), (272, 8), (272, 24), (367, 24)]
+    ("n", "warps"), [(65, 2), (80, 20), (177, 4), (116, 20), (256, 20), (272, 8), (319, 20)]
 )
 def test_the_solo_kernel_at_any_width(backend, n, warps):
     data = backend.input(3, n)

@@ -68,7 +68,7 @@ def test_nor_do_they_in_the_probe():
     ("fault", "n", "config", "place"),
     [
         ("__syncthreads in receive", 260, TileConfig(polls_data=False), "RightSolver"),
-        ("mbarrier_wait in await_columns", 128, SoloConfig(24), "SoloMatrix"),
+        ("mbarrier_wait in make_strip", 128, SoloConfig(), "SoloMatrix"),
         ("__syncwarp in from_patches", 65, SoloConfig(3), "from_patches"),
     ],
     ids=["block", "some warps", "warp"],

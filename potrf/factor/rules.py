@@ -25,11 +25,9 @@ def has_wgmma(card: Card) -> bool:
 
 
 def solo_rule(card: Card, batch: int, n: int) -> SoloConfig:
-    """A multiprocessor has registers for 24 warps, which the matrices that it holds share."""
+    """A multiprocessor has registers for 20 warps, which the matrices that it holds share."""
     waiting = ceil_div(batch, card.multiprocessors)
-    if n <= 96 and waiting > 3:
-        return SoloConfig(4)
-    return SoloConfig(MAX_SOLO_WARPS // min(waiting, card.blocks_that_fit(solo_shared_bytes(n)), 3))
+    return SoloConfig(MAX_SOLO_WARPS // min(waiting, card.blocks_that_fit(solo_shared_bytes(n)), 5))
 
 
 def large_order_rule(card: Card, batch: int, n: int, precision: Precision) -> TileConfig | None:
@@ -68,9 +66,9 @@ def config_by_rule(card: Card, batch: int, n: int, precision: Precision) -> Conf
         return SmallConfig(32 * ceil_div(n, 32)) if is_few else SmallConfig.for_order(n)
     # A block to a matrix spares all hand-overs, but needs a batch that fills part of the card.
     highest = precision == "highest"
-    always, if_full, part = (208, 368, 1 / 3) if highest else (160, 320, 1 / 2)
+    always, part = (208, 1 / 3) if highest else (160, 1 / 2)
     is_full = batch >= part * card.multiprocessors
-    if n <= (if_full if is_full else always) and SoloConfig().fits(card, n):
+    if (is_full or n <= always) and SoloConfig().fits(card, n):
         return solo_rule(card, batch, n)
     return large_order_rule(card, batch, n, precision) or tile_rule(card, batch, n, highest)
 

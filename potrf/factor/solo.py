@@ -14,12 +14,12 @@ from potrf.factor.sizes import REG_TILE, SLOT_BYTES, ceil_div
 from potrf.runtime.device import Card, Device, Launch
 from potrf.runtime.kernel import Kernel, Struct
 
-MIN_SOLO_WARPS = 3
-MAX_SOLO_WARPS = 24
-MAX_SOLO_ORDER = 368
-SOLO_FIXED_BYTES = 18 * 1024
+MIN_SOLO_WARPS = 2
+MAX_SOLO_WARPS = 20
+MAX_SOLO_ORDER = 320
+SOLO_FIXED_BYTES = 14 * 1024
 # Where the pivots gain more from a scheduler of their own than the workers lose.
-RESTING_ORDERS = range(116, 273, 4)
+RESTING_ORDERS = range(116, 257, 4)
 
 
 class SoloParams(Struct):
@@ -49,14 +49,13 @@ RESTING_SOLO_KERNEL = SOLO_KERNEL.defining("POTRF_RESTS true")
 
 
 def solo_shared_bytes(n: int) -> int:
-    """The rows of L's upper half lie inside those of its lower half, so only these count."""
     steps = ceil_div(n, REG_TILE)
-    return SOLO_FIXED_BYTES + SLOT_BYTES * sum(range(steps // 2, steps))
+    return SOLO_FIXED_BYTES + SLOT_BYTES * steps * (steps + 1) // 2
 
 
 @dataclasses.dataclass(frozen=True)
 class SoloConfig:
-    warps: int = MAX_SOLO_WARPS  # at most: a small order has no work for so many
+    warps: int = MAX_SOLO_WARPS  # at most: no strip has work for more than one
 
     def __post_init__(self) -> None:
         if self.warps not in range(MIN_SOLO_WARPS, MAX_SOLO_WARPS + 1):
@@ -68,8 +67,8 @@ class SoloConfig:
     def launch(self, device: Device, batch: int, n: int, policy: AttemptPolicy) -> Launch:
         steps, is_alone = ceil_div(n, REG_TILE), batch <= device.card.multiprocessors
         if is_alone and n in RESTING_ORDERS and self.warps == MAX_SOLO_WARPS:
-            kernel, warps = RESTING_SOLO_KERNEL, 8 * (steps // 6 + 1)
-        else:  # More would only take the pivots' issue slots. Fours load the schedulers evenly.
-            kernel, warps = SOLO_KERNEL, min(self.warps, 4 * (steps // 4 + 1))
+            kernel, warps = RESTING_SOLO_KERNEL, steps + (steps - 2) // 3  # every fourth rests
+        else:
+            kernel, warps = SOLO_KERNEL, min(self.warps, steps)
         params = SoloParams(n=n, last_attempt=policy.last, margins=policy.margins(n), warps=warps)
         return Launch(device, kernel, batch, 32 * warps, solo_shared_bytes(n), params)

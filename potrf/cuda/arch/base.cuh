@@ -30,6 +30,14 @@ DEVICE char* pinned_shared_memory() {
   return static_cast<char*>(__cvta_shared_to_generic(address));
 }
 
+// The same for an address in global memory, which all lanes have in common.
+template <class Value>
+DEVICE Value* pinned_global(Value* pointer) {
+  pointer = reinterpret_cast<Value*>(__shfl_sync(~0u, reinterpret_cast<uintptr_t>(pointer), 0));
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
 // The thread's index, read anew. A loop over tasks needs this, or the compiler works out every
 // address of every task before the first, and spills them.
 DEVICE int fresh_thread_index() {

@@ -23,6 +23,8 @@ DEVICE void bar_arrive(int warps) {
   asm volatile("bar.arrive %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
 }
 
+DEVICE void nanosleep(uint32_t nanoseconds) { __nanosleep(nanoseconds); }
+
 // ---- Words that another block reads or writes at the same time
 
 DEVICE uint32_t ld_acquire(const uint32_t* from) {

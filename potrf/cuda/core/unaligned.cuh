@@ -39,12 +39,12 @@ struct StrungTile {
   // in above the diagonal, are left out.
   DEVICE static StrungTile load(const float* matrix, int n, int top, int left, Lane lane) {
     StrungTile strung;
-    const float* from = matrix + int64_t(top + row(0, lane)) * n + left + column(lane);
+    const int r = top + row(0, lane), c = left + column(lane);
+    const float* from = matrix + (r * n + c);
+    const uint32_t first = max(c - r, 0), count = max(n - max(r, c), 0);
 #pragma unroll
-    for (int a = 0; a < 8; ++a) {
-      const int r = top + row(a, lane);
-      strung.at[a] = r < n && left + column(lane) <= r ? from[row(a, {0}) * n] : 0.0f;
-    }
+    for (int a = 0; a < 8; ++a)
+      strung.at[a] = row(a, {0}) - first < count ? from[row(a, {0}) * n] : 0.0f;
     return strung;
   }
 

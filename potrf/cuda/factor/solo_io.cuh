@@ -27,7 +27,7 @@ struct SoloView {
       RegTile tile;
 #pragma unroll
       for (int h = 0; h < 2; ++h)
-        unpack(tile.at[h], ld_l2_128b_if(r < n && c <= r + h, matrix.input + ((r + h) * n + c)));
+        unpack(tile.at[h], ld_l2_128b_if(r < n && c <= r, matrix.input + ((r + h) * n + c)));
       return tile;
     }
   }
@@ -54,11 +54,22 @@ struct SoloView {
     }
   }
 
-  DEVICE void clear(int i, int j, Slot& spare) const {
-    if (kAligned || kOutputByColumns)
-      store({}, i, j, spare);
-    else
-      StrungTile{}.store(matrix.output, n, i * kRegTile, j * kRegTile, lane);
+  // Clears the tiles above the diagonal in the i-th 16 rows, as they are stored.
+  DEVICE void clear_strip(int i) const {
+    constexpr int kRun = kAligned ? 4 : 1;
+    const int top = i * kRegTile, rows = min(kRegTile, n - top);
+    const int first = kOutputByColumns ? 0 : top + kRegTile, end = kOutputByColumns ? top : n;
+#pragma unroll 1
+    for (int left = first; left < end; left += 32 * kRun) {
+      const int c = left + kRun * lane.index;
+      float* to = matrix.output + (top * n + c);
+#pragma unroll
+      for (int r = 0; r < kRegTile; ++r, to += n) {
+        const bool is_wanted = c < end && (!kOutputByColumns || r < rows);
+        if (kAligned) st_cs_if(is_wanted, to, {});
+        if (!kAligned && is_wanted) *to = 0.0f;
+      }
+    }
   }
 };
 

@@ -12,6 +12,10 @@ namespace potrf {
 inline int fresh_thread_index() { return threadIdx.x; }
 inline char* shared_memory() { return emulator::block().shared(); }
 inline char* pinned_shared_memory() { return shared_memory(); }
+template <class Value>
+Value* pinned_global(Value* pointer) {
+  return pointer;
+}
 inline void assume_shared(const void*) {}
 
 }  // namespace potrf

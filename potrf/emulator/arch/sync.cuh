@@ -21,6 +21,8 @@ void bar_arrive(int warps) {
   emulator::block().arrive(emulator::block().barrier(kBarrier), 32 * warps, false);
 }
 
+inline void nanosleep(uint32_t) {}
+
 inline uint32_t ld_acquire(const uint32_t* from, CALLER) {
   emulator::poll();
   return emulator::is_spoiled("ld_acquire", caller) ? INT32_MAX : *from;
