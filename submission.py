@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 0f73ea46d9d4be2d89756d2c221e22a4
+# potrf bundle, sha256 of what follows: 4b3f1d22c84c331cd4f02033fb512c0a
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -2564,7 +2564,8 @@ struct Tally {
   uint32_t tickets;
   uint32_t verdicts;  // tasks that have reported, plus kFaulted if any had a fault
   uint32_t finished;  // tasks whose every store is visible; counted only after a fault
-  uint32_t padding[29];
+  uint32_t mirrors;   // tickets for those that are cleared late
+  uint32_t padding[28];
 };
 
 constexpr uint32_t kFaulted = 1u << 31;
@@ -2993,6 +2994,7 @@ struct Schedule {
   int polls_data;    // whether tasks take mail while it is being written
   int prefetch;      // whether blocks ask L2 for the tiles of tasks yet to be drawn
   int wide_columns;  // the first so many have wide tasks: a multiple of 4, and not all
+  int late_mirrors;  // so many of the last tasks leave their mirror tiles to tickets of their own
 };
 
 struct Words {
@@ -3136,6 +3138,7 @@ struct Task {
   int row, column;  // in tiles
   TileView view;
   bool has_right_tile;  // still to make
+  bool clears_mirror;   // or else leaves that to a block that has run out of tasks
   Progress seen{};
   bool has_asked = false;  // for its mail
 
@@ -3412,7 +3415,7 @@ DEVICE void update_both(Task<Precision, kMayBeWide>& task, Strip (&strips)[2]) {
   const TileView &view = task.view, right = view.to_the_right();
   const float diagonal = right.load_diagonal();
   right.load(strips[1], memory.table);
-  right.clear_mirror();
+  if (task.clears_mirror) right.clear_mirror();
   right.fill_scales<Precision>(memory.right_scales, diagonal, task.params.attempts.seed);
   __syncthreads();
   right.apply_scales(strips[1], memory.right_scales);
@@ -3468,7 +3471,7 @@ DEVICE void run_under_diagonal(Task<Precision, kMayBeWide>& task) {
   task.prepare(strip);
   // The mirror tile is cleared while the task would otherwise wait.
   const bool is_urgent = polls_data && last == params.panel.first;
-  if (!is_urgent && !task.is_called_off()) view.clear_mirror();
+  if (task.clears_mirror && !is_urgent && !task.is_called_off()) view.clear_mirror();
   if constexpr (kMayBeWide)
     if (task.is_wide() && !task.is_called_off()) update_both(task, strips);
 
@@ -3480,7 +3483,7 @@ DEVICE void run_under_diagonal(Task<Precision, kMayBeWide>& task) {
     if (!finish_strip(task, strip,
                       task.is_wide() ? Mail<Precision, false>(nullptr, view) : outgoing))
       return outgoing.cancel();
-    if (is_urgent) view.clear_mirror();
+    if (task.clears_mirror && is_urgent) view.clear_mirror();
     task.pass(kStored);
     if (!task.is_wide()) return;
     __syncwarp();
@@ -3633,8 +3636,8 @@ SOURCES["factor/tiled/kernel.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/kernel
 //
 // Waiting. Blocks draw tasks from a ticket counter, in the order of order.cuh. A task waits only
 // for earlier tickets, so the launch cannot deadlock however few blocks are resident. When the
-// tickets run out, blocks wait for every task's verdict. If a matrix faulted, they all draw again
-// in the next attempt, for those matrices alone.
+// tickets run out, blocks clear the last tasks' mirror tiles and wait for every task's verdict. If
+// a matrix faulted, they all draw again in the next attempt, for those matrices alone.
 #pragma once
 
 #include "factor/tiled/diagonal_task.cuh"
@@ -3653,11 +3656,44 @@ DEVICE void prefetch_tile(const TileParams& params, uint32_t ticket) {
   prefetch_line(operands_of(params), params.n, order.place(ahead), line);
 }
 
+// Asks L2 for the first two tiles of each matrix while the first tickets are being drawn.
+DEVICE void prefetch_first_column(const TileParams& params) {
+  const int line = threadIdx.x - kTile, group = params.schedule.group, row = blockIdx.x / group;
+  if (line >= 0 && row < 2 && params.panel.first == 0)
+    prefetch_line(operands_of(params), params.n, {int(blockIdx.x) % group, row, 0}, line);
+}
+
 DEVICE uint32_t draw_ticket(const TileParams& params, int attempt) {
   const Control& control = params.workspace.control;
   const int first = params.panel.first;
   return atomicAdd(first > 0 ? control.panel_tickets + first : &control.tallies[attempt].tickets,
                    1u);
+}
+
+// Up to so many of an attempt's last tasks leave their mirror tiles to the blocks that have no
+// more.
+DEVICE uint32_t late_mirrors(const TileParams& params, int attempt) {
+  return attempt == params.attempts.base ? params.schedule.late_mirrors : 0;
+}
+
+// Returns how many of them this block cleared.
+template <bool kMayBeWide>
+DEVICE uint32_t clear_late_mirrors(const TileParams& params, int attempt, Broadcaster& broadcast) {
+  const TaskOrder<kMayBeWide> order{params};
+  uint32_t* const tickets = &params.workspace.control.tallies[attempt].mirrors;
+  const uint32_t count = min(late_mirrors(params, attempt), order.count());
+  uint32_t cleared = 0;
+#pragma unroll 1
+  for (; count > 0; ++cleared) {
+    const uint32_t ticket = broadcast([&] { return atomicAdd(tickets, 1u); });
+    if (ticket >= count) break;
+    const TaskPlace place = order.place(order.count() - 1 - ticket);
+    const TileView view(operands_of(params), params.n, place.matrix, place.row, place.column);
+    if (place.row != place.column) view.clear_mirror();
+    if (order.is_wide(place)) view.to_the_right().clear_mirror();
+    __syncwarp();
+  }
+  return cleared;
 }
 
 // Draws and runs tasks until there are none. Returns how many this block drew.
@@ -3673,8 +3709,10 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
     const TaskPlace place = order.place(ticket);
     const int matrix = place.matrix, row = place.row, column = place.column;
     const TileView view(operands_of(params), params.n, matrix, row, column);
-    Task<Precision, kMayBeWide> task{params, shared, broadcast,           attempt, matrix, row,
-                                     column, view,   order.is_wide(place)};
+    const bool clears_mirror = ticket + late_mirrors(params, attempt) < order.count();
+    Task<Precision, kMayBeWide> task{
+        params,       shared, broadcast, attempt, matrix, row, column, view, order.is_wide(place),
+        clears_mirror};
     // At the start all blocks would load at once. The first column gets the memory bus to itself.
     if (params.schedule.polls_data && attempt == params.attempts.base && drawn == 0 &&
         column > params.panel.first)
@@ -3702,20 +3740,24 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
   return drawn;
 }
 
-// Whether any matrix faulted in this attempt. If so, returns only when the attempt's last store is
-// visible, since the next attempt writes to the same places.
-DEVICE bool must_retry(const TileParams& params, int attempt, uint32_t drawn,
-                       Broadcaster& broadcast) {
+// Returns whether another attempt must follow. If so, returns only when this one's last store is
+// visible, since that one writes to the same places.
+DEVICE bool end_attempt(const TileParams& params, int attempt, uint32_t drawn,
+                        Broadcaster& broadcast) {
   Tally& tally = params.workspace.control.tallies[attempt];
   const TaskOrder<false> order{params};
+  const bool is_last = attempt == params.attempts.last;
   __syncthreads();
-  return broadcast([&] {
-    uint32_t verdicts = atomicAdd(&tally.verdicts, drawn) + drawn;
-    while (verdicts % kFaulted < order.count()) verdicts = ld_acquire(&tally.verdicts);
+  if (threadIdx.x == 32 && !is_last) atomicAdd(&tally.verdicts, drawn);
+  const uint32_t cleared = clear_late_mirrors<false>(params, attempt, broadcast);
+  return !is_last && broadcast([&] {
+    uint32_t verdicts;
+    do verdicts = ld_acquire(&tally.verdicts);
+    while (verdicts % kFaulted < order.count());
     if (verdicts < kFaulted) return false;
     __threadfence();
-    atomicAdd(&tally.finished, drawn);
-    await_flag(&tally.finished, order.count());
+    atomicAdd(&tally.finished, drawn + cleared);
+    await_flag(&tally.finished, order.count() + min(late_mirrors(params, attempt), order.count()));
     return true;
   });
 }
@@ -3734,10 +3776,10 @@ __global__ void __launch_bounds__(kThreads, 1)
   TileShared& shared = start_block(params);
   Broadcaster broadcast{shared.agreed};
   int attempt = params.attempts.first;
+  if (attempt == params.attempts.base) prefetch_first_column(params);
   if constexpr (kIsHigh<First>) {
     const uint32_t drawn = run_attempt<First>(params, kHigh, shared, broadcast);
-    if (!kRetries || params.attempts.last == kHigh || !must_retry(params, kHigh, drawn, broadcast))
-      return;
+    if (!kRetries || !end_attempt(params, kHigh, drawn, broadcast)) return;
     ++attempt;
   } else if (attempt > params.attempts.base) {
     const Tally& earlier = params.workspace.control.tallies[attempt - 1];
@@ -3747,7 +3789,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 #pragma unroll 1
     for (;; ++attempt) {
       const uint32_t drawn = run_attempt<Highest>(params, attempt, shared, broadcast);
-      if (attempt == params.attempts.last || !must_retry(params, attempt, drawn, broadcast)) return;
+      if (!end_attempt(params, attempt, drawn, broadcast)) return;
     }
   }
 }
@@ -3758,7 +3800,9 @@ __global__ void __launch_bounds__(kThreads, 1)
     wide_kernel(const __grid_constant__ TileParams params) {
   TileShared& shared = start_block(params);
   Broadcaster broadcast{shared.agreed};
-  run_attempt<Precision, true>(params, kIsHigh<Precision> ? kHigh : kHighest, shared, broadcast);
+  constexpr int kAttempt = kIsHigh<Precision> ? kHigh : kHighest;
+  run_attempt<Precision, true>(params, kAttempt, shared, broadcast);
+  clear_late_mirrors<true>(params, kAttempt, broadcast);
 }
 
 }  // namespace potrf
@@ -3794,6 +3838,8 @@ namespace potrf {
 
 constexpr int kMaxResidentTiles = 4;
 constexpr int kHomes = 4;
+constexpr int kClearedPerMatrix =
+    12;  // matrices whose mirror tiles a block clears in the time of one
 
 struct ResidentShared {
   Slab history[kHomes][2];
@@ -3911,6 +3957,9 @@ __global__ void __launch_bounds__(kThreads, 1)
   const Operands operands = operands_of(params);
   const ResidentOrder order{params};
 
+  // In the last round, the idle blocks clear the others' mirror tiles.
+  const int busy = params.batch % gridDim.x, idle = busy ? gridDim.x - busy : 0;
+  const int first_late = params.batch - min(busy, idle * kClearedPerMatrix);
   Strip coming;
   float diagonal, allowance = 0.0f;
   const auto fetch = [&](TaskPlace place) {
@@ -3942,11 +3991,17 @@ __global__ void __launch_bounds__(kThreads, 1)
     if (is_moot) continue;
 
     const bool is_diagonal = task.place.row == task.place.column;
-    if (!is_diagonal) task.view.clear_mirror();
+    if (!is_diagonal && task.place.matrix < first_late) task.view.clear_mirror();
     task.subtract_history(strip);
     doubts = is_diagonal ? task.factor(strip, allowance) : task.solve(strip, allowance);
     Faults{params.workspace, kHigh, task.place.matrix}.report_doubts<High>(doubts, task.view.lane);
   }
+  if (blockIdx.x < busy) return;
+#pragma unroll 1
+  for (int matrix = first_late + blockIdx.x - busy; matrix < params.batch; matrix += idle)
+#pragma unroll 1
+    for (place = {matrix, 0, 0}; place.matrix == matrix; place = order.after(place))
+      if (place.row != place.column) order.view(operands, place).clear_mirror();
 }
 
 }  // namespace potrf
@@ -5207,6 +5262,7 @@ MIN_SLABS = 6  # which every card from sm_80 on has room for
 MAX_SLABS = 10
 WIDE_SLABS = 12
 MAX_NARROW_COLUMNS = 12  # of tiles
+MAX_LATE_MIRRORS = 16  # for each block
 MAX_RESIDENT_TILES = 4
 RESIDENT_SHARED_BYTES = 195 * 1024
 
@@ -5240,7 +5296,8 @@ class Panel(Struct):
 
 class Schedule(Struct):
     _fields_ = tuple(
-        (name, ctypes.c_int) for name in ("group", "polls_data", "prefetch", "wide_columns")
+        (name, ctypes.c_int)
+        for name in ("group", "polls_data", "prefetch", "wide_columns", "late_mirrors")
     )
 
 
@@ -5451,8 +5508,10 @@ class TiledPlan:
 
     def launch(self, kernel: Kernel, first: int, last: int) -> Launch:
         """Attempts `first` to `last`, over whole matrices."""
-        tiles, config, policy = self.layout.tiles, self.config, self.policy
+        tiles, config, policy, card = self.layout.tiles, self.config, self.policy, self.device.card
         group = min(max(1, config.group_rows // tiles), self.batch)
+        # About as many mirror tiles as the idle blocks can clear while the last tasks run.
+        late = 0 if config.panel else card.multiprocessors * min(tiles, MAX_LATE_MIRRORS)
         params = TileParams(
             panel=Panel(0, tiles),
             attempts=AttemptRange(
@@ -5463,12 +5522,12 @@ class TiledPlan:
                 policy.seed,
                 policy.margins(self.n),
             ),
-            schedule=Schedule(group, config.polls_data, config.prefetch, wide_columns(tiles)),
+            schedule=Schedule(group, config.polls_data, config.prefetch, wide_columns(tiles), late),
             batch=self.batch,
             n=self.n,
         )
         tasks = self.batch * tiles * (tiles + 1) // 2
-        blocks = min(self.device.card.multiprocessors, tasks)
+        blocks = min(card.multiprocessors, tasks)
         kernel = self.operands.of(kernel)
         return Launch(
             self.device, kernel, blocks, TILE_THREADS, tile_shared_bytes(self.slabs), params

@@ -1,5 +1,7 @@
 """Blocks that wait for each other, interleaved by the emulator under many seeds."""
 
+import dataclasses
+
 import pytest
 import torch
 
@@ -34,7 +36,7 @@ def test_any_order_of_blocks_gives_the_same_bits(config):
 @each_kind_of_mail
 def test_a_missing_wait_between_blocks_shows_only_when_they_are_interleaved(polls_data):
     data, config = Emulator().input(1, 390), TileConfig(polls_data)
-    policy, fault = AttemptPolicy("highest"), "ld_acquire in await_flag"
+    policy, fault = AttemptPolicy("highest", Attempt.HIGHEST), "ld_acquire in await_flag"
     right = bits(Emulator(), data, config, policy)
     assert torch.equal(bits(Emulator(fault=fault, resident_blocks=1), data, config, policy), right)
     for seed in range(3):
@@ -60,6 +62,28 @@ def test_a_flag_that_never_rises_is_a_deadlock(polls_data):
     emulator = Emulator(fault="red_release_max_if in raise_flag", seed=7)
     with pytest.raises(EmulatorError, match=r"tile_kernel.*seed 7: deadlock"):
         emulator.factor(emulator.input(1, 260), POLICY, TileConfig(polls_data))
+
+
+# ---- Mirror tiles that are cleared late
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_a_mirror_tile_is_cleared_by_its_task_or_by_an_idle_block(wide):
+    card = dataclasses.replace(Emulator().gpu.card, multiprocessors=2)
+    emulator, config = Emulator(card=card), TileConfig(wide=wide)
+    assert 0 < emulator.plan(1, 650, POLICY, config).steps()[0].params.schedule.late_mirrors < 14
+    data = emulator.input(1, 650)
+    factor, _ = emulator.factor(data, POLICY, config)
+    assert_passes(data, factor)
+    assert not factor.triu(1).any()
+
+
+@pytest.mark.parametrize("precision", ["high", "highest"])
+def test_late_zeros_never_land_on_a_later_attempts_result(precision):
+    data, policy = -torch.eye(260)[None], AttemptPolicy(precision, Attempt.ABANDONED)
+    for seed in range(4):
+        factor, _ = Emulator(seed=seed, resident_blocks=8).factor(data, policy, TileConfig())
+        assert factor.isnan().all()
 
 
 # ---- An attempt that is called off

@@ -11,6 +11,7 @@ from potrf.factor.config import Config
 from potrf.factor.panels import GemmStep, PanelGemm, gemm_steps, panel_widths
 from potrf.factor.sizes import TILE, ceil_div
 from potrf.factor.tiled import (
+    MAX_LATE_MIRRORS,
     RESIDENT_KERNEL,
     RESIDENT_SHARED_BYTES,
     TILE_THREADS,
@@ -85,8 +86,10 @@ class TiledPlan:
 
     def launch(self, kernel: Kernel, first: int, last: int) -> Launch:
         """Attempts `first` to `last`, over whole matrices."""
-        tiles, config, policy = self.layout.tiles, self.config, self.policy
+        tiles, config, policy, card = self.layout.tiles, self.config, self.policy, self.device.card
         group = min(max(1, config.group_rows // tiles), self.batch)
+        # About as many mirror tiles as the idle blocks can clear while the last tasks run.
+        late = 0 if config.panel else card.multiprocessors * min(tiles, MAX_LATE_MIRRORS)
         params = TileParams(
             panel=Panel(0, tiles),
             attempts=AttemptRange(
@@ -97,12 +100,12 @@ class TiledPlan:
                 policy.seed,
                 policy.margins(self.n),
             ),
-            schedule=Schedule(group, config.polls_data, config.prefetch, wide_columns(tiles)),
+            schedule=Schedule(group, config.polls_data, config.prefetch, wide_columns(tiles), late),
             batch=self.batch,
             n=self.n,
         )
         tasks = self.batch * tiles * (tiles + 1) // 2
-        blocks = min(self.device.card.multiprocessors, tasks)
+        blocks = min(card.multiprocessors, tasks)
         kernel = self.operands.of(kernel)
         return Launch(
             self.device, kernel, blocks, TILE_THREADS, tile_shared_bytes(self.slabs), params

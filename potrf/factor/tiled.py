@@ -16,6 +16,7 @@ MIN_SLABS = 6  # which every card from sm_80 on has room for
 MAX_SLABS = 10
 WIDE_SLABS = 12
 MAX_NARROW_COLUMNS = 12  # of tiles
+MAX_LATE_MIRRORS = 16  # for each block
 MAX_RESIDENT_TILES = 4
 RESIDENT_SHARED_BYTES = 195 * 1024
 
@@ -49,7 +50,8 @@ class Panel(Struct):
 
 class Schedule(Struct):
     _fields_ = tuple(
-        (name, ctypes.c_int) for name in ("group", "polls_data", "prefetch", "wide_columns")
+        (name, ctypes.c_int)
+        for name in ("group", "polls_data", "prefetch", "wide_columns", "late_mirrors")
     )
 
 

@@ -2,8 +2,8 @@
 //
 // Waiting. Blocks draw tasks from a ticket counter, in the order of order.cuh. A task waits only
 // for earlier tickets, so the launch cannot deadlock however few blocks are resident. When the
-// tickets run out, blocks wait for every task's verdict. If a matrix faulted, they all draw again
-// in the next attempt, for those matrices alone.
+// tickets run out, blocks clear the last tasks' mirror tiles and wait for every task's verdict. If
+// a matrix faulted, they all draw again in the next attempt, for those matrices alone.
 #pragma once
 
 #include "factor/tiled/diagonal_task.cuh"
@@ -22,11 +22,44 @@ DEVICE void prefetch_tile(const TileParams& params, uint32_t ticket) {
   prefetch_line(operands_of(params), params.n, order.place(ahead), line);
 }
 
+// Asks L2 for the first two tiles of each matrix while the first tickets are being drawn.
+DEVICE void prefetch_first_column(const TileParams& params) {
+  const int line = threadIdx.x - kTile, group = params.schedule.group, row = blockIdx.x / group;
+  if (line >= 0 && row < 2 && params.panel.first == 0)
+    prefetch_line(operands_of(params), params.n, {int(blockIdx.x) % group, row, 0}, line);
+}
+
 DEVICE uint32_t draw_ticket(const TileParams& params, int attempt) {
   const Control& control = params.workspace.control;
   const int first = params.panel.first;
   return atomicAdd(first > 0 ? control.panel_tickets + first : &control.tallies[attempt].tickets,
                    1u);
+}
+
+// Up to so many of an attempt's last tasks leave their mirror tiles to the blocks that have no
+// more.
+DEVICE uint32_t late_mirrors(const TileParams& params, int attempt) {
+  return attempt == params.attempts.base ? params.schedule.late_mirrors : 0;
+}
+
+// Returns how many of them this block cleared.
+template <bool kMayBeWide>
+DEVICE uint32_t clear_late_mirrors(const TileParams& params, int attempt, Broadcaster& broadcast) {
+  const TaskOrder<kMayBeWide> order{params};
+  uint32_t* const tickets = &params.workspace.control.tallies[attempt].mirrors;
+  const uint32_t count = min(late_mirrors(params, attempt), order.count());
+  uint32_t cleared = 0;
+#pragma unroll 1
+  for (; count > 0; ++cleared) {
+    const uint32_t ticket = broadcast([&] { return atomicAdd(tickets, 1u); });
+    if (ticket >= count) break;
+    const TaskPlace place = order.place(order.count() - 1 - ticket);
+    const TileView view(operands_of(params), params.n, place.matrix, place.row, place.column);
+    if (place.row != place.column) view.clear_mirror();
+    if (order.is_wide(place)) view.to_the_right().clear_mirror();
+    __syncwarp();
+  }
+  return cleared;
 }
 
 // Draws and runs tasks until there are none. Returns how many this block drew.
@@ -42,8 +75,10 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
     const TaskPlace place = order.place(ticket);
     const int matrix = place.matrix, row = place.row, column = place.column;
     const TileView view(operands_of(params), params.n, matrix, row, column);
-    Task<Precision, kMayBeWide> task{params, shared, broadcast,           attempt, matrix, row,
-                                     column, view,   order.is_wide(place)};
+    const bool clears_mirror = ticket + late_mirrors(params, attempt) < order.count();
+    Task<Precision, kMayBeWide> task{
+        params,       shared, broadcast, attempt, matrix, row, column, view, order.is_wide(place),
+        clears_mirror};
     // At the start all blocks would load at once. The first column gets the memory bus to itself.
     if (params.schedule.polls_data && attempt == params.attempts.base && drawn == 0 &&
         column > params.panel.first)
@@ -71,20 +106,24 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
   return drawn;
 }
 
-// Whether any matrix faulted in this attempt. If so, returns only when the attempt's last store is
-// visible, since the next attempt writes to the same places.
-DEVICE bool must_retry(const TileParams& params, int attempt, uint32_t drawn,
-                       Broadcaster& broadcast) {
+// Returns whether another attempt must follow. If so, returns only when this one's last store is
+// visible, since that one writes to the same places.
+DEVICE bool end_attempt(const TileParams& params, int attempt, uint32_t drawn,
+                        Broadcaster& broadcast) {
   Tally& tally = params.workspace.control.tallies[attempt];
   const TaskOrder<false> order{params};
+  const bool is_last = attempt == params.attempts.last;
   __syncthreads();
-  return broadcast([&] {
-    uint32_t verdicts = atomicAdd(&tally.verdicts, drawn) + drawn;
-    while (verdicts % kFaulted < order.count()) verdicts = ld_acquire(&tally.verdicts);
+  if (threadIdx.x == 32 && !is_last) atomicAdd(&tally.verdicts, drawn);
+  const uint32_t cleared = clear_late_mirrors<false>(params, attempt, broadcast);
+  return !is_last && broadcast([&] {
+    uint32_t verdicts;
+    do verdicts = ld_acquire(&tally.verdicts);
+    while (verdicts % kFaulted < order.count());
     if (verdicts < kFaulted) return false;
     __threadfence();
-    atomicAdd(&tally.finished, drawn);
-    await_flag(&tally.finished, order.count());
+    atomicAdd(&tally.finished, drawn + cleared);
+    await_flag(&tally.finished, order.count() + min(late_mirrors(params, attempt), order.count()));
     return true;
   });
 }
@@ -103,10 +142,10 @@ __global__ void __launch_bounds__(kThreads, 1)
   TileShared& shared = start_block(params);
   Broadcaster broadcast{shared.agreed};
   int attempt = params.attempts.first;
+  if (attempt == params.attempts.base) prefetch_first_column(params);
   if constexpr (kIsHigh<First>) {
     const uint32_t drawn = run_attempt<First>(params, kHigh, shared, broadcast);
-    if (!kRetries || params.attempts.last == kHigh || !must_retry(params, kHigh, drawn, broadcast))
-      return;
+    if (!kRetries || !end_attempt(params, kHigh, drawn, broadcast)) return;
     ++attempt;
   } else if (attempt > params.attempts.base) {
     const Tally& earlier = params.workspace.control.tallies[attempt - 1];
@@ -116,7 +155,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 #pragma unroll 1
     for (;; ++attempt) {
       const uint32_t drawn = run_attempt<Highest>(params, attempt, shared, broadcast);
-      if (attempt == params.attempts.last || !must_retry(params, attempt, drawn, broadcast)) return;
+      if (!end_attempt(params, attempt, drawn, broadcast)) return;
     }
   }
 }
@@ -127,7 +166,9 @@ __global__ void __launch_bounds__(kThreads, 1)
     wide_kernel(const __grid_constant__ TileParams params) {
   TileShared& shared = start_block(params);
   Broadcaster broadcast{shared.agreed};
-  run_attempt<Precision, true>(params, kIsHigh<Precision> ? kHigh : kHighest, shared, broadcast);
+  constexpr int kAttempt = kIsHigh<Precision> ? kHigh : kHighest;
+  run_attempt<Precision, true>(params, kAttempt, shared, broadcast);
+  clear_late_mirrors<true>(params, kAttempt, broadcast);
 }
 
 }  // namespace potrf

@@ -75,7 +75,7 @@ DEVICE void update_both(Task<Precision, kMayBeWide>& task, Strip (&strips)[2]) {
   const TileView &view = task.view, right = view.to_the_right();
   const float diagonal = right.load_diagonal();
   right.load(strips[1], memory.table);
-  right.clear_mirror();
+  if (task.clears_mirror) right.clear_mirror();
   right.fill_scales<Precision>(memory.right_scales, diagonal, task.params.attempts.seed);
   __syncthreads();
   right.apply_scales(strips[1], memory.right_scales);
@@ -131,7 +131,7 @@ DEVICE void run_under_diagonal(Task<Precision, kMayBeWide>& task) {
   task.prepare(strip);
   // The mirror tile is cleared while the task would otherwise wait.
   const bool is_urgent = polls_data && last == params.panel.first;
-  if (!is_urgent && !task.is_called_off()) view.clear_mirror();
+  if (task.clears_mirror && !is_urgent && !task.is_called_off()) view.clear_mirror();
   if constexpr (kMayBeWide)
     if (task.is_wide() && !task.is_called_off()) update_both(task, strips);
 
@@ -143,7 +143,7 @@ DEVICE void run_under_diagonal(Task<Precision, kMayBeWide>& task) {
     if (!finish_strip(task, strip,
                       task.is_wide() ? Mail<Precision, false>(nullptr, view) : outgoing))
       return outgoing.cancel();
-    if (is_urgent) view.clear_mirror();
+    if (task.clears_mirror && is_urgent) view.clear_mirror();
     task.pass(kStored);
     if (!task.is_wide()) return;
     __syncwarp();

@@ -24,6 +24,7 @@ struct Schedule {
   int polls_data;    // whether tasks take mail while it is being written
   int prefetch;      // whether blocks ask L2 for the tiles of tasks yet to be drawn
   int wide_columns;  // the first so many have wide tasks: a multiple of 4, and not all
+  int late_mirrors;  // so many of the last tasks leave their mirror tiles to tickets of their own
 };
 
 struct Words {

@@ -27,6 +27,8 @@ namespace potrf {
 
 constexpr int kMaxResidentTiles = 4;
 constexpr int kHomes = 4;
+constexpr int kClearedPerMatrix =
+    12;  // matrices whose mirror tiles a block clears in the time of one
 
 struct ResidentShared {
   Slab history[kHomes][2];
@@ -144,6 +146,9 @@ __global__ void __launch_bounds__(kThreads, 1)
   const Operands operands = operands_of(params);
   const ResidentOrder order{params};
 
+  // In the last round, the idle blocks clear the others' mirror tiles.
+  const int busy = params.batch % gridDim.x, idle = busy ? gridDim.x - busy : 0;
+  const int first_late = params.batch - min(busy, idle * kClearedPerMatrix);
   Strip coming;
   float diagonal, allowance = 0.0f;
   const auto fetch = [&](TaskPlace place) {
@@ -175,11 +180,17 @@ __global__ void __launch_bounds__(kThreads, 1)
     if (is_moot) continue;
 
     const bool is_diagonal = task.place.row == task.place.column;
-    if (!is_diagonal) task.view.clear_mirror();
+    if (!is_diagonal && task.place.matrix < first_late) task.view.clear_mirror();
     task.subtract_history(strip);
     doubts = is_diagonal ? task.factor(strip, allowance) : task.solve(strip, allowance);
     Faults{params.workspace, kHigh, task.place.matrix}.report_doubts<High>(doubts, task.view.lane);
   }
+  if (blockIdx.x < busy) return;
+#pragma unroll 1
+  for (int matrix = first_late + blockIdx.x - busy; matrix < params.batch; matrix += idle)
+#pragma unroll 1
+    for (place = {matrix, 0, 0}; place.matrix == matrix; place = order.after(place))
+      if (place.row != place.column) order.view(operands, place).clear_mirror();
 }
 
 }  // namespace potrf

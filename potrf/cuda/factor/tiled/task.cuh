@@ -56,6 +56,7 @@ struct Task {
   int row, column;  // in tiles
   TileView view;
   bool has_right_tile;  // still to make
+  bool clears_mirror;   // or else leaves that to a block that has run out of tasks
   Progress seen{};
   bool has_asked = false;  // for its mail
 

@@ -13,7 +13,8 @@ struct Tally {
   uint32_t tickets;
   uint32_t verdicts;  // tasks that have reported, plus kFaulted if any had a fault
   uint32_t finished;  // tasks whose every store is visible; counted only after a fault
-  uint32_t padding[29];
+  uint32_t mirrors;   // tickets for those that are cleared late
+  uint32_t padding[28];
 };
 
 constexpr uint32_t kFaulted = 1u << 31;
