@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 4b3f1d22c84c331cd4f02033fb512c0a
+# potrf bundle, sha256 of what follows: 978bb5ae6aaa96a1d905060266210424
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -3676,22 +3676,24 @@ DEVICE uint32_t late_mirrors(const TileParams& params, int attempt) {
   return attempt == params.attempts.base ? params.schedule.late_mirrors : 0;
 }
 
-// Returns how many of them this block cleared.
+DEVICE uint32_t draw_mirror(const TileParams& params, int attempt) {
+  return atomicAdd(&params.workspace.control.tallies[attempt].mirrors, 1u);
+}
+
+// Clears them, from a ticket that has been drawn until there are none. Returns how many.
 template <bool kMayBeWide>
-DEVICE uint32_t clear_late_mirrors(const TileParams& params, int attempt, Broadcaster& broadcast) {
+DEVICE uint32_t clear_late_mirrors(const TileParams& params, int attempt, uint32_t ticket,
+                                   Broadcaster& broadcast) {
   const TaskOrder<kMayBeWide> order{params};
-  uint32_t* const tickets = &params.workspace.control.tallies[attempt].mirrors;
-  const uint32_t count = min(late_mirrors(params, attempt), order.count());
   uint32_t cleared = 0;
 #pragma unroll 1
-  for (; count > 0; ++cleared) {
-    const uint32_t ticket = broadcast([&] { return atomicAdd(tickets, 1u); });
-    if (ticket >= count) break;
+  for (; ticket < min(late_mirrors(params, attempt), order.count()); ++cleared) {
     const TaskPlace place = order.place(order.count() - 1 - ticket);
     const TileView view(operands_of(params), params.n, place.matrix, place.row, place.column);
     if (place.row != place.column) view.clear_mirror();
     if (order.is_wide(place)) view.to_the_right().clear_mirror();
     __syncwarp();
+    ticket = broadcast([&] { return draw_mirror(params, attempt); });
   }
   return cleared;
 }
@@ -3746,20 +3748,23 @@ DEVICE bool end_attempt(const TileParams& params, int attempt, uint32_t drawn,
                         Broadcaster& broadcast) {
   Tally& tally = params.workspace.control.tallies[attempt];
   const TaskOrder<false> order{params};
-  const bool is_last = attempt == params.attempts.last;
   __syncthreads();
-  if (threadIdx.x == 32 && !is_last) atomicAdd(&tally.verdicts, drawn);
-  const uint32_t cleared = clear_late_mirrors<false>(params, attempt, broadcast);
-  return !is_last && broadcast([&] {
-    uint32_t verdicts;
-    do verdicts = ld_acquire(&tally.verdicts);
-    while (verdicts % kFaulted < order.count());
-    if (verdicts < kFaulted) return false;
-    __threadfence();
-    atomicAdd(&tally.finished, drawn + cleared);
-    await_flag(&tally.finished, order.count() + min(late_mirrors(params, attempt), order.count()));
-    return true;
+  // The launch ends when the last block has made this one trip to L2.
+  const auto& before = broadcast.post<2>([&](int which) {
+    return atomicAdd(which ? &tally.verdicts : &tally.mirrors, which ? drawn : 1u);
   });
+  __syncthreads();
+  uint32_t verdicts = before[1] + drawn;
+  const uint32_t cleared = clear_late_mirrors<false>(params, attempt, before[0], broadcast);
+  return attempt < params.attempts.last && broadcast([&] {
+           while (verdicts % kFaulted < order.count()) verdicts = ld_acquire(&tally.verdicts);
+           if (verdicts < kFaulted) return false;
+           __threadfence();
+           atomicAdd(&tally.finished, drawn + cleared);
+           await_flag(&tally.finished,
+                      order.count() + min(late_mirrors(params, attempt), order.count()));
+           return true;
+         });
 }
 
 // Readies a block for its first task.
@@ -3802,7 +3807,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   Broadcaster broadcast{shared.agreed};
   constexpr int kAttempt = kIsHigh<Precision> ? kHigh : kHighest;
   run_attempt<Precision, true>(params, kAttempt, shared, broadcast);
-  clear_late_mirrors<true>(params, kAttempt, broadcast);
+  const uint32_t ticket = broadcast([&] { return draw_mirror(params, kAttempt); });
+  clear_late_mirrors<true>(params, kAttempt, ticket, broadcast);
 }
 
 }  // namespace potrf
