@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 978bb5ae6aaa96a1d905060266210424
+# potrf bundle, sha256 of what follows: 24531fb5ef8d2b575053c0da834c0ff4
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -4210,10 +4210,10 @@ SOURCES["factor/solo.cuh"] = r"""#line 1 "potrf/cuda/factor/solo.cuh"
 namespace potrf {
 
 constexpr int kMaxSoloWarps = 20;
-constexpr int kMaxSoloOrder = 320;
+constexpr int kMaxSoloOrder = 368;
 constexpr int kSoloFixedBytes = 14 * 1024;
-constexpr int kHeadStartNs =
-    300;  // of the first two strips' loads, which would queue behind the rest
+// The first two strips' loads get this much of a start, or they would queue behind the rest.
+constexpr int kHeadStartNs = 300;
 
 // Warps are dealt to four schedulers in turn. In a kernel compiled with this macro, the others on
 // warp 0's take no strips.
@@ -4221,6 +4221,15 @@ constexpr int kHeadStartNs =
 #define POTRF_RESTS false
 #endif
 constexpr bool kRests = POTRF_RESTS;
+
+// In a kernel compiled with this macro, the strips above the middle one lie in the ends of those
+// under it. So those all meet at the middle step, and each needs a worker of its own.
+#ifndef POTRF_FOLDS
+#define POTRF_FOLDS false
+#endif
+constexpr bool kFolds = POTRF_FOLDS;
+
+DEVICE int slots_above(int strip) { return strip * (strip + 1) >> 1; }
 
 DEVICE int workers_up_to(int warp) { return kRests ? warp - warp / 4 : warp; }
 
@@ -4286,7 +4295,13 @@ struct SoloMatrix {
   int steps, workers;
   Margins margins;
 
-  DEVICE Slot* strip(int i) const { return l_shared + (i * (i + 1) >> 1); }
+  DEVICE int middle() const { return (steps - 1) / 2; }
+
+  DEVICE Slot* strip(int i) const {
+    if (!kFolds) return l_shared + slots_above(i);
+    const int start = i < middle() ? slots_above(i + middle() + 1) + middle() + 1 : slots_above(i);
+    return l_shared + (start - slots_above(middle()));
+  }
 
   DEVICE float2 row_scales(int i) const {
     return reinterpret_cast<const float2&>(shared.scales[i * kRegTile + view.lane.row()]);
@@ -4308,7 +4323,7 @@ struct SoloMatrix {
   // Finds a strip's scales from its tile on the diagonal, and returns that one, scaled.
   DEVICE RegTile begin_strip(const Loaded& loaded, int i) const {
     const Lane lane = view.lane;
-    RegTile corner = view.arrange(loaded, strip(i)[i]);
+    RegTile corner = view.arrange(loaded, *strip(i));
     if (kJitters) jitter_diagonal(corner, margins.shift, lane);
     const bool is_near = lane.row() == lane.column();
     if (is_near || lane.row() == lane.column() + 2)
@@ -4329,19 +4344,18 @@ struct SoloMatrix {
   DEVICE void run_pivots(const Loaded& corner) const {
     RegTile tile = begin_strip(corner, 0);
     mbarrier_arrive(shared.steps[0].strip);
-    Slot* place = l_shared;
 #pragma unroll 1
     for (int step = 0;; ++step) {
       const PivotTile<Highest> own = pivots(step);
       own.factor(tile, shared.scratch);
       const PivotInverse inverse(own);
-      inverse.pack_into(*place);
+      inverse.pack_into(strip(step)[step]);
       mbarrier_arrive(shared.steps[step].pivots);
       if (step + 1 == steps) return;
-      place += step + 2;
+      const Slot& next = strip(step + 1)[step + 1];
       mbarrier_wait(shared.steps[step].handed);
       const SplitFragment<2> x = split<2>(shared.handed[step & 1].take(view.lane).solve(inverse));
-      tile = subtract_product(place->read_tile(view.lane), NegatedA<2>(x), x);
+      tile = subtract_product(next.read_tile(view.lane), NegatedA<2>(x), x);
     }
   }
 
@@ -4365,10 +4379,12 @@ struct SoloMatrix {
   DEVICE void make_strip(int i, RegTile corner, Loaded loaded) const {
     const Lane lane = view.lane;
     const float2 rows = row_scales(i);
-    Slot *const own = strip(i), *above = l_shared;
+    Slot* const own = strip(i);
 #pragma unroll 1
-    for (int k = 0; k < i; above += ++k) {
+    for (int k = 0; k < i; ++k) {
+      Slot* const above = strip(k);
       StepBarriers& barriers = shared.steps[k];
+      if (kFolds && k == middle()) mbarrier_arrive(barriers.strip);
       mbarrier_wait(barriers.strip);
       const RegTile tile = scaled(view.arrange(loaded, own[k]), rows, k);
       loaded = view.load(i, k + 1);
@@ -4424,7 +4440,8 @@ DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, Margins margins)
 #pragma unroll 1
   for (int step = warp; step < solo.steps; step += warps) {
     if (view.lane.index > 0) continue;
-    mbarrier_init(shared.steps[step].strip, 1);
+    mbarrier_init(shared.steps[step].strip,
+                  kFolds && step == solo.middle() ? solo.steps - step : 1);
     mbarrier_init(shared.steps[step].pivots, 1);
     mbarrier_init(shared.steps[step].handed, step ? 2 : 1);
   }
@@ -5201,7 +5218,7 @@ class SmallConfig:
 
 MIN_SOLO_WARPS = 2
 MAX_SOLO_WARPS = 20
-MAX_SOLO_ORDER = 320
+MAX_SOLO_ORDER = 368
 SOLO_FIXED_BYTES = 14 * 1024
 # Where the pivots gain more from a scheduler of their own than the workers lose.
 RESTING_ORDERS = range(116, 257, 4)
@@ -5231,32 +5248,39 @@ SOLO_KERNEL = Kernel(
     ),
 )
 RESTING_SOLO_KERNEL = SOLO_KERNEL.defining("POTRF_RESTS true")
-
-
-def solo_shared_bytes(n: int) -> int:
-    steps = ceil_div(n, REG_TILE)
-    return SOLO_FIXED_BYTES + SLOT_BYTES * steps * (steps + 1) // 2
+FOLDED_SOLO_KERNEL = SOLO_KERNEL.defining("POTRF_FOLDS true")
+SOLO_KERNELS = (SOLO_KERNEL, RESTING_SOLO_KERNEL, FOLDED_SOLO_KERNEL)
 
 
 @dataclasses.dataclass(frozen=True)
 class SoloConfig:
     warps: int = MAX_SOLO_WARPS  # at most: no strip has work for more than one
+    folded: bool = False  # a quarter less shared memory, for a warp to every other strip
 
     def __post_init__(self) -> None:
         if self.warps not in range(MIN_SOLO_WARPS, MAX_SOLO_WARPS + 1):
             raise ValueError(f"warps must be {MIN_SOLO_WARPS} to {MAX_SOLO_WARPS}: {self.warps}")
 
+    def shared_bytes(self, n: int) -> int:
+        steps = ceil_div(n, REG_TILE)
+        first = (steps - 1) // 2 if self.folded else 0
+        return SOLO_FIXED_BYTES + SLOT_BYTES * sum(i + 1 for i in range(first, steps))
+
     def fits(self, card: Card, n: int) -> bool:
-        return REG_TILE < n <= MAX_SOLO_ORDER and solo_shared_bytes(n) <= card.block_shared_bytes
+        if self.folded and self.warps <= ceil_div(n, REG_TILE) // 2:
+            return False
+        return REG_TILE < n <= MAX_SOLO_ORDER and self.shared_bytes(n) <= card.block_shared_bytes
 
     def launch(self, device: Device, batch: int, n: int, policy: AttemptPolicy) -> Launch:
         steps, is_alone = ceil_div(n, REG_TILE), batch <= device.card.multiprocessors
-        if is_alone and n in RESTING_ORDERS and self.warps == MAX_SOLO_WARPS:
+        if self.folded:
+            kernel, warps = FOLDED_SOLO_KERNEL, min(self.warps, steps)
+        elif is_alone and n in RESTING_ORDERS and self.warps == MAX_SOLO_WARPS:
             kernel, warps = RESTING_SOLO_KERNEL, steps + (steps - 2) // 3  # every fourth rests
         else:
             kernel, warps = SOLO_KERNEL, min(self.warps, steps)
         params = SoloParams(n=n, last_attempt=policy.last, margins=policy.margins(n), warps=warps)
-        return Launch(device, kernel, batch, 32 * warps, solo_shared_bytes(n), params)
+        return Launch(device, kernel, batch, 32 * warps, self.shared_bytes(n), params)
 
 
 # ======== potrf/factor/tiled.py
@@ -5872,10 +5896,14 @@ def has_wgmma(card: Card) -> bool:
     return target_for(card.capability) == "sm_90a"
 
 
-def solo_rule(card: Card, batch: int, n: int) -> SoloConfig:
-    """A multiprocessor has registers for 20 warps, which the matrices that it holds share."""
-    waiting = ceil_div(batch, card.multiprocessors)
-    return SoloConfig(MAX_SOLO_WARPS // min(waiting, card.blocks_that_fit(solo_shared_bytes(n)), 5))
+def solo_rule(card: Card, batch: int, n: int) -> SoloConfig | None:
+    """A multiprocessor takes up to five matrices at once, which share its 20 warps' registers."""
+    for count in range(min(ceil_div(batch, card.multiprocessors), 5), 0, -1):
+        for folded in (False, True):
+            config = SoloConfig(MAX_SOLO_WARPS // count, folded)
+            if config.fits(card, n) and card.blocks_that_fit(config.shared_bytes(n)) >= count:
+                return config
+    return None
 
 
 def large_order_rule(card: Card, batch: int, n: int, precision: Precision) -> TileConfig | None:
@@ -5914,10 +5942,10 @@ def config_by_rule(card: Card, batch: int, n: int, precision: Precision) -> Conf
         return SmallConfig(32 * ceil_div(n, 32)) if is_few else SmallConfig.for_order(n)
     # A block to a matrix spares all hand-overs, but needs a batch that fills part of the card.
     highest = precision == "highest"
-    always, part = (208, 1 / 3) if highest else (160, 1 / 2)
+    always, if_full, part = (208, 368, 1 / 3) if highest else (160, 320, 1 / 2)
     is_full = batch >= part * card.multiprocessors
-    if (is_full or n <= always) and SoloConfig().fits(card, n):
-        return solo_rule(card, batch, n)
+    if n <= (if_full if is_full else always) and (solo := solo_rule(card, batch, n)):
+        return solo
     return large_order_rule(card, batch, n, precision) or tile_rule(card, batch, n, highest)
 
 
@@ -6367,7 +6395,7 @@ def entry_kernels(slabs: int = MAX_SLABS, wide: bool = True) -> list[Kernel]:
     tiled = [tile_kernel(each, True, slabs) for each in (Attempt.HIGH, Attempt.HIGHEST)]
     tiled += [tile_kernel(Attempt.HIGH, False, slabs), *[wide_kernel(Attempt.HIGH)] * wide]
     small = [SmallConfig(frame).kernel() for frame in reversed(FRAME_LANES)]
-    return [*tiled, RESIDENT_KERNEL, SOLO_KERNEL, RESTING_SOLO_KERNEL, *small, RESET_KERNEL]
+    return [*tiled, RESIDENT_KERNEL, *SOLO_KERNELS, *small, RESET_KERNEL]
 
 
 def build_all() -> None:

@@ -17,11 +17,16 @@ from tools.operations import OPERATIONS, TORCH
 
 SMALL_ORDERS = (3, 4, 7, 8, 9, 12, 15, 16, 17, 24, 25, 32, 33, 48, 49, 64)
 SOLVES = ("cholesky_solve", "spd_solve")
-SOLO_WIDTHS = {65: 3, 128: 20, 201: 5, 320: 20}
+SOLO_CONFIGS = {
+    65: SoloConfig(3),
+    128: SoloConfig(),
+    201: SoloConfig(7, True),
+    368: SoloConfig(20, True),
+}
 GROUPS = {
     "small": [(n, SmallConfig.for_order(n), "high") for n in SMALL_ORDERS]
     + [(n, SmallConfig(64), "high") for n in (33, 40)],
-    "solo": [(n, SoloConfig(warps), "high") for n, warps in SOLO_WIDTHS.items()],
+    "solo": [(n, config, "high") for n, config in SOLO_CONFIGS.items()],
     "tiles": [
         (n, TileConfig(polls_data, prefetch=not polls_data), "high")
         for n in (260, 391)

@@ -93,7 +93,14 @@ def test_an_illegal_config_cannot_be_made(kind, field):
 
 
 @pytest.mark.parametrize(
-    ("n", "config"), [(33, SmallConfig(32)), (321, SoloConfig()), (513, TileConfig(resident=True))]
+    ("n", "config"),
+    [
+        (33, SmallConfig(32)),
+        (321, SoloConfig()),
+        (369, SoloConfig(folded=True)),
+        (96, SoloConfig(3, folded=True)),
+        (513, TileConfig(resident=True)),
+    ],
 )
 def test_a_config_is_refused_for_an_order_that_it_cannot_hold(n, config):
     with pytest.raises(ValueError, match="does not fit"):

@@ -82,13 +82,18 @@ def test_each_matrix_gets_as_many_attempts_as_it_needs(backend, config):
     assert factor[3].isnan().all()
 
 
+WIDTHS = [(65, 2), (80, 20), (177, 4), (116, 20), (256, 20), (272, 8), (319, 20)]
+FOLDED_WIDTHS = [(17, 2), (65, 3), (96, 4), (177, 7), (256, 9), (367, 12), (368, 20)]
+
+
 @pytest.mark.parametrize(
-    ("n", "warps"), [(65, 2), (80, 20), (177, 4), (116, 20), (256, 20), (272, 8), (319, 20)]
+    ("n", "warps", "folded"),
+    [(*each, False) for each in WIDTHS] + [(*each, True) for each in FOLDED_WIDTHS],
 )
-def test_the_solo_kernel_at_any_width(backend, n, warps):
+def test_the_solo_kernel_at_any_width(backend, n, warps, folded):
     data = backend.input(3, n)
     data[1], data[2, n - 3, n - 3] = 1, -1
-    factor = backend.factor(data, entry_policy(n), SoloConfig(warps))[0]
+    factor = backend.factor(data, entry_policy(n), SoloConfig(warps, folded))[0]
     assert_passes(data[:2], factor[:2])
     assert factor[2].isnan().all()
     assert error_of(factor[:1], data[:1]) < 2e-6

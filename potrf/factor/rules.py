@@ -8,7 +8,7 @@ from potrf.factor.config import Config, Override, load_of
 from potrf.factor.overrides import OVERRIDES
 from potrf.factor.sizes import TILE, ceil_div
 from potrf.factor.small import MAX_SMALL_ORDER, SmallConfig
-from potrf.factor.solo import MAX_SOLO_WARPS, SoloConfig, solo_shared_bytes
+from potrf.factor.solo import MAX_SOLO_WARPS, SoloConfig
 from potrf.factor.tiled import TileConfig
 from potrf.runtime.device import Card
 from potrf.runtime.nvrtc import target_for
@@ -24,10 +24,14 @@ def has_wgmma(card: Card) -> bool:
     return target_for(card.capability) == "sm_90a"
 
 
-def solo_rule(card: Card, batch: int, n: int) -> SoloConfig:
-    """A multiprocessor has registers for 20 warps, which the matrices that it holds share."""
-    waiting = ceil_div(batch, card.multiprocessors)
-    return SoloConfig(MAX_SOLO_WARPS // min(waiting, card.blocks_that_fit(solo_shared_bytes(n)), 5))
+def solo_rule(card: Card, batch: int, n: int) -> SoloConfig | None:
+    """A multiprocessor takes up to five matrices at once, which share its 20 warps' registers."""
+    for count in range(min(ceil_div(batch, card.multiprocessors), 5), 0, -1):
+        for folded in (False, True):
+            config = SoloConfig(MAX_SOLO_WARPS // count, folded)
+            if config.fits(card, n) and card.blocks_that_fit(config.shared_bytes(n)) >= count:
+                return config
+    return None
 
 
 def large_order_rule(card: Card, batch: int, n: int, precision: Precision) -> TileConfig | None:
@@ -66,10 +70,10 @@ def config_by_rule(card: Card, batch: int, n: int, precision: Precision) -> Conf
         return SmallConfig(32 * ceil_div(n, 32)) if is_few else SmallConfig.for_order(n)
     # A block to a matrix spares all hand-overs, but needs a batch that fills part of the card.
     highest = precision == "highest"
-    always, part = (208, 1 / 3) if highest else (160, 1 / 2)
+    always, if_full, part = (208, 368, 1 / 3) if highest else (160, 320, 1 / 2)
     is_full = batch >= part * card.multiprocessors
-    if (is_full or n <= always) and SoloConfig().fits(card, n):
-        return solo_rule(card, batch, n)
+    if n <= (if_full if is_full else always) and (solo := solo_rule(card, batch, n)):
+        return solo
     return large_order_rule(card, batch, n, precision) or tile_rule(card, batch, n, highest)
 
 

@@ -16,7 +16,7 @@ from potrf.runtime.kernel import Kernel, Struct
 
 MIN_SOLO_WARPS = 2
 MAX_SOLO_WARPS = 20
-MAX_SOLO_ORDER = 320
+MAX_SOLO_ORDER = 368
 SOLO_FIXED_BYTES = 14 * 1024
 # Where the pivots gain more from a scheduler of their own than the workers lose.
 RESTING_ORDERS = range(116, 257, 4)
@@ -46,29 +46,36 @@ SOLO_KERNEL = Kernel(
     ),
 )
 RESTING_SOLO_KERNEL = SOLO_KERNEL.defining("POTRF_RESTS true")
-
-
-def solo_shared_bytes(n: int) -> int:
-    steps = ceil_div(n, REG_TILE)
-    return SOLO_FIXED_BYTES + SLOT_BYTES * steps * (steps + 1) // 2
+FOLDED_SOLO_KERNEL = SOLO_KERNEL.defining("POTRF_FOLDS true")
+SOLO_KERNELS = (SOLO_KERNEL, RESTING_SOLO_KERNEL, FOLDED_SOLO_KERNEL)
 
 
 @dataclasses.dataclass(frozen=True)
 class SoloConfig:
     warps: int = MAX_SOLO_WARPS  # at most: no strip has work for more than one
+    folded: bool = False  # a quarter less shared memory, for a warp to every other strip
 
     def __post_init__(self) -> None:
         if self.warps not in range(MIN_SOLO_WARPS, MAX_SOLO_WARPS + 1):
             raise ValueError(f"warps must be {MIN_SOLO_WARPS} to {MAX_SOLO_WARPS}: {self.warps}")
 
+    def shared_bytes(self, n: int) -> int:
+        steps = ceil_div(n, REG_TILE)
+        first = (steps - 1) // 2 if self.folded else 0
+        return SOLO_FIXED_BYTES + SLOT_BYTES * sum(i + 1 for i in range(first, steps))
+
     def fits(self, card: Card, n: int) -> bool:
-        return REG_TILE < n <= MAX_SOLO_ORDER and solo_shared_bytes(n) <= card.block_shared_bytes
+        if self.folded and self.warps <= ceil_div(n, REG_TILE) // 2:
+            return False
+        return REG_TILE < n <= MAX_SOLO_ORDER and self.shared_bytes(n) <= card.block_shared_bytes
 
     def launch(self, device: Device, batch: int, n: int, policy: AttemptPolicy) -> Launch:
         steps, is_alone = ceil_div(n, REG_TILE), batch <= device.card.multiprocessors
-        if is_alone and n in RESTING_ORDERS and self.warps == MAX_SOLO_WARPS:
+        if self.folded:
+            kernel, warps = FOLDED_SOLO_KERNEL, min(self.warps, steps)
+        elif is_alone and n in RESTING_ORDERS and self.warps == MAX_SOLO_WARPS:
             kernel, warps = RESTING_SOLO_KERNEL, steps + (steps - 2) // 3  # every fourth rests
         else:
             kernel, warps = SOLO_KERNEL, min(self.warps, steps)
         params = SoloParams(n=n, last_attempt=policy.last, margins=policy.margins(n), warps=warps)
-        return Launch(device, kernel, batch, 32 * warps, solo_shared_bytes(n), params)
+        return Launch(device, kernel, batch, 32 * warps, self.shared_bytes(n), params)

@@ -11,7 +11,7 @@ from potrf.factor.panels import CUBLAS_GEMM
 from potrf.factor.plan import Plan, TiledPlan, make_plan
 from potrf.factor.rules import choose_config, has_wgmma
 from potrf.factor.small import FRAME_LANES, SmallConfig
-from potrf.factor.solo import RESTING_SOLO_KERNEL, SOLO_KERNEL
+from potrf.factor.solo import SOLO_KERNELS
 from potrf.factor.tiled import (
     MAX_SLABS,
     RESET_KERNEL,
@@ -102,7 +102,7 @@ def entry_kernels(slabs: int = MAX_SLABS, wide: bool = True) -> list[Kernel]:
     tiled = [tile_kernel(each, True, slabs) for each in (Attempt.HIGH, Attempt.HIGHEST)]
     tiled += [tile_kernel(Attempt.HIGH, False, slabs), *[wide_kernel(Attempt.HIGH)] * wide]
     small = [SmallConfig(frame).kernel() for frame in reversed(FRAME_LANES)]
-    return [*tiled, RESIDENT_KERNEL, SOLO_KERNEL, RESTING_SOLO_KERNEL, *small, RESET_KERNEL]
+    return [*tiled, RESIDENT_KERNEL, *SOLO_KERNELS, *small, RESET_KERNEL]
 
 
 def build_all() -> None:

@@ -25,10 +25,10 @@
 namespace potrf {
 
 constexpr int kMaxSoloWarps = 20;
-constexpr int kMaxSoloOrder = 320;
+constexpr int kMaxSoloOrder = 368;
 constexpr int kSoloFixedBytes = 14 * 1024;
-constexpr int kHeadStartNs =
-    300;  // of the first two strips' loads, which would queue behind the rest
+// The first two strips' loads get this much of a start, or they would queue behind the rest.
+constexpr int kHeadStartNs = 300;
 
 // Warps are dealt to four schedulers in turn. In a kernel compiled with this macro, the others on
 // warp 0's take no strips.
@@ -36,6 +36,15 @@ constexpr int kHeadStartNs =
 #define POTRF_RESTS false
 #endif
 constexpr bool kRests = POTRF_RESTS;
+
+// In a kernel compiled with this macro, the strips above the middle one lie in the ends of those
+// under it. So those all meet at the middle step, and each needs a worker of its own.
+#ifndef POTRF_FOLDS
+#define POTRF_FOLDS false
+#endif
+constexpr bool kFolds = POTRF_FOLDS;
+
+DEVICE int slots_above(int strip) { return strip * (strip + 1) >> 1; }
 
 DEVICE int workers_up_to(int warp) { return kRests ? warp - warp / 4 : warp; }
 
@@ -101,7 +110,13 @@ struct SoloMatrix {
   int steps, workers;
   Margins margins;
 
-  DEVICE Slot* strip(int i) const { return l_shared + (i * (i + 1) >> 1); }
+  DEVICE int middle() const { return (steps - 1) / 2; }
+
+  DEVICE Slot* strip(int i) const {
+    if (!kFolds) return l_shared + slots_above(i);
+    const int start = i < middle() ? slots_above(i + middle() + 1) + middle() + 1 : slots_above(i);
+    return l_shared + (start - slots_above(middle()));
+  }
 
   DEVICE float2 row_scales(int i) const {
     return reinterpret_cast<const float2&>(shared.scales[i * kRegTile + view.lane.row()]);
@@ -123,7 +138,7 @@ struct SoloMatrix {
   // Finds a strip's scales from its tile on the diagonal, and returns that one, scaled.
   DEVICE RegTile begin_strip(const Loaded& loaded, int i) const {
     const Lane lane = view.lane;
-    RegTile corner = view.arrange(loaded, strip(i)[i]);
+    RegTile corner = view.arrange(loaded, *strip(i));
     if (kJitters) jitter_diagonal(corner, margins.shift, lane);
     const bool is_near = lane.row() == lane.column();
     if (is_near || lane.row() == lane.column() + 2)
@@ -144,19 +159,18 @@ struct SoloMatrix {
   DEVICE void run_pivots(const Loaded& corner) const {
     RegTile tile = begin_strip(corner, 0);
     mbarrier_arrive(shared.steps[0].strip);
-    Slot* place = l_shared;
 #pragma unroll 1
     for (int step = 0;; ++step) {
       const PivotTile<Highest> own = pivots(step);
       own.factor(tile, shared.scratch);
       const PivotInverse inverse(own);
-      inverse.pack_into(*place);
+      inverse.pack_into(strip(step)[step]);
       mbarrier_arrive(shared.steps[step].pivots);
       if (step + 1 == steps) return;
-      place += step + 2;
+      const Slot& next = strip(step + 1)[step + 1];
       mbarrier_wait(shared.steps[step].handed);
       const SplitFragment<2> x = split<2>(shared.handed[step & 1].take(view.lane).solve(inverse));
-      tile = subtract_product(place->read_tile(view.lane), NegatedA<2>(x), x);
+      tile = subtract_product(next.read_tile(view.lane), NegatedA<2>(x), x);
     }
   }
 
@@ -180,10 +194,12 @@ struct SoloMatrix {
   DEVICE void make_strip(int i, RegTile corner, Loaded loaded) const {
     const Lane lane = view.lane;
     const float2 rows = row_scales(i);
-    Slot *const own = strip(i), *above = l_shared;
+    Slot* const own = strip(i);
 #pragma unroll 1
-    for (int k = 0; k < i; above += ++k) {
+    for (int k = 0; k < i; ++k) {
+      Slot* const above = strip(k);
       StepBarriers& barriers = shared.steps[k];
+      if (kFolds && k == middle()) mbarrier_arrive(barriers.strip);
       mbarrier_wait(barriers.strip);
       const RegTile tile = scaled(view.arrange(loaded, own[k]), rows, k);
       loaded = view.load(i, k + 1);
@@ -239,7 +255,8 @@ DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, Margins margins)
 #pragma unroll 1
   for (int step = warp; step < solo.steps; step += warps) {
     if (view.lane.index > 0) continue;
-    mbarrier_init(shared.steps[step].strip, 1);
+    mbarrier_init(shared.steps[step].strip,
+                  kFolds && step == solo.middle() ? solo.steps - step : 1);
     mbarrier_init(shared.steps[step].pivots, 1);
     mbarrier_init(shared.steps[step].handed, step ? 2 : 1);
   }

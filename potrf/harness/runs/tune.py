@@ -27,7 +27,7 @@ from potrf.leaderboard.replay import make_runner
 from potrf.runtime.device import Card
 from potrf.runtime.driver import Gpu
 
-ORDER_EDGES = (64, 96, 128, 160, 192, 256, 320, 384, 512, 1024, 2048, 4096, 8192, 16384)
+ORDER_EDGES = (64, 96, 128, 160, 192, 256, 320, 368, 512, 1024, 2048, 4096, 8192, 16384)
 LOAD_EDGES = (0, 0.5, 1, 2, 4, 16)
 MAX_INPUT_BYTES = 1 << 30
 RUNS = 3
@@ -74,7 +74,9 @@ def regions(card: Card, memory_bytes: int) -> Iterator[Region]:
 def candidates(card: Card, region: Region) -> list[SoloConfig | TileConfig]:
     n, crowded = region.orders[1], region.loads[1] > 1
     widths = [warps for warps in (2, 3, 4, 5, 6, 10) if warps <= n // REG_TILE]
-    found: list[SoloConfig | TileConfig] = [SoloConfig(w) for w in (*widths, MAX_SOLO_WARPS)]
+    found: list[SoloConfig | TileConfig] = [
+        SoloConfig(warps, folded) for warps in (*widths, MAX_SOLO_WARPS) for folded in (False, True)
+    ]
     if n > TILE:
         groups = (128, 256, 512) if crowded else (256,)
         found += [TileConfig(polls, group_rows=g) for polls in (True, False) for g in groups]
