@@ -27,8 +27,9 @@ def has_wgmma(card: Card) -> bool:
 def solo_rule(card: Card, batch: int, n: int) -> SoloConfig | None:
     """A multiprocessor takes up to five matrices at once, which share its 20 warps' registers."""
     for count in range(min(ceil_div(batch, card.multiprocessors), 5), 0, -1):
-        for folded in (False, True):
-            config = SoloConfig(MAX_SOLO_WARPS // count, folded)
+        warps = MAX_SOLO_WARPS // count
+        # Folding costs more than a third matrix gains.
+        for config in SoloConfig(warps), SoloConfig(warps, folded=count <= 2):
             if config.fits(card, n) and card.blocks_that_fit(config.shared_bytes(n)) >= count:
                 return config
     return None
