@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 24531fb5ef8d2b575053c0da834c0ff4
+# potrf bundle, sha256 of what follows: a3a3fcaffa628dcad4dc303f227f9e81
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -73,9 +73,8 @@ DEVICE char* pinned_shared_memory() {
 // The same for an address in global memory, which all lanes have in common.
 template <class Value>
 DEVICE Value* pinned_global(Value* pointer) {
-  pointer = reinterpret_cast<Value*>(__shfl_sync(~0u, reinterpret_cast<uintptr_t>(pointer), 0));
-  __builtin_assume(__isGlobal(pointer));
-  return pointer;
+  const uint64_t address = __shfl_sync(~0u, __cvta_generic_to_global(pointer), 0);
+  return static_cast<Value*>(__cvta_global_to_generic(address));
 }
 
 // The thread's index, read anew. A loop over tasks needs this, or the compiler works out every
@@ -1023,6 +1022,13 @@ SOURCES["arch/global.cuh"] = r"""#line 1 "potrf/cuda/arch/global.cuh"
 
 namespace potrf {
 
+// A pointer that the compiler will count from, in place of adding up its parts for each access.
+template <class Value>
+DEVICE Value* settled(Value* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
 // Also brings the rest of the 128-byte line into L2. Gives zeros if not wanted.
 DEVICE float4 ld_l2_128b_if(bool wanted, const float* from) {
   float4 v{};
@@ -1031,6 +1037,21 @@ DEVICE float4 ld_l2_128b_if(bool wanted, const float* from) {
       : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
       : "r"(int(wanted)), "l"(from));
   return v;
+}
+
+DEVICE float ld_one_l2_128b_if(bool wanted, const float* from) {
+  float x = 0.0f;
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p ld.global.L2::128B.f32 %0, [%2];}"
+               : "+f"(x)
+               : "r"(int(wanted)), "l"(from));
+  return x;
+}
+
+// An `if` around a store may become a branch, with the address worked out anew inside it.
+DEVICE void st_if(bool wanted, float* to, float x) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.f32 [%1], %2;}" ::"r"(int(wanted)),
+      "l"(to), "f"(x));
 }
 
 DEVICE void prefetch_l2(const void* place) {
@@ -2212,6 +2233,7 @@ SOURCES["core/unaligned.cuh"] = r"""#line 1 "potrf/cuda/core/unaligned.cuh"
 // slot in shared memory, and meets global memory *strung out*: an access is two whole rows of it.
 #pragma once
 
+#include "arch/global.cuh"
 #include "core/reg_tile.cuh"
 
 namespace potrf {
@@ -2243,25 +2265,27 @@ struct StrungTile {
     return tile;
   }
 
-  // The tile's corner is entry (top, left) of a matrix of order n. Places past n, and on the way
-  // in above the diagonal, are left out.
+  // Calls body(access, is_inside, place) for the tile whose corner is entry (top, left) of a matrix
+  // of order n.
+  template <class Float, class Body>
+  DEVICE static void for_places(Float* matrix, int n, int top, int left, Lane lane, Body body) {
+    const int r = top + row(0, lane), c = left + column(lane), rows = c < n ? n - r : 0;
+    Float* const first = settled(matrix + (int64_t(r) * n + c));
+#pragma unroll
+    for (int a = 0; a < 8; ++a) body(a, row(a, {0}) < rows, first + row(a, {0}) * n);
+  }
+
   DEVICE static StrungTile load(const float* matrix, int n, int top, int left, Lane lane) {
     StrungTile strung;
-    const int r = top + row(0, lane), c = left + column(lane);
-    const float* from = matrix + (r * n + c);
-    const uint32_t first = max(c - r, 0), count = max(n - max(r, c), 0);
-#pragma unroll
-    for (int a = 0; a < 8; ++a)
-      strung.at[a] = row(a, {0}) - first < count ? from[row(a, {0}) * n] : 0.0f;
+    for_places(matrix, n, top, left, lane, [&](int a, bool is_inside, const float* from) {
+      strung.at[a] = ld_one_l2_128b_if(is_inside, from);
+    });
     return strung;
   }
 
   DEVICE void store(float* matrix, int n, int top, int left, Lane lane) const {
-    float* to = matrix + int64_t(top + row(0, lane)) * n + left + column(lane);
-    const int rows = left + column(lane) < n ? n - top - row(0, lane) : 0;
-#pragma unroll
-    for (int a = 0; a < 8; ++a)
-      if (row(a, {0}) < rows) to[row(a, {0}) * n] = at[a];
+    for_places(matrix, n, top, left, lane,
+               [&](int a, bool is_inside, float* to) { st_if(is_inside, to, at[a]); });
   }
 };
 
@@ -4303,6 +4327,11 @@ struct SoloMatrix {
     return l_shared + (start - slots_above(middle()));
   }
 
+  // The slot under tile (i, j)'s.
+  DEVICE Slot* under(Slot* slot, int i, int j) const {
+    return kFolds ? strip(i + 1) + j : slot + i + 1;
+  }
+
   DEVICE float2 row_scales(int i) const {
     return reinterpret_cast<const float2&>(shared.scales[i * kRegTile + view.lane.row()]);
   }
@@ -4344,18 +4373,19 @@ struct SoloMatrix {
   DEVICE void run_pivots(const Loaded& corner) const {
     RegTile tile = begin_strip(corner, 0);
     mbarrier_arrive(shared.steps[0].strip);
+    Slot* place = strip(0);
 #pragma unroll 1
     for (int step = 0;; ++step) {
       const PivotTile<Highest> own = pivots(step);
       own.factor(tile, shared.scratch);
       const PivotInverse inverse(own);
-      inverse.pack_into(strip(step)[step]);
+      inverse.pack_into(*place);
       mbarrier_arrive(shared.steps[step].pivots);
       if (step + 1 == steps) return;
-      const Slot& next = strip(step + 1)[step + 1];
+      place = under(place, step, step) + 1;
       mbarrier_wait(shared.steps[step].handed);
       const SplitFragment<2> x = split<2>(shared.handed[step & 1].take(view.lane).solve(inverse));
-      tile = subtract_product(next.read_tile(view.lane), NegatedA<2>(x), x);
+      tile = subtract_product(place->read_tile(view.lane), NegatedA<2>(x), x);
     }
   }
 
@@ -4379,10 +4409,9 @@ struct SoloMatrix {
   DEVICE void make_strip(int i, RegTile corner, Loaded loaded) const {
     const Lane lane = view.lane;
     const float2 rows = row_scales(i);
-    Slot* const own = strip(i);
+    Slot *const own = strip(i), *above = strip(0);
 #pragma unroll 1
-    for (int k = 0; k < i; ++k) {
-      Slot* const above = strip(k);
+    for (int k = 0; k < i; above = under(above, k++, 0)) {
       StepBarriers& barriers = shared.steps[k];
       if (kFolds && k == middle()) mbarrier_arrive(barriers.strip);
       mbarrier_wait(barriers.strip);
@@ -5899,8 +5928,9 @@ def has_wgmma(card: Card) -> bool:
 def solo_rule(card: Card, batch: int, n: int) -> SoloConfig | None:
     """A multiprocessor takes up to five matrices at once, which share its 20 warps' registers."""
     for count in range(min(ceil_div(batch, card.multiprocessors), 5), 0, -1):
-        for folded in (False, True):
-            config = SoloConfig(MAX_SOLO_WARPS // count, folded)
+        warps = MAX_SOLO_WARPS // count
+        # Folding costs more than a third matrix gains.
+        for config in SoloConfig(warps), SoloConfig(warps, folded=count <= 2):
             if config.fits(card, n) and card.blocks_that_fit(config.shared_bytes(n)) >= count:
                 return config
     return None

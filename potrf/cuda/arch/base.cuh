@@ -33,9 +33,8 @@ DEVICE char* pinned_shared_memory() {
 // The same for an address in global memory, which all lanes have in common.
 template <class Value>
 DEVICE Value* pinned_global(Value* pointer) {
-  pointer = reinterpret_cast<Value*>(__shfl_sync(~0u, reinterpret_cast<uintptr_t>(pointer), 0));
-  __builtin_assume(__isGlobal(pointer));
-  return pointer;
+  const uint64_t address = __shfl_sync(~0u, __cvta_generic_to_global(pointer), 0);
+  return static_cast<Value*>(__cvta_global_to_generic(address));
 }
 
 // The thread's index, read anew. A loop over tasks needs this, or the compiler works out every

@@ -5,6 +5,13 @@
 
 namespace potrf {
 
+// A pointer that the compiler will count from, in place of adding up its parts for each access.
+template <class Value>
+DEVICE Value* settled(Value* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
 // Also brings the rest of the 128-byte line into L2. Gives zeros if not wanted.
 DEVICE float4 ld_l2_128b_if(bool wanted, const float* from) {
   float4 v{};
@@ -13,6 +20,21 @@ DEVICE float4 ld_l2_128b_if(bool wanted, const float* from) {
       : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
       : "r"(int(wanted)), "l"(from));
   return v;
+}
+
+DEVICE float ld_one_l2_128b_if(bool wanted, const float* from) {
+  float x = 0.0f;
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p ld.global.L2::128B.f32 %0, [%2];}"
+               : "+f"(x)
+               : "r"(int(wanted)), "l"(from));
+  return x;
+}
+
+// An `if` around a store may become a branch, with the address worked out anew inside it.
+DEVICE void st_if(bool wanted, float* to, float x) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.f32 [%1], %2;}" ::"r"(int(wanted)),
+      "l"(to), "f"(x));
 }
 
 DEVICE void prefetch_l2(const void* place) {

@@ -4,6 +4,7 @@
 // slot in shared memory, and meets global memory *strung out*: an access is two whole rows of it.
 #pragma once
 
+#include "arch/global.cuh"
 #include "core/reg_tile.cuh"
 
 namespace potrf {
@@ -35,25 +36,27 @@ struct StrungTile {
     return tile;
   }
 
-  // The tile's corner is entry (top, left) of a matrix of order n. Places past n, and on the way
-  // in above the diagonal, are left out.
+  // Calls body(access, is_inside, place) for the tile whose corner is entry (top, left) of a matrix
+  // of order n.
+  template <class Float, class Body>
+  DEVICE static void for_places(Float* matrix, int n, int top, int left, Lane lane, Body body) {
+    const int r = top + row(0, lane), c = left + column(lane), rows = c < n ? n - r : 0;
+    Float* const first = settled(matrix + (int64_t(r) * n + c));
+#pragma unroll
+    for (int a = 0; a < 8; ++a) body(a, row(a, {0}) < rows, first + row(a, {0}) * n);
+  }
+
   DEVICE static StrungTile load(const float* matrix, int n, int top, int left, Lane lane) {
     StrungTile strung;
-    const int r = top + row(0, lane), c = left + column(lane);
-    const float* from = matrix + (r * n + c);
-    const uint32_t first = max(c - r, 0), count = max(n - max(r, c), 0);
-#pragma unroll
-    for (int a = 0; a < 8; ++a)
-      strung.at[a] = row(a, {0}) - first < count ? from[row(a, {0}) * n] : 0.0f;
+    for_places(matrix, n, top, left, lane, [&](int a, bool is_inside, const float* from) {
+      strung.at[a] = ld_one_l2_128b_if(is_inside, from);
+    });
     return strung;
   }
 
   DEVICE void store(float* matrix, int n, int top, int left, Lane lane) const {
-    float* to = matrix + int64_t(top + row(0, lane)) * n + left + column(lane);
-    const int rows = left + column(lane) < n ? n - top - row(0, lane) : 0;
-#pragma unroll
-    for (int a = 0; a < 8; ++a)
-      if (row(a, {0}) < rows) to[row(a, {0}) * n] = at[a];
+    for_places(matrix, n, top, left, lane,
+               [&](int a, bool is_inside, float* to) { st_if(is_inside, to, at[a]); });
   }
 };
 

@@ -118,6 +118,11 @@ struct SoloMatrix {
     return l_shared + (start - slots_above(middle()));
   }
 
+  // The slot under tile (i, j)'s.
+  DEVICE Slot* under(Slot* slot, int i, int j) const {
+    return kFolds ? strip(i + 1) + j : slot + i + 1;
+  }
+
   DEVICE float2 row_scales(int i) const {
     return reinterpret_cast<const float2&>(shared.scales[i * kRegTile + view.lane.row()]);
   }
@@ -159,18 +164,19 @@ struct SoloMatrix {
   DEVICE void run_pivots(const Loaded& corner) const {
     RegTile tile = begin_strip(corner, 0);
     mbarrier_arrive(shared.steps[0].strip);
+    Slot* place = strip(0);
 #pragma unroll 1
     for (int step = 0;; ++step) {
       const PivotTile<Highest> own = pivots(step);
       own.factor(tile, shared.scratch);
       const PivotInverse inverse(own);
-      inverse.pack_into(strip(step)[step]);
+      inverse.pack_into(*place);
       mbarrier_arrive(shared.steps[step].pivots);
       if (step + 1 == steps) return;
-      const Slot& next = strip(step + 1)[step + 1];
+      place = under(place, step, step) + 1;
       mbarrier_wait(shared.steps[step].handed);
       const SplitFragment<2> x = split<2>(shared.handed[step & 1].take(view.lane).solve(inverse));
-      tile = subtract_product(next.read_tile(view.lane), NegatedA<2>(x), x);
+      tile = subtract_product(place->read_tile(view.lane), NegatedA<2>(x), x);
     }
   }
 
@@ -194,10 +200,9 @@ struct SoloMatrix {
   DEVICE void make_strip(int i, RegTile corner, Loaded loaded) const {
     const Lane lane = view.lane;
     const float2 rows = row_scales(i);
-    Slot* const own = strip(i);
+    Slot *const own = strip(i), *above = strip(0);
 #pragma unroll 1
-    for (int k = 0; k < i; ++k) {
-      Slot* const above = strip(k);
+    for (int k = 0; k < i; above = under(above, k++, 0)) {
       StepBarriers& barriers = shared.steps[k];
       if (kFolds && k == middle()) mbarrier_arrive(barriers.strip);
       mbarrier_wait(barriers.strip);
