@@ -22,6 +22,18 @@ def shifted(a, jitter):
     return a + jitter[..., None, None] * torch.eye(a.shape[-1]).to(a)
 
 
+@pytest.mark.parametrize("n", [323, 340])
+@pytest.mark.parametrize("upper", [False, True])
+def test_the_folded_solo_kernel_takes_a_jitter_in_either_layout(library, spd, launches, n, upper):
+    a = needy(spd, n)[:2].repeat(library.gpu.card.multiprocessors // 4, 1, 1)
+    source = (a + upper_junk(a)).mT.contiguous() if upper else a + upper_junk(a)
+    factor, info, jitter = potrf.cholesky_jittered(source, JITTERS[:1], upper=upper)
+    assert launches and all("POTRF_FOLDS true" in each.kernel.defines for each in launches)
+    assert not info.any() and jitter[:2].tolist() == pytest.approx([0, JITTERS[0]])
+    lower = factor.mT if upper else factor
+    assert_close(lower.double() @ lower.double().mT, shifted(a, jitter).double(), rtol=0, atol=4e-6)
+
+
 @pytest.mark.parametrize("n", [1, 3, 8, 13, 32, 50, 100, 201, 390])
 @pytest.mark.parametrize("upper", [False, True])
 def test_each_matrix_takes_the_first_jitter_that_serves(spd, n, upper):
