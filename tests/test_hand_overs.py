@@ -78,6 +78,16 @@ def test_a_mirror_tile_is_cleared_by_its_task_or_by_an_idle_block(wide):
     assert not factor.triu(1).any()
 
 
+@pytest.mark.parametrize("hard", [0, 2])
+def test_a_redo_clears_the_mirror_tiles_of_the_matrices_that_it_passes_over(hard):
+    data = Emulator().input(3, 520)
+    data[hard] = Emulator().input(1, 520, "lowrank", 4)
+    for seed in range(3):
+        factor, attempts = Emulator(seed=seed).factor(data, POLICY, TileConfig())
+        assert attempts == [Attempt.HIGHEST if i == hard else Attempt.HIGH for i in range(3)]
+        assert_passes(data, factor)
+
+
 @pytest.mark.parametrize("precision", ["high", "highest"])
 def test_late_zeros_never_land_on_a_later_attempts_result(precision):
     data, policy = -torch.eye(260)[None], AttemptPolicy(precision, Attempt.ABANDONED)
