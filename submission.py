@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: a3a3fcaffa628dcad4dc303f227f9e81
+# potrf bundle, sha256 of what follows: 1af9aedd16ce019a72b9d4adacac9321
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -3868,8 +3868,8 @@ namespace potrf {
 
 constexpr int kMaxResidentTiles = 4;
 constexpr int kHomes = 4;
-constexpr int kClearedPerMatrix =
-    12;  // matrices whose mirror tiles a block clears in the time of one
+// A block clears so many matrices' mirror tiles in the time that it takes to factor one.
+constexpr int kClearedPerMatrix = 12;
 
 struct ResidentShared {
   Slab history[kHomes][2];
@@ -3952,8 +3952,8 @@ struct ResidentTask {
     publish_slabs();
     const uint32_t doubts = round_strip(results, view, scales).doubts(allowance);
     StripWriter writer(view, scales);
-    Slot& spare =
-        shared.table[kSteps - 1 - view.warp / 4][1 + view.warp % 4];  // no solve reads these
+    // No solve reads these slots.
+    Slot& spare = shared.table[kSteps - 1 - view.warp / 4][1 + view.warp % 4];
 #pragma unroll
     for (const RegTile& x : results) writer.append(x, spare);
     return params.attempts.guards_residual ? doubts : 0;

@@ -27,8 +27,8 @@ namespace potrf {
 
 constexpr int kMaxResidentTiles = 4;
 constexpr int kHomes = 4;
-constexpr int kClearedPerMatrix =
-    12;  // matrices whose mirror tiles a block clears in the time of one
+// A block clears so many matrices' mirror tiles in the time that it takes to factor one.
+constexpr int kClearedPerMatrix = 12;
 
 struct ResidentShared {
   Slab history[kHomes][2];
@@ -111,8 +111,8 @@ struct ResidentTask {
     publish_slabs();
     const uint32_t doubts = round_strip(results, view, scales).doubts(allowance);
     StripWriter writer(view, scales);
-    Slot& spare =
-        shared.table[kSteps - 1 - view.warp / 4][1 + view.warp % 4];  // no solve reads these
+    // No solve reads these slots.
+    Slot& spare = shared.table[kSteps - 1 - view.warp / 4][1 + view.warp % 4];
 #pragma unroll
     for (const RegTile& x : results) writer.append(x, spare);
     return params.attempts.guards_residual ? doubts : 0;
