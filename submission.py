@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 1af9aedd16ce019a72b9d4adacac9321
+# potrf bundle, sha256 of what follows: 3c7967c3c84e541e1654b906ccc6e6a0
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -5441,7 +5441,7 @@ RESIDENT_KERNEL = Kernel(
 class TileConfig:
     polls_data: bool = True  # take mail as it is written: a shorter chain, for more traffic
     wide: bool = False  # two tiles to a task: less traffic, for a longer chain
-    group_rows: int = 256  # matrices are drawn in groups of this many tile rows, to stay in L2
+    group_rows: int = 256  # matrices go in groups of about this many tile rows, to stay in L2
     prefetch: bool = False  # bring tiles into L2 early: shorter loads, but less room for history
     panel: int = 0  # columns between GEMMs; zero for no GEMMs
     resident: bool = False  # at `high`, a block takes whole matrices, with no hand-overs
@@ -5568,7 +5568,8 @@ class TiledPlan:
     def launch(self, kernel: Kernel, first: int, last: int) -> Launch:
         """Attempts `first` to `last`, over whole matrices."""
         tiles, config, policy, card = self.layout.tiles, self.config, self.policy, self.device.card
-        group = min(max(1, config.group_rows // tiles), self.batch)
+        # Groups are of even size, since a small last one would leave the card to its chains.
+        group = ceil_div(self.batch, max(1, round(self.batch * tiles / config.group_rows)))
         # About as many mirror tiles as the idle blocks can clear while the last tasks run.
         late = 0 if config.panel else card.multiprocessors * min(tiles, MAX_LATE_MIRRORS)
         params = TileParams(

@@ -107,6 +107,12 @@ def test_a_config_is_refused_for_an_order_that_it_cannot_hold(n, config):
         Emulator().plan(1, n, AttemptPolicy("high"), config)
 
 
+@pytest.mark.parametrize(("batch", "group"), [(1, 1), (64, 64), (67, 67), (130, 65), (1000, 63)])
+def test_no_group_of_matrices_is_much_smaller_than_the_rest(batch, group):
+    plan = Emulator().plan(batch, 512, AttemptPolicy("high"), TileConfig(group_rows=256))
+    assert plan.steps()[0].params.schedule.group == group
+
+
 def test_the_overrides_are_as_the_tuner_writes_them():
     assert table_text(overrides.OVERRIDES) == Path(overrides.__file__).read_text()
 

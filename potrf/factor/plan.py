@@ -87,7 +87,8 @@ class TiledPlan:
     def launch(self, kernel: Kernel, first: int, last: int) -> Launch:
         """Attempts `first` to `last`, over whole matrices."""
         tiles, config, policy, card = self.layout.tiles, self.config, self.policy, self.device.card
-        group = min(max(1, config.group_rows // tiles), self.batch)
+        # Groups are of even size, since a small last one would leave the card to its chains.
+        group = ceil_div(self.batch, max(1, round(self.batch * tiles / config.group_rows)))
         # About as many mirror tiles as the idle blocks can clear while the last tasks run.
         late = 0 if config.panel else card.multiprocessors * min(tiles, MAX_LATE_MIRRORS)
         params = TileParams(

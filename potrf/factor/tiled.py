@@ -136,7 +136,7 @@ RESIDENT_KERNEL = Kernel(
 class TileConfig:
     polls_data: bool = True  # take mail as it is written: a shorter chain, for more traffic
     wide: bool = False  # two tiles to a task: less traffic, for a longer chain
-    group_rows: int = 256  # matrices are drawn in groups of this many tile rows, to stay in L2
+    group_rows: int = 256  # matrices go in groups of about this many tile rows, to stay in L2
     prefetch: bool = False  # bring tiles into L2 early: shorter loads, but less room for history
     panel: int = 0  # columns between GEMMs; zero for no GEMMs
     resident: bool = False  # at `high`, a block takes whole matrices, with no hand-overs
