@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 3c7967c3c84e541e1654b906ccc6e6a0
+# potrf bundle, sha256 of what follows: ce4609128999c2402b4650409c0a4e12
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -4521,18 +4521,14 @@ __global__ void __launch_bounds__(32 * kMaxSoloWarps, 1) solo_kernel(const SoloP
 }  // namespace potrf
 """
 
-SOURCES["factor/small.cuh"] = r"""#line 1 "potrf/cuda/factor/small.cuh"
-// The small kernel: a matrix of order n <= N lives in the registers of kLanes lanes of one warp.
+SOURCES["factor/small_io.cuh"] = r"""#line 1 "potrf/cuda/factor/small_io.cuh"
+// A small matrix's way from A to shared memory, and from there to L.
 //
-// Layout. Lane l holds rows l, l + kLanes, ... up to the diagonal. Each matrix has one buffer in
-// shared memory. It first stages the input by rows, so that global loads are coalesced. It then
-// takes each finished column of L, which serves both to broadcast the column and to stage the
-// output. A matrix that leaves room sits some groups of rows into the N x N frame, so that the
-// first steps, which cost most, are skipped. Other places hold junk, which never reaches a real
-// entry.
-//
-// Waiting. A block is one warp, and waits for nobody. Its one attempt is kPlain's
-// arithmetic, made again if the caller has a shift for a matrix that faults.
+// Layout. Each matrix has one buffer in shared memory. It first stages the input by rows, so that
+// global loads are coalesced. It then takes each finished column of L, which serves both to
+// broadcast the column and to stage the output. A matrix that leaves room sits some groups of rows
+// into the N x N frame, so that the first steps, which cost most, are skipped. Other places hold
+// junk, which never reaches a real entry.
 #pragma once
 
 #include "arch/cp_async.cuh"
@@ -4541,17 +4537,8 @@ SOURCES["factor/small.cuh"] = r"""#line 1 "potrf/cuda/factor/small.cuh"
 
 namespace potrf {
 
-struct SmallParams {
-  Operands operands;
-  int* info;  // if set, takes each matrix's fault
-  int64_t batch;
-  int n;
-  int last_attempt;
-  Margins margins;
-};
-
-template <int N, int kLanes, bool kWritesFactor = true>
-struct SmallMatrix {
+template <int N, int kLanes, bool kWritesFactor>
+struct SmallFrame {
   static constexpr int kRows = N / kLanes;
   static constexpr int kPerWarp = 32 / kLanes;
   static constexpr int kQuads = N % 3 ? N / 4 : kLanes;  // lanes that share a row in global memory
@@ -4594,10 +4581,11 @@ struct SmallMatrix {
     return kInputByColumns ? c + count > r : c <= r;
   }
 
-  DEVICE void stage(float shift) const {
+  // Starts copying the stored rows from `top` to `bottom`.
+  DEVICE void request(int top, int bottom) const {
     if (aligned) {
       constexpr int kStride = kLanes / kQuads;
-      const int c = lane % kQuads * 4, first = skip + lane / kQuads, last = holds(c) ? end : 0;
+      const int c = lane % kQuads * 4, first = top + lane / kQuads, last = holds(c) ? bottom : 0;
       const float* from = input + (first * n + c);
       // The widest frame is faster if it asks for its rows at a steady pace.
 #pragma unroll(N > 48 ? 1 : 16)
@@ -4611,7 +4599,7 @@ struct SmallMatrix {
       });
     } else {
 #pragma unroll 4
-      for (int r = skip; r < end; ++r)
+      for (int r = top; r < bottom; ++r)
 #pragma unroll
         for (int s = 0; s < kRows; ++s)
           if (const int c = skip + s * kLanes + lane;
@@ -4619,11 +4607,21 @@ struct SmallMatrix {
             cp_async_4_evict_first(staged_row(r) + c, input + r * n + c);
     }
     cp_async_commit();
-    cp_async_wait<0>();
-    __syncwarp();
-    if (shift != 0.0f)
-      for (int r = lane; r < end; r += kLanes) staged_row(r)[r] = shifted(staged_row(r)[r], shift);
-    __syncwarp();
+  }
+
+  DEVICE void shift_diagonal(float shift) const {
+    for (int r = lane; r < end; r += kLanes) staged_row(r)[r] = shifted(staged_row(r)[r], shift);
+  }
+
+  // Reads kCount entries of row r of A, from column `left`.
+  template <int kCount>
+  DEVICE void read_staged(float* entries, int r, int left) const {
+#pragma unroll
+    for (int c = 0; c < kCount; ++c)
+      if (kInputByColumns)
+        entries[c] = staged_row(left + c)[r];
+      else if (c % 4 == 0)
+        read_four(entries + c, staged_row(r) + left + c);
   }
 
   // Writes out a group's rows, whose columns are all finished, if rows are aligned.
@@ -4658,53 +4656,15 @@ struct SmallMatrix {
     }
   }
 
-  // Steps k to kEnd, which return the next pivot. The compiler will not unroll so long a loop.
-  template <int k, int kEnd>
-  DEVICE float eliminate(float (&a)[kRows][N], float pivot) const {
-    const float reciprocal = rsqrtf(pivot), root = root_by(pivot, reciprocal);
-#pragma unroll
-    for (int s = k / kLanes; s < kRows; ++s)
-      column(k)[s * kLanes + lane] = a[s][k] = quotient_by(a[s][k], root, reciprocal);
-    if constexpr (k + 1 < N) {
-      // The next pivot needs only its own lane's numbers, so it need not wait for the broadcast.
-      const float* row = a[(k + 1) / kLanes];
-      pivot = __shfl_sync(kAllLanes, fmaf(-row[k], row[k], row[k + 1]), (k + 1) % kLanes, kLanes);
-    }
-    __syncwarp();
-#pragma unroll
-    for (int c = (k + 1) / 4 * 4; c < N; c += 4) {
-      float below[4];
-      read_four(below, column(k) + c);
-#pragma unroll
-      for (int j = c; j < c + 4; ++j)
-#pragma unroll
-        for (int s = 0; s < kRows; ++s)
-          if (j > k && s >= j / kLanes) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
-    }
-    if constexpr ((k + 1) % kGroup == 0 && kWritesFactor && !kOutputByColumns) {
-      flush_aligned(k + 1 - kGroup);
-      if (!aligned && !kShortRows) flush_unaligned(k + 1 - kGroup);
-    }
-    if constexpr (k + 1 < kEnd) pivot = eliminate<k + 1, kEnd>(a, pivot);
-    return pivot;
+  // Writes what can be written once this group's steps are done.
+  DEVICE void flush_group(int first) const {
+    if (!kWritesFactor || kOutputByColumns) return;
+    flush_aligned(first);
+    if (!aligned && !kShortRows) flush_unaligned(first);
   }
 
-  DEVICE void factor() const {
-    float a[kRows][N];
-#pragma unroll
-    for (int s = 0; s < kRows; ++s)
-#pragma unroll
-      for (int c = 0; c < (s + 1) * kLanes; ++c)
-        if (kInputByColumns)
-          a[s][c] = staged_row(c)[s * kLanes + lane];
-        else if (c % 4 == 0)
-          read_four(&a[s][c], staged_row(s * kLanes + lane) + c);
-    float pivot = staged_row(skip)[skip];
-    __syncwarp();
-    if (skip == 0) pivot = eliminate<0, kGroup>(a, pivot);
-    if constexpr (kGroup < kMaxSkip)
-      if (skip < kMaxSkip) pivot = eliminate<kGroup, kMaxSkip>(a, pivot);
-    if constexpr (kMaxSkip < N) eliminate<kMaxSkip, N>(a, pivot);
+  // Writes what flush_group could not.
+  DEVICE void flush_rest() const {
     if (!kWritesFactor) return;
     if (kOutputByColumns)
       for_entries_of_warp([&](int away, int c, int r) {
@@ -4715,6 +4675,167 @@ struct SmallMatrix {
         output[(away * n + r) * n + c] = c <= r ? column(c)[away * kFloats + r] : 0.0f;
       });
   }
+};
+
+}  // namespace potrf
+"""
+
+SOURCES["factor/small.cuh"] = r"""#line 1 "potrf/cuda/factor/small.cuh"
+// The small kernel: a matrix of order n <= N lives in the registers of kLanes lanes of one warp.
+//
+// Layout. Lane l holds rows l, l + kLanes, ... up to the diagonal. A matrix that has a whole warp
+// is taken in 2 x 2 blocks, so that its top half is factored while the bottom half arrives.
+//
+// Waiting. A block is one warp, and waits for nobody. Its one attempt is kPlain's
+// arithmetic, made again if the caller has a shift for a matrix that faults.
+#pragma once
+
+#include "factor/small_io.cuh"
+
+namespace potrf {
+
+struct SmallParams {
+  Operands operands;
+  int* info;  // if set, takes each matrix's fault
+  int64_t batch;
+  int n;
+  int last_attempt;
+  Margins margins;
+};
+
+template <int N, int kLanes, bool kWritesFactor = true>
+struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
+  using Frame = SmallFrame<N, kLanes, kWritesFactor>;
+  using Frame::column, Frame::staged_row, Frame::skip, Frame::end, Frame::lane;
+  using Frame::kGroup, Frame::kMaxSkip, Frame::kRows;
+
+  static constexpr bool kInHalves = kLanes == 32;
+  static constexpr int kBlock = kInHalves ? N / 2 : N;  // the order of a block on the diagonal
+  using Rows = float[kBlock / kLanes][kBlock];          // this lane's part of a block
+
+  // Returns when the first block is there.
+  DEVICE void stage(float shift) const {
+    const bool overlaps = kInHalves && !kInputByColumns && shift == 0.0f;
+    this->request(skip, overlaps ? min(kBlock, end) : end);
+    if (overlaps) this->request(kBlock, end);
+    overlaps ? cp_async_wait<1>() : cp_async_wait<0>();
+    __syncwarp();
+    if (shift != 0.0f) this->shift_diagonal(shift);
+    __syncwarp();
+  }
+
+  // Subtracts column k, times each row's entry in it, from the block's later columns.
+  template <int k>
+  DEVICE void subtract_column(Rows& a, const float* finished) const {
+#pragma unroll
+    for (int c = (k + 1) / 4 * 4; c < kBlock; c += 4) {
+      float below[4];
+      read_four(below, finished + c);
+#pragma unroll
+      for (int j = c; j < c + 4; ++j)
+#pragma unroll
+        for (int s = j / kLanes; s < kBlock / kLanes; ++s)
+          if (j > k) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
+    }
+  }
+
+  // Steps k to kEnd of the block at `corner`. The compiler will not unroll so long a loop.
+  template <int k, int kEnd>
+  DEVICE void eliminate(Rows& a, int corner, float& pivot, float& own_pivot) const {
+    const float reciprocal = rsqrtf(pivot), root = root_by(pivot, reciprocal);
+    float* const finished = column(k) + corner * (N + 2);
+    if (lane == k) own_pivot = pivot;
+#pragma unroll
+    for (int s = k / kLanes; s < kBlock / kLanes; ++s)
+      finished[s * kLanes + lane] = a[s][k] = quotient_by(a[s][k], root, reciprocal);
+    if constexpr (k + 1 < kBlock) {
+      // The next pivot needs only its own lane's numbers, so it need not wait for the broadcast.
+      const float* row = a[(k + 1) / kLanes];
+      pivot = __shfl_sync(kAllLanes, fmaf(-row[k], row[k], row[k + 1]), (k + 1) % kLanes, kLanes);
+    }
+    __syncwarp();
+    subtract_column<k>(a, finished);
+    if constexpr ((k + 1) % kGroup == 0) this->flush_group(corner + k + 1 - kGroup);
+    if constexpr (k + 1 < kEnd) eliminate<k + 1, kEnd>(a, corner, pivot, own_pivot);
+  }
+
+  // POTRF of the block at `corner`. Returns the pivot of this lane's first row.
+  DEVICE float factor_block(Rows& a, int corner) const {
+    const int first = max(skip, corner);
+    float pivot = staged_row(first)[first], own_pivot = 1.0f;
+    __syncwarp();
+    if (first == corner) eliminate<0, kGroup>(a, corner, pivot, own_pivot);
+    if constexpr (kGroup < kMaxSkip)
+      if (first < corner + kMaxSkip) eliminate<kGroup, kMaxSkip>(a, corner, pivot, own_pivot);
+    if constexpr (kMaxSkip < kBlock) eliminate<kMaxSkip, kBlock>(a, corner, pivot, own_pivot);
+    return own_pivot;
+  }
+
+  // Steps k to kEnd of the TRSM of the block under the first. Lane k has that one's pivot k.
+  template <int k, int kEnd>
+  DEVICE void solve(Rows& a, float root, float reciprocal) const {
+    a[0][k] = quotient_by(a[0][k], __shfl_sync(kAllLanes, root, k),
+                          __shfl_sync(kAllLanes, reciprocal, k));
+    subtract_column<k>(a, column(k));
+    if constexpr (k + 1 < kEnd) solve<k + 1, kEnd>(a, root, reciprocal);
+  }
+
+  DEVICE void solve_lower_block(Rows& a, float pivot) const {
+    const float reciprocal = rsqrtf(pivot), root = root_by(pivot, reciprocal);
+    if (skip == 0) solve<0, kGroup>(a, root, reciprocal);
+    if constexpr (kGroup < kMaxSkip)
+      if (skip < kMaxSkip) solve<kGroup, kMaxSkip>(a, root, reciprocal);
+    solve<kMaxSkip, kBlock>(a, root, reciprocal);
+#pragma unroll
+    for (int k = 0; k < kBlock; ++k) column(k)[kBlock + lane] = a[0][k];
+  }
+
+  // SYRK of the last block, where it is staged. Patches of 4 x 8 need fewer reads than rows do.
+  DEVICE void update_last_block() const {
+    const int r = kBlock + lane % 8 * 4, c = kBlock + lane / 8 * 8;
+    float patch[8][4];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) read_four(patch[i], staged_row(c + i) + r);
+#pragma unroll 1
+    for (int first = skip; first < kBlock; first += 8)
+#pragma unroll
+      for (int k = 0; k < 8; ++k) {
+        const float* from = column(k) + first * (N + 1);
+        float across[4], down[8];
+        read_four(across, from + r), read_four(down, from + c), read_four(down + 4, from + c + 4);
+#pragma unroll
+        for (int e = 0; e < 32; ++e)
+          patch[e / 4][e % 4] = fmaf(-down[e / 4], across[e % 4], patch[e / 4][e % 4]);
+      }
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      write_four(staged_row(c + i) + r, {patch[i][0], patch[i][1], patch[i][2], patch[i][3]});
+  }
+
+  DEVICE void factor() const {
+    Rows a, lower;
+    // Finished columns will overwrite the first block's stored rows.
+    if (kInHalves && kInputByColumns)
+      this->template read_staged<kBlock>(lower[0], kBlock + lane, 0);
+#pragma unroll 1
+    for (int corner = 0;; corner = kBlock) {
+#pragma unroll
+      for (int s = 0; s < kBlock / kLanes; ++s)
+        this->template read_staged<kBlock>(a[s], corner + s * kLanes + lane, corner);
+      const float pivot = factor_block(a, corner);
+      if (corner + kBlock == N) break;
+      if constexpr (kInHalves) {
+        cp_async_wait<0>();
+        __syncwarp();
+        if (!kInputByColumns) this->template read_staged<kBlock>(lower[0], kBlock + lane, 0);
+        solve_lower_block(lower, pivot);
+        __syncwarp();
+        update_last_block();
+        __syncwarp();
+      }
+    }
+    this->flush_rest();
+  }
 
   // The order of the first leading minor that is not positive definite, or zero.
   DEVICE int fault() const {
@@ -4722,7 +4843,7 @@ struct SmallMatrix {
 #pragma unroll
     for (int s = kRows - 1; s >= 0; --s) {
       const int r = s * kLanes + lane;
-      if (holds(r) && !(column(r)[r] > 0.0f)) first = r;
+      if (this->holds(r) && !(column(r)[r] > 0.0f)) first = r;
     }
 #pragma unroll
     for (int distance = 1; distance < kLanes; distance *= 2)
@@ -4748,14 +4869,10 @@ DEVICE SmallMatrix<N, kLanes, kWritesFactor> own_matrix(const SmallParams& param
                    : N - n >= Matrix::kGroup ? Matrix::kGroup
                                              : 0;
   const int64_t offset = index * n * n - skip * (n + 1);
-  return {params.operands.input + offset,
-          params.operands.output + offset,
-          reinterpret_cast<float*>(pinned_shared_memory()) + place * Matrix::kFloats,
-          n,
-          skip,
-          index < params.batch ? skip + n : 0,
-          thread % kLanes,
-          rows_are_aligned(params.operands, n)};
+  return {{params.operands.input + offset, params.operands.output + offset,
+           reinterpret_cast<float*>(pinned_shared_memory()) + place * Matrix::kFloats, n, skip,
+           index < params.batch ? skip + n : 0, thread % kLanes,
+           rows_are_aligned(params.operands, n)}};
 }
 
 template <int N, int kLanes>

@@ -1,19 +1,13 @@
 // The small kernel: a matrix of order n <= N lives in the registers of kLanes lanes of one warp.
 //
-// Layout. Lane l holds rows l, l + kLanes, ... up to the diagonal. Each matrix has one buffer in
-// shared memory. It first stages the input by rows, so that global loads are coalesced. It then
-// takes each finished column of L, which serves both to broadcast the column and to stage the
-// output. A matrix that leaves room sits some groups of rows into the N x N frame, so that the
-// first steps, which cost most, are skipped. Other places hold junk, which never reaches a real
-// entry.
+// Layout. Lane l holds rows l, l + kLanes, ... up to the diagonal. A matrix that has a whole warp
+// is taken in 2 x 2 blocks, so that its top half is factored while the bottom half arrives.
 //
 // Waiting. A block is one warp, and waits for nobody. Its one attempt is kPlain's
 // arithmetic, made again if the caller has a shift for a matrix that faults.
 #pragma once
 
-#include "arch/cp_async.cuh"
-#include "arch/global.cuh"
-#include "factor/attempt.cuh"
+#include "factor/small_io.cuh"
 
 namespace potrf {
 
@@ -27,169 +21,137 @@ struct SmallParams {
 };
 
 template <int N, int kLanes, bool kWritesFactor = true>
-struct SmallMatrix {
-  static constexpr int kRows = N / kLanes;
-  static constexpr int kPerWarp = 32 / kLanes;
-  static constexpr int kQuads = N % 3 ? N / 4 : kLanes;  // lanes that share a row in global memory
-  static constexpr bool kShortRows = N < 32;     // too short to move one at a time, unless aligned
-  static constexpr int kGroup = N < 32 ? 4 : 8;  // steps between stores of finished rows
-  static constexpr int kMaxSkip = (N > 48 && kWritesFactor ? 3 : 1) * kGroup;
-  // The padding here, in staged_row and in column keeps accesses on different banks.
-  static constexpr int kFloats = N * (N + 4) + kLanes;
-  static constexpr int kSharedBytes = kPerWarp * kFloats * sizeof(float);
-  static_assert(kLanes % kQuads == 0 && kSharedBytes <= 48 * 1024);
+struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
+  using Frame = SmallFrame<N, kLanes, kWritesFactor>;
+  using Frame::column, Frame::staged_row, Frame::skip, Frame::end, Frame::lane;
+  using Frame::kGroup, Frame::kMaxSkip, Frame::kRows;
 
-  const float* input;  // row r of the N x N frame, as stored, is at r n, here and in the output
-  float* output;
-  float* buffer;
-  int n;
-  int skip, end;  // the matrix's place in the frame; `end` is zero past the end of the batch
-  int lane;
-  bool aligned;
+  static constexpr bool kInHalves = kLanes == 32;
+  static constexpr int kBlock = kInHalves ? N / 2 : N;  // the order of a block on the diagonal
+  using Rows = float[kBlock / kLanes][kBlock];          // this lane's part of a block
 
-  DEVICE float* staged_row(int r) const { return buffer + r * (N + 4); }
-  DEVICE float* column(int c) const { return buffer + c * N + c / 4 * 4; }
-
-  DEVICE bool holds(int r) const { return r >= skip && r < end; }
-
-  // Deals out the entries of all the warp's matrices, in their order in memory. Calls
-  // body(away, r, c), where `away` counts matrices from this lane's own.
-  template <class Body>
-  DEVICE void for_entries_of_warp(Body body) const {
-    const int own = threadIdx.x / kLanes, count = __popc(__ballot_sync(kAllLanes, end)) / kLanes;
-    const int over_n = ((1 << 20) + n - 1) / n;
-#pragma unroll 4
-    for (int e = threadIdx.x; e < count * n * n; e += 32) {
-      const int row = e * over_n >> 20, matrix = row * over_n >> 20;
-      body(matrix - own, skip + row - matrix * n, skip + e - row * n);
-    }
-  }
-
-  // Whether a run of `count` entries of a stored row has any of the lower triangle.
-  DEVICE static bool is_read(int r, int c, int count = 1) {
-    return kInputByColumns ? c + count > r : c <= r;
-  }
-
+  // Returns when the first block is there.
   DEVICE void stage(float shift) const {
-    if (aligned) {
-      constexpr int kStride = kLanes / kQuads;
-      const int c = lane % kQuads * 4, first = skip + lane / kQuads, last = holds(c) ? end : 0;
-      const float* from = input + (first * n + c);
-      // The widest frame is faster if it asks for its rows at a steady pace.
-#pragma unroll(N > 48 ? 1 : 16)
-      for (int r = first; r < last; r += kStride, from += kStride * n)
-        if (is_read(r, c, 4)) cp_async_16(staged_row(r) + c, from);
-    } else if constexpr (kShortRows) {
-      for_entries_of_warp([&](int away, int r, int c) {
-        if (is_read(r, c))
-          cp_async_4_evict_first(staged_row(r) + away * kFloats + c,
-                                 input + ((away * n + r) * n + c));
-      });
-    } else {
-#pragma unroll 4
-      for (int r = skip; r < end; ++r)
-#pragma unroll
-        for (int s = 0; s < kRows; ++s)
-          if (const int c = skip + s * kLanes + lane;
-              is_read(r, c) && (!kInputByColumns || c < end))
-            cp_async_4_evict_first(staged_row(r) + c, input + r * n + c);
-    }
-    cp_async_commit();
-    cp_async_wait<0>();
+    const bool overlaps = kInHalves && !kInputByColumns && shift == 0.0f;
+    this->request(skip, overlaps ? min(kBlock, end) : end);
+    if (overlaps) this->request(kBlock, end);
+    overlaps ? cp_async_wait<1>() : cp_async_wait<0>();
     __syncwarp();
-    if (shift != 0.0f)
-      for (int r = lane; r < end; r += kLanes) staged_row(r)[r] = shifted(staged_row(r)[r], shift);
+    if (shift != 0.0f) this->shift_diagonal(shift);
     __syncwarp();
   }
 
-  // Writes out a group's rows, whose columns are all finished, if rows are aligned.
-  DEVICE void flush_aligned(int first) const {
-    const int c = lane % kQuads * 4;
+  // Subtracts column k, times each row's entry in it, from the block's later columns.
+  template <int k>
+  DEVICE void subtract_column(Rows& a, const float* finished) const {
 #pragma unroll
-    for (int top = first; top < first + kGroup; top += kLanes / kQuads * 4) {
-      // A lane past the group reads its last rows again: later columns are still being written.
-      const int own = top + lane / kQuads * 4, r = min(own, first + kGroup - 4);
-      const bool is_wanted = aligned && holds(c) && holds(r) && r == own;
-      float columns[4][4];
+    for (int c = (k + 1) / 4 * 4; c < kBlock; c += 4) {
+      float below[4];
+      read_four(below, finished + c);
 #pragma unroll
-      for (int j = 0; j < 4; ++j) read_four(columns[j], column(min(c, r) + j) + r);
+      for (int j = c; j < c + 4; ++j)
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const auto entry = [&](int j) { return (j <= i ? c <= r : c < r) ? columns[j][i] : 0.0f; };
-        st_cs_if(is_wanted, output + (r + i) * n + c, {entry(0), entry(1), entry(2), entry(3)});
-      }
+        for (int s = j / kLanes; s < kBlock / kLanes; ++s)
+          if (j > k) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
     }
   }
 
-  DEVICE void flush_unaligned(int first) const {
-#pragma unroll 1
-    for (int c = skip + lane; c < end; c += kLanes) {
-      float rows[kGroup] = {};
-#pragma unroll
-      for (int i = 0; i < kGroup; i += 4)
-        if (c < first + kGroup) read_four(rows + i, column(c) + first + i);
-#pragma unroll
-      for (int r = first; r < first + kGroup; ++r)
-        if (r < end) output[r * n + c] = c <= r ? rows[r - first] : 0.0f;
-    }
-  }
-
-  // Steps k to kEnd, which return the next pivot. The compiler will not unroll so long a loop.
+  // Steps k to kEnd of the block at `corner`. The compiler will not unroll so long a loop.
   template <int k, int kEnd>
-  DEVICE float eliminate(float (&a)[kRows][N], float pivot) const {
+  DEVICE void eliminate(Rows& a, int corner, float& pivot, float& own_pivot) const {
     const float reciprocal = rsqrtf(pivot), root = root_by(pivot, reciprocal);
+    float* const finished = column(k) + corner * (N + 2);
+    if (lane == k) own_pivot = pivot;
 #pragma unroll
-    for (int s = k / kLanes; s < kRows; ++s)
-      column(k)[s * kLanes + lane] = a[s][k] = quotient_by(a[s][k], root, reciprocal);
-    if constexpr (k + 1 < N) {
+    for (int s = k / kLanes; s < kBlock / kLanes; ++s)
+      finished[s * kLanes + lane] = a[s][k] = quotient_by(a[s][k], root, reciprocal);
+    if constexpr (k + 1 < kBlock) {
       // The next pivot needs only its own lane's numbers, so it need not wait for the broadcast.
       const float* row = a[(k + 1) / kLanes];
       pivot = __shfl_sync(kAllLanes, fmaf(-row[k], row[k], row[k + 1]), (k + 1) % kLanes, kLanes);
     }
     __syncwarp();
+    subtract_column<k>(a, finished);
+    if constexpr ((k + 1) % kGroup == 0) this->flush_group(corner + k + 1 - kGroup);
+    if constexpr (k + 1 < kEnd) eliminate<k + 1, kEnd>(a, corner, pivot, own_pivot);
+  }
+
+  // POTRF of the block at `corner`. Returns the pivot of this lane's first row.
+  DEVICE float factor_block(Rows& a, int corner) const {
+    const int first = max(skip, corner);
+    float pivot = staged_row(first)[first], own_pivot = 1.0f;
+    __syncwarp();
+    if (first == corner) eliminate<0, kGroup>(a, corner, pivot, own_pivot);
+    if constexpr (kGroup < kMaxSkip)
+      if (first < corner + kMaxSkip) eliminate<kGroup, kMaxSkip>(a, corner, pivot, own_pivot);
+    if constexpr (kMaxSkip < kBlock) eliminate<kMaxSkip, kBlock>(a, corner, pivot, own_pivot);
+    return own_pivot;
+  }
+
+  // Steps k to kEnd of the TRSM of the block under the first. Lane k has that one's pivot k.
+  template <int k, int kEnd>
+  DEVICE void solve(Rows& a, float root, float reciprocal) const {
+    a[0][k] = quotient_by(a[0][k], __shfl_sync(kAllLanes, root, k),
+                          __shfl_sync(kAllLanes, reciprocal, k));
+    subtract_column<k>(a, column(k));
+    if constexpr (k + 1 < kEnd) solve<k + 1, kEnd>(a, root, reciprocal);
+  }
+
+  DEVICE void solve_lower_block(Rows& a, float pivot) const {
+    const float reciprocal = rsqrtf(pivot), root = root_by(pivot, reciprocal);
+    if (skip == 0) solve<0, kGroup>(a, root, reciprocal);
+    if constexpr (kGroup < kMaxSkip)
+      if (skip < kMaxSkip) solve<kGroup, kMaxSkip>(a, root, reciprocal);
+    solve<kMaxSkip, kBlock>(a, root, reciprocal);
 #pragma unroll
-    for (int c = (k + 1) / 4 * 4; c < N; c += 4) {
-      float below[4];
-      read_four(below, column(k) + c);
+    for (int k = 0; k < kBlock; ++k) column(k)[kBlock + lane] = a[0][k];
+  }
+
+  // SYRK of the last block, where it is staged. Patches of 4 x 8 need fewer reads than rows do.
+  DEVICE void update_last_block() const {
+    const int r = kBlock + lane % 8 * 4, c = kBlock + lane / 8 * 8;
+    float patch[8][4];
 #pragma unroll
-      for (int j = c; j < c + 4; ++j)
+    for (int i = 0; i < 8; ++i) read_four(patch[i], staged_row(c + i) + r);
+#pragma unroll 1
+    for (int first = skip; first < kBlock; first += 8)
 #pragma unroll
-        for (int s = 0; s < kRows; ++s)
-          if (j > k && s >= j / kLanes) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
-    }
-    if constexpr ((k + 1) % kGroup == 0 && kWritesFactor && !kOutputByColumns) {
-      flush_aligned(k + 1 - kGroup);
-      if (!aligned && !kShortRows) flush_unaligned(k + 1 - kGroup);
-    }
-    if constexpr (k + 1 < kEnd) pivot = eliminate<k + 1, kEnd>(a, pivot);
-    return pivot;
+      for (int k = 0; k < 8; ++k) {
+        const float* from = column(k) + first * (N + 1);
+        float across[4], down[8];
+        read_four(across, from + r), read_four(down, from + c), read_four(down + 4, from + c + 4);
+#pragma unroll
+        for (int e = 0; e < 32; ++e)
+          patch[e / 4][e % 4] = fmaf(-down[e / 4], across[e % 4], patch[e / 4][e % 4]);
+      }
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      write_four(staged_row(c + i) + r, {patch[i][0], patch[i][1], patch[i][2], patch[i][3]});
   }
 
   DEVICE void factor() const {
-    float a[kRows][N];
+    Rows a, lower;
+    // Finished columns will overwrite the first block's stored rows.
+    if (kInHalves && kInputByColumns)
+      this->template read_staged<kBlock>(lower[0], kBlock + lane, 0);
+#pragma unroll 1
+    for (int corner = 0;; corner = kBlock) {
 #pragma unroll
-    for (int s = 0; s < kRows; ++s)
-#pragma unroll
-      for (int c = 0; c < (s + 1) * kLanes; ++c)
-        if (kInputByColumns)
-          a[s][c] = staged_row(c)[s * kLanes + lane];
-        else if (c % 4 == 0)
-          read_four(&a[s][c], staged_row(s * kLanes + lane) + c);
-    float pivot = staged_row(skip)[skip];
-    __syncwarp();
-    if (skip == 0) pivot = eliminate<0, kGroup>(a, pivot);
-    if constexpr (kGroup < kMaxSkip)
-      if (skip < kMaxSkip) pivot = eliminate<kGroup, kMaxSkip>(a, pivot);
-    if constexpr (kMaxSkip < N) eliminate<kMaxSkip, N>(a, pivot);
-    if (!kWritesFactor) return;
-    if (kOutputByColumns)
-      for_entries_of_warp([&](int away, int c, int r) {
-        output[(away * n + c) * n + r] = c <= r ? column(c)[away * kFloats + r] : 0.0f;
-      });
-    else if (kShortRows && !aligned)
-      for_entries_of_warp([&](int away, int r, int c) {
-        output[(away * n + r) * n + c] = c <= r ? column(c)[away * kFloats + r] : 0.0f;
-      });
+      for (int s = 0; s < kBlock / kLanes; ++s)
+        this->template read_staged<kBlock>(a[s], corner + s * kLanes + lane, corner);
+      const float pivot = factor_block(a, corner);
+      if (corner + kBlock == N) break;
+      if constexpr (kInHalves) {
+        cp_async_wait<0>();
+        __syncwarp();
+        if (!kInputByColumns) this->template read_staged<kBlock>(lower[0], kBlock + lane, 0);
+        solve_lower_block(lower, pivot);
+        __syncwarp();
+        update_last_block();
+        __syncwarp();
+      }
+    }
+    this->flush_rest();
   }
 
   // The order of the first leading minor that is not positive definite, or zero.
@@ -198,7 +160,7 @@ struct SmallMatrix {
 #pragma unroll
     for (int s = kRows - 1; s >= 0; --s) {
       const int r = s * kLanes + lane;
-      if (holds(r) && !(column(r)[r] > 0.0f)) first = r;
+      if (this->holds(r) && !(column(r)[r] > 0.0f)) first = r;
     }
 #pragma unroll
     for (int distance = 1; distance < kLanes; distance *= 2)
@@ -224,14 +186,10 @@ DEVICE SmallMatrix<N, kLanes, kWritesFactor> own_matrix(const SmallParams& param
                    : N - n >= Matrix::kGroup ? Matrix::kGroup
                                              : 0;
   const int64_t offset = index * n * n - skip * (n + 1);
-  return {params.operands.input + offset,
-          params.operands.output + offset,
-          reinterpret_cast<float*>(pinned_shared_memory()) + place * Matrix::kFloats,
-          n,
-          skip,
-          index < params.batch ? skip + n : 0,
-          thread % kLanes,
-          rows_are_aligned(params.operands, n)};
+  return {{params.operands.input + offset, params.operands.output + offset,
+           reinterpret_cast<float*>(pinned_shared_memory()) + place * Matrix::kFloats, n, skip,
+           index < params.batch ? skip + n : 0, thread % kLanes,
+           rows_are_aligned(params.operands, n)}};
 }
 
 template <int N, int kLanes>
