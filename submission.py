@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: ce4609128999c2402b4650409c0a4e12
+# potrf bundle, sha256 of what follows: 02953933f364f92062ea0b5d5152ae7a
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -3051,6 +3051,86 @@ DEVICE void clear(Words words) {
 }  // namespace potrf
 """
 
+SOURCES["factor/tiled/order.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/order.cuh"
+// The order of the tile kernel's tickets. A task needs only those before it.
+//
+// Matrices go group by group, and those of a group take turns. After its first tile, a matrix's
+// tasks come in *runs*, one for each column from top to bottom. The next diagonal tile, which all
+// its column will wait for, is drawn early in the run.
+//
+// Where tasks are wide, a run has two columns. Two such runs take turns, a few rows at a time, so
+// that the second finds those rows' history in L2.
+//
+//      0                             0
+//      1   2                         1   2
+//      3   6   7                     3   3   4
+//      4   8  10  11                 5   5   7   8
+//      5   9  12  13  14             6   6   9   9  10
+#pragma once
+
+#include "factor/tiled/params.cuh"
+
+namespace potrf {
+
+template <bool kMayBeWide>
+struct TaskOrder {
+  static constexpr int kTurn = 8;  // wide tasks
+
+  const TileParams& params;
+
+  DEVICE int wide_columns() const { return kMayBeWide ? params.schedule.wide_columns : 0; }
+
+  DEVICE bool is_wide(TaskPlace place) const {
+    return kMayBeWide && place.column < wide_columns() && place.row > place.column + 1;
+  }
+
+  DEVICE uint32_t per_matrix() const {
+    const int columns = params.panel.end - params.panel.first, pairs = wide_columns() / 2;
+    const int rows = params.workspace.tiles - params.panel.first;
+    return columns * rows - columns * (columns - 1) / 2 - pairs * (rows - pairs - 1);
+  }
+
+  DEVICE uint32_t count() const { return per_matrix() * params.batch; }
+
+  // The task with this index in the run of one column.
+  DEVICE TaskPlace in_run(int matrix, int column, int index) const {
+    // A diagonal task that does not poll can only start on the tile to its left once that is done.
+    const int diagonal =
+        min(params.schedule.polls_data ? 1 : 4, params.workspace.tiles - column - 1);
+    if (index < diagonal || column + 1 == params.panel.end)
+      return {matrix, column + index + 1, column};
+    return index > diagonal ? TaskPlace{matrix, column + index, column}
+                            : TaskPlace{matrix, column + 1, column + 1};
+  }
+
+  // The same for the two wide runs that start at this column. The first is longer by two.
+  DEVICE TaskPlace in_wide_runs(int matrix, int column, int index) const {
+    if (index >= 2) {
+      const int top = (index - 2) / (2 * kTurn) * kTurn, own = (index - 2) % (2 * kTurn);
+      const int turn = min(kTurn, params.workspace.tiles - column - 1 - top);
+      index = top + own + (own < turn ? 2 : -turn), column += own < turn ? 0 : 2;
+    }
+    if (index < 2) return {matrix, column + 1, column + index};
+    return {matrix, column + max(index - 1, 2), index == 3 ? column + 2 : column};
+  }
+
+  DEVICE TaskPlace place(uint32_t ticket) const {
+    const uint32_t first = ticket / (per_matrix() * params.schedule.group) * params.schedule.group;
+    const uint32_t size = min(uint32_t(params.schedule.group), uint32_t(params.batch) - first);
+    ticket -= first * per_matrix();
+    int index = ticket / size, column = params.panel.first;
+    const int matrix = first + ticket % size, tiles = params.workspace.tiles;
+    if (index-- == 0) return {matrix, column, column};
+    for (; kMayBeWide && column < wide_columns(); index -= 2 * (tiles - column), column += 4)
+      if (index < 2 * (tiles - column)) return in_wide_runs(matrix, column, index);
+    for (int run = tiles - column; index >= run; ++column) index -= run--;
+    return in_run(matrix, column, index);
+  }
+};
+
+}  // namespace potrf
+"""
+
 SOURCES["factor/tiled/signals.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/signals.cuh"
 // Signals of the tile kernel: flags between blocks, and broadcasts within one.
 //
@@ -3093,11 +3173,51 @@ DEVICE uint32_t await_flag(const uint32_t* flag, uint32_t minimum) {
   return seen;
 }
 
-// A barrier, after which `flag`, if any, publishes all that the block has stored. The last thread
-// fences, as it is needed last. A flag that has been raised further stays there.
+// Raises `flag`, if any, which publishes all that the block stored before its last barrier. The
+// last thread fences, as it is needed last. A flag that has been raised further stays there.
 DEVICE void raise_flag(uint32_t* flag, uint32_t value) {
-  __syncthreads();
   red_release_max_if(flag && threadIdx.x == kThreads - 1, flag, value);
+}
+
+}  // namespace potrf
+"""
+
+SOURCES["factor/tiled/tallies.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/tallies.cuh"
+// The counts that all blocks keep of an attempt: its tickets, and what has become of them.
+#pragma once
+
+#include "factor/tiled/order.cuh"
+#include "factor/tiled/signals.cuh"
+
+namespace potrf {
+
+DEVICE uint32_t draw_ticket(const TileParams& params, int attempt) {
+  const Control& control = params.workspace.control;
+  const int first = params.panel.first;
+  return atomicAdd(first > 0 ? control.panel_tickets + first : &control.tallies[attempt].tickets,
+                   1u);
+}
+
+// Up to so many of an attempt's last tasks leave their mirror tiles to the idle blocks.
+DEVICE uint32_t late_mirrors(const TileParams& params, int attempt) {
+  return attempt <= kHighest ? params.schedule.late_mirrors : 0;
+}
+
+DEVICE uint32_t draw_mirror(const TileParams& params, int attempt) {
+  return atomicAdd(&params.workspace.control.tallies[attempt].mirrors, 1u);
+}
+
+// Waits until all the stores of an attempt that has faulted are visible.
+DEVICE uint32_t await_stores(const TileParams& params, int attempt) {
+  const uint32_t tasks = TaskOrder<false>{params}.count();
+  return await_flag(&params.workspace.control.tallies[attempt].finished,
+                    tasks + min(late_mirrors(params, attempt), tasks));
+}
+
+// Whether this attempt's first tasks load their tiles while the one before it ends. In a batch they
+// could not yet tell which matrices to redo.
+DEVICE bool starts_early(const TileParams& params, int attempt) {
+  return attempt == kHighest && params.attempts.first == kHigh && params.batch == 1;
 }
 
 }  // namespace potrf
@@ -3119,8 +3239,7 @@ SOURCES["factor/tiled/task.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/task.cuh
 #include "factor/tiled/diagonal.cuh"
 #include "factor/tiled/faults.cuh"
 #include "factor/tiled/history.cuh"
-#include "factor/tiled/params.cuh"
-#include "factor/tiled/signals.cuh"
+#include "factor/tiled/tallies.cuh"
 
 namespace potrf {
 
@@ -3163,6 +3282,7 @@ struct Task {
   TileView view;
   bool has_right_tile;  // still to make
   bool clears_mirror;   // or else leaves that to a block that has run out of tasks
+  bool is_early;        // the attempt before may still be storing
   Progress seen{};
   bool has_asked = false;  // for its mail
 
@@ -3212,18 +3332,24 @@ struct Task {
 
   DEVICE void await_mailbox() { await({0, stamp(attempt) + 1}); }
 
-  // Loads the tile and finds its scales. Meanwhile a sender whose data is polled opens its mailbox.
+  // Loads the tile and finds its scales. A sender whose data is polled blanks its mailbox too.
   template <class Outgoing>
-  DEVICE void begin(Strip& strip, const Outgoing& mail, uint32_t* open) {
+  DEVICE void begin(Strip& strip, const Outgoing& mail) {
     pass(kDrawn);
-    const bool opens = params.schedule.polls_data && mail.run;
     const float diagonal = jittered(view.load_diagonal(), params.attempts.margins.shift);
     view.load(strip, shared.steps.table);
-    if (opens) mail.blank();
+    if (!kIsHigh<Precision> && is_early) broadcast([&] { return await_stores(params, kHigh); });
+    if (params.schedule.polls_data && mail.run) mail.blank();
     const auto& polled = poll({});
     view.fill_scales<Precision>(shared.scales, diagonal, params.attempts.seed);
-    raise_flag(opens ? open : nullptr, stamp(attempt) + 1);
+    __syncthreads();
     note(polled);
+  }
+
+  // Lets the receivers poll that mailbox.
+  template <class Outgoing>
+  DEVICE void open(const Outgoing& mail, uint32_t* flag) const {
+    raise_flag(params.schedule.polls_data && mail.run ? flag : nullptr, stamp(attempt) + 1);
   }
 
   // Scales the tile, and subtracts the columns left of the panel.
@@ -3325,12 +3451,11 @@ DEVICE void run_on_diagonal(Task<Precision, kMayBeWide>& task) {
     mail.flag = &flags.triangle_open, mail.raised = stamp(task.attempt) + 1;
   Strip strip;
   const NormSample sample(view, task.guards_residual());
-  task.begin(strip, mail, &flags.triangle_open);
+  task.begin(strip, mail);
   const float norm = task.guards_residual() ? shared.norms.note_input(sample, view) : kMaxFloat;
-  if (task.guards_residual() && shared.norms.has_large_entry(strip, view)) {
-    mail.cancel();
+  if (task.guards_residual() && shared.norms.has_large_entry(strip, view))
     return task.faults().template report_doubts<Precision>(kLargeEntry, view.lane);
-  }
+  task.open(mail, &flags.triangle_open);
   task.prepare(strip);
 
   SlotTable& table = shared.steps.table;
@@ -3352,7 +3477,7 @@ DEVICE void run_on_diagonal(Task<Precision, kMayBeWide>& task) {
     found.doubts |= kExactStart;
   if (task.guards_residual()) {
     const float allowance = shared.norms.judge(found, view, shared.scales, table);
-    if (view.thread == 32) st_relaxed(&flags.allowance, __float_as_uint(allowance));
+    if (view.thread == 32) atomicCAS(&flags.allowance, 0u, __float_as_uint(allowance));
   }
   task.faults().template report_doubts<Precision>(found.doubts, view.lane);
   task.pass(kStored);
@@ -3409,20 +3534,23 @@ DEVICE void solve_strip(const Task<Precision, kMayBeWide>& task, Strip& strip,
   }
 }
 
-// Rounds a solved strip as `high` has rounded it for the history.
+// Rounds a solved strip as `high` has rounded it for the history. Returns false if the attempt is
+// called off, which then shows in place of the allowance.
 template <class Precision, bool kMayBeWide>
-DEVICE void round_and_guard(const Task<Precision, kMayBeWide>& task, Strip& solved) {
+DEVICE bool round_and_guard(const Task<Precision, kMayBeWide>& task, Strip& solved) {
   if (!task.guards_residual()) {
 #pragma unroll
     for (RegTile& x : solved) x = rounded(x);
-    return;
+    return true;
   }
   const uint32_t* const word = &task.flags(task.column).allowance;
   uint32_t allowance = ld_relaxed(word);
   const Errors errors = round_strip(solved, task.view, task.shared.scales);
   while (!allowance) allowance = ld_relaxed(word);
+  if (__any_sync(kAllLanes, allowance == stamp(kHigh) + kCalledOff)) return false;
   task.faults().template report_doubts<Precision>(errors.doubts(__uint_as_float(allowance)),
                                                   task.view.lane);
+  return true;
 }
 
 // What a wide task keeps in the slabs. Their last stage may be in use meanwhile.
@@ -3472,9 +3600,11 @@ DEVICE bool finish_strip(Task<Precision, kMayBeWide>& task, Strip& strip,
 
   solve_strip(task, strip, outgoing, !outgoing.run || task.row + 1 < params.workspace.tiles);
   task.pass(kSolved);
+  __syncthreads();
   raise_flag(&task.flags(task.row).columns, stamp(task.attempt) + task.column + 1);
   if (params.schedule.polls_data) __syncthreads();  // or the flag would queue behind these stores
-  if constexpr (kIsHigh<Precision>) round_and_guard(task, strip);
+  if constexpr (kIsHigh<Precision>)
+    if (!round_and_guard(task, strip)) return false;
   StripWriter(task.view, task.shared.scales).store(strip, task.shared.steps.table);
   copy_for_gemms(Precision{}, params.workspace, task.matrix, task.view, strip);
   return true;
@@ -3491,7 +3621,8 @@ DEVICE void run_under_diagonal(Task<Precision, kMayBeWide>& task) {
       leads ? params.workspace.square(task.matrix, last) : nullptr, view);
   Strip strips[2];
   Strip& strip = strips[0];
-  task.begin(strip, outgoing, &task.flags(task.row).square_open);
+  task.begin(strip, outgoing);
+  task.open(outgoing, &task.flags(task.row).square_open);
   task.prepare(strip);
   // The mirror tile is cleared while the task would otherwise wait.
   const bool is_urgent = polls_data && last == params.panel.first;
@@ -3513,86 +3644,6 @@ DEVICE void run_under_diagonal(Task<Precision, kMayBeWide>& task) {
     __syncwarp();
   }
 }
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/tiled/order.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/order.cuh"
-// The order of the tile kernel's tickets. A task needs only those before it.
-//
-// Matrices go group by group, and those of a group take turns. After its first tile, a matrix's
-// tasks come in *runs*, one for each column from top to bottom. The next diagonal tile, which all
-// its column will wait for, is drawn early in the run.
-//
-// Where tasks are wide, a run has two columns. Two such runs take turns, a few rows at a time, so
-// that the second finds those rows' history in L2.
-//
-//      0                             0
-//      1   2                         1   2
-//      3   6   7                     3   3   4
-//      4   8  10  11                 5   5   7   8
-//      5   9  12  13  14             6   6   9   9  10
-#pragma once
-
-#include "factor/tiled/params.cuh"
-
-namespace potrf {
-
-template <bool kMayBeWide>
-struct TaskOrder {
-  static constexpr int kTurn = 8;  // wide tasks
-
-  const TileParams& params;
-
-  DEVICE int wide_columns() const { return kMayBeWide ? params.schedule.wide_columns : 0; }
-
-  DEVICE bool is_wide(TaskPlace place) const {
-    return kMayBeWide && place.column < wide_columns() && place.row > place.column + 1;
-  }
-
-  DEVICE uint32_t per_matrix() const {
-    const int columns = params.panel.end - params.panel.first, pairs = wide_columns() / 2;
-    const int rows = params.workspace.tiles - params.panel.first;
-    return columns * rows - columns * (columns - 1) / 2 - pairs * (rows - pairs - 1);
-  }
-
-  DEVICE uint32_t count() const { return per_matrix() * params.batch; }
-
-  // The task with this index in the run of one column.
-  DEVICE TaskPlace in_run(int matrix, int column, int index) const {
-    // A diagonal task that does not poll can only start on the tile to its left once that is done.
-    const int diagonal =
-        min(params.schedule.polls_data ? 1 : 4, params.workspace.tiles - column - 1);
-    if (index < diagonal || column + 1 == params.panel.end)
-      return {matrix, column + index + 1, column};
-    return index > diagonal ? TaskPlace{matrix, column + index, column}
-                            : TaskPlace{matrix, column + 1, column + 1};
-  }
-
-  // The same for the two wide runs that start at this column. The first is longer by two.
-  DEVICE TaskPlace in_wide_runs(int matrix, int column, int index) const {
-    if (index >= 2) {
-      const int top = (index - 2) / (2 * kTurn) * kTurn, own = (index - 2) % (2 * kTurn);
-      const int turn = min(kTurn, params.workspace.tiles - column - 1 - top);
-      index = top + own + (own < turn ? 2 : -turn), column += own < turn ? 0 : 2;
-    }
-    if (index < 2) return {matrix, column + 1, column + index};
-    return {matrix, column + max(index - 1, 2), index == 3 ? column + 2 : column};
-  }
-
-  DEVICE TaskPlace place(uint32_t ticket) const {
-    const uint32_t first = ticket / (per_matrix() * params.schedule.group) * params.schedule.group;
-    const uint32_t size = min(uint32_t(params.schedule.group), uint32_t(params.batch) - first);
-    ticket -= first * per_matrix();
-    int index = ticket / size, column = params.panel.first;
-    const int matrix = first + ticket % size, tiles = params.workspace.tiles;
-    if (index-- == 0) return {matrix, column, column};
-    for (; kMayBeWide && column < wide_columns(); index -= 2 * (tiles - column), column += 4)
-      if (index < 2 * (tiles - column)) return in_wide_runs(matrix, column, index);
-    for (int run = tiles - column; index >= run; ++column) index -= run--;
-    return in_run(matrix, column, index);
-  }
-};
 
 }  // namespace potrf
 """
@@ -3648,6 +3699,7 @@ DEVICE void run_plain(Task<Highest>& task) {
   const int order = is_moot ? 0 : plain.finish(tile);
   if (order && view.thread == 0) task.faults().report_breakdown(order);
   RowFlags& flags = task.flags(task.row);
+  __syncthreads();
   is_diagonal ? raise_flag(&flags.triangle_open, zero + 1)
               : raise_flag(&flags.columns, zero + task.column + 1);
 }
@@ -3666,7 +3718,6 @@ SOURCES["factor/tiled/kernel.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/kernel
 
 #include "factor/tiled/diagonal_task.cuh"
 #include "factor/tiled/lower_task.cuh"
-#include "factor/tiled/order.cuh"
 #include "factor/tiled/plain_task.cuh"
 
 namespace potrf {
@@ -3687,24 +3738,8 @@ DEVICE void prefetch_first_column(const TileParams& params) {
     prefetch_line(operands_of(params), params.n, {int(blockIdx.x) % group, row, 0}, line);
 }
 
-DEVICE uint32_t draw_ticket(const TileParams& params, int attempt) {
-  const Control& control = params.workspace.control;
-  const int first = params.panel.first;
-  return atomicAdd(first > 0 ? control.panel_tickets + first : &control.tallies[attempt].tickets,
-                   1u);
-}
-
-// Up to so many of an attempt's last tasks leave their mirror tiles to the blocks that have no
-// more.
-DEVICE uint32_t late_mirrors(const TileParams& params, int attempt) {
-  return attempt == params.attempts.base ? params.schedule.late_mirrors : 0;
-}
-
-DEVICE uint32_t draw_mirror(const TileParams& params, int attempt) {
-  return atomicAdd(&params.workspace.control.tallies[attempt].mirrors, 1u);
-}
-
-// Clears them, from a ticket that has been drawn until there are none. Returns how many.
+// Clears late mirror tiles, from a ticket that has been drawn until there are none. Returns how
+// many.
 template <bool kMayBeWide>
 DEVICE uint32_t clear_late_mirrors(const TileParams& params, int attempt, uint32_t ticket,
                                    Broadcaster& broadcast) {
@@ -3729,6 +3764,7 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
   const Control& control = params.workspace.control;
   const TaskOrder<kMayBeWide> order{params};
   uint32_t drawn = 0;
+  bool is_wary = false;  // a block that has met a matrix that is called off looks before it loads
   for (uint32_t ticket = 0; ticket + 1 < order.count() || drawn == 0; ++drawn) {
     ticket = broadcast([&] { return draw_ticket(params, attempt); });
     if (ticket >= order.count()) break;
@@ -3736,20 +3772,32 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
     const int matrix = place.matrix, row = place.row, column = place.column;
     const TileView view(operands_of(params), params.n, matrix, row, column);
     const bool clears_mirror = ticket + late_mirrors(params, attempt) < order.count();
-    Task<Precision, kMayBeWide> task{
-        params,       shared, broadcast, attempt, matrix, row, column, view, order.is_wide(place),
-        clears_mirror};
+    Task<Precision, kMayBeWide> task{params,
+                                     shared,
+                                     broadcast,
+                                     attempt,
+                                     matrix,
+                                     row,
+                                     column,
+                                     view,
+                                     order.is_wide(place),
+                                     clears_mirror,
+                                     drawn == 0 && starts_early(params, attempt)};
     // At the start all blocks would load at once. The first column gets the memory bus to itself.
     if (params.schedule.polls_data && attempt == params.attempts.base && drawn == 0 &&
-        column > params.panel.first)
-      broadcast([&] {
-        return await_flag(&task.flags(params.panel.first).triangle_open, stamp(attempt) + 1);
-      });
+        column > params.panel.first && row != column)
+      is_wary =
+          kCalledOff & broadcast([&] {
+            return await_flag(&task.flags(params.panel.first).triangle_open, stamp(attempt) + 1);
+          });
+    const auto has_faulted = [&](int in) {
+      return broadcast([&] { return ld_acquire(control.faults[in] + matrix); });
+    };
+    if constexpr (kIsHigh<Precision> && !kMayBeWide)
+      if (is_wary && has_faulted(kHigh)) continue;
 
     if constexpr (!kIsHigh<Precision> && !kMayBeWide) {
-      if (attempt > params.attempts.base &&
-          !broadcast([&] { return ld_acquire(control.faults[attempt - 1] + matrix); }))
-        continue;
+      if (attempt > params.attempts.base && params.batch > 1 && !has_faulted(attempt - 1)) continue;
       if (attempt == kPlain) run_plain(task);
       if (attempt == kAbandoned) {
         view.fill(view.top, view.left, not_a_number());
@@ -3759,6 +3807,7 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
       if (attempt != kHighest) continue;
     }
     row == column ? run_on_diagonal(task) : run_under_diagonal(task);
+    is_wary = task.is_called_off();
     if (!kMayBeWide && params.schedule.prefetch && attempt == params.attempts.base)
       prefetch_tile(params, ticket);
     __syncwarp();  // shows the compiler that the lanes go round together
@@ -3766,8 +3815,9 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
   return drawn;
 }
 
-// Returns whether another attempt must follow. If so, returns only when this one's last store is
-// visible, since that one writes to the same places.
+// Returns whether another attempt must follow. That one writes to the same places, so unless it
+// starts early, this returns only when this one's last store is visible.
+template <class Precision>
 DEVICE bool end_attempt(const TileParams& params, int attempt, uint32_t drawn,
                         Broadcaster& broadcast) {
   Tally& tally = params.workspace.control.tallies[attempt];
@@ -3778,17 +3828,23 @@ DEVICE bool end_attempt(const TileParams& params, int attempt, uint32_t drawn,
     return atomicAdd(which ? &tally.verdicts : &tally.mirrors, which ? drawn : 1u);
   });
   __syncthreads();
-  uint32_t verdicts = before[1] + drawn;
-  const uint32_t cleared = clear_late_mirrors<false>(params, attempt, before[0], broadcast);
-  return attempt < params.attempts.last && broadcast([&] {
-           while (verdicts % kFaulted < order.count()) verdicts = ld_acquire(&tally.verdicts);
-           if (verdicts < kFaulted) return false;
-           __threadfence();
-           atomicAdd(&tally.finished, drawn + cleared);
-           await_flag(&tally.finished,
-                      order.count() + min(late_mirrors(params, attempt), order.count()));
-           return true;
-         });
+  uint32_t verdicts = before[1] + drawn, finished = drawn;
+  const uint32_t ticket = before[0], late = min(late_mirrors(params, attempt), order.count());
+  const bool is_last = attempt == params.attempts.last;
+  // An attempt at `highest` will clear the same mirror tiles, so those that are left are given up.
+  const bool gives_up = kIsHigh<Precision> && !is_last && verdicts >= kFaulted;
+  if (!gives_up) finished += clear_late_mirrors<false>(params, attempt, ticket, broadcast);
+  if (is_last) return false;
+  return broadcast([&] {
+    if (gives_up && ticket < late)
+      finished += 1 + late - min(atomicAdd(&tally.mirrors, late), late);
+    while (verdicts < order.count()) verdicts = ld_acquire(&tally.verdicts);
+    if (verdicts < kFaulted) return false;
+    __threadfence();
+    atomicAdd(&tally.finished, finished);
+    if (!starts_early(params, attempt + 1)) await_stores(params, attempt);
+    return true;
+  });
 }
 
 // Readies a block for its first task.
@@ -3808,7 +3864,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (attempt == params.attempts.base) prefetch_first_column(params);
   if constexpr (kIsHigh<First>) {
     const uint32_t drawn = run_attempt<First>(params, kHigh, shared, broadcast);
-    if (!kRetries || !end_attempt(params, kHigh, drawn, broadcast)) return;
+    if (!kRetries || !end_attempt<First>(params, kHigh, drawn, broadcast)) return;
     ++attempt;
   } else if (attempt > params.attempts.base) {
     const Tally& earlier = params.workspace.control.tallies[attempt - 1];
@@ -3818,7 +3874,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 #pragma unroll 1
     for (;; ++attempt) {
       const uint32_t drawn = run_attempt<Highest>(params, attempt, shared, broadcast);
-      if (!end_attempt(params, attempt, drawn, broadcast)) return;
+      if (!end_attempt<Highest>(params, attempt, drawn, broadcast)) return;
     }
   }
 }

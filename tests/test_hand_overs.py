@@ -133,6 +133,33 @@ def test_wherever_tasks_are_called_off_the_next_attempt_gives_the_same_bits(poll
         assert torch.equal(bits(emulator, data, config, GUARDED), right)
 
 
+def with_large_entry(row, n=390):
+    """Its diagonal task calls the attempt off as soon as it has loaded this row."""
+    data = torch.eye(n)[None] + Emulator().input(1, n) / 100
+    data[0, row, row - 20] = data[0, row - 20, row] = 0.7
+    return data
+
+
+@each_kind_of_mail
+def test_a_large_entry_in_the_first_tile_keeps_every_tile_under_the_diagonal_unstored(polls_data):
+    policy = AttemptPolicy("high", Attempt.HIGH, guards_residual=True)
+    for seed in range(4):
+        emulator = Emulator(seed=seed, resident_blocks=10)
+        factor, _ = emulator.factor(with_large_entry(50), policy, TileConfig(polls_data))
+        assert not factor[0, ::128, ::128].isfinite().tril(-1).any()
+
+
+@each_kind_of_mail
+@pytest.mark.parametrize("row", [50, 200, 300])
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_redo_stores_nothing_before_the_attempt_that_it_follows_has_ended(polls_data, row, batch):
+    data, config = with_large_entry(row).repeat(batch, 1, 1), TileConfig(polls_data)
+    right = bits(Emulator(), data, config, AttemptPolicy("highest"))
+    for seed in range(4):
+        emulator = Emulator(seed=seed, resident_blocks=4 + 2 * seed)
+        assert torch.equal(bits(emulator, data, config, GUARDED), right)
+
+
 def test_mail_that_is_not_cancelled_is_a_deadlock():
     emulator = Emulator(fault="st_relaxed in cancel", resident_blocks=8)
     with pytest.raises(EmulatorError, match="deadlock"):

@@ -37,12 +37,11 @@ DEVICE void run_on_diagonal(Task<Precision, kMayBeWide>& task) {
     mail.flag = &flags.triangle_open, mail.raised = stamp(task.attempt) + 1;
   Strip strip;
   const NormSample sample(view, task.guards_residual());
-  task.begin(strip, mail, &flags.triangle_open);
+  task.begin(strip, mail);
   const float norm = task.guards_residual() ? shared.norms.note_input(sample, view) : kMaxFloat;
-  if (task.guards_residual() && shared.norms.has_large_entry(strip, view)) {
-    mail.cancel();
+  if (task.guards_residual() && shared.norms.has_large_entry(strip, view))
     return task.faults().template report_doubts<Precision>(kLargeEntry, view.lane);
-  }
+  task.open(mail, &flags.triangle_open);
   task.prepare(strip);
 
   SlotTable& table = shared.steps.table;
@@ -64,7 +63,7 @@ DEVICE void run_on_diagonal(Task<Precision, kMayBeWide>& task) {
     found.doubts |= kExactStart;
   if (task.guards_residual()) {
     const float allowance = shared.norms.judge(found, view, shared.scales, table);
-    if (view.thread == 32) st_relaxed(&flags.allowance, __float_as_uint(allowance));
+    if (view.thread == 32) atomicCAS(&flags.allowance, 0u, __float_as_uint(allowance));
   }
   task.faults().template report_doubts<Precision>(found.doubts, view.lane);
   task.pass(kStored);

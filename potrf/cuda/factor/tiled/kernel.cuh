@@ -8,7 +8,6 @@
 
 #include "factor/tiled/diagonal_task.cuh"
 #include "factor/tiled/lower_task.cuh"
-#include "factor/tiled/order.cuh"
 #include "factor/tiled/plain_task.cuh"
 
 namespace potrf {
@@ -29,24 +28,8 @@ DEVICE void prefetch_first_column(const TileParams& params) {
     prefetch_line(operands_of(params), params.n, {int(blockIdx.x) % group, row, 0}, line);
 }
 
-DEVICE uint32_t draw_ticket(const TileParams& params, int attempt) {
-  const Control& control = params.workspace.control;
-  const int first = params.panel.first;
-  return atomicAdd(first > 0 ? control.panel_tickets + first : &control.tallies[attempt].tickets,
-                   1u);
-}
-
-// Up to so many of an attempt's last tasks leave their mirror tiles to the blocks that have no
-// more.
-DEVICE uint32_t late_mirrors(const TileParams& params, int attempt) {
-  return attempt == params.attempts.base ? params.schedule.late_mirrors : 0;
-}
-
-DEVICE uint32_t draw_mirror(const TileParams& params, int attempt) {
-  return atomicAdd(&params.workspace.control.tallies[attempt].mirrors, 1u);
-}
-
-// Clears them, from a ticket that has been drawn until there are none. Returns how many.
+// Clears late mirror tiles, from a ticket that has been drawn until there are none. Returns how
+// many.
 template <bool kMayBeWide>
 DEVICE uint32_t clear_late_mirrors(const TileParams& params, int attempt, uint32_t ticket,
                                    Broadcaster& broadcast) {
@@ -71,6 +54,7 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
   const Control& control = params.workspace.control;
   const TaskOrder<kMayBeWide> order{params};
   uint32_t drawn = 0;
+  bool is_wary = false;  // a block that has met a matrix that is called off looks before it loads
   for (uint32_t ticket = 0; ticket + 1 < order.count() || drawn == 0; ++drawn) {
     ticket = broadcast([&] { return draw_ticket(params, attempt); });
     if (ticket >= order.count()) break;
@@ -78,20 +62,32 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
     const int matrix = place.matrix, row = place.row, column = place.column;
     const TileView view(operands_of(params), params.n, matrix, row, column);
     const bool clears_mirror = ticket + late_mirrors(params, attempt) < order.count();
-    Task<Precision, kMayBeWide> task{
-        params,       shared, broadcast, attempt, matrix, row, column, view, order.is_wide(place),
-        clears_mirror};
+    Task<Precision, kMayBeWide> task{params,
+                                     shared,
+                                     broadcast,
+                                     attempt,
+                                     matrix,
+                                     row,
+                                     column,
+                                     view,
+                                     order.is_wide(place),
+                                     clears_mirror,
+                                     drawn == 0 && starts_early(params, attempt)};
     // At the start all blocks would load at once. The first column gets the memory bus to itself.
     if (params.schedule.polls_data && attempt == params.attempts.base && drawn == 0 &&
-        column > params.panel.first)
-      broadcast([&] {
-        return await_flag(&task.flags(params.panel.first).triangle_open, stamp(attempt) + 1);
-      });
+        column > params.panel.first && row != column)
+      is_wary =
+          kCalledOff & broadcast([&] {
+            return await_flag(&task.flags(params.panel.first).triangle_open, stamp(attempt) + 1);
+          });
+    const auto has_faulted = [&](int in) {
+      return broadcast([&] { return ld_acquire(control.faults[in] + matrix); });
+    };
+    if constexpr (kIsHigh<Precision> && !kMayBeWide)
+      if (is_wary && has_faulted(kHigh)) continue;
 
     if constexpr (!kIsHigh<Precision> && !kMayBeWide) {
-      if (attempt > params.attempts.base &&
-          !broadcast([&] { return ld_acquire(control.faults[attempt - 1] + matrix); }))
-        continue;
+      if (attempt > params.attempts.base && params.batch > 1 && !has_faulted(attempt - 1)) continue;
       if (attempt == kPlain) run_plain(task);
       if (attempt == kAbandoned) {
         view.fill(view.top, view.left, not_a_number());
@@ -101,6 +97,7 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
       if (attempt != kHighest) continue;
     }
     row == column ? run_on_diagonal(task) : run_under_diagonal(task);
+    is_wary = task.is_called_off();
     if (!kMayBeWide && params.schedule.prefetch && attempt == params.attempts.base)
       prefetch_tile(params, ticket);
     __syncwarp();  // shows the compiler that the lanes go round together
@@ -108,8 +105,9 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
   return drawn;
 }
 
-// Returns whether another attempt must follow. If so, returns only when this one's last store is
-// visible, since that one writes to the same places.
+// Returns whether another attempt must follow. That one writes to the same places, so unless it
+// starts early, this returns only when this one's last store is visible.
+template <class Precision>
 DEVICE bool end_attempt(const TileParams& params, int attempt, uint32_t drawn,
                         Broadcaster& broadcast) {
   Tally& tally = params.workspace.control.tallies[attempt];
@@ -120,17 +118,23 @@ DEVICE bool end_attempt(const TileParams& params, int attempt, uint32_t drawn,
     return atomicAdd(which ? &tally.verdicts : &tally.mirrors, which ? drawn : 1u);
   });
   __syncthreads();
-  uint32_t verdicts = before[1] + drawn;
-  const uint32_t cleared = clear_late_mirrors<false>(params, attempt, before[0], broadcast);
-  return attempt < params.attempts.last && broadcast([&] {
-           while (verdicts % kFaulted < order.count()) verdicts = ld_acquire(&tally.verdicts);
-           if (verdicts < kFaulted) return false;
-           __threadfence();
-           atomicAdd(&tally.finished, drawn + cleared);
-           await_flag(&tally.finished,
-                      order.count() + min(late_mirrors(params, attempt), order.count()));
-           return true;
-         });
+  uint32_t verdicts = before[1] + drawn, finished = drawn;
+  const uint32_t ticket = before[0], late = min(late_mirrors(params, attempt), order.count());
+  const bool is_last = attempt == params.attempts.last;
+  // An attempt at `highest` will clear the same mirror tiles, so those that are left are given up.
+  const bool gives_up = kIsHigh<Precision> && !is_last && verdicts >= kFaulted;
+  if (!gives_up) finished += clear_late_mirrors<false>(params, attempt, ticket, broadcast);
+  if (is_last) return false;
+  return broadcast([&] {
+    if (gives_up && ticket < late)
+      finished += 1 + late - min(atomicAdd(&tally.mirrors, late), late);
+    while (verdicts < order.count()) verdicts = ld_acquire(&tally.verdicts);
+    if (verdicts < kFaulted) return false;
+    __threadfence();
+    atomicAdd(&tally.finished, finished);
+    if (!starts_early(params, attempt + 1)) await_stores(params, attempt);
+    return true;
+  });
 }
 
 // Readies a block for its first task.
@@ -150,7 +154,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (attempt == params.attempts.base) prefetch_first_column(params);
   if constexpr (kIsHigh<First>) {
     const uint32_t drawn = run_attempt<First>(params, kHigh, shared, broadcast);
-    if (!kRetries || !end_attempt(params, kHigh, drawn, broadcast)) return;
+    if (!kRetries || !end_attempt<First>(params, kHigh, drawn, broadcast)) return;
     ++attempt;
   } else if (attempt > params.attempts.base) {
     const Tally& earlier = params.workspace.control.tallies[attempt - 1];
@@ -160,7 +164,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 #pragma unroll 1
     for (;; ++attempt) {
       const uint32_t drawn = run_attempt<Highest>(params, attempt, shared, broadcast);
-      if (!end_attempt(params, attempt, drawn, broadcast)) return;
+      if (!end_attempt<Highest>(params, attempt, drawn, broadcast)) return;
     }
   }
 }

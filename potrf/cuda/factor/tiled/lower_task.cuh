@@ -45,20 +45,23 @@ DEVICE void solve_strip(const Task<Precision, kMayBeWide>& task, Strip& strip,
   }
 }
 
-// Rounds a solved strip as `high` has rounded it for the history.
+// Rounds a solved strip as `high` has rounded it for the history. Returns false if the attempt is
+// called off, which then shows in place of the allowance.
 template <class Precision, bool kMayBeWide>
-DEVICE void round_and_guard(const Task<Precision, kMayBeWide>& task, Strip& solved) {
+DEVICE bool round_and_guard(const Task<Precision, kMayBeWide>& task, Strip& solved) {
   if (!task.guards_residual()) {
 #pragma unroll
     for (RegTile& x : solved) x = rounded(x);
-    return;
+    return true;
   }
   const uint32_t* const word = &task.flags(task.column).allowance;
   uint32_t allowance = ld_relaxed(word);
   const Errors errors = round_strip(solved, task.view, task.shared.scales);
   while (!allowance) allowance = ld_relaxed(word);
+  if (__any_sync(kAllLanes, allowance == stamp(kHigh) + kCalledOff)) return false;
   task.faults().template report_doubts<Precision>(errors.doubts(__uint_as_float(allowance)),
                                                   task.view.lane);
+  return true;
 }
 
 // What a wide task keeps in the slabs. Their last stage may be in use meanwhile.
@@ -108,9 +111,11 @@ DEVICE bool finish_strip(Task<Precision, kMayBeWide>& task, Strip& strip,
 
   solve_strip(task, strip, outgoing, !outgoing.run || task.row + 1 < params.workspace.tiles);
   task.pass(kSolved);
+  __syncthreads();
   raise_flag(&task.flags(task.row).columns, stamp(task.attempt) + task.column + 1);
   if (params.schedule.polls_data) __syncthreads();  // or the flag would queue behind these stores
-  if constexpr (kIsHigh<Precision>) round_and_guard(task, strip);
+  if constexpr (kIsHigh<Precision>)
+    if (!round_and_guard(task, strip)) return false;
   StripWriter(task.view, task.shared.scales).store(strip, task.shared.steps.table);
   copy_for_gemms(Precision{}, params.workspace, task.matrix, task.view, strip);
   return true;
@@ -127,7 +132,8 @@ DEVICE void run_under_diagonal(Task<Precision, kMayBeWide>& task) {
       leads ? params.workspace.square(task.matrix, last) : nullptr, view);
   Strip strips[2];
   Strip& strip = strips[0];
-  task.begin(strip, outgoing, &task.flags(task.row).square_open);
+  task.begin(strip, outgoing);
+  task.open(outgoing, &task.flags(task.row).square_open);
   task.prepare(strip);
   // The mirror tile is cleared while the task would otherwise wait.
   const bool is_urgent = polls_data && last == params.panel.first;

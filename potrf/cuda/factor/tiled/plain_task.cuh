@@ -48,6 +48,7 @@ DEVICE void run_plain(Task<Highest>& task) {
   const int order = is_moot ? 0 : plain.finish(tile);
   if (order && view.thread == 0) task.faults().report_breakdown(order);
   RowFlags& flags = task.flags(task.row);
+  __syncthreads();
   is_diagonal ? raise_flag(&flags.triangle_open, zero + 1)
               : raise_flag(&flags.columns, zero + task.column + 1);
 }

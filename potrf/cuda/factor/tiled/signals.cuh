@@ -39,10 +39,9 @@ DEVICE uint32_t await_flag(const uint32_t* flag, uint32_t minimum) {
   return seen;
 }
 
-// A barrier, after which `flag`, if any, publishes all that the block has stored. The last thread
-// fences, as it is needed last. A flag that has been raised further stays there.
+// Raises `flag`, if any, which publishes all that the block stored before its last barrier. The
+// last thread fences, as it is needed last. A flag that has been raised further stays there.
 DEVICE void raise_flag(uint32_t* flag, uint32_t value) {
-  __syncthreads();
   red_release_max_if(flag && threadIdx.x == kThreads - 1, flag, value);
 }
 

@@ -13,8 +13,7 @@
 #include "factor/tiled/diagonal.cuh"
 #include "factor/tiled/faults.cuh"
 #include "factor/tiled/history.cuh"
-#include "factor/tiled/params.cuh"
-#include "factor/tiled/signals.cuh"
+#include "factor/tiled/tallies.cuh"
 
 namespace potrf {
 
@@ -57,6 +56,7 @@ struct Task {
   TileView view;
   bool has_right_tile;  // still to make
   bool clears_mirror;   // or else leaves that to a block that has run out of tasks
+  bool is_early;        // the attempt before may still be storing
   Progress seen{};
   bool has_asked = false;  // for its mail
 
@@ -106,18 +106,24 @@ struct Task {
 
   DEVICE void await_mailbox() { await({0, stamp(attempt) + 1}); }
 
-  // Loads the tile and finds its scales. Meanwhile a sender whose data is polled opens its mailbox.
+  // Loads the tile and finds its scales. A sender whose data is polled blanks its mailbox too.
   template <class Outgoing>
-  DEVICE void begin(Strip& strip, const Outgoing& mail, uint32_t* open) {
+  DEVICE void begin(Strip& strip, const Outgoing& mail) {
     pass(kDrawn);
-    const bool opens = params.schedule.polls_data && mail.run;
     const float diagonal = jittered(view.load_diagonal(), params.attempts.margins.shift);
     view.load(strip, shared.steps.table);
-    if (opens) mail.blank();
+    if (!kIsHigh<Precision> && is_early) broadcast([&] { return await_stores(params, kHigh); });
+    if (params.schedule.polls_data && mail.run) mail.blank();
     const auto& polled = poll({});
     view.fill_scales<Precision>(shared.scales, diagonal, params.attempts.seed);
-    raise_flag(opens ? open : nullptr, stamp(attempt) + 1);
+    __syncthreads();
     note(polled);
+  }
+
+  // Lets the receivers poll that mailbox.
+  template <class Outgoing>
+  DEVICE void open(const Outgoing& mail, uint32_t* flag) const {
+    raise_flag(params.schedule.polls_data && mail.run ? flag : nullptr, stamp(attempt) + 1);
   }
 
   // Scales the tile, and subtracts the columns left of the panel.
