@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 02953933f364f92062ea0b5d5152ae7a
+# potrf bundle, sha256 of what follows: 6743b61ea3d6a4205b80dcd61b32e8da
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -1182,11 +1182,11 @@ SOURCES["factor/tiled/io.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/io.cuh"
 namespace potrf {
 
 struct Scales {
-  float row[kTile];
   union {
-    float column[kTile];    // for a tile under the diagonal
+    float column[kTile];    // for a tile under the diagonal, until it is scaled
     float diagonal[kTile];  // for one on it: its diagonal entries, scaled
   };
+  float row[kTile];
 };
 
 struct TaskPlace {
@@ -3248,12 +3248,20 @@ struct StepMemory {
   DiagonalScratch scratch;
 };
 
+// The scales start in the last slab, which only a scaled tile under the diagonal fills. Without
+// that overlap, a pair of blocks would leave L1 half the room.
+struct BeforeScales {
+  char gap[kStagedSlabs * sizeof(Slab) - sizeof(Scales::column)];
+};
+struct OverlappingScales : BeforeScales, Scales {};
+static_assert(sizeof(StepMemory) <= sizeof(BeforeScales));
+
 struct TileShared {
   union {
     Slab slabs[kStagedSlabs];
     StepMemory steps;
+    OverlappingScales scales;
   };
-  Scales scales;
   Norms norms;
   Broadcaster::Words agreed[2];
 };
@@ -3879,16 +3887,27 @@ __global__ void __launch_bounds__(kThreads, 1)
   }
 }
 
-// A call's first attempt alone, with wide tasks and no panels.
-template <class Precision>
-__global__ void __launch_bounds__(kThreads, 1)
-    wide_kernel(const __grid_constant__ TileParams params) {
+// A call's first attempt alone, for a launch that has no registers to spare for the later ones.
+template <class Precision, bool kMayBeWide>
+DEVICE void run_first_attempt(const TileParams& params) {
   TileShared& shared = start_block(params);
   Broadcaster broadcast{shared.agreed};
   constexpr int kAttempt = kIsHigh<Precision> ? kHigh : kHighest;
-  run_attempt<Precision, true>(params, kAttempt, shared, broadcast);
+  run_attempt<Precision, kMayBeWide>(params, kAttempt, shared, broadcast);
   const uint32_t ticket = broadcast([&] { return draw_mirror(params, kAttempt); });
-  clear_late_mirrors<true>(params, kAttempt, ticket, broadcast);
+  clear_late_mirrors<kMayBeWide>(params, kAttempt, ticket, broadcast);
+}
+
+template <class Precision>
+__global__ void __launch_bounds__(kThreads, 1)
+    wide_kernel(const __grid_constant__ TileParams params) {
+  run_first_attempt<Precision, true>(params);
+}
+
+// Two blocks share a multiprocessor, so that one can compute while the other loads or stores.
+__global__ void __launch_bounds__(kThreads, 2)
+    paired_kernel(const __grid_constant__ TileParams params) {
+  run_first_attempt<High, false>(params);
 }
 
 }  // namespace potrf
@@ -5572,7 +5591,7 @@ def reset_launch(device: Device, words: int) -> Launch:
 
 
 def tile_shared_bytes(slabs: int) -> int:
-    return (16 * slabs + 2) * 1024
+    return (16 * slabs + 1) * 1024
 
 
 def slabs_for(card: Card) -> int:
@@ -5591,6 +5610,9 @@ def tile_kernel(first: Attempt, retries: bool, slabs: int) -> Kernel:
 
 def wide_kernel(attempt: Attempt) -> Kernel:
     return kernel_of_tasks(f"wide_kernel<{attempt.name.title()}>", WIDE_SLABS)
+
+
+PAIRED_KERNEL = kernel_of_tasks("paired_kernel", MIN_SLABS)
 
 
 def wide_columns(tiles: int) -> int:
@@ -5618,19 +5640,22 @@ class TileConfig:
     prefetch: bool = False  # bring tiles into L2 early: shorter loads, but less room for history
     panel: int = 0  # columns between GEMMs; zero for no GEMMs
     resident: bool = False  # at `high`, a block takes whole matrices, with no hand-overs
+    paired: bool = False  # at `high`, two blocks to a multiprocessor: more tasks, but slower
 
     def __post_init__(self) -> None:
         if self.group_rows < 1:
             raise ValueError(f"group_rows must be positive, not {self.group_rows}")
         if self.panel < 0 or self.panel % TILE:
             raise ValueError(f"panel must be zero or a multiple of {TILE}, not {self.panel}")
-        if self.resident + self.wide + bool(self.panel) > 1:
-            raise ValueError("choose at most one of resident, wide and panel")
+        if self.resident + self.wide + self.paired + bool(self.panel) > 1:
+            raise ValueError("choose at most one of resident, wide, paired and panel")
 
     def fits(self, card: Card, n: int) -> bool:
         if self.resident:
             is_small = n <= MAX_RESIDENT_TILES * TILE
             return is_small and card.block_shared_bytes >= RESIDENT_SHARED_BYTES
+        if self.paired:
+            return card.blocks_that_fit(tile_shared_bytes(MIN_SLABS)) >= 2
         return card.block_shared_bytes >= tile_shared_bytes(WIDE_SLABS if self.wide else MIN_SLABS)
 
 
@@ -5775,6 +5800,10 @@ class TiledPlan:
             launch = self.launch(RESIDENT_KERNEL, base, base)
             blocks = min(launch.blocks, self.batch)
             return dataclasses.replace(launch, blocks=blocks, shared_bytes=RESIDENT_SHARED_BYTES)
+        if self.config.paired and base == Attempt.HIGH:
+            launch = self.launch(PAIRED_KERNEL, base, base)
+            shared_bytes = tile_shared_bytes(MIN_SLABS)
+            return dataclasses.replace(launch, blocks=2 * launch.blocks, shared_bytes=shared_bytes)
         return self.launch(tile_kernel(base, base != Attempt.HIGH, self.slabs), base, base)
 
     def _retries(self) -> list[Step]:
@@ -5784,8 +5813,8 @@ class TiledPlan:
         return [self.launch(kernel, first, last)] if first <= last else []
 
     def _whole_steps(self) -> list[Step]:
-        base = self.policy.base
-        if self.config.wide or (self.config.resident and base == Attempt.HIGH):
+        base, config = self.policy.base, self.config
+        if config.wide or (base == Attempt.HIGH and (config.resident or config.paired)):
             return [self._base_attempt(), *self._retries()]
         return [self.launch(tile_kernel(base, True, self.slabs), base, self.policy.last)]
 
@@ -6093,6 +6122,7 @@ ALIKE = {"sm_100": "sm_90", "sm_103": "sm_90"}
 MAX_USEFUL_L2 = 50 << 20  # a larger cache comes with faster GEMMs, which make up for it
 # A matrix's entries over L2's bytes, past which that precision's GEMMs beat wide tasks.
 MAX_WIDE_OVER_L2 = {"highest": math.inf, "high": 14, "medium": 4}
+MIN_PAIRED_TASKS = 14  # for each multiprocessor
 
 
 def has_wgmma(card: Card) -> bool:
@@ -6134,9 +6164,12 @@ def tile_rule(card: Card, batch: int, n: int, highest: bool) -> TileConfig:
     # While the card has room, the chain of pivots sets the time. After that, traffic does.
     if load_of(card, batch, n) <= (1.4 if tiles <= 16 else 0.9):
         return TileConfig()
+    # Paired blocks slow the chain, so each needs a long run of tasks to gain from.
+    is_long = tiles > 4 and load_of(card, batch, n) * (tiles + 1) / 2 >= MIN_PAIRED_TASKS
+    paired = is_long and not highest and has_wgmma(card)
     if tiles <= 8:
-        return TileConfig(polls_data=False, prefetch=tiles <= 3)
-    return TileConfig(group_rows=128)
+        return TileConfig(polls_data=False, prefetch=tiles <= 3, paired=paired)
+    return TileConfig(group_rows=128, paired=paired)
 
 
 def config_by_rule(card: Card, batch: int, n: int, precision: Precision) -> Config:
@@ -6594,10 +6627,11 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
     return factor
 
 
-def entry_kernels(slabs: int = MAX_SLABS, wide: bool = True) -> list[Kernel]:
+def entry_kernels(slabs: int = MAX_SLABS, hopper: bool = True) -> list[Kernel]:
     """Every kernel that `custom_kernel` may launch, the slowest to compile first."""
     tiled = [tile_kernel(each, True, slabs) for each in (Attempt.HIGH, Attempt.HIGHEST)]
-    tiled += [tile_kernel(Attempt.HIGH, False, slabs), *[wide_kernel(Attempt.HIGH)] * wide]
+    tiled += [tile_kernel(Attempt.HIGH, False, slabs)]
+    tiled += [wide_kernel(Attempt.HIGH), PAIRED_KERNEL] * hopper
     small = [SmallConfig(frame).kernel() for frame in reversed(FRAME_LANES)]
     return [*tiled, RESIDENT_KERNEL, *SOLO_KERNELS, *small, RESET_KERNEL]
 

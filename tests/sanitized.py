@@ -33,6 +33,7 @@ GROUPS = {
         for polls_data in (False, True)
     ],
     "wide": [(516, TileConfig(wide=True), "high"), (647, TileConfig(False, wide=True), "highest")],
+    "paired": [(391, TileConfig(polls_data, paired=True), "high") for polls_data in (False, True)],
     "resident": [(n, TileConfig(resident=True), "high") for n in (260, 391, 512)],
     "triton": [(647, TileConfig(panel=128), "highest")],
     "cublas": [(647, TileConfig(panel=128), precision) for precision in ("high", "medium")],

@@ -82,6 +82,7 @@ def test_the_script_builds_every_kernel_that_a_call_may_need(card):
         (SoloConfig, {"warps": 1}),
         (SoloConfig, {"warps": 21}),
         (TileConfig, {"wide": True, "panel": 128}),
+        (TileConfig, {"paired": True, "wide": True}),
         (TileConfig, {"group_rows": 0}),
         (TileConfig, {"panel": 100}),
         (TileConfig, {"resident": True, "panel": 128}),

@@ -20,6 +20,7 @@ CONFIGS = {
     "grouped": TileConfig(polls_data=False, group_rows=8, prefetch=True),
     "panels": TileConfig(panel=256),
     "narrow panels": TileConfig(polls_data=False, panel=128),
+    "paired": TileConfig(polls_data=False, paired=True),
     "wide": TileConfig(wide=True),
     "wide, grouped": TileConfig(polls_data=False, group_rows=8, wide=True),
 }

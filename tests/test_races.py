@@ -45,7 +45,9 @@ def races_of(emulator):
     return {(place(library, first), place(library, second)) for library, first, second in races}
 
 
-@pytest.mark.parametrize("group", ["small", "solo", "tiles", "wide", "resident", "cublas"])
+@pytest.mark.parametrize(
+    "group", ["small", "solo", "tiles", "wide", "paired", "resident", "cublas"]
+)
 def test_no_threads_race(group):
     races = find_races(GROUPS[group])
     assert not races, "\n\n".join("\n".join(race) for race in races)

@@ -30,11 +30,11 @@ from tools import reporting_errors
 TARGETS = ("sm_80", "sm_90", "sm_90a", "sm_100")
 UNUSED_VARIABLE = 177  # a header's constants serve more than one kernel
 
-# Bytes of registers that a thread may spill, on the targets that are held to a budget. The tile
-# kernel with wide tasks holds two tiles, and gets more.
+# Bytes of registers that a thread may spill, on the targets that are held to a budget. Wide
+# tasks and paired blocks fit two tiles in a multiprocessor's registers, and get more.
 BUDGETED_TARGETS = ("sm_90", "sm_90a", "sm_100")
 SPILL_BYTES = 48
-WIDE_SPILL_BYTES = 96
+TWO_TILE_SPILL_BYTES = 96
 
 
 def library_kernels() -> list[Kernel]:
@@ -53,13 +53,13 @@ def library_kernels() -> list[Kernel]:
 
 def kernels_for(target: str) -> list[Kernel]:
     has_fp8 = divmod(int(re.sub(r"\D", "", target) or 0), 10) >= FP8_CAPABILITY
-    wide = target == "sm_90a"
-    optional = [fp8_tile_kernel(MAX_SLABS)] * has_fp8 + [wide_kernel(Attempt.HIGHEST)] * wide
-    return [*entry_kernels(wide=wide), *optional, *library_kernels()]
+    hopper = target == "sm_90a"
+    optional = [fp8_tile_kernel(MAX_SLABS)] * has_fp8 + [wide_kernel(Attempt.HIGHEST)] * hopper
+    return [*entry_kernels(hopper=hopper), *optional, *library_kernels()]
 
 
 def spill_budget(kernel: Kernel) -> int:
-    return WIDE_SPILL_BYTES if kernel.name.startswith("wide_kernel") else SPILL_BYTES
+    return TWO_TILE_SPILL_BYTES if kernel.name.startswith(("wide_", "paired_")) else SPILL_BYTES
 
 
 def usage(nvrtc: Nvrtc, target: str, kernel: Kernel) -> tuple[int, int]:

@@ -12,6 +12,8 @@ from potrf.factor.panels import GemmStep, PanelGemm, gemm_steps, panel_widths
 from potrf.factor.sizes import TILE, ceil_div
 from potrf.factor.tiled import (
     MAX_LATE_MIRRORS,
+    MIN_SLABS,
+    PAIRED_KERNEL,
     RESIDENT_KERNEL,
     RESIDENT_SHARED_BYTES,
     TILE_THREADS,
@@ -121,6 +123,10 @@ class TiledPlan:
             launch = self.launch(RESIDENT_KERNEL, base, base)
             blocks = min(launch.blocks, self.batch)
             return dataclasses.replace(launch, blocks=blocks, shared_bytes=RESIDENT_SHARED_BYTES)
+        if self.config.paired and base == Attempt.HIGH:
+            launch = self.launch(PAIRED_KERNEL, base, base)
+            shared_bytes = tile_shared_bytes(MIN_SLABS)
+            return dataclasses.replace(launch, blocks=2 * launch.blocks, shared_bytes=shared_bytes)
         return self.launch(tile_kernel(base, base != Attempt.HIGH, self.slabs), base, base)
 
     def _retries(self) -> list[Step]:
@@ -130,8 +136,8 @@ class TiledPlan:
         return [self.launch(kernel, first, last)] if first <= last else []
 
     def _whole_steps(self) -> list[Step]:
-        base = self.policy.base
-        if self.config.wide or (self.config.resident and base == Attempt.HIGH):
+        base, config = self.policy.base, self.config
+        if config.wide or (base == Attempt.HIGH and (config.resident or config.paired)):
             return [self._base_attempt(), *self._retries()]
         return [self.launch(tile_kernel(base, True, self.slabs), base, self.policy.last)]
 

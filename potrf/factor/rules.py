@@ -18,6 +18,7 @@ ALIKE = {"sm_100": "sm_90", "sm_103": "sm_90"}
 MAX_USEFUL_L2 = 50 << 20  # a larger cache comes with faster GEMMs, which make up for it
 # A matrix's entries over L2's bytes, past which that precision's GEMMs beat wide tasks.
 MAX_WIDE_OVER_L2 = {"highest": math.inf, "high": 14, "medium": 4}
+MIN_PAIRED_TASKS = 14  # for each multiprocessor
 
 
 def has_wgmma(card: Card) -> bool:
@@ -59,9 +60,12 @@ def tile_rule(card: Card, batch: int, n: int, highest: bool) -> TileConfig:
     # While the card has room, the chain of pivots sets the time. After that, traffic does.
     if load_of(card, batch, n) <= (1.4 if tiles <= 16 else 0.9):
         return TileConfig()
+    # Paired blocks slow the chain, so each needs a long run of tasks to gain from.
+    is_long = tiles > 4 and load_of(card, batch, n) * (tiles + 1) / 2 >= MIN_PAIRED_TASKS
+    paired = is_long and not highest and has_wgmma(card)
     if tiles <= 8:
-        return TileConfig(polls_data=False, prefetch=tiles <= 3)
-    return TileConfig(group_rows=128)
+        return TileConfig(polls_data=False, prefetch=tiles <= 3, paired=paired)
+    return TileConfig(group_rows=128, paired=paired)
 
 
 def config_by_rule(card: Card, batch: int, n: int, precision: Precision) -> Config:

@@ -94,7 +94,7 @@ def reset_launch(device: Device, words: int) -> Launch:
 
 
 def tile_shared_bytes(slabs: int) -> int:
-    return (16 * slabs + 2) * 1024
+    return (16 * slabs + 1) * 1024
 
 
 def slabs_for(card: Card) -> int:
@@ -113,6 +113,9 @@ def tile_kernel(first: Attempt, retries: bool, slabs: int) -> Kernel:
 
 def wide_kernel(attempt: Attempt) -> Kernel:
     return kernel_of_tasks(f"wide_kernel<{attempt.name.title()}>", WIDE_SLABS)
+
+
+PAIRED_KERNEL = kernel_of_tasks("paired_kernel", MIN_SLABS)
 
 
 def wide_columns(tiles: int) -> int:
@@ -140,17 +143,20 @@ class TileConfig:
     prefetch: bool = False  # bring tiles into L2 early: shorter loads, but less room for history
     panel: int = 0  # columns between GEMMs; zero for no GEMMs
     resident: bool = False  # at `high`, a block takes whole matrices, with no hand-overs
+    paired: bool = False  # at `high`, two blocks to a multiprocessor: more tasks, but slower
 
     def __post_init__(self) -> None:
         if self.group_rows < 1:
             raise ValueError(f"group_rows must be positive, not {self.group_rows}")
         if self.panel < 0 or self.panel % TILE:
             raise ValueError(f"panel must be zero or a multiple of {TILE}, not {self.panel}")
-        if self.resident + self.wide + bool(self.panel) > 1:
-            raise ValueError("choose at most one of resident, wide and panel")
+        if self.resident + self.wide + self.paired + bool(self.panel) > 1:
+            raise ValueError("choose at most one of resident, wide, paired and panel")
 
     def fits(self, card: Card, n: int) -> bool:
         if self.resident:
             is_small = n <= MAX_RESIDENT_TILES * TILE
             return is_small and card.block_shared_bytes >= RESIDENT_SHARED_BYTES
+        if self.paired:
+            return card.blocks_that_fit(tile_shared_bytes(MIN_SLABS)) >= 2
         return card.block_shared_bytes >= tile_shared_bytes(WIDE_SLABS if self.wide else MIN_SLABS)

@@ -14,6 +14,7 @@ from potrf.factor.small import FRAME_LANES, SmallConfig
 from potrf.factor.solo import SOLO_KERNELS
 from potrf.factor.tiled import (
     MAX_SLABS,
+    PAIRED_KERNEL,
     RESET_KERNEL,
     RESIDENT_KERNEL,
     slabs_for,
@@ -97,10 +98,11 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
     return factor
 
 
-def entry_kernels(slabs: int = MAX_SLABS, wide: bool = True) -> list[Kernel]:
+def entry_kernels(slabs: int = MAX_SLABS, hopper: bool = True) -> list[Kernel]:
     """Every kernel that `custom_kernel` may launch, the slowest to compile first."""
     tiled = [tile_kernel(each, True, slabs) for each in (Attempt.HIGH, Attempt.HIGHEST)]
-    tiled += [tile_kernel(Attempt.HIGH, False, slabs), *[wide_kernel(Attempt.HIGH)] * wide]
+    tiled += [tile_kernel(Attempt.HIGH, False, slabs)]
+    tiled += [wide_kernel(Attempt.HIGH), PAIRED_KERNEL] * hopper
     small = [SmallConfig(frame).kernel() for frame in reversed(FRAME_LANES)]
     return [*tiled, RESIDENT_KERNEL, *SOLO_KERNELS, *small, RESET_KERNEL]
 

@@ -81,6 +81,8 @@ def candidates(card: Card, region: Region) -> list[SoloConfig | TileConfig]:
         groups = (128, 256, 512) if crowded else (256,)
         found += [TileConfig(polls, group_rows=g) for polls in (True, False) for g in groups]
         found += [TileConfig(polls_data=False, prefetch=True)] * crowded
+        if crowded and not region.highest:
+            found += [TileConfig(False, paired=True), TileConfig(group_rows=128, paired=True)]
         found += [TileConfig(panel=1024), TileConfig(wide=True)] * (n > 4096)
     return [config for config in found if config.fits(card, n)]
 

@@ -11,11 +11,11 @@
 namespace potrf {
 
 struct Scales {
-  float row[kTile];
   union {
-    float column[kTile];    // for a tile under the diagonal
+    float column[kTile];    // for a tile under the diagonal, until it is scaled
     float diagonal[kTile];  // for one on it: its diagonal entries, scaled
   };
+  float row[kTile];
 };
 
 struct TaskPlace {

@@ -169,16 +169,27 @@ __global__ void __launch_bounds__(kThreads, 1)
   }
 }
 
-// A call's first attempt alone, with wide tasks and no panels.
-template <class Precision>
-__global__ void __launch_bounds__(kThreads, 1)
-    wide_kernel(const __grid_constant__ TileParams params) {
+// A call's first attempt alone, for a launch that has no registers to spare for the later ones.
+template <class Precision, bool kMayBeWide>
+DEVICE void run_first_attempt(const TileParams& params) {
   TileShared& shared = start_block(params);
   Broadcaster broadcast{shared.agreed};
   constexpr int kAttempt = kIsHigh<Precision> ? kHigh : kHighest;
-  run_attempt<Precision, true>(params, kAttempt, shared, broadcast);
+  run_attempt<Precision, kMayBeWide>(params, kAttempt, shared, broadcast);
   const uint32_t ticket = broadcast([&] { return draw_mirror(params, kAttempt); });
-  clear_late_mirrors<true>(params, kAttempt, ticket, broadcast);
+  clear_late_mirrors<kMayBeWide>(params, kAttempt, ticket, broadcast);
+}
+
+template <class Precision>
+__global__ void __launch_bounds__(kThreads, 1)
+    wide_kernel(const __grid_constant__ TileParams params) {
+  run_first_attempt<Precision, true>(params);
+}
+
+// Two blocks share a multiprocessor, so that one can compute while the other loads or stores.
+__global__ void __launch_bounds__(kThreads, 2)
+    paired_kernel(const __grid_constant__ TileParams params) {
+  run_first_attempt<High, false>(params);
 }
 
 }  // namespace potrf

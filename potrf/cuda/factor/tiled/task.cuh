@@ -22,12 +22,20 @@ struct StepMemory {
   DiagonalScratch scratch;
 };
 
+// The scales start in the last slab, which only a scaled tile under the diagonal fills. Without
+// that overlap, a pair of blocks would leave L1 half the room.
+struct BeforeScales {
+  char gap[kStagedSlabs * sizeof(Slab) - sizeof(Scales::column)];
+};
+struct OverlappingScales : BeforeScales, Scales {};
+static_assert(sizeof(StepMemory) <= sizeof(BeforeScales));
+
 struct TileShared {
   union {
     Slab slabs[kStagedSlabs];
     StepMemory steps;
+    OverlappingScales scales;
   };
-  Scales scales;
   Norms norms;
   Broadcaster::Words agreed[2];
 };
