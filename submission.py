@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 6743b61ea3d6a4205b80dcd61b32e8da
+# potrf bundle, sha256 of what follows: da49666ea6882aeadeb1137c05474afe
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -4684,6 +4684,17 @@ struct SmallFrame {
     cp_async_commit();
   }
 
+  // The same for the top half of the widest frame, where eight lanes can take a row.
+  DEVICE void request_top_half() const {
+    if (!aligned) return request(skip, min(N / 2, end));
+    const int c = lane % 8 * 4;
+#pragma unroll
+    for (int top = 0; top < N / 2; top += 4)
+      if (const int r = top + lane / 8; holds(c) && c <= r && r < end)
+        cp_async_16(staged_row(r) + c, input + r * n + c);
+    cp_async_commit();
+  }
+
   DEVICE void shift_diagonal(float shift) const {
     for (int r = lane; r < end; r += kLanes) staged_row(r)[r] = shifted(staged_row(r)[r], shift);
   }
@@ -4791,8 +4802,8 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
   // Returns when the first block is there.
   DEVICE void stage(float shift) const {
     const bool overlaps = kInHalves && !kInputByColumns && shift == 0.0f;
-    this->request(skip, overlaps ? min(kBlock, end) : end);
-    if (overlaps) this->request(kBlock, end);
+    if (overlaps) this->request_top_half();
+    this->request(overlaps ? kBlock : skip, end);
     overlaps ? cp_async_wait<1>() : cp_async_wait<0>();
     __syncwarp();
     if (shift != 0.0f) this->shift_diagonal(shift);

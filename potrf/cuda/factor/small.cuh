@@ -33,8 +33,8 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
   // Returns when the first block is there.
   DEVICE void stage(float shift) const {
     const bool overlaps = kInHalves && !kInputByColumns && shift == 0.0f;
-    this->request(skip, overlaps ? min(kBlock, end) : end);
-    if (overlaps) this->request(kBlock, end);
+    if (overlaps) this->request_top_half();
+    this->request(overlaps ? kBlock : skip, end);
     overlaps ? cp_async_wait<1>() : cp_async_wait<0>();
     __syncwarp();
     if (shift != 0.0f) this->shift_diagonal(shift);

@@ -85,6 +85,17 @@ struct SmallFrame {
     cp_async_commit();
   }
 
+  // The same for the top half of the widest frame, where eight lanes can take a row.
+  DEVICE void request_top_half() const {
+    if (!aligned) return request(skip, min(N / 2, end));
+    const int c = lane % 8 * 4;
+#pragma unroll
+    for (int top = 0; top < N / 2; top += 4)
+      if (const int r = top + lane / 8; holds(c) && c <= r && r < end)
+        cp_async_16(staged_row(r) + c, input + r * n + c);
+    cp_async_commit();
+  }
+
   DEVICE void shift_diagonal(float shift) const {
     for (int r = lane; r < end; r += kLanes) staged_row(r)[r] = shifted(staged_row(r)[r], shift);
   }
