@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: da49666ea6882aeadeb1137c05474afe
+# potrf bundle, sha256 of what follows: a7b05dea2eb9d86f1c6f9a7caa31f143
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -5037,6 +5037,11 @@ class Struct(ctypes.Structure):
                 yield from element.layout()
 
 
+def words_of(struct: ctypes.Structure) -> memoryview:
+    """The same memory as 64-bit words, which a cold host sets sooner than it does fields."""
+    return memoryview(struct).cast("B").cast("Q")
+
+
 @dataclasses.dataclass(frozen=True)
 class Kernel:
     """A `__global__` function of namespace potrf, whose one argument is a struct."""
@@ -6326,11 +6331,13 @@ class Gpu:
         config = LaunchConfig((launch.blocks, 1, 1), (launch.threads, 1, 1), launch.shared_bytes)
         if early and self.may_start_early():
             config.attributes, config.attribute_count = ctypes.addressof(EARLY_START), 1
-        arguments = ctypes.byref(config), self.function(launch), argument_list(launch), None
+        function, params = self.function(launch), ctypes.byref(argument_list(launch))
+        arguments = ctypes.byref(config), function, params, None
         enqueue = functools.partial(libcuda().cuLaunchKernelEx, *arguments)
+        words, queue_word = words_of(config), LaunchConfig.queue.offset // 8
 
         def start(queue: int) -> None:
-            config.queue = queue
+            words[queue_word] = queue
             # The driver refuses a kernel where another card is current or, in a new thread, none.
             if enqueue():
                 with self.current():
@@ -6439,6 +6446,10 @@ class Graph:
 MAX_SHORT_BURST = 16  # calls
 MAX_BURST_GAP = 200e-6  # seconds from one to the next
 
+Replay = Callable[[], None]
+# The first launch's operands, its start and its replay; then each other's operands and replay.
+Turn = tuple[memoryview, Callable[[int], None], Replay, list[tuple[memoryview, Replay]]]
+
 
 class Runner(Protocol):
     nbytes: int  # of the workspace that it keeps
@@ -6448,19 +6459,24 @@ class Runner(Protocol):
 
 
 class LaunchRunner:
-    """A plan of one launch, in versions that calls take turns with.
+    """A plan of launches alone, in versions that calls take turns with.
 
     Replaying a graph costs the host half as much as a launch, but more while the driver's code for
-    it is cold. So graphs take over only in a burst of calls that is long enough to repay that.
+    it is cold. So the first launch is a graph only in a burst of calls that is long enough to repay
+    that. Any other is replayed while the first one runs.
     """
 
-    def __init__(self, launches: Sequence[Launch], *workspace: torch.Tensor) -> None:
+    def __init__(self, versions: Sequence[Sequence[Launch]], *workspace: torch.Tensor) -> None:
         self.workspace, self.nbytes = workspace, sum(each.nbytes for each in workspace)
         self.graphs: list[Graph] = []
-        self.turns = [(each.params.operands, each.start, self.as_graph(each)) for each in launches]
+        self.turns = [self.turn(*launches) for launches in versions]
         self.burst, self.last_call = 0, 0.0
 
-    def as_graph(self, launch: Launch) -> Callable[[], None]:
+    def turn(self, first: Launch, *rest: Launch) -> Turn:
+        later = [(words_of(each.params.operands), self.as_graph(each)) for each in rest]
+        return words_of(first.params.operands), first.start, self.as_graph(first), later
+
+    def as_graph(self, launch: Launch) -> Replay:
         if not isinstance(launch.device, Gpu):
             return functools.partial(launch.start, DEFAULT_QUEUE)
         with launch.device.current():
@@ -6468,37 +6484,40 @@ class LaunchRunner:
             return graph.instantiate(graph.add_launch(launch))
 
     def run(self, source: int, target: int) -> None:
-        operands, start, replay = self.turns[0]
-        operands.input, operands.output = source, target
-        now = monotonic()
-        self.burst = self.burst + 1 if now - self.last_call < MAX_BURST_GAP else 1
-        self.last_call = now
-        if self.burst > MAX_SHORT_BURST:
+        operands, start, replay, rest = self.turns[0]
+        operands[0], operands[1] = source, target
+        if self.burst > MAX_SHORT_BURST and monotonic() - self.last_call < MAX_BURST_GAP:
             replay()
         else:
             start(DEFAULT_QUEUE)
+        for operands, replay in rest:
+            operands[0], operands[1] = source, target
+            replay()
         self.turns.reverse()
+        now = monotonic()  # only now, since the GPU may be waiting
+        self.burst = self.burst + 1 if now - self.last_call < MAX_BURST_GAP else 1
+        self.last_call = now
 
 
-def tile_runner(plan: TiledPlan, launch: Launch) -> LaunchRunner:
-    """Calls take turns with two sets of control words, and each launch zeroes the set that the next
-    one uses."""
+def tile_runner(plan: TiledPlan, launches: Sequence[Launch]) -> LaunchRunner:
+    """Calls take turns with two sets of control words, and each zeroes the set that the next one
+    uses."""
     layout, buffer = plan.layout, plan.new_buffer()
     controls = buffer.new_zeros((2, layout.history))
     first, second = (each.data_ptr() for each in controls)
     workspace = layout.at(buffer.data_ptr())
-    launches = [
-        launch.replace(
-            workspace=workspace.replace(control=layout.control_at(own)),
-            next_control=Words(other, layout.control_words),
-        )
-        for own, other in ((first, second), (second, first))
-    ]
-    return LaunchRunner(launches, buffer, controls)
+
+    def version(own: int, other: int) -> list[Launch]:
+        placed = workspace.replace(control=layout.control_at(own))
+        steps = [each.replace(workspace=placed) for each in launches]
+        steps[0].params.next_control = Words(other, layout.control_words)
+        return steps
+
+    return LaunchRunner([version(first, second), version(second, first)], buffer, controls)
 
 
 class GraphRunner:
-    """Several steps as one CUDA graph. Its kernels find each call's operands in device memory,
+    """Launches and GEMMs as one CUDA graph. Its kernels find each call's operands in device memory,
     where the plan's reset kernel writes them before the replay."""
 
     def __init__(self, gpu: Gpu, plan: TiledPlan, steps: list[Step]) -> None:
@@ -6508,7 +6527,7 @@ class GraphRunner:
         start, replayed = self.buffer.data_ptr(), self.addresses.data_ptr()
         control = Words(start, plan.layout.control_words)
         self.reset = plan.reset.replace(replayed=replayed, control=control, info=Words())
-        self.operands = self.reset.params.operands
+        self.operands = words_of(self.reset.params.operands)
 
         with torch.cuda.device(gpu.memory), gpu.current():
             self.graph = Graph(gpu)
@@ -6521,7 +6540,7 @@ class GraphRunner:
             self.replay = self.graph.instantiate()
 
     def run(self, source: int, target: int) -> None:
-        self.operands.input, self.operands.output = source, target
+        self.operands[0], self.operands[1] = source, target
         self.reset.start(DEFAULT_QUEUE)
         self.replay()
 
@@ -6539,12 +6558,12 @@ class StepRunner:
 
 def make_runner(plan: Plan) -> Runner:
     if isinstance(plan, OneBlockPlan):
-        return LaunchRunner([plan.launch])
+        return LaunchRunner([[plan.launch]])
     steps = plan.steps()
     launches = [step for step in steps if isinstance(step, Launch)]
-    if len(steps) == 1:
-        return tile_runner(plan, launches[0])
-    if isinstance(plan.device, Gpu) and (len(launches) == len(steps) or may_capture()):
+    if len(launches) == len(steps):
+        return tile_runner(plan, launches)
+    if isinstance(plan.device, Gpu) and may_capture():
         return GraphRunner(plan.device, plan, steps)
     return StepRunner(plan)
 

@@ -19,7 +19,7 @@ from potrf.harness.cases.case_files import read_cases
 from potrf.harness.worker.checks import distance_between
 from potrf.leaderboard import entry, replay
 from potrf.leaderboard.entry import custom_kernel, entry_policy
-from potrf.leaderboard.replay import GraphRunner, StepRunner, make_runner
+from potrf.leaderboard.replay import GraphRunner, LaunchRunner, StepRunner, make_runner
 from potrf.runtime.driver import call_driver, new_handle
 from tests.backends import ROOT, Gpu, assert_passes
 from tests.test_kernels import CONFIGS
@@ -85,7 +85,7 @@ def test_spectrum_at_cond_8_passes(batch, n):
 
 @pytest.mark.parametrize(
     ("config", "threads", "kind"),
-    [(PANELS, 1, GraphRunner), (PANELS, 2, StepRunner), (WIDE, 2, GraphRunner)],
+    [(PANELS, 1, GraphRunner), (PANELS, 2, StepRunner), (WIDE, 2, LaunchRunner)],
 )
 def test_a_replay_follows_its_input_and_leaves_earlier_outputs_alone(
     config, threads, kind, force, monkeypatch
@@ -246,10 +246,11 @@ def test_a_thread_that_has_made_no_cuda_call_can_call(n):
 
 
 @pytest.mark.parametrize(("batch", "n"), [(2, 20), (2, 700), (30, 2100)])
-@pytest.mark.parametrize("short_burst", [0, 16])
+@pytest.mark.parametrize("short_burst", [-1, 16])
 def test_a_call_finds_its_own_context_when_another_is_current(batch, n, short_burst, monkeypatch):
     """As when another card is torch's current one."""
     monkeypatch.setattr(replay, "MAX_SHORT_BURST", short_burst)
+    monkeypatch.setattr(replay, "MAX_BURST_GAP", float("inf"))
     data = gpu.input(batch, n)
     runner, factor = make_runner(gpu.plan(batch, n, entry_policy(n))), torch.zeros_like(data)
     other = new_handle("cuCtxCreate_v2", 0, 0)

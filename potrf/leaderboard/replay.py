@@ -15,9 +15,14 @@ from potrf.factor.tiled import Words
 from potrf.runtime.device import DEFAULT_QUEUE, Launch
 from potrf.runtime.driver import Gpu
 from potrf.runtime.graph import Graph, may_capture
+from potrf.runtime.kernel import words_of
 
 MAX_SHORT_BURST = 16  # calls
 MAX_BURST_GAP = 200e-6  # seconds from one to the next
+
+Replay = Callable[[], None]
+# The first launch's operands, its start and its replay; then each other's operands and replay.
+Turn = tuple[memoryview, Callable[[int], None], Replay, list[tuple[memoryview, Replay]]]
 
 
 class Runner(Protocol):
@@ -28,19 +33,24 @@ class Runner(Protocol):
 
 
 class LaunchRunner:
-    """A plan of one launch, in versions that calls take turns with.
+    """A plan of launches alone, in versions that calls take turns with.
 
     Replaying a graph costs the host half as much as a launch, but more while the driver's code for
-    it is cold. So graphs take over only in a burst of calls that is long enough to repay that.
+    it is cold. So the first launch is a graph only in a burst of calls that is long enough to repay
+    that. Any other is replayed while the first one runs.
     """
 
-    def __init__(self, launches: Sequence[Launch], *workspace: torch.Tensor) -> None:
+    def __init__(self, versions: Sequence[Sequence[Launch]], *workspace: torch.Tensor) -> None:
         self.workspace, self.nbytes = workspace, sum(each.nbytes for each in workspace)
         self.graphs: list[Graph] = []
-        self.turns = [(each.params.operands, each.start, self.as_graph(each)) for each in launches]
+        self.turns = [self.turn(*launches) for launches in versions]
         self.burst, self.last_call = 0, 0.0
 
-    def as_graph(self, launch: Launch) -> Callable[[], None]:
+    def turn(self, first: Launch, *rest: Launch) -> Turn:
+        later = [(words_of(each.params.operands), self.as_graph(each)) for each in rest]
+        return words_of(first.params.operands), first.start, self.as_graph(first), later
+
+    def as_graph(self, launch: Launch) -> Replay:
         if not isinstance(launch.device, Gpu):
             return functools.partial(launch.start, DEFAULT_QUEUE)
         with launch.device.current():
@@ -48,37 +58,40 @@ class LaunchRunner:
             return graph.instantiate(graph.add_launch(launch))
 
     def run(self, source: int, target: int) -> None:
-        operands, start, replay = self.turns[0]
-        operands.input, operands.output = source, target
-        now = monotonic()
-        self.burst = self.burst + 1 if now - self.last_call < MAX_BURST_GAP else 1
-        self.last_call = now
-        if self.burst > MAX_SHORT_BURST:
+        operands, start, replay, rest = self.turns[0]
+        operands[0], operands[1] = source, target
+        if self.burst > MAX_SHORT_BURST and monotonic() - self.last_call < MAX_BURST_GAP:
             replay()
         else:
             start(DEFAULT_QUEUE)
+        for operands, replay in rest:
+            operands[0], operands[1] = source, target
+            replay()
         self.turns.reverse()
+        now = monotonic()  # only now, since the GPU may be waiting
+        self.burst = self.burst + 1 if now - self.last_call < MAX_BURST_GAP else 1
+        self.last_call = now
 
 
-def tile_runner(plan: TiledPlan, launch: Launch) -> LaunchRunner:
-    """Calls take turns with two sets of control words, and each launch zeroes the set that the next
-    one uses."""
+def tile_runner(plan: TiledPlan, launches: Sequence[Launch]) -> LaunchRunner:
+    """Calls take turns with two sets of control words, and each zeroes the set that the next one
+    uses."""
     layout, buffer = plan.layout, plan.new_buffer()
     controls = buffer.new_zeros((2, layout.history))
     first, second = (each.data_ptr() for each in controls)
     workspace = layout.at(buffer.data_ptr())
-    launches = [
-        launch.replace(
-            workspace=workspace.replace(control=layout.control_at(own)),
-            next_control=Words(other, layout.control_words),
-        )
-        for own, other in ((first, second), (second, first))
-    ]
-    return LaunchRunner(launches, buffer, controls)
+
+    def version(own: int, other: int) -> list[Launch]:
+        placed = workspace.replace(control=layout.control_at(own))
+        steps = [each.replace(workspace=placed) for each in launches]
+        steps[0].params.next_control = Words(other, layout.control_words)
+        return steps
+
+    return LaunchRunner([version(first, second), version(second, first)], buffer, controls)
 
 
 class GraphRunner:
-    """Several steps as one CUDA graph. Its kernels find each call's operands in device memory,
+    """Launches and GEMMs as one CUDA graph. Its kernels find each call's operands in device memory,
     where the plan's reset kernel writes them before the replay."""
 
     def __init__(self, gpu: Gpu, plan: TiledPlan, steps: list[Step]) -> None:
@@ -88,7 +101,7 @@ class GraphRunner:
         start, replayed = self.buffer.data_ptr(), self.addresses.data_ptr()
         control = Words(start, plan.layout.control_words)
         self.reset = plan.reset.replace(replayed=replayed, control=control, info=Words())
-        self.operands = self.reset.params.operands
+        self.operands = words_of(self.reset.params.operands)
 
         with torch.cuda.device(gpu.memory), gpu.current():
             self.graph = Graph(gpu)
@@ -101,7 +114,7 @@ class GraphRunner:
             self.replay = self.graph.instantiate()
 
     def run(self, source: int, target: int) -> None:
-        self.operands.input, self.operands.output = source, target
+        self.operands[0], self.operands[1] = source, target
         self.reset.start(DEFAULT_QUEUE)
         self.replay()
 
@@ -119,11 +132,11 @@ class StepRunner:
 
 def make_runner(plan: Plan) -> Runner:
     if isinstance(plan, OneBlockPlan):
-        return LaunchRunner([plan.launch])
+        return LaunchRunner([[plan.launch]])
     steps = plan.steps()
     launches = [step for step in steps if isinstance(step, Launch)]
-    if len(steps) == 1:
-        return tile_runner(plan, launches[0])
-    if isinstance(plan.device, Gpu) and (len(launches) == len(steps) or may_capture()):
+    if len(launches) == len(steps):
+        return tile_runner(plan, launches)
+    if isinstance(plan.device, Gpu) and may_capture():
         return GraphRunner(plan.device, plan, steps)
     return StepRunner(plan)

@@ -10,7 +10,7 @@ import torch
 
 from potrf.cuda import SOURCES
 from potrf.runtime.device import Card, Launch
-from potrf.runtime.kernel import Kernel
+from potrf.runtime.kernel import Kernel, words_of
 from potrf.runtime.nvrtc import build_cubin, target_for
 
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # a CUfunction_attribute
@@ -120,11 +120,13 @@ class Gpu:
         config = LaunchConfig((launch.blocks, 1, 1), (launch.threads, 1, 1), launch.shared_bytes)
         if early and self.may_start_early():
             config.attributes, config.attribute_count = ctypes.addressof(EARLY_START), 1
-        arguments = ctypes.byref(config), self.function(launch), argument_list(launch), None
+        function, params = self.function(launch), ctypes.byref(argument_list(launch))
+        arguments = ctypes.byref(config), function, params, None
         enqueue = functools.partial(libcuda().cuLaunchKernelEx, *arguments)
+        words, queue_word = words_of(config), LaunchConfig.queue.offset // 8
 
         def start(queue: int) -> None:
-            config.queue = queue
+            words[queue_word] = queue
             # The driver refuses a kernel where another card is current or, in a new thread, none.
             if enqueue():
                 with self.current():

@@ -30,6 +30,11 @@ class Struct(ctypes.Structure):
                 yield from element.layout()
 
 
+def words_of(struct: ctypes.Structure) -> memoryview:
+    """The same memory as 64-bit words, which a cold host sets sooner than it does fields."""
+    return memoryview(struct).cast("B").cast("Q")
+
+
 @dataclasses.dataclass(frozen=True)
 class Kernel:
     """A `__global__` function of namespace potrf, whose one argument is a struct."""
