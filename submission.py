@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: a7b05dea2eb9d86f1c6f9a7caa31f143
+# potrf bundle, sha256 of what follows: 35178debab371cab12b2b693282bca0a
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -318,12 +318,14 @@ DEVICE RegTile widen(Fragment f) {
   return {{{a.x, a.y, b.x, b.y}, {c.x, c.y, d.x, d.y}}};
 }
 
-// widen(round_to_halves(b)), in other pairs, so that the compiler keeps no earlier fragment for it.
+// widen(round_to_halves(b)), with each pair swapped, so that the compiler keeps no earlier
+// fragment for it. Pairs from two rows would make paired blocks spill.
 DEVICE RegTile rounded(RegTile b) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const float2 pair = cvt_f32x2(cvt_f16x2(b.at[0][i], b.at[1][i]));
-    b.at[0][i] = pair.x, b.at[1][i] = pair.y;
+    float* const two = &b.at[i / 2][i % 2 * 2];
+    const float2 pair = cvt_f32x2(cvt_f16x2(two[1], two[0]));
+    two[1] = pair.x, two[0] = pair.y;
   }
   return b;
 }
@@ -531,6 +533,8 @@ constexpr bool kInputByColumns = POTRF_LAYOUT & 1;
 constexpr bool kOutputByColumns = POTRF_LAYOUT & 2;
 // Only the tile kernel takes this, and only with an output by columns; see tiled/history.cuh.
 constexpr bool kOutputHoldsHistory = POTRF_LAYOUT & 4;
+// The caller's word, if it gives one, spares a kernel the code for the other case.
+constexpr bool kRowsAreAligned = POTRF_LAYOUT & 8, kRowsAreUnaligned = POTRF_LAYOUT & 16;
 
 // The order of the square in which a factor is stored.
 DEVICE int stored_order(int n) { return kOutputHoldsHistory ? (n + 3) / 4 * 4 : n; }
@@ -555,6 +559,7 @@ struct Operands {
 
 // Whether every row, as it is stored, starts on a 16-byte boundary.
 DEVICE bool rows_are_aligned(Operands operands, int n) {
+  if (kRowsAreAligned || kRowsAreUnaligned) return kRowsAreAligned;
   return (uintptr_t(operands.input) | uintptr_t(operands.output) | uintptr_t(n) * 4) % 16 == 0;
 }
 
@@ -2106,8 +2111,8 @@ SOURCES["factor/tiled/mail.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/mail.cuh
 // sending tile writes one run of them, a slot per 16-column step, and warp w of each receiving
 // task copies that run to its slot table.
 //
-// Waiting. A flag behind a fence costs two trips to L2 more than the data alone. So where the
-// schedule says `polls_data`, a sender first blanks its mailbox and raises a flag, long before it
+// Waiting. A flag behind a fence costs two trips to L2 more than the data alone. So where
+// tasks poll data, a sender first blanks its mailbox and raises a flag, long before it
 // has anything to say, and receivers then poll the slots themselves until no word is blank.
 // Otherwise a sender skips the blanking and raises the flag last.
 #pragma once
@@ -2999,12 +3004,29 @@ SOURCES["factor/tiled/params.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/params
 
 namespace potrf {
 
+// What a kernel is compiled to do. Even a branch that is never taken costs the chain time.
+#ifndef POTRF_POLLS
+#define POTRF_POLLS false
+#endif
+#ifndef POTRF_PAIRED
+#define POTRF_PAIRED false
+#endif
+#ifndef POTRF_GUARDS
+#define POTRF_GUARDS false
+#endif
+#ifndef POTRF_PANELS
+#define POTRF_PANELS false
+#endif
+constexpr bool kPollsData = POTRF_POLLS;        // tasks take mail while it is being written
+constexpr bool kIsPaired = POTRF_PAIRED;        // two blocks share a multiprocessor's registers
+constexpr bool kGuardsResidual = POTRF_GUARDS;  // kHigh also keeps the rules of guards.cuh
+constexpr bool kTakesPanels = POTRF_PANELS;     // or else only whole matrices
+
 // A launch may make only some of its call's attempts.
 struct AttemptRange {
   int base;  // the call's first, which every matrix takes
   int first, last;
-  int guards_residual;  // whether kHigh also keeps the rules of guards.cuh
-  uint32_t seed;        // of kHigh's scrambling
+  uint32_t seed;  // of kHigh's scrambling
   Margins margins;
 };
 
@@ -3015,7 +3037,6 @@ struct Panel {
 
 struct Schedule {
   int group;         // matrices whose tasks are drawn together
-  int polls_data;    // whether tasks take mail while it is being written
   int prefetch;      // whether blocks ask L2 for the tiles of tasks yet to be drawn
   int wide_columns;  // the first so many have wide tasks: a multiple of 4, and not all
   int late_mirrors;  // so many of the last tasks leave their mirror tiles to tickets of their own
@@ -3036,6 +3057,11 @@ struct TileParams {
   Schedule schedule;
   int batch, n;
 };
+
+DEVICE int first_column(const TileParams& params) { return kTakesPanels ? params.panel.first : 0; }
+DEVICE int end_column(const TileParams& params) {
+  return kTakesPanels ? params.panel.end : params.workspace.tiles;
+}
 
 DEVICE Operands operands_of(const TileParams& params) {
   return params.replayed ? *params.replayed : params.operands;
@@ -3085,8 +3111,8 @@ struct TaskOrder {
   }
 
   DEVICE uint32_t per_matrix() const {
-    const int columns = params.panel.end - params.panel.first, pairs = wide_columns() / 2;
-    const int rows = params.workspace.tiles - params.panel.first;
+    const int columns = end_column(params) - first_column(params), pairs = wide_columns() / 2;
+    const int rows = params.workspace.tiles - first_column(params);
     return columns * rows - columns * (columns - 1) / 2 - pairs * (rows - pairs - 1);
   }
 
@@ -3095,9 +3121,8 @@ struct TaskOrder {
   // The task with this index in the run of one column.
   DEVICE TaskPlace in_run(int matrix, int column, int index) const {
     // A diagonal task that does not poll can only start on the tile to its left once that is done.
-    const int diagonal =
-        min(params.schedule.polls_data ? 1 : 4, params.workspace.tiles - column - 1);
-    if (index < diagonal || column + 1 == params.panel.end)
+    const int diagonal = min(kPollsData ? 1 : 4, params.workspace.tiles - column - 1);
+    if (index < diagonal || column + 1 == end_column(params))
       return {matrix, column + index + 1, column};
     return index > diagonal ? TaskPlace{matrix, column + index, column}
                             : TaskPlace{matrix, column + 1, column + 1};
@@ -3118,7 +3143,7 @@ struct TaskOrder {
     const uint32_t first = ticket / (per_matrix() * params.schedule.group) * params.schedule.group;
     const uint32_t size = min(uint32_t(params.schedule.group), uint32_t(params.batch) - first);
     ticket -= first * per_matrix();
-    int index = ticket / size, column = params.panel.first;
+    int index = ticket / size, column = first_column(params);
     const int matrix = first + ticket % size, tiles = params.workspace.tiles;
     if (index-- == 0) return {matrix, column, column};
     for (; kMayBeWide && column < wide_columns(); index -= 2 * (tiles - column), column += 4)
@@ -3193,7 +3218,7 @@ namespace potrf {
 
 DEVICE uint32_t draw_ticket(const TileParams& params, int attempt) {
   const Control& control = params.workspace.control;
-  const int first = params.panel.first;
+  const int first = first_column(params);
   return atomicAdd(first > 0 ? control.panel_tickets + first : &control.tallies[attempt].tickets,
                    1u);
 }
@@ -3296,6 +3321,9 @@ struct Task {
 
   DEVICE bool is_wide() const { return kMayBeWide && has_right_tile; }
 
+  // Frees the registers that would have kept it until now.
+  DEVICE void renew_view() { view = TileView(operands_of(params), params.n, matrix, row, column); }
+
   DEVICE RowFlags& flags(int tile_row) const { return params.workspace.flags(matrix, tile_row); }
   DEVICE History<Precision> history() const {
     return {params.workspace.history, matrix, params.workspace.tiles, view};
@@ -3303,9 +3331,7 @@ struct Task {
 
   DEVICE void pass(Moment moment) const { note_moment(params, matrix, row, column, moment); }
 
-  DEVICE bool guards_residual() const {
-    return kIsHigh<Precision> && params.attempts.guards_residual;
-  }
+  DEVICE static bool guards_residual() { return kIsHigh<Precision> && kGuardsResidual; }
 
   DEVICE Faults faults() const { return {params.workspace, attempt, matrix}; }
 
@@ -3347,7 +3373,7 @@ struct Task {
     const float diagonal = jittered(view.load_diagonal(), params.attempts.margins.shift);
     view.load(strip, shared.steps.table);
     if (!kIsHigh<Precision> && is_early) broadcast([&] { return await_stores(params, kHigh); });
-    if (params.schedule.polls_data && mail.run) mail.blank();
+    if (kPollsData && mail.run) mail.blank();
     const auto& polled = poll({});
     view.fill_scales<Precision>(shared.scales, diagonal, params.attempts.seed);
     __syncthreads();
@@ -3357,22 +3383,22 @@ struct Task {
   // Lets the receivers poll that mailbox.
   template <class Outgoing>
   DEVICE void open(const Outgoing& mail, uint32_t* flag) const {
-    raise_flag(params.schedule.polls_data && mail.run ? flag : nullptr, stamp(attempt) + 1);
+    raise_flag(kPollsData && mail.run ? flag : nullptr, stamp(attempt) + 1);
   }
 
   // Scales the tile, and subtracts the columns left of the panel.
   DEVICE void prepare(Strip& strip) const {
     if (kJitters && row == column) view.jitter(strip, params.attempts.margins.shift);
     view.apply_scales(strip, shared.scales);
-    if (params.panel.first > 0) subtract_panel_update(strip);
+    if (first_column(params) > 0) subtract_panel_update(strip);
     pass(kLoaded);
   }
 
   // The update is a row-major matrix with the shape of the panel, padded to whole tiles.
   DEVICE void subtract_panel_update(Strip& strip) const {
-    const int corner = params.panel.first * kTile;
+    const int corner = first_column(params) * kTile;
     const int64_t height = params.workspace.tiles * kTile - corner;
-    const int width = params.panel.end * kTile - corner;
+    const int width = end_column(params) * kTile - corner;
     const float* from = params.workspace.update + (matrix * height + view.row() - corner) * width +
                         view.column() - corner;
 #pragma unroll
@@ -3453,9 +3479,9 @@ DEVICE void run_on_diagonal(Task<Precision, kMayBeWide>& task) {
   const int matrix = task.matrix, column = task.column;
   RowFlags& flags = task.flags(column);
   const bool is_last = column + 1 == params.workspace.tiles;
-  const bool follows = params.schedule.polls_data && column > params.panel.first;
+  const bool follows = kPollsData && column > first_column(params);
   Mail<Precision, true> mail(is_last ? nullptr : params.workspace.triangle(matrix, column), view);
-  if (!params.schedule.polls_data && !is_last)
+  if (!kPollsData && !is_last)
     mail.flag = &flags.triangle_open, mail.raised = stamp(task.attempt) + 1;
   Strip strip;
   const NormSample sample(view, task.guards_residual());
@@ -3470,7 +3496,7 @@ DEVICE void run_on_diagonal(Task<Precision, kMayBeWide>& task) {
   const DiagonalWarp<Precision> own(strip, view, shared.scales, table, shared.steps.scratch, mail,
                                     norm);
   if (follows) task.await_mailbox();
-  task.subtract_history(&strip, params.panel.first, column - follows);
+  task.subtract_history(&strip, first_column(params), column - follows);
   if (task.is_called_off()) return mail.cancel();
   __syncthreads();
   task.pass(kUpdated);
@@ -3528,7 +3554,7 @@ DEVICE void solve_strip(const Task<Precision, kMayBeWide>& task, Strip& strip,
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) {
     const RightSolver<Precision> solver(strip[step]);
-    if (task.params.schedule.polls_data || step == 0) incoming.receive(step, table);
+    if (kPollsData || step == 0) incoming.receive(step, table);
     if (step == 0) task.pass(kMailed);
     strip[step] = solver.solve(table[step][step], view.lane);
 #pragma unroll
@@ -3579,7 +3605,7 @@ DEVICE void update_both(Task<Precision, kMayBeWide>& task, Strip (&strips)[2]) {
   right.fill_scales<Precision>(memory.right_scales, diagonal, task.params.attempts.seed);
   __syncthreads();
   right.apply_scales(strips[1], memory.right_scales);
-  if (task.params.schedule.polls_data) task.await_mailbox();
+  if (kPollsData) task.await_mailbox();
   task.subtract_history(strips, 0, task.column, view.left, right.left);
 #pragma unroll
   for (int b = 0; b < kSteps; ++b) memory.parked[b][view.warp].write_tile(strips[1][b], view.lane);
@@ -3608,9 +3634,11 @@ DEVICE bool finish_strip(Task<Precision, kMayBeWide>& task, Strip& strip,
 
   solve_strip(task, strip, outgoing, !outgoing.run || task.row + 1 < params.workspace.tiles);
   task.pass(kSolved);
+  if (kIsPaired) task.renew_view();
   __syncthreads();
   raise_flag(&task.flags(task.row).columns, stamp(task.attempt) + task.column + 1);
-  if (params.schedule.polls_data) __syncthreads();  // or the flag would queue behind these stores
+  // The flag must not queue behind the stores. Where there are guards, they give it time enough.
+  if (kPollsData && !task.guards_residual()) __syncthreads();
   if constexpr (kIsHigh<Precision>)
     if (!round_and_guard(task, strip)) return false;
   StripWriter(task.view, task.shared.scales).store(strip, task.shared.steps.table);
@@ -3622,9 +3650,8 @@ template <class Precision, bool kMayBeWide>
 DEVICE void run_under_diagonal(Task<Precision, kMayBeWide>& task) {
   const TileParams& params = task.params;
   const TileView& view = task.view;
-  const bool polls_data = params.schedule.polls_data;
   const int last = task.column + task.is_wide();
-  const bool leads = polls_data && task.row == last + 1 && task.row < params.panel.end;
+  const bool leads = kPollsData && task.row == last + 1 && task.row < end_column(params);
   const Mail<Precision, false> outgoing(
       leads ? params.workspace.square(task.matrix, last) : nullptr, view);
   Strip strips[2];
@@ -3633,15 +3660,15 @@ DEVICE void run_under_diagonal(Task<Precision, kMayBeWide>& task) {
   task.open(outgoing, &task.flags(task.row).square_open);
   task.prepare(strip);
   // The mirror tile is cleared while the task would otherwise wait.
-  const bool is_urgent = polls_data && last == params.panel.first;
+  const bool is_urgent = kPollsData && last == first_column(params);
   if (task.clears_mirror && !is_urgent && !task.is_called_off()) view.clear_mirror();
   if constexpr (kMayBeWide)
     if (task.is_wide() && !task.is_called_off()) update_both(task, strips);
 
 #pragma unroll 1
-  for (const int done = task.is_wide() ? task.column : params.panel.first;;
+  for (const int done = task.is_wide() ? task.column : first_column(params);;
        move_right(task, strip)) {
-    if (polls_data) task.await_mailbox();
+    if (kPollsData) task.await_mailbox();
     task.subtract_history(&strip, done, task.column, view.left);
     if (!finish_strip(task, strip,
                       task.is_wide() ? Mail<Precision, false>(nullptr, view) : outgoing))
@@ -3742,7 +3769,7 @@ DEVICE void prefetch_tile(const TileParams& params, uint32_t ticket) {
 // Asks L2 for the first two tiles of each matrix while the first tickets are being drawn.
 DEVICE void prefetch_first_column(const TileParams& params) {
   const int line = threadIdx.x - kTile, group = params.schedule.group, row = blockIdx.x / group;
-  if (line >= 0 && row < 2 && params.panel.first == 0)
+  if (line >= 0 && row < 2 && first_column(params) == 0)
     prefetch_line(operands_of(params), params.n, {int(blockIdx.x) % group, row, 0}, line);
 }
 
@@ -3792,11 +3819,11 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
                                      clears_mirror,
                                      drawn == 0 && starts_early(params, attempt)};
     // At the start all blocks would load at once. The first column gets the memory bus to itself.
-    if (params.schedule.polls_data && attempt == params.attempts.base && drawn == 0 &&
-        column > params.panel.first && row != column)
+    if (kPollsData && attempt == params.attempts.base && drawn == 0 &&
+        column > first_column(params) && row != column)
       is_wary =
           kCalledOff & broadcast([&] {
-            return await_flag(&task.flags(params.panel.first).triangle_open, stamp(attempt) + 1);
+            return await_flag(&task.flags(first_column(params)).triangle_open, stamp(attempt) + 1);
           });
     const auto has_faulted = [&](int in) {
       return broadcast([&] { return ld_acquire(control.faults[in] + matrix); });
@@ -3816,7 +3843,7 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
     }
     row == column ? run_on_diagonal(task) : run_under_diagonal(task);
     is_wary = task.is_called_off();
-    if (!kMayBeWide && params.schedule.prefetch && attempt == params.attempts.base)
+    if (!kMayBeWide && !kPollsData && params.schedule.prefetch && attempt == params.attempts.base)
       prefetch_tile(params, ticket);
     __syncwarp();  // shows the compiler that the lanes go round together
   }
@@ -3905,9 +3932,399 @@ __global__ void __launch_bounds__(kThreads, 1)
 }
 
 // Two blocks share a multiprocessor, so that one can compute while the other loads or stores.
+template <class Precision>
 __global__ void __launch_bounds__(kThreads, 2)
     paired_kernel(const __grid_constant__ TileParams params) {
-  run_first_attempt<High, false>(params);
+  run_first_attempt<Precision, false>(params);
+}
+
+}  // namespace potrf
+"""
+
+SOURCES["factor/small_io.cuh"] = r"""#line 1 "potrf/cuda/factor/small_io.cuh"
+// A small matrix's way from A to shared memory, and from there to L.
+//
+// Layout. Each matrix has one buffer in shared memory. It first stages the input by rows, so that
+// global loads are coalesced. It then takes each finished column of L, which serves both to
+// broadcast the column and to stage the output. A matrix that leaves room sits some groups of rows
+// into the N x N frame, so that the first steps, which cost most, are skipped. Other places hold
+// junk, which never reaches a real entry.
+#pragma once
+
+#include "arch/cp_async.cuh"
+#include "arch/global.cuh"
+#include "factor/attempt.cuh"
+
+namespace potrf {
+
+template <int N, int kLanes, bool kWritesFactor>
+struct SmallFrame {
+  static constexpr int kRows = N / kLanes;
+  static constexpr int kPerWarp = 32 / kLanes;
+  static constexpr int kQuads = N % 3 ? N / 4 : kLanes;  // lanes that share a row in global memory
+  static constexpr bool kShortRows = N < 32;     // too short to move one at a time, unless aligned
+  static constexpr int kGroup = N < 32 ? 4 : 8;  // steps between stores of finished rows
+  static constexpr int kMaxSkip = (N > 48 && kWritesFactor ? 3 : 1) * kGroup;
+  // The padding here, in staged_row and in column keeps accesses on different banks.
+  static constexpr int kFloats = N * (N + 4) + kLanes;
+  static constexpr int kSharedBytes = kPerWarp * kFloats * sizeof(float);
+  static_assert(kLanes % kQuads == 0 && kSharedBytes <= 48 * 1024);
+
+  const float* input;  // row r of the N x N frame, as stored, is at r n, here and in the output
+  float* output;
+  float* buffer;
+  int n;
+  int skip, end;  // the matrix's place in the frame; `end` is zero past the end of the batch
+  int lane;
+  bool aligned;
+
+  DEVICE float* staged_row(int r) const { return buffer + r * (N + 4); }
+  DEVICE float* column(int c) const { return buffer + c * N + c / 4 * 4; }
+
+  DEVICE bool holds(int r) const { return r >= skip && r < end; }
+
+  // Deals out the entries of all the warp's matrices, in their order in memory. Calls
+  // body(away, r, c), where `away` counts matrices from this lane's own.
+  template <class Body>
+  DEVICE void for_entries_of_warp(Body body) const {
+    const int own = threadIdx.x / kLanes, count = __popc(__ballot_sync(kAllLanes, end)) / kLanes;
+    const int over_n = ((1 << 20) + n - 1) / n;
+#pragma unroll 4
+    for (int e = threadIdx.x; e < count * n * n; e += 32) {
+      const int row = e * over_n >> 20, matrix = row * over_n >> 20;
+      body(matrix - own, skip + row - matrix * n, skip + e - row * n);
+    }
+  }
+
+  // Whether a run of `count` entries of a stored row has any of the lower triangle.
+  DEVICE static bool is_read(int r, int c, int count = 1) {
+    return kInputByColumns ? c + count > r : c <= r;
+  }
+
+  // Starts copying the stored rows from `top` to `bottom`.
+  DEVICE void request(int top, int bottom) const {
+    if (aligned) {
+      constexpr int kStride = kLanes / kQuads;
+      const int c = lane % kQuads * 4, first = top + lane / kQuads, last = holds(c) ? bottom : 0;
+      const float* from = input + (first * n + c);
+      // The widest frame is faster if it asks for its rows at a steady pace.
+#pragma unroll(N > 48 ? 1 : 16)
+      for (int r = first; r < last; r += kStride, from += kStride * n)
+        if (is_read(r, c, 4)) cp_async_16(staged_row(r) + c, from);
+    } else if constexpr (kShortRows) {
+      for_entries_of_warp([&](int away, int r, int c) {
+        if (is_read(r, c))
+          cp_async_4_evict_first(staged_row(r) + away * kFloats + c,
+                                 input + ((away * n + r) * n + c));
+      });
+    } else {
+#pragma unroll 4
+      for (int r = top; r < bottom; ++r)
+#pragma unroll
+        for (int s = 0; s < kRows; ++s)
+          if (const int c = skip + s * kLanes + lane;
+              is_read(r, c) && (!kInputByColumns || c < end))
+            cp_async_4_evict_first(staged_row(r) + c, input + r * n + c);
+    }
+    cp_async_commit();
+  }
+
+  // The same for the top half of the widest frame, where eight lanes can take a row.
+  DEVICE void request_top_half() const {
+    if (!aligned) return request(skip, min(N / 2, end));
+    const int c = lane % 8 * 4;
+#pragma unroll
+    for (int top = 0; top < N / 2; top += 4)
+      if (const int r = top + lane / 8; holds(c) && c <= r && r < end)
+        cp_async_16(staged_row(r) + c, input + r * n + c);
+    cp_async_commit();
+  }
+
+  DEVICE void shift_diagonal(float shift) const {
+    for (int r = lane; r < end; r += kLanes) staged_row(r)[r] = shifted(staged_row(r)[r], shift);
+  }
+
+  // Reads kCount entries of row r of A, from column `left`.
+  template <int kCount>
+  DEVICE void read_staged(float* entries, int r, int left) const {
+#pragma unroll
+    for (int c = 0; c < kCount; ++c)
+      if (kInputByColumns)
+        entries[c] = staged_row(left + c)[r];
+      else if (c % 4 == 0)
+        read_four(entries + c, staged_row(r) + left + c);
+  }
+
+  // Writes out a group's rows, whose columns are all finished, if rows are aligned.
+  DEVICE void flush_aligned(int first) const {
+    const int c = lane % kQuads * 4;
+#pragma unroll
+    for (int top = first; top < first + kGroup; top += kLanes / kQuads * 4) {
+      // A lane past the group reads its last rows again: later columns are still being written.
+      const int own = top + lane / kQuads * 4, r = min(own, first + kGroup - 4);
+      const bool is_wanted = aligned && holds(c) && holds(r) && r == own;
+      float columns[4][4];
+#pragma unroll
+      for (int j = 0; j < 4; ++j) read_four(columns[j], column(min(c, r) + j) + r);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const auto entry = [&](int j) { return (j <= i ? c <= r : c < r) ? columns[j][i] : 0.0f; };
+        st_cs_if(is_wanted, output + (r + i) * n + c, {entry(0), entry(1), entry(2), entry(3)});
+      }
+    }
+  }
+
+  DEVICE void flush_unaligned(int first) const {
+#pragma unroll 1
+    for (int c = skip + lane; c < end; c += kLanes) {
+      float rows[kGroup] = {};
+#pragma unroll
+      for (int i = 0; i < kGroup; i += 4)
+        if (c < first + kGroup) read_four(rows + i, column(c) + first + i);
+#pragma unroll
+      for (int r = first; r < first + kGroup; ++r)
+        if (r < end) output[r * n + c] = c <= r ? rows[r - first] : 0.0f;
+    }
+  }
+
+  // Writes what can be written once this group's steps are done.
+  DEVICE void flush_group(int first) const {
+    if (!kWritesFactor || kOutputByColumns) return;
+    flush_aligned(first);
+    if (!aligned && !kShortRows) flush_unaligned(first);
+  }
+
+  // Writes what flush_group could not.
+  DEVICE void flush_rest() const {
+    if (!kWritesFactor) return;
+    if (kOutputByColumns)
+      for_entries_of_warp([&](int away, int c, int r) {
+        output[(away * n + c) * n + r] = c <= r ? column(c)[away * kFloats + r] : 0.0f;
+      });
+    else if (kShortRows && !aligned)
+      for_entries_of_warp([&](int away, int r, int c) {
+        output[(away * n + r) * n + c] = c <= r ? column(c)[away * kFloats + r] : 0.0f;
+      });
+  }
+};
+
+}  // namespace potrf
+"""
+
+SOURCES["factor/small.cuh"] = r"""#line 1 "potrf/cuda/factor/small.cuh"
+// The small kernel: a matrix of order n <= N lives in the registers of kLanes lanes of one warp.
+//
+// Layout. Lane l holds rows l, l + kLanes, ... up to the diagonal. A matrix that has a whole warp
+// is taken in 2 x 2 blocks, so that its top half is factored while the bottom half arrives.
+//
+// Waiting. A block is one warp, and waits for nobody. Its one attempt is kPlain's
+// arithmetic, made again if the caller has a shift for a matrix that faults.
+#pragma once
+
+#include "factor/small_io.cuh"
+
+namespace potrf {
+
+struct SmallParams {
+  Operands operands;
+  int* info;  // if set, takes each matrix's fault
+  int64_t batch;
+  int n;
+  int last_attempt;
+  Margins margins;
+};
+
+template <int N, int kLanes, bool kWritesFactor = true>
+struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
+  using Frame = SmallFrame<N, kLanes, kWritesFactor>;
+  using Frame::column, Frame::staged_row, Frame::skip, Frame::end, Frame::lane;
+  using Frame::kGroup, Frame::kMaxSkip, Frame::kRows;
+
+  static constexpr bool kInHalves = kLanes == 32;
+  static constexpr int kBlock = kInHalves ? N / 2 : N;  // the order of a block on the diagonal
+  using Rows = float[kBlock / kLanes][kBlock];          // this lane's part of a block
+
+  // Returns when the first block is there.
+  DEVICE void stage(float shift) const {
+    const bool overlaps = kInHalves && !kInputByColumns && shift == 0.0f;
+    if (overlaps) this->request_top_half();
+    this->request(overlaps ? kBlock : skip, end);
+    overlaps ? cp_async_wait<1>() : cp_async_wait<0>();
+    __syncwarp();
+    if (shift != 0.0f) this->shift_diagonal(shift);
+    __syncwarp();
+  }
+
+  // Subtracts column k, times each row's entry in it, from the block's later columns.
+  template <int k>
+  DEVICE void subtract_column(Rows& a, const float* finished) const {
+#pragma unroll
+    for (int c = (k + 1) / 4 * 4; c < kBlock; c += 4) {
+      float below[4];
+      read_four(below, finished + c);
+#pragma unroll
+      for (int j = c; j < c + 4; ++j)
+#pragma unroll
+        for (int s = j / kLanes; s < kBlock / kLanes; ++s)
+          if (j > k) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
+    }
+  }
+
+  // Steps k to kEnd of the block at `corner`. The compiler will not unroll so long a loop.
+  template <int k, int kEnd>
+  DEVICE void eliminate(Rows& a, int corner, float& pivot, float& own_pivot) const {
+    const float reciprocal = rsqrtf(pivot), root = root_by(pivot, reciprocal);
+    float* const finished = column(k) + corner * (N + 2);
+    if (lane == k) own_pivot = pivot;
+#pragma unroll
+    for (int s = k / kLanes; s < kBlock / kLanes; ++s)
+      finished[s * kLanes + lane] = a[s][k] = quotient_by(a[s][k], root, reciprocal);
+    if constexpr (k + 1 < kBlock) {
+      // The next pivot needs only its own lane's numbers, so it need not wait for the broadcast.
+      const float* row = a[(k + 1) / kLanes];
+      pivot = __shfl_sync(kAllLanes, fmaf(-row[k], row[k], row[k + 1]), (k + 1) % kLanes, kLanes);
+    }
+    __syncwarp();
+    subtract_column<k>(a, finished);
+    if constexpr ((k + 1) % kGroup == 0) this->flush_group(corner + k + 1 - kGroup);
+    if constexpr (k + 1 < kEnd) eliminate<k + 1, kEnd>(a, corner, pivot, own_pivot);
+  }
+
+  // POTRF of the block at `corner`. Returns the pivot of this lane's first row.
+  DEVICE float factor_block(Rows& a, int corner) const {
+    const int first = max(skip, corner);
+    float pivot = staged_row(first)[first], own_pivot = 1.0f;
+    __syncwarp();
+    if (first == corner) eliminate<0, kGroup>(a, corner, pivot, own_pivot);
+    if constexpr (kGroup < kMaxSkip)
+      if (first < corner + kMaxSkip) eliminate<kGroup, kMaxSkip>(a, corner, pivot, own_pivot);
+    if constexpr (kMaxSkip < kBlock) eliminate<kMaxSkip, kBlock>(a, corner, pivot, own_pivot);
+    return own_pivot;
+  }
+
+  // Steps k to kEnd of the TRSM of the block under the first. Lane k has that one's pivot k.
+  template <int k, int kEnd>
+  DEVICE void solve(Rows& a, float root, float reciprocal) const {
+    a[0][k] = quotient_by(a[0][k], __shfl_sync(kAllLanes, root, k),
+                          __shfl_sync(kAllLanes, reciprocal, k));
+    subtract_column<k>(a, column(k));
+    if constexpr (k + 1 < kEnd) solve<k + 1, kEnd>(a, root, reciprocal);
+  }
+
+  DEVICE void solve_lower_block(Rows& a, float pivot) const {
+    const float reciprocal = rsqrtf(pivot), root = root_by(pivot, reciprocal);
+    if (skip == 0) solve<0, kGroup>(a, root, reciprocal);
+    if constexpr (kGroup < kMaxSkip)
+      if (skip < kMaxSkip) solve<kGroup, kMaxSkip>(a, root, reciprocal);
+    solve<kMaxSkip, kBlock>(a, root, reciprocal);
+#pragma unroll
+    for (int k = 0; k < kBlock; ++k) column(k)[kBlock + lane] = a[0][k];
+  }
+
+  // SYRK of the last block, where it is staged. Patches of 4 x 8 need fewer reads than rows do.
+  DEVICE void update_last_block() const {
+    const int r = kBlock + lane % 8 * 4, c = kBlock + lane / 8 * 8;
+    float patch[8][4];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) read_four(patch[i], staged_row(c + i) + r);
+#pragma unroll 1
+    for (int first = skip; first < kBlock; first += 8)
+#pragma unroll
+      for (int k = 0; k < 8; ++k) {
+        const float* from = column(k) + first * (N + 1);
+        float across[4], down[8];
+        read_four(across, from + r), read_four(down, from + c), read_four(down + 4, from + c + 4);
+#pragma unroll
+        for (int e = 0; e < 32; ++e)
+          patch[e / 4][e % 4] = fmaf(-down[e / 4], across[e % 4], patch[e / 4][e % 4]);
+      }
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      write_four(staged_row(c + i) + r, {patch[i][0], patch[i][1], patch[i][2], patch[i][3]});
+  }
+
+  DEVICE void factor() const {
+    Rows a, lower;
+    // Finished columns will overwrite the first block's stored rows.
+    if (kInHalves && kInputByColumns)
+      this->template read_staged<kBlock>(lower[0], kBlock + lane, 0);
+#pragma unroll 1
+    for (int corner = 0;; corner = kBlock) {
+#pragma unroll
+      for (int s = 0; s < kBlock / kLanes; ++s)
+        this->template read_staged<kBlock>(a[s], corner + s * kLanes + lane, corner);
+      const float pivot = factor_block(a, corner);
+      if (corner + kBlock == N) break;
+      if constexpr (kInHalves) {
+        cp_async_wait<0>();
+        __syncwarp();
+        if (!kInputByColumns) this->template read_staged<kBlock>(lower[0], kBlock + lane, 0);
+        solve_lower_block(lower, pivot);
+        __syncwarp();
+        update_last_block();
+        __syncwarp();
+      }
+    }
+    this->flush_rest();
+  }
+
+  // The order of the first leading minor that is not positive definite, or zero.
+  DEVICE int fault() const {
+    int first = N;
+#pragma unroll
+    for (int s = kRows - 1; s >= 0; --s) {
+      const int r = s * kLanes + lane;
+      if (this->holds(r) && !(column(r)[r] > 0.0f)) first = r;
+    }
+#pragma unroll
+    for (int distance = 1; distance < kLanes; distance *= 2)
+      first = min(first, __shfl_sync(kAllLanes, first, lane ^ distance, kLanes));
+    __syncwarp();
+    return first < N ? first - skip + 1 : 0;
+  }
+};
+
+// Warps that should fit on a multiprocessor, which bounds their registers.
+template <int N>
+constexpr int kResidentWarps = N <= 16   ? 24
+                               : N <= 32 ? 16
+                                         : 12;
+
+// The matrix that this thread has a part of, and its place in the batch.
+template <int N, int kLanes, bool kWritesFactor = true>
+DEVICE SmallMatrix<N, kLanes, kWritesFactor> own_matrix(const SmallParams& params, int64_t& index) {
+  using Matrix = SmallMatrix<N, kLanes, kWritesFactor>;
+  const int thread = fresh_thread_index() % 32, place = thread / kLanes, n = params.n;
+  index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
+  const int skip = N - n >= Matrix::kMaxSkip ? Matrix::kMaxSkip
+                   : N - n >= Matrix::kGroup ? Matrix::kGroup
+                                             : 0;
+  const int64_t offset = index * n * n - skip * (n + 1);
+  return {{params.operands.input + offset, params.operands.output + offset,
+           reinterpret_cast<float*>(pinned_shared_memory()) + place * Matrix::kFloats, n, skip,
+           index < params.batch ? skip + n : 0, thread % kLanes,
+           rows_are_aligned(params.operands, n)}};
+}
+
+template <int N, int kLanes>
+__global__ void __launch_bounds__(32, kResidentWarps<N>) small_kernel(const SmallParams params) {
+  // The warp goes round together. A sound matrix is redone unshifted, to the same bits.
+  int64_t index;
+  int fault = 0;
+#pragma unroll 1
+  for (bool is_last = params.margins.shift == 0.0f;; is_last = true) {
+    const auto matrix = own_matrix<N, kLanes>(params, index);
+    matrix.stage(fault ? params.margins.shift : 0.0f);
+    matrix.factor();
+    fault = matrix.fault();
+    if (is_last || !__any_sync(kAllLanes, fault)) break;
+  }
+  const auto matrix = own_matrix<N, kLanes>(params, index);
+  const int entries = params.n * params.n;
+  if (fault && params.last_attempt == kAbandoned)
+    for (int i = matrix.lane; i < entries; i += kLanes)
+      params.operands.output[index * entries + i] = not_a_number();
+  if (params.info && matrix.end && matrix.lane == 0) params.info[index] = fault;
 }
 
 }  // namespace potrf
@@ -3992,18 +4409,20 @@ struct ResidentTask {
   }
 
   DEVICE uint32_t factor(Strip& strip, float& allowance) const {
-    const bool guards = params.attempts.guards_residual, samples = guards && place.column == 0;
+    const bool samples = kGuardsResidual && place.column == 0;
     const NormSample sample(view, samples);
     // The last home has tile (2, 1), which tile (2, 2) has just read and tile (3, 2) still needs.
     const bool borrows = place.column == 2 && params.workspace.tiles > 3;
     if (borrows) for_scratch([](uint4& home, uint4& kept) { kept = home; });
     if (place.column == 2) __syncthreads();
     const Mail<High, true> no_mail(nullptr, view);
-    const float norm = !guards ? kMaxFloat : samples ? 0.0f : shared.norms.of_input[view.warp];
+    const float norm = !kGuardsResidual ? kMaxFloat
+                       : samples        ? 0.0f
+                                        : shared.norms.of_input[view.warp];
     Findings found = DiagonalWarp<High>(strip, view, scales, shared.table, scratch(), no_mail, norm)
                          .factor(strip, 0.0f);
     if (samples) shared.norms.note_input(sample, view);
-    if (guards) allowance = shared.norms.judge(found, view, scales, shared.table);
+    if (kGuardsResidual) allowance = shared.norms.judge(found, view, scales, shared.table);
     if (borrows) {
       __syncthreads();
       for_scratch([](uint4& home, uint4& kept) { cp_async_16(&home, &kept); });
@@ -4031,7 +4450,7 @@ struct ResidentTask {
     Slot& spare = shared.table[kSteps - 1 - view.warp / 4][1 + view.warp % 4];
 #pragma unroll
     for (const RegTile& x : results) writer.append(x, spare);
-    return params.attempts.guards_residual ? doubts : 0;
+    return kGuardsResidual ? doubts : 0;
   }
 };
 
@@ -4596,395 +5015,6 @@ __global__ void __launch_bounds__(32 * kMaxSoloWarps, 1) solo_kernel(const SoloP
 }  // namespace potrf
 """
 
-SOURCES["factor/small_io.cuh"] = r"""#line 1 "potrf/cuda/factor/small_io.cuh"
-// A small matrix's way from A to shared memory, and from there to L.
-//
-// Layout. Each matrix has one buffer in shared memory. It first stages the input by rows, so that
-// global loads are coalesced. It then takes each finished column of L, which serves both to
-// broadcast the column and to stage the output. A matrix that leaves room sits some groups of rows
-// into the N x N frame, so that the first steps, which cost most, are skipped. Other places hold
-// junk, which never reaches a real entry.
-#pragma once
-
-#include "arch/cp_async.cuh"
-#include "arch/global.cuh"
-#include "factor/attempt.cuh"
-
-namespace potrf {
-
-template <int N, int kLanes, bool kWritesFactor>
-struct SmallFrame {
-  static constexpr int kRows = N / kLanes;
-  static constexpr int kPerWarp = 32 / kLanes;
-  static constexpr int kQuads = N % 3 ? N / 4 : kLanes;  // lanes that share a row in global memory
-  static constexpr bool kShortRows = N < 32;     // too short to move one at a time, unless aligned
-  static constexpr int kGroup = N < 32 ? 4 : 8;  // steps between stores of finished rows
-  static constexpr int kMaxSkip = (N > 48 && kWritesFactor ? 3 : 1) * kGroup;
-  // The padding here, in staged_row and in column keeps accesses on different banks.
-  static constexpr int kFloats = N * (N + 4) + kLanes;
-  static constexpr int kSharedBytes = kPerWarp * kFloats * sizeof(float);
-  static_assert(kLanes % kQuads == 0 && kSharedBytes <= 48 * 1024);
-
-  const float* input;  // row r of the N x N frame, as stored, is at r n, here and in the output
-  float* output;
-  float* buffer;
-  int n;
-  int skip, end;  // the matrix's place in the frame; `end` is zero past the end of the batch
-  int lane;
-  bool aligned;
-
-  DEVICE float* staged_row(int r) const { return buffer + r * (N + 4); }
-  DEVICE float* column(int c) const { return buffer + c * N + c / 4 * 4; }
-
-  DEVICE bool holds(int r) const { return r >= skip && r < end; }
-
-  // Deals out the entries of all the warp's matrices, in their order in memory. Calls
-  // body(away, r, c), where `away` counts matrices from this lane's own.
-  template <class Body>
-  DEVICE void for_entries_of_warp(Body body) const {
-    const int own = threadIdx.x / kLanes, count = __popc(__ballot_sync(kAllLanes, end)) / kLanes;
-    const int over_n = ((1 << 20) + n - 1) / n;
-#pragma unroll 4
-    for (int e = threadIdx.x; e < count * n * n; e += 32) {
-      const int row = e * over_n >> 20, matrix = row * over_n >> 20;
-      body(matrix - own, skip + row - matrix * n, skip + e - row * n);
-    }
-  }
-
-  // Whether a run of `count` entries of a stored row has any of the lower triangle.
-  DEVICE static bool is_read(int r, int c, int count = 1) {
-    return kInputByColumns ? c + count > r : c <= r;
-  }
-
-  // Starts copying the stored rows from `top` to `bottom`.
-  DEVICE void request(int top, int bottom) const {
-    if (aligned) {
-      constexpr int kStride = kLanes / kQuads;
-      const int c = lane % kQuads * 4, first = top + lane / kQuads, last = holds(c) ? bottom : 0;
-      const float* from = input + (first * n + c);
-      // The widest frame is faster if it asks for its rows at a steady pace.
-#pragma unroll(N > 48 ? 1 : 16)
-      for (int r = first; r < last; r += kStride, from += kStride * n)
-        if (is_read(r, c, 4)) cp_async_16(staged_row(r) + c, from);
-    } else if constexpr (kShortRows) {
-      for_entries_of_warp([&](int away, int r, int c) {
-        if (is_read(r, c))
-          cp_async_4_evict_first(staged_row(r) + away * kFloats + c,
-                                 input + ((away * n + r) * n + c));
-      });
-    } else {
-#pragma unroll 4
-      for (int r = top; r < bottom; ++r)
-#pragma unroll
-        for (int s = 0; s < kRows; ++s)
-          if (const int c = skip + s * kLanes + lane;
-              is_read(r, c) && (!kInputByColumns || c < end))
-            cp_async_4_evict_first(staged_row(r) + c, input + r * n + c);
-    }
-    cp_async_commit();
-  }
-
-  // The same for the top half of the widest frame, where eight lanes can take a row.
-  DEVICE void request_top_half() const {
-    if (!aligned) return request(skip, min(N / 2, end));
-    const int c = lane % 8 * 4;
-#pragma unroll
-    for (int top = 0; top < N / 2; top += 4)
-      if (const int r = top + lane / 8; holds(c) && c <= r && r < end)
-        cp_async_16(staged_row(r) + c, input + r * n + c);
-    cp_async_commit();
-  }
-
-  DEVICE void shift_diagonal(float shift) const {
-    for (int r = lane; r < end; r += kLanes) staged_row(r)[r] = shifted(staged_row(r)[r], shift);
-  }
-
-  // Reads kCount entries of row r of A, from column `left`.
-  template <int kCount>
-  DEVICE void read_staged(float* entries, int r, int left) const {
-#pragma unroll
-    for (int c = 0; c < kCount; ++c)
-      if (kInputByColumns)
-        entries[c] = staged_row(left + c)[r];
-      else if (c % 4 == 0)
-        read_four(entries + c, staged_row(r) + left + c);
-  }
-
-  // Writes out a group's rows, whose columns are all finished, if rows are aligned.
-  DEVICE void flush_aligned(int first) const {
-    const int c = lane % kQuads * 4;
-#pragma unroll
-    for (int top = first; top < first + kGroup; top += kLanes / kQuads * 4) {
-      // A lane past the group reads its last rows again: later columns are still being written.
-      const int own = top + lane / kQuads * 4, r = min(own, first + kGroup - 4);
-      const bool is_wanted = aligned && holds(c) && holds(r) && r == own;
-      float columns[4][4];
-#pragma unroll
-      for (int j = 0; j < 4; ++j) read_four(columns[j], column(min(c, r) + j) + r);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const auto entry = [&](int j) { return (j <= i ? c <= r : c < r) ? columns[j][i] : 0.0f; };
-        st_cs_if(is_wanted, output + (r + i) * n + c, {entry(0), entry(1), entry(2), entry(3)});
-      }
-    }
-  }
-
-  DEVICE void flush_unaligned(int first) const {
-#pragma unroll 1
-    for (int c = skip + lane; c < end; c += kLanes) {
-      float rows[kGroup] = {};
-#pragma unroll
-      for (int i = 0; i < kGroup; i += 4)
-        if (c < first + kGroup) read_four(rows + i, column(c) + first + i);
-#pragma unroll
-      for (int r = first; r < first + kGroup; ++r)
-        if (r < end) output[r * n + c] = c <= r ? rows[r - first] : 0.0f;
-    }
-  }
-
-  // Writes what can be written once this group's steps are done.
-  DEVICE void flush_group(int first) const {
-    if (!kWritesFactor || kOutputByColumns) return;
-    flush_aligned(first);
-    if (!aligned && !kShortRows) flush_unaligned(first);
-  }
-
-  // Writes what flush_group could not.
-  DEVICE void flush_rest() const {
-    if (!kWritesFactor) return;
-    if (kOutputByColumns)
-      for_entries_of_warp([&](int away, int c, int r) {
-        output[(away * n + c) * n + r] = c <= r ? column(c)[away * kFloats + r] : 0.0f;
-      });
-    else if (kShortRows && !aligned)
-      for_entries_of_warp([&](int away, int r, int c) {
-        output[(away * n + r) * n + c] = c <= r ? column(c)[away * kFloats + r] : 0.0f;
-      });
-  }
-};
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/small.cuh"] = r"""#line 1 "potrf/cuda/factor/small.cuh"
-// The small kernel: a matrix of order n <= N lives in the registers of kLanes lanes of one warp.
-//
-// Layout. Lane l holds rows l, l + kLanes, ... up to the diagonal. A matrix that has a whole warp
-// is taken in 2 x 2 blocks, so that its top half is factored while the bottom half arrives.
-//
-// Waiting. A block is one warp, and waits for nobody. Its one attempt is kPlain's
-// arithmetic, made again if the caller has a shift for a matrix that faults.
-#pragma once
-
-#include "factor/small_io.cuh"
-
-namespace potrf {
-
-struct SmallParams {
-  Operands operands;
-  int* info;  // if set, takes each matrix's fault
-  int64_t batch;
-  int n;
-  int last_attempt;
-  Margins margins;
-};
-
-template <int N, int kLanes, bool kWritesFactor = true>
-struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
-  using Frame = SmallFrame<N, kLanes, kWritesFactor>;
-  using Frame::column, Frame::staged_row, Frame::skip, Frame::end, Frame::lane;
-  using Frame::kGroup, Frame::kMaxSkip, Frame::kRows;
-
-  static constexpr bool kInHalves = kLanes == 32;
-  static constexpr int kBlock = kInHalves ? N / 2 : N;  // the order of a block on the diagonal
-  using Rows = float[kBlock / kLanes][kBlock];          // this lane's part of a block
-
-  // Returns when the first block is there.
-  DEVICE void stage(float shift) const {
-    const bool overlaps = kInHalves && !kInputByColumns && shift == 0.0f;
-    if (overlaps) this->request_top_half();
-    this->request(overlaps ? kBlock : skip, end);
-    overlaps ? cp_async_wait<1>() : cp_async_wait<0>();
-    __syncwarp();
-    if (shift != 0.0f) this->shift_diagonal(shift);
-    __syncwarp();
-  }
-
-  // Subtracts column k, times each row's entry in it, from the block's later columns.
-  template <int k>
-  DEVICE void subtract_column(Rows& a, const float* finished) const {
-#pragma unroll
-    for (int c = (k + 1) / 4 * 4; c < kBlock; c += 4) {
-      float below[4];
-      read_four(below, finished + c);
-#pragma unroll
-      for (int j = c; j < c + 4; ++j)
-#pragma unroll
-        for (int s = j / kLanes; s < kBlock / kLanes; ++s)
-          if (j > k) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
-    }
-  }
-
-  // Steps k to kEnd of the block at `corner`. The compiler will not unroll so long a loop.
-  template <int k, int kEnd>
-  DEVICE void eliminate(Rows& a, int corner, float& pivot, float& own_pivot) const {
-    const float reciprocal = rsqrtf(pivot), root = root_by(pivot, reciprocal);
-    float* const finished = column(k) + corner * (N + 2);
-    if (lane == k) own_pivot = pivot;
-#pragma unroll
-    for (int s = k / kLanes; s < kBlock / kLanes; ++s)
-      finished[s * kLanes + lane] = a[s][k] = quotient_by(a[s][k], root, reciprocal);
-    if constexpr (k + 1 < kBlock) {
-      // The next pivot needs only its own lane's numbers, so it need not wait for the broadcast.
-      const float* row = a[(k + 1) / kLanes];
-      pivot = __shfl_sync(kAllLanes, fmaf(-row[k], row[k], row[k + 1]), (k + 1) % kLanes, kLanes);
-    }
-    __syncwarp();
-    subtract_column<k>(a, finished);
-    if constexpr ((k + 1) % kGroup == 0) this->flush_group(corner + k + 1 - kGroup);
-    if constexpr (k + 1 < kEnd) eliminate<k + 1, kEnd>(a, corner, pivot, own_pivot);
-  }
-
-  // POTRF of the block at `corner`. Returns the pivot of this lane's first row.
-  DEVICE float factor_block(Rows& a, int corner) const {
-    const int first = max(skip, corner);
-    float pivot = staged_row(first)[first], own_pivot = 1.0f;
-    __syncwarp();
-    if (first == corner) eliminate<0, kGroup>(a, corner, pivot, own_pivot);
-    if constexpr (kGroup < kMaxSkip)
-      if (first < corner + kMaxSkip) eliminate<kGroup, kMaxSkip>(a, corner, pivot, own_pivot);
-    if constexpr (kMaxSkip < kBlock) eliminate<kMaxSkip, kBlock>(a, corner, pivot, own_pivot);
-    return own_pivot;
-  }
-
-  // Steps k to kEnd of the TRSM of the block under the first. Lane k has that one's pivot k.
-  template <int k, int kEnd>
-  DEVICE void solve(Rows& a, float root, float reciprocal) const {
-    a[0][k] = quotient_by(a[0][k], __shfl_sync(kAllLanes, root, k),
-                          __shfl_sync(kAllLanes, reciprocal, k));
-    subtract_column<k>(a, column(k));
-    if constexpr (k + 1 < kEnd) solve<k + 1, kEnd>(a, root, reciprocal);
-  }
-
-  DEVICE void solve_lower_block(Rows& a, float pivot) const {
-    const float reciprocal = rsqrtf(pivot), root = root_by(pivot, reciprocal);
-    if (skip == 0) solve<0, kGroup>(a, root, reciprocal);
-    if constexpr (kGroup < kMaxSkip)
-      if (skip < kMaxSkip) solve<kGroup, kMaxSkip>(a, root, reciprocal);
-    solve<kMaxSkip, kBlock>(a, root, reciprocal);
-#pragma unroll
-    for (int k = 0; k < kBlock; ++k) column(k)[kBlock + lane] = a[0][k];
-  }
-
-  // SYRK of the last block, where it is staged. Patches of 4 x 8 need fewer reads than rows do.
-  DEVICE void update_last_block() const {
-    const int r = kBlock + lane % 8 * 4, c = kBlock + lane / 8 * 8;
-    float patch[8][4];
-#pragma unroll
-    for (int i = 0; i < 8; ++i) read_four(patch[i], staged_row(c + i) + r);
-#pragma unroll 1
-    for (int first = skip; first < kBlock; first += 8)
-#pragma unroll
-      for (int k = 0; k < 8; ++k) {
-        const float* from = column(k) + first * (N + 1);
-        float across[4], down[8];
-        read_four(across, from + r), read_four(down, from + c), read_four(down + 4, from + c + 4);
-#pragma unroll
-        for (int e = 0; e < 32; ++e)
-          patch[e / 4][e % 4] = fmaf(-down[e / 4], across[e % 4], patch[e / 4][e % 4]);
-      }
-#pragma unroll
-    for (int i = 0; i < 8; ++i)
-      write_four(staged_row(c + i) + r, {patch[i][0], patch[i][1], patch[i][2], patch[i][3]});
-  }
-
-  DEVICE void factor() const {
-    Rows a, lower;
-    // Finished columns will overwrite the first block's stored rows.
-    if (kInHalves && kInputByColumns)
-      this->template read_staged<kBlock>(lower[0], kBlock + lane, 0);
-#pragma unroll 1
-    for (int corner = 0;; corner = kBlock) {
-#pragma unroll
-      for (int s = 0; s < kBlock / kLanes; ++s)
-        this->template read_staged<kBlock>(a[s], corner + s * kLanes + lane, corner);
-      const float pivot = factor_block(a, corner);
-      if (corner + kBlock == N) break;
-      if constexpr (kInHalves) {
-        cp_async_wait<0>();
-        __syncwarp();
-        if (!kInputByColumns) this->template read_staged<kBlock>(lower[0], kBlock + lane, 0);
-        solve_lower_block(lower, pivot);
-        __syncwarp();
-        update_last_block();
-        __syncwarp();
-      }
-    }
-    this->flush_rest();
-  }
-
-  // The order of the first leading minor that is not positive definite, or zero.
-  DEVICE int fault() const {
-    int first = N;
-#pragma unroll
-    for (int s = kRows - 1; s >= 0; --s) {
-      const int r = s * kLanes + lane;
-      if (this->holds(r) && !(column(r)[r] > 0.0f)) first = r;
-    }
-#pragma unroll
-    for (int distance = 1; distance < kLanes; distance *= 2)
-      first = min(first, __shfl_sync(kAllLanes, first, lane ^ distance, kLanes));
-    __syncwarp();
-    return first < N ? first - skip + 1 : 0;
-  }
-};
-
-// Warps that should fit on a multiprocessor, which bounds their registers.
-template <int N>
-constexpr int kResidentWarps = N <= 16   ? 24
-                               : N <= 32 ? 16
-                                         : 12;
-
-// The matrix that this thread has a part of, and its place in the batch.
-template <int N, int kLanes, bool kWritesFactor = true>
-DEVICE SmallMatrix<N, kLanes, kWritesFactor> own_matrix(const SmallParams& params, int64_t& index) {
-  using Matrix = SmallMatrix<N, kLanes, kWritesFactor>;
-  const int thread = fresh_thread_index() % 32, place = thread / kLanes, n = params.n;
-  index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
-  const int skip = N - n >= Matrix::kMaxSkip ? Matrix::kMaxSkip
-                   : N - n >= Matrix::kGroup ? Matrix::kGroup
-                                             : 0;
-  const int64_t offset = index * n * n - skip * (n + 1);
-  return {{params.operands.input + offset, params.operands.output + offset,
-           reinterpret_cast<float*>(pinned_shared_memory()) + place * Matrix::kFloats, n, skip,
-           index < params.batch ? skip + n : 0, thread % kLanes,
-           rows_are_aligned(params.operands, n)}};
-}
-
-template <int N, int kLanes>
-__global__ void __launch_bounds__(32, kResidentWarps<N>) small_kernel(const SmallParams params) {
-  // The warp goes round together. A sound matrix is redone unshifted, to the same bits.
-  int64_t index;
-  int fault = 0;
-#pragma unroll 1
-  for (bool is_last = params.margins.shift == 0.0f;; is_last = true) {
-    const auto matrix = own_matrix<N, kLanes>(params, index);
-    matrix.stage(fault ? params.margins.shift : 0.0f);
-    matrix.factor();
-    fault = matrix.fault();
-    if (is_last || !__any_sync(kAllLanes, fault)) break;
-  }
-  const auto matrix = own_matrix<N, kLanes>(params, index);
-  const int entries = params.n * params.n;
-  if (fault && params.last_attempt == kAbandoned)
-    for (int i = matrix.lane; i < entries; i += kLanes)
-      params.operands.output[index * entries + i] = not_a_number();
-  if (params.info && matrix.end && matrix.lane == 0) params.info[index] = fault;
-}
-
-}  // namespace potrf
-"""
-
 SOURCES["factor/tiled/reset.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/reset.cuh"
 // The kernel that readies a workspace for a call.
 #pragma once
@@ -5149,6 +5179,8 @@ class Layout(enum.IntFlag):
     INPUT_BY_COLUMNS = 1
     OUTPUT_BY_COLUMNS = 2
     OUTPUT_HOLDS_HISTORY = 4  # in its other triangle; its order is rounded up to a multiple of 4
+    ROWS_ALIGNED = 8  # each starts on a 16-byte boundary
+    ROWS_UNALIGNED = 16  # some may not; with neither of these, the kernel finds out
 
     def of(self, kernel: Kernel) -> Kernel:
         """The same kernel, compiled for this layout."""
@@ -5165,168 +5197,6 @@ TILE = 128
 
 def ceil_div(count: int, part: int) -> int:
     return -(-count // part)
-
-
-# ======== potrf/factor/workspace.py
-# The tile kernel's memory beside A and L: one buffer, and where each array lies in it.
-#
-# cuda/factor/tiled/workspace.cuh says what the arrays hold.
-
-TALLY_BYTES = 128
-ROW_FLAG_BYTES = 16
-TRIANGLE_SLOTS = 36
-SQUARE_SLOTS = 64
-ALIGNMENT = 512
-
-WORKSPACE_SIZES = (
-    f"kTile == {TILE} && sizeof(Slot) == {SLOT_BYTES}",
-    f"sizeof(Tally) == {TALLY_BYTES} && sizeof(RowFlags) == {ROW_FLAG_BYTES}",
-    f"kTriangleSlots == {TRIANGLE_SLOTS} && kSquareSlots == {SQUARE_SLOTS}",
-)
-
-
-class Control(Struct):
-    _fields_ = (
-        ("tallies", ctypes.c_void_p),
-        ("panel_tickets", ctypes.c_void_p),
-        ("faults", ctypes.c_void_p * len(Attempt)),
-        ("flags", ctypes.c_void_p),
-    )
-
-
-class Workspace(Struct):
-    _fields_ = (
-        ("control", Control),
-        ("history", ctypes.c_void_p),
-        ("gemm_history", ctypes.c_void_p),
-        ("update", ctypes.c_void_p),
-        ("mail", ctypes.c_void_p),
-        ("tiles", ctypes.c_int),
-        ("mail_slots", ctypes.c_int),
-    )
-
-
-class WorkspaceLayout:
-    """Offsets in bytes, for `batch` matrices of order `n`. The control words come first."""
-
-    def __init__(
-        self, batch: int, n: int, polls_data: bool, update_entries: int, has_history: bool = True
-    ) -> None:
-        self.batch = batch
-        self.tiles = ceil_div(n, TILE)
-        self.side = (self.tiles - 1) * TILE  # of a matrix's history
-        self.mail_slots = TRIANGLE_SLOTS + polls_data * SQUARE_SLOTS
-
-        self.panel_tickets = len(Attempt) * TALLY_BYTES
-        self.faults = [self.panel_tickets + 4 * (self.tiles + each * batch) for each in Attempt]
-        self.flags = self.faults[-1] + 4 * batch
-        self.control_words = (self.flags + batch * self.tiles * ROW_FLAG_BYTES) // 4
-
-        history = has_history * 4 * batch * self.side**2
-        mail = batch * (self.tiles - 1) * self.mail_slots * SLOT_BYTES
-        sizes = 4 * self.control_words, history, mail, 4 * batch * update_entries
-        self.history, self.mail, self.update, self.nbytes = itertools.accumulate(
-            ceil_div(size, ALIGNMENT) * ALIGNMENT for size in sizes
-        )
-        self.gemm_history = self.history + history // 2  # the half that `high` leaves free
-
-    def control_at(self, start: int) -> Control:
-        faults = tuple(start + offset for offset in self.faults)
-        return Control(start, start + self.panel_tickets, faults, start + self.flags)
-
-    def at(self, start: int) -> Workspace:
-        return Workspace(
-            self.control_at(start),
-            start + self.history,
-            start + self.gemm_history,
-            start + self.update,
-            start + self.mail,
-            self.tiles,
-            self.mail_slots,
-        )
-
-    def faults_in(self, buffer: torch.Tensor, attempt: Attempt) -> torch.Tensor:
-        """For each matrix, zero unless this attempt faulted on it."""
-        return array_in(buffer, self.faults[attempt], torch.int32, self.batch)
-
-
-def array_in(buffer: torch.Tensor, offset: int, dtype: torch.dtype, *shape: int) -> torch.Tensor:
-    size = torch.Size(shape).numel() * dtype.itemsize
-    return buffer[offset : offset + size].view(dtype).view(shape)
-
-
-# ======== potrf/factor/panels.py
-# Panels: for the largest orders, a GEMM subtracts all columns left of each from it at once.
-
-MAX_LAST_PANEL = 6144
-
-
-@dataclasses.dataclass(frozen=True)
-class PanelGemm:
-    """A way to form a panel's update from the history.
-
-    `multiply(rows, update)` takes the history from the panel's first row down and left of its first
-    column. It sets `update`, batch x height x width, to rows rows[:width]^T on and below the
-    diagonal. Both may be parts of wider matrices.
-    """
-
-    multiply: Callable[[torch.Tensor, torch.Tensor], None]
-    can_run: Callable[[], bool]  # if not, the tile kernel does without panels
-    dtype: torch.dtype = torch.float16
-    parts: int = 1  # numbers for each entry of L
-    # If set, the GEMM reads a copy of the history, and this gives the kernel that writes it.
-    copying_kernel: Callable[[int], Kernel] | None = None
-
-
-@dataclasses.dataclass(frozen=True)
-class GemmStep:
-    """The update of columns [left, left + width) of the panel of `panel_width` from `corner`."""
-
-    gemm: PanelGemm
-    layout: WorkspaceLayout
-    corner: int
-    panel_width: int
-    left: int
-    width: int
-
-    def __call__(self, buffer: torch.Tensor) -> None:
-        gemm, layout, left = self.gemm, self.layout, self.left
-        batch, side, height = layout.batch, layout.side, layout.tiles * TILE - self.corner
-        offset = layout.gemm_history if gemm.copying_kernel else layout.history
-        history = array_in(buffer, offset, gemm.dtype, batch, side, side * gemm.parts)
-        update = array_in(buffer, layout.update, torch.float32, batch, height, self.panel_width)
-        rows = history[:, self.corner + left - TILE :, : self.corner * gemm.parts]
-        gemm.multiply(rows, update[:, left:, left : left + self.width])
-
-
-def panel_widths(size: int, panel: int) -> dict[int, int]:
-    """Each panel's width, by its first column.
-
-    A short panel only waits for its pivots, so the last one is wide enough to have products to
-    do meanwhile. Its update is held to a seventh of the matrix.
-    """
-    last = max(panel, min(MAX_LAST_PANEL, size * 3 // 8))
-    corners = range(0, size - last + panel, panel)
-    return dict.fromkeys(corners, panel) | {corners[-1]: size - corners[-1]}
-
-
-def gemm_steps(
-    gemm: PanelGemm, layout: WorkspaceLayout, corner: int, panel_width: int, width: int
-) -> Iterator[GemmStep]:
-    """A wide panel takes several GEMMs, which leave out most of its upper triangle."""
-    for left in range(0, panel_width if corner else 0, width):
-        yield GemmStep(gemm, layout, corner, panel_width, left, width)
-
-
-def multiply_by_cublas(rows: torch.Tensor, update: torch.Tensor) -> None:
-    torch.bmm(rows, rows[:, : update.shape[2]].mT, out_dtype=torch.float32, out=update)
-
-
-def torch_sums_in_fp32() -> bool:
-    return not torch.backends.cuda.matmul.allow_fp16_accumulation
-
-
-CUBLAS_GEMM = PanelGemm(multiply_by_cublas, torch_sums_in_fp32)
 
 
 # ======== potrf/runtime/device.py
@@ -5520,6 +5390,94 @@ class SoloConfig:
         return Launch(device, kernel, batch, 32 * warps, self.shared_bytes(n), params)
 
 
+# ======== potrf/factor/workspace.py
+# The tile kernel's memory beside A and L: one buffer, and where each array lies in it.
+#
+# cuda/factor/tiled/workspace.cuh says what the arrays hold.
+
+TALLY_BYTES = 128
+ROW_FLAG_BYTES = 16
+TRIANGLE_SLOTS = 36
+SQUARE_SLOTS = 64
+ALIGNMENT = 512
+
+WORKSPACE_SIZES = (
+    f"kTile == {TILE} && sizeof(Slot) == {SLOT_BYTES}",
+    f"sizeof(Tally) == {TALLY_BYTES} && sizeof(RowFlags) == {ROW_FLAG_BYTES}",
+    f"kTriangleSlots == {TRIANGLE_SLOTS} && kSquareSlots == {SQUARE_SLOTS}",
+)
+
+
+class Control(Struct):
+    _fields_ = (
+        ("tallies", ctypes.c_void_p),
+        ("panel_tickets", ctypes.c_void_p),
+        ("faults", ctypes.c_void_p * len(Attempt)),
+        ("flags", ctypes.c_void_p),
+    )
+
+
+class Workspace(Struct):
+    _fields_ = (
+        ("control", Control),
+        ("history", ctypes.c_void_p),
+        ("gemm_history", ctypes.c_void_p),
+        ("update", ctypes.c_void_p),
+        ("mail", ctypes.c_void_p),
+        ("tiles", ctypes.c_int),
+        ("mail_slots", ctypes.c_int),
+    )
+
+
+class WorkspaceLayout:
+    """Offsets in bytes, for `batch` matrices of order `n`. The control words come first."""
+
+    def __init__(
+        self, batch: int, n: int, polls_data: bool, update_entries: int, has_history: bool = True
+    ) -> None:
+        self.batch = batch
+        self.tiles = ceil_div(n, TILE)
+        self.side = (self.tiles - 1) * TILE  # of a matrix's history
+        self.mail_slots = TRIANGLE_SLOTS + polls_data * SQUARE_SLOTS
+
+        self.panel_tickets = len(Attempt) * TALLY_BYTES
+        self.faults = [self.panel_tickets + 4 * (self.tiles + each * batch) for each in Attempt]
+        self.flags = self.faults[-1] + 4 * batch
+        self.control_words = (self.flags + batch * self.tiles * ROW_FLAG_BYTES) // 4
+
+        history = has_history * 4 * batch * self.side**2
+        mail = batch * (self.tiles - 1) * self.mail_slots * SLOT_BYTES
+        sizes = 4 * self.control_words, history, mail, 4 * batch * update_entries
+        self.history, self.mail, self.update, self.nbytes = itertools.accumulate(
+            ceil_div(size, ALIGNMENT) * ALIGNMENT for size in sizes
+        )
+        self.gemm_history = self.history + history // 2  # the half that `high` leaves free
+
+    def control_at(self, start: int) -> Control:
+        faults = tuple(start + offset for offset in self.faults)
+        return Control(start, start + self.panel_tickets, faults, start + self.flags)
+
+    def at(self, start: int) -> Workspace:
+        return Workspace(
+            self.control_at(start),
+            start + self.history,
+            start + self.gemm_history,
+            start + self.update,
+            start + self.mail,
+            self.tiles,
+            self.mail_slots,
+        )
+
+    def faults_in(self, buffer: torch.Tensor, attempt: Attempt) -> torch.Tensor:
+        """For each matrix, zero unless this attempt faulted on it."""
+        return array_in(buffer, self.faults[attempt], torch.int32, self.batch)
+
+
+def array_in(buffer: torch.Tensor, offset: int, dtype: torch.dtype, *shape: int) -> torch.Tensor:
+    size = torch.Size(shape).numel() * dtype.itemsize
+    return buffer[offset : offset + size].view(dtype).view(shape)
+
+
 # ======== potrf/factor/tiled.py
 # The tile kernel, for which many blocks share a matrix; see cuda/factor/tiled/.
 
@@ -5551,7 +5509,7 @@ DOUBT_BITS = tuple(f"k{str(bit.name).title().replace('_', '')} == {bit.value}" f
 
 class AttemptRange(Struct):
     _fields_ = (
-        *((name, ctypes.c_int) for name in ("base", "first", "last", "guards_residual")),
+        *((name, ctypes.c_int) for name in ("base", "first", "last")),
         ("seed", ctypes.c_uint32),
         ("margins", Margins),
     )
@@ -5563,8 +5521,7 @@ class Panel(Struct):
 
 class Schedule(Struct):
     _fields_ = tuple(
-        (name, ctypes.c_int)
-        for name in ("group", "polls_data", "prefetch", "wide_columns", "late_mirrors")
+        (name, ctypes.c_int) for name in ("group", "prefetch", "wide_columns", "late_mirrors")
     )
 
 
@@ -5628,7 +5585,22 @@ def wide_kernel(attempt: Attempt) -> Kernel:
     return kernel_of_tasks(f"wide_kernel<{attempt.name.title()}>", WIDE_SLABS)
 
 
-PAIRED_KERNEL = kernel_of_tasks("paired_kernel", MIN_SLABS)
+def polling(kernel: Kernel) -> Kernel:
+    """The twin whose tasks take mail as it is written."""
+    return kernel.defining("POTRF_POLLS true")
+
+
+def guarding(kernel: Kernel) -> Kernel:
+    """The twin whose `high` also keeps the leaderboard's limit."""
+    return kernel.defining("POTRF_GUARDS true")
+
+
+def for_panels(kernel: Kernel) -> Kernel:
+    """The twin that takes a panel, in place of whole matrices."""
+    return kernel.defining("POTRF_PANELS true")
+
+
+PAIRED_KERNEL = kernel_of_tasks("paired_kernel<High>", MIN_SLABS).defining("POTRF_PAIRED true")
 
 
 def wide_columns(tiles: int) -> int:
@@ -5653,7 +5625,7 @@ class TileConfig:
     polls_data: bool = True  # take mail as it is written: a shorter chain, for more traffic
     wide: bool = False  # two tiles to a task: less traffic, for a longer chain
     group_rows: int = 256  # matrices go in groups of about this many tile rows, to stay in L2
-    prefetch: bool = False  # bring tiles into L2 early: shorter loads, but less room for history
+    prefetch: bool = False  # unless tasks poll: tiles reach L2 early, but crowd the history
     panel: int = 0  # columns between GEMMs; zero for no GEMMs
     resident: bool = False  # at `high`, a block takes whole matrices, with no hand-overs
     paired: bool = False  # at `high`, two blocks to a multiprocessor: more tasks, but slower
@@ -5702,6 +5674,80 @@ class Override:
             and self.loads[0] < load_of(card, batch, n) <= self.loads[1]
             and self.config.fits(card, n)
         )
+
+
+# ======== potrf/factor/panels.py
+# Panels: for the largest orders, a GEMM subtracts all columns left of each from it at once.
+
+MAX_LAST_PANEL = 6144
+
+
+@dataclasses.dataclass(frozen=True)
+class PanelGemm:
+    """A way to form a panel's update from the history.
+
+    `multiply(rows, update)` takes the history from the panel's first row down and left of its first
+    column. It sets `update`, batch x height x width, to rows rows[:width]^T on and below the
+    diagonal. Both may be parts of wider matrices.
+    """
+
+    multiply: Callable[[torch.Tensor, torch.Tensor], None]
+    can_run: Callable[[], bool]  # if not, the tile kernel does without panels
+    dtype: torch.dtype = torch.float16
+    parts: int = 1  # numbers for each entry of L
+    # If set, the GEMM reads a copy of the history, and this gives the kernel that writes it.
+    copying_kernel: Callable[[int], Kernel] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class GemmStep:
+    """The update of columns [left, left + width) of the panel of `panel_width` from `corner`."""
+
+    gemm: PanelGemm
+    layout: WorkspaceLayout
+    corner: int
+    panel_width: int
+    left: int
+    width: int
+
+    def __call__(self, buffer: torch.Tensor) -> None:
+        gemm, layout, left = self.gemm, self.layout, self.left
+        batch, side, height = layout.batch, layout.side, layout.tiles * TILE - self.corner
+        offset = layout.gemm_history if gemm.copying_kernel else layout.history
+        history = array_in(buffer, offset, gemm.dtype, batch, side, side * gemm.parts)
+        update = array_in(buffer, layout.update, torch.float32, batch, height, self.panel_width)
+        rows = history[:, self.corner + left - TILE :, : self.corner * gemm.parts]
+        gemm.multiply(rows, update[:, left:, left : left + self.width])
+
+
+def panel_widths(size: int, panel: int) -> dict[int, int]:
+    """Each panel's width, by its first column.
+
+    A short panel only waits for its pivots, so the last one is wide enough to have products to
+    do meanwhile. Its update is held to a seventh of the matrix.
+    """
+    last = max(panel, min(MAX_LAST_PANEL, size * 3 // 8))
+    corners = range(0, size - last + panel, panel)
+    return dict.fromkeys(corners, panel) | {corners[-1]: size - corners[-1]}
+
+
+def gemm_steps(
+    gemm: PanelGemm, layout: WorkspaceLayout, corner: int, panel_width: int, width: int
+) -> Iterator[GemmStep]:
+    """A wide panel takes several GEMMs, which leave out most of its upper triangle."""
+    for left in range(0, panel_width if corner else 0, width):
+        yield GemmStep(gemm, layout, corner, panel_width, left, width)
+
+
+def multiply_by_cublas(rows: torch.Tensor, update: torch.Tensor) -> None:
+    torch.bmm(rows, rows[:, : update.shape[2]].mT, out_dtype=torch.float32, out=update)
+
+
+def torch_sums_in_fp32() -> bool:
+    return not torch.backends.cuda.matmul.allow_fp16_accumulation
+
+
+CUBLAS_GEMM = PanelGemm(multiply_by_cublas, torch_sums_in_fp32)
 
 
 # ======== potrf/runtime/allocator.py
@@ -5788,26 +5834,22 @@ class TiledPlan:
         late = 0 if config.panel else card.multiprocessors * min(tiles, MAX_LATE_MIRRORS)
         params = TileParams(
             panel=Panel(0, tiles),
-            attempts=AttemptRange(
-                policy.base,
-                first,
-                last,
-                policy.guards_residual,
-                policy.seed,
-                policy.margins(self.n),
-            ),
-            schedule=Schedule(group, config.polls_data, config.prefetch, wide_columns(tiles), late),
+            attempts=AttemptRange(policy.base, first, last, policy.seed, policy.margins(self.n)),
+            schedule=Schedule(group, config.prefetch, wide_columns(tiles), late),
             batch=self.batch,
             n=self.n,
         )
         tasks = self.batch * tiles * (tiles + 1) // 2
         blocks = min(card.multiprocessors, tasks)
-        kernel = self.operands.of(kernel)
+        if policy.guards_residual and first == Attempt.HIGH:
+            kernel = guarding(kernel)
+        kernel = self.operands.of(polling(kernel) if config.polls_data else kernel)
         return Launch(
             self.device, kernel, blocks, TILE_THREADS, tile_shared_bytes(self.slabs), params
         )
 
-    def _base_attempt(self) -> Launch:
+    def _base_attempt(self) -> Launch | None:
+        """Its launch, if it has a kernel of its own."""
         base = self.policy.base
         if self.config.wide:
             launch = self.launch(wide_kernel(base), base, base)
@@ -5820,7 +5862,7 @@ class TiledPlan:
             launch = self.launch(PAIRED_KERNEL, base, base)
             shared_bytes = tile_shared_bytes(MIN_SLABS)
             return dataclasses.replace(launch, blocks=2 * launch.blocks, shared_bytes=shared_bytes)
-        return self.launch(tile_kernel(base, base != Attempt.HIGH, self.slabs), base, base)
+        return None
 
     def _retries(self) -> list[Step]:
         """The later attempts are one launch, which ends at once if no matrix faulted."""
@@ -5829,16 +5871,17 @@ class TiledPlan:
         return [self.launch(kernel, first, last)] if first <= last else []
 
     def _whole_steps(self) -> list[Step]:
-        base, config = self.policy.base, self.config
-        if config.wide or (base == Attempt.HIGH and (config.resident or config.paired)):
-            return [self._base_attempt(), *self._retries()]
+        if launch := self._base_attempt():
+            return [launch, *self._retries()]
+        base = self.policy.base
         return [self.launch(tile_kernel(base, True, self.slabs), base, self.policy.last)]
 
     def _panel_steps(self, gemm: PanelGemm, widths: dict[int, int]) -> list[Step]:
-        launch = self._base_attempt()
+        base = self.policy.base
+        kernel = tile_kernel(base, base != Attempt.HIGH, self.slabs)
         if gemm.copying_kernel:
-            kernel = self.operands.of(gemm.copying_kernel(self.slabs))
-            launch = dataclasses.replace(launch, kernel=kernel)
+            kernel = gemm.copying_kernel(self.slabs)
+        launch = self.launch(for_panels(kernel), base, base)
         steps: list[Step] = []
         for corner, width in widths.items():
             steps += gemm_steps(gemm, self.layout, corner, width, self.config.panel)
@@ -6590,6 +6633,8 @@ def scrambling_seed() -> int:
 # The check allows a residual in proportion to n. From this order on, one FP16 product keeps it.
 MIN_HIGH_ORDER = 512
 
+NARROW_FRAMES = [SmallConfig(frame) for frame in FRAME_LANES if frame <= 32]
+
 # Runners hold workspaces, never results. The newest is kept even if it alone is over the bytes.
 MAX_RUNNERS = 16
 MAX_RUNNER_BYTES = 2 << 30
@@ -6605,11 +6650,18 @@ def entry_policy(n: int) -> AttemptPolicy:
     return AttemptPolicy(precision, Attempt.ABANDONED, True, scrambling_seed())
 
 
+def entry_layout(config: Config, n: int) -> Layout:
+    """Tells the kernel how rows are aligned, if it is one that gains from knowing."""
+    if not (isinstance(config, TileConfig) or config in NARROW_FRAMES):
+        return Layout.BY_ROWS
+    return Layout.ROWS_UNALIGNED if n % 4 else Layout.ROWS_ALIGNED
+
+
 def entry_plan(device: int, batch: int, n: int) -> Plan:
     gpu, policy = gpu_at(device), entry_policy(n)
     config = choose_config(gpu.card, batch, n, policy.precision)
     gemm = CUBLAS_GEMM if policy.base == Attempt.HIGH else None
-    return make_plan(gpu, batch, n, policy, config, gemm)
+    return make_plan(gpu, batch, n, policy, config, gemm, entry_layout(config, n))
 
 
 def check_entry_input(data: torch.Tensor) -> None:
@@ -6648,8 +6700,8 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
         check_entry_input(data)
         if data.numel() == 0:
             return torch.empty_like(data)
-    if not data.is_contiguous():
-        data = data.contiguous()
+    if not data.is_contiguous() or (data.data_ptr() % 16 and data.shape[2] % 4 == 0):
+        data = data.clone(memory_format=torch.contiguous_format)
     with runners_lock:
         new_factor, runner = route or add_runner(data)
         factor = new_factor()
@@ -6658,12 +6710,19 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
 
 
 def entry_kernels(slabs: int = MAX_SLABS, hopper: bool = True) -> list[Kernel]:
-    """Every kernel that `custom_kernel` may launch, the slowest to compile first."""
-    tiled = [tile_kernel(each, True, slabs) for each in (Attempt.HIGH, Attempt.HIGHEST)]
-    tiled += [tile_kernel(Attempt.HIGH, False, slabs)]
-    tiled += [wide_kernel(Attempt.HIGH), PAIRED_KERNEL] * hopper
-    small = [SmallConfig(frame).kernel() for frame in reversed(FRAME_LANES)]
-    return [*tiled, RESIDENT_KERNEL, *SOLO_KERNELS, *small, RESET_KERNEL]
+    """Every kernel that `custom_kernel` may launch, the likeliest first."""
+    whole = [
+        guarding(tile_kernel(Attempt.HIGH, True, slabs)),
+        tile_kernel(Attempt.HIGHEST, True, slabs),
+    ]
+    whole += [guarding(PAIRED_KERNEL)] * hopper
+    large = [for_panels(tile_kernel(Attempt.HIGH, False, slabs))]
+    large += [wide_kernel(Attempt.HIGH)] * hopper
+    told = [*map(polling, (*whole, *map(guarding, large))), *whole]
+    told += [each.kernel() for each in NARROW_FRAMES]
+    small = [each.kernel() for each in map(SmallConfig, FRAME_LANES) if each not in NARROW_FRAMES]
+    aligned = map(Layout.ROWS_ALIGNED.of, (*told, guarding(RESIDENT_KERNEL)))
+    return [*aligned, *SOLO_KERNELS, *small, RESET_KERNEL, *map(Layout.ROWS_UNALIGNED.of, told)]
 
 
 def build_all() -> None:

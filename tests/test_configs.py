@@ -19,7 +19,7 @@ from potrf.factor.solo import SoloConfig
 from potrf.factor.tiled import TileConfig, slabs_for
 from potrf.factor.triton_kernel import panel_update_kernel, triton_settings
 from potrf.harness.runs import tune
-from potrf.leaderboard.entry import entry_kernels, entry_policy
+from potrf.leaderboard.entry import entry_kernels, entry_layout, entry_policy
 from potrf.ops import enqueue
 from potrf.runtime.device import Card, Launch
 from potrf.runtime.emulated import EmulatedGpu
@@ -70,7 +70,7 @@ def test_the_script_builds_every_kernel_that_a_call_may_need(card):
     for batch, n in itertools.product(BATCHES, ORDERS):
         policy = entry_policy(n)
         config = choose_config(card, batch, n, policy.precision)
-        plan = make_plan(device, batch, n, policy, config, CUBLAS_GEMM)
+        plan = make_plan(device, batch, n, policy, config, CUBLAS_GEMM, entry_layout(config, n))
         steps = [plan.reset, *plan.steps()] if isinstance(config, TileConfig) else [plan.launch]
         assert {step.kernel for step in steps if isinstance(step, Launch)} <= built
 

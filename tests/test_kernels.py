@@ -188,3 +188,13 @@ def test_the_emulator_and_the_gpu_agree(n):
     data = Emulator().input(2, n)
     ours, theirs = Emulator().custom_kernel(data), Gpu().custom_kernel(data.cuda()).cpu()
     assert (ours - theirs).norm() / ours.norm() < (2e-6 if n < 512 else 5e-4)
+
+
+@pytest.mark.parametrize("n", [32, 515, 516])
+@pytest.mark.parametrize("offset", [1, 2, 4])
+def test_the_entry_takes_matrices_that_start_anywhere(backend, n, offset):
+    data = backend.input(1, n)
+    moved = data.new_empty(offset + data.numel())[offset:].view_as(data).copy_(data)
+    factor = backend.custom_kernel(moved)
+    assert torch.equal(factor, backend.custom_kernel(data))
+    assert torch.equal(factor, backend.factor(data)[0])

@@ -208,10 +208,10 @@ def test_an_array_in_local_memory_counts_as_spilled(monkeypatch):
 @pytest.mark.parametrize(
     ("target", "spilled", "over"),
     [("sm_80", 152, 0), ("sm_90", 152, 1), ("sm_100", 152, 1)]
-    + [("sm_90a", spilled, over) for spilled, over in ((48, 0), (96, 1), (100, 3))],
+    + [("sm_90a", spilled, over) for spilled, over in ((48, 0), (96, 1), (100, 4))],
 )
 def test_spills_past_the_budget_fail(monkeypatch, target, spilled, over):
-    """Only sm_90a has the two wide kernels, whose budget is larger."""
+    """Only sm_90a has the three wide kernels, whose budget is larger."""
     monkeypatch.setattr(resources, "usage", lambda *_: (168, spilled))
     result = CliRunner().invoke(resources.main, [target, "--only", "small_kernel<64|wide"])
     assert result.exit_code == bool(over) and result.output.count(f"spills {spilled} bytes") == over

@@ -15,9 +15,16 @@ from potrf.factor.fp8_gemm import FP8_CAPABILITY, fp8_tile_kernel
 from potrf.factor.jitter import MARK_KERNEL, jitter_kernel, jitter_tile_kernel
 from potrf.factor.small import FRAME_LANES, SmallConfig
 from potrf.factor.solo import SOLO_KERNEL
-from potrf.factor.tiled import MAX_SLABS, wide_kernel
+from potrf.factor.tiled import (
+    MAX_SLABS,
+    PAIRED_KERNEL,
+    for_panels,
+    polling,
+    tile_kernel,
+    wide_kernel,
+)
 from potrf.harness.cli.terminal import say, show_table
-from potrf.leaderboard.entry import entry_kernels
+from potrf.leaderboard.entry import NARROW_FRAMES, entry_kernels
 from potrf.runtime.errors import BuildError
 from potrf.runtime.kernel import Kernel, translation_unit
 from potrf.runtime.nvrtc import Nvrtc, find_nvrtc, options_for
@@ -31,35 +38,44 @@ TARGETS = ("sm_80", "sm_90", "sm_90a", "sm_100")
 UNUSED_VARIABLE = 177  # a header's constants serve more than one kernel
 
 # Bytes of registers that a thread may spill, on the targets that are held to a budget. Wide
-# tasks and paired blocks fit two tiles in a multiprocessor's registers, and get more.
+# tasks hold two tiles in their registers, and get more.
 BUDGETED_TARGETS = ("sm_90", "sm_90a", "sm_100")
 SPILL_BYTES = 48
-TWO_TILE_SPILL_BYTES = 96
+WIDE_SPILL_BYTES = 96
 
 
 def library_kernels() -> list[Kernel]:
-    """The solves' kernels and the jitter's, which the submission lacks."""
+    """Those that the submission lacks, but for the tile kernel's twins."""
     frames = [SmallConfig(frame) for frame in FRAME_LANES]
     solves = itertools.product(STEPS, (False, True), (False, True))
     return [
         *(SolveConfig(steps, few).kernel(upper) for steps, few, upper in solves),
         *map(gemm_kernel, STEPS),
+        *(each.kernel() for each in NARROW_FRAMES),
         *(posv_config(n).kernel for n in (MAX_TINY_ORDER - 2, *FRAME_LANES)),
         *(jitter_kernel(each) for each in (*(frame.kernel() for frame in frames), SOLO_KERNEL)),
         MARK_KERNEL,
-        jitter_tile_kernel(MAX_SLABS),
+        polling(jitter_tile_kernel(MAX_SLABS)),
     ]
 
 
 def kernels_for(target: str) -> list[Kernel]:
     has_fp8 = divmod(int(re.sub(r"\D", "", target) or 0), 10) >= FP8_CAPABILITY
     hopper = target == "sm_90a"
-    optional = [fp8_tile_kernel(MAX_SLABS)] * has_fp8 + [wide_kernel(Attempt.HIGHEST)] * hopper
-    return [*entry_kernels(hopper=hopper), *optional, *library_kernels()]
+    tiled = [tile_kernel(each, True, MAX_SLABS) for each in (Attempt.HIGH, Attempt.HIGHEST)]
+    tiled += [for_panels(fp8_tile_kernel(MAX_SLABS))] * has_fp8
+    tiled += [wide_kernel(Attempt.HIGHEST), PAIRED_KERNEL] * hopper
+    return [*entry_kernels(hopper=hopper), *map(polling, tiled), *library_kernels()]
+
+
+def title(kernel: Kernel) -> str:
+    """Its name, and the macros that tell it from its twins."""
+    macros = (each.removeprefix("POTRF_").removesuffix(" true").lower() for each in kernel.defines)
+    return " ".join([kernel.name, *(each for each in macros if not each.startswith("slabs"))])
 
 
 def spill_budget(kernel: Kernel) -> int:
-    return TWO_TILE_SPILL_BYTES if kernel.name.startswith(("wide_", "paired_")) else SPILL_BYTES
+    return WIDE_SPILL_BYTES if kernel.name.startswith("wide_") else SPILL_BYTES
 
 
 def usage(nvrtc: Nvrtc, target: str, kernel: Kernel) -> tuple[int, int]:
@@ -75,7 +91,9 @@ def usage(nvrtc: Nvrtc, target: str, kernel: Kernel) -> tuple[int, int]:
 @click.command(help=__doc__)
 @click.argument("targets", nargs=-1, metavar="[TARGET]...")
 @click.option("--nvrtc", "path", type=click.Path(exists=True), help="Use this libnvrtc.so.")
-@click.option("--only", default="", metavar="REGEX", help="The kernels whose names match.")
+@click.option(
+    "--only", default="", metavar="REGEX", help="The kernels whose names, or rows, match."
+)
 @reporting_errors()
 def main(targets: tuple[str, ...], path: str | None, only: str) -> None:
     nvrtc = Nvrtc(path) if path else find_nvrtc()
@@ -83,16 +101,16 @@ def main(targets: tuple[str, ...], path: str | None, only: str) -> None:
         (target, kernel)
         for target in targets or TARGETS
         for kernel in kernels_for(target)
-        if re.search(only, kernel.name)
+        if re.search(only, kernel.name) or re.search(only, title(kernel))
     ]
     with ThreadPoolExecutor() as pool:
         usages = list(pool.map(lambda build: usage(nvrtc, *build), builds))
     rows, over = [], []
     for (target, kernel), (registers, spilled) in zip(builds, usages, strict=True):
         budget = spill_budget(kernel) if target in BUDGETED_TARGETS else None
-        rows.append([target, kernel.name, *map(str, (registers, spilled, budget))])
+        rows.append([target, title(kernel), *map(str, (registers, spilled, budget))])
         if budget is not None and spilled > budget:
-            over.append(f"{kernel.name} spills {spilled} bytes on {target}, over {budget}")
+            over.append(f"{title(kernel)} spills {spilled} bytes on {target}, over {budget}")
     show_table(("target", "kernel", "registers", "bytes spilled", "budget"), rows, left=(0, 1))
     say(f"Compiler: {nvrtc.title}")
     if over:

@@ -63,6 +63,8 @@ class Layout(enum.IntFlag):
     INPUT_BY_COLUMNS = 1
     OUTPUT_BY_COLUMNS = 2
     OUTPUT_HOLDS_HISTORY = 4  # in its other triangle; its order is rounded up to a multiple of 4
+    ROWS_ALIGNED = 8  # each starts on a 16-byte boundary
+    ROWS_UNALIGNED = 16  # some may not; with neither of these, the kernel finds out
 
     def of(self, kernel: Kernel) -> Kernel:
         """The same kernel, compiled for this layout."""

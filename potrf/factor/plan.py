@@ -24,6 +24,9 @@ from potrf.factor.tiled import (
     TileConfig,
     TileParams,
     Words,
+    for_panels,
+    guarding,
+    polling,
     reset_launch,
     slabs_for,
     tile_kernel,
@@ -95,26 +98,22 @@ class TiledPlan:
         late = 0 if config.panel else card.multiprocessors * min(tiles, MAX_LATE_MIRRORS)
         params = TileParams(
             panel=Panel(0, tiles),
-            attempts=AttemptRange(
-                policy.base,
-                first,
-                last,
-                policy.guards_residual,
-                policy.seed,
-                policy.margins(self.n),
-            ),
-            schedule=Schedule(group, config.polls_data, config.prefetch, wide_columns(tiles), late),
+            attempts=AttemptRange(policy.base, first, last, policy.seed, policy.margins(self.n)),
+            schedule=Schedule(group, config.prefetch, wide_columns(tiles), late),
             batch=self.batch,
             n=self.n,
         )
         tasks = self.batch * tiles * (tiles + 1) // 2
         blocks = min(card.multiprocessors, tasks)
-        kernel = self.operands.of(kernel)
+        if policy.guards_residual and first == Attempt.HIGH:
+            kernel = guarding(kernel)
+        kernel = self.operands.of(polling(kernel) if config.polls_data else kernel)
         return Launch(
             self.device, kernel, blocks, TILE_THREADS, tile_shared_bytes(self.slabs), params
         )
 
-    def _base_attempt(self) -> Launch:
+    def _base_attempt(self) -> Launch | None:
+        """Its launch, if it has a kernel of its own."""
         base = self.policy.base
         if self.config.wide:
             launch = self.launch(wide_kernel(base), base, base)
@@ -127,7 +126,7 @@ class TiledPlan:
             launch = self.launch(PAIRED_KERNEL, base, base)
             shared_bytes = tile_shared_bytes(MIN_SLABS)
             return dataclasses.replace(launch, blocks=2 * launch.blocks, shared_bytes=shared_bytes)
-        return self.launch(tile_kernel(base, base != Attempt.HIGH, self.slabs), base, base)
+        return None
 
     def _retries(self) -> list[Step]:
         """The later attempts are one launch, which ends at once if no matrix faulted."""
@@ -136,16 +135,17 @@ class TiledPlan:
         return [self.launch(kernel, first, last)] if first <= last else []
 
     def _whole_steps(self) -> list[Step]:
-        base, config = self.policy.base, self.config
-        if config.wide or (base == Attempt.HIGH and (config.resident or config.paired)):
-            return [self._base_attempt(), *self._retries()]
+        if launch := self._base_attempt():
+            return [launch, *self._retries()]
+        base = self.policy.base
         return [self.launch(tile_kernel(base, True, self.slabs), base, self.policy.last)]
 
     def _panel_steps(self, gemm: PanelGemm, widths: dict[int, int]) -> list[Step]:
-        launch = self._base_attempt()
+        base = self.policy.base
+        kernel = tile_kernel(base, base != Attempt.HIGH, self.slabs)
         if gemm.copying_kernel:
-            kernel = self.operands.of(gemm.copying_kernel(self.slabs))
-            launch = dataclasses.replace(launch, kernel=kernel)
+            kernel = gemm.copying_kernel(self.slabs)
+        launch = self.launch(for_panels(kernel), base, base)
         steps: list[Step] = []
         for corner, width in widths.items():
             steps += gemm_steps(gemm, self.layout, corner, width, self.config.panel)

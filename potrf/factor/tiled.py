@@ -38,7 +38,7 @@ DOUBT_BITS = tuple(f"k{str(bit.name).title().replace('_', '')} == {bit.value}" f
 
 class AttemptRange(Struct):
     _fields_ = (
-        *((name, ctypes.c_int) for name in ("base", "first", "last", "guards_residual")),
+        *((name, ctypes.c_int) for name in ("base", "first", "last")),
         ("seed", ctypes.c_uint32),
         ("margins", Margins),
     )
@@ -50,8 +50,7 @@ class Panel(Struct):
 
 class Schedule(Struct):
     _fields_ = tuple(
-        (name, ctypes.c_int)
-        for name in ("group", "polls_data", "prefetch", "wide_columns", "late_mirrors")
+        (name, ctypes.c_int) for name in ("group", "prefetch", "wide_columns", "late_mirrors")
     )
 
 
@@ -115,7 +114,22 @@ def wide_kernel(attempt: Attempt) -> Kernel:
     return kernel_of_tasks(f"wide_kernel<{attempt.name.title()}>", WIDE_SLABS)
 
 
-PAIRED_KERNEL = kernel_of_tasks("paired_kernel", MIN_SLABS)
+def polling(kernel: Kernel) -> Kernel:
+    """The twin whose tasks take mail as it is written."""
+    return kernel.defining("POTRF_POLLS true")
+
+
+def guarding(kernel: Kernel) -> Kernel:
+    """The twin whose `high` also keeps the leaderboard's limit."""
+    return kernel.defining("POTRF_GUARDS true")
+
+
+def for_panels(kernel: Kernel) -> Kernel:
+    """The twin that takes a panel, in place of whole matrices."""
+    return kernel.defining("POTRF_PANELS true")
+
+
+PAIRED_KERNEL = kernel_of_tasks("paired_kernel<High>", MIN_SLABS).defining("POTRF_PAIRED true")
 
 
 def wide_columns(tiles: int) -> int:
@@ -140,7 +154,7 @@ class TileConfig:
     polls_data: bool = True  # take mail as it is written: a shorter chain, for more traffic
     wide: bool = False  # two tiles to a task: less traffic, for a longer chain
     group_rows: int = 256  # matrices go in groups of about this many tile rows, to stay in L2
-    prefetch: bool = False  # bring tiles into L2 early: shorter loads, but less room for history
+    prefetch: bool = False  # unless tasks poll: tiles reach L2 early, but crowd the history
     panel: int = 0  # columns between GEMMs; zero for no GEMMs
     resident: bool = False  # at `high`, a block takes whole matrices, with no hand-overs
     paired: bool = False  # at `high`, two blocks to a multiprocessor: more tasks, but slower

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from potrf.factor.attempts import Attempt, AttemptPolicy, Precision
+from potrf.factor.attempts import Attempt, AttemptPolicy, Layout, Precision
+from potrf.factor.config import Config
 from potrf.factor.panels import CUBLAS_GEMM
 from potrf.factor.plan import Plan, TiledPlan, make_plan
 from potrf.factor.rules import choose_config, has_wgmma
@@ -17,6 +18,10 @@ from potrf.factor.tiled import (
     PAIRED_KERNEL,
     RESET_KERNEL,
     RESIDENT_KERNEL,
+    TileConfig,
+    for_panels,
+    guarding,
+    polling,
     slabs_for,
     tile_kernel,
     wide_kernel,
@@ -30,6 +35,8 @@ from potrf.runtime.kernel import Kernel
 
 # The check allows a residual in proportion to n. From this order on, one FP16 product keeps it.
 MIN_HIGH_ORDER = 512
+
+NARROW_FRAMES = [SmallConfig(frame) for frame in FRAME_LANES if frame <= 32]
 
 # Runners hold workspaces, never results. The newest is kept even if it alone is over the bytes.
 MAX_RUNNERS = 16
@@ -46,11 +53,18 @@ def entry_policy(n: int) -> AttemptPolicy:
     return AttemptPolicy(precision, Attempt.ABANDONED, True, scrambling_seed())
 
 
+def entry_layout(config: Config, n: int) -> Layout:
+    """Tells the kernel how rows are aligned, if it is one that gains from knowing."""
+    if not (isinstance(config, TileConfig) or config in NARROW_FRAMES):
+        return Layout.BY_ROWS
+    return Layout.ROWS_UNALIGNED if n % 4 else Layout.ROWS_ALIGNED
+
+
 def entry_plan(device: int, batch: int, n: int) -> Plan:
     gpu, policy = gpu_at(device), entry_policy(n)
     config = choose_config(gpu.card, batch, n, policy.precision)
     gemm = CUBLAS_GEMM if policy.base == Attempt.HIGH else None
-    return make_plan(gpu, batch, n, policy, config, gemm)
+    return make_plan(gpu, batch, n, policy, config, gemm, entry_layout(config, n))
 
 
 def check_entry_input(data: torch.Tensor) -> None:
@@ -89,8 +103,8 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
         check_entry_input(data)
         if data.numel() == 0:
             return torch.empty_like(data)
-    if not data.is_contiguous():
-        data = data.contiguous()
+    if not data.is_contiguous() or (data.data_ptr() % 16 and data.shape[2] % 4 == 0):
+        data = data.clone(memory_format=torch.contiguous_format)
     with runners_lock:
         new_factor, runner = route or add_runner(data)
         factor = new_factor()
@@ -99,12 +113,19 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
 
 
 def entry_kernels(slabs: int = MAX_SLABS, hopper: bool = True) -> list[Kernel]:
-    """Every kernel that `custom_kernel` may launch, the slowest to compile first."""
-    tiled = [tile_kernel(each, True, slabs) for each in (Attempt.HIGH, Attempt.HIGHEST)]
-    tiled += [tile_kernel(Attempt.HIGH, False, slabs)]
-    tiled += [wide_kernel(Attempt.HIGH), PAIRED_KERNEL] * hopper
-    small = [SmallConfig(frame).kernel() for frame in reversed(FRAME_LANES)]
-    return [*tiled, RESIDENT_KERNEL, *SOLO_KERNELS, *small, RESET_KERNEL]
+    """Every kernel that `custom_kernel` may launch, the likeliest first."""
+    whole = [
+        guarding(tile_kernel(Attempt.HIGH, True, slabs)),
+        tile_kernel(Attempt.HIGHEST, True, slabs),
+    ]
+    whole += [guarding(PAIRED_KERNEL)] * hopper
+    large = [for_panels(tile_kernel(Attempt.HIGH, False, slabs))]
+    large += [wide_kernel(Attempt.HIGH)] * hopper
+    told = [*map(polling, (*whole, *map(guarding, large))), *whole]
+    told += [each.kernel() for each in NARROW_FRAMES]
+    small = [each.kernel() for each in map(SmallConfig, FRAME_LANES) if each not in NARROW_FRAMES]
+    aligned = map(Layout.ROWS_ALIGNED.of, (*told, guarding(RESIDENT_KERNEL)))
+    return [*aligned, *SOLO_KERNELS, *small, RESET_KERNEL, *map(Layout.ROWS_UNALIGNED.of, told)]
 
 
 def build_all() -> None:

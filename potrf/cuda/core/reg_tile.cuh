@@ -86,12 +86,14 @@ DEVICE RegTile widen(Fragment f) {
   return {{{a.x, a.y, b.x, b.y}, {c.x, c.y, d.x, d.y}}};
 }
 
-// widen(round_to_halves(b)), in other pairs, so that the compiler keeps no earlier fragment for it.
+// widen(round_to_halves(b)), with each pair swapped, so that the compiler keeps no earlier
+// fragment for it. Pairs from two rows would make paired blocks spill.
 DEVICE RegTile rounded(RegTile b) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const float2 pair = cvt_f32x2(cvt_f16x2(b.at[0][i], b.at[1][i]));
-    b.at[0][i] = pair.x, b.at[1][i] = pair.y;
+    float* const two = &b.at[i / 2][i % 2 * 2];
+    const float2 pair = cvt_f32x2(cvt_f16x2(two[1], two[0]));
+    two[1] = pair.x, two[0] = pair.y;
   }
   return b;
 }

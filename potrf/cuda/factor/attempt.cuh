@@ -47,6 +47,8 @@ constexpr bool kInputByColumns = POTRF_LAYOUT & 1;
 constexpr bool kOutputByColumns = POTRF_LAYOUT & 2;
 // Only the tile kernel takes this, and only with an output by columns; see tiled/history.cuh.
 constexpr bool kOutputHoldsHistory = POTRF_LAYOUT & 4;
+// The caller's word, if it gives one, spares a kernel the code for the other case.
+constexpr bool kRowsAreAligned = POTRF_LAYOUT & 8, kRowsAreUnaligned = POTRF_LAYOUT & 16;
 
 // The order of the square in which a factor is stored.
 DEVICE int stored_order(int n) { return kOutputHoldsHistory ? (n + 3) / 4 * 4 : n; }
@@ -71,6 +73,7 @@ struct Operands {
 
 // Whether every row, as it is stored, starts on a 16-byte boundary.
 DEVICE bool rows_are_aligned(Operands operands, int n) {
+  if (kRowsAreAligned || kRowsAreUnaligned) return kRowsAreAligned;
   return (uintptr_t(operands.input) | uintptr_t(operands.output) | uintptr_t(n) * 4) % 16 == 0;
 }
 

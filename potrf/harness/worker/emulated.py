@@ -3,15 +3,18 @@
 import torch
 
 from potrf.factor.emulated import emulated_plan
-from potrf.leaderboard.entry import entry_policy
+from potrf.factor.rules import choose_config
+from potrf.leaderboard.entry import entry_layout, entry_policy
 from potrf.runtime.emulated import EmulatedGpu
 
 
 def custom_kernel(data: torch.Tensor) -> torch.Tensor:
     """The submission's custom_kernel, for CPU tensors."""
     batch, n, _ = data.shape
-    data = data.contiguous()
+    data = data.clone(memory_format=torch.contiguous_format)
     factor = torch.empty_like(data)
-    plan = emulated_plan(EmulatedGpu(), batch, n, entry_policy(n))
+    gpu, policy = EmulatedGpu(), entry_policy(n)
+    config = choose_config(gpu.card, batch, n, policy.precision)
+    plan = emulated_plan(gpu, batch, n, policy, config, entry_layout(config, n))
     plan.enqueue(data.data_ptr(), factor.data_ptr())
     return factor

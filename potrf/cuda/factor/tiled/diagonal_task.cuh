@@ -31,9 +31,9 @@ DEVICE void run_on_diagonal(Task<Precision, kMayBeWide>& task) {
   const int matrix = task.matrix, column = task.column;
   RowFlags& flags = task.flags(column);
   const bool is_last = column + 1 == params.workspace.tiles;
-  const bool follows = params.schedule.polls_data && column > params.panel.first;
+  const bool follows = kPollsData && column > first_column(params);
   Mail<Precision, true> mail(is_last ? nullptr : params.workspace.triangle(matrix, column), view);
-  if (!params.schedule.polls_data && !is_last)
+  if (!kPollsData && !is_last)
     mail.flag = &flags.triangle_open, mail.raised = stamp(task.attempt) + 1;
   Strip strip;
   const NormSample sample(view, task.guards_residual());
@@ -48,7 +48,7 @@ DEVICE void run_on_diagonal(Task<Precision, kMayBeWide>& task) {
   const DiagonalWarp<Precision> own(strip, view, shared.scales, table, shared.steps.scratch, mail,
                                     norm);
   if (follows) task.await_mailbox();
-  task.subtract_history(&strip, params.panel.first, column - follows);
+  task.subtract_history(&strip, first_column(params), column - follows);
   if (task.is_called_off()) return mail.cancel();
   __syncthreads();
   task.pass(kUpdated);

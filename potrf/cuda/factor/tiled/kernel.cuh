@@ -24,7 +24,7 @@ DEVICE void prefetch_tile(const TileParams& params, uint32_t ticket) {
 // Asks L2 for the first two tiles of each matrix while the first tickets are being drawn.
 DEVICE void prefetch_first_column(const TileParams& params) {
   const int line = threadIdx.x - kTile, group = params.schedule.group, row = blockIdx.x / group;
-  if (line >= 0 && row < 2 && params.panel.first == 0)
+  if (line >= 0 && row < 2 && first_column(params) == 0)
     prefetch_line(operands_of(params), params.n, {int(blockIdx.x) % group, row, 0}, line);
 }
 
@@ -74,11 +74,11 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
                                      clears_mirror,
                                      drawn == 0 && starts_early(params, attempt)};
     // At the start all blocks would load at once. The first column gets the memory bus to itself.
-    if (params.schedule.polls_data && attempt == params.attempts.base && drawn == 0 &&
-        column > params.panel.first && row != column)
+    if (kPollsData && attempt == params.attempts.base && drawn == 0 &&
+        column > first_column(params) && row != column)
       is_wary =
           kCalledOff & broadcast([&] {
-            return await_flag(&task.flags(params.panel.first).triangle_open, stamp(attempt) + 1);
+            return await_flag(&task.flags(first_column(params)).triangle_open, stamp(attempt) + 1);
           });
     const auto has_faulted = [&](int in) {
       return broadcast([&] { return ld_acquire(control.faults[in] + matrix); });
@@ -98,7 +98,7 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
     }
     row == column ? run_on_diagonal(task) : run_under_diagonal(task);
     is_wary = task.is_called_off();
-    if (!kMayBeWide && params.schedule.prefetch && attempt == params.attempts.base)
+    if (!kMayBeWide && !kPollsData && params.schedule.prefetch && attempt == params.attempts.base)
       prefetch_tile(params, ticket);
     __syncwarp();  // shows the compiler that the lanes go round together
   }
@@ -187,9 +187,10 @@ __global__ void __launch_bounds__(kThreads, 1)
 }
 
 // Two blocks share a multiprocessor, so that one can compute while the other loads or stores.
+template <class Precision>
 __global__ void __launch_bounds__(kThreads, 2)
     paired_kernel(const __grid_constant__ TileParams params) {
-  run_first_attempt<High, false>(params);
+  run_first_attempt<Precision, false>(params);
 }
 
 }  // namespace potrf

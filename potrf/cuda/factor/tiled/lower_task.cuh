@@ -31,7 +31,7 @@ DEVICE void solve_strip(const Task<Precision, kMayBeWide>& task, Strip& strip,
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) {
     const RightSolver<Precision> solver(strip[step]);
-    if (task.params.schedule.polls_data || step == 0) incoming.receive(step, table);
+    if (kPollsData || step == 0) incoming.receive(step, table);
     if (step == 0) task.pass(kMailed);
     strip[step] = solver.solve(table[step][step], view.lane);
 #pragma unroll
@@ -82,7 +82,7 @@ DEVICE void update_both(Task<Precision, kMayBeWide>& task, Strip (&strips)[2]) {
   right.fill_scales<Precision>(memory.right_scales, diagonal, task.params.attempts.seed);
   __syncthreads();
   right.apply_scales(strips[1], memory.right_scales);
-  if (task.params.schedule.polls_data) task.await_mailbox();
+  if (kPollsData) task.await_mailbox();
   task.subtract_history(strips, 0, task.column, view.left, right.left);
 #pragma unroll
   for (int b = 0; b < kSteps; ++b) memory.parked[b][view.warp].write_tile(strips[1][b], view.lane);
@@ -111,9 +111,11 @@ DEVICE bool finish_strip(Task<Precision, kMayBeWide>& task, Strip& strip,
 
   solve_strip(task, strip, outgoing, !outgoing.run || task.row + 1 < params.workspace.tiles);
   task.pass(kSolved);
+  if (kIsPaired) task.renew_view();
   __syncthreads();
   raise_flag(&task.flags(task.row).columns, stamp(task.attempt) + task.column + 1);
-  if (params.schedule.polls_data) __syncthreads();  // or the flag would queue behind these stores
+  // The flag must not queue behind the stores. Where there are guards, they give it time enough.
+  if (kPollsData && !task.guards_residual()) __syncthreads();
   if constexpr (kIsHigh<Precision>)
     if (!round_and_guard(task, strip)) return false;
   StripWriter(task.view, task.shared.scales).store(strip, task.shared.steps.table);
@@ -125,9 +127,8 @@ template <class Precision, bool kMayBeWide>
 DEVICE void run_under_diagonal(Task<Precision, kMayBeWide>& task) {
   const TileParams& params = task.params;
   const TileView& view = task.view;
-  const bool polls_data = params.schedule.polls_data;
   const int last = task.column + task.is_wide();
-  const bool leads = polls_data && task.row == last + 1 && task.row < params.panel.end;
+  const bool leads = kPollsData && task.row == last + 1 && task.row < end_column(params);
   const Mail<Precision, false> outgoing(
       leads ? params.workspace.square(task.matrix, last) : nullptr, view);
   Strip strips[2];
@@ -136,15 +137,15 @@ DEVICE void run_under_diagonal(Task<Precision, kMayBeWide>& task) {
   task.open(outgoing, &task.flags(task.row).square_open);
   task.prepare(strip);
   // The mirror tile is cleared while the task would otherwise wait.
-  const bool is_urgent = polls_data && last == params.panel.first;
+  const bool is_urgent = kPollsData && last == first_column(params);
   if (task.clears_mirror && !is_urgent && !task.is_called_off()) view.clear_mirror();
   if constexpr (kMayBeWide)
     if (task.is_wide() && !task.is_called_off()) update_both(task, strips);
 
 #pragma unroll 1
-  for (const int done = task.is_wide() ? task.column : params.panel.first;;
+  for (const int done = task.is_wide() ? task.column : first_column(params);;
        move_right(task, strip)) {
-    if (polls_data) task.await_mailbox();
+    if (kPollsData) task.await_mailbox();
     task.subtract_history(&strip, done, task.column, view.left);
     if (!finish_strip(task, strip,
                       task.is_wide() ? Mail<Precision, false>(nullptr, view) : outgoing))

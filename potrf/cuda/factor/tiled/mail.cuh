@@ -4,8 +4,8 @@
 // sending tile writes one run of them, a slot per 16-column step, and warp w of each receiving
 // task copies that run to its slot table.
 //
-// Waiting. A flag behind a fence costs two trips to L2 more than the data alone. So where the
-// schedule says `polls_data`, a sender first blanks its mailbox and raises a flag, long before it
+// Waiting. A flag behind a fence costs two trips to L2 more than the data alone. So where
+// tasks poll data, a sender first blanks its mailbox and raises a flag, long before it
 // has anything to say, and receivers then poll the slots themselves until no word is blank.
 // Otherwise a sender skips the blanking and raises the flag last.
 #pragma once

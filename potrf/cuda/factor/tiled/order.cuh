@@ -31,8 +31,8 @@ struct TaskOrder {
   }
 
   DEVICE uint32_t per_matrix() const {
-    const int columns = params.panel.end - params.panel.first, pairs = wide_columns() / 2;
-    const int rows = params.workspace.tiles - params.panel.first;
+    const int columns = end_column(params) - first_column(params), pairs = wide_columns() / 2;
+    const int rows = params.workspace.tiles - first_column(params);
     return columns * rows - columns * (columns - 1) / 2 - pairs * (rows - pairs - 1);
   }
 
@@ -41,9 +41,8 @@ struct TaskOrder {
   // The task with this index in the run of one column.
   DEVICE TaskPlace in_run(int matrix, int column, int index) const {
     // A diagonal task that does not poll can only start on the tile to its left once that is done.
-    const int diagonal =
-        min(params.schedule.polls_data ? 1 : 4, params.workspace.tiles - column - 1);
-    if (index < diagonal || column + 1 == params.panel.end)
+    const int diagonal = min(kPollsData ? 1 : 4, params.workspace.tiles - column - 1);
+    if (index < diagonal || column + 1 == end_column(params))
       return {matrix, column + index + 1, column};
     return index > diagonal ? TaskPlace{matrix, column + index, column}
                             : TaskPlace{matrix, column + 1, column + 1};
@@ -64,7 +63,7 @@ struct TaskOrder {
     const uint32_t first = ticket / (per_matrix() * params.schedule.group) * params.schedule.group;
     const uint32_t size = min(uint32_t(params.schedule.group), uint32_t(params.batch) - first);
     ticket -= first * per_matrix();
-    int index = ticket / size, column = params.panel.first;
+    int index = ticket / size, column = first_column(params);
     const int matrix = first + ticket % size, tiles = params.workspace.tiles;
     if (index-- == 0) return {matrix, column, column};
     for (; kMayBeWide && column < wide_columns(); index -= 2 * (tiles - column), column += 4)

@@ -76,18 +76,20 @@ struct ResidentTask {
   }
 
   DEVICE uint32_t factor(Strip& strip, float& allowance) const {
-    const bool guards = params.attempts.guards_residual, samples = guards && place.column == 0;
+    const bool samples = kGuardsResidual && place.column == 0;
     const NormSample sample(view, samples);
     // The last home has tile (2, 1), which tile (2, 2) has just read and tile (3, 2) still needs.
     const bool borrows = place.column == 2 && params.workspace.tiles > 3;
     if (borrows) for_scratch([](uint4& home, uint4& kept) { kept = home; });
     if (place.column == 2) __syncthreads();
     const Mail<High, true> no_mail(nullptr, view);
-    const float norm = !guards ? kMaxFloat : samples ? 0.0f : shared.norms.of_input[view.warp];
+    const float norm = !kGuardsResidual ? kMaxFloat
+                       : samples        ? 0.0f
+                                        : shared.norms.of_input[view.warp];
     Findings found = DiagonalWarp<High>(strip, view, scales, shared.table, scratch(), no_mail, norm)
                          .factor(strip, 0.0f);
     if (samples) shared.norms.note_input(sample, view);
-    if (guards) allowance = shared.norms.judge(found, view, scales, shared.table);
+    if (kGuardsResidual) allowance = shared.norms.judge(found, view, scales, shared.table);
     if (borrows) {
       __syncthreads();
       for_scratch([](uint4& home, uint4& kept) { cp_async_16(&home, &kept); });
@@ -115,7 +117,7 @@ struct ResidentTask {
     Slot& spare = shared.table[kSteps - 1 - view.warp / 4][1 + view.warp % 4];
 #pragma unroll
     for (const RegTile& x : results) writer.append(x, spare);
-    return params.attempts.guards_residual ? doubts : 0;
+    return kGuardsResidual ? doubts : 0;
   }
 };
 

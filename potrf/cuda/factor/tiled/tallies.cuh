@@ -8,7 +8,7 @@ namespace potrf {
 
 DEVICE uint32_t draw_ticket(const TileParams& params, int attempt) {
   const Control& control = params.workspace.control;
-  const int first = params.panel.first;
+  const int first = first_column(params);
   return atomicAdd(first > 0 ? control.panel_tickets + first : &control.tallies[attempt].tickets,
                    1u);
 }

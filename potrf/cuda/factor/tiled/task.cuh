@@ -70,6 +70,9 @@ struct Task {
 
   DEVICE bool is_wide() const { return kMayBeWide && has_right_tile; }
 
+  // Frees the registers that would have kept it until now.
+  DEVICE void renew_view() { view = TileView(operands_of(params), params.n, matrix, row, column); }
+
   DEVICE RowFlags& flags(int tile_row) const { return params.workspace.flags(matrix, tile_row); }
   DEVICE History<Precision> history() const {
     return {params.workspace.history, matrix, params.workspace.tiles, view};
@@ -77,9 +80,7 @@ struct Task {
 
   DEVICE void pass(Moment moment) const { note_moment(params, matrix, row, column, moment); }
 
-  DEVICE bool guards_residual() const {
-    return kIsHigh<Precision> && params.attempts.guards_residual;
-  }
+  DEVICE static bool guards_residual() { return kIsHigh<Precision> && kGuardsResidual; }
 
   DEVICE Faults faults() const { return {params.workspace, attempt, matrix}; }
 
@@ -121,7 +122,7 @@ struct Task {
     const float diagonal = jittered(view.load_diagonal(), params.attempts.margins.shift);
     view.load(strip, shared.steps.table);
     if (!kIsHigh<Precision> && is_early) broadcast([&] { return await_stores(params, kHigh); });
-    if (params.schedule.polls_data && mail.run) mail.blank();
+    if (kPollsData && mail.run) mail.blank();
     const auto& polled = poll({});
     view.fill_scales<Precision>(shared.scales, diagonal, params.attempts.seed);
     __syncthreads();
@@ -131,22 +132,22 @@ struct Task {
   // Lets the receivers poll that mailbox.
   template <class Outgoing>
   DEVICE void open(const Outgoing& mail, uint32_t* flag) const {
-    raise_flag(params.schedule.polls_data && mail.run ? flag : nullptr, stamp(attempt) + 1);
+    raise_flag(kPollsData && mail.run ? flag : nullptr, stamp(attempt) + 1);
   }
 
   // Scales the tile, and subtracts the columns left of the panel.
   DEVICE void prepare(Strip& strip) const {
     if (kJitters && row == column) view.jitter(strip, params.attempts.margins.shift);
     view.apply_scales(strip, shared.scales);
-    if (params.panel.first > 0) subtract_panel_update(strip);
+    if (first_column(params) > 0) subtract_panel_update(strip);
     pass(kLoaded);
   }
 
   // The update is a row-major matrix with the shape of the panel, padded to whole tiles.
   DEVICE void subtract_panel_update(Strip& strip) const {
-    const int corner = params.panel.first * kTile;
+    const int corner = first_column(params) * kTile;
     const int64_t height = params.workspace.tiles * kTile - corner;
-    const int width = params.panel.end * kTile - corner;
+    const int width = end_column(params) * kTile - corner;
     const float* from = params.workspace.update + (matrix * height + view.row() - corner) * width +
                         view.column() - corner;
 #pragma unroll
