@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 35178debab371cab12b2b693282bca0a
+# potrf bundle, sha256 of what follows: eefae63f791e64be1f585624483142e4
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -1063,6 +1063,11 @@ DEVICE void prefetch_l2(const void* place) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(place));
 }
 
+// Lets L2 drop a line of 128 bytes without writing it back. That counts as a store of junk.
+DEVICE void discard_l2(void* line) {
+  asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
+}
+
 // ---- Data that passes through once, and should be the first to leave L2
 
 // Gives zeros if not wanted.
@@ -1147,6 +1152,8 @@ constexpr int kStrips = kTile / kRegTile;
 
 constexpr int kWarps = kStrips;
 constexpr int kThreads = 32 * kWarps;
+
+constexpr int kLineBytes = 128;  // of L2
 
 using Strip = RegTile[kSteps];
 
@@ -2292,6 +2299,12 @@ struct StrungTile {
     for_places(matrix, n, top, left, lane,
                [&](int a, bool is_inside, float* to) { st_if(is_inside, to, at[a]); });
   }
+
+  DEVICE void store_evict_first(float* matrix, int n, int top, int left, Lane lane) const {
+    for_places(matrix, n, top, left, lane, [&](int a, bool is_inside, float* to) {
+      if (is_inside) st_cs(to, at[a]);
+    });
+  }
 };
 
 }  // namespace potrf
@@ -2345,7 +2358,7 @@ struct StripWriter {
       for (int h = 0; h < 2; ++h) st_cs_if(room > 0, to[h], unscaled(x, h));
     } else {
       StrungTile::from_patches(entries, spare, view.lane)
-          .store(view.output, view.n, top, left, view.lane);
+          .store_evict_first(view.output, view.n, top, left, view.lane);
     }
     to[0] += kRegTile, to[1] += kRegTile, room -= kRegTile, left += kRegTile;
   }
@@ -2637,6 +2650,15 @@ struct Workspace {
   DEVICE Slot* square(int64_t matrix, int column) const {
     return triangle(matrix, column) + kTriangleSlots;
   }
+
+  // Frees their room in L2, once nobody reads them. A block's threads share the work.
+  DEVICE void discard_mailboxes(int64_t matrix, int thread) const {
+    char* const start = reinterpret_cast<char*>(triangle(matrix, 0));
+    const int bytes = (tiles - 1) * mail_slots * sizeof(Slot);
+#pragma unroll 1
+    for (int at = thread * kLineBytes; at < bytes; at += kThreads * kLineBytes)
+      discard_l2(start + at);
+  }
 };
 
 }  // namespace potrf
@@ -2926,6 +2948,16 @@ struct History {
 #pragma unroll
     for (int p = 0; p < Precision::kParts; ++p, to += kSlabBytes / 2)
       store_chunks(to, pitch, earlier.part[p], later.part[p]);
+  }
+
+  // Frees its room in L2, once nobody reads it. A block's threads share the work.
+  DEVICE void discard(int tiles, int thread) const {
+#pragma unroll 1
+    for (int i = 1; i < tiles; ++i) {
+      char* const own = row(i * kTile + thread / 2) + thread % 2 * kLineBytes;
+#pragma unroll 1
+      for (int at = 0; at < i * kTileBytes; at += 2 * kLineBytes) discard_l2(own + at);
+    }
   }
 };
 
@@ -3454,6 +3486,10 @@ SOURCES["factor/tiled/diagonal_task.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled
 
 namespace potrf {
 
+// In a large batch, finished matrices' history would crowd the others' out of L2. With more tiles
+// than this, discarding it takes longer than it saves.
+constexpr int kMaxDiscardedTiles = 5;
+
 // Takes the tile to the left from the mail, a step at a time.
 template <class Precision>
 DEVICE void subtract_left_tile(Strip& strip, Slot* mailbox, const TileView& view,
@@ -3506,6 +3542,12 @@ DEVICE void run_on_diagonal(Task<Precision, kMayBeWide>& task) {
   const float min_pivot = params.attempts.margins.min_pivot;
   Findings found = own.factor(strip, min_pivot);
   task.pass(kSolved);
+  // The last task has waited, at first hand or not, until every other has done its reading.
+  if (!kPollsData && !kOutputHoldsHistory && is_last && column < kMaxDiscardedTiles) {
+    task.history().discard(params.workspace.tiles, view.thread);
+    params.workspace.discard_mailboxes(matrix, view.thread);
+    __syncwarp();
+  }
   if (!kIsHigh<Precision> && column + view.warp == 0 && min_pivot > 0.0f &&
       view.n <= kMaxProbedOrder && starts_exact(found.corner, view.lane))
     found.doubts |= kExactStart;

@@ -96,6 +96,19 @@ def test_late_zeros_never_land_on_a_later_attempts_result(precision):
         assert factor.isnan().all()
 
 
+@pytest.mark.parametrize(("n", "polls_data"), [(640, False), (641, False), (640, True)])
+def test_the_last_task_discards_a_short_history_that_nobody_polls(n, polls_data):
+    """The emulator fills what is discarded with junk, which a later reader would spread."""
+    emulator = Emulator(resident_blocks=12)
+    data, plan = emulator.input(1, n), emulator.plan(1, n, GUARDED, TileConfig(polls_data))
+    factor, buffer = torch.empty_like(data), plan.new_buffer().zero_()
+    plan.enqueue(data.data_ptr(), factor.data_ptr(), buffer=buffer)
+    assert_passes(data, factor)
+    starts = plan.layout.history, plan.layout.mail
+    is_junk = {bool((buffer[start : start + 256] == 0x7B).all()) for start in starts}
+    assert is_junk == {n <= 640 and not polls_data}
+
+
 # ---- An attempt that is called off
 
 

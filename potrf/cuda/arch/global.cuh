@@ -41,6 +41,11 @@ DEVICE void prefetch_l2(const void* place) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(place));
 }
 
+// Lets L2 drop a line of 128 bytes without writing it back. That counts as a store of junk.
+DEVICE void discard_l2(void* line) {
+  asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
+}
+
 // ---- Data that passes through once, and should be the first to leave L2
 
 // Gives zeros if not wanted.

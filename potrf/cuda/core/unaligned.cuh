@@ -58,6 +58,12 @@ struct StrungTile {
     for_places(matrix, n, top, left, lane,
                [&](int a, bool is_inside, float* to) { st_if(is_inside, to, at[a]); });
   }
+
+  DEVICE void store_evict_first(float* matrix, int n, int top, int left, Lane lane) const {
+    for_places(matrix, n, top, left, lane, [&](int a, bool is_inside, float* to) {
+      if (is_inside) st_cs(to, at[a]);
+    });
+  }
 };
 
 }  // namespace potrf

@@ -6,6 +6,10 @@
 
 namespace potrf {
 
+// In a large batch, finished matrices' history would crowd the others' out of L2. With more tiles
+// than this, discarding it takes longer than it saves.
+constexpr int kMaxDiscardedTiles = 5;
+
 // Takes the tile to the left from the mail, a step at a time.
 template <class Precision>
 DEVICE void subtract_left_tile(Strip& strip, Slot* mailbox, const TileView& view,
@@ -58,6 +62,12 @@ DEVICE void run_on_diagonal(Task<Precision, kMayBeWide>& task) {
   const float min_pivot = params.attempts.margins.min_pivot;
   Findings found = own.factor(strip, min_pivot);
   task.pass(kSolved);
+  // The last task has waited, at first hand or not, until every other has done its reading.
+  if (!kPollsData && !kOutputHoldsHistory && is_last && column < kMaxDiscardedTiles) {
+    task.history().discard(params.workspace.tiles, view.thread);
+    params.workspace.discard_mailboxes(matrix, view.thread);
+    __syncwarp();
+  }
   if (!kIsHigh<Precision> && column + view.warp == 0 && min_pivot > 0.0f &&
       view.n <= kMaxProbedOrder && starts_exact(found.corner, view.lane))
     found.doubts |= kExactStart;

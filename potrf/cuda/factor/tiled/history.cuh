@@ -40,6 +40,16 @@ struct History {
     for (int p = 0; p < Precision::kParts; ++p, to += kSlabBytes / 2)
       store_chunks(to, pitch, earlier.part[p], later.part[p]);
   }
+
+  // Frees its room in L2, once nobody reads it. A block's threads share the work.
+  DEVICE void discard(int tiles, int thread) const {
+#pragma unroll 1
+    for (int i = 1; i < tiles; ++i) {
+      char* const own = row(i * kTile + thread / 2) + thread % 2 * kLineBytes;
+#pragma unroll 1
+      for (int at = 0; at < i * kTileBytes; at += 2 * kLineBytes) discard_l2(own + at);
+    }
+  }
 };
 
 // One thread's share of the 128 rows of history from `top`. Their addresses are ready before the

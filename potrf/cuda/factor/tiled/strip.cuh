@@ -15,6 +15,8 @@ constexpr int kStrips = kTile / kRegTile;
 constexpr int kWarps = kStrips;
 constexpr int kThreads = 32 * kWarps;
 
+constexpr int kLineBytes = 128;  // of L2
+
 using Strip = RegTile[kSteps];
 
 // The finished register tiles of a tile in shared memory, by 16-column step and then by strip.

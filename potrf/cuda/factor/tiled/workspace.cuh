@@ -57,6 +57,15 @@ struct Workspace {
   DEVICE Slot* square(int64_t matrix, int column) const {
     return triangle(matrix, column) + kTriangleSlots;
   }
+
+  // Frees their room in L2, once nobody reads them. A block's threads share the work.
+  DEVICE void discard_mailboxes(int64_t matrix, int thread) const {
+    char* const start = reinterpret_cast<char*>(triangle(matrix, 0));
+    const int bytes = (tiles - 1) * mail_slots * sizeof(Slot);
+#pragma unroll 1
+    for (int at = thread * kLineBytes; at < bytes; at += kThreads * kLineBytes)
+      discard_l2(start + at);
+  }
 };
 
 }  // namespace potrf

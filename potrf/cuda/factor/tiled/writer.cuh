@@ -45,7 +45,7 @@ struct StripWriter {
       for (int h = 0; h < 2; ++h) st_cs_if(room > 0, to[h], unscaled(x, h));
     } else {
       StrungTile::from_patches(entries, spare, view.lane)
-          .store(view.output, view.n, top, left, view.lane);
+          .store_evict_first(view.output, view.n, top, left, view.lane);
     }
     to[0] += kRegTile, to[1] += kRegTile, room -= kRegTile, left += kRegTile;
   }
