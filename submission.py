@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: eefae63f791e64be1f585624483142e4
+# potrf bundle, sha256 of what follows: 49a542e000e3b6db28b271f7aaae2482
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -1343,6 +1343,15 @@ struct TileView {
   DEVICE void clear_mirror() const {
     if (kOutputHoldsHistory) return;
     kOutputByColumns ? fill(top, left, 0.0f) : fill(left, top, 0.0f);
+  }
+
+  // The mirror tiles that share a diagonal tile's rows, as they are stored.
+  DEVICE void clear_mirrors_beside(bool wanted) const {
+    if (kOutputHoldsHistory) return;
+    const int end = kOutputByColumns ? left : n;
+#pragma unroll 1
+    for (int first = kOutputByColumns ? 0 : left + kTile; wanted && first < end; first += kTile)
+      fill(top, first, 0.0f);
   }
 
   DEVICE void clear_above_diagonal() const {
@@ -4450,7 +4459,8 @@ struct ResidentTask {
       move(reinterpret_cast<uint4*>(&scratch())[first + view.thread], kept[first + view.thread]);
   }
 
-  DEVICE uint32_t factor(Strip& strip, float& allowance) const {
+  // A warp that has led its step clears its rows of the mirror tiles, while the others go on.
+  DEVICE uint32_t factor(Strip& strip, float& allowance, bool clears_mirrors) const {
     const bool samples = kGuardsResidual && place.column == 0;
     const NormSample sample(view, samples);
     // The last home has tile (2, 1), which tile (2, 2) has just read and tile (3, 2) still needs.
@@ -4463,6 +4473,7 @@ struct ResidentTask {
                                         : shared.norms.of_input[view.warp];
     Findings found = DiagonalWarp<High>(strip, view, scales, shared.table, scratch(), no_mail, norm)
                          .factor(strip, 0.0f);
+    view.clear_mirrors_beside(clears_mirrors);
     if (samples) shared.norms.note_input(sample, view);
     if (kGuardsResidual) allowance = shared.norms.judge(found, view, scales, shared.table);
     if (borrows) {
@@ -4557,9 +4568,9 @@ __global__ void __launch_bounds__(kThreads, 1)
     if (is_moot) continue;
 
     const bool is_diagonal = task.place.row == task.place.column;
-    if (!is_diagonal && task.place.matrix < first_late) task.view.clear_mirror();
     task.subtract_history(strip);
-    doubts = is_diagonal ? task.factor(strip, allowance) : task.solve(strip, allowance);
+    doubts = is_diagonal ? task.factor(strip, allowance, task.place.matrix < first_late)
+                         : task.solve(strip, allowance);
     Faults{params.workspace, kHigh, task.place.matrix}.report_doubts<High>(doubts, task.view.lane);
   }
   if (blockIdx.x < busy) return;

@@ -162,6 +162,15 @@ struct TileView {
     kOutputByColumns ? fill(top, left, 0.0f) : fill(left, top, 0.0f);
   }
 
+  // The mirror tiles that share a diagonal tile's rows, as they are stored.
+  DEVICE void clear_mirrors_beside(bool wanted) const {
+    if (kOutputHoldsHistory) return;
+    const int end = kOutputByColumns ? left : n;
+#pragma unroll 1
+    for (int first = kOutputByColumns ? 0 : left + kTile; wanted && first < end; first += kTile)
+      fill(top, first, 0.0f);
+  }
+
   DEVICE void clear_above_diagonal() const {
     kOutputByColumns ? fill(top, left, 0.0f, 0, warp * kRegTile)
                      : fill(top, left, 0.0f, (warp + 1) * kRegTile);

@@ -75,7 +75,8 @@ struct ResidentTask {
       move(reinterpret_cast<uint4*>(&scratch())[first + view.thread], kept[first + view.thread]);
   }
 
-  DEVICE uint32_t factor(Strip& strip, float& allowance) const {
+  // A warp that has led its step clears its rows of the mirror tiles, while the others go on.
+  DEVICE uint32_t factor(Strip& strip, float& allowance, bool clears_mirrors) const {
     const bool samples = kGuardsResidual && place.column == 0;
     const NormSample sample(view, samples);
     // The last home has tile (2, 1), which tile (2, 2) has just read and tile (3, 2) still needs.
@@ -88,6 +89,7 @@ struct ResidentTask {
                                         : shared.norms.of_input[view.warp];
     Findings found = DiagonalWarp<High>(strip, view, scales, shared.table, scratch(), no_mail, norm)
                          .factor(strip, 0.0f);
+    view.clear_mirrors_beside(clears_mirrors);
     if (samples) shared.norms.note_input(sample, view);
     if (kGuardsResidual) allowance = shared.norms.judge(found, view, scales, shared.table);
     if (borrows) {
@@ -182,9 +184,9 @@ __global__ void __launch_bounds__(kThreads, 1)
     if (is_moot) continue;
 
     const bool is_diagonal = task.place.row == task.place.column;
-    if (!is_diagonal && task.place.matrix < first_late) task.view.clear_mirror();
     task.subtract_history(strip);
-    doubts = is_diagonal ? task.factor(strip, allowance) : task.solve(strip, allowance);
+    doubts = is_diagonal ? task.factor(strip, allowance, task.place.matrix < first_late)
+                         : task.solve(strip, allowance);
     Faults{params.workspace, kHigh, task.place.matrix}.report_doubts<High>(doubts, task.view.lane);
   }
   if (blockIdx.x < busy) return;
