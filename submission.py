@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 49a542e000e3b6db28b271f7aaae2482
+# potrf bundle, sha256 of what follows: 67987d1c7b47dd0379f67a178ad34f3d
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -1407,10 +1407,6 @@ namespace potrf {
 // The rest of the 20 is for FP32's own errors.
 constexpr float kMaxResidual = 17.5f, kMaxUnsettled = 0.5f;
 
-// An entry of A that is over this part of the bound on ||A|| is likely to leave a rounding error
-// that alone is over a column's allowance.
-constexpr float kMaxEntry = 0.25f;
-
 // The reasons to redo a matrix.
 enum Doubts : uint32_t {
   kSmallPivot = 1,
@@ -1590,22 +1586,6 @@ struct Norms {
     return largest;
   }
 
-  // Whether a diagonal tile of A, not yet scaled, has an entry that `high` would round and that is
-  // too large. That spares an attempt which the guards would end later. The whole block meets here.
-  DEVICE bool has_large_entry(const Strip& strip, const TileView& view) const {
-    float largest[2] = {};
-#pragma unroll
-    for (int i = 0; i < 2 * (kSteps - 1); ++i) {
-      const float* x = strip[i / 2].at[i % 2];
-      const float own = fmaxf(fmaxf(fabsf(x[0]), fabsf(x[1])), fmaxf(fabsf(x[2]), fabsf(x[3])));
-      if (i / 2 < view.warp) largest[i % 2] = fmaxf(largest[i % 2], own);
-    }
-    __syncthreads();
-    const float limit = kMaxEntry * input();
-    const auto is_over = [&](int h) { return view.row() + h < view.n && largest[h] > limit; };
-    return __any_sync(kAllLanes, __syncthreads_or(is_over(0) | is_over(1)));
-  }
-
   // Adds the guards' doubts to the findings, and returns the column's allowance, which is never
   // zero. The whole block meets here.
   DEVICE float judge(Findings& found, const TileView& view, const Scales& scales,
@@ -1626,6 +1606,59 @@ struct Norms {
     return allowance;
   }
 };
+
+}  // namespace potrf
+"""
+
+SOURCES["factor/tiled/large_entries.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/large_entries.cuh"
+// Entries of A that `high` would round, and whose rounding errors alone are likely to be over a
+// column's allowance; see guards.cuh. Finding one only spares an attempt that the guards would end.
+//
+// Waiting. The whole block meets in each search.
+#pragma once
+
+#include "factor/tiled/guards.cuh"
+
+namespace potrf {
+
+constexpr float kMaxEntry = 0.125f;  // of the lower bound on ||A||
+
+// `largest` is what this thread has seen. The block's warps have noted their norms.
+DEVICE bool any_is_large(float largest, const Norms& norms) {
+  __syncthreads();
+  return __any_sync(kAllLanes, __syncthreads_or(largest > kMaxEntry * norms.input()));
+}
+
+// Searches a diagonal tile that is not yet scaled.
+DEVICE bool has_large_entry(const Strip& strip, const TileView& view, const Norms& norms) {
+  float largest = 0.0f;
+#pragma unroll
+  for (int i = 0; i < 2 * (kSteps - 1); ++i) {
+    const float* x = strip[i / 2].at[i % 2];
+    const float own = fmaxf(fmaxf(fabsf(x[0]), fabsf(x[1])), fmaxf(fabsf(x[2]), fabsf(x[3])));
+    if (i / 2 < view.warp && view.row() + i % 2 < view.n) largest = fmaxf(largest, own);
+  }
+  return any_is_large(largest, norms);
+}
+
+// Searches the ends of 64 rows from all along the diagonal, each the first of a strip. That is so
+// little that every block can do it, and they all agree without a word.
+DEVICE bool glimpses_large_entry(const TileView& view, Norms& norms) {
+  constexpr int kRows = 64;
+  const NormSample sample(view, true);
+  const Operands matrix{view.input, nullptr};
+  const int strips = (view.n - 1) / kRegTile;
+  float largest = 0.0f;
+#pragma unroll
+  for (int i = 0; i < kRows; i += kWarps) {
+    const int row = (1 + (i + view.warp) * strips / kRows) * kRegTile;
+    const int column = row - 1 - view.lane.index;
+    const float entry = row < view.n && column >= 0 ? matrix.a(row, column, view.n) : 0.0f;
+    largest = fmaxf(largest, fabsf(entry));
+  }
+  norms.note_input(sample, view);
+  return any_is_large(largest, norms);
+}
 
 }  // namespace potrf
 """
@@ -3273,11 +3306,16 @@ DEVICE uint32_t draw_mirror(const TileParams& params, int attempt) {
   return atomicAdd(&params.workspace.control.tallies[attempt].mirrors, 1u);
 }
 
+// How many of an attempt's tasks and late mirror tiles there are to finish.
+DEVICE uint32_t all_stores(const TileParams& params, int attempt) {
+  const uint32_t tasks = TaskOrder<false>{params}.count();
+  return tasks + min(late_mirrors(params, attempt), tasks);
+}
+
 // Waits until all the stores of an attempt that has faulted are visible.
 DEVICE uint32_t await_stores(const TileParams& params, int attempt) {
-  const uint32_t tasks = TaskOrder<false>{params}.count();
   return await_flag(&params.workspace.control.tallies[attempt].finished,
-                    tasks + min(late_mirrors(params, attempt), tasks));
+                    all_stores(params, attempt));
 }
 
 // Whether this attempt's first tasks load their tiles while the one before it ends. In a batch they
@@ -3491,6 +3529,7 @@ SOURCES["factor/tiled/diagonal_task.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled
 #pragma once
 
 #include "factor/probe.cuh"
+#include "factor/tiled/large_entries.cuh"
 #include "factor/tiled/task.cuh"
 
 namespace potrf {
@@ -3532,7 +3571,8 @@ DEVICE void run_on_diagonal(Task<Precision, kMayBeWide>& task) {
   const NormSample sample(view, task.guards_residual());
   task.begin(strip, mail);
   const float norm = task.guards_residual() ? shared.norms.note_input(sample, view) : kMaxFloat;
-  if (task.guards_residual() && shared.norms.has_large_entry(strip, view))
+  // The first tile has no time to spare for this.
+  if (task.guards_residual() && column > 0 && has_large_entry(strip, view, shared.norms))
     return task.faults().template report_doubts<Precision>(kLargeEntry, view.lane);
   task.open(mail, &flags.triangle_open);
   task.prepare(strip);
@@ -3933,6 +3973,18 @@ DEVICE bool end_attempt(const TileParams& params, int attempt, uint32_t drawn,
   });
 }
 
+// Whether a lone matrix goes straight to its second attempt. The first then counts as finished.
+DEVICE bool skips_high(const TileParams& params, TileShared& shared) {
+  if (!kGuardsResidual || params.batch > 1 || params.attempts.last == kHigh) return false;
+  if (!glimpses_large_entry({operands_of(params), params.n, 0, 0, 0}, shared.norms)) return false;
+  if (blockIdx.x == 0 && threadIdx.x == 0) {
+    *params.workspace.control.faults[kHigh] = kLargeEntry;
+    st_relaxed(&params.workspace.control.tallies[kHigh].finished, all_stores(params, kHigh));
+  }
+  __syncwarp();
+  return true;
+}
+
 // Readies a block for its first task.
 DEVICE TileShared& start_block(const TileParams& params) {
   griddepcontrol_wait();
@@ -3949,8 +4001,10 @@ __global__ void __launch_bounds__(kThreads, 1)
   int attempt = params.attempts.first;
   if (attempt == params.attempts.base) prefetch_first_column(params);
   if constexpr (kIsHigh<First>) {
-    const uint32_t drawn = run_attempt<First>(params, kHigh, shared, broadcast);
-    if (!kRetries || !end_attempt<First>(params, kHigh, drawn, broadcast)) return;
+    if (!kRetries || !skips_high(params, shared)) {
+      const uint32_t drawn = run_attempt<First>(params, kHigh, shared, broadcast);
+      if (!kRetries || !end_attempt<First>(params, kHigh, drawn, broadcast)) return;
+    }
     ++attempt;
   } else if (attempt > params.attempts.base) {
     const Tally& earlier = params.workspace.control.tallies[attempt - 1];

@@ -48,6 +48,12 @@ def mixed_batch(n):
     return torch.stack([easy, steps @ steps.mT, torch.ones(n, n), -easy])
 
 
+def lone_matrices(n=516):
+    """One that takes `high`, and one that skips it."""
+    beside = torch.ones(n - 1)
+    return mixed_batch(n)[:1], (3 * torch.eye(n) + beside.diag(1) + beside.diag(-1))[None]
+
+
 def run(n, config, policy):
     data = mixed_batch(n)
     source, plan = data.cuda(), Gpu().plan(len(data), n, policy, config)
@@ -86,6 +92,9 @@ LIBRARY_GROUPS = {"solves": run_solves, "jitter": run_jitter}
 if __name__ == "__main__":
     if sys.argv[1] in LIBRARY_GROUPS:
         LIBRARY_GROUPS[sys.argv[1]]("cuda")
+    for data in lone_matrices() if sys.argv[1] == "tiles" else ():
+        policy = AttemptPolicy("high", guards_residual=True)
+        assert_passes(data, Gpu().factor(data.cuda(), policy, TileConfig())[0].cpu())
     for n, config, precision in GROUPS.get(sys.argv[1], ()):
         print(n, config, precision, flush=True)
         run(n, config, AttemptPolicy(precision, Attempt.ABANDONED, guards_residual=True))

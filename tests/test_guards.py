@@ -61,7 +61,7 @@ def doubts_of(backend, data, config):
         (400, slice(128, 256), 0.05, Doubt.ROW_ERRORS),
         (376, slice(256, 368), 0.05, Doubt.ROW_ERRORS),
         (slice(400, 416), 133, 0.2, Doubt.COLUMN_ERRORS),
-        (slice(368, 384), 261, 0.2, Doubt.COLUMN_ERRORS),
+        (slice(368, 384), 261, 0.1, Doubt.COLUMN_ERRORS),
         (slice(40, 48), slice(32, 40), 0.1, Doubt.UNSETTLED),
     ],
     ids=[
@@ -92,6 +92,24 @@ def test_a_large_entry_ends_the_attempt_if_it_would_be_rounded(backend, row, col
     assert doubts_of(backend, data, config) == {Doubt.LARGE_ENTRY * is_rounded}
     assert_passes(data, backend.factor(data, config=config)[0])
     assert backend.factor(data, AttemptPolicy("high"), config)[1] == [Attempt.HIGH]
+
+
+@pytest.mark.parametrize("polls_data", [False, True])
+@pytest.mark.parametrize(("row", "column"), [(128, 127), (512, 480)])
+def test_a_glimpse_of_a_large_entry_spares_a_lone_matrix_high(backend, row, column, polls_data):
+    """No tile on the diagonal holds these entries."""
+    data, config = with_entries(row, column, 0.5, 515).to(backend.device), TileConfig(polls_data)
+    assert doubts_of(backend, data, config) == {Doubt.LARGE_ENTRY}
+    assert Doubt.LARGE_ENTRY not in doubts_of(backend, data.repeat(2, 1, 1), config)
+    factor, attempts = backend.factor(data, config=config)
+    assert attempts == [Attempt.HIGHEST]
+    assert torch.equal(factor, backend.factor(data, AttemptPolicy("highest"), config)[0])
+
+
+def test_a_glimpse_reads_nothing_above_the_diagonal(backend):
+    data = backend.input(1, 515)
+    data += torch.full_like(data, 1e6).triu(1)
+    assert doubts_of(backend, data, TileConfig()) == {0}
 
 
 def test_off_the_diagonal_the_residual_at_high_is_only_each_tiles_own_rounding(backend):

@@ -12,7 +12,7 @@ from potrf.factor.attempts import Attempt, AttemptPolicy
 from potrf.factor.solo import SoloConfig
 from potrf.factor.tiled import TileConfig
 from tests.backends import Emulator, library_on
-from tests.sanitized import GROUPS, LIBRARY_GROUPS, mixed_batch, run_solves
+from tests.sanitized import GROUPS, LIBRARY_GROUPS, lone_matrices, mixed_batch, run_solves
 
 pytestmark = pytest.mark.skipif(not shutil.which("addr2line"), reason="needs addr2line")
 
@@ -60,6 +60,12 @@ def test_nor_do_they_in_the_librarys_own_kernels(run):
 
 def test_nor_with_hoppers_products():
     assert not find_library_races(lambda device: run_solves(device, [140]), has_wgmma=True)
+
+
+def test_nor_do_they_for_a_lone_matrix():
+    emulator, policy = Emulator(watches_races=True), AttemptPolicy("high", guards_residual=True)
+    attempts = [emulator.factor(data, policy, TileConfig())[1] for data in lone_matrices()]
+    assert attempts == [[Attempt.HIGH], [Attempt.HIGHEST]] and not races_of(emulator)
 
 
 def test_nor_do_they_in_the_probe():

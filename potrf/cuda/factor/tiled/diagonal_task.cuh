@@ -2,6 +2,7 @@
 #pragma once
 
 #include "factor/probe.cuh"
+#include "factor/tiled/large_entries.cuh"
 #include "factor/tiled/task.cuh"
 
 namespace potrf {
@@ -43,7 +44,8 @@ DEVICE void run_on_diagonal(Task<Precision, kMayBeWide>& task) {
   const NormSample sample(view, task.guards_residual());
   task.begin(strip, mail);
   const float norm = task.guards_residual() ? shared.norms.note_input(sample, view) : kMaxFloat;
-  if (task.guards_residual() && shared.norms.has_large_entry(strip, view))
+  // The first tile has no time to spare for this.
+  if (task.guards_residual() && column > 0 && has_large_entry(strip, view, shared.norms))
     return task.faults().template report_doubts<Precision>(kLargeEntry, view.lane);
   task.open(mail, &flags.triangle_open);
   task.prepare(strip);

@@ -21,10 +21,6 @@ namespace potrf {
 // The rest of the 20 is for FP32's own errors.
 constexpr float kMaxResidual = 17.5f, kMaxUnsettled = 0.5f;
 
-// An entry of A that is over this part of the bound on ||A|| is likely to leave a rounding error
-// that alone is over a column's allowance.
-constexpr float kMaxEntry = 0.25f;
-
 // The reasons to redo a matrix.
 enum Doubts : uint32_t {
   kSmallPivot = 1,
@@ -202,22 +198,6 @@ struct Norms {
 #pragma unroll
     for (const float each : of_input) largest = fmaxf(largest, each);
     return largest;
-  }
-
-  // Whether a diagonal tile of A, not yet scaled, has an entry that `high` would round and that is
-  // too large. That spares an attempt which the guards would end later. The whole block meets here.
-  DEVICE bool has_large_entry(const Strip& strip, const TileView& view) const {
-    float largest[2] = {};
-#pragma unroll
-    for (int i = 0; i < 2 * (kSteps - 1); ++i) {
-      const float* x = strip[i / 2].at[i % 2];
-      const float own = fmaxf(fmaxf(fabsf(x[0]), fabsf(x[1])), fmaxf(fabsf(x[2]), fabsf(x[3])));
-      if (i / 2 < view.warp) largest[i % 2] = fmaxf(largest[i % 2], own);
-    }
-    __syncthreads();
-    const float limit = kMaxEntry * input();
-    const auto is_over = [&](int h) { return view.row() + h < view.n && largest[h] > limit; };
-    return __any_sync(kAllLanes, __syncthreads_or(is_over(0) | is_over(1)));
   }
 
   // Adds the guards' doubts to the findings, and returns the column's allowance, which is never

@@ -137,6 +137,18 @@ DEVICE bool end_attempt(const TileParams& params, int attempt, uint32_t drawn,
   });
 }
 
+// Whether a lone matrix goes straight to its second attempt. The first then counts as finished.
+DEVICE bool skips_high(const TileParams& params, TileShared& shared) {
+  if (!kGuardsResidual || params.batch > 1 || params.attempts.last == kHigh) return false;
+  if (!glimpses_large_entry({operands_of(params), params.n, 0, 0, 0}, shared.norms)) return false;
+  if (blockIdx.x == 0 && threadIdx.x == 0) {
+    *params.workspace.control.faults[kHigh] = kLargeEntry;
+    st_relaxed(&params.workspace.control.tallies[kHigh].finished, all_stores(params, kHigh));
+  }
+  __syncwarp();
+  return true;
+}
+
 // Readies a block for its first task.
 DEVICE TileShared& start_block(const TileParams& params) {
   griddepcontrol_wait();
@@ -153,8 +165,10 @@ __global__ void __launch_bounds__(kThreads, 1)
   int attempt = params.attempts.first;
   if (attempt == params.attempts.base) prefetch_first_column(params);
   if constexpr (kIsHigh<First>) {
-    const uint32_t drawn = run_attempt<First>(params, kHigh, shared, broadcast);
-    if (!kRetries || !end_attempt<First>(params, kHigh, drawn, broadcast)) return;
+    if (!kRetries || !skips_high(params, shared)) {
+      const uint32_t drawn = run_attempt<First>(params, kHigh, shared, broadcast);
+      if (!kRetries || !end_attempt<First>(params, kHigh, drawn, broadcast)) return;
+    }
     ++attempt;
   } else if (attempt > params.attempts.base) {
     const Tally& earlier = params.workspace.control.tallies[attempt - 1];

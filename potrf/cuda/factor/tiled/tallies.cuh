@@ -22,11 +22,16 @@ DEVICE uint32_t draw_mirror(const TileParams& params, int attempt) {
   return atomicAdd(&params.workspace.control.tallies[attempt].mirrors, 1u);
 }
 
+// How many of an attempt's tasks and late mirror tiles there are to finish.
+DEVICE uint32_t all_stores(const TileParams& params, int attempt) {
+  const uint32_t tasks = TaskOrder<false>{params}.count();
+  return tasks + min(late_mirrors(params, attempt), tasks);
+}
+
 // Waits until all the stores of an attempt that has faulted are visible.
 DEVICE uint32_t await_stores(const TileParams& params, int attempt) {
-  const uint32_t tasks = TaskOrder<false>{params}.count();
   return await_flag(&params.workspace.control.tallies[attempt].finished,
-                    tasks + min(late_mirrors(params, attempt), tasks));
+                    all_stores(params, attempt));
 }
 
 // Whether this attempt's first tasks load their tiles while the one before it ends. In a batch they
