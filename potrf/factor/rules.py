@@ -26,8 +26,9 @@ def has_wgmma(card: Card) -> bool:
 
 
 def solo_rule(card: Card, batch: int, n: int) -> SoloConfig | None:
-    """A multiprocessor takes up to five matrices at once, which share its 20 warps' registers."""
-    for count in range(min(ceil_div(batch, card.multiprocessors), 5), 0, -1):
+    """A multiprocessor takes up to six matrices at once, which share its 20 warps' registers."""
+    most = 6 if n <= 80 else 5
+    for count in range(min(ceil_div(batch, card.multiprocessors), most), 0, -1):
         warps = MAX_SOLO_WARPS // count
         # Folding costs more than a third matrix gains.
         for config in SoloConfig(warps), SoloConfig(warps, folded=count <= 2):
@@ -64,7 +65,9 @@ def tile_rule(card: Card, batch: int, n: int, highest: bool) -> TileConfig:
     is_long = tiles > 4 and load_of(card, batch, n) * (tiles + 1) / 2 >= MIN_PAIRED_TASKS
     paired = is_long and not highest and has_wgmma(card)
     if tiles <= 8:
-        return TileConfig(polls_data=False, prefetch=tiles <= 3, paired=paired)
+        # `highest` has twice the history to keep in L2.
+        rows = min(40 * tiles, 192) if highest and tiles > 3 else 256
+        return TileConfig(polls_data=False, group_rows=rows, prefetch=tiles <= 3, paired=paired)
     return TileConfig(group_rows=128, paired=paired)
 
 
