@@ -17,8 +17,8 @@ from tests.sanitized import GROUPS, LIBRARY_GROUPS, lone_matrices, mixed_batch, 
 pytestmark = pytest.mark.skipif(not shutil.which("addr2line"), reason="needs addr2line")
 
 
-def find_races(cases, fault="", last=Attempt.ABANDONED):
-    emulator = Emulator(watches_races=True, fault=fault)
+def find_races(cases, fault="", last=Attempt.ABANDONED, has_wgmma=False):
+    emulator = Emulator(watches_races=True, fault=fault, has_wgmma=has_wgmma)
     for n, config, precision in cases:
         emulator.factor(mixed_batch(n), AttemptPolicy(precision, last, True), config)
     return races_of(emulator)
@@ -58,8 +58,14 @@ def test_nor_do_they_in_the_librarys_own_kernels(run):
     assert not find_library_races(run)
 
 
-def test_nor_with_hoppers_products():
-    assert not find_library_races(lambda device: run_solves(device, [140]), has_wgmma=True)
+@pytest.mark.parametrize("group", ["tiles", "wide", "paired", "resident"])
+def test_nor_with_hoppers_products(group):
+    assert not find_races(GROUPS[group], has_wgmma=True)
+
+
+def test_nor_with_hoppers_products_in_the_solves():
+    """At this order `spd_solve` takes the tile kernel, with its history in the output."""
+    assert not find_library_races(lambda device: run_solves(device, [263]), has_wgmma=True)
 
 
 def test_nor_do_they_for_a_lone_matrix():
@@ -84,6 +90,12 @@ def test_nor_do_they_in_the_probe():
 def test_a_missing_barrier_is_found(fault, n, config, place):
     races = find_races([(n, config, "highest")], fault)
     assert any(place in side for race in races for side in race), races
+
+
+def test_a_stage_that_hoppers_product_reads_too_soon_is_found():
+    cases = [(260, TileConfig(), "highest")]
+    races = find_races(cases, "__syncthreads in subtract_columns", has_wgmma=True)
+    assert any("QuarterRow" in side for race in races for side in race), races
 
 
 def test_a_home_that_is_given_away_too_soon_is_found():
