@@ -67,6 +67,18 @@ def test_layout_alignment_and_the_other_triangle_make_no_difference(backend, n, 
     assert target[0] == 7 and (target[inside.stop :] == 7).all()
 
 
+def test_mirror_tiles_are_cleared_by_columns_in_full_rounds_and_in_the_last(backend):
+    """Idle blocks clear the last round's. Each round has a matrix that is redone."""
+    data = backend.input(backend.gpu.card.multiprocessors + 2, 260)
+    data[0] = data[-1] = doubted_at(140, 260)
+    target = torch.full_like(data, torch.nan)
+    plan = backend.plan(len(data), 260, HIGH, RESIDENT, Layout.OUTPUT_BY_COLUMNS)
+    plan.enqueue(data.data_ptr(), target.data_ptr())
+    by_rows, attempts = backend.factor(data, HIGH, RESIDENT)
+    assert attempts[0] == attempts[-1] == Attempt.HIGHEST and attempts[-2] == Attempt.HIGH
+    assert torch.equal(target.mT, by_rows) and not by_rows.triu(1).any()
+
+
 def test_a_runner_serves_call_after_call(backend):
     runner = make_runner(backend.plan(1, 512, entry_policy(512), RESIDENT))
     for seed, family in enumerate(("lowrank", "dense", "dense")):
