@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 7305c07a3093d0909ecd3939f4d1f027
+# potrf bundle, sha256 of what follows: 7214a83bd42dc26ee5df5478ffb3dd9d
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -77,6 +77,17 @@ DEVICE Value* pinned_global(Value* pointer) {
   return static_cast<Value*>(__cvta_global_to_generic(address));
 }
 
+// The same value, which the compiler must make here, and not after a later branch.
+DEVICE float made_now(float x) {
+  asm volatile("" : "+f"(x));
+  return x;
+}
+
+DEVICE uint32_t made_now(uint32_t x) {
+  asm volatile("" : "+r"(x));
+  return x;
+}
+
 // The thread's index, read anew. A loop over tasks needs this, or the compiler works out every
 // address of every task before the first, and spills them.
 DEVICE int fresh_thread_index() {
@@ -85,6 +96,8 @@ DEVICE int fresh_thread_index() {
   __builtin_assume(index >= 0 && index < 1024);
   return index;
 }
+
+DEVICE void assume(bool condition) { __builtin_assume(condition); }
 
 // For a function that is out of line, whose loads would otherwise be generic.
 DEVICE void assume_shared(const void* pointer) { __builtin_assume(__isShared(pointer)); }
@@ -194,6 +207,11 @@ DEVICE float not_a_number() { return __uint_as_float(0x7fffffffu); }
 template <class Value>
 DEVICE Value pinned(Value x) {
   return __shfl_sync(kAllLanes, x, threadIdx.x % 32);
+}
+
+template <class Value>
+DEVICE Value* pinned(Value* pointer) {
+  return reinterpret_cast<Value*>(pinned(uintptr_t(pointer)));
 }
 
 // One Newton step takes the estimate to within a rounding error.
@@ -851,7 +869,8 @@ namespace potrf {
 // leaves errors of about that size. Past these limits the iteration would be slower than pivots, or
 // might not settle at all.
 constexpr float kMaxNewtonTolerance = 0x1p-13f, kMaxNewtonSize = 0.25f;
-constexpr int kMaxNewtonRounds = 5;
+// A test after fewer rounds would cost more than it spares.
+constexpr int kMinNewtonRounds = 3, kMaxNewtonRounds = 5;
 
 // A register tile in FP16, paired as the tensor cores leave their sums: x has columns 0 and 2 of
 // the patch's first row, and y columns 1 and 3. A product does not mind, as both operands agree.
@@ -898,15 +917,16 @@ DEVICE HalfTile plus_product(HalfTile c, HalfTile a, HalfTile b) {
 // Added to two sizes in FP16, this carries into the sign of any that is over the limit, or NaN.
 DEVICE uint32_t headroom(float limit) { return 0x7fff7fffu - cvt_f16x2(limit, limit); }
 
-DEVICE bool any_over(uint32_t sizes, uint32_t headroom) {
-  return __any_sync(kAllLanes, (sizes + headroom) & 0x80008000u);
+DEVICE uint32_t overflows(uint32_t sizes, uint32_t headroom) {
+  return (sizes + headroom) & 0x80008000u;
 }
 
 // What all of a warp's iterations have in common.
 struct Newton {
   // The first W: a diagonal, in numbers that FP16 holds. A tile may take a small update after it.
   struct Guess {
-    float rows[2], columns[4];
+    float rows[2];
+    RegTile scales;  // of each entry: its row's times its column's
 
     // The iteration will refuse a tile that is not whole.
     DEVICE Guess(const RegTile& tile, bool is_whole, Lane lane) {
@@ -917,7 +937,10 @@ struct Newton {
         const float2 both = cvt_f32x2(__shfl_sync(kAllLanes, is_whole ? own : 0, from));
         pair[0] = both.x, pair[1] = both.y;
       };
+      float columns[4];
       fill(rows, 4 * g + g / 2), fill(columns, 9 * q), fill(columns + 2, 9 * q + 4);
+#pragma unroll
+      for (int k = 0; k < 8; ++k) scales.at[k / 4][k % 4] = made_now(rows[k / 4] * columns[k % 4]);
     }
   };
 
@@ -946,27 +969,32 @@ struct Newton {
     return {{{near * upper, 0.0f, far * upper, 0.0f}, {0.0f, near * lower, 0.0f, far * lower}}};
   }
 
-  // Whether it has found the inverse `w`. It reads both of the tile's triangles.
-  DEVICE bool invert(const RegTile& tile, const Guess& guess, RegTile& w) const {
-    w = diagonal(guess.rows[0], guess.rows[1]);
+  // Whether it has found the inverse, which is then the last W that it has offered. An offer comes
+  // before its test, and so hides that. It reads both of the tile's triangles.
+  template <class Offer>
+  DEVICE bool invert(const RegTile& tile, const Guess& guess, Offer offer) const {
+    RegTile w = diagonal(guess.rows[0], guess.rows[1]);
     HalfTile transpose = HalfTile::of(w);
     RegTile first = diagonal(-1.0f, -1.0f);
 #pragma unroll
     for (int k = 0; k < 8; ++k) {
       const int h = k / 4, i = k % 4;
-      first.at[h][i] = fmaf(tile.at[h][i], guess.rows[h] * guess.columns[i], first.at[h][i]);
+      first.at[h][i] = fmaf(tile.at[h][i], guess.scales.at[h][i], first.at[h][i]);
     }
     HalfTile e = HalfTile::of(first);
+    const uint32_t is_hopeless = overflows(e.squares(), headroom(kMaxNewtonSize));
 #pragma unroll
     for (int round = 1; round <= kMaxNewtonRounds; ++round) {
       // As E + G + G^T is zero, the next E is G E + (E + G + G E) G^T.
       const HalfTile g = e * to_g, product = plus_product(HalfTile{}, g, e);
       w = plus_product(w, g, transpose);
-      if (round > 1 && !any_over(e.squares(), tolerance)) return true;
-      const bool is_hopeless = round == 1 && any_over(e.squares(), headroom(kMaxNewtonSize));
+      if (round >= kMinNewtonRounds) {
+        offer(w);
+        if (!__any_sync(kAllLanes, overflows(e.squares(), tolerance) | is_hopeless)) return true;
+        if (round == kMinNewtonRounds && __any_sync(kAllLanes, is_hopeless)) break;
+      }
       e = plus_product(product, fma(e, to_rest, product), g);
       transpose = plus_product(transpose, transpose, g);
-      if (is_hopeless) break;
     }
     return false;
   }
@@ -1711,6 +1739,18 @@ DEVICE void red_release_max_if(bool wanted, uint32_t* to, uint32_t word) {
       : "memory");
 }
 
+DEVICE void red_relaxed_max_if(bool wanted, uint32_t* to, uint32_t word) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p red.relaxed.gpu.global.max.u32 [%1], %2;}" ::"r"(
+          int(wanted)),
+      "l"(to), "r"(word));
+}
+
+DEVICE void fence_acq_rel_if(bool wanted) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p fence.acq_rel.gpu;}" ::"r"(int(wanted))
+               : "memory");
+}
+
 DEVICE uint32_t ld_relaxed(const uint32_t* from) {
   uint32_t word;
   asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
@@ -1721,19 +1761,20 @@ DEVICE void st_relaxed(uint32_t* to, uint32_t word) {
   asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
 }
 
-DEVICE uint4 ld_relaxed(const uint4* from) {
-  uint4 v;
-  asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-               : "l"(from)
-               : "memory");
-  return v;
+// Leaves `v` as it is if not wanted.
+DEVICE void ld_relaxed_if(bool wanted, uint4& v, const void* from) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %4, 0; "
+      "@p ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%5];}"
+      : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
+      : "r"(int(wanted)), "l"(from));
 }
 
-DEVICE void st_relaxed(uint4* to, uint4 v) {
-  asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.x), "r"(v.y),
-               "r"(v.z), "r"(v.w)
-               : "memory");
+DEVICE void st_relaxed_if(bool wanted, void* to, uint4 v) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; "
+      "@p st.relaxed.gpu.global.v4.u32 [%1], {%2, %3, %4, %5};}" ::"r"(int(wanted)),
+      "l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
 }
 
 // ---- A launch that starts early: while the one before it runs, once that has let it
@@ -2153,6 +2194,63 @@ struct RightSolver<Highest> {
 }  // namespace potrf
 """
 
+SOURCES["factor/tiled/blanks.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/blanks.cuh"
+// Blanks: words that stand where numbers are still to come, so that a reader can poll for those.
+#pragma once
+
+#include "core/scalars.cuh"
+
+namespace potrf {
+
+constexpr uint32_t kBlank = 0xffffffffu;
+
+DEVICE uint4 blanks() { return {kBlank, kBlank, kBlank, kBlank}; }
+
+DEVICE uint32_t largest_word(uint4 v) { return max(max(v.x, v.y), max(v.z, v.w)); }
+
+// In any lane's `count` runs of four words.
+DEVICE bool any_blank(const uint4* runs, int count) {
+  uint32_t largest = 0;
+#pragma unroll
+  for (int i = 0; i < count; ++i) largest = max(largest, largest_word(runs[i]));
+  return __any_sync(kAllLanes, largest == kBlank);
+}
+
+// Rounding to FP16 never gives a blank. In FP32 a blank is a NaN, and so is the word below it.
+DEVICE uint4 without_blanks(uint4 v) {
+  return {min(v.x, kBlank - 1), min(v.y, kBlank - 1), min(v.z, kBlank - 1), min(v.w, kBlank - 1)};
+}
+
+}  // namespace potrf
+"""
+
+SOURCES["factor/tiled/options.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/options.cuh"
+// What a tile kernel is compiled to do. Even a branch that is never taken costs the chain time.
+#pragma once
+
+#ifndef POTRF_POLLS
+#define POTRF_POLLS false
+#endif
+#ifndef POTRF_PAIRED
+#define POTRF_PAIRED false
+#endif
+#ifndef POTRF_GUARDS
+#define POTRF_GUARDS false
+#endif
+#ifndef POTRF_PANELS
+#define POTRF_PANELS false
+#endif
+
+namespace potrf {
+
+constexpr bool kPollsData = POTRF_POLLS;        // tasks take mail while it is being written
+constexpr bool kIsPaired = POTRF_PAIRED;        // two blocks share a multiprocessor's registers
+constexpr bool kGuardsResidual = POTRF_GUARDS;  // kHigh also keeps the rules of guards.cuh
+constexpr bool kTakesPanels = POTRF_PANELS;     // or else only whole matrices
+
+}  // namespace potrf
+"""
+
 SOURCES["factor/tiled/mail.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/mail.cuh"
 // Mail: finished register tiles on their way to the tasks that are next in the pivots' chain.
 //
@@ -2168,112 +2266,126 @@ SOURCES["factor/tiled/mail.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/mail.cuh
 
 #include "arch/sync.cuh"
 #include "core/packed.cuh"
+#include "factor/tiled/blanks.cuh"
 #include "factor/tiled/io.cuh"
+#include "factor/tiled/options.cuh"
 
 namespace potrf {
 
-constexpr uint32_t kBlank = 0xffffffffu;
 constexpr int kMailBarrier = 3;
 
 // A diagonal tile sends its lower triangle; the tile under it sends all of itself.
 constexpr int kTriangleSlots = kSteps * (kSteps + 1) / 2;
 constexpr int kSquareSlots = kSteps * kStrips;
 
-DEVICE bool has_blank(uint4 v) { return max(max(v.x, v.y), max(v.z, v.w)) == kBlank; }
-
-// Rounding to FP16 never gives a blank. In FP32 a blank is a NaN, and so is the word below it.
-DEVICE uint4 without_blanks(uint4 v) {
-  return {min(v.x, kBlank - 1), min(v.y, kBlank - 1), min(v.z, kBlank - 1), min(v.w, kBlank - 1)};
-}
-
 // One warp's run of slots. A triangle's run ends with a packed pivot slot, which has two parts.
 template <class Precision, bool kTriangle>
-struct Mail {
-  Slot* run;  // null if nobody will read it
+struct MailRun {
+  uint4* first;  // this lane's first word
   int warp;
   Lane lane;
-  int count;
+
+  MailRun() = default;
+
+  DEVICE MailRun(Slot* mailbox, const TileView& view) : warp(view.warp), lane(view.lane) {
+    first = &mailbox[kTriangle ? warp * (warp + 1) / 2 : warp * kSteps].part[0][lane.index];
+    if (kPollsData) first = pinned(first);
+  }
+
+  DEVICE bool has(int step, int part) const {
+    return part < Precision::kParts ? !kTriangle || step <= warp : kTriangle && step == warp;
+  }
+
+  DEVICE uint4* word(int step, int part) const { return first + (2 * step + part) * 32; }
+};
+
+// The sender's end.
+template <class Precision, bool kTriangle>
+struct Mail : MailRun<Precision, kTriangle> {
+  bool is_read;
   uint32_t* flag = nullptr;  // if set, is to become `raised` when the mail is complete
   uint32_t raised = 0;
 
+  // `mailbox` is null if nobody will read it.
   DEVICE Mail(Slot* mailbox, const TileView& view)
-      : run(mailbox), warp(view.warp), lane(view.lane), count(kTriangle ? warp + 1 : kSteps) {
-    if (run) run += kTriangle ? warp * (warp + 1) / 2 : warp * kSteps;
-  }
-
-  DEVICE bool has_two_parts(int step) const {
-    return Precision::kParts == 2 || (kTriangle && step == count - 1);
-  }
-
-  DEVICE uint4* word(int step, int part) const { return &run[step].part[part][lane.index]; }
+      : MailRun<Precision, kTriangle>(mailbox, view), is_read(mailbox) {}
 
   DEVICE void blank() const {
-    for (int step = 0; step < count; ++step) {
-      st_relaxed(word(step, 0), {kBlank, kBlank, kBlank, kBlank});
-      if (has_two_parts(step)) st_relaxed(word(step, 1), {kBlank, kBlank, kBlank, kBlank});
-    }
+#pragma unroll
+    for (int i = 0; i < 2 * kSteps; ++i)
+      if (kTriangle || i % 2 < Precision::kParts)
+        st_relaxed_if(is_read && this->has(i / 2, i % 2), this->word(0, i), blanks());
   }
 
   // Raises the flag once every warp has sent its pivot slot. The first has time to wait for that.
   DEVICE void announce() const {
-    if (!flag || warp > 0) return;
+    if (!flag || this->warp > 0) return;
     bar_sync<kMailBarrier>(kWarps);
-    red_release_max_if(lane.index == 0, flag, raised);
+    red_release_max_if(this->lane.index == 0, flag, raised);
   }
 
   // Sends zeros, for any receiver that is already polling.
   DEVICE void cancel() const {
 #pragma unroll 1
-    for (int i = 0; run && i < 2 * count; ++i) st_relaxed(word(i / 2, i % 2), uint4{});
+    for (int i = 0; i < 2 * kSteps; ++i)
+      st_relaxed_if(is_read && this->has(i / 2, i % 2), this->word(0, i), uint4{});
   }
 
   template <int kParts>
   DEVICE void send(int step, const SplitFragment<kParts>& fragment) const {
 #pragma unroll
-    for (int p = 0; p < kParts; ++p)
-      if (run) st_relaxed(word(step, p), fragment.part[p]);
+    for (int p = 0; p < kParts; ++p) st_relaxed_if(is_read, this->word(step, p), fragment.part[p]);
   }
 
-  DEVICE void send_pivot(const SplitFragment<2>& words) const {
-    send<2>(warp, {without_blanks(words.part[0]), without_blanks(words.part[1])});
-    if (flag && warp > 0) bar_arrive<kMailBarrier>(kWarps);
+  DEVICE void send_pivot(SplitFragment<2> words) const {
+    if (!kIsHigh<Precision>) words = {without_blanks(words.part[0]), without_blanks(words.part[1])};
+    send<2>(this->warp, words);
+    if (flag && this->warp > 0) bar_arrive<kMailBarrier>(kWarps);
+  }
+};
+
+// A receiver's end. One that polls takes a *delivery* of up to kMaxSteps at a time, through
+// registers. Asking for any but the next would only make its wait longer.
+template <class Precision, bool kTriangle>
+struct Inbox : MailRun<Precision, kTriangle> {
+  static constexpr int kMaxSteps = 2, kParts = kTriangle ? 2 : Precision::kParts;
+
+  uint4 words[kMaxSteps * kParts] = {};
+
+  using MailRun<Precision, kTriangle>::MailRun;
+
+  DEVICE uint4& place(SlotTable& table, int step, int part) const {
+    return table[step][this->warp].part[part][this->lane.index];
   }
 
-  // Starts copying the slots from `first` on, written or not.
-  DEVICE void prefetch(int first, SlotTable& table) const {
-    const auto copy = [&](bool wanted, int step, int part) {
-      cp_async_16_if(wanted, &table[step][warp].part[part][lane.index], word(step, part));
+  // Starts copying a whole run that is known to be there.
+  DEVICE void copy_to(SlotTable& table) const {
+    const auto copy = [&](int step, int part) {
+      cp_async_16_if(this->has(step, part), &place(table, step, part), this->word(step, part));
     };
 #pragma unroll
-    for (int step = first; step < kSteps; ++step)
+    for (int step = 0; step < kSteps; ++step)
 #pragma unroll
-      for (int part = 0; part < Precision::kParts; ++part) copy(step < count, step, part);
-    if (kIsHigh<Precision> && kTriangle) copy(first < count, warp, 1);
+      for (int part = 0; part < Precision::kParts; ++part) copy(step, part);
+    if (kParts > Precision::kParts) copy(this->warp, 1);
     cp_async_commit();
   }
 
-  // Returns once every warp's slot of this step is in the table. Needs a prefetch first.
-  DEVICE void receive(int step, SlotTable& table) const {
-    cp_async_wait<0>();
-    if (step < count) {
-      const int last = has_two_parts(step);
-      uint4& head = table[step][warp].part[0][lane.index];
-      uint4& tail = table[step][warp].part[last][lane.index];
-      const uint32_t next = table[min(step + 1, kSteps - 1)][warp].part[0][lane.index].x;
-      // No branch comes between the loads and the votes, so they overlap.
-      const bool is_late = __any_sync(kAllLanes, has_blank(head) | has_blank(tail));
-      const bool next_is_late = __any_sync(kAllLanes, (step + 1 < count) & (next == kBlank));
-      if (is_late) {
-        uint4 new_head, new_tail;
-        do {
-          new_tail = new_head = ld_relaxed(word(step, 0));
-          if (last) new_tail = ld_relaxed(word(step, 1));
-        } while (__any_sync(kAllLanes, has_blank(new_head) || has_blank(new_tail)));
-        head = new_head, tail = new_tail;
-      }
-      if (next_is_late) prefetch(step + 1, table);
-    }
-    __syncthreads();
+  // Starts loading a delivery, written or not.
+  DEVICE void ask(int step, int count = 1) {
+#pragma unroll
+    for (int i = 0; i < count * kParts; ++i)
+      ld_relaxed_if(this->has(step + i / kParts, i % kParts), words[i],
+                    this->word(step + i / kParts, i % kParts));
+  }
+
+  // Returns once the delivery that it has asked for is in the table.
+  DEVICE void take(SlotTable& table, int step, int count = 1) {
+    while (any_blank(words, count * kParts)) ask(step, count);
+#pragma unroll
+    for (int i = 0; i < count * kParts; ++i)
+      if (this->has(step + i / kParts, i % kParts))
+        place(table, step + i / kParts, i % kParts) = words[i];
   }
 };
 
@@ -2527,24 +2639,25 @@ struct DiagonalWarp {
     return {view.lane, slot, scratch.companions[step]};
   }
 
-  DEVICE RegTile solve(const RegTile& tile, int step) const {
-    const RightSolver<Precision> solver(tile);
+  DEVICE RegTile solve(const RightSolver<Precision>& solver, int step) const {
     barrier_sync<kPivotBarrier>(warps - step);
-    RegTile x;
     if constexpr (kIsHigh<Precision>)
-      x = solver.solve(table[step][step], view.lane);
+      return solver.solve(table[step][step], view.lane);
     else
-      x = solver.solve(PivotInverse(pivots(step)));
+      return solver.solve(PivotInverse(pivots(step)));
+  }
+
+  DEVICE void share(const RegTile& x, int step) const {
     table[step][view.warp].write(split<kParts>(x), view.lane);
     table[view.warp][step].write_tile(x, view.lane);
-    return x;
   }
 
   // Takes every step before this warp's own but the last.
   DEVICE void follow(Strip& strip) const {
 #pragma unroll 1
     for (int step = 0; step + 1 < view.warp; ++step) {
-      const RegTile x = solve(strip[0], step);
+      const RegTile x = solve(RightSolver<Precision>(strip[0]), step);
+      share(x, step);
       barrier_sync<kColumnBarrier>(warps - step);
       mail.send(step, split<kParts>(x));
       eliminate_step(strip, split<kParts>(x), step, view.warp + 1, table, view.lane);
@@ -2552,12 +2665,13 @@ struct DiagonalWarp {
   }
 
   // Takes that last step, if any, out of the register tile on the diagonal.
-  DEVICE void take_over(const RegTile& left, RegTile& tile) const {
+  DEVICE void take_over(const RightSolver<Precision>& left, RegTile& tile) const {
     const int step = view.warp - 1;
     if (step < 0) return;
     const RegTile x = solve(left, step);
-    bar_arrive<kColumnBarrier>(warps - step);
     tile = subtract_product(tile, NegatedA<kParts>(split<kParts>(x)), split<kParts>(x));
+    share(x, step);
+    bar_arrive<kColumnBarrier>(warps - step);
     mail.send(step, split<kParts>(x));
   }
 
@@ -2567,19 +2681,29 @@ struct DiagonalWarp {
   }
 
   // Takes this warp's own step.
-  DEVICE void lead(const RegTile& left, RegTile tile, float min_pivot, Findings& found) const {
+  template <class Update>
+  DEVICE void lead(const RegTile& left, RegTile tile, Update last_update, float min_pivot,
+                   Findings& found) const {
     const PivotTile<Precision> own = pivots(view.warp);
     const int rows = view.n - view.top - view.warp * kRegTile;
     const bool is_real = view.lane.index % kRegTile < rows;
     if constexpr (kIsHigh<Precision>) {
       const Newton::Guess guess(tile, rows >= kRegTile, view.lane);
-      take_over(left, tile);
+      RightSolver<Precision> solver(left);
+      uint4& low = solver.tile.low;
+      low = {made_now(low.x), made_now(low.y), made_now(low.z), made_now(low.w)};
+      last_update(tile);
+      take_over(solver, tile);
       RegTile inverse;
-      const bool has_settled = newton.invert(tile, guess, inverse);
-      if (!has_settled) own.factor(tile, scratch.pivot), inverse = own.slot.read_tile(view.lane);
-      table[view.warp][view.warp].write(split<2>(inverse), view.lane);
+      SplitFragment<2> packed;
+      const auto offer = [&](const RegTile& w) {
+        inverse = w, packed = split<2>(w);
+        table[view.warp][view.warp].write(packed, view.lane);
+      };
+      const bool has_settled = newton.invert(tile, guess, offer);
+      if (!has_settled) own.factor(tile, scratch.pivot), offer(own.slot.read_tile(view.lane));
       barrier_sync<kPivotBarrier>(warps - view.warp);
-      mail.send_pivot(split<2>(inverse));
+      mail.send_pivot(packed);
       await_results();
 
       if (has_settled) own.recover(inverse);
@@ -2591,10 +2715,11 @@ struct DiagonalWarp {
         found.doubts = own.has_small_pivot(originals) * kSmallPivot |
                        own.has_large_inverse(originals) * kLargeInverse;
     } else {
-      take_over(left, tile);
+      last_update(tile);
+      take_over(RightSolver<Precision>(left), tile);
       own.factor(tile, scratch.pivot);
       barrier_sync<kPivotBarrier>(warps - view.warp);
-      if (mail.run) mail.send_pivot(PivotInverse(own).packed());
+      if (mail.is_read) mail.send_pivot(PivotInverse(own).packed());
       await_results();
       found.corner = own.result();
       if (is_real && !own.has_pivot_over(min_pivot)) found.doubts = kSmallPivot;
@@ -2617,12 +2742,14 @@ struct DiagonalWarp {
     view.clear_above_diagonal();
   }
 
-  DEVICE Findings factor(Strip& strip, float min_pivot) const {
+  // `last_update` may take a little more off the first register tile, once all else is ready.
+  template <class Update>
+  DEVICE Findings factor(Strip& strip, float min_pivot, Update last_update) const {
     Findings found;
     if (view.warp >= warps) return found;
     follow(strip);
     if (view.warp == 0) strip[1] = strip[0];
-    lead(strip[0], strip[1], min_pivot, found);
+    lead(strip[0], strip[1], last_update, min_pivot, found);
     store(found);
     mail.announce();
     return found;
@@ -2654,9 +2781,10 @@ struct Tally {
 
 constexpr uint32_t kFaulted = 1u << 31;
 
-// Words only rise during a call. The first three hold stamp(attempt) plus their count.
+// Words only rise during a call. The first four hold stamp(attempt) plus their count.
 struct RowFlags {
   uint32_t columns;        // tiles of this row that are in the history
+  uint32_t coming;         // those and the next, once that is blanked and nearly solved
   uint32_t triangle_open;  // the mailbox of this row's diagonal tile may be read
   uint32_t square_open;    // so may that of the tile to its left
   uint32_t allowance;      // for the tiles under this row's diagonal tile; see guards.cuh
@@ -2795,8 +2923,9 @@ DEVICE void wgmma_fence(Strip& c) {
   asm volatile("wgmma.fence.sync.aligned;" : ALL_PATCHES::"memory");
 }
 
-// Starts c -= a b^T, for one quarter each of 64 rows a and 128 rows b of 64 FP16 numbers.
-template <class Strip>
+// Starts c -= a b^T, for one quarter each of 64 rows a and 128 rows b of 64 FP16 numbers. Unless
+// it keeps c, that counts as zero.
+template <bool kKeeps = true, class Strip>
 DEVICE void wgmma(Strip& c, const void* a, int a_quarter, const void* b, int b_quarter) {
   asm volatile(
       "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
@@ -2804,9 +2933,10 @@ DEVICE void wgmma(Strip& c, const void* a, int a_quarter, const void* b, int b_q
       "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
       "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
       "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
-      "%64, %65, 1, -1, 1, 0, 0;"
+      "%64, %65, %66, -1, 1, 0, 0;"
       : ALL_PATCHES
-      : "l"(wgmma_descriptor(a) + 2 * a_quarter), "l"(wgmma_descriptor(b) + 2 * b_quarter));
+      : "l"(wgmma_descriptor(a) + 2 * a_quarter), "l"(wgmma_descriptor(b) + 2 * b_quarter),
+        "n"(int(kKeeps)));
 }
 
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -2814,6 +2944,11 @@ DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" :::
 template <class Strip>
 DEVICE void wgmma_wait(Strip& c) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" : ALL_PATCHES::"memory");
+}
+
+// Waits for all the committed runs but the last, and so frees their operands.
+DEVICE void wgmma_wait_for_earlier() {
+  asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
 }
 #endif
 
@@ -2839,10 +2974,10 @@ constexpr int kSlabBytes = 128;
 
 using Slab = char[kTile * kSlabBytes];
 
-// Stores a lane's share of two steps: for its first row at `to`, and for its second `pitch` later.
-DEVICE void store_chunks(char* to, int pitch, Fragment earlier, Fragment later) {
-  *reinterpret_cast<uint4*>(to) = {earlier.x, earlier.y, later.x, later.y};
-  *reinterpret_cast<uint4*>(to + pitch) = {earlier.z, earlier.w, later.z, later.w};
+// A lane's share of two steps in its first or its second row.
+DEVICE uint4 chunk_of(int row, Fragment earlier, Fragment later) {
+  return row ? uint4{earlier.z, earlier.w, later.z, later.w}
+             : uint4{earlier.x, earlier.y, later.x, later.y};
 }
 
 // At `high`, puts an odd step and the one before it in a tile's slabs in shared memory.
@@ -2850,18 +2985,30 @@ DEVICE void stage_steps(Slab* slabs, const TileView& view, int step, Fragment ea
                         Fragment later) {
   const int line = view.lane.index / 4, chunk = step / 2 % 2 * 4 + view.lane.index % 4;
   char* const to = slabs[step / 4] + (view.warp * kRegTile + line) * kSlabBytes;
-  store_chunks(to + (chunk ^ line) * 16, 8 * kSlabBytes, earlier, later);
+#pragma unroll
+  for (int h = 0; h < 2; ++h)
+    reinterpret_cast<uint4*>(to + 8 * h * kSlabBytes)[chunk ^ line] = chunk_of(h, earlier, later);
 }
 
 // Call publish_slabs between writing slabs and the barrier after which they are read.
 //
 // subtract_slab takes the product of `rows` by each of kCount slabs off a strip, in at least its
-// first `count` register tiles. It calls `meanwhile` once. Both have two twins.
+// first `count` register tiles. It calls `meanwhile` once. Where products overlap, it waits
+// only for the one before, and finish_products for the last. All have two twins.
 #ifdef POTRF_HAS_WGMMA
+
+template <class Precision>
+constexpr bool kMayOverlap = kIsHigh<Precision>;
 
 DEVICE void publish_slabs() { fence_proxy_async(); }
 
-template <class Precision, int kCount = 1, class Meanwhile>
+template <int kCount>
+DEVICE void finish_products(Strip* strips) {
+#pragma unroll
+  for (int s = 0; s < kCount; ++s) wgmma_wait(strips[s]);
+}
+
+template <class Precision, int kCount = 1, bool kOverlaps = false, class Meanwhile>
 DEVICE void subtract_slab(Strip* strips, const char* rows, const Slab* columns,
                           const TileView& view, int /* count */, Meanwhile meanwhile) {
   rows += view.warp / 4 * 64 * kSlabBytes;
@@ -2873,15 +3020,15 @@ DEVICE void subtract_slab(Strip* strips, const char* rows, const Slab* columns,
       wgmma(strips[i % kCount], rows, i / kCount, columns[i % kCount], i / kCount);
     wgmma_commit();
     meanwhile();
-#pragma unroll
-    for (int s = 0; s < kCount; ++s) wgmma_wait(strips[s]);
+    kOverlaps ? wgmma_wait_for_earlier() : finish_products<kCount>(strips);
   } else {
+    Strip sum{};  // which must stay out of the strip
 #pragma unroll
     for (int s = 0; s < kCount; ++s) {
-      Strip sum{};  // which must stay out of the strip
       wgmma_fence(sum);
+      wgmma<false>(sum, rows, 2, columns[s], 0);
 #pragma unroll
-      for (int q = 0; q < 4; ++q) wgmma(sum, rows, q ^ 2, columns[s], q);
+      for (int q = 1; q < 4; ++q) wgmma(sum, rows, q ^ 2, columns[s], q);
 #pragma unroll
       for (int q = 0; q < 2; ++q) wgmma(sum, rows, q, columns[s], q);
       wgmma_commit();
@@ -2895,7 +3042,13 @@ DEVICE void subtract_slab(Strip* strips, const char* rows, const Slab* columns,
 
 #else
 
+template <class Precision>
+constexpr bool kMayOverlap = false;
+
 DEVICE void publish_slabs() {}
+
+template <int kCount>
+DEVICE void finish_products(Strip*) {}
 
 // The 16 x 16 fragment of a staged slab at this strip and quarter.
 DEVICE Fragment staged_fragment(const char* slab, int strip, int quarter, int lane) {
@@ -2934,7 +3087,7 @@ DEVICE void subtract_fragments(Strip& strip, const char* rows, const char* colum
   }
 }
 
-template <class Precision, int kCount = 1, class Meanwhile>
+template <class Precision, int kCount = 1, bool kOverlaps = false, class Meanwhile>
 DEVICE void subtract_slab(Strip* strips, const char* rows, const Slab* columns,
                           const TileView& view, int count, Meanwhile meanwhile) {
   meanwhile();
@@ -2957,6 +3110,7 @@ SOURCES["factor/tiled/history.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/histo
 // gets no zeros there, and rows past n are not kept.
 #pragma once
 
+#include "arch/sync.cuh"
 #include "factor/tiled/slab.cuh"
 
 namespace potrf {
@@ -2981,16 +3135,12 @@ struct History {
     return matrix + int64_t((kOutputHoldsHistory ? min(r, n - 1) : r) - kTile) * pitch;
   }
 
-  // Stores the register tiles of an odd step and the step before it.
-  DEVICE void store(const TileView& view, int step, const SplitFragment<Precision::kParts>& earlier,
-                    const SplitFragment<Precision::kParts>& later) const {
-    if (kOutputHoldsHistory && view.row() >= n) return;
-    char* to = row(view.row()) + (view.left + (step - 1) * kRegTile) * 2 * Precision::kParts +
-               view.lane.column() * 4;
-#pragma unroll
-    for (int p = 0; p < Precision::kParts; ++p, to += kSlabBytes / 2)
-      store_chunks(to, pitch, earlier.part[p], later.part[p]);
+  // Of a tile's first entry in this row.
+  DEVICE char* at(int r, const TileView& view) const {
+    return row(r) + view.left * 2 * Precision::kParts;
   }
+
+  DEVICE bool keeps(int r) const { return !kOutputHoldsHistory || r < n; }
 
   // Frees its room in L2, once nobody reads it. A block's threads share the work.
   DEVICE void discard(int tiles, int thread) const {
@@ -3000,6 +3150,31 @@ struct History {
 #pragma unroll 1
       for (int at = 0; at < i * kTileBytes; at += 2 * kLineBytes) discard_l2(own + at);
     }
+  }
+};
+
+// Stores one lane's share of a tile, two steps at a time.
+template <class Precision>
+struct HistoryWriter {
+  using Step = SplitFragment<Precision::kParts>;
+
+  char* first;
+  int pitch;
+  bool is_read;
+
+  DEVICE HistoryWriter(const History<Precision>& history, const TileView& view, bool has_readers)
+      : first(pinned(history.at(view.row(), view) + view.lane.column() * 4)),
+        pitch(history.pitch),
+        is_read(has_readers && history.keeps(view.row())) {}
+
+  // Of an odd step and the step before it.
+  DEVICE void store(int step, const Step& earlier, const Step& later) const {
+    char* to = first + (step - 1) * kRegTile * 2 * Precision::kParts;
+#pragma unroll
+    for (int p = 0; p < Precision::kParts; ++p, to += kSlabBytes / 2)
+#pragma unroll
+      for (int h = 0; h < 2; ++h)
+        st_relaxed_if(is_read, to + h * pitch, chunk_of(h, earlier.part[p], later.part[p]));
   }
 };
 
@@ -3020,14 +3195,21 @@ struct HistoryRows {
     for (int i = 0; i < kChunks; ++i)
       steps[i] = kOutputHoldsHistory ? history.row(r + i * kTile / kChunks) - history.row(r)
                                      : i * kTile / kChunks * history.pitch;
-    first = reinterpret_cast<const char*>(pinned(uintptr_t(first))), place = pinned(place);
+    first = pinned(first), place = pinned(place);
+  }
+
+  DEVICE const char* chunk(int i, uint32_t slab) const {
+    return first + (steps[i] + slab * kSlabBytes);
+  }
+
+  DEVICE uint4& staged(int i, char* stage) const {
+    return reinterpret_cast<uint4*>(stage + place)[i * kThreads];
   }
 
   // Starts copying one slab.
   DEVICE void fetch(char* stage, uint32_t slab) const {
 #pragma unroll
-    for (int i = 0; i < kChunks; ++i)
-      cp_async_16(stage + place + i * kThreads * 16, first + (steps[i] + slab * kSlabBytes));
+    for (int i = 0; i < kChunks; ++i) cp_async_16(&staged(i, stage), chunk(i, slab));
   }
 };
 
@@ -3039,8 +3221,11 @@ template <class Precision, int kRows, class Meanwhile>
 DEVICE void subtract_columns(Strip* strips, const HistoryRows (&rows)[kRows], const TileView& view,
                              int first, int end, Slab* slabs, Meanwhile meanwhile) {
   constexpr int kCount = kRows > 1 ? kRows - 1 : 1, kStages = kStagedSlabs / (kCount + 1);
+  // With stages to spare, a product runs on through the next barrier, which hides that.
+  constexpr bool kOverlaps = kMayOverlap<Precision> && kStages > 3;
+  constexpr int kAhead = kStages - 1 - kOverlaps;
   using Stage = Slab[kCount + 1];
-  static_assert(sizeof(SlotTable) <= (kStages - 1) * sizeof(Stage));
+  static_assert(sizeof(SlotTable) <= kAhead * sizeof(Stage));
   Stage* const stages = reinterpret_cast<Stage*>(slabs);
   constexpr int kSlabs = History<Precision>::kTileSlabs;
   const int first_slab = first * kSlabs, count = (end - first) * kSlabs;
@@ -3053,17 +3238,91 @@ DEVICE void subtract_columns(Strip* strips, const HistoryRows (&rows)[kRows], co
   const auto after = [](int stage) { return stage + 1 == kStages ? 0 : stage + 1; };
   int stage = kStages - 1 - (count - 1) % kStages, spare = stage;
 #pragma unroll 1
-  for (int slab = 0; slab < kStages - 1; ++slab) fetch(slab, spare), spare = after(spare);
+  for (int slab = 0; slab < kAhead; ++slab) fetch(slab, spare), spare = after(spare);
+  assume(count > 0);  // or ptxas would make each product wait for the last
 #pragma unroll 1
   for (int slab = 0; slab < count; ++slab) {
-    cp_async_wait<kStages - 2>();
+    cp_async_wait<kAhead - 1>();
     publish_slabs();
     __syncthreads();
-    subtract_slab<Precision, kCount>(
+    subtract_slab<Precision, kCount, kOverlaps>(
         strips, stages[stage][0], &stages[stage][kRows > 1], view,
         kRows > 1 ? kSteps : view.warp + 1,
-        [&] { slab + 1 < count ? fetch(slab + kStages - 1, spare) : meanwhile(); });
-    spare = stage, stage = after(stage);
+        [&] { slab + 1 < count ? fetch(slab + kAhead, spare) : meanwhile(); });
+    spare = after(spare), stage = after(stage);
+  }
+  if constexpr (kOverlaps) finish_products<kCount>(strips);
+}
+
+}  // namespace potrf
+"""
+
+SOURCES["factor/tiled/fresh.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/fresh.cuh"
+// A *fresh* tile of the history, at `high`: one that the task to its right reads as it is written.
+//
+// Waiting. The flag that vouches for a tile comes two trips to L2 after its last word. So the task
+// that makes a fresh tile blanks it first, and says that it is *coming* a few steps before its end.
+// The next tasks of its row, and of the column that its row starts, then poll it until no word is
+// blank. Later tasks go by the flag.
+#pragma once
+
+#include "factor/tiled/blanks.cuh"
+#include "factor/tiled/history.cuh"
+
+namespace potrf {
+
+constexpr int kComingStep = 5;
+
+// The block meets here. Whatever its last thread says later vouches for the blanks.
+template <class Precision>
+DEVICE void blank_tile(const History<Precision>& history, const TileView& view) {
+  constexpr int kRowChunks = History<Precision>::kTileBytes / 16;
+  const int top = view.top + view.thread / kRowChunks;
+  char* const to = history.at(top, view) + view.thread % kRowChunks * 16;
+#pragma unroll
+  for (int r = 0; r < kTile; r += kThreads / kRowChunks)
+    st_relaxed_if(history.keeps(top + r), to + r * int64_t(history.pitch), blanks());
+  __syncthreads();
+  fence_acq_rel_if(view.thread == kThreads - 1);
+}
+
+// One thread's share of a stage, on its way through registers.
+struct FreshStage {
+  static constexpr int kChunks = 2 * HistoryRows::kChunks;
+
+  const HistoryRows (&rows)[2];
+  uint4 chunks[kChunks];
+
+  // Starts loading them all, or only those that have come with blanks.
+  DEVICE void ask(int slab, bool all = true) {
+#pragma unroll
+    for (int i = 0; i < kChunks; ++i)
+      ld_relaxed_if(all || largest_word(chunks[i]) == kBlank, chunks[i],
+                    rows[i % 2].chunk(i / 2, slab));
+  }
+
+  // Returns once the slabs that it has asked for are in the stage.
+  DEVICE void take(Slab* stage, int slab) {
+    while (any_blank(chunks, kChunks)) ask(slab, false);
+#pragma unroll
+    for (int i = 0; i < kChunks; ++i) rows[i % 2].staged(i / 2, stage[i % 2]) = chunks[i];
+  }
+};
+
+// As subtract_columns, to the same bits, for one column whose two tiles are coming.
+template <class Meanwhile>
+DEVICE void subtract_fresh_column(Strip& strip, const HistoryRows (&rows)[2], const TileView& view,
+                                  int column, Slab* slabs, Meanwhile meanwhile) {
+  FreshStage fresh{rows};
+  fresh.ask(2 * column);
+#pragma unroll(kMayOverlap<High> ? 2 : 1)  // the portable product would spill
+  for (int half = 0; half < 2; ++half) {
+    Slab* const stage = slabs + kStagedSlabs - 4 + 2 * half;
+    fresh.take(stage, 2 * column + half);
+    publish_slabs();
+    __syncthreads();
+    subtract_slab<High>(&strip, stage[0], stage + 1, view, kSteps,
+                        [&] { half ? meanwhile() : fresh.ask(2 * column + 1); });
   }
 }
 
@@ -3077,24 +3336,6 @@ SOURCES["factor/tiled/params.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/params
 #include "factor/tiled/workspace.cuh"
 
 namespace potrf {
-
-// What a kernel is compiled to do. Even a branch that is never taken costs the chain time.
-#ifndef POTRF_POLLS
-#define POTRF_POLLS false
-#endif
-#ifndef POTRF_PAIRED
-#define POTRF_PAIRED false
-#endif
-#ifndef POTRF_GUARDS
-#define POTRF_GUARDS false
-#endif
-#ifndef POTRF_PANELS
-#define POTRF_PANELS false
-#endif
-constexpr bool kPollsData = POTRF_POLLS;        // tasks take mail while it is being written
-constexpr bool kIsPaired = POTRF_PAIRED;        // two blocks share a multiprocessor's registers
-constexpr bool kGuardsResidual = POTRF_GUARDS;  // kHigh also keeps the rules of guards.cuh
-constexpr bool kTakesPanels = POTRF_PANELS;     // or else only whole matrices
 
 // A launch may make only some of its call's attempts.
 struct AttemptRange {
@@ -3113,6 +3354,7 @@ struct Schedule {
   int group;         // matrices whose tasks are drawn together
   int prefetch;      // whether blocks ask L2 for the tiles of tasks yet to be drawn
   int wide_columns;  // the first so many have wide tasks: a multiple of 4, and not all
+  int first_fresh;   // the first tile column whose tiles are fresh, where a kernel has any
   int late_mirrors;  // so many of the last tasks leave their mirror tiles to tickets of their own
 };
 
@@ -3334,7 +3576,8 @@ SOURCES["factor/tiled/task.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/task.cuh
 // Waiting. The task for tile (i, j) takes tiles (i, k) and (j, k), k < j, from the history as their
 // rows' flags rise. Below the diagonal it then solves against tile (j, j), which comes by mail.
 // Where tasks poll data, diagonal tile (j, j) gets tile (j, j - 1) by mail as well. So the chain
-// from one diagonal tile to the next runs through mail alone, 16 columns at a time.
+// from one diagonal tile to the next runs through mail alone, 16 columns at a time. Along a row it
+// may run through fresh tiles; see fresh.cuh.
 //
 // A task that is called off before its steps cancels its mail and ends. Any other carries on with
 // junk, as all do after a fault at `highest`. So nobody waits in vain.
@@ -3342,7 +3585,7 @@ SOURCES["factor/tiled/task.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/task.cuh
 
 #include "factor/tiled/diagonal.cuh"
 #include "factor/tiled/faults.cuh"
-#include "factor/tiled/history.cuh"
+#include "factor/tiled/fresh.cuh"
 #include "factor/tiled/tallies.cuh"
 
 namespace potrf {
@@ -3397,6 +3640,17 @@ struct Task {
   bool is_early;        // the attempt before may still be storing
   Progress seen{};
   bool has_asked = false;  // for its mail
+  Inbox<Precision, true> inbox;
+
+  // For its mail, during the last product. A delivery needs registers to spare there.
+  static constexpr bool kAsksEarly = !kPollsData || (kIsHigh<Precision> && !kIsPaired);
+  static constexpr bool kMayBeFresh = kPollsData && kIsHigh<Precision> && !kMayBeWide && !kIsPaired;
+
+  // Whether that column's tiles are. The last two columns have no task to their right.
+  DEVICE bool is_fresh(int tile_column) const {
+    return kMayBeFresh && tile_column >= params.schedule.first_fresh &&
+           tile_column + 2 < end_column(params);
+  }
 
   DEVICE bool is_wide() const { return kMayBeWide && has_right_tile; }
 
@@ -3452,7 +3706,7 @@ struct Task {
     const float diagonal = jittered(view.load_diagonal(), params.attempts.margins.shift);
     view.load(strip, shared.steps.table);
     if (!kIsHigh<Precision> && is_early) broadcast([&] { return await_stores(params, kHigh); });
-    if (kPollsData && mail.run) mail.blank();
+    if (kPollsData && mail.is_read) mail.blank();
     const auto& polled = poll({});
     view.fill_scales<Precision>(shared.scales, diagonal, params.attempts.seed);
     __syncthreads();
@@ -3462,7 +3716,7 @@ struct Task {
   // Lets the receivers poll that mailbox.
   template <class Outgoing>
   DEVICE void open(const Outgoing& mail, uint32_t* flag) const {
-    raise_flag(kPollsData && mail.run ? flag : nullptr, stamp(attempt) + 1);
+    raise_flag(kPollsData && mail.is_read ? flag : nullptr, stamp(attempt) + 1);
   }
 
   // Scales the tile, and subtracts the columns left of the panel.
@@ -3491,12 +3745,9 @@ struct Task {
     }
   }
 
-  DEVICE Mail<Precision, true> incoming() const {
-    return {params.workspace.triangle(matrix, column), view};
-  }
-
   DEVICE void ask_for_mail() {
-    incoming().prefetch(0, shared.steps.table);
+    inbox = {params.workspace.triangle(matrix, column), view};
+    kPollsData ? inbox.ask(0, inbox.kMaxSteps) : inbox.copy_to(shared.steps.table);
     has_asked = true;
   }
 
@@ -3504,20 +3755,38 @@ struct Task {
   // has the first column of each strip.
   template <class... Int>
   DEVICE void subtract_history(Strip* strips, int done, int end, Int... lefts) {
+    constexpr bool kEndsInSteps = sizeof...(lefts) == 1;
     pass(kLastColumnSeen);
-    if (end <= done) return;
+    if (!kEndsInSteps && end <= done) return;
     const HistoryRows rows[] = {{history(), view.top, view.thread},
                                 {history(), lefts, view.thread}...};
-    while (done < end) {
+    while (done < end - (kEndsInSteps && is_fresh(end - 1))) {
       await({stamp(attempt) + done + 1, 0});
       if (is_called_off()) return;
       pass(kLastColumnSeen);
       const int next = min(int(seen.columns - stamp(attempt)), end);
       subtract_columns<Precision>(strips, rows, view, done, next, shared.slabs, [&] {
-        if (sizeof...(lefts) && next == end && seen.mailbox > stamp(attempt)) ask_for_mail();
+        if (kEndsInSteps && kAsksEarly && next == end && seen.mailbox > stamp(attempt))
+          ask_for_mail();
       });
       done = next;
     }
+    if constexpr (kEndsInSteps && kMayBeFresh) {
+      if (is_fresh(column)) blank_tile(history(), view);
+      if (done < end && await_coming())
+        subtract_fresh_column(*strips, rows, view, done, shared.slabs, [&] { ask_for_mail(); });
+    }
+  }
+
+  // Of the last update's two tiles. Returns false if the attempt is called off.
+  DEVICE bool await_coming() {
+    const auto& polled = broadcast.post<2>([&](int which) {
+      return await_flag(&flags(which ? row : column).coming, stamp(attempt) + column);
+    });
+    __syncthreads();
+    seen.mailbox |= (polled[0] | polled[1]) & kCalledOff;
+    pass(kLastColumnSeen);
+    return !is_called_off();
   }
 };
 
@@ -3538,22 +3807,46 @@ namespace potrf {
 // than this, discarding it takes longer than it saves.
 constexpr int kMaxDiscardedTiles = 5;
 
-// Takes the tile to the left from the mail, a step at a time.
+// One warp's part in taking the tile to the left from the mail, a step at a time. The first pivots
+// wait for this, so the first warp leaves its last steps until it is ready to make them.
 template <class Precision>
-DEVICE void subtract_left_tile(Strip& strip, Slot* mailbox, const TileView& view,
-                               SlotTable& table) {
-  constexpr int kParts = Precision::kParts;
-  const Mail<Precision, false> mail(mailbox, view);
-  mail.prefetch(0, table);
-#pragma unroll 1
-  for (int step = 0; step < kSteps; ++step) {
-    mail.receive(step, table);
-    const NegatedA<kParts> own(table[step][view.warp].template read<kParts>(view.lane));
-    for_reg_tiles<0, kSteps>(view.warp + 1, [&](int b) {
-      strip[b] = subtract_product(strip[b], own, table[step][b].template read<kParts>(view.lane));
-    });
+struct LeftTile {
+  static constexpr int kParts = Precision::kParts, kFirstLate = 4;
+
+  Inbox<Precision, false> inbox;
+  SlotTable& table;
+
+  // Returns this warp's own slot.
+  DEVICE SplitFragment<kParts> receive(int step, bool waits = true) {
+    inbox.take(table, step);
+    SplitFragment<kParts> own;
+#pragma unroll
+    for (int p = 0; p < kParts; ++p) own.part[p] = inbox.words[p];
+    if (step + 1 < kSteps) inbox.ask(step + 1);
+    waits ? barrier_sync<kMailBarrier>(kWarps) : bar_arrive<kMailBarrier>(kWarps);
+    return own;
   }
-}
+
+  DEVICE void subtract(Strip& strip) {
+    inbox.ask(0);
+#pragma unroll 1
+    for (int step = 0; step < (inbox.warp ? kSteps : kFirstLate); ++step) {
+      const NegatedA<kParts> own(receive(step));
+      for_reg_tiles<0, kSteps>(inbox.warp + 1, [&](int b) {
+        strip[b] =
+            subtract_product(strip[b], own, table[step][b].template read<kParts>(inbox.lane));
+      });
+    }
+  }
+
+  DEVICE void subtract_late(RegTile& corner) {
+#pragma unroll
+    for (int step = kFirstLate; step < kSteps; ++step) {
+      const SplitFragment<kParts> own = receive(step, step + 1 < kSteps);
+      corner = subtract_product(corner, NegatedA<kParts>(own), own);
+    }
+  }
+};
 
 template <class Precision, bool kMayBeWide>
 DEVICE void run_on_diagonal(Task<Precision, kMayBeWide>& task) {
@@ -3585,11 +3878,15 @@ DEVICE void run_on_diagonal(Task<Precision, kMayBeWide>& task) {
   if (task.is_called_off()) return mail.cancel();
   __syncthreads();
   task.pass(kUpdated);
-  if (follows)
-    subtract_left_tile<Precision>(strip, params.workspace.square(matrix, column - 1), view, table);
+  LeftTile<Precision> left{{params.workspace.square(matrix, column - 1), view}, table};
+  // The vote keeps the compiler from joining this test to those of the other warps' paths.
+  const bool is_late = __any_sync(kAllLanes, follows && view.thread < 32);
+  if (follows) left.subtract(strip);
   task.pass(kMailed);
   const float min_pivot = params.attempts.margins.min_pivot;
-  Findings found = own.factor(strip, min_pivot);
+  Findings found = own.factor(strip, min_pivot, [&](RegTile& corner) {
+    if (kPollsData && is_late) left.subtract_late(corner);
+  });
   task.pass(kSolved);
   // The last task has waited, at first hand or not, until every other has done its reading.
   if (!kPollsData && !kOutputHoldsHistory && is_last && column < kMaxDiscardedTiles) {
@@ -3627,14 +3924,27 @@ namespace potrf {
 template <class Precision>
 DEVICE void copy_for_gemms(Precision, const Workspace&, int64_t, const TileView&, const Strip&) {}
 
+// Returns once every warp's slot of this step is in the table. The first steps have had time to
+// arrive, and come together.
+template <class Precision>
+DEVICE void receive(Inbox<Precision, true>& inbox, int step, SlotTable& table) {
+  constexpr int kFirst = Inbox<Precision, true>::kMaxSteps;
+  if (!kPollsData) return cp_async_wait<0>(), __syncthreads();
+  if (step == 0 || step >= kFirst) inbox.take(table, step, step ? 1 : kFirst), __syncthreads();
+  if (step + 1 >= kFirst && step + 1 < kSteps) inbox.ask(step + 1);
+}
+
 // Solves the strip against the column's diagonal tile. The output can wait, so only the mail and
-// the history are stored here.
+// the history are stored here, and the row's flags raised.
 template <class Precision, bool kMayBeWide>
-DEVICE void solve_strip(const Task<Precision, kMayBeWide>& task, Strip& strip,
-                        const Mail<Precision, false>& outgoing, bool has_readers) {
+DEVICE void solve_strip(Task<Precision, kMayBeWide>& task, Strip& strip,
+                        const Mail<Precision, false>& outgoing) {
   constexpr int kParts = Precision::kParts;
   const TileView& view = task.view;
-  const Mail<Precision, true> incoming = task.incoming();
+  const bool has_readers = !outgoing.is_read || task.row + 1 < task.params.workspace.tiles;
+  const HistoryWriter<Precision> history(task.history(), view, has_readers);
+  RowFlags* const flags = pinned(&task.flags(task.row));
+  const uint32_t count = stamp(task.attempt) + task.column + 1;
   SlotTable& table = task.shared.steps.table;
   const auto eliminate = [&](const SplitFragment<kParts>& solved, int step, int b) {
     const auto below = table[step][b].template read<kParts>(view.lane);
@@ -3645,8 +3955,11 @@ DEVICE void solve_strip(const Task<Precision, kMayBeWide>& task, Strip& strip,
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) {
     const RightSolver<Precision> solver(strip[step]);
-    if (kPollsData || step == 0) incoming.receive(step, table);
+    if (kPollsData || step == 0) receive(task.inbox, step, table);
     if (step == 0) task.pass(kMailed);
+    if (step == kComingStep && task.kMayBeFresh)
+      red_relaxed_max_if(task.is_fresh(task.column) && view.thread == kThreads - 1, &flags->coming,
+                         count);
     strip[step] = solver.solve(table[step][step], view.lane);
 #pragma unroll
     for (int b = 1; b < kSteps; ++b)
@@ -3654,9 +3967,13 @@ DEVICE void solve_strip(const Task<Precision, kMayBeWide>& task, Strip& strip,
     const SplitFragment<kParts> solved = split<kParts>(strip[step]);
     if (step + 1 < kSteps) eliminate(solved, step, step + 1);
     outgoing.send(step, solved);
-    if (step % 2 && has_readers) task.history().store(view, step, earlier, solved);
+    if (step % 2) history.store(step, earlier, solved);
     earlier = solved;
   }
+  task.pass(kSolved);
+  if (kIsPaired) task.renew_view();
+  __syncthreads();
+  raise_flag(&flags->columns, count);
 }
 
 // Rounds a solved strip as `high` has rounded it for the history. Returns false if the attempt is
@@ -3678,7 +3995,7 @@ DEVICE bool round_and_guard(const Task<Precision, kMayBeWide>& task, Strip& solv
   return true;
 }
 
-// What a wide task keeps in the slabs. Their last stage may be in use meanwhile.
+// What a wide task keeps in the slabs.
 struct WideMemory {
   SlotTable table, parked;
   Scales right_scales;
@@ -3687,7 +4004,7 @@ struct WideMemory {
 // Loads a wide task's right tile, subtracts the columns left of both, and parks that one.
 template <class Precision, bool kMayBeWide>
 DEVICE void update_both(Task<Precision, kMayBeWide>& task, Strip (&strips)[2]) {
-  static_assert(!kMayBeWide || sizeof(WideMemory) <= (kStagedSlabs - 3) * sizeof(Slab));
+  static_assert(!kMayBeWide || sizeof(WideMemory) <= sizeof(BeforeScales));
   WideMemory& memory = reinterpret_cast<WideMemory&>(task.shared.slabs);
   const TileView &view = task.view, right = view.to_the_right();
   const float diagonal = right.load_diagonal();
@@ -3698,6 +4015,7 @@ DEVICE void update_both(Task<Precision, kMayBeWide>& task, Strip (&strips)[2]) {
   right.apply_scales(strips[1], memory.right_scales);
   if (kPollsData) task.await_mailbox();
   task.subtract_history(strips, 0, task.column, view.left, right.left);
+  __syncthreads();
 #pragma unroll
   for (int b = 0; b < kSteps; ++b) memory.parked[b][view.warp].write_tile(strips[1][b], view.lane);
 }
@@ -3723,11 +4041,7 @@ DEVICE bool finish_strip(Task<Precision, kMayBeWide>& task, Strip& strip,
   if (task.is_called_off()) return false;
   if (!task.has_asked) task.ask_for_mail();
 
-  solve_strip(task, strip, outgoing, !outgoing.run || task.row + 1 < params.workspace.tiles);
-  task.pass(kSolved);
-  if (kIsPaired) task.renew_view();
-  __syncthreads();
-  raise_flag(&task.flags(task.row).columns, stamp(task.attempt) + task.column + 1);
+  solve_strip(task, strip, outgoing);
   // The flag must not queue behind the stores. Where there are guards, they give it time enough.
   if (kPollsData && !task.guards_residual()) __syncthreads();
   if constexpr (kIsHigh<Precision>)
@@ -4526,7 +4840,7 @@ struct ResidentTask {
                        : samples        ? 0.0f
                                         : shared.norms.of_input[view.warp];
     Findings found = DiagonalWarp<High>(strip, view, scales, shared.table, scratch(), no_mail, norm)
-                         .factor(strip, 0.0f);
+                         .factor(strip, 0.0f, [](RegTile&) {});
     view.clear_mirrors_beside(clears_mirrors);
     if (samples) shared.norms.note_input(sample, view);
     if (kGuardsResidual) allowance = shared.norms.judge(found, view, scales, shared.table);
@@ -5503,7 +5817,7 @@ class SoloConfig:
 # cuda/factor/tiled/workspace.cuh says what the arrays hold.
 
 TALLY_BYTES = 128
-ROW_FLAG_BYTES = 16
+ROW_FLAG_BYTES = 20
 TRIANGLE_SLOTS = 36
 SQUARE_SLOTS = 64
 ALIGNMENT = 512
@@ -5628,7 +5942,8 @@ class Panel(Struct):
 
 class Schedule(Struct):
     _fields_ = tuple(
-        (name, ctypes.c_int) for name in ("group", "prefetch", "wide_columns", "late_mirrors")
+        (name, ctypes.c_int)
+        for name in ("group", "prefetch", "wide_columns", "first_fresh", "late_mirrors")
     )
 
 
@@ -5713,6 +6028,12 @@ PAIRED_KERNEL = kernel_of_tasks("paired_kernel<High>", MIN_SLABS).defining("POTR
 def wide_columns(tiles: int) -> int:
     """The last columns wait for their pivots, which wide tasks would hold up."""
     return (tiles - min(MAX_NARROW_COLUMNS, ceil_div(tiles, 5))) // 4 * 4
+
+
+def first_fresh_column(card: Card, batch: int, tiles: int) -> int:
+    """Fresh tiles shorten the chain, for more traffic. That pays where the card holds the tasks of
+    nearly three columns at once."""
+    return tiles - 1 - card.multiprocessors * 3 // 8 // batch
 
 
 RESIDENT_KERNEL = Kernel(
@@ -5939,10 +6260,11 @@ class TiledPlan:
         group = ceil_div(self.batch, max(1, round(self.batch * tiles / config.group_rows)))
         # About as many mirror tiles as the idle blocks can clear while the last tasks run.
         late = 0 if config.panel else card.multiprocessors * min(tiles, MAX_LATE_MIRRORS)
+        fresh = first_fresh_column(card, self.batch, tiles)
         params = TileParams(
             panel=Panel(0, tiles),
             attempts=AttemptRange(policy.base, first, last, policy.seed, policy.margins(self.n)),
-            schedule=Schedule(group, config.prefetch, wide_columns(tiles), late),
+            schedule=Schedule(group, config.prefetch, wide_columns(tiles), fresh, late),
             batch=self.batch,
             n=self.n,
         )

@@ -174,7 +174,7 @@ def test_a_redo_stores_nothing_before_the_attempt_that_it_follows_has_ended(poll
 
 
 def test_mail_that_is_not_cancelled_is_a_deadlock():
-    emulator = Emulator(fault="st_relaxed in cancel", resident_blocks=8)
+    emulator = Emulator(fault="st_relaxed_if in cancel", resident_blocks=8)
     with pytest.raises(EmulatorError, match="deadlock"):
         for emulator.gpu.seed in range(32):
             emulator.factor(doubted_at(5, 390), GUARDED, TileConfig())

@@ -81,11 +81,10 @@ def test_nor_do_they_in_the_probe():
 @pytest.mark.parametrize(
     ("fault", "n", "config", "place"),
     [
-        ("__syncthreads in receive", 260, TileConfig(polls_data=False), "RightSolver"),
         ("mbarrier_wait in make_strip", 128, SoloConfig(), "SoloMatrix"),
         ("__syncwarp in from_patches", 65, SoloConfig(3), "from_patches"),
     ],
-    ids=["block", "some warps", "warp"],
+    ids=["some warps", "warp"],
 )
 def test_a_missing_barrier_is_found(fault, n, config, place):
     races = find_races([(n, config, "highest")], fault)
@@ -96,6 +95,22 @@ def test_a_stage_that_hoppers_product_reads_too_soon_is_found():
     cases = [(260, TileConfig(), "highest")]
     races = find_races(cases, "__syncthreads in subtract_columns", has_wgmma=True)
     assert any("QuarterRow" in side for race in races for side in race), races
+
+
+@pytest.mark.parametrize(
+    ("function", "polls_data", "place"),
+    [
+        ("receive", False, "RightSolver"),
+        ("receive", True, "RightSolver"),
+        ("subtract_fresh_column", True, "FreshStage"),
+    ],
+)
+def test_so_are_mail_and_fresh_tiles(function, polls_data, place):
+    """At `highest`, junk in a pivot slot would part a warp's lanes, and so end in a deadlock."""
+    emulator = Emulator(watches_races=True, fault=f"__syncthreads in {function}")
+    policy = AttemptPolicy("high", Attempt.HIGH)
+    emulator.factor(emulator.input(1, 390), policy, TileConfig(polls_data))
+    assert any(place in side for race in races_of(emulator) for side in race)
 
 
 def test_a_home_that_is_given_away_too_soon_is_found():

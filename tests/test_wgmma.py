@@ -36,6 +36,17 @@ def test_the_solves_are_as_accurate_as_torchs(operation):
         assert operation.error(potrf, *operands) <= 4 * operation.error(TORCH, *operands)
 
 
+@pytest.mark.parametrize("wide", [False, True])
+def test_a_product_that_runs_through_a_barrier_is_awaited_before_its_stage_is_used_again(wide):
+    data, policy, config = Emulator().input(1, 900), AttemptPolicy("high"), TileConfig(wide=wide)
+    for fault, attempt in (
+        ("", Attempt.HIGH),
+        ("wgmma_wait_for_earlier in subtract_slab", Attempt.HIGHEST),
+    ):
+        hopper = Emulator(has_wgmma=True, fault=fault, resident_blocks=1)
+        assert hopper.factor(data, policy, config)[1] == [attempt]
+
+
 def test_a_stage_that_is_overwritten_during_its_product_gives_nan():
     lower = torch.linalg.cholesky(Emulator().input(1, 270))
     with library_on(Emulator(has_wgmma=True, fault="barrier_sync in subtract_gemm")):

@@ -30,6 +30,7 @@ struct Thread {
   std::vector<Copy> uncommitted;
   std::vector<std::vector<Copy>> committed;
   std::vector<std::function<void()>> started_products;
+  std::vector<std::vector<std::function<void()>>> committed_products;
 };
 
 struct Warp {

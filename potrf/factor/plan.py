@@ -24,6 +24,7 @@ from potrf.factor.tiled import (
     TileConfig,
     TileParams,
     Words,
+    first_fresh_column,
     for_panels,
     guarding,
     polling,
@@ -96,10 +97,11 @@ class TiledPlan:
         group = ceil_div(self.batch, max(1, round(self.batch * tiles / config.group_rows)))
         # About as many mirror tiles as the idle blocks can clear while the last tasks run.
         late = 0 if config.panel else card.multiprocessors * min(tiles, MAX_LATE_MIRRORS)
+        fresh = first_fresh_column(card, self.batch, tiles)
         params = TileParams(
             panel=Panel(0, tiles),
             attempts=AttemptRange(policy.base, first, last, policy.seed, policy.margins(self.n)),
-            schedule=Schedule(group, config.prefetch, wide_columns(tiles), late),
+            schedule=Schedule(group, config.prefetch, wide_columns(tiles), fresh, late),
             batch=self.batch,
             n=self.n,
         )

@@ -50,7 +50,8 @@ class Panel(Struct):
 
 class Schedule(Struct):
     _fields_ = tuple(
-        (name, ctypes.c_int) for name in ("group", "prefetch", "wide_columns", "late_mirrors")
+        (name, ctypes.c_int)
+        for name in ("group", "prefetch", "wide_columns", "first_fresh", "late_mirrors")
     )
 
 
@@ -135,6 +136,12 @@ PAIRED_KERNEL = kernel_of_tasks("paired_kernel<High>", MIN_SLABS).defining("POTR
 def wide_columns(tiles: int) -> int:
     """The last columns wait for their pivots, which wide tasks would hold up."""
     return (tiles - min(MAX_NARROW_COLUMNS, ceil_div(tiles, 5))) // 4 * 4
+
+
+def first_fresh_column(card: Card, batch: int, tiles: int) -> int:
+    """Fresh tiles shorten the chain, for more traffic. That pays where the card holds the tasks of
+    nearly three columns at once."""
+    return tiles - 1 - card.multiprocessors * 3 // 8 // batch
 
 
 RESIDENT_KERNEL = Kernel(

@@ -13,7 +13,7 @@ from potrf.factor.sizes import SLOT_BYTES, TILE, ceil_div
 from potrf.runtime.kernel import Struct
 
 TALLY_BYTES = 128
-ROW_FLAG_BYTES = 16
+ROW_FLAG_BYTES = 20
 TRIANGLE_SLOTS = 36
 SQUARE_SLOTS = 64
 ALIGNMENT = 512

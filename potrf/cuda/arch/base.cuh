@@ -37,6 +37,17 @@ DEVICE Value* pinned_global(Value* pointer) {
   return static_cast<Value*>(__cvta_global_to_generic(address));
 }
 
+// The same value, which the compiler must make here, and not after a later branch.
+DEVICE float made_now(float x) {
+  asm volatile("" : "+f"(x));
+  return x;
+}
+
+DEVICE uint32_t made_now(uint32_t x) {
+  asm volatile("" : "+r"(x));
+  return x;
+}
+
 // The thread's index, read anew. A loop over tasks needs this, or the compiler works out every
 // address of every task before the first, and spills them.
 DEVICE int fresh_thread_index() {
@@ -45,6 +56,8 @@ DEVICE int fresh_thread_index() {
   __builtin_assume(index >= 0 && index < 1024);
   return index;
 }
+
+DEVICE void assume(bool condition) { __builtin_assume(condition); }
 
 // For a function that is out of line, whose loads would otherwise be generic.
 DEVICE void assume_shared(const void* pointer) { __builtin_assume(__isShared(pointer)); }

@@ -45,6 +45,18 @@ DEVICE void red_release_max_if(bool wanted, uint32_t* to, uint32_t word) {
       : "memory");
 }
 
+DEVICE void red_relaxed_max_if(bool wanted, uint32_t* to, uint32_t word) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p red.relaxed.gpu.global.max.u32 [%1], %2;}" ::"r"(
+          int(wanted)),
+      "l"(to), "r"(word));
+}
+
+DEVICE void fence_acq_rel_if(bool wanted) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p fence.acq_rel.gpu;}" ::"r"(int(wanted))
+               : "memory");
+}
+
 DEVICE uint32_t ld_relaxed(const uint32_t* from) {
   uint32_t word;
   asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
@@ -55,19 +67,20 @@ DEVICE void st_relaxed(uint32_t* to, uint32_t word) {
   asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
 }
 
-DEVICE uint4 ld_relaxed(const uint4* from) {
-  uint4 v;
-  asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-               : "l"(from)
-               : "memory");
-  return v;
+// Leaves `v` as it is if not wanted.
+DEVICE void ld_relaxed_if(bool wanted, uint4& v, const void* from) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %4, 0; "
+      "@p ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%5];}"
+      : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
+      : "r"(int(wanted)), "l"(from));
 }
 
-DEVICE void st_relaxed(uint4* to, uint4 v) {
-  asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.x), "r"(v.y),
-               "r"(v.z), "r"(v.w)
-               : "memory");
+DEVICE void st_relaxed_if(bool wanted, void* to, uint4 v) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; "
+      "@p st.relaxed.gpu.global.v4.u32 [%1], {%2, %3, %4, %5};}" ::"r"(int(wanted)),
+      "l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
 }
 
 // ---- A launch that starts early: while the one before it runs, once that has let it

@@ -26,8 +26,9 @@ DEVICE void wgmma_fence(Strip& c) {
   asm volatile("wgmma.fence.sync.aligned;" : ALL_PATCHES::"memory");
 }
 
-// Starts c -= a b^T, for one quarter each of 64 rows a and 128 rows b of 64 FP16 numbers.
-template <class Strip>
+// Starts c -= a b^T, for one quarter each of 64 rows a and 128 rows b of 64 FP16 numbers. Unless
+// it keeps c, that counts as zero.
+template <bool kKeeps = true, class Strip>
 DEVICE void wgmma(Strip& c, const void* a, int a_quarter, const void* b, int b_quarter) {
   asm volatile(
       "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
@@ -35,9 +36,10 @@ DEVICE void wgmma(Strip& c, const void* a, int a_quarter, const void* b, int b_q
       "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
       "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
       "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
-      "%64, %65, 1, -1, 1, 0, 0;"
+      "%64, %65, %66, -1, 1, 0, 0;"
       : ALL_PATCHES
-      : "l"(wgmma_descriptor(a) + 2 * a_quarter), "l"(wgmma_descriptor(b) + 2 * b_quarter));
+      : "l"(wgmma_descriptor(a) + 2 * a_quarter), "l"(wgmma_descriptor(b) + 2 * b_quarter),
+        "n"(int(kKeeps)));
 }
 
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -45,6 +47,11 @@ DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" :::
 template <class Strip>
 DEVICE void wgmma_wait(Strip& c) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" : ALL_PATCHES::"memory");
+}
+
+// Waits for all the committed runs but the last, and so frees their operands.
+DEVICE void wgmma_wait_for_earlier() {
+  asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
 }
 #endif
 

@@ -15,7 +15,8 @@ namespace potrf {
 // leaves errors of about that size. Past these limits the iteration would be slower than pivots, or
 // might not settle at all.
 constexpr float kMaxNewtonTolerance = 0x1p-13f, kMaxNewtonSize = 0.25f;
-constexpr int kMaxNewtonRounds = 5;
+// A test after fewer rounds would cost more than it spares.
+constexpr int kMinNewtonRounds = 3, kMaxNewtonRounds = 5;
 
 // A register tile in FP16, paired as the tensor cores leave their sums: x has columns 0 and 2 of
 // the patch's first row, and y columns 1 and 3. A product does not mind, as both operands agree.
@@ -62,15 +63,16 @@ DEVICE HalfTile plus_product(HalfTile c, HalfTile a, HalfTile b) {
 // Added to two sizes in FP16, this carries into the sign of any that is over the limit, or NaN.
 DEVICE uint32_t headroom(float limit) { return 0x7fff7fffu - cvt_f16x2(limit, limit); }
 
-DEVICE bool any_over(uint32_t sizes, uint32_t headroom) {
-  return __any_sync(kAllLanes, (sizes + headroom) & 0x80008000u);
+DEVICE uint32_t overflows(uint32_t sizes, uint32_t headroom) {
+  return (sizes + headroom) & 0x80008000u;
 }
 
 // What all of a warp's iterations have in common.
 struct Newton {
   // The first W: a diagonal, in numbers that FP16 holds. A tile may take a small update after it.
   struct Guess {
-    float rows[2], columns[4];
+    float rows[2];
+    RegTile scales;  // of each entry: its row's times its column's
 
     // The iteration will refuse a tile that is not whole.
     DEVICE Guess(const RegTile& tile, bool is_whole, Lane lane) {
@@ -81,7 +83,10 @@ struct Newton {
         const float2 both = cvt_f32x2(__shfl_sync(kAllLanes, is_whole ? own : 0, from));
         pair[0] = both.x, pair[1] = both.y;
       };
+      float columns[4];
       fill(rows, 4 * g + g / 2), fill(columns, 9 * q), fill(columns + 2, 9 * q + 4);
+#pragma unroll
+      for (int k = 0; k < 8; ++k) scales.at[k / 4][k % 4] = made_now(rows[k / 4] * columns[k % 4]);
     }
   };
 
@@ -110,27 +115,32 @@ struct Newton {
     return {{{near * upper, 0.0f, far * upper, 0.0f}, {0.0f, near * lower, 0.0f, far * lower}}};
   }
 
-  // Whether it has found the inverse `w`. It reads both of the tile's triangles.
-  DEVICE bool invert(const RegTile& tile, const Guess& guess, RegTile& w) const {
-    w = diagonal(guess.rows[0], guess.rows[1]);
+  // Whether it has found the inverse, which is then the last W that it has offered. An offer comes
+  // before its test, and so hides that. It reads both of the tile's triangles.
+  template <class Offer>
+  DEVICE bool invert(const RegTile& tile, const Guess& guess, Offer offer) const {
+    RegTile w = diagonal(guess.rows[0], guess.rows[1]);
     HalfTile transpose = HalfTile::of(w);
     RegTile first = diagonal(-1.0f, -1.0f);
 #pragma unroll
     for (int k = 0; k < 8; ++k) {
       const int h = k / 4, i = k % 4;
-      first.at[h][i] = fmaf(tile.at[h][i], guess.rows[h] * guess.columns[i], first.at[h][i]);
+      first.at[h][i] = fmaf(tile.at[h][i], guess.scales.at[h][i], first.at[h][i]);
     }
     HalfTile e = HalfTile::of(first);
+    const uint32_t is_hopeless = overflows(e.squares(), headroom(kMaxNewtonSize));
 #pragma unroll
     for (int round = 1; round <= kMaxNewtonRounds; ++round) {
       // As E + G + G^T is zero, the next E is G E + (E + G + G E) G^T.
       const HalfTile g = e * to_g, product = plus_product(HalfTile{}, g, e);
       w = plus_product(w, g, transpose);
-      if (round > 1 && !any_over(e.squares(), tolerance)) return true;
-      const bool is_hopeless = round == 1 && any_over(e.squares(), headroom(kMaxNewtonSize));
+      if (round >= kMinNewtonRounds) {
+        offer(w);
+        if (!__any_sync(kAllLanes, overflows(e.squares(), tolerance) | is_hopeless)) return true;
+        if (round == kMinNewtonRounds && __any_sync(kAllLanes, is_hopeless)) break;
+      }
       e = plus_product(product, fma(e, to_rest, product), g);
       transpose = plus_product(transpose, transpose, g);
-      if (is_hopeless) break;
     }
     return false;
   }

@@ -16,6 +16,11 @@ DEVICE Value pinned(Value x) {
   return __shfl_sync(kAllLanes, x, threadIdx.x % 32);
 }
 
+template <class Value>
+DEVICE Value* pinned(Value* pointer) {
+  return reinterpret_cast<Value*>(pinned(uintptr_t(pointer)));
+}
+
 // One Newton step takes the estimate to within a rounding error.
 DEVICE float rsqrt_refined(float x) {
   const float estimate = rsqrt_approx(x);

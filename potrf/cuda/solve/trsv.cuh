@@ -31,12 +31,12 @@ struct Letters {
   DEVICE static float open(uint32_t word) { return __uint_as_float(~word); }
 
   DEVICE void send(int position, const float (&x)[4]) const {
-    st_relaxed(first + 32 * position, {seal(x[0]), seal(x[1]), seal(x[2]), seal(x[3])});
+    st_relaxed_if(true, first + 32 * position, {seal(x[0]), seal(x[1]), seal(x[2]), seal(x[3])});
   }
 
   DEVICE float4 receive(int position) const {
-    uint4 words;
-    do words = ld_relaxed(first + 32 * position);
+    uint4 words{};
+    do ld_relaxed_if(true, words, first + 32 * position);
     while (!(words.x && words.y && words.z && words.w));
     return {open(words.x), open(words.y), open(words.z), open(words.w)};
   }

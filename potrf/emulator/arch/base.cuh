@@ -16,6 +16,11 @@ template <class Value>
 Value* pinned_global(Value* pointer) {
   return pointer;
 }
+template <class Value>
+Value made_now(Value x) {
+  return x;
+}
+inline void assume(bool) {}
 inline void assume_shared(const void*) {}
 
 }  // namespace potrf

@@ -38,18 +38,29 @@ inline void red_release_max_if(bool wanted, uint32_t* to, uint32_t word, CALLER)
   if (wanted && !emulator::is_spoiled("red_release_max_if", caller)) st_release(to, max(*to, word));
 }
 
-template <class Word>
-Word ld_relaxed(const Word* from) {
+inline void red_relaxed_max_if(bool wanted, uint32_t* to, uint32_t word, CALLER) {
+  if (wanted && !emulator::is_spoiled("red_relaxed_max_if", caller)) st_release(to, max(*to, word));
+}
+
+inline void fence_acq_rel_if(bool) {}
+
+inline uint32_t ld_relaxed(const uint32_t* from) {
   emulator::poll();
   return *from;
 }
 
 inline void st_relaxed(uint32_t* to, uint32_t word) { st_release(to, word); }
 
+inline void ld_relaxed_if(bool wanted, uint4& v, const void* from) {
+  if (!wanted) return;
+  emulator::poll();
+  v = *static_cast<const uint4*>(from);
+}
+
 // Whole warps store so, and a turn may end between two lanes.
-inline void st_relaxed(uint4* to, uint4 v, CALLER) {
-  if (emulator::is_spoiled("st_relaxed", caller)) return;
-  *to = v;
+inline void st_relaxed_if(bool wanted, void* to, uint4 v, CALLER) {
+  if (!wanted || emulator::is_spoiled("st_relaxed_if", caller)) return;
+  *static_cast<uint4*>(to) = v;
   emulator::publish(256);
 }
 

@@ -53,8 +53,9 @@ inline void fence_proxy_async() {}
 template <class Strip>
 void wgmma_fence(Strip&) {}
 
-template <class Strip>
+template <bool kKeeps = true, class Strip>
 void wgmma(Strip& c, const void* a, int a_quarter, const void* b, int b_quarter) {
+  if (!kKeeps) std::memset(&c, 0, sizeof c);
   const auto widen = [](const QuarterRow& from, float (&row)[16]) {
     for (int k = 0; k < 8; ++k) {
       const float2 pair = cvt_f32x2(from.word(k));
@@ -68,13 +69,24 @@ void wgmma(Strip& c, const void* a, int a_quarter, const void* b, int b_quarter)
   start_product<16>(c, left, b, b_quarter, widen);
 }
 
-inline void wgmma_commit() {}
+inline void wgmma_commit() {
+  emulator::Thread& thread = emulator::block().thread();
+  thread.committed_products.emplace_back().swap(thread.started_products);
+}
+
+inline void wait_for_products(size_t pending) {
+  for (auto& runs = emulator::block().thread().committed_products; runs.size() > pending;
+       runs.erase(runs.begin()))
+    for (const auto& finish : runs.front()) finish();
+}
 
 template <class Strip>
 void wgmma_wait(Strip&) {
-  auto& products = emulator::block().thread().started_products;
-  for (const auto& finish : products) finish();
-  products.clear();
+  wait_for_products(0);
+}
+
+inline void wgmma_wait_for_earlier(CALLER) {
+  if (!emulator::is_spoiled("wgmma_wait_for_earlier", caller)) wait_for_products(1);
 }
 
 #endif

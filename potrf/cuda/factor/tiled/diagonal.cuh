@@ -79,24 +79,25 @@ struct DiagonalWarp {
     return {view.lane, slot, scratch.companions[step]};
   }
 
-  DEVICE RegTile solve(const RegTile& tile, int step) const {
-    const RightSolver<Precision> solver(tile);
+  DEVICE RegTile solve(const RightSolver<Precision>& solver, int step) const {
     barrier_sync<kPivotBarrier>(warps - step);
-    RegTile x;
     if constexpr (kIsHigh<Precision>)
-      x = solver.solve(table[step][step], view.lane);
+      return solver.solve(table[step][step], view.lane);
     else
-      x = solver.solve(PivotInverse(pivots(step)));
+      return solver.solve(PivotInverse(pivots(step)));
+  }
+
+  DEVICE void share(const RegTile& x, int step) const {
     table[step][view.warp].write(split<kParts>(x), view.lane);
     table[view.warp][step].write_tile(x, view.lane);
-    return x;
   }
 
   // Takes every step before this warp's own but the last.
   DEVICE void follow(Strip& strip) const {
 #pragma unroll 1
     for (int step = 0; step + 1 < view.warp; ++step) {
-      const RegTile x = solve(strip[0], step);
+      const RegTile x = solve(RightSolver<Precision>(strip[0]), step);
+      share(x, step);
       barrier_sync<kColumnBarrier>(warps - step);
       mail.send(step, split<kParts>(x));
       eliminate_step(strip, split<kParts>(x), step, view.warp + 1, table, view.lane);
@@ -104,12 +105,13 @@ struct DiagonalWarp {
   }
 
   // Takes that last step, if any, out of the register tile on the diagonal.
-  DEVICE void take_over(const RegTile& left, RegTile& tile) const {
+  DEVICE void take_over(const RightSolver<Precision>& left, RegTile& tile) const {
     const int step = view.warp - 1;
     if (step < 0) return;
     const RegTile x = solve(left, step);
-    bar_arrive<kColumnBarrier>(warps - step);
     tile = subtract_product(tile, NegatedA<kParts>(split<kParts>(x)), split<kParts>(x));
+    share(x, step);
+    bar_arrive<kColumnBarrier>(warps - step);
     mail.send(step, split<kParts>(x));
   }
 
@@ -119,19 +121,29 @@ struct DiagonalWarp {
   }
 
   // Takes this warp's own step.
-  DEVICE void lead(const RegTile& left, RegTile tile, float min_pivot, Findings& found) const {
+  template <class Update>
+  DEVICE void lead(const RegTile& left, RegTile tile, Update last_update, float min_pivot,
+                   Findings& found) const {
     const PivotTile<Precision> own = pivots(view.warp);
     const int rows = view.n - view.top - view.warp * kRegTile;
     const bool is_real = view.lane.index % kRegTile < rows;
     if constexpr (kIsHigh<Precision>) {
       const Newton::Guess guess(tile, rows >= kRegTile, view.lane);
-      take_over(left, tile);
+      RightSolver<Precision> solver(left);
+      uint4& low = solver.tile.low;
+      low = {made_now(low.x), made_now(low.y), made_now(low.z), made_now(low.w)};
+      last_update(tile);
+      take_over(solver, tile);
       RegTile inverse;
-      const bool has_settled = newton.invert(tile, guess, inverse);
-      if (!has_settled) own.factor(tile, scratch.pivot), inverse = own.slot.read_tile(view.lane);
-      table[view.warp][view.warp].write(split<2>(inverse), view.lane);
+      SplitFragment<2> packed;
+      const auto offer = [&](const RegTile& w) {
+        inverse = w, packed = split<2>(w);
+        table[view.warp][view.warp].write(packed, view.lane);
+      };
+      const bool has_settled = newton.invert(tile, guess, offer);
+      if (!has_settled) own.factor(tile, scratch.pivot), offer(own.slot.read_tile(view.lane));
       barrier_sync<kPivotBarrier>(warps - view.warp);
-      mail.send_pivot(split<2>(inverse));
+      mail.send_pivot(packed);
       await_results();
 
       if (has_settled) own.recover(inverse);
@@ -143,10 +155,11 @@ struct DiagonalWarp {
         found.doubts = own.has_small_pivot(originals) * kSmallPivot |
                        own.has_large_inverse(originals) * kLargeInverse;
     } else {
-      take_over(left, tile);
+      last_update(tile);
+      take_over(RightSolver<Precision>(left), tile);
       own.factor(tile, scratch.pivot);
       barrier_sync<kPivotBarrier>(warps - view.warp);
-      if (mail.run) mail.send_pivot(PivotInverse(own).packed());
+      if (mail.is_read) mail.send_pivot(PivotInverse(own).packed());
       await_results();
       found.corner = own.result();
       if (is_real && !own.has_pivot_over(min_pivot)) found.doubts = kSmallPivot;
@@ -169,12 +182,14 @@ struct DiagonalWarp {
     view.clear_above_diagonal();
   }
 
-  DEVICE Findings factor(Strip& strip, float min_pivot) const {
+  // `last_update` may take a little more off the first register tile, once all else is ready.
+  template <class Update>
+  DEVICE Findings factor(Strip& strip, float min_pivot, Update last_update) const {
     Findings found;
     if (view.warp >= warps) return found;
     follow(strip);
     if (view.warp == 0) strip[1] = strip[0];
-    lead(strip[0], strip[1], min_pivot, found);
+    lead(strip[0], strip[1], last_update, min_pivot, found);
     store(found);
     mail.announce();
     return found;

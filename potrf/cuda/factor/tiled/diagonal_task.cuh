@@ -11,22 +11,46 @@ namespace potrf {
 // than this, discarding it takes longer than it saves.
 constexpr int kMaxDiscardedTiles = 5;
 
-// Takes the tile to the left from the mail, a step at a time.
+// One warp's part in taking the tile to the left from the mail, a step at a time. The first pivots
+// wait for this, so the first warp leaves its last steps until it is ready to make them.
 template <class Precision>
-DEVICE void subtract_left_tile(Strip& strip, Slot* mailbox, const TileView& view,
-                               SlotTable& table) {
-  constexpr int kParts = Precision::kParts;
-  const Mail<Precision, false> mail(mailbox, view);
-  mail.prefetch(0, table);
-#pragma unroll 1
-  for (int step = 0; step < kSteps; ++step) {
-    mail.receive(step, table);
-    const NegatedA<kParts> own(table[step][view.warp].template read<kParts>(view.lane));
-    for_reg_tiles<0, kSteps>(view.warp + 1, [&](int b) {
-      strip[b] = subtract_product(strip[b], own, table[step][b].template read<kParts>(view.lane));
-    });
+struct LeftTile {
+  static constexpr int kParts = Precision::kParts, kFirstLate = 4;
+
+  Inbox<Precision, false> inbox;
+  SlotTable& table;
+
+  // Returns this warp's own slot.
+  DEVICE SplitFragment<kParts> receive(int step, bool waits = true) {
+    inbox.take(table, step);
+    SplitFragment<kParts> own;
+#pragma unroll
+    for (int p = 0; p < kParts; ++p) own.part[p] = inbox.words[p];
+    if (step + 1 < kSteps) inbox.ask(step + 1);
+    waits ? barrier_sync<kMailBarrier>(kWarps) : bar_arrive<kMailBarrier>(kWarps);
+    return own;
   }
-}
+
+  DEVICE void subtract(Strip& strip) {
+    inbox.ask(0);
+#pragma unroll 1
+    for (int step = 0; step < (inbox.warp ? kSteps : kFirstLate); ++step) {
+      const NegatedA<kParts> own(receive(step));
+      for_reg_tiles<0, kSteps>(inbox.warp + 1, [&](int b) {
+        strip[b] =
+            subtract_product(strip[b], own, table[step][b].template read<kParts>(inbox.lane));
+      });
+    }
+  }
+
+  DEVICE void subtract_late(RegTile& corner) {
+#pragma unroll
+    for (int step = kFirstLate; step < kSteps; ++step) {
+      const SplitFragment<kParts> own = receive(step, step + 1 < kSteps);
+      corner = subtract_product(corner, NegatedA<kParts>(own), own);
+    }
+  }
+};
 
 template <class Precision, bool kMayBeWide>
 DEVICE void run_on_diagonal(Task<Precision, kMayBeWide>& task) {
@@ -58,11 +82,15 @@ DEVICE void run_on_diagonal(Task<Precision, kMayBeWide>& task) {
   if (task.is_called_off()) return mail.cancel();
   __syncthreads();
   task.pass(kUpdated);
-  if (follows)
-    subtract_left_tile<Precision>(strip, params.workspace.square(matrix, column - 1), view, table);
+  LeftTile<Precision> left{{params.workspace.square(matrix, column - 1), view}, table};
+  // The vote keeps the compiler from joining this test to those of the other warps' paths.
+  const bool is_late = __any_sync(kAllLanes, follows && view.thread < 32);
+  if (follows) left.subtract(strip);
   task.pass(kMailed);
   const float min_pivot = params.attempts.margins.min_pivot;
-  Findings found = own.factor(strip, min_pivot);
+  Findings found = own.factor(strip, min_pivot, [&](RegTile& corner) {
+    if (kPollsData && is_late) left.subtract_late(corner);
+  });
   task.pass(kSolved);
   // The last task has waited, at first hand or not, until every other has done its reading.
   if (!kPollsData && !kOutputHoldsHistory && is_last && column < kMaxDiscardedTiles) {

@@ -6,6 +6,7 @@
 // gets no zeros there, and rows past n are not kept.
 #pragma once
 
+#include "arch/sync.cuh"
 #include "factor/tiled/slab.cuh"
 
 namespace potrf {
@@ -30,16 +31,12 @@ struct History {
     return matrix + int64_t((kOutputHoldsHistory ? min(r, n - 1) : r) - kTile) * pitch;
   }
 
-  // Stores the register tiles of an odd step and the step before it.
-  DEVICE void store(const TileView& view, int step, const SplitFragment<Precision::kParts>& earlier,
-                    const SplitFragment<Precision::kParts>& later) const {
-    if (kOutputHoldsHistory && view.row() >= n) return;
-    char* to = row(view.row()) + (view.left + (step - 1) * kRegTile) * 2 * Precision::kParts +
-               view.lane.column() * 4;
-#pragma unroll
-    for (int p = 0; p < Precision::kParts; ++p, to += kSlabBytes / 2)
-      store_chunks(to, pitch, earlier.part[p], later.part[p]);
+  // Of a tile's first entry in this row.
+  DEVICE char* at(int r, const TileView& view) const {
+    return row(r) + view.left * 2 * Precision::kParts;
   }
+
+  DEVICE bool keeps(int r) const { return !kOutputHoldsHistory || r < n; }
 
   // Frees its room in L2, once nobody reads it. A block's threads share the work.
   DEVICE void discard(int tiles, int thread) const {
@@ -49,6 +46,31 @@ struct History {
 #pragma unroll 1
       for (int at = 0; at < i * kTileBytes; at += 2 * kLineBytes) discard_l2(own + at);
     }
+  }
+};
+
+// Stores one lane's share of a tile, two steps at a time.
+template <class Precision>
+struct HistoryWriter {
+  using Step = SplitFragment<Precision::kParts>;
+
+  char* first;
+  int pitch;
+  bool is_read;
+
+  DEVICE HistoryWriter(const History<Precision>& history, const TileView& view, bool has_readers)
+      : first(pinned(history.at(view.row(), view) + view.lane.column() * 4)),
+        pitch(history.pitch),
+        is_read(has_readers && history.keeps(view.row())) {}
+
+  // Of an odd step and the step before it.
+  DEVICE void store(int step, const Step& earlier, const Step& later) const {
+    char* to = first + (step - 1) * kRegTile * 2 * Precision::kParts;
+#pragma unroll
+    for (int p = 0; p < Precision::kParts; ++p, to += kSlabBytes / 2)
+#pragma unroll
+      for (int h = 0; h < 2; ++h)
+        st_relaxed_if(is_read, to + h * pitch, chunk_of(h, earlier.part[p], later.part[p]));
   }
 };
 
@@ -69,14 +91,21 @@ struct HistoryRows {
     for (int i = 0; i < kChunks; ++i)
       steps[i] = kOutputHoldsHistory ? history.row(r + i * kTile / kChunks) - history.row(r)
                                      : i * kTile / kChunks * history.pitch;
-    first = reinterpret_cast<const char*>(pinned(uintptr_t(first))), place = pinned(place);
+    first = pinned(first), place = pinned(place);
+  }
+
+  DEVICE const char* chunk(int i, uint32_t slab) const {
+    return first + (steps[i] + slab * kSlabBytes);
+  }
+
+  DEVICE uint4& staged(int i, char* stage) const {
+    return reinterpret_cast<uint4*>(stage + place)[i * kThreads];
   }
 
   // Starts copying one slab.
   DEVICE void fetch(char* stage, uint32_t slab) const {
 #pragma unroll
-    for (int i = 0; i < kChunks; ++i)
-      cp_async_16(stage + place + i * kThreads * 16, first + (steps[i] + slab * kSlabBytes));
+    for (int i = 0; i < kChunks; ++i) cp_async_16(&staged(i, stage), chunk(i, slab));
   }
 };
 
@@ -88,8 +117,11 @@ template <class Precision, int kRows, class Meanwhile>
 DEVICE void subtract_columns(Strip* strips, const HistoryRows (&rows)[kRows], const TileView& view,
                              int first, int end, Slab* slabs, Meanwhile meanwhile) {
   constexpr int kCount = kRows > 1 ? kRows - 1 : 1, kStages = kStagedSlabs / (kCount + 1);
+  // With stages to spare, a product runs on through the next barrier, which hides that.
+  constexpr bool kOverlaps = kMayOverlap<Precision> && kStages > 3;
+  constexpr int kAhead = kStages - 1 - kOverlaps;
   using Stage = Slab[kCount + 1];
-  static_assert(sizeof(SlotTable) <= (kStages - 1) * sizeof(Stage));
+  static_assert(sizeof(SlotTable) <= kAhead * sizeof(Stage));
   Stage* const stages = reinterpret_cast<Stage*>(slabs);
   constexpr int kSlabs = History<Precision>::kTileSlabs;
   const int first_slab = first * kSlabs, count = (end - first) * kSlabs;
@@ -102,18 +134,20 @@ DEVICE void subtract_columns(Strip* strips, const HistoryRows (&rows)[kRows], co
   const auto after = [](int stage) { return stage + 1 == kStages ? 0 : stage + 1; };
   int stage = kStages - 1 - (count - 1) % kStages, spare = stage;
 #pragma unroll 1
-  for (int slab = 0; slab < kStages - 1; ++slab) fetch(slab, spare), spare = after(spare);
+  for (int slab = 0; slab < kAhead; ++slab) fetch(slab, spare), spare = after(spare);
+  assume(count > 0);  // or ptxas would make each product wait for the last
 #pragma unroll 1
   for (int slab = 0; slab < count; ++slab) {
-    cp_async_wait<kStages - 2>();
+    cp_async_wait<kAhead - 1>();
     publish_slabs();
     __syncthreads();
-    subtract_slab<Precision, kCount>(
+    subtract_slab<Precision, kCount, kOverlaps>(
         strips, stages[stage][0], &stages[stage][kRows > 1], view,
         kRows > 1 ? kSteps : view.warp + 1,
-        [&] { slab + 1 < count ? fetch(slab + kStages - 1, spare) : meanwhile(); });
-    spare = stage, stage = after(stage);
+        [&] { slab + 1 < count ? fetch(slab + kAhead, spare) : meanwhile(); });
+    spare = after(spare), stage = after(stage);
   }
+  if constexpr (kOverlaps) finish_products<kCount>(strips);
 }
 
 }  // namespace potrf

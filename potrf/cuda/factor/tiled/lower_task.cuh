@@ -13,14 +13,27 @@ namespace potrf {
 template <class Precision>
 DEVICE void copy_for_gemms(Precision, const Workspace&, int64_t, const TileView&, const Strip&) {}
 
+// Returns once every warp's slot of this step is in the table. The first steps have had time to
+// arrive, and come together.
+template <class Precision>
+DEVICE void receive(Inbox<Precision, true>& inbox, int step, SlotTable& table) {
+  constexpr int kFirst = Inbox<Precision, true>::kMaxSteps;
+  if (!kPollsData) return cp_async_wait<0>(), __syncthreads();
+  if (step == 0 || step >= kFirst) inbox.take(table, step, step ? 1 : kFirst), __syncthreads();
+  if (step + 1 >= kFirst && step + 1 < kSteps) inbox.ask(step + 1);
+}
+
 // Solves the strip against the column's diagonal tile. The output can wait, so only the mail and
-// the history are stored here.
+// the history are stored here, and the row's flags raised.
 template <class Precision, bool kMayBeWide>
-DEVICE void solve_strip(const Task<Precision, kMayBeWide>& task, Strip& strip,
-                        const Mail<Precision, false>& outgoing, bool has_readers) {
+DEVICE void solve_strip(Task<Precision, kMayBeWide>& task, Strip& strip,
+                        const Mail<Precision, false>& outgoing) {
   constexpr int kParts = Precision::kParts;
   const TileView& view = task.view;
-  const Mail<Precision, true> incoming = task.incoming();
+  const bool has_readers = !outgoing.is_read || task.row + 1 < task.params.workspace.tiles;
+  const HistoryWriter<Precision> history(task.history(), view, has_readers);
+  RowFlags* const flags = pinned(&task.flags(task.row));
+  const uint32_t count = stamp(task.attempt) + task.column + 1;
   SlotTable& table = task.shared.steps.table;
   const auto eliminate = [&](const SplitFragment<kParts>& solved, int step, int b) {
     const auto below = table[step][b].template read<kParts>(view.lane);
@@ -31,8 +44,11 @@ DEVICE void solve_strip(const Task<Precision, kMayBeWide>& task, Strip& strip,
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) {
     const RightSolver<Precision> solver(strip[step]);
-    if (kPollsData || step == 0) incoming.receive(step, table);
+    if (kPollsData || step == 0) receive(task.inbox, step, table);
     if (step == 0) task.pass(kMailed);
+    if (step == kComingStep && task.kMayBeFresh)
+      red_relaxed_max_if(task.is_fresh(task.column) && view.thread == kThreads - 1, &flags->coming,
+                         count);
     strip[step] = solver.solve(table[step][step], view.lane);
 #pragma unroll
     for (int b = 1; b < kSteps; ++b)
@@ -40,9 +56,13 @@ DEVICE void solve_strip(const Task<Precision, kMayBeWide>& task, Strip& strip,
     const SplitFragment<kParts> solved = split<kParts>(strip[step]);
     if (step + 1 < kSteps) eliminate(solved, step, step + 1);
     outgoing.send(step, solved);
-    if (step % 2 && has_readers) task.history().store(view, step, earlier, solved);
+    if (step % 2) history.store(step, earlier, solved);
     earlier = solved;
   }
+  task.pass(kSolved);
+  if (kIsPaired) task.renew_view();
+  __syncthreads();
+  raise_flag(&flags->columns, count);
 }
 
 // Rounds a solved strip as `high` has rounded it for the history. Returns false if the attempt is
@@ -64,7 +84,7 @@ DEVICE bool round_and_guard(const Task<Precision, kMayBeWide>& task, Strip& solv
   return true;
 }
 
-// What a wide task keeps in the slabs. Their last stage may be in use meanwhile.
+// What a wide task keeps in the slabs.
 struct WideMemory {
   SlotTable table, parked;
   Scales right_scales;
@@ -73,7 +93,7 @@ struct WideMemory {
 // Loads a wide task's right tile, subtracts the columns left of both, and parks that one.
 template <class Precision, bool kMayBeWide>
 DEVICE void update_both(Task<Precision, kMayBeWide>& task, Strip (&strips)[2]) {
-  static_assert(!kMayBeWide || sizeof(WideMemory) <= (kStagedSlabs - 3) * sizeof(Slab));
+  static_assert(!kMayBeWide || sizeof(WideMemory) <= sizeof(BeforeScales));
   WideMemory& memory = reinterpret_cast<WideMemory&>(task.shared.slabs);
   const TileView &view = task.view, right = view.to_the_right();
   const float diagonal = right.load_diagonal();
@@ -84,6 +104,7 @@ DEVICE void update_both(Task<Precision, kMayBeWide>& task, Strip (&strips)[2]) {
   right.apply_scales(strips[1], memory.right_scales);
   if (kPollsData) task.await_mailbox();
   task.subtract_history(strips, 0, task.column, view.left, right.left);
+  __syncthreads();
 #pragma unroll
   for (int b = 0; b < kSteps; ++b) memory.parked[b][view.warp].write_tile(strips[1][b], view.lane);
 }
@@ -109,11 +130,7 @@ DEVICE bool finish_strip(Task<Precision, kMayBeWide>& task, Strip& strip,
   if (task.is_called_off()) return false;
   if (!task.has_asked) task.ask_for_mail();
 
-  solve_strip(task, strip, outgoing, !outgoing.run || task.row + 1 < params.workspace.tiles);
-  task.pass(kSolved);
-  if (kIsPaired) task.renew_view();
-  __syncthreads();
-  raise_flag(&task.flags(task.row).columns, stamp(task.attempt) + task.column + 1);
+  solve_strip(task, strip, outgoing);
   // The flag must not queue behind the stores. Where there are guards, they give it time enough.
   if (kPollsData && !task.guards_residual()) __syncthreads();
   if constexpr (kIsHigh<Precision>)

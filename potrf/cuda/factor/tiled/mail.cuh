@@ -12,112 +12,126 @@
 
 #include "arch/sync.cuh"
 #include "core/packed.cuh"
+#include "factor/tiled/blanks.cuh"
 #include "factor/tiled/io.cuh"
+#include "factor/tiled/options.cuh"
 
 namespace potrf {
 
-constexpr uint32_t kBlank = 0xffffffffu;
 constexpr int kMailBarrier = 3;
 
 // A diagonal tile sends its lower triangle; the tile under it sends all of itself.
 constexpr int kTriangleSlots = kSteps * (kSteps + 1) / 2;
 constexpr int kSquareSlots = kSteps * kStrips;
 
-DEVICE bool has_blank(uint4 v) { return max(max(v.x, v.y), max(v.z, v.w)) == kBlank; }
-
-// Rounding to FP16 never gives a blank. In FP32 a blank is a NaN, and so is the word below it.
-DEVICE uint4 without_blanks(uint4 v) {
-  return {min(v.x, kBlank - 1), min(v.y, kBlank - 1), min(v.z, kBlank - 1), min(v.w, kBlank - 1)};
-}
-
 // One warp's run of slots. A triangle's run ends with a packed pivot slot, which has two parts.
 template <class Precision, bool kTriangle>
-struct Mail {
-  Slot* run;  // null if nobody will read it
+struct MailRun {
+  uint4* first;  // this lane's first word
   int warp;
   Lane lane;
-  int count;
+
+  MailRun() = default;
+
+  DEVICE MailRun(Slot* mailbox, const TileView& view) : warp(view.warp), lane(view.lane) {
+    first = &mailbox[kTriangle ? warp * (warp + 1) / 2 : warp * kSteps].part[0][lane.index];
+    if (kPollsData) first = pinned(first);
+  }
+
+  DEVICE bool has(int step, int part) const {
+    return part < Precision::kParts ? !kTriangle || step <= warp : kTriangle && step == warp;
+  }
+
+  DEVICE uint4* word(int step, int part) const { return first + (2 * step + part) * 32; }
+};
+
+// The sender's end.
+template <class Precision, bool kTriangle>
+struct Mail : MailRun<Precision, kTriangle> {
+  bool is_read;
   uint32_t* flag = nullptr;  // if set, is to become `raised` when the mail is complete
   uint32_t raised = 0;
 
+  // `mailbox` is null if nobody will read it.
   DEVICE Mail(Slot* mailbox, const TileView& view)
-      : run(mailbox), warp(view.warp), lane(view.lane), count(kTriangle ? warp + 1 : kSteps) {
-    if (run) run += kTriangle ? warp * (warp + 1) / 2 : warp * kSteps;
-  }
-
-  DEVICE bool has_two_parts(int step) const {
-    return Precision::kParts == 2 || (kTriangle && step == count - 1);
-  }
-
-  DEVICE uint4* word(int step, int part) const { return &run[step].part[part][lane.index]; }
+      : MailRun<Precision, kTriangle>(mailbox, view), is_read(mailbox) {}
 
   DEVICE void blank() const {
-    for (int step = 0; step < count; ++step) {
-      st_relaxed(word(step, 0), {kBlank, kBlank, kBlank, kBlank});
-      if (has_two_parts(step)) st_relaxed(word(step, 1), {kBlank, kBlank, kBlank, kBlank});
-    }
+#pragma unroll
+    for (int i = 0; i < 2 * kSteps; ++i)
+      if (kTriangle || i % 2 < Precision::kParts)
+        st_relaxed_if(is_read && this->has(i / 2, i % 2), this->word(0, i), blanks());
   }
 
   // Raises the flag once every warp has sent its pivot slot. The first has time to wait for that.
   DEVICE void announce() const {
-    if (!flag || warp > 0) return;
+    if (!flag || this->warp > 0) return;
     bar_sync<kMailBarrier>(kWarps);
-    red_release_max_if(lane.index == 0, flag, raised);
+    red_release_max_if(this->lane.index == 0, flag, raised);
   }
 
   // Sends zeros, for any receiver that is already polling.
   DEVICE void cancel() const {
 #pragma unroll 1
-    for (int i = 0; run && i < 2 * count; ++i) st_relaxed(word(i / 2, i % 2), uint4{});
+    for (int i = 0; i < 2 * kSteps; ++i)
+      st_relaxed_if(is_read && this->has(i / 2, i % 2), this->word(0, i), uint4{});
   }
 
   template <int kParts>
   DEVICE void send(int step, const SplitFragment<kParts>& fragment) const {
 #pragma unroll
-    for (int p = 0; p < kParts; ++p)
-      if (run) st_relaxed(word(step, p), fragment.part[p]);
+    for (int p = 0; p < kParts; ++p) st_relaxed_if(is_read, this->word(step, p), fragment.part[p]);
   }
 
-  DEVICE void send_pivot(const SplitFragment<2>& words) const {
-    send<2>(warp, {without_blanks(words.part[0]), without_blanks(words.part[1])});
-    if (flag && warp > 0) bar_arrive<kMailBarrier>(kWarps);
+  DEVICE void send_pivot(SplitFragment<2> words) const {
+    if (!kIsHigh<Precision>) words = {without_blanks(words.part[0]), without_blanks(words.part[1])};
+    send<2>(this->warp, words);
+    if (flag && this->warp > 0) bar_arrive<kMailBarrier>(kWarps);
+  }
+};
+
+// A receiver's end. One that polls takes a *delivery* of up to kMaxSteps at a time, through
+// registers. Asking for any but the next would only make its wait longer.
+template <class Precision, bool kTriangle>
+struct Inbox : MailRun<Precision, kTriangle> {
+  static constexpr int kMaxSteps = 2, kParts = kTriangle ? 2 : Precision::kParts;
+
+  uint4 words[kMaxSteps * kParts] = {};
+
+  using MailRun<Precision, kTriangle>::MailRun;
+
+  DEVICE uint4& place(SlotTable& table, int step, int part) const {
+    return table[step][this->warp].part[part][this->lane.index];
   }
 
-  // Starts copying the slots from `first` on, written or not.
-  DEVICE void prefetch(int first, SlotTable& table) const {
-    const auto copy = [&](bool wanted, int step, int part) {
-      cp_async_16_if(wanted, &table[step][warp].part[part][lane.index], word(step, part));
+  // Starts copying a whole run that is known to be there.
+  DEVICE void copy_to(SlotTable& table) const {
+    const auto copy = [&](int step, int part) {
+      cp_async_16_if(this->has(step, part), &place(table, step, part), this->word(step, part));
     };
 #pragma unroll
-    for (int step = first; step < kSteps; ++step)
+    for (int step = 0; step < kSteps; ++step)
 #pragma unroll
-      for (int part = 0; part < Precision::kParts; ++part) copy(step < count, step, part);
-    if (kIsHigh<Precision> && kTriangle) copy(first < count, warp, 1);
+      for (int part = 0; part < Precision::kParts; ++part) copy(step, part);
+    if (kParts > Precision::kParts) copy(this->warp, 1);
     cp_async_commit();
   }
 
-  // Returns once every warp's slot of this step is in the table. Needs a prefetch first.
-  DEVICE void receive(int step, SlotTable& table) const {
-    cp_async_wait<0>();
-    if (step < count) {
-      const int last = has_two_parts(step);
-      uint4& head = table[step][warp].part[0][lane.index];
-      uint4& tail = table[step][warp].part[last][lane.index];
-      const uint32_t next = table[min(step + 1, kSteps - 1)][warp].part[0][lane.index].x;
-      // No branch comes between the loads and the votes, so they overlap.
-      const bool is_late = __any_sync(kAllLanes, has_blank(head) | has_blank(tail));
-      const bool next_is_late = __any_sync(kAllLanes, (step + 1 < count) & (next == kBlank));
-      if (is_late) {
-        uint4 new_head, new_tail;
-        do {
-          new_tail = new_head = ld_relaxed(word(step, 0));
-          if (last) new_tail = ld_relaxed(word(step, 1));
-        } while (__any_sync(kAllLanes, has_blank(new_head) || has_blank(new_tail)));
-        head = new_head, tail = new_tail;
-      }
-      if (next_is_late) prefetch(step + 1, table);
-    }
-    __syncthreads();
+  // Starts loading a delivery, written or not.
+  DEVICE void ask(int step, int count = 1) {
+#pragma unroll
+    for (int i = 0; i < count * kParts; ++i)
+      ld_relaxed_if(this->has(step + i / kParts, i % kParts), words[i],
+                    this->word(step + i / kParts, i % kParts));
+  }
+
+  // Returns once the delivery that it has asked for is in the table.
+  DEVICE void take(SlotTable& table, int step, int count = 1) {
+    while (any_blank(words, count * kParts)) ask(step, count);
+#pragma unroll
+    for (int i = 0; i < count * kParts; ++i)
+      if (this->has(step + i / kParts, i % kParts))
+        place(table, step + i / kParts, i % kParts) = words[i];
   }
 };
 

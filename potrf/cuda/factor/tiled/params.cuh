@@ -5,24 +5,6 @@
 
 namespace potrf {
 
-// What a kernel is compiled to do. Even a branch that is never taken costs the chain time.
-#ifndef POTRF_POLLS
-#define POTRF_POLLS false
-#endif
-#ifndef POTRF_PAIRED
-#define POTRF_PAIRED false
-#endif
-#ifndef POTRF_GUARDS
-#define POTRF_GUARDS false
-#endif
-#ifndef POTRF_PANELS
-#define POTRF_PANELS false
-#endif
-constexpr bool kPollsData = POTRF_POLLS;        // tasks take mail while it is being written
-constexpr bool kIsPaired = POTRF_PAIRED;        // two blocks share a multiprocessor's registers
-constexpr bool kGuardsResidual = POTRF_GUARDS;  // kHigh also keeps the rules of guards.cuh
-constexpr bool kTakesPanels = POTRF_PANELS;     // or else only whole matrices
-
 // A launch may make only some of its call's attempts.
 struct AttemptRange {
   int base;  // the call's first, which every matrix takes
@@ -40,6 +22,7 @@ struct Schedule {
   int group;         // matrices whose tasks are drawn together
   int prefetch;      // whether blocks ask L2 for the tiles of tasks yet to be drawn
   int wide_columns;  // the first so many have wide tasks: a multiple of 4, and not all
+  int first_fresh;   // the first tile column whose tiles are fresh, where a kernel has any
   int late_mirrors;  // so many of the last tasks leave their mirror tiles to tickets of their own
 };
 

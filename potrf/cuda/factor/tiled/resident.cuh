@@ -88,7 +88,7 @@ struct ResidentTask {
                        : samples        ? 0.0f
                                         : shared.norms.of_input[view.warp];
     Findings found = DiagonalWarp<High>(strip, view, scales, shared.table, scratch(), no_mail, norm)
-                         .factor(strip, 0.0f);
+                         .factor(strip, 0.0f, [](RegTile&) {});
     view.clear_mirrors_beside(clears_mirrors);
     if (samples) shared.norms.note_input(sample, view);
     if (kGuardsResidual) allowance = shared.norms.judge(found, view, scales, shared.table);

@@ -16,10 +16,10 @@ constexpr int kSlabBytes = 128;
 
 using Slab = char[kTile * kSlabBytes];
 
-// Stores a lane's share of two steps: for its first row at `to`, and for its second `pitch` later.
-DEVICE void store_chunks(char* to, int pitch, Fragment earlier, Fragment later) {
-  *reinterpret_cast<uint4*>(to) = {earlier.x, earlier.y, later.x, later.y};
-  *reinterpret_cast<uint4*>(to + pitch) = {earlier.z, earlier.w, later.z, later.w};
+// A lane's share of two steps in its first or its second row.
+DEVICE uint4 chunk_of(int row, Fragment earlier, Fragment later) {
+  return row ? uint4{earlier.z, earlier.w, later.z, later.w}
+             : uint4{earlier.x, earlier.y, later.x, later.y};
 }
 
 // At `high`, puts an odd step and the one before it in a tile's slabs in shared memory.
@@ -27,18 +27,30 @@ DEVICE void stage_steps(Slab* slabs, const TileView& view, int step, Fragment ea
                         Fragment later) {
   const int line = view.lane.index / 4, chunk = step / 2 % 2 * 4 + view.lane.index % 4;
   char* const to = slabs[step / 4] + (view.warp * kRegTile + line) * kSlabBytes;
-  store_chunks(to + (chunk ^ line) * 16, 8 * kSlabBytes, earlier, later);
+#pragma unroll
+  for (int h = 0; h < 2; ++h)
+    reinterpret_cast<uint4*>(to + 8 * h * kSlabBytes)[chunk ^ line] = chunk_of(h, earlier, later);
 }
 
 // Call publish_slabs between writing slabs and the barrier after which they are read.
 //
 // subtract_slab takes the product of `rows` by each of kCount slabs off a strip, in at least its
-// first `count` register tiles. It calls `meanwhile` once. Both have two twins.
+// first `count` register tiles. It calls `meanwhile` once. Where products overlap, it waits
+// only for the one before, and finish_products for the last. All have two twins.
 #ifdef POTRF_HAS_WGMMA
+
+template <class Precision>
+constexpr bool kMayOverlap = kIsHigh<Precision>;
 
 DEVICE void publish_slabs() { fence_proxy_async(); }
 
-template <class Precision, int kCount = 1, class Meanwhile>
+template <int kCount>
+DEVICE void finish_products(Strip* strips) {
+#pragma unroll
+  for (int s = 0; s < kCount; ++s) wgmma_wait(strips[s]);
+}
+
+template <class Precision, int kCount = 1, bool kOverlaps = false, class Meanwhile>
 DEVICE void subtract_slab(Strip* strips, const char* rows, const Slab* columns,
                           const TileView& view, int /* count */, Meanwhile meanwhile) {
   rows += view.warp / 4 * 64 * kSlabBytes;
@@ -50,15 +62,15 @@ DEVICE void subtract_slab(Strip* strips, const char* rows, const Slab* columns,
       wgmma(strips[i % kCount], rows, i / kCount, columns[i % kCount], i / kCount);
     wgmma_commit();
     meanwhile();
-#pragma unroll
-    for (int s = 0; s < kCount; ++s) wgmma_wait(strips[s]);
+    kOverlaps ? wgmma_wait_for_earlier() : finish_products<kCount>(strips);
   } else {
+    Strip sum{};  // which must stay out of the strip
 #pragma unroll
     for (int s = 0; s < kCount; ++s) {
-      Strip sum{};  // which must stay out of the strip
       wgmma_fence(sum);
+      wgmma<false>(sum, rows, 2, columns[s], 0);
 #pragma unroll
-      for (int q = 0; q < 4; ++q) wgmma(sum, rows, q ^ 2, columns[s], q);
+      for (int q = 1; q < 4; ++q) wgmma(sum, rows, q ^ 2, columns[s], q);
 #pragma unroll
       for (int q = 0; q < 2; ++q) wgmma(sum, rows, q, columns[s], q);
       wgmma_commit();
@@ -72,7 +84,13 @@ DEVICE void subtract_slab(Strip* strips, const char* rows, const Slab* columns,
 
 #else
 
+template <class Precision>
+constexpr bool kMayOverlap = false;
+
 DEVICE void publish_slabs() {}
+
+template <int kCount>
+DEVICE void finish_products(Strip*) {}
 
 // The 16 x 16 fragment of a staged slab at this strip and quarter.
 DEVICE Fragment staged_fragment(const char* slab, int strip, int quarter, int lane) {
@@ -111,7 +129,7 @@ DEVICE void subtract_fragments(Strip& strip, const char* rows, const char* colum
   }
 }
 
-template <class Precision, int kCount = 1, class Meanwhile>
+template <class Precision, int kCount = 1, bool kOverlaps = false, class Meanwhile>
 DEVICE void subtract_slab(Strip* strips, const char* rows, const Slab* columns,
                           const TileView& view, int count, Meanwhile meanwhile) {
   meanwhile();

@@ -4,7 +4,8 @@
 // Waiting. The task for tile (i, j) takes tiles (i, k) and (j, k), k < j, from the history as their
 // rows' flags rise. Below the diagonal it then solves against tile (j, j), which comes by mail.
 // Where tasks poll data, diagonal tile (j, j) gets tile (j, j - 1) by mail as well. So the chain
-// from one diagonal tile to the next runs through mail alone, 16 columns at a time.
+// from one diagonal tile to the next runs through mail alone, 16 columns at a time. Along a row it
+// may run through fresh tiles; see fresh.cuh.
 //
 // A task that is called off before its steps cancels its mail and ends. Any other carries on with
 // junk, as all do after a fault at `highest`. So nobody waits in vain.
@@ -12,7 +13,7 @@
 
 #include "factor/tiled/diagonal.cuh"
 #include "factor/tiled/faults.cuh"
-#include "factor/tiled/history.cuh"
+#include "factor/tiled/fresh.cuh"
 #include "factor/tiled/tallies.cuh"
 
 namespace potrf {
@@ -67,6 +68,17 @@ struct Task {
   bool is_early;        // the attempt before may still be storing
   Progress seen{};
   bool has_asked = false;  // for its mail
+  Inbox<Precision, true> inbox;
+
+  // For its mail, during the last product. A delivery needs registers to spare there.
+  static constexpr bool kAsksEarly = !kPollsData || (kIsHigh<Precision> && !kIsPaired);
+  static constexpr bool kMayBeFresh = kPollsData && kIsHigh<Precision> && !kMayBeWide && !kIsPaired;
+
+  // Whether that column's tiles are. The last two columns have no task to their right.
+  DEVICE bool is_fresh(int tile_column) const {
+    return kMayBeFresh && tile_column >= params.schedule.first_fresh &&
+           tile_column + 2 < end_column(params);
+  }
 
   DEVICE bool is_wide() const { return kMayBeWide && has_right_tile; }
 
@@ -122,7 +134,7 @@ struct Task {
     const float diagonal = jittered(view.load_diagonal(), params.attempts.margins.shift);
     view.load(strip, shared.steps.table);
     if (!kIsHigh<Precision> && is_early) broadcast([&] { return await_stores(params, kHigh); });
-    if (kPollsData && mail.run) mail.blank();
+    if (kPollsData && mail.is_read) mail.blank();
     const auto& polled = poll({});
     view.fill_scales<Precision>(shared.scales, diagonal, params.attempts.seed);
     __syncthreads();
@@ -132,7 +144,7 @@ struct Task {
   // Lets the receivers poll that mailbox.
   template <class Outgoing>
   DEVICE void open(const Outgoing& mail, uint32_t* flag) const {
-    raise_flag(kPollsData && mail.run ? flag : nullptr, stamp(attempt) + 1);
+    raise_flag(kPollsData && mail.is_read ? flag : nullptr, stamp(attempt) + 1);
   }
 
   // Scales the tile, and subtracts the columns left of the panel.
@@ -161,12 +173,9 @@ struct Task {
     }
   }
 
-  DEVICE Mail<Precision, true> incoming() const {
-    return {params.workspace.triangle(matrix, column), view};
-  }
-
   DEVICE void ask_for_mail() {
-    incoming().prefetch(0, shared.steps.table);
+    inbox = {params.workspace.triangle(matrix, column), view};
+    kPollsData ? inbox.ask(0, inbox.kMaxSteps) : inbox.copy_to(shared.steps.table);
     has_asked = true;
   }
 
@@ -174,20 +183,38 @@ struct Task {
   // has the first column of each strip.
   template <class... Int>
   DEVICE void subtract_history(Strip* strips, int done, int end, Int... lefts) {
+    constexpr bool kEndsInSteps = sizeof...(lefts) == 1;
     pass(kLastColumnSeen);
-    if (end <= done) return;
+    if (!kEndsInSteps && end <= done) return;
     const HistoryRows rows[] = {{history(), view.top, view.thread},
                                 {history(), lefts, view.thread}...};
-    while (done < end) {
+    while (done < end - (kEndsInSteps && is_fresh(end - 1))) {
       await({stamp(attempt) + done + 1, 0});
       if (is_called_off()) return;
       pass(kLastColumnSeen);
       const int next = min(int(seen.columns - stamp(attempt)), end);
       subtract_columns<Precision>(strips, rows, view, done, next, shared.slabs, [&] {
-        if (sizeof...(lefts) && next == end && seen.mailbox > stamp(attempt)) ask_for_mail();
+        if (kEndsInSteps && kAsksEarly && next == end && seen.mailbox > stamp(attempt))
+          ask_for_mail();
       });
       done = next;
     }
+    if constexpr (kEndsInSteps && kMayBeFresh) {
+      if (is_fresh(column)) blank_tile(history(), view);
+      if (done < end && await_coming())
+        subtract_fresh_column(*strips, rows, view, done, shared.slabs, [&] { ask_for_mail(); });
+    }
+  }
+
+  // Of the last update's two tiles. Returns false if the attempt is called off.
+  DEVICE bool await_coming() {
+    const auto& polled = broadcast.post<2>([&](int which) {
+      return await_flag(&flags(which ? row : column).coming, stamp(attempt) + column);
+    });
+    __syncthreads();
+    seen.mailbox |= (polled[0] | polled[1]) & kCalledOff;
+    pass(kLastColumnSeen);
+    return !is_called_off();
   }
 };
 

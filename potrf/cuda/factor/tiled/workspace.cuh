@@ -19,9 +19,10 @@ struct Tally {
 
 constexpr uint32_t kFaulted = 1u << 31;
 
-// Words only rise during a call. The first three hold stamp(attempt) plus their count.
+// Words only rise during a call. The first four hold stamp(attempt) plus their count.
 struct RowFlags {
   uint32_t columns;        // tiles of this row that are in the history
+  uint32_t coming;         // those and the next, once that is blanked and nearly solved
   uint32_t triangle_open;  // the mailbox of this row's diagonal tile may be read
   uint32_t square_open;    // so may that of the tile to its left
   uint32_t allowance;      // for the tiles under this row's diagonal tile; see guards.cuh
