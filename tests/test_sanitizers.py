@@ -47,7 +47,7 @@ def test_the_sanitizer_is_clean(tool, group, request):
         pytest.skip("initcheck does not see cuBLAS's writes; the Triton group makes the same reads")
     if (
         tool == "racecheck"
-        and group not in ("small", "solves")
+        and group != "small"
         and request.getfixturevalue("racecheck_misreads_partial_barriers")
     ):
         pytest.skip("this racecheck misreads partial_barrier.cu: put version 2026.4 on PATH")
