@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 7214a83bd42dc26ee5df5478ffb3dd9d
+# potrf bundle, sha256 of what follows: c7657a194be3ad10eca44f9c5ada9d87
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -3162,6 +3162,8 @@ struct HistoryWriter {
   int pitch;
   bool is_read;
 
+  HistoryWriter() = default;
+
   DEVICE HistoryWriter(const History<Precision>& history, const TileView& view, bool has_readers)
       : first(pinned(history.at(view.row(), view) + view.lane.column() * 4)),
         pitch(history.pitch),
@@ -3640,10 +3642,15 @@ struct Task {
   bool is_early;        // the attempt before may still be storing
   Progress seen{};
   bool has_asked = false;  // for its mail
+  // What the steps under the diagonal read and write.
   Inbox<Precision, true> inbox;
+  HistoryWriter<Precision> writer;
+  RowFlags* own_flags;
 
   // For its mail, during the last product. A delivery needs registers to spare there.
   static constexpr bool kAsksEarly = !kPollsData || (kIsHigh<Precision> && !kIsPaired);
+  // Those of its steps, before its waits and so off the chain. They too need spare registers.
+  static constexpr bool kFindsAddressesEarly = kPollsData && kAsksEarly;
   static constexpr bool kMayBeFresh = kPollsData && kIsHigh<Precision> && !kMayBeWide && !kIsPaired;
 
   // Whether that column's tiles are. The last two columns have no task to their right.
@@ -3745,8 +3752,17 @@ struct Task {
     }
   }
 
+  DEVICE void find_inbox() { inbox = {params.workspace.triangle(matrix, column), view}; }
+
+  // A tile in the last row that goes by mail has no reader in the history.
+  DEVICE void find_outlets(bool sends_mail) {
+    writer = {history(), view, !sends_mail || row + 1 < params.workspace.tiles};
+    own_flags = pinned(&flags(row));
+  }
+
   DEVICE void ask_for_mail() {
-    inbox = {params.workspace.triangle(matrix, column), view};
+    if (!kFindsAddressesEarly) find_inbox();
+    if (!kPollsData) find_outlets(false);
     kPollsData ? inbox.ask(0, inbox.kMaxSteps) : inbox.copy_to(shared.steps.table);
     has_asked = true;
   }
@@ -3925,13 +3941,15 @@ template <class Precision>
 DEVICE void copy_for_gemms(Precision, const Workspace&, int64_t, const TileView&, const Strip&) {}
 
 // Returns once every warp's slot of this step is in the table. The first steps have had time to
-// arrive, and come together.
-template <class Precision>
+// arrive, and come together. So do later ones where tasks may be wide, and the chain matters less.
+template <bool kMayBeWide, class Precision>
 DEVICE void receive(Inbox<Precision, true>& inbox, int step, SlotTable& table) {
-  constexpr int kFirst = Inbox<Precision, true>::kMaxSteps;
+  constexpr int kFirst = Inbox<Precision, true>::kMaxSteps, kLater = kMayBeWide ? kFirst : 1;
   if (!kPollsData) return cp_async_wait<0>(), __syncthreads();
-  if (step == 0 || step >= kFirst) inbox.take(table, step, step ? 1 : kFirst), __syncthreads();
-  if (step + 1 >= kFirst && step + 1 < kSteps) inbox.ask(step + 1);
+  const auto starts_delivery = [](int at) { return at >= kFirst && at % kLater == 0; };
+  if (step == 0 || starts_delivery(step))
+    inbox.take(table, step, step ? kLater : kFirst), __syncthreads();
+  if (step + kLater < kSteps && starts_delivery(step + kLater)) inbox.ask(step + kLater, kLater);
 }
 
 // Solves the strip against the column's diagonal tile. The output can wait, so only the mail and
@@ -3941,9 +3959,7 @@ DEVICE void solve_strip(Task<Precision, kMayBeWide>& task, Strip& strip,
                         const Mail<Precision, false>& outgoing) {
   constexpr int kParts = Precision::kParts;
   const TileView& view = task.view;
-  const bool has_readers = !outgoing.is_read || task.row + 1 < task.params.workspace.tiles;
-  const HistoryWriter<Precision> history(task.history(), view, has_readers);
-  RowFlags* const flags = pinned(&task.flags(task.row));
+  if (!task.kAsksEarly) task.find_outlets(outgoing.is_read);
   const uint32_t count = stamp(task.attempt) + task.column + 1;
   SlotTable& table = task.shared.steps.table;
   const auto eliminate = [&](const SplitFragment<kParts>& solved, int step, int b) {
@@ -3955,11 +3971,11 @@ DEVICE void solve_strip(Task<Precision, kMayBeWide>& task, Strip& strip,
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) {
     const RightSolver<Precision> solver(strip[step]);
-    if (kPollsData || step == 0) receive(task.inbox, step, table);
+    if (kPollsData || step == 0) receive<kMayBeWide>(task.inbox, step, table);
     if (step == 0) task.pass(kMailed);
     if (step == kComingStep && task.kMayBeFresh)
-      red_relaxed_max_if(task.is_fresh(task.column) && view.thread == kThreads - 1, &flags->coming,
-                         count);
+      red_relaxed_max_if(task.is_fresh(task.column) && view.thread == kThreads - 1,
+                         &task.own_flags->coming, count);
     strip[step] = solver.solve(table[step][step], view.lane);
 #pragma unroll
     for (int b = 1; b < kSteps; ++b)
@@ -3967,13 +3983,13 @@ DEVICE void solve_strip(Task<Precision, kMayBeWide>& task, Strip& strip,
     const SplitFragment<kParts> solved = split<kParts>(strip[step]);
     if (step + 1 < kSteps) eliminate(solved, step, step + 1);
     outgoing.send(step, solved);
-    if (step % 2) history.store(step, earlier, solved);
+    if (step % 2) task.writer.store(step, earlier, solved);
     earlier = solved;
   }
   task.pass(kSolved);
   if (kIsPaired) task.renew_view();
   __syncthreads();
-  raise_flag(&flags->columns, count);
+  raise_flag(&task.own_flags->columns, count);
 }
 
 // Rounds a solved strip as `high` has rounded it for the history. Returns false if the attempt is
@@ -4073,6 +4089,7 @@ DEVICE void run_under_diagonal(Task<Precision, kMayBeWide>& task) {
 #pragma unroll 1
   for (const int done = task.is_wide() ? task.column : first_column(params);;
        move_right(task, strip)) {
+    if (task.kFindsAddressesEarly) task.find_inbox(), task.find_outlets(leads && !task.is_wide());
     if (kPollsData) task.await_mailbox();
     task.subtract_history(&strip, done, task.column, view.left);
     if (!finish_strip(task, strip,

@@ -58,6 +58,8 @@ struct HistoryWriter {
   int pitch;
   bool is_read;
 
+  HistoryWriter() = default;
+
   DEVICE HistoryWriter(const History<Precision>& history, const TileView& view, bool has_readers)
       : first(pinned(history.at(view.row(), view) + view.lane.column() * 4)),
         pitch(history.pitch),

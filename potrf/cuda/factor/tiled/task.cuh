@@ -68,10 +68,15 @@ struct Task {
   bool is_early;        // the attempt before may still be storing
   Progress seen{};
   bool has_asked = false;  // for its mail
+  // What the steps under the diagonal read and write.
   Inbox<Precision, true> inbox;
+  HistoryWriter<Precision> writer;
+  RowFlags* own_flags;
 
   // For its mail, during the last product. A delivery needs registers to spare there.
   static constexpr bool kAsksEarly = !kPollsData || (kIsHigh<Precision> && !kIsPaired);
+  // Those of its steps, before its waits and so off the chain. They too need spare registers.
+  static constexpr bool kFindsAddressesEarly = kPollsData && kAsksEarly;
   static constexpr bool kMayBeFresh = kPollsData && kIsHigh<Precision> && !kMayBeWide && !kIsPaired;
 
   // Whether that column's tiles are. The last two columns have no task to their right.
@@ -173,8 +178,17 @@ struct Task {
     }
   }
 
+  DEVICE void find_inbox() { inbox = {params.workspace.triangle(matrix, column), view}; }
+
+  // A tile in the last row that goes by mail has no reader in the history.
+  DEVICE void find_outlets(bool sends_mail) {
+    writer = {history(), view, !sends_mail || row + 1 < params.workspace.tiles};
+    own_flags = pinned(&flags(row));
+  }
+
   DEVICE void ask_for_mail() {
-    inbox = {params.workspace.triangle(matrix, column), view};
+    if (!kFindsAddressesEarly) find_inbox();
+    if (!kPollsData) find_outlets(false);
     kPollsData ? inbox.ask(0, inbox.kMaxSteps) : inbox.copy_to(shared.steps.table);
     has_asked = true;
   }
