@@ -45,6 +45,20 @@ GOOD = {
     "upper.mtx": LOWER.replace("2 1 1", "1 2 1").replace("3 2 -2", "2 3 -2"),
     "both.mtx": LOWER.replace("3 3 5", "3 3 7") + "1 2 1\n2 3 -2\n",
     "windows.mtx": LOWER.replace("\n", "\r\n").encode("utf-8-sig"),
+    "upper.npy": np.triu(A),
+    "fortran.mtx": LOWER.replace("1 1 4", "1 1 0.04D+02").replace("2 2 5", "2 2 50.0d-01"),
+    "unended.mtx": LOWER.rstrip() + " ",
+    "signed.mtx": LOWER.replace("1 1 4", "+1 1 +0.4E+01"),
+    "lower-case.mtx": LOWER.lower(),
+    "capitals.mtx": LOWER.upper(),
+    "hermitian.mtx": LOWER.replace("symmetric", "hermitian").replace("3 3 5", "3 3 7")
+    + "1 2 1\n2 3 -2\n",
+    "general upper.mtx": scipy.sparse.coo_array(np.triu(A)),
+    "either side.mtx": LOWER.replace("2 1 1", "1 2 1"),
+    "assembled.mtx": LOWER.replace("real", "integer").replace("3 3 5\n1 1 4", "3 3 6\n1 1 2.5")
+    + "1 1 1.5\n",
+    "spaced.mtx": LOWER.replace("\n", "\n\n").replace(" ", " \t") + "% the end",
+    "whole.mtx": "%%MatrixMarket matrix array real general\n3 3\n" + "\n".join(map(str, A.flat)),
     "packed.mtx.gz": gzip.compress(LOWER.encode()),
 }
 BAD = {
@@ -53,7 +67,6 @@ BAD = {
     "empty.npy": (np.zeros((0, 3, 3)), "empty"),
     "nan.npy": (np.where(A == -2, np.nan, A), "not finite: it holds NaN or infinity, at row 2"),
     "huge.npy": (A * 1e60, "not finite in float32"),
-    "upper.npy": (np.triu(A), "not symmetric"),
     "skewed.npy": (np.stack([A, A + np.tril(A, -1)]), "at row 1, column 2 of matrix 1"),
     "indefinite.npy": (
         A - 3.5 * np.eye(3),
@@ -66,8 +79,20 @@ BAD = {
     "code.pt": (Path("a"), "tensors alone"),
     "vast.mtx": (BANNER + "9000000 9000000 1\n1 1 1\n", "too large"),
     "vast.pt": (torch.ones(1, 1).expand(10**6, 10**6), "too large"),
-    "comma.mtx": (LOWER.replace("2 2 5", "2 2 5,5"), "line 6 has a comma"),
-    "cut.mtx": (LOWER[:-12], "cannot be read"),
+    "comma.mtx": (LOWER.replace("2 2 5", "2 2 5,5"), "write numbers with a decimal point"),
+    "letters.mtx": (LOWER.replace("1 1 4", "1 1 4.5abc"), "line 4, '1 1 4.5abc', must be"),
+    "space.mtx": (LOWER.replace("2 2 5", "2 2 5 000.5"), "line 6, '2 2 5 000.5', must be"),
+    "spaces.mtx": (BANNER + "1 1 1\n1 1 4 000.5\n", "line 3, '1 1 4 000.5', must be"),
+    "underscore.mtx": (LOWER.replace("3 3 6", "3 3 6_0"), "line 8, '3 3 6_0', must be"),
+    "fraction.mtx": (LOWER.replace("2 1 1", "2.5 1 1"), "line 5, '2.5 1 1', must be"),
+    "zero-based.mtx": (LOWER.replace("1 1 4", "0 0 4"), "entry (0, 0) is outside"),
+    "outside.mtx": (LOWER.replace("3 3 6", "4 3 6"), "entry (4, 3) is outside"),
+    "long.mtx": (LOWER + "3 1 1\n", "line 9, '3 1 1', is past the 5 entries"),
+    "cut.mtx": (LOWER[:-13], "it has 3 of its 5 entries"),
+    "no sizes.mtx": (BANNER, "must be followed by"),
+    "no banner.mtx": (LOWER.partition("\n")[2], "its first line must be"),
+    "complex.mtx": (LOWER.replace("real", "complex"), "its field is 'complex'"),
+    "disagreeing.mtx": (LOWER.replace("3 3 5", "3 3 6") + "1 2 3\n", "not symmetric"),
     "cut.mtx.gz": (gzip.compress(LOWER.encode())[:-20], "cannot be read"),
     "table.csv": ("1", "must end in"),
 }
@@ -88,6 +113,7 @@ def test_a_bad_file_exits_2_naming_the_cause(potrf_command, name):
 
 
 @pytest.mark.parametrize("command", ["test", "bench", "compare", "profile"])
+@pytest.mark.slow
 def test_each_command_takes_several_files(potrf_command, write_entry, command):
     entry = write_entry("assert data.shape == (1, 3, 3); return right(data)")
     files = "--input", write("a.npy", A), "--input", write("b.mtx", LOWER)
@@ -96,6 +122,7 @@ def test_each_command_takes_several_files(potrf_command, write_entry, command):
     assert result.exit_code == 0 and "1x3 a.npy" in result.stdout and "1x3 b.mtx" in result.stdout
 
 
+@pytest.mark.slow
 def test_a_saved_run_finds_its_file_again_and_never_replaces_it(potrf_command, write_entry):
     arguments = "bench", "--input", write("a.npy", A), "--submission", write_entry(), "--json"
     assert potrf_command(*arguments, "a.npy").exit_code == 2

@@ -1,12 +1,9 @@
 """A user's own matrices, from .npy, .pt, .mtx or .mtx.gz."""
 
 import functools
-import gzip
-import io
 import math
 import os
 import pickle
-import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +13,7 @@ import torch
 from torch import Tensor
 
 from potrf.harness.cases.case import Case
+from potrf.harness.cases.matrix_market import read_matrix_market
 from potrf.harness.errors import BadInput
 from potrf.harness.files import read_bytes
 
@@ -64,24 +62,7 @@ def read_pt(path: Path) -> Tensor:
 
 
 def read_mtx(path: Path) -> Tensor:
-    from scipy import io as scipy_io
-
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-        text = file.read().encode()
-    rows, columns, _, form, _, symmetry = scipy_io.mminfo(io.BytesIO(text))
-    check_shape((rows, columns))
-    if comma := re.search(rb"(?m)^[^%\n]*,", text):  # scipy would read 1,5 as 1
-        line = text.count(b"\n", 0, comma.start()) + 1
-        raise BadInput(f"line {line} has a comma: write numbers with a decimal point")
-    if (form, symmetry) != ("coordinate", "symmetric"):
-        matrix = scipy_io.mmread(io.BytesIO(text))
-        return from_numpy(matrix if form == "array" else matrix.toarray())
-    # Mirroring would double a file that lists both triangles, so it is read as listed.
-    listed = text.lower().replace(b"symmetric", b"general", 1)
-    listed = listed.replace(b"%%matrixmarket", b"%%MatrixMarket", 1)
-    matrix = from_numpy(scipy_io.mmread(io.BytesIO(listed)).toarray())
-    return matrix if matrix.tril(-1).any() else matrix.mT
+    return torch.from_numpy(read_matrix_market(path, check_shape))
 
 
 READERS = {".npy": read_npy, ".pt": read_pt, ".mtx": read_mtx, ".mtx.gz": read_mtx}
@@ -96,15 +77,17 @@ def refuse_any(bad: Tensor, cause: str) -> None:
 
 
 def symmetrized(given: Tensor) -> Tensor:
-    """A batch in float64, from both triangles if they agree, or from the lower one alone."""
+    """A batch in float64, from both triangles if they agree, or from one alone."""
     rounding = torch.finfo(given.dtype).eps if given.is_floating_point() else 0
     a = given.double().reshape(-1, *given.shape[-2:])
     refuse_any(~a.isfinite(), "not finite: it holds NaN or infinity")
     refuse_any(~a.float().isfinite(), "not finite in float32: an entry is too large")
-    has_upper = a.triu(1).any(dim=(1, 2), keepdim=True)
+    has_lower, has_upper = (each.any(dim=(1, 2), keepdim=True) for each in (a.tril(-1), a.triu(1)))
     norms = a.diagonal(dim1=1, dim2=2).abs().sqrt() * math.sqrt(max(MIN_ASYMMETRY, 2 * rounding))
     differs = (a - a.mT).abs_() > norms[:, :, None] * norms[:, None]
-    refuse_any(differs & has_upper, "not symmetric (give both triangles, or the lower one alone)")
+    cause = "not symmetric (give both triangles, or one alone)"
+    refuse_any(differs & has_lower & has_upper, cause)
+    a = torch.where(has_lower, a, a.mT)
     return a.tril() + a.tril(-1).mT
 
 
