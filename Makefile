@@ -2,10 +2,11 @@
 # PYTHON=... names the one to try first. ARGS=... goes to the command.
 
 interpreter = python=$$(PYTHON="$(PYTHON)" tools/interpreter $(1)) && "$$python"
+pytest = $(call interpreter,pytest xdist hypothesis scipy) -m pytest -n auto --dist worksteal
 KERNEL_SOURCES = $(shell find potrf -name "*.cuh" -o -name "*.h")
 MODE = test
 
-.PHONY: eval bench test lint format resources submission submit
+.PHONY: eval bench check test lint format resources submission submit
 
 eval:
 	@$(call interpreter) eval.py eval --max-distance 2e-3 $(ARGS)
@@ -13,8 +14,11 @@ eval:
 bench:
 	@$(call interpreter) eval.py bench $(ARGS)
 
+check: lint
+	@$(pytest) -m "not slow and not gpu" $(ARGS)
+
 test:
-	@$(call interpreter,pytest hypothesis) -m pytest $(ARGS)
+	@$(pytest) $(ARGS)
 
 lint:
 	@$(call interpreter,ruff mypy clang_format) -m ruff check . && \

@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: c7657a194be3ad10eca44f9c5ada9d87
+# potrf bundle, sha256 of what follows: c0466f940750935de39245b7ee9a5613
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -23,11 +23,9 @@ import shutil
 import sys
 import tempfile
 import threading
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from time import monotonic
 from typing import Any, Literal, Protocol, Self
 
 import torch
@@ -99,10 +97,13 @@ DEVICE int fresh_thread_index() {
 
 DEVICE void assume(bool condition) { __builtin_assume(condition); }
 
-// For a function that is out of line, whose loads would otherwise be generic.
-DEVICE void assume_shared(const void* pointer) { __builtin_assume(__isShared(pointer)); }
-
 DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// The way back. Loads through this are known to be from shared memory, even out of line.
+template <class Value>
+DEVICE Value& shared_at(uint32_t address) {
+  return *static_cast<Value*>(__cvta_shared_to_generic(address));
+}
 
 }  // namespace potrf
 """
@@ -162,6 +163,9 @@ DEVICE float rsqrt_approx(float x) {
   asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
+
+// Rounded toward zero.
+DEVICE float fma_rz(float x, float y, float z) { return __fmaf_rz(x, y, z); }
 
 DEVICE uint32_t cvt_f16x2(float first, float second) {
   uint32_t word;
@@ -305,6 +309,16 @@ DEVICE RegTile operator*(RegTile a, float factor) {
 #pragma unroll
   for (int i = 0; i < 8; ++i) a.at[i / 4][i % 4] *= factor;
   return a;
+}
+
+// The largest magnitude in this lane's patches.
+template <int kCount>
+DEVICE float largest_in(const RegTile (&tiles)[kCount]) {
+  float largest = 0.0f;
+#pragma unroll
+  for (int e = 0; e < 8 * kCount; ++e)
+    largest = fmaxf(largest, fabsf(tiles[e / 8].at[e / 4 % 2][e % 4]));
+  return largest;
 }
 
 // Calls body(b) for kFirst <= b < end, with `end` rounded up to even: a branch for each b would
@@ -482,6 +496,8 @@ SOURCES["core/scaling.cuh"] = r"""#line 1 "potrf/cuda/core/scaling.cuh"
 
 namespace potrf {
 
+constexpr float kHighestRowNorm = 1 << Highest::kRowNormLog2;
+
 // A hash, which lies in (0.5, 1].
 DEVICE float dither(uint32_t index, uint32_t seed) {
   uint32_t hash = (index + 1) * 0x9e3779b1u ^ seed;
@@ -497,6 +513,286 @@ DEVICE float row_scale(float diagonal, int row, uint32_t seed) {
   const float power = __uint_as_float((190 + Precision::kRowNormLog2 - (exponent + 1) / 2) << 23);
   return kIsHigh<Precision> ? power * dither(row, seed) : power;
 }
+
+}  // namespace potrf
+"""
+
+SOURCES["core/substitute.cuh"] = r"""#line 1 "potrf/cuda/core/substitute.cuh"
+// Substitution in plain FP32, for any triangular matrix T: nothing of T is scaled or inverted.
+//
+// Layout. A group of lanes shares each right-hand side, and lane q of the group holds entries 4 q
+// to 4 q + 3. T is read in quads of 4 x 4 entries.
+//
+// Waiting. The lanes take turns: each finishes its four entries and passes them on. The whole warp
+// makes the call.
+#pragma once
+
+#include "core/reg_tile.cuh"
+
+namespace potrf {
+
+// An entry of T's diagonal, as its reciprocal to twice FP32's precision. A quotient then takes the
+// time of two instructions, and one that FP32 can hold exactly comes out exactly.
+struct Divisor {
+  float scale;      // a power of two, which is 1 unless the reciprocal would leave FP32's range
+  float high, low;  // the reciprocal is scale high + low
+
+  DEVICE static Divisor of(float entry) {
+    const float size = fabsf(entry);
+    const float scale = size < 0x1p-120f ? 0x1p24f : size > 0x1p120f ? 0x1p-24f : 1.0f;
+    const float high = 1.0f / (entry * scale), low = fmaf(-entry * scale, high, 1.0f) * high;
+    return {scale, high, fabsf(low) <= kMaxFloat ? low * scale : 0.0f};
+  }
+
+  // A caller that knows the scale to be 1, as it is for any square root, may leave it out.
+  template <bool kScales>
+  DEVICE float divide(float x) const {
+    return fmaf(kScales ? x * scale : x, high, x * low);
+  }
+};
+
+struct Quad {
+  float at[4][4];
+
+  DEVICE Quad transposed() const {
+    Quad other;
+#pragma unroll
+    for (int e = 0; e < 16; ++e) other.at[e / 4][e % 4] = at[e % 4][e / 4];
+    return other;
+  }
+};
+
+// A square of T in shared memory, in which the lanes read a column of quads on different banks.
+template <int kOrder>
+struct QuadMatrix {
+  float4 rows[kOrder / 4][4][kOrder / 4 + 1];  // by quad's column, row within it, and quad's row
+
+  DEVICE void put(const RegTile& tile, int top, int left, Lane lane) {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const int r = top + lane.row() + h;
+      const float* x = tile.at[h];
+      rows[(left + lane.column()) / 4][r % 4][r / 4] = {x[0], x[1], x[2], x[3]};
+    }
+  }
+
+  DEVICE float at(int r, int c) const { return (&rows[c / 4][r % 4][r / 4].x)[c % 4]; }
+
+  DEVICE Quad operator()(int row, int column) const {
+    Quad quad;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) unpack(quad.at[i], rows[column][i][row]);
+    return quad;
+  }
+};
+
+// The i-th of `count` things, in the order in which a solve takes them.
+template <bool kUpper>
+DEVICE int in_order(int i, int count) {
+  return kUpper ? count - 1 - i : i;
+}
+
+// Finishes a lane's four entries, from which all earlier ones have been taken.
+template <bool kUpper, bool kScales>
+DEVICE void substitute_in_quad(float (&x)[4], const Quad& quad, const Divisor (&divisors)[4]) {
+#pragma unroll
+  for (int k = 0; k < 4; ++k) {
+    const int i = in_order<kUpper>(k, 4);
+    x[i] = divisors[i].template divide<kScales>(x[i]);
+#pragma unroll
+    for (int j = 0; j < 4; ++j)
+      if (kUpper ? j < i : j > i) x[j] = fmaf(-x[i], quad.at[j][i], x[j]);
+  }
+}
+
+// A lane's place in a group of kLanes neighbours.
+template <int kLanes>
+struct Neighbours {
+  static constexpr int kSize = kLanes;
+
+  int q;
+
+  DEVICE float from(int other, float x) const { return __shfl_sync(kAllLanes, x, other, kLanes); }
+};
+
+// Turns kCount right-hand sides into their solutions. T has `turns` quads on a side, which
+// quad_at(row, column) reads, and its diagonal is in `diagonal`. The quads' own diagonals and T's
+// other triangle may hold anything.
+template <bool kUpper, bool kScales, int kCount, class Group, class QuadAt>
+DEVICE void substitute(float (&x)[kCount][4], Group group, int turns, const Divisor* diagonal,
+                       const QuadAt& quad_at) {
+  const int q = group.q;
+  const Quad own = quad_at(q, q);
+  const Divisor divisors[4] = {diagonal[4 * q], diagonal[4 * q + 1], diagonal[4 * q + 2],
+                               diagonal[4 * q + 3]};
+#pragma unroll(Group::kSize <= 4 ? 3 : 1)
+  for (int done = 0; done + 1 < turns; ++done) {
+    const int turn = in_order<kUpper>(done, turns);
+    const Quad beside = quad_at(q, turn);
+#pragma unroll
+    for (auto& rest : x) {
+      float finished[4] = {rest[0], rest[1], rest[2], rest[3]};
+      substitute_in_quad<kUpper, kScales>(finished, own, divisors);
+#pragma unroll
+      for (int k = 0; k < 4; ++k) {
+        const int i = in_order<kUpper>(k, 4);
+        const float passed = group.from(turn, finished[i]);
+#pragma unroll
+        for (int j = 0; j < 4; ++j)
+          if (kUpper ? q < turn : q > turn) rest[j] = fmaf(-passed, beside.at[j][i], rest[j]);
+      }
+    }
+  }
+#pragma unroll
+  for (auto& rest : x) substitute_in_quad<kUpper, kScales>(rest, own, divisors);
+}
+
+// The same for a diagonal of any size.
+template <bool kUpper, int kCount, class Group, class QuadAt>
+DEVICE void substitute_in_any_range(float (&x)[kCount][4], Group group, int turns,
+                                    const Divisor* diagonal, const QuadAt& quad_at) {
+  bool is_scaled = false;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) is_scaled |= diagonal[4 * group.q + i].scale != 1.0f;
+  __any_sync(kAllLanes, is_scaled) ? substitute<kUpper, true>(x, group, turns, diagonal, quad_at)
+                                   : substitute<kUpper, false>(x, group, turns, diagonal, quad_at);
+}
+
+}  // namespace potrf
+"""
+
+SOURCES["core/plain_tile.cuh"] = r"""#line 1 "potrf/cuda/core/plain_tile.cuh"
+// A square tile in shared memory, and a warp's products and solves with it in plain FP32.
+//
+// Layout. The tile is a QuadMatrix of kSteps register tiles on a side. A warp holds a strip of 16
+// rows in registers, which it takes 16 columns a step. Its patches are dealt to the lanes in an
+// order of their own: see PairedLane.
+//
+// Waiting. The whole warp makes each call. The caller puts barriers between stores and reads.
+#pragma once
+
+#include "core/substitute.cuh"
+
+namespace potrf {
+
+// How products are taken off an entry.
+enum class Summing {
+  kInTurn,   // one at a time, so that rounding errors shrink as the entry does
+  kInBlocks  // as sums of several, which errs less unless most of the entry cancels
+};
+
+// Shared memory serves 16-byte reads twice as fast if lanes i and i ^ 2 read the same place. So
+// lanes trade patches, by swapping bits 1 and 2 of their numbers, and those two get the same
+// columns.
+struct PairedLane {
+  static constexpr int kSize = 4;  // of the group that shares a row
+
+  Lane patch;  // the lane whose patch this one holds
+  int q;
+
+  DEVICE static int partner(int lane) { return (lane & ~6) | (lane & 2) << 1 | (lane & 4) >> 1; }
+
+  DEVICE explicit PairedLane(Lane lane) : patch{partner(lane.index)}, q(patch.index % 4) {}
+
+  // The x of whoever holds that lane's patch, and of the patch with these rows and those columns.
+  DEVICE static float from_patch(int lane, float x) {
+    return __shfl_sync(kAllLanes, x, partner(lane));
+  }
+  DEVICE float from(int other, float x) const { return from_patch(patch.index - q + other, x); }
+
+  // A register tile that was held in the usual order.
+  DEVICE RegTile trade(RegTile tile) const {
+#pragma unroll
+    for (int e = 0; e < 8; ++e)
+      tile.at[e / 4][e % 4] = __shfl_sync(kAllLanes, tile.at[e / 4][e % 4], patch.index);
+    return tile;
+  }
+};
+
+// All 16 entries of each of a lane's two rows of a register tile.
+struct WholeRows {
+  RegTile quarters[4];
+
+  DEVICE WholeRows(const RegTile& tile, PairedLane lane) {
+#pragma unroll
+    for (int e = 0; e < 32; ++e)
+      quarters[e / 8].at[e / 4 % 2][e % 4] = lane.from(e / 8, tile.at[e / 4 % 2][e % 4]);
+  }
+};
+
+template <int kSteps>
+struct PlainTile {
+  QuadMatrix<kSteps * kRegTile> quads;
+
+  DEVICE void put(const RegTile& tile, int i, int j, Lane lane) {
+    quads.put(tile, i * kRegTile, j * kRegTile, lane);
+  }
+
+  // `rest`, less `left` times the transpose of register tile (i, j).
+  DEVICE RegTile subtract(const RegTile& rest, const WholeRows& left, int i, int j, Summing summing,
+                          PairedLane lane) const {
+    RegTile sum;
+#pragma unroll
+    for (int e = 0; e < 8; ++e)
+      sum.at[e / 4][e % 4] = summing == Summing::kInTurn ? rest.at[e / 4][e % 4] : 0.0f;
+#pragma unroll
+    for (int c = 0; c < 4; ++c) {
+      const Quad quad = quads(4 * i + lane.q, 4 * j + c);
+#pragma unroll
+      for (int e = 0; e < 32; ++e) {
+        const int k = e / 8, h = e / 4 % 2, r = e % 4;
+        sum.at[h][r] = fmaf(-left.quarters[c].at[h][k], quad.at[r][k], sum.at[h][r]);
+      }
+    }
+#pragma unroll
+    for (int e = 0; e < 8; ++e)
+      if (summing == Summing::kInBlocks) sum.at[e / 4][e % 4] += rest.at[e / 4][e % 4];
+    return sum;
+  }
+
+  // Solves X T^T = x in place, for the triangle of register tile (j, j). `diagonal` is the whole
+  // tile's.
+  template <bool kUpper>
+  DEVICE void solve_step(RegTile& x, int j, const Divisor* diagonal, PairedLane lane) const {
+    substitute_in_any_range<kUpper>(x.at, lane, 4, diagonal + j * kRegTile,
+                                    [&](int r, int c) { return quads(4 * j + r, 4 * j + c); });
+  }
+
+  // Takes step j's solutions, which are in rest[0], out of so many later steps. Those move up by
+  // one, so that one copy of the code serves every step.
+  template <bool kUpper>
+  DEVICE void eliminate(RegTile (&rest)[kSteps], int j, int later, Summing summing,
+                        PairedLane lane) const {
+    const WholeRows solved(rest[0], lane);
+#pragma unroll
+    for (int k = 1; k < kSteps; ++k)
+      if (k <= later)
+        rest[k - 1] = subtract(rest[k], solved, kUpper ? j - k : j + k, j, summing, lane);
+  }
+
+  // Solves for the first `steps` register tiles of a strip, and calls store(tile, column) for each.
+  template <bool kUpper, class Store>
+  DEVICE void solve(const RegTile (&strip)[kSteps], int steps, const Divisor* diagonal,
+                    Summing summing, PairedLane lane, Store store) const {
+    RegTile rest[kSteps];
+#pragma unroll
+    for (int k = 0; k < kSteps; ++k) rest[k] = strip[in_order<kUpper>(k, kSteps)];
+#pragma unroll 1
+    for (int done = 0; done < kSteps; ++done) {
+      const int j = in_order<kUpper>(done, kSteps);
+      if (kUpper && j >= steps) {
+#pragma unroll
+        for (int k = 1; k < kSteps; ++k) rest[k - 1] = rest[k];
+        continue;
+      }
+      solve_step<kUpper>(rest[0], j, diagonal, lane);
+      store(rest[0], j * kRegTile);
+      const int later = kUpper ? j : steps - 1 - j;
+      if (later == 0) return;
+      eliminate<kUpper>(rest, j, later, summing, lane);
+    }
+  }
+};
 
 }  // namespace potrf
 """
@@ -523,6 +819,19 @@ struct Margins {
   float min_pivot;  // for kHighest, which scales each diagonal entry to between 2^22 and 2^24
   float shift;      // the part of itself that kPlain adds to each diagonal entry
 };
+
+// A kernel compiled with this macro is the leaderboard's: kHigh keeps the rules of
+// tiled/guards.cuh.
+#ifndef POTRF_GUARDS
+#define POTRF_GUARDS false
+#endif
+constexpr bool kGuardsResidual = POTRF_GUARDS;
+
+// The leaderboard takes any positive pivot and wants only a small residual, which FP16's underflow
+// cannot spoil. Any other caller needs underflow.cuh.
+DEVICE bool guards_underflow(Margins margins) {
+  return !kGuardsResidual && margins.min_pivot > 0.0f;
+}
 
 // A kernel compiled with this macro takes the shift as a jitter: every attempt factors A + shift I.
 #ifndef POTRF_JITTERS
@@ -585,11 +894,12 @@ DEVICE bool rows_are_aligned(Operands operands, int n) {
 """
 
 SOURCES["factor/plain.cuh"] = r"""#line 1 "potrf/cuda/factor/plain.cuh"
-// The attempt in plain FP32, which has the last word on whether a matrix is definite.
+// The attempt in plain FP32, which has FP32's range, and the last word on whether a matrix is
+// definite. This is the solo kernel's; tiled/plain_task.cuh has the tile kernel's.
 //
-// Each entry takes its products off one at a time, in the order of their columns, and roots and
-// quotients are exact where they can be. So a factor that FP32 can hold is found exactly, and
-// rounding errors shrink as the entries do.
+// Roots and quotients are exact where they can be. In a matrix that may be singular, each entry
+// takes its products off in turn, in the order of their columns. So a factor that FP32 can hold is
+// found exactly, and rounding errors shrink as the entries do. Any other sums them in blocks.
 //
 // Layout. The work is done in place in the output, whose zeros an earlier attempt has written. A
 // warp takes one square of 32 x 32 entries at a time. It needs no shared memory.
@@ -597,23 +907,18 @@ SOURCES["factor/plain.cuh"] = r"""#line 1 "potrf/cuda/factor/plain.cuh"
 // Waiting. A whole block makes each call, and meets at its barriers.
 #pragma once
 
+#include "core/plain_tile.cuh"
 #include "factor/attempt.cuh"
 
 namespace potrf {
 
 constexpr int kSquare = 32;
 
-// The entries of rows [top, bottom) and columns [left, right) that are not above the diagonal.
-struct Region {
-  int top, bottom, left, right;
-};
-
-// kUnroll trades registers for loads in flight.
-template <int kUnroll>
 struct PlainMatrix {
   Operands matrix;
   int n;
   float shift;
+  Summing summing;
   int warp, warps;
 
   DEVICE static int own_lane() { return fresh_thread_index() % 32; }
@@ -634,11 +939,11 @@ struct PlainMatrix {
   DEVICE void subtract_in_square(int top, int left, int first, int end) const {
     const int g = own_lane() / 4, q = own_lane() % 4;
     float rest[4][8] = {};
-    for_entries(rest, top, left, [&](float& entry, int r, int c) {
-      entry = first ? matrix.l(r, c, n) : matrix.a(r, c, n);
-      if (first == 0 && r == c) entry = shifted(entry, shift);
-    });
-#pragma unroll kUnroll
+    if (first == 0)
+      for_entries(rest, top, left, [&](float& entry, int r, int c) {
+        entry = r == c ? shifted(matrix.a(r, c, n), shift) : matrix.a(r, c, n);
+      });
+#pragma unroll 1
     for (int k = first + q; k < end; k += 4) {
       float rows[4], columns[4];
 #pragma unroll
@@ -659,6 +964,8 @@ struct PlainMatrix {
         }
       }
     }
+    if (first > 0)
+      for_entries(rest, top, left, [&](float& entry, int r, int c) { entry += matrix.l(r, c, n); });
     for_entries(rest, top, left, [&](float entry, int r, int c) { matrix.l(r, c, n) = entry; });
   }
 
@@ -685,29 +992,26 @@ struct PlainMatrix {
     }
   }
 
-  DEVICE void subtract(Region region, int first, int end) const {
-    const int across = (region.right - region.left + kSquare - 1) / kSquare;
+  // Subtracts all columns left of a column of squares from it.
+  DEVICE void subtract(int left) const {
+    const int block = summing == Summing::kInTurn ? n : kSquare;
 #pragma unroll 1
-    for (int square = warp;; square += warps) {
-      const int top = region.top + square / across * kSquare;
-      const int left = region.left + square % across * kSquare;
-      if (top >= region.bottom) break;
-      if (left <= top) subtract_in_square(top, left, first, end);
-    }
+    for (int top = left + warp * kSquare; top < n; top += warps * kSquare)
+#pragma unroll 1
+      for (int first = 0; first == 0 || first < left; first += block)
+        subtract_in_square(top, left, first, min(first + block, left));
     __syncthreads();
   }
 
-  // Finishes a region that has had all columns left of it subtracted. Returns the order of the
-  // first leading minor that ends in its columns and is not positive definite, or zero.
-  DEVICE int finish(Region region) const {
+  // Returns the order of the first leading minor that is not positive definite, or zero.
+  DEVICE int factor() const {
 #pragma unroll 1
-    for (int left = region.left; left < region.right; left += kSquare) {
-      int top = max(region.top, left);
-      subtract({top, region.bottom, left, left + kSquare}, region.left, left);
+    for (int left = 0; left < n; left += kSquare) {
+      subtract(left);
       // The square on the diagonal goes first, and alone.
 #pragma unroll 1
-      while (top < region.bottom) {
-        const int end = top == left ? top + kSquare : min(region.bottom, top + warps * kSquare);
+      for (int top = left; top < n;) {
+        const int end = top == left ? top + kSquare : min(n, top + warps * kSquare);
         if (top + warp * kSquare < end) finish_square(top + warp * kSquare, left);
         __syncthreads();
         top = end;
@@ -749,14 +1053,14 @@ constexpr float kMaxProbe = 400.0f;
 // Whether L's first register tile, as `highest` scales it, is FP16 numbers but for rounding errors,
 // and not nearly diagonal. Then kPlain may make no error at all, and is worth a probe at any order.
 DEVICE bool starts_exact(const RegTile& corner, Lane lane) {
-  constexpr float kRowNorm = 1 << Highest::kRowNormLog2;
   const RegTile errors = corner - rounded(corner);
   bool is_inexact = false, is_linked = false;
 #pragma unroll
   for (int e = 0; e < 8; ++e) {
     const int h = e / 4, i = e % 4;
-    is_inexact |= !(fabsf(errors.at[h][i]) <= kRowNorm * 0x1p-16f);
-    is_linked |= lane.row() + h > lane.column() + i && fabsf(corner.at[h][i]) >= kRowNorm / 64;
+    is_inexact |= !(fabsf(errors.at[h][i]) <= kHighestRowNorm * 0x1p-16f);
+    is_linked |=
+        lane.row() + h > lane.column() + i && fabsf(corner.at[h][i]) >= kHighestRowNorm / 64;
   }
   return !__any_sync(kAllLanes, is_inexact) && __any_sync(kAllLanes, is_linked);
 }
@@ -1443,7 +1747,8 @@ enum Doubts : uint32_t {
   kColumnErrors = 8,
   kUnsettled = 16,
   kExactStart = 32,  // at `highest`; on its own it only calls for the probe
-  kLargeEntry = 64
+  kLargeEntry = 64,
+  kUnderflow = 128  // at `highest`, in some part; the whole matrix may still be sound
 };
 
 // A lower bound on ||A||: each warp adds up the end of one of the last rows.
@@ -2041,8 +2346,8 @@ struct SplitA {
 // Solves X L^T = tile for the L of a pivot slot at `highest`.
 // The four lanes of a row take turns: each finishes its four columns and passes them on.
 // A copy in each caller would make the tile kernel outgrow the instruction cache.
-OUT_OF_LINE RegTile substitute_right(RegTile tile, Slot& slot, Lane lane) {
-  assume_shared(&slot);
+OUT_OF_LINE RegTile substitute_right_at(RegTile tile, uint32_t own_word, Lane lane) {
+  Slot& slot = shared_at<Slot>(own_word - sizeof(uint4) * lane.index);
   const int first = lane.column();
   float own[4][4];
 #pragma unroll
@@ -2074,6 +2379,12 @@ OUT_OF_LINE RegTile substitute_right(RegTile tile, Slot& slot, Lane lane) {
     x.at[0][i] *= scale, x.at[1][i] *= scale;
   }
   return x;
+}
+
+// It passes the address of the lane's own word. The slot's is the same in every task, so the
+// compiler would keep each step's in a register all through the tile kernel.
+DEVICE RegTile substitute_right(const RegTile& tile, Slot& slot, Lane lane) {
+  return substitute_right_at(tile, shared_address(&slot.part[0][lane.index]), lane);
 }
 
 }  // namespace potrf
@@ -2234,19 +2545,15 @@ SOURCES["factor/tiled/options.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/optio
 #ifndef POTRF_PAIRED
 #define POTRF_PAIRED false
 #endif
-#ifndef POTRF_GUARDS
-#define POTRF_GUARDS false
-#endif
 #ifndef POTRF_PANELS
 #define POTRF_PANELS false
 #endif
 
 namespace potrf {
 
-constexpr bool kPollsData = POTRF_POLLS;        // tasks take mail while it is being written
-constexpr bool kIsPaired = POTRF_PAIRED;        // two blocks share a multiprocessor's registers
-constexpr bool kGuardsResidual = POTRF_GUARDS;  // kHigh also keeps the rules of guards.cuh
-constexpr bool kTakesPanels = POTRF_PANELS;     // or else only whole matrices
+constexpr bool kPollsData = POTRF_POLLS;     // tasks take mail while it is being written
+constexpr bool kIsPaired = POTRF_PAIRED;     // two blocks share a multiprocessor's registers
+constexpr bool kTakesPanels = POTRF_PANELS;  // or else only whole matrices
 
 }  // namespace potrf
 """
@@ -2759,6 +3066,318 @@ struct DiagonalWarp {
 }  // namespace potrf
 """
 
+SOURCES["core/view.cuh"] = r"""#line 1 "potrf/cuda/core/view.cuh"
+// Views: matrices in global memory with any strides, read and written a register tile at a time.
+//
+// A view may hold only a band of diagonals, such as a triangle. Entries outside its band or its
+// edges are never touched, and are read as zeros.
+#pragma once
+
+#include "core/reg_tile.cuh"
+
+namespace potrf {
+
+constexpr int kUnbounded = 0x7fffffff;
+
+// The entries (r, c) with lowest <= c - r <= highest.
+struct Band {
+  int lowest, highest;
+
+  DEVICE static Band whole() { return {-kUnbounded, kUnbounded}; }
+
+  // Whether it has any entry of the square of this side at (top, left).
+  DEVICE bool meets(int top, int left, int side) const {
+    return left - top + side > lowest && left - top - side < highest;
+  }
+};
+
+// The columns [begin, end).
+struct Span {
+  int begin, end;
+
+  DEVICE bool holds(int first, int count = 1) const {
+    return begin <= first && first + count <= end;
+  }
+  DEVICE Span from(int origin) const { return {begin - origin, end - origin}; }
+};
+
+struct View {
+  float* data;
+  int64_t down, across;  // the strides, in entries
+  int rows, columns;
+  Band band;
+
+  DEVICE float& at(int r, int c) const { return data[r * down + c * across]; }
+
+  DEVICE Span span(int r) const {
+    const int end = r + min(band.highest, columns - 1 - r) + 1;
+    return {r + max(band.lowest, -r), r < rows ? end : 0};
+  }
+
+  DEVICE View transposed() const {
+    return {data, across, down, columns, rows, {-band.highest, -band.lowest}};
+  }
+
+  // Whether a patch is two runs of 16 bytes, or four of 8.
+  DEVICE bool has_aligned_rows() const {
+    return across == 1 && (uintptr_t(data) | down * 4) % 16 == 0;
+  }
+  DEVICE bool has_aligned_columns() const {
+    return down == 1 && (uintptr_t(data) | across * 4) % 8 == 0;
+  }
+};
+
+// Of a matrix of order n, whose rows or columns are stored `pitch` apart.
+DEVICE View lower_triangle(const float* matrix, int n, int64_t pitch, bool by_columns) {
+  const int64_t down = by_columns ? 1 : pitch, across = by_columns ? pitch : 1;
+  return {const_cast<float*>(matrix), down, across, n, n, {-kUnbounded, 0}};
+}
+
+// Register tiles side by side, whose loads may be in flight. Nothing waits until one is read.
+template <int kCount>
+struct Fetched {
+  float raw[kCount][8];
+  bool by_columns;
+
+  DEVICE RegTile operator[](int b) const {
+    RegTile tile;
+#pragma unroll
+    for (int e = 0; e < 8; ++e)
+      tile.at[e / 4][e % 4] = by_columns ? raw[b][e % 4 * 2 + e / 4] : raw[b][e];
+    return tile;
+  }
+};
+
+// The same, for a run so long that an edge should slow only the register tiles that it crosses.
+template <int kCount>
+struct FetchedRun {
+  Fetched<1> tiles[kCount];
+
+  DEVICE RegTile operator[](int b) const { return tiles[b][0]; }
+};
+
+// A warp's 16 rows of a view. Its methods name a register tile by its first column, counted from
+// `left`.
+struct ViewStrip {
+  float* patch;
+  int64_t down, across;
+  Span own[2];  // the lane's rows, counted from its patch
+  Span whole;   // where all 16 rows are there, and aligned
+  bool by_columns;
+
+  DEVICE ViewStrip(const View& view, int top, int left, Lane lane)
+      : down(view.down), across(view.across), by_columns(view.has_aligned_columns()) {
+    const int r = top + lane.row(), c = left + lane.column(), last = top + kRegTile - 1;
+    patch = &view.at(r, c);
+    own[0] = view.span(r).from(c), own[1] = view.span(r + 1).from(c);
+    const bool has_any = last < view.rows && (by_columns || view.has_aligned_rows());
+    whole = Span{view.span(last).begin, has_any ? view.span(top).end : 0}.from(left);
+  }
+
+  // Calls visit(b, i, place) for column i of the lane's patch in each of kCount register tiles,
+  // with the place of its upper entry.
+  template <int kCount = 1, class Visit>
+  DEVICE void for_columns(int column, Visit visit) const {
+    float* place = patch + column * across;
+#pragma unroll
+    for (int e = 0; e < 4 * kCount; ++e) {
+      visit(e / 4, e % 4, place);
+      place += e % 4 < 3 ? across : across * (kRegTile - 3);
+    }
+  }
+
+  template <int kCount>
+  DEVICE Fetched<kCount> fetch(int column) const {
+    const bool is_whole = whole.holds(column, kCount * kRegTile);
+    Fetched<kCount> fetched{{}, is_whole && by_columns};
+    auto& raw = fetched.raw;
+    if (!is_whole) {
+      for_columns<kCount>(column, [&](int b, int i, const float* from) {
+        if (own[0].holds(column + b * kRegTile + i)) raw[b][i] = from[0];
+        if (own[1].holds(column + b * kRegTile + i)) raw[b][4 + i] = from[down];
+      });
+    } else if (by_columns) {
+      for_columns<kCount>(column, [&](int b, int i, const float* from) {
+        const float2 pair = *reinterpret_cast<const float2*>(from);
+        raw[b][2 * i] = pair.x, raw[b][2 * i + 1] = pair.y;
+      });
+    } else {
+#pragma unroll
+      for (int e = 0; e < 2 * kCount; ++e)
+        read_four(raw[e / 2] + e % 2 * 4, patch + e % 2 * down + column + e / 2 * kRegTile);
+    }
+    return fetched;
+  }
+
+  template <int kCount>
+  DEVICE FetchedRun<kCount> fetch_run() const {
+    FetchedRun<kCount> run;
+#pragma unroll
+    for (int b = 0; b < kCount; ++b) run.tiles[b] = fetch<1>(b * kRegTile);
+    return run;
+  }
+
+  DEVICE void store(const RegTile& tile, int column) const {
+    const float *x = tile.at[0], *y = tile.at[1];
+    if (!whole.holds(column, kRegTile)) {
+      for_columns(column, [&](int, int i, float* to) {
+        if (own[0].holds(column + i)) to[0] = x[i];
+        if (own[1].holds(column + i)) to[down] = y[i];
+      });
+    } else if (by_columns) {
+      for_columns(column,
+                  [&](int, int i, float* to) { *reinterpret_cast<float2*>(to) = {x[i], y[i]}; });
+    } else {
+      write_four(patch + column, {x[0], x[1], x[2], x[3]});
+      write_four(patch + down + column, {y[0], y[1], y[2], y[3]});
+    }
+  }
+
+  template <int kCount>
+  DEVICE void store_run(const RegTile (&run)[kCount]) const {
+#pragma unroll
+    for (int b = 0; b < kCount; ++b) store(run[b], b * kRegTile);
+  }
+};
+
+}  // namespace potrf
+"""
+
+SOURCES["factor/underflow.cuh"] = r"""#line 1 "potrf/cuda/factor/underflow.cuh"
+// Whether FP16's underflow has cost `highest` entries of L that a solve needs.
+//
+// A product drops what is under about 2^-35 of its operand's row. That is far below the rounding
+// errors of the row's other entries, and so does no harm, but in two cases. Both are left to
+// kPlain.
+//
+// Uneven rows. Row j of A x = b multiplies entry (i, j) of the scaled matrix by sqrt(a_ii / a_jj),
+// if the unknowns are of one size. So each entry of L is weighted by that root, or by its
+// reciprocal if that is larger. The largest weighted loss must be under eps times the largest
+// weighted entry, or the diagonal's. Scaling rows and columns raises both sides alike.
+//
+// A weak row has entries beside its diagonal, and all of them are tiny once the matrix is scaled
+// to a unit diagonal. Nothing in it is large enough to hide their loss. Only a matrix with no
+// strong entry at all is safe from this: it multiplies tiny entries by nothing but each other.
+//
+// Waiting. A whole warp makes each call, and waits for nobody.
+#pragma once
+
+#include "core/scaling.cuh"
+#include "core/view.cuh"
+#include "factor/attempt.cuh"
+
+namespace potrf {
+
+// The most that an entry of a scaled row loses: 2^-34 of its norm, in a product with an inverse.
+constexpr float kMaxLoss = 0x1p-34f * kHighestRowNorm;
+// The least strong entry, over sqrt(a_ii a_jj).
+constexpr float kMinStrong = 0x1p-16f;
+
+DEVICE int exponent_of(float scale) { return __float_as_uint(scale) >> 23; }
+
+// Among rows of which none is far from a chosen one, no weight is large enough to count.
+DEVICE bool are_far_apart(int exponent, int other) { return abs(exponent - other) > 5; }
+
+// A bit for each of the first `rows` rows of a register tile on L's diagonal, if neither that row
+// nor its column has a strong entry there.
+DEVICE uint32_t unlinked_rows(const RegTile& corner, int rows, Lane lane) {
+  uint32_t linked = 0;
+#pragma unroll
+  for (int e = 0; e < 8; ++e) {
+    const int r = lane.row() + e / 4, c = lane.column() + e % 4;
+    if (c < r && r < rows && fabsf(corner.at[e / 4][e % 4]) > kMinStrong * kHighestRowNorm)
+      linked |= 1 << r | 1 << c;
+  }
+  return ~__reduce_or_sync(kAllLanes, linked) & ((1 << min(rows, kRegTile)) - 1);
+}
+
+// How many of the entries in row h of a lane's patch are left of the matrix's diagonal.
+DEVICE int count_left_of_diagonal(bool is_corner, int h, Lane lane) {
+  return is_corner ? lane.row() + h - lane.column() : 4;
+}
+
+// What has been seen of some part of a matrix. All zeros is for nothing.
+struct Underflow {
+  // The bits of weighted magnitudes, with room for larger exponents than a float's.
+  uint32_t loss, largest;
+  uint32_t weak_rows, empty_rows;  // the latter have only zeros beside the diagonal
+
+  // Weighs the first `count` entries of a lane's row of a scaled register tile. The exponents are
+  // those of the rows' scales.
+  DEVICE void weigh(const float (&x)[4], int row_exponent, const int (&column_exponents)[4],
+                    int count) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (i >= count) continue;
+      const uint32_t weight = abs(row_exponent - column_exponents[i]) << 23;
+      // A zero may be an entry that underflowed in FP32 while it was being scaled.
+      const float lost = fminf(fmaxf(fabsf(x[i]), 0x1p-86f), kMaxLoss);
+      loss = max(loss, __float_as_uint(lost) + weight);
+      largest = max(largest, __float_as_uint(fabsf(x[i])) + weight);
+    }
+  }
+
+  // Searches A along the unlinked rows of the 16 from `top`, and then down their columns, until
+  // each has shown a strong entry. It goes outward from the diagonal, kTiles register tiles at a
+  // time.
+  template <int kTiles>
+  DEVICE void search(Operands matrix, int n, float shift, int top, uint32_t unlinked, Lane lane) {
+    const auto root = [&](int i) {
+      const int real = min(max(i, 0), n - 1);
+      return rcp_approx(rsqrtf(jittered(matrix.a(real, real, n), shift)));
+    };
+    View part = lower_triangle(matrix.input, n, n, kInputByColumns);
+    part.band.highest = -1;
+    uint32_t filled = 0;
+#pragma unroll 1
+    for (int side = -1; side <= 1; side += 2, part = part.transposed()) {
+      const ViewStrip strip(part, top, 0, lane);
+#pragma unroll 1
+      for (int left = side < 0 ? top - (kTiles - 1) * kRegTile : top;
+           unlinked && left > -kTiles * kRegTile && left < n; left += side * kTiles * kRegTile) {
+        const auto run = strip.fetch<kTiles>(left);
+        uint32_t strong = 0;
+#pragma unroll
+        for (int i = 0; i < 2 * kTiles; ++i) {
+          const int r = lane.row() + i % 2, c = left + i / 2 * kRegTile + lane.column();
+          const RegTile tile = run[i / 2];
+          const float* x = tile.at[i % 2];
+          if (!(unlinked >> r & 1 && (x[0] || x[1] || x[2] || x[3]))) continue;
+          filled |= 1 << r;
+#pragma unroll 1
+          for (int j = 0; j < 4; ++j) {
+            const float entry = j == 0 ? x[0] : j == 1 ? x[1] : j == 2 ? x[2] : x[3];
+            if (entry && fabsf(entry) > kMinStrong * root(top + r) * root(c + j)) strong |= 1 << r;
+          }
+        }
+        unlinked &= ~__reduce_or_sync(kAllLanes, strong);
+      }
+    }
+    filled = __reduce_or_sync(kAllLanes, filled);
+    weak_rows += __popc(unlinked & filled), empty_rows += __popc(unlinked & ~filled);
+  }
+
+  // Pools what the lanes have seen, and adds that to a whole matrix's record.
+  DEVICE void add_to(Underflow& record, Lane lane) {
+    loss = __reduce_max_sync(kAllLanes, loss), largest = __reduce_max_sync(kAllLanes, largest);
+    if (lane.index == 0) {
+      if (loss) atomicMax(&record.loss, loss), atomicMax(&record.largest, largest);
+      if (weak_rows) atomicAdd(&record.weak_rows, weak_rows);
+      if (empty_rows) atomicAdd(&record.empty_rows, empty_rows);
+    }
+    __syncwarp();
+  }
+
+  // Whether a matrix of order n must be redone, if nothing more is seen of it.
+  DEVICE bool matters(int n) const {
+    const uint32_t allowed = max(largest, __float_as_uint(kHighestRowNorm)) - (23 << 23);
+    return loss > allowed || (weak_rows > 0 && weak_rows + empty_rows < n);
+  }
+};
+
+}  // namespace potrf
+"""
+
 SOURCES["factor/tiled/workspace.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/workspace.cuh"
 // The tile kernel's memory beside A and L. factor/workspace.py places each array.
 //
@@ -2768,6 +3387,7 @@ SOURCES["factor/tiled/workspace.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/wor
 
 #include "factor/attempt.cuh"
 #include "factor/tiled/mail.cuh"
+#include "factor/underflow.cuh"
 
 namespace potrf {
 
@@ -2798,6 +3418,7 @@ struct Control {
   uint32_t* panel_tickets;      // for each panel after the first, at its first tile column
   uint32_t* faults[kAttempts];  // for each matrix: Doubts, or kPlain's `info`
   RowFlags* flags;              // for each tile row of each matrix
+  Underflow* underflows;        // for each matrix, at kHighest
 };
 
 struct Workspace {
@@ -2838,8 +3459,8 @@ SOURCES["factor/tiled/faults.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/faults
 // How a block tells the others, and the next attempt, that a matrix has faulted.
 //
 // Waiting. The first doubt at `high` also calls the attempt off for its matrix: it raises all the
-// matrix's flags at once, which ends every wait on them. A probe that finds nothing does the same
-// to the attempt in plain FP32.
+// matrix's flags at once, which ends every wait on them. A factor that stands after all does the
+// same to the attempt in plain FP32.
 #pragma once
 
 #include "factor/tiled/workspace.cuh"
@@ -3367,8 +3988,7 @@ struct Words {
 
 struct TileParams {
   Operands operands;
-  const Operands* replayed;  // if set, device memory that overrides `operands`
-  Words next_control;        // zeroed for the next call
+  Words next_control;  // zeroed for the next call
   Workspace workspace;
   Panel panel;
   AttemptRange attempts;
@@ -3379,10 +3999,6 @@ struct TileParams {
 DEVICE int first_column(const TileParams& params) { return kTakesPanels ? params.panel.first : 0; }
 DEVICE int end_column(const TileParams& params) {
   return kTakesPanels ? params.panel.end : params.workspace.tiles;
-}
-
-DEVICE Operands operands_of(const TileParams& params) {
-  return params.replayed ? *params.replayed : params.operands;
 }
 
 // The whole grid shares the work.
@@ -3612,6 +4228,8 @@ struct TileShared {
     OverlappingScales scales;
   };
   Norms norms;
+  // At `highest`, those of the columns' scales: four to a word, by the parity of their tile column.
+  uint32_t exponents[2][kTile / 4];
   Broadcaster::Words agreed[2];
 };
 
@@ -3662,11 +4280,24 @@ struct Task {
   DEVICE bool is_wide() const { return kMayBeWide && has_right_tile; }
 
   // Frees the registers that would have kept it until now.
-  DEVICE void renew_view() { view = TileView(operands_of(params), params.n, matrix, row, column); }
+  DEVICE void renew_view() { view = TileView(params.operands, params.n, matrix, row, column); }
 
   DEVICE RowFlags& flags(int tile_row) const { return params.workspace.flags(matrix, tile_row); }
   DEVICE History<Precision> history() const {
     return {params.workspace.history, matrix, params.workspace.tiles, view};
+  }
+
+  DEVICE uint32_t* exponents(const TileView& of) const {
+    return shared.exponents[of.left / kTile % 2];
+  }
+
+  DEVICE void fill_scales(const TileView& of, Scales& scales, float diagonal) const {
+    of.fill_scales<Precision>(scales, diagonal, params.attempts.seed);
+    if (kIsHigh<Precision> || kGuardsResidual) return;
+    uint32_t word = exponent_of(row_scale<Highest>(diagonal, 0, 0)) << of.thread % 4 * 8;
+    word |= __shfl_sync(kAllLanes, word, of.lane.index ^ 1);
+    word |= __shfl_sync(kAllLanes, word, of.lane.index ^ 2);
+    if (of.thread >= kTile && of.thread % 4 == 0) exponents(of)[of.thread % kTile / 4] = word;
   }
 
   DEVICE void pass(Moment moment) const { note_moment(params, matrix, row, column, moment); }
@@ -3715,7 +4346,7 @@ struct Task {
     if (!kIsHigh<Precision> && is_early) broadcast([&] { return await_stores(params, kHigh); });
     if (kPollsData && mail.is_read) mail.blank();
     const auto& polled = poll({});
-    view.fill_scales<Precision>(shared.scales, diagonal, params.attempts.seed);
+    fill_scales(view, shared.scales, diagonal);
     __syncthreads();
     note(polled);
   }
@@ -3809,6 +4440,101 @@ struct Task {
 }  // namespace potrf
 """
 
+SOURCES["factor/tiled/underflow.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/underflow.cuh"
+// The tile kernel's part in factor/underflow.cuh. Each warp looks at what it has just stored, and
+// adds that to its matrix's record. The next attempt judges the whole record.
+#pragma once
+
+#include "factor/tiled/task.cuh"
+
+namespace potrf {
+
+// One warp's look at one tile.
+template <class Task>
+struct UnderflowGuard {
+  const Task& task;
+  Underflow seen{};
+
+  DEVICE bool is_wanted() const { return guards_underflow(task.params.attempts.margins); }
+
+  DEVICE int row_exponent(int row) const { return exponent_of(task.shared.scales.row[row]); }
+
+  DEVICE void read_exponents(int (&four)[4], int column) const {
+    const uint32_t word = task.exponents(task.view)[column / 4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) four[i] = word >> 8 * i & 0xff;
+  }
+
+  // Whether any weight in the tile may count.
+  DEVICE bool is_uneven() const {
+    const TileView& view = task.view;
+    const int chosen = task.exponents(view)[0] & 0xff, first = 4 * view.lane.index;
+    int columns[4];
+    read_exponents(columns, first);
+    bool is_far = false;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      is_far |= view.left + first + i < view.n && are_far_apart(columns[i], chosen);
+      is_far |= view.top + first + i < view.n && are_far_apart(row_exponent(first + i), chosen);
+    }
+    return __any_sync(kAllLanes, is_far);
+  }
+
+  DEVICE void weigh(const RegTile& x, int strip, int step, bool is_corner = false) {
+    const TileView& view = task.view;
+    int columns[4];
+    read_exponents(columns, step * kRegTile + view.lane.column());
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const int row = strip * kRegTile + view.lane.row() + h;
+      if (view.top + row < view.n)
+        seen.weigh(x.at[h], row_exponent(row), columns,
+                   count_left_of_diagonal(is_corner, h, view.lane));
+    }
+  }
+
+  // Returns this warp's doubts.
+  DEVICE uint32_t report() {
+    seen.add_to(task.params.workspace.control.underflows[task.matrix], task.view.lane);
+    return seen.matters(task.view.n) ? kUnderflow : 0;
+  }
+
+  DEVICE uint32_t under_diagonal(const Strip& solved) {
+    if (!is_wanted() || !is_uneven()) return 0;
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b) weigh(solved[b], task.view.warp, b);
+    return report();
+  }
+
+  // For the step that this warp has led, whose other register tiles are still in the slot table.
+  DEVICE uint32_t on_diagonal(const RegTile& corner) {
+    const TileView& view = task.view;
+    const int step = view.warp, top = view.top + step * kRegTile;
+    if (!is_wanted() || top >= view.n) return 0;
+    const uint32_t unlinked = unlinked_rows(corner, view.n - top, view.lane);
+    if (is_uneven()) {
+      weigh(corner, step, step, true);
+#pragma unroll 1
+      for (int strip = step + 1; strip < view.live_strips(); ++strip)
+        weigh(task.shared.steps.table[strip][step].read_tile(view.lane), strip, step);
+    } else if (!unlinked) {
+      return 0;
+    }
+    const float shift = task.params.attempts.margins.shift;
+    if (unlinked)
+      seen.search<kSteps>({view.input, nullptr}, view.n, shift, top, unlinked, view.lane);
+    return report();
+  }
+};
+
+template <class Task>
+DEVICE UnderflowGuard<Task> underflow_guard(const Task& task) {
+  return {task};
+}
+
+}  // namespace potrf
+"""
+
 SOURCES["factor/tiled/diagonal_task.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/diagonal_task.cuh"
 // The task for a tile on the diagonal: SYRK, then POTRF. See task.cuh for what it waits for.
 #pragma once
@@ -3816,6 +4542,7 @@ SOURCES["factor/tiled/diagonal_task.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled
 #include "factor/probe.cuh"
 #include "factor/tiled/large_entries.cuh"
 #include "factor/tiled/task.cuh"
+#include "factor/tiled/underflow.cuh"
 
 namespace potrf {
 
@@ -3885,6 +4612,7 @@ DEVICE void run_on_diagonal(Task<Precision, kMayBeWide>& task) {
     return task.faults().template report_doubts<Precision>(kLargeEntry, view.lane);
   task.open(mail, &flags.triangle_open);
   task.prepare(strip);
+  if (kIsPaired) task.renew_view();
 
   SlotTable& table = shared.steps.table;
   const DiagonalWarp<Precision> own(strip, view, shared.scales, table, shared.steps.scratch, mail,
@@ -3913,6 +4641,8 @@ DEVICE void run_on_diagonal(Task<Precision, kMayBeWide>& task) {
   if (!kIsHigh<Precision> && column + view.warp == 0 && min_pivot > 0.0f &&
       view.n <= kMaxProbedOrder && starts_exact(found.corner, view.lane))
     found.doubts |= kExactStart;
+  if constexpr (!kIsHigh<Precision>)
+    found.doubts |= underflow_guard(task).on_diagonal(found.corner);
   if (task.guards_residual()) {
     const float allowance = shared.norms.judge(found, view, shared.scales, table);
     if (view.thread == 32) atomicCAS(&flags.allowance, 0u, __float_as_uint(allowance));
@@ -3933,6 +4663,7 @@ SOURCES["factor/tiled/lower_task.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/lo
 #pragma once
 
 #include "factor/tiled/task.cuh"
+#include "factor/tiled/underflow.cuh"
 
 namespace potrf {
 
@@ -4026,7 +4757,7 @@ DEVICE void update_both(Task<Precision, kMayBeWide>& task, Strip (&strips)[2]) {
   const float diagonal = right.load_diagonal();
   right.load(strips[1], memory.table);
   if (task.clears_mirror) right.clear_mirror();
-  right.fill_scales<Precision>(memory.right_scales, diagonal, task.params.attempts.seed);
+  task.fill_scales(right, memory.right_scales, diagonal);
   __syncthreads();
   right.apply_scales(strips[1], memory.right_scales);
   if (kPollsData) task.await_mailbox();
@@ -4064,6 +4795,9 @@ DEVICE bool finish_strip(Task<Precision, kMayBeWide>& task, Strip& strip,
     if (!round_and_guard(task, strip)) return false;
   StripWriter(task.view, task.shared.scales).store(strip, task.shared.steps.table);
   copy_for_gemms(Precision{}, params.workspace, task.matrix, task.view, strip);
+  if constexpr (!kIsHigh<Precision>)
+    if (const uint32_t doubts = underflow_guard(task).under_diagonal(strip))
+      task.faults().template report_doubts<Precision>(doubts, task.view.lane);
   return true;
 }
 
@@ -4106,55 +4840,233 @@ DEVICE void run_under_diagonal(Task<Precision, kMayBeWide>& task) {
 """
 
 SOURCES["factor/tiled/plain_task.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/plain_task.cuh"
-// A task of the tile kernel in the attempt kPlain; see factor/plain.cuh.
+// A task of the tile kernel in the attempt kPlain; see factor/plain.cuh for its arithmetic.
+//
+// Layout. Warp w holds strip w of the tile, unscaled. The right operand of each product, or the
+// triangle of a solve, is a tile of L in shared memory. The zeros are an earlier attempt's.
 //
 // Waiting. As any task's, but by flags alone: the output is its history and its mail. No task but
 // a matrix's first writes before it has waited, so that one may still keep kHighest's factor.
 #pragma once
 
-#include "factor/plain.cuh"
+#include "core/plain_tile.cuh"
+#include "core/view.cuh"
 #include "factor/probe.cuh"
 #include "factor/tiled/task.cuh"
 
 namespace potrf {
 
+struct PlainShared {
+  PlainTile<kSteps> tile;
+  Divisor diagonal[kTile];
+};
+static_assert(sizeof(PlainShared) <= sizeof(TileShared::slabs));
+
+// POTRF of a register tile, with `rows` real rows. Its upper triangle may hold anything, before
+// and after.
+DEVICE void factor_plainly(RegTile& x, int rows, PairedLane lane) {
+  const int top = lane.patch.row(), left = lane.patch.column();
+#pragma unroll
+  for (int k = 0; k < kRegTile; ++k) {
+    const int q = k / 4, i = k % 4;
+    const float found = lane.from_patch(k / 2 * 4 + q, x.at[k % 2][i]);
+    const float pivot = k < rows ? found : 1.0f;
+    const float reciprocal = rsqrtf(pivot), root = root_by(pivot, reciprocal);
+    float own[2];
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      own[h] = quotient_by(lane.from(q, x.at[h][i]), root, reciprocal);
+      if (lane.q == q) x.at[h][i] = top + h == k ? root : own[h];
+    }
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      const float other = lane.from_patch((left + j) / 2 * 4, own[j % 2]);
+#pragma unroll
+      for (int h = 0; h < 2; ++h)
+        if (left + j > k) x.at[h][j] = fmaf(-own[h], other, x.at[h][j]);
+    }
+  }
+}
+
+// One warp's part of the work.
+struct PlainWarp {
+  PairedLane lane;
+  TileView view;  // as seen from that lane's patch
+  PlainShared& shared;
+  Summing summing;
+
+  DEVICE PlainWarp(const TileView& own, PlainShared& shared, Summing summing)
+      : lane(own.lane), view(own), shared(shared), summing(summing) {
+    view.lane = lane.patch;
+  }
+
+  // This warp's strip of the tile of L at (top, left).
+  DEVICE ViewStrip of_l(int top, int left) const {
+    const View l = lower_triangle(view.output, view.n, stored_order(view.n), kOutputByColumns);
+    return {l, top + view.warp * kRegTile, left, view.lane};
+  }
+
+  DEVICE void add_input(Strip& strip, float shift) const {
+    Strip input;
+    view.load_unstaged(input);
+#pragma unroll
+    for (int e = 0; e < 8 * kSteps; ++e) {
+      const float entry = input[e / 8].at[e / 4 % 2][e % 4];
+      const bool is_diagonal = view.row() + e / 4 % 2 == view.column() + e / 8 * kRegTile + e % 4;
+      strip[e / 8].at[e / 4 % 2][e % 4] += is_diagonal ? shifted(entry, shift) : entry;
+    }
+  }
+
+  // For sums in blocks: adds the earlier tile columns' sum, which waits in this tile's place in L,
+  // to that of column `done`. Unless that is the last, the total goes there, and the strip is
+  // zeroed.
+  DEVICE void accumulate(Strip& strip, int done) const {
+    const ViewStrip own = of_l(view.top, view.left);
+    if (done > 0) {
+      const auto earlier = own.fetch_run<kSteps>();
+#pragma unroll
+      for (int b = 0; b < kSteps; ++b) strip[b] = strip[b] + earlier[b];
+    }
+    if ((done + 1) * kTile == view.left) return;
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b) own.store(strip[b], b * kRegTile), strip[b] = {};
+  }
+
+  // Copies a tile from the row of this task's diagonal tile to shared memory.
+  DEVICE void stage(int left) const {
+    const auto fetched = of_l(view.left, left).fetch_run<kSteps>();
+    __syncthreads();
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b) shared.tile.put(fetched[b], view.warp, b, view.lane);
+    __syncthreads();
+  }
+
+  // Subtracts the products of the tile column that starts at `left`.
+  DEVICE void subtract(Strip& strip, int left) const {
+    stage(left);
+    const ViewStrip own = of_l(view.top, left);
+    const bool needs_all = view.top != view.left || view.warp >= kSteps / 2;
+    auto next = own.fetch<1>(0);
+#pragma unroll 1
+    for (int step = 0; step < kSteps; ++step) {
+      const WholeRows rows(next[0], lane);
+      next = own.fetch<1>(min(step + 1, kSteps - 1) * kRegTile);
+#pragma unroll
+      for (int b = 0; b < kSteps; ++b)
+        if (b < kSteps / 2 || needs_all)
+          strip[b] = shared.tile.subtract(strip[b], rows, b, step, summing, lane);
+    }
+  }
+
+  // Call with this warp's register tile on the diagonal in shared memory. Returns entry i to lane
+  // i.
+  DEVICE float put_divisors() const {
+    const int r = view.warp * kRegTile + view.thread % kRegTile;
+    const float root = shared.tile.quads.at(r, r);
+    if (view.thread % 32 < kRegTile) shared.diagonal[r] = Divisor::of(root);
+    return root;
+  }
+
+  DEVICE void solve(const Strip& strip) const {
+    stage(view.left);
+    put_divisors();
+    __syncthreads();
+    const ViewStrip own = of_l(view.top, view.left);
+    shared.tile.solve<false>(strip, kSteps, shared.diagonal, summing, lane,
+                             [&](const RegTile& x, int column) { own.store(x, column); });
+  }
+
+  // At step k, warp k factors its register tile on the diagonal. The warps below solve against
+  // that, and then subtract what they all have found. Returns the order of the first leading minor
+  // that ends in this warp's rows and is not positive definite, or zero.
+  DEVICE int factor(Strip& strip) const {
+    const ViewStrip own = of_l(view.top, view.left);
+    const int top = view.top + view.warp * kRegTile;
+    uint32_t faults = 0;
+    __syncthreads();
+#pragma unroll 1
+    for (int step = 0; step < view.live_strips(); ++step) {
+      if (view.warp == step) {
+        factor_plainly(strip[0], view.n - top, lane);
+        shared.tile.put(strip[0], step, step, view.lane);
+        __syncwarp();
+        faults = __ballot_sync(kAllLanes, !(put_divisors() > 0.0f));
+      }
+      __syncthreads();
+      if (view.warp > step) {
+        shared.tile.solve_step<false>(strip[0], step, shared.diagonal, lane);
+        shared.tile.put(strip[0], view.warp, step, view.lane);
+      }
+      __syncthreads();
+      if (view.warp >= step) own.store(strip[0], step * kRegTile);
+      if (view.warp > step)
+        shared.tile.eliminate<false>(strip, step, view.warp - step, summing, lane);
+    }
+    return faults ? top + __ffs(faults) : 0;
+  }
+};
+
+// kHighest's doubts, less any that the whole matrix's record of underflow dispels.
+DEVICE uint32_t remaining_doubts(const Task<Highest>& task) {
+  const Workspace& workspace = task.params.workspace;
+  const uint32_t doubts = ld_acquire(Faults{workspace, kHighest, task.matrix}.word());
+  const Underflow& record = workspace.control.underflows[task.matrix];
+  const Underflow all{ld_relaxed(&record.loss), ld_relaxed(&record.largest),
+                      ld_relaxed(&record.weak_rows), ld_relaxed(&record.empty_rows)};
+  return all.matters(task.view.n) ? doubts : doubts & ~kUnderflow;
+}
+
 // Whether kHighest's factor stands after all. If so, this attempt is called off.
-DEVICE bool passes_probe(Task<Highest>& task) {
+DEVICE bool stands(Task<Highest>& task, uint32_t doubts) {
   static_assert(Probe::kRowBytes * kMaxProbedOrder <= sizeof(TileShared::slabs));
   const TileView& view = task.view;
   const float shift = task.params.attempts.margins.shift;
   const Probe probe{{view.input, view.output}, view.n, shift, view.warp, kWarps, view.lane};
-  uint32_t* const doubts = Faults{task.params.workspace, kHighest, task.matrix}.word();
-  if (task.broadcast([&] { return ld_acquire(doubts); }) != kExactStart || probe.grows())
-    return false;
-  if (view.thread == 0) st_relaxed(doubts, 0);
+  if (doubts && (doubts != kExactStart || probe.grows())) return false;
+  if (view.thread == 0) st_relaxed(Faults{task.params.workspace, kHighest, task.matrix}.word(), 0);
   if (view.warp == 0) task.faults().call_off(view.lane);
   return true;
 }
 
 DEVICE void run_plain(Task<Highest>& task) {
-  if (task.row == 0 && passes_probe(task)) return;
   const TileView& view = task.view;
-  const PlainMatrix<4> plain{
-      {view.input, view.output}, view.n, task.params.attempts.margins.shift, view.warp, kWarps};
-  const Region tile{view.top, min(view.top + kTile, view.n), view.left,
-                    min(view.left + kTile, view.n)};
-  const uint32_t zero = stamp(kPlain);
+  const uint32_t doubts = task.broadcast([&] { return remaining_doubts(task); });
+  if (task.row == 0 && stands(task, doubts)) return;
+  // The votes show the compiler that all lanes agree.
+  const bool may_be_singular = __any_sync(kAllLanes, doubts != kUnderflow);
+  // Each use finds its addresses anew, or they would all take registers throughout.
+  const auto plain = [&] {
+    task.renew_view();
+    return PlainWarp(view, reinterpret_cast<PlainShared&>(task.shared.slabs),
+                     may_be_singular ? Summing::kInTurn : Summing::kInBlocks);
+  };
   // After a fault only the flags matter, and they must still rise in their order.
-  const bool is_moot = task.broadcast([&] { return ld_acquire(task.faults().word()); });
-
-  for (int done = 0; done < task.column;) {
-    task.await({zero + done + 1, 0});
-    if (task.seen.columns == zero + kCalledOff) return;
-    const int next = min(int(task.seen.columns - zero), task.column);
-    if (!is_moot) plain.subtract(tile, done * kTile, next * kTile);
-    done = next;
-  }
+  const bool is_moot =
+      __any_sync(kAllLanes, task.broadcast([&] { return ld_acquire(task.faults().word()); }));
   const bool is_diagonal = task.row == task.column;
+  const uint32_t zero = stamp(kPlain);
+  const auto is_called_off = [&] {
+    return __any_sync(kAllLanes, max(task.seen.columns, task.seen.mailbox) == zero + kCalledOff);
+  };
+
+  // Sums in blocks take A's entry last, or it would absorb many small terms.
+  Strip strip{};
+#pragma unroll 1
+  for (int done = 0;; ++done) {
+    if (done == (may_be_singular ? 0 : task.column))
+      plain().add_input(strip, task.params.attempts.margins.shift);
+    if (done == task.column) break;
+    task.await({zero + done + 1, 0});
+    if (is_called_off()) return;
+    if (is_moot) continue;
+    plain().subtract(strip, done * kTile);
+    if (!may_be_singular) plain().accumulate(strip, done);
+  }
   if (!is_diagonal) task.await_mailbox();
-  if (task.seen.mailbox == zero + kCalledOff) return;
-  const int order = is_moot ? 0 : plain.finish(tile);
-  if (order && view.thread == 0) task.faults().report_breakdown(order);
+  if (is_called_off()) return;
+  if (!is_moot && !is_diagonal) plain().solve(strip);
+  const int order = !is_moot && is_diagonal ? plain().factor(strip) : 0;
+  if (order && view.lane.index == 0) task.faults().report_breakdown(order);
   RowFlags& flags = task.flags(task.row);
   __syncthreads();
   is_diagonal ? raise_flag(&flags.triangle_open, zero + 1)
@@ -4185,14 +5097,14 @@ DEVICE void prefetch_tile(const TileParams& params, uint32_t ticket) {
   const TaskOrder<false> order{params};
   const uint32_t line = fresh_thread_index() - 32, ahead = ticket + gridDim.x * 3 / 2;
   if (line >= kTile || ahead >= order.count()) return;
-  prefetch_line(operands_of(params), params.n, order.place(ahead), line);
+  prefetch_line(params.operands, params.n, order.place(ahead), line);
 }
 
 // Asks L2 for the first two tiles of each matrix while the first tickets are being drawn.
 DEVICE void prefetch_first_column(const TileParams& params) {
   const int line = threadIdx.x - kTile, group = params.schedule.group, row = blockIdx.x / group;
   if (line >= 0 && row < 2 && first_column(params) == 0)
-    prefetch_line(operands_of(params), params.n, {int(blockIdx.x) % group, row, 0}, line);
+    prefetch_line(params.operands, params.n, {int(blockIdx.x) % group, row, 0}, line);
 }
 
 // Clears late mirror tiles, from a ticket that has been drawn until there are none. Returns how
@@ -4205,7 +5117,7 @@ DEVICE uint32_t clear_late_mirrors(const TileParams& params, int attempt, uint32
 #pragma unroll 1
   for (; ticket < min(late_mirrors(params, attempt), order.count()); ++cleared) {
     const TaskPlace place = order.place(order.count() - 1 - ticket);
-    const TileView view(operands_of(params), params.n, place.matrix, place.row, place.column);
+    const TileView view(params.operands, params.n, place.matrix, place.row, place.column);
     if (place.row != place.column) view.clear_mirror();
     if (order.is_wide(place)) view.to_the_right().clear_mirror();
     __syncwarp();
@@ -4216,8 +5128,8 @@ DEVICE uint32_t clear_late_mirrors(const TileParams& params, int attempt, uint32
 
 // Draws and runs tasks until there are none. Returns how many this block drew.
 template <class Precision, bool kMayBeWide = false>
-DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& shared,
-                            Broadcaster& broadcast) {
+DEVICE uint32_t run_attempt(const TileParams& params, TileShared& shared, Broadcaster& broadcast) {
+  constexpr int attempt = kIsHigh<Precision> ? kHigh : kHighest;
   const Control& control = params.workspace.control;
   const TaskOrder<kMayBeWide> order{params};
   uint32_t drawn = 0;
@@ -4227,7 +5139,7 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
     if (ticket >= order.count()) break;
     const TaskPlace place = order.place(ticket);
     const int matrix = place.matrix, row = place.row, column = place.column;
-    const TileView view(operands_of(params), params.n, matrix, row, column);
+    const TileView view(params.operands, params.n, matrix, row, column);
     const bool clears_mirror = ticket + late_mirrors(params, attempt) < order.count();
     Task<Precision, kMayBeWide> task{params,
                                      shared,
@@ -4247,22 +5159,13 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
           kCalledOff & broadcast([&] {
             return await_flag(&task.flags(first_column(params)).triangle_open, stamp(attempt) + 1);
           });
-    const auto has_faulted = [&](int in) {
-      return broadcast([&] { return ld_acquire(control.faults[in] + matrix); });
+    const auto has_faulted = [&] {
+      return broadcast([&] { return ld_acquire(control.faults[kHigh] + matrix); });
     };
     if constexpr (kIsHigh<Precision> && !kMayBeWide)
-      if (is_wary && has_faulted(kHigh)) continue;
-
-    if constexpr (!kIsHigh<Precision> && !kMayBeWide) {
-      if (attempt > params.attempts.base && params.batch > 1 && !has_faulted(attempt - 1)) continue;
-      if (attempt == kPlain) run_plain(task);
-      if (attempt == kAbandoned) {
-        view.fill(view.top, view.left, not_a_number());
-        view.fill(view.left, view.top, not_a_number());
-      }
-      __syncwarp();
-      if (attempt != kHighest) continue;
-    }
+      if (is_wary && has_faulted()) continue;
+    if constexpr (!kIsHigh<Precision> && !kMayBeWide)
+      if (attempt > params.attempts.base && params.batch > 1 && !has_faulted()) continue;
     row == column ? run_on_diagonal(task) : run_under_diagonal(task);
     is_wary = task.is_called_off();
     if (!kMayBeWide && !kPollsData && params.schedule.prefetch && attempt == params.attempts.base)
@@ -4270,6 +5173,31 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
     __syncwarp();  // shows the compiler that the lanes go round together
   }
   return drawn;
+}
+
+// The same for kPlain and kAbandoned. In the loop above they would cost kHighest registers.
+DEVICE uint32_t run_late_attempt(const TileParams& params, int attempt, TileShared& shared,
+                                 Broadcaster& broadcast) {
+  const TaskOrder<false> order{params};
+  uint32_t drawn = 0;
+#pragma unroll 1
+  for (;; ++drawn) {
+    const uint32_t ticket = broadcast([&] { return draw_ticket(params, attempt); });
+    if (ticket >= order.count()) return drawn;
+    const TaskPlace place = order.place(ticket);
+    const int matrix = place.matrix, row = place.row, column = place.column;
+    const uint32_t* const faults = params.workspace.control.faults[attempt - 1] + matrix;
+    if (params.batch > 1 && !broadcast([&] { return ld_acquire(faults); })) continue;
+    const TileView view(params.operands, params.n, matrix, row, column);
+    if (attempt == kPlain) {
+      Task<Highest> task{params, shared, broadcast, attempt, matrix, row, column, view};
+      run_plain(task);
+    } else {
+      view.fill(view.top, view.left, not_a_number());
+      view.fill(view.left, view.top, not_a_number());
+    }
+    __syncwarp();
+  }
 }
 
 // Returns whether another attempt must follow. That one writes to the same places, so unless it
@@ -4304,12 +5232,13 @@ DEVICE bool end_attempt(const TileParams& params, int attempt, uint32_t drawn,
   });
 }
 
-// Whether a lone matrix goes straight to its second attempt. The first then counts as finished.
+// Whether a lone matrix goes straight to its second attempt. The first then counts as finished,
+// and every block says so, as none can count on another's being resident.
 DEVICE bool skips_high(const TileParams& params, TileShared& shared) {
   if (!kGuardsResidual || params.batch > 1 || params.attempts.last == kHigh) return false;
-  if (!glimpses_large_entry({operands_of(params), params.n, 0, 0, 0}, shared.norms)) return false;
-  if (blockIdx.x == 0 && threadIdx.x == 0) {
-    *params.workspace.control.faults[kHigh] = kLargeEntry;
+  if (!glimpses_large_entry({params.operands, params.n, 0, 0, 0}, shared.norms)) return false;
+  if (threadIdx.x == 0) {
+    st_relaxed(params.workspace.control.faults[kHigh], kLargeEntry);
     st_relaxed(&params.workspace.control.tallies[kHigh].finished, all_stores(params, kHigh));
   }
   __syncwarp();
@@ -4333,7 +5262,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (attempt == params.attempts.base) prefetch_first_column(params);
   if constexpr (kIsHigh<First>) {
     if (!kRetries || !skips_high(params, shared)) {
-      const uint32_t drawn = run_attempt<First>(params, kHigh, shared, broadcast);
+      const uint32_t drawn = run_attempt<First>(params, shared, broadcast);
       if (!kRetries || !end_attempt<First>(params, kHigh, drawn, broadcast)) return;
     }
     ++attempt;
@@ -4342,9 +5271,13 @@ __global__ void __launch_bounds__(kThreads, 1)
     if (broadcast([&] { return ld_acquire(&earlier.verdicts); }) < kFaulted) return;
   }
   if constexpr (kRetries) {
+    if (attempt == kHighest) {
+      const uint32_t drawn = run_attempt<Highest>(params, shared, broadcast);
+      if (!end_attempt<Highest>(params, attempt++, drawn, broadcast)) return;
+    }
 #pragma unroll 1
     for (;; ++attempt) {
-      const uint32_t drawn = run_attempt<Highest>(params, attempt, shared, broadcast);
+      const uint32_t drawn = run_late_attempt(params, attempt, shared, broadcast);
       if (!end_attempt<Highest>(params, attempt, drawn, broadcast)) return;
     }
   }
@@ -4356,7 +5289,7 @@ DEVICE void run_first_attempt(const TileParams& params) {
   TileShared& shared = start_block(params);
   Broadcaster broadcast{shared.agreed};
   constexpr int kAttempt = kIsHigh<Precision> ? kHigh : kHighest;
-  run_attempt<Precision, kMayBeWide>(params, kAttempt, shared, broadcast);
+  run_attempt<Precision, kMayBeWide>(params, shared, broadcast);
   const uint32_t ticket = broadcast([&] { return draw_mirror(params, kAttempt); });
   clear_late_mirrors<kMayBeWide>(params, kAttempt, ticket, broadcast);
 }
@@ -4916,7 +5849,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   auto& shared = *reinterpret_cast<ResidentShared*>(pinned_shared_memory());
   griddepcontrol_wait();
   clear(params.next_control);
-  const Operands operands = operands_of(params);
+  const Operands operands = params.operands;
   const ResidentOrder order{params};
 
   // In the last round, the idle blocks clear the others' mirror tiles.
@@ -5162,6 +6095,7 @@ SOURCES["factor/solo.cuh"] = r"""#line 1 "potrf/cuda/factor/solo.cuh"
 #include "factor/plain.cuh"
 #include "factor/probe.cuh"
 #include "factor/solo_io.cuh"
+#include "factor/underflow.cuh"
 
 namespace potrf {
 
@@ -5206,7 +6140,7 @@ constexpr int kMaxWaryOrder = 192;
 
 // Each is complete when that part of step k is.
 struct StepBarriers {
-  Mbarrier strip;   // strip k is in l_shared, but for its pivots, and so are its scales
+  Mbarrier strip;   // strip k is in l_shared, but for its pivots, and so are its scales and is_far
   Mbarrier pivots;  // are packed
   Mbarrier handed;  // strip k + 1 has been handed over, and pivots k - 1 are no longer read
 };
@@ -5237,6 +6171,9 @@ struct SoloShared {
   float scales[kMaxSoloOrder];
   uint32_t worst[2];  // of Pivots
   StepBarriers steps[kMaxSoloOrder / kRegTile];
+  Underflow underflow;
+  uint32_t
+      is_far[kMaxSoloOrder / kRegTile];  // whether a strip has a row that is far from the first
 };
 static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
 static_assert(Probe::kRowBytes * (kMaxSoloOrder + kSquare) <= OFFSET_OF(SoloShared, steps));
@@ -5302,8 +6239,41 @@ struct SoloMatrix {
     view.store(tile, i, j, spare);
   }
 
+  // Call once the first strip has its scales.
+  DEVICE bool note_if_far(int i) const {
+    const int row = min(i * kRegTile + view.lane.index % kRegTile, view.n - 1);
+    const bool is_far = __any_sync(
+        kAllLanes, are_far_apart(exponent_of(shared.scales[row]), exponent_of(shared.scales[0])));
+    if (view.lane.index == 0) shared.is_far[i] = is_far;
+    return is_far;
+  }
+
+  DEVICE void weigh(Underflow& seen, const RegTile& x, int i, int j, bool is_corner) const {
+    const float2 rows = row_scales(i);
+    float scales[4];
+    read_four(scales, &shared.scales[j * kRegTile + view.lane.column()]);
+    const int columns[4] = {exponent_of(scales[0]), exponent_of(scales[1]), exponent_of(scales[2]),
+                            exponent_of(scales[3])};
+#pragma unroll
+    for (int h = 0; h < 2; ++h)
+      if (i * kRegTile + view.lane.row() + h < view.n)
+        seen.weigh(x.at[h], exponent_of(h ? rows.y : rows.x), columns,
+                   count_left_of_diagonal(is_corner, h, view.lane));
+  }
+
+  // Ends a worker's look for underflow, in a strip and in the register tile above its last.
+  DEVICE void guard_step(Underflow seen, int step, const RegTile& corner) const {
+    const int top = step * kRegTile;
+    const uint32_t unlinked = unlinked_rows(corner, view.n - top, view.lane);
+    if (shared.is_far[step]) weigh(seen, corner, step, step, true);
+    if (!__any_sync(kAllLanes, seen.loss | unlinked)) return;
+    if (unlinked) seen.search<4>(view.matrix, view.n, margins.shift, top, unlinked, view.lane);
+    seen.add_to(shared.underflow, view.lane);
+  }
+
   DEVICE void run_pivots(const Loaded& corner) const {
     RegTile tile = begin_strip(corner, 0);
+    if (guards_underflow(margins)) note_if_far(0);
     mbarrier_arrive(shared.steps[0].strip);
     Slot* place = strip(0);
 #pragma unroll 1
@@ -5322,8 +6292,7 @@ struct SoloMatrix {
   }
 
   // Stores a step's tile on the diagonal, and judges its pivots.
-  DEVICE void finish_pivots(int step) const {
-    const RegTile corner = pivots(step).result();
+  DEVICE void finish_pivots(int step, const RegTile& corner) const {
     store(corner, row_scales(step), step, step, shared.companions[step & 1]);
     const bool is_real = step * kRegTile + view.lane.index % kRegTile < view.n;
     const auto any_under = [&](float floor) {
@@ -5338,15 +6307,17 @@ struct SoloMatrix {
 
   // Takes a strip's tiles left of the diagonal from A to L. Rows that are not aligned pass through
   // a tile's place before it is filled.
-  DEVICE void make_strip(int i, RegTile corner, Loaded loaded) const {
+  DEVICE void make_strip(int i, RegTile corner, Loaded loaded, Underflow& seen) const {
     const Lane lane = view.lane;
     const float2 rows = row_scales(i);
     Slot *const own = strip(i), *above = strip(0);
+    bool is_far = false;
 #pragma unroll 1
     for (int k = 0; k < i; above = under(above, k++, 0)) {
       StepBarriers& barriers = shared.steps[k];
       if (kFolds && k == middle()) mbarrier_arrive(barriers.strip);
       mbarrier_wait(barriers.strip);
+      if (k == 0 && guards_underflow(margins)) is_far = note_if_far(i);
       const RegTile tile = scaled(view.arrange(loaded, own[k]), rows, k);
       loaded = view.load(i, k + 1);
       const RightSolver<Highest> solver(subtract_operands(tile, own, above, k, lane));
@@ -5363,6 +6334,7 @@ struct SoloMatrix {
       if (k + 1 == i) mbarrier_arrive(shared.steps[i].strip);
       if (kAligned) store(x, rows, i, k, own[k]);
       corner = subtract_product(corner, NegatedA<2>(parts), parts);
+      if (guards_underflow(margins) && (is_far || shared.is_far[k])) weigh(seen, x, i, k, false);
     }
   }
 
@@ -5370,11 +6342,14 @@ struct SoloMatrix {
   DEVICE void run_worker(int i, Loaded corner, Loaded first) const {
 #pragma unroll 1
     for (; i <= steps; i += workers) {
-      if (i < steps) make_strip(i, begin_strip(corner, i), first);
+      Underflow seen{};
+      if (i < steps) make_strip(i, begin_strip(corner, i), first, seen);
       corner = view.load(i + workers, i + workers), first = view.load(i + workers, 0);
       if (i == steps) mbarrier_wait(shared.steps[i - 1].pivots);
-      finish_pivots(i - 1);
+      const RegTile finished = pivots(i - 1).result();
+      finish_pivots(i - 1, finished);
       if (i < steps) mbarrier_arrive(shared.steps[i].handed);
+      if (guards_underflow(margins)) guard_step(seen, i - 1, finished);
       view.clear_strip(kOutputByColumns ? steps - i : i - 1);
     }
   }
@@ -5407,6 +6382,7 @@ DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, Margins margins)
     mbarrier_init(shared.steps[step].handed, step ? 2 : 1);
   }
   if (thread < 2) shared.worst[thread] = kFair;
+  if (guards_underflow(margins) && thread == 0) shared.underflow = {};
   __syncthreads();
   warp ? solo.run_worker(i, corner, first) : solo.run_pivots(corner);
   __syncthreads();
@@ -5424,9 +6400,12 @@ DEVICE void factor_solo(const SoloParams& params) {
 
   const int thread = fresh_thread_index(), warp = thread / 32;
   const Probe probe{matrix, n, margins.shift, warp, warps, {thread % 32}};
+  const Underflow& record = reinterpret_cast<SoloShared*>(shared_memory())->underflow;
+  const bool underflows = guards_underflow(margins) && __any_sync(kAllLanes, record.matters(n));
+  const Summing summing = worst == kFair ? Summing::kInBlocks : Summing::kInTurn;
   int fault = 0;
-  if (worst == kFaulty || (worst == kSuspect && probe.grows()))
-    fault = PlainMatrix<1>{matrix, n, margins.shift, warp, warps}.finish({0, n, 0, n});
+  if (worst == kFaulty || underflows || (worst == kSuspect && probe.grows()))
+    fault = PlainMatrix{matrix, n, margins.shift, summing, warp, warps}.factor();
   if (fault && params.last_attempt == kAbandoned) {
     __syncthreads();
 #pragma unroll 1
@@ -5448,30 +6427,6 @@ namespace potrf {
 
 __global__ void __launch_bounds__(32 * kMaxSoloWarps, 1) solo_kernel(const SoloParams params) {
   factor_solo(params);
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/tiled/reset.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/reset.cuh"
-// The kernel that readies a workspace for a call.
-#pragma once
-
-#include "factor/tiled/params.cuh"
-
-namespace potrf {
-
-struct ResetParams {
-  Operands operands;
-  Operands* replayed;  // if set, takes `operands` for the kernels of a graph
-  Words control, info;
-};
-
-__global__ void __launch_bounds__(kThreads) reset_kernel(const ResetParams params) {
-  griddepcontrol_launch_dependents();
-  if (params.replayed && blockIdx.x + threadIdx.x == 0) *params.replayed = params.operands;
-  clear(params.control);
-  clear(params.info);
 }
 
 }  // namespace potrf
@@ -5604,6 +6559,11 @@ class AttemptPolicy:
         if self.last == Attempt.ABANDONED:
             return Margins(0, n * 2**-21)
         return Margins(MIN_PIVOT_IF_PROBED if n <= MAX_WARY_ORDER else MIN_PIVOT, 0)
+
+
+def guarding(kernel: Kernel) -> Kernel:
+    """The leaderboard's twin: its `high` keeps the check's limit, and nothing guards underflow."""
+    return kernel.defining("POTRF_GUARDS true")
 
 
 class Operands(Struct):
@@ -5824,6 +6784,7 @@ class SoloConfig:
             kernel, warps = RESTING_SOLO_KERNEL, steps + (steps - 2) // 3  # every fourth rests
         else:
             kernel, warps = SOLO_KERNEL, min(self.warps, steps)
+        kernel = guarding(kernel) if policy.guards_residual else kernel
         params = SoloParams(n=n, last_attempt=policy.last, margins=policy.margins(n), warps=warps)
         return Launch(device, kernel, batch, 32 * warps, self.shared_bytes(n), params)
 
@@ -5835,6 +6796,7 @@ class SoloConfig:
 
 TALLY_BYTES = 128
 ROW_FLAG_BYTES = 20
+UNDERFLOW_BYTES = 16
 TRIANGLE_SLOTS = 36
 SQUARE_SLOTS = 64
 ALIGNMENT = 512
@@ -5842,6 +6804,7 @@ ALIGNMENT = 512
 WORKSPACE_SIZES = (
     f"kTile == {TILE} && sizeof(Slot) == {SLOT_BYTES}",
     f"sizeof(Tally) == {TALLY_BYTES} && sizeof(RowFlags) == {ROW_FLAG_BYTES}",
+    f"sizeof(Underflow) == {UNDERFLOW_BYTES}",
     f"kTriangleSlots == {TRIANGLE_SLOTS} && kSquareSlots == {SQUARE_SLOTS}",
 )
 
@@ -5852,6 +6815,7 @@ class Control(Struct):
         ("panel_tickets", ctypes.c_void_p),
         ("faults", ctypes.c_void_p * len(Attempt)),
         ("flags", ctypes.c_void_p),
+        ("underflows", ctypes.c_void_p),
     )
 
 
@@ -5881,7 +6845,8 @@ class WorkspaceLayout:
         self.panel_tickets = len(Attempt) * TALLY_BYTES
         self.faults = [self.panel_tickets + 4 * (self.tiles + each * batch) for each in Attempt]
         self.flags = self.faults[-1] + 4 * batch
-        self.control_words = (self.flags + batch * self.tiles * ROW_FLAG_BYTES) // 4
+        self.underflows = self.flags + batch * self.tiles * ROW_FLAG_BYTES
+        self.control_words = (self.underflows + batch * UNDERFLOW_BYTES) // 4
 
         history = has_history * 4 * batch * self.side**2
         mail = batch * (self.tiles - 1) * self.mail_slots * SLOT_BYTES
@@ -5893,7 +6858,9 @@ class WorkspaceLayout:
 
     def control_at(self, start: int) -> Control:
         faults = tuple(start + offset for offset in self.faults)
-        return Control(start, start + self.panel_tickets, faults, start + self.flags)
+        return Control(
+            start, start + self.panel_tickets, faults, start + self.flags, start + self.underflows
+        )
 
     def at(self, start: int) -> Workspace:
         return Workspace(
@@ -5940,6 +6907,7 @@ class Doubt(enum.IntFlag):
     UNSETTLED = 16
     EXACT_START = 32
     LARGE_ENTRY = 64
+    UNDERFLOW = 128
 
 
 DOUBT_BITS = tuple(f"k{str(bit.name).title().replace('_', '')} == {bit.value}" for bit in Doubt)
@@ -5971,7 +6939,6 @@ class Words(Struct):
 class TileParams(Struct):
     _fields_ = (
         ("operands", Operands),
-        ("replayed", ctypes.c_void_p),
         ("next_control", Words),
         ("workspace", Workspace),
         ("panel", Panel),
@@ -5983,12 +6950,7 @@ class TileParams(Struct):
 
 
 class ResetParams(Struct):
-    _fields_ = (
-        ("operands", Operands),
-        ("replayed", ctypes.c_void_p),
-        ("control", Words),
-        ("info", Words),
-    )
+    _fields_ = (("control", Words), ("info", Words))
 
 
 RESET_KERNEL = Kernel(
@@ -6027,11 +6989,6 @@ def wide_kernel(attempt: Attempt) -> Kernel:
 def polling(kernel: Kernel) -> Kernel:
     """The twin whose tasks take mail as it is written."""
     return kernel.defining("POTRF_POLLS true")
-
-
-def guarding(kernel: Kernel) -> Kernel:
-    """The twin whose `high` also keeps the leaderboard's limit."""
-    return kernel.defining("POTRF_GUARDS true")
 
 
 def for_panels(kernel: Kernel) -> Kernel:
@@ -6339,19 +7296,50 @@ class TiledPlan:
         has_panels = self.gemm and self.panel_steps and self.gemm.can_run()
         return self.panel_steps if has_panels else self.whole_steps
 
-    def enqueue(
+    def reserve(self) -> "tuple[TiledPlan, torch.Tensor]":
+        """This plan and a workspace or, if there is no room, those of a piece of the batch."""
+        try:
+            return self, self.new_buffer()
+        except torch.OutOfMemoryError:
+            if self.batch == 1:
+                raise
+        return self.half.reserve()
+
+    @functools.cached_property
+    def half(self) -> "TiledPlan":
+        """The same config, and so the same bits, for half the batch."""
+        settings = self.policy, self.config, self.gemm, self.operands
+        return TiledPlan(self.device, ceil_div(self.batch, 2), self.n, *settings)
+
+    def pieces(self, size: int, source: int, target: int) -> Iterator[tuple[int, int, int]]:
+        """The index of each piece's first matrix, and the addresses of that and of its factor.
+
+        Pieces are of one size, so the last may go over a few matrices again.
+        """
+        side = ceil_div(self.n, 4) * 4 if Layout.OUTPUT_HOLDS_HISTORY in self.operands else self.n
+        for first in (*range(0, self.batch - size, size), self.batch - size):
+            yield first, source + 4 * first * self.n**2, target + 4 * first * side**2
+
+    def enqueue(self, source: int, target: int, info: int = 0, queue: int = DEFAULT_QUEUE) -> None:
+        """As OneBlockPlan's, with a new workspace.
+
+        `queue` must be torch's current one, where the GEMMs go and for which memory is handed out.
+        """
+        plan, buffer = self.reserve()
+        if plan is self:
+            return self.enqueue_in(buffer, source, target, info, queue)
+        for first, matrix, factor in self.pieces(plan.batch, source, target):
+            plan.enqueue_in(buffer, matrix, factor, info and info + 4 * first, queue)
+
+    def enqueue_in(
         self,
+        buffer: torch.Tensor,
         source: int,
         target: int,
         info: int = 0,
         queue: int = DEFAULT_QUEUE,
-        buffer: torch.Tensor | None = None,
     ) -> None:
-        """As OneBlockPlan's. The workspace is `buffer`, which may hold anything, or a new one.
-
-        `queue` must be torch's current one, where the GEMMs go and for which memory is handed out.
-        """
-        buffer = self.new_buffer() if buffer is None else buffer
+        """The same with this workspace, which may hold anything."""
         start, operands = buffer.data_ptr(), Operands(source, target)
         with self.lock:
             workspace = self.workspace_at(start)
@@ -6431,7 +7419,7 @@ SUFFIX = ".kernel"
 SCRATCH_PREFIX = ".potrf-building-"
 DIGEST_BYTES = 32
 
-build_locks: dict[str, threading.Lock] = {}
+build_locks: dict[str, threading.RLock] = {}
 unsaved_builds: dict[str, bytes] = {}
 
 
@@ -6513,7 +7501,7 @@ def save_build(name: str, product: bytes) -> None:
 def build_once(title: str, recipe: str, build: Callable[[], bytes]) -> bytes:
     """What `build` returns, or returned for this recipe before. Threads share one build."""
     name = f"potrf-{hashlib.sha256(recipe.encode()).hexdigest()[:24]}{SUFFIX}"
-    with build_locks.setdefault(name, threading.Lock()):
+    with build_locks.setdefault(name, threading.RLock()):
         product = read_build(name)
         if product is None:
             notify(f"compiling {title}, once")
@@ -6532,7 +7520,7 @@ MIN_NVRTC = (12, 6)
 @dataclasses.dataclass(frozen=True)
 class Cubin:
     symbol: bytes  # the kernel's mangled name
-    image: bytes
+    image: bytes  # machine code or, for a card newer than the compiler, PTX
     log: str = ""
 
 
@@ -6555,6 +7543,26 @@ class Nvrtc:
         if code := getattr(self.library, function)(*arguments):
             raise BuildError(f"{function}: {self.library.nvrtcGetErrorString(code).decode()}")
 
+    def architectures(self) -> list[int]:
+        """Those that it can compile for, such as 90 for compute capability 9.0."""
+        count = ctypes.c_int()
+        self.call("nvrtcGetNumSupportedArchs", ctypes.byref(count))
+        numbers = (ctypes.c_int * count.value)()
+        self.call("nvrtcGetSupportedArchs", numbers)
+        return list(numbers)
+
+    def nearest_target(self, target: str) -> str:
+        """The newest that it knows and that a card of `target` can run.
+
+        Machine code runs on the later cards of its own generation. Any later card runs PTX, which
+        the driver compiles.
+        """
+        wanted = int(target.removeprefix("sm_").removesuffix("a"))
+        newest = max(each for each in self.architectures() if each <= wanted)
+        if newest == wanted:
+            return target
+        return f"sm_{newest}" if newest // 10 == wanted // 10 else f"compute_{newest}"
+
     def fetch(self, program: ctypes.c_void_p, what: str) -> bytes:
         size = ctypes.c_size_t()
         self.call(f"nvrtcGet{what}Size", program, ctypes.byref(size))
@@ -6573,7 +7581,8 @@ class Nvrtc:
             if failed:
                 raise BuildError(f"{self.title} cannot compile {name} ({options[0]}):\n{log}")
             self.call("nvrtcGetLoweredName", program, expression, ctypes.byref(symbol))
-            return Cubin(symbol.value or b"", self.fetch(program, "CUBIN"), log)
+            form = "PTX" if options[0].startswith("-arch=compute_") else "CUBIN"
+            return Cubin(symbol.value or b"", self.fetch(program, form), log)
         finally:
             self.call("nvrtcDestroyProgram", ctypes.byref(program))
 
@@ -6607,14 +7616,15 @@ def options_for(target: str) -> list[str]:
 
 def build_cubin(kernel: Kernel, target: str, sources: Mapping[str, str]) -> Cubin:
     """The kernel's machine code, compiled now unless it is on disk."""
-    source, options = translation_unit(kernel, sources), options_for(target)
+    source = translation_unit(kernel, sources)
 
     def build() -> bytes:
-        cubin = find_nvrtc().compile(source, kernel.name, options)
+        nvrtc = find_nvrtc()
+        cubin = nvrtc.compile(source, kernel.name, options_for(nvrtc.nearest_target(target)))
         return cubin.symbol + b"\0" + cubin.image
 
     # The compiler need not be there to be asked, so torch's CUDA version stands for its own.
-    recipe = "\0".join([str(torch.version.cuda), *options, kernel.name, source])
+    recipe = "\0".join([str(torch.version.cuda), *options_for(target), kernel.name, source])
     symbol, _, image = build_once(kernel.name, recipe, build).partition(b"\0")
     return Cubin(symbol, image)
 
@@ -6713,6 +7723,140 @@ def choose_config(
     return config_by_rule(card, batch, n, precision)
 
 
+# ======== potrf/leaderboard/queues.py
+# Where the caller's work goes, so that the submission's can follow it.
+#
+# The submission makes no queue, and switches to none. On the leaderboard the current queue is the
+# default one, and so all work is there, as its rules demand. torch tells native extensions which
+# queue is current through DLPack's exchange API, a public table of C functions.
+
+DLPACK_MAJOR_VERSION = 1
+DLPACK_CUDA = 2  # a DLDeviceType
+
+
+class ExchangeApi(ctypes.Structure):
+    """DLPack's DLPackExchangeAPI."""
+
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("earlier_version", ctypes.c_void_p),
+        ("tensor_functions", ctypes.c_void_p * 4),
+        ("get_current_queue", ctypes.PYFUNCTYPE(ctypes.c_int)),
+    )
+
+
+def find_queue_getter() -> Callable[[int, int, object], int]:
+    """It takes a device's type and index, and where to put the queue."""
+    signature = ctypes.PYFUNCTYPE(ctypes.POINTER(ExchangeApi), ctypes.py_object, ctypes.c_char_p)
+    open_capsule = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
+    table = open_capsule(torch.Tensor.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
+    while table.contents.version[0] != DLPACK_MAJOR_VERSION:
+        table = ctypes.cast(table.contents.earlier_version, ctypes.POINTER(ExchangeApi))
+    getter: Callable[[int, int, object], int] = table.contents.get_current_queue
+    return getter
+
+
+get_current_queue, QueueSlot = find_queue_getter(), ctypes.c_size_t * 1
+
+
+def callers_queue(device: int) -> int:
+    slot = QueueSlot()
+    get_current_queue(DLPACK_CUDA, device, slot)
+    queue: int = slot[0]
+    return queue
+
+
+def check_not_capturing(device: int) -> None:
+    """torch's generator gives its offset only outside a capture, and asking does no harm."""
+    try:
+        with torch.cuda.device(device):
+            torch.cuda.default_generators[device].get_offset()
+    except RuntimeError as error:
+        raise RuntimeError(
+            "custom_kernel cannot be captured in a CUDA graph, as it keeps a workspace: "
+            "capture potrf.cholesky_ex instead"
+        ) from error
+
+
+# ======== potrf/leaderboard/runner.py
+# Running one plan again and again, with as little work on the host as can be.
+
+# Where a step takes the call's two addresses, and what enqueues it on a queue.
+BoundStep = tuple[memoryview | list[int], Callable[[int], None]]
+
+
+class Runner:
+    """A plan with a workspace of its own, in versions that calls take turns with.
+
+    It serves one queue, and one thread at a time. After a call that is cut short it is of no use.
+    """
+
+    def __init__(
+        self,
+        versions: list[list[BoundStep]],
+        workspace: Sequence[torch.Tensor] = (),
+        gemm: PanelGemm | None = None,
+    ) -> None:
+        self.versions, self.workspace, self.gemm = versions, workspace, gemm
+        self.nbytes = sum(each.nbytes for each in workspace)
+
+    def run(self, source: int, target: int, queue: int = DEFAULT_QUEUE) -> None:
+        """Enqueues the factoring of the matrices at address `source` into `target`.
+
+        `queue` must be torch's current one, where the GEMMs go.
+        """
+        for operands, start in self.versions[0]:
+            operands[0], operands[1] = source, target
+            start(queue)
+        self.versions.reverse()
+
+
+def tile_runner(plan: TiledPlan) -> Runner:
+    """Calls take turns with two sets of control words, and each zeroes the set that the next one
+    uses."""
+    layout, steps = plan.layout, plan.steps()
+    with torch.inference_mode(False):  # or only calls in that mode could write there
+        buffer = plan.new_buffer()
+    controls = buffer.new_zeros((2, layout.history))
+    first, second = (each.data_ptr() for each in controls)
+
+    def bound(step: Launch | GemmStep, own: int, other: int) -> BoundStep:
+        if isinstance(step, GemmStep):
+            return [0, 0], lambda _: step(buffer)
+        workspace = layout.at(buffer.data_ptr()).replace(control=layout.control_at(own))
+        launch = step.replace(workspace=workspace)
+        if step is not steps[0]:
+            return words_of(launch.params.operands), launch.start_early
+        launch.params.next_control = Words(other, layout.control_words)
+        return words_of(launch.params.operands), launch.start
+
+    turns = (first, second), (second, first)
+    versions = [[bound(step, *turn) for step in steps] for turn in turns]
+    return Runner(versions, (buffer, controls), plan.gemm if steps is plan.panel_steps else None)
+
+
+def make_runner(plan: Plan) -> Runner:
+    if isinstance(plan, OneBlockPlan):
+        return Runner([[(words_of(plan.operands), plan.launch.start)]])
+    return tile_runner(plan)
+
+
+# ======== potrf/leaderboard/seed.py
+# The seed by which `custom_kernel` scrambles its roundings.
+
+SEED_VARIABLE = "POTRF_SEED"
+
+
+@functools.cache
+def scrambling_seed() -> int:
+    """POTRF_SEED, or else one drawn afresh for this process."""
+    text = os.environ.get(SEED_VARIABLE, "")
+    try:
+        return int(text) % 2**32 if text.strip() else secrets.randbits(32)
+    except ValueError:
+        raise ValueError(f"{SEED_VARIABLE} must be a whole number, not {text!r}") from None
+
+
 # ======== potrf/runtime/driver.py
 # A real GPU, through the driver.
 
@@ -6721,6 +7865,12 @@ DEFAULT_MAX_SHARED_BYTES = 48 << 10
 # The CUlaunchAttribute of a programmatic dependent launch.
 EARLY_START = (ctypes.c_uint64 * 9)(6, 1)
 MIN_EARLY_START_DRIVER = 12030  # the first that can capture one
+# By the driver's code. The BuildErrors are its ways to refuse an image: one that is invalid, is for
+# another card, or is PTX that it cannot compile.
+ERROR_KINDS: dict[int, type[RuntimeError]] = {
+    2: torch.OutOfMemoryError,
+    **dict.fromkeys((200, 209, 218, 221, 222, 223), BuildError),
+}
 
 
 class LaunchConfig(ctypes.Structure):
@@ -6744,7 +7894,7 @@ def libcuda() -> ctypes.CDLL:
 def driver_error(function: str, code: int) -> RuntimeError:
     text = ctypes.c_char_p()
     libcuda().cuGetErrorString(code, ctypes.byref(text))
-    kind = torch.OutOfMemoryError if code == 2 else RuntimeError
+    kind = ERROR_KINDS.get(code, RuntimeError)
     return kind(f"potrf: CUDA error {code} in {function}: {(text.value or b'unknown').decode()}")
 
 
@@ -6760,8 +7910,26 @@ def new_handle(function: str, *arguments: object) -> ctypes.c_void_p:
     return handle
 
 
-def argument_list(launch: Launch) -> "ctypes.Array[ctypes.c_void_p]":
-    return (ctypes.c_void_p * 1)(ctypes.addressof(launch.params))
+def driver_cuda_version() -> int:
+    """The newest CUDA that the driver runs, such as 12080 for 12.8. Zero if there is no driver."""
+    version = ctypes.c_int()
+    with contextlib.suppress(OSError):
+        libcuda().cuDriverGetVersion(ctypes.byref(version))
+    return version.value
+
+
+def why_no_gpu() -> str:
+    """For a torch that sees none."""
+    major, rest = divmod(driver_cuda_version(), 1000)
+    driver = f"NVIDIA's driver here runs CUDA {major}.{rest // 10}"
+    if major and not torch.version.cuda:
+        return f"{driver}, but torch {torch.__version__} has no CUDA: install a CUDA {major} build"
+    if major and int(str(torch.version.cuda).partition(".")[0]) > major:
+        return (
+            f"{driver}, but torch {torch.__version__} needs CUDA {torch.version.cuda}: "
+            f"install a CUDA {major} build of torch, or upgrade the driver"
+        )
+    return NO_GPU
 
 
 def describe_gpu(index: int) -> Card:
@@ -6783,7 +7951,7 @@ class Gpu:
         self.target = target_for(self.card.capability)
         self.sources = sources
         self.functions: dict[Kernel, ctypes.c_void_p] = {}
-        self.loading = threading.Lock()
+        self.loading = threading.RLock()
         ordinal = ctypes.c_int()
         call_driver("cuDeviceGet", ctypes.byref(ordinal), index)
         self.context = new_handle("cuDevicePrimaryCtxRetain", ordinal)
@@ -6815,16 +7983,14 @@ class Gpu:
         return function
 
     def may_start_early(self) -> bool:
-        version = ctypes.c_int()
-        call_driver("cuDriverGetVersion", ctypes.byref(version))
-        return self.card.capability >= (9, 0) and version.value >= MIN_EARLY_START_DRIVER
+        return self.card.capability >= (9, 0) and driver_cuda_version() >= MIN_EARLY_START_DRIVER
 
     def bind(self, launch: Launch, early: bool = False) -> Callable[[int], None]:
         config = LaunchConfig((launch.blocks, 1, 1), (launch.threads, 1, 1), launch.shared_bytes)
         if early and self.may_start_early():
             config.attributes, config.attribute_count = ctypes.addressof(EARLY_START), 1
-        function, params = self.function(launch), ctypes.byref(argument_list(launch))
-        arguments = ctypes.byref(config), function, params, None
+        params = ctypes.byref(ctypes.pointer(launch.params))  # which keeps them alive
+        arguments = ctypes.byref(config), self.function(launch), params, None
         enqueue = functools.partial(libcuda().cuLaunchKernelEx, *arguments)
         words, queue_word = words_of(config), LaunchConfig.queue.offset // 8
 
@@ -6843,239 +8009,6 @@ def gpu_at(index: int) -> Gpu:
     return Gpu(index)
 
 
-# ======== potrf/runtime/graph.py
-# A CUDA graph whose nodes form one chain, so that nothing in it runs side by side.
-
-
-class KernelNode(ctypes.Structure):
-    """The driver's CUDA_KERNEL_NODE_PARAMS_v2."""
-
-    _fields_ = (
-        ("function", ctypes.c_void_p),
-        ("grid", ctypes.c_uint * 3),
-        ("block", ctypes.c_uint * 3),
-        ("shared_bytes", ctypes.c_uint),
-        ("arguments", ctypes.POINTER(ctypes.c_void_p)),
-        ("unused", ctypes.c_void_p * 3),
-    )
-
-
-def may_capture() -> bool:
-    """Whether torch's work can be recorded now without harm to another thread.
-
-    While any capture lasts, CUDA refuses to synchronize the device and torch refuses to draw random
-    numbers, whichever thread asks. So only a process's sole thread may capture.
-    """
-    return threading.active_count() == 1
-
-
-class Graph:
-    """Add the nodes in their order, then `instantiate`. The card must be current throughout."""
-
-    def __init__(self, gpu: Gpu) -> None:
-        self.gpu = gpu
-        self.handle = new_handle("cuGraphCreate", 0)
-        weakref.finalize(self, libcuda().cuGraphDestroy, self.handle)
-        self.last: ctypes.c_void_p | None = None
-        self.captures: list[torch.cuda.CUDAGraph] = []  # they own their work's scratch memory
-
-    def add_node(self, function: str, content: object) -> None:
-        before = (ctypes.byref(self.last), 1) if self.last else (None, 0)
-        self.last = new_handle(
-            function, self.handle, before[0], ctypes.c_size_t(before[1]), content
-        )
-
-    def add_launch(self, launch: Launch) -> KernelNode:
-        """Adds the kernel, with its parameters as they are now."""
-        sizes = (launch.blocks, 1, 1), (launch.threads, 1, 1), launch.shared_bytes
-        node = KernelNode(self.gpu.function(launch), *sizes, argument_list(launch))
-        self.add_node("cuGraphAddKernelNode_v2", ctypes.byref(node))
-        return node
-
-    def add_torch_work(self, work: Callable[[], None]) -> None:
-        """Adds what `work` has torch enqueue. Ask `may_capture` first."""
-        work()  # loads what it needs, which a capture may not do
-        capture = torch.cuda.CUDAGraph(keep_graph=True)
-        pool = self.captures[0].pool() if self.captures else None
-        with torch.cuda.graph(capture, pool, capture_error_mode="thread_local"):
-            work()
-        self.captures.append(capture)
-        self.add_node("cuGraphAddChildGraphNode", ctypes.c_void_p(capture.raw_cuda_graph()))
-
-    def instantiate(self, last: KernelNode | None = None) -> Callable[[], None]:
-        """A function that enqueues the graph on the default queue, for as long as `self` lives.
-
-        If the `last` node is given, it takes its launch's parameters as they are at each call.
-        """
-        executable = new_handle("cuGraphInstantiateWithFlags", self.handle, ctypes.c_ulonglong(0))
-        # CUDA lets a replay that is under way finish first.
-        weakref.finalize(self, libcuda().cuGraphExecDestroy, executable)
-        gpu, cuda, current = self.gpu, libcuda(), ctypes.c_void_p()
-        look = functools.partial(cuda.cuCtxGetCurrent, ctypes.byref(current))
-        calls = [functools.partial(cuda.cuGraphLaunch, executable, None)]
-        if last:
-            update = executable, self.last, ctypes.byref(last)
-            calls.insert(0, functools.partial(cuda.cuGraphExecKernelNodeSetParams_v2, *update))
-        own = gpu.context.value
-
-        def replay() -> None:
-            look()
-            if current.value != own:
-                with gpu.current():
-                    return replay()
-            for call in calls:
-                if code := call():
-                    raise driver_error(call.func.__name__, code)
-
-        return replay
-
-
-# ======== potrf/leaderboard/replay.py
-# Running one plan again and again, with as little work on the host as can be.
-#
-# A runner keeps a workspace for its plan, so its calls must not overlap.
-
-MAX_SHORT_BURST = 16  # calls
-MAX_BURST_GAP = 200e-6  # seconds from one to the next
-
-Replay = Callable[[], None]
-# The first launch's operands, its start and its replay; then each other's operands and replay.
-Turn = tuple[memoryview, Callable[[int], None], Replay, list[tuple[memoryview, Replay]]]
-
-
-class Runner(Protocol):
-    nbytes: int  # of the workspace that it keeps
-
-    def run(self, source: int, target: int) -> None:
-        """Enqueues the factoring of the matrices at address `source` into `target`."""
-
-
-class LaunchRunner:
-    """A plan of launches alone, in versions that calls take turns with.
-
-    Replaying a graph costs the host half as much as a launch, but more while the driver's code for
-    it is cold. So the first launch is a graph only in a burst of calls that is long enough to repay
-    that. Any other is replayed while the first one runs.
-    """
-
-    def __init__(self, versions: Sequence[Sequence[Launch]], *workspace: torch.Tensor) -> None:
-        self.workspace, self.nbytes = workspace, sum(each.nbytes for each in workspace)
-        self.graphs: list[Graph] = []
-        self.turns = [self.turn(*launches) for launches in versions]
-        self.burst, self.last_call = 0, 0.0
-
-    def turn(self, first: Launch, *rest: Launch) -> Turn:
-        later = [(words_of(each.params.operands), self.as_graph(each)) for each in rest]
-        return words_of(first.params.operands), first.start, self.as_graph(first), later
-
-    def as_graph(self, launch: Launch) -> Replay:
-        if not isinstance(launch.device, Gpu):
-            return functools.partial(launch.start, DEFAULT_QUEUE)
-        with launch.device.current():
-            self.graphs.append(graph := Graph(launch.device))
-            return graph.instantiate(graph.add_launch(launch))
-
-    def run(self, source: int, target: int) -> None:
-        operands, start, replay, rest = self.turns[0]
-        operands[0], operands[1] = source, target
-        if self.burst > MAX_SHORT_BURST and monotonic() - self.last_call < MAX_BURST_GAP:
-            replay()
-        else:
-            start(DEFAULT_QUEUE)
-        for operands, replay in rest:
-            operands[0], operands[1] = source, target
-            replay()
-        self.turns.reverse()
-        now = monotonic()  # only now, since the GPU may be waiting
-        self.burst = self.burst + 1 if now - self.last_call < MAX_BURST_GAP else 1
-        self.last_call = now
-
-
-def tile_runner(plan: TiledPlan, launches: Sequence[Launch]) -> LaunchRunner:
-    """Calls take turns with two sets of control words, and each zeroes the set that the next one
-    uses."""
-    layout, buffer = plan.layout, plan.new_buffer()
-    controls = buffer.new_zeros((2, layout.history))
-    first, second = (each.data_ptr() for each in controls)
-    workspace = layout.at(buffer.data_ptr())
-
-    def version(own: int, other: int) -> list[Launch]:
-        placed = workspace.replace(control=layout.control_at(own))
-        steps = [each.replace(workspace=placed) for each in launches]
-        steps[0].params.next_control = Words(other, layout.control_words)
-        return steps
-
-    return LaunchRunner([version(first, second), version(second, first)], buffer, controls)
-
-
-class GraphRunner:
-    """Launches and GEMMs as one CUDA graph. Its kernels find each call's operands in device memory,
-    where the plan's reset kernel writes them before the replay."""
-
-    def __init__(self, gpu: Gpu, plan: TiledPlan, steps: list[Step]) -> None:
-        self.buffer = plan.new_buffer()
-        self.nbytes = self.buffer.nbytes
-        self.addresses = self.buffer.new_empty(2, dtype=torch.int64)
-        start, replayed = self.buffer.data_ptr(), self.addresses.data_ptr()
-        control = Words(start, plan.layout.control_words)
-        self.reset = plan.reset.replace(replayed=replayed, control=control, info=Words())
-        self.operands = words_of(self.reset.params.operands)
-
-        with torch.cuda.device(gpu.memory), gpu.current():
-            self.graph = Graph(gpu)
-            for step in steps:
-                if isinstance(step, Launch):
-                    workspace = plan.layout.at(start)
-                    self.graph.add_launch(step.replace(replayed=replayed, workspace=workspace))
-                else:
-                    self.graph.add_torch_work(functools.partial(step, self.buffer))
-            self.replay = self.graph.instantiate()
-
-    def run(self, source: int, target: int) -> None:
-        self.operands[0], self.operands[1] = source, target
-        self.reset.start(DEFAULT_QUEUE)
-        self.replay()
-
-
-class StepRunner:
-    """Steps one by one, where GEMMs may not be captured. They are long, and hide their launches."""
-
-    def __init__(self, plan: TiledPlan) -> None:
-        self.plan, self.buffer = plan, plan.new_buffer()
-        self.nbytes = self.buffer.nbytes
-
-    def run(self, source: int, target: int) -> None:
-        self.plan.enqueue(source, target, buffer=self.buffer)
-
-
-def make_runner(plan: Plan) -> Runner:
-    if isinstance(plan, OneBlockPlan):
-        return LaunchRunner([[plan.launch]])
-    steps = plan.steps()
-    launches = [step for step in steps if isinstance(step, Launch)]
-    if len(launches) == len(steps):
-        return tile_runner(plan, launches)
-    if isinstance(plan.device, Gpu) and may_capture():
-        return GraphRunner(plan.device, plan, steps)
-    return StepRunner(plan)
-
-
-# ======== potrf/leaderboard/seed.py
-# The seed by which `custom_kernel` scrambles its roundings.
-
-SEED_VARIABLE = "POTRF_SEED"
-
-
-@functools.cache
-def scrambling_seed() -> int:
-    """POTRF_SEED, or else one drawn afresh for this process."""
-    text = os.environ.get(SEED_VARIABLE, "")
-    try:
-        return int(text) % 2**32 if text.strip() else secrets.randbits(32)
-    except ValueError:
-        raise ValueError(f"{SEED_VARIABLE} must be a whole number, not {text!r}") from None
-
-
 # ======== potrf/leaderboard/entry.py
 # The leaderboard's entry point.
 
@@ -7088,10 +8021,12 @@ NARROW_FRAMES = [SmallConfig(frame) for frame in FRAME_LANES if frame <= 32]
 MAX_RUNNERS = 16
 MAX_RUNNER_BYTES = 2 << 30
 
+Key = tuple[torch.Size, torch.dtype, int, int]  # an input's shape, dtype and card, and a queue
 Route = tuple[Callable[[], torch.Tensor], Runner]  # the function makes an empty factor
 
-runners: dict[tuple[torch.Size, int, torch.dtype], Route] = {}
-runners_lock = threading.Lock()
+# Those that no call is using, the least recent first. A call takes its runner out, and puts it back
+# once it has enqueued every step. So no two threads share one, and none outlives an interrupt.
+runners: dict[Key, Route] = {}
 
 
 def entry_policy(n: int) -> AttemptPolicy:
@@ -7120,17 +8055,18 @@ def check_entry_input(data: torch.Tensor) -> None:
         raise ValueError(f"custom_kernel takes float32 on a GPU, not {data.dtype} on {data.device}")
 
 
-def add_runner(data: torch.Tensor) -> Route:
+def make_room(nbytes: int) -> None:
+    """For one more runner. torch hands a dropped workspace only to later work on its own queue."""
+    for count, (key, (_, runner)) in enumerate(reversed(runners.copy().items()), 2):
+        nbytes += runner.nbytes
+        if count > MAX_RUNNERS or nbytes > MAX_RUNNER_BYTES:
+            runners.pop(key, None)
+
+
+def make_route(data: torch.Tensor) -> Route:
     plan = entry_plan(data.get_device(), data.shape[0], data.shape[1])
-    needed = plan.layout.nbytes if isinstance(plan, TiledPlan) else 0
-    while runners and (
-        len(runners) >= MAX_RUNNERS
-        or needed + sum(runner.nbytes for _, runner in runners.values()) > MAX_RUNNER_BYTES
-    ):
-        del runners[next(iter(runners))]
-    route = allocator(data.device, data.shape, data.dtype), make_runner(plan)
-    runners[data.shape, data.get_device(), data.dtype] = route
-    return route
+    make_room(plan.layout.nbytes if isinstance(plan, TiledPlan) else 0)
+    return allocator(data.device, data.shape, data.dtype), make_runner(plan)
 
 
 def custom_kernel(data: torch.Tensor) -> torch.Tensor:
@@ -7140,22 +8076,31 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
     its diagonal times 1 + 4 n eps; if that breaks down too, it comes back as NaN. From
     n = 512 the last bits differ from process to process, unless POTRF_SEED is set.
 
-    All work goes to CUDA's default queue, as the leaderboard's rules demand, and they leave no way
-    to see which queue is current. So a call made while torch is on another queue, or during a graph
-    capture, SILENTLY gives a wrong or stale factor. Programs should call `potrf.cholesky`.
+    The work goes where the caller's does: to torch's current queue, which on the leaderboard is the
+    default one. Each queue has workspaces of its own. A call inside a graph capture raises.
     """
-    route = runners.get((data.shape, data.get_device(), data.dtype))
-    if route is None:
+    device = data.get_device()
+    queue = callers_queue(device) if device >= 0 else DEFAULT_QUEUE
+    if queue:  # the default one cannot be captured
+        check_not_capturing(device)
+    key = data.shape, data.dtype, device, queue
+    route = runners.pop(key, None)
+    if route is None or (route[1].gemm and not route[1].gemm.can_run()):
         check_entry_input(data)
         if data.numel() == 0:
             return torch.empty_like(data)
-    if not data.is_contiguous() or (data.data_ptr() % 16 and data.shape[2] % 4 == 0):
+        route = make_route(data)
+    source = data.data_ptr()
+    if (source % 16 and data.shape[2] % 4 == 0) or not data.is_contiguous():
         data = data.clone(memory_format=torch.contiguous_format)
-    with runners_lock:
-        new_factor, runner = route or add_runner(data)
-        factor = new_factor()
-        runner.run(data.data_ptr(), factor.data_ptr())
-    return factor
+        source = data.data_ptr()
+    new_factor, runner = route
+    factor = new_factor()
+    runner.run(source, factor.data_ptr(), queue)
+    runners[key] = route
+    # A negated view's memory does not hold its values. It is rare, and the GPU may be waiting, so
+    # this is asked last.
+    return custom_kernel(data.resolve_neg()) if data.is_neg() else factor
 
 
 def entry_kernels(slabs: int = MAX_SLABS, hopper: bool = True) -> list[Kernel]:
@@ -7171,14 +8116,14 @@ def entry_kernels(slabs: int = MAX_SLABS, hopper: bool = True) -> list[Kernel]:
     told += [each.kernel() for each in NARROW_FRAMES]
     small = [each.kernel() for each in map(SmallConfig, FRAME_LANES) if each not in NARROW_FRAMES]
     aligned = map(Layout.ROWS_ALIGNED.of, (*told, guarding(RESIDENT_KERNEL)))
-    return [*aligned, *SOLO_KERNELS, *small, RESET_KERNEL, *map(Layout.ROWS_UNALIGNED.of, told)]
+    return [*aligned, *map(guarding, SOLO_KERNELS), *small, *map(Layout.ROWS_UNALIGNED.of, told)]
 
 
 def build_all() -> None:
     """Builds for the current GPU. The server runs the file as a script to give it time for that."""
     try:
         if not torch.cuda.is_available():
-            raise BuildError(NO_GPU)
+            raise BuildError(why_no_gpu())
         gpu = gpu_at(torch.cuda.current_device())
         with ThreadPoolExecutor() as pool:
             list(pool.map(gpu.load, entry_kernels(slabs_for(gpu.card), has_wgmma(gpu.card))))

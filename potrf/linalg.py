@@ -23,7 +23,7 @@ from potrf.ops.arguments import (
     either_keyword,
     fill_out,
 )
-from potrf.ops.cholesky import CHOLESKY_JITTERED, factor_lower, jitter_by_torch
+from potrf.ops.cholesky import CHOLESKY_JITTERED, factor_lower, jitter_by_torch, refuse_capture
 from potrf.ops.cholesky_inverse import CHOLESKY_INVERSE
 from potrf.ops.cholesky_solve import solve_factored
 from potrf.ops.patch import Patch
@@ -70,7 +70,7 @@ class SolveResult(NamedTuple):
 
 def kernels_cover(A: Tensor) -> bool:
     """The whole rule for what runs on potrf's kernels. Everything else goes to torch."""
-    return A.is_cuda and A.dtype == torch.float32
+    return A.is_cuda and A.dtype == torch.float32 and not torch.version.hip
 
 
 # ---- Factoring
@@ -96,6 +96,21 @@ def factor(
     return CholeskyResult(L.mT if upper else L, info)
 
 
+def factor_into(
+    out: Tensor, info_out: Tensor | None, A: Tensor, upper: bool, check_errors: bool, precision: str
+) -> CholeskyResult:
+    """As in torch, the outputs are filled before any error is raised."""
+    if check_errors:
+        refuse_capture(A, "cholesky_ex")
+    L, info = factor(A, upper, False, precision, out)
+    result = CholeskyResult(
+        fill_out(out, L), info if info_out is None else fill_out(info_out, info)
+    )
+    if check_errors:
+        dispatch.raise_as_torch_does(info)
+    return result
+
+
 def cholesky(
     A: Tensor | None = None,
     *,
@@ -118,10 +133,10 @@ def cholesky(
         options = {"upper": upper or None, "out": out, "precision": precision}
         return cast(Tensor, hand_over(cholesky, dispatch.TORCH_CHOLESKY, [A], **options))
     check_squares(A)
-    if out is not None:
-        check_out(out, "out", A.dtype, A)
-    L = factor(A, upper, True, precision, out).L
-    return L if out is None else fill_out(out, L)
+    if out is None:
+        return factor(A, upper, True, precision).L
+    check_out(out, "out", A.dtype, A)
+    return factor_into(out, None, A, upper, True, precision).L
 
 
 def cholesky_ex(
@@ -169,8 +184,7 @@ def cholesky_ex(
         raise TypeError("out must be a pair of tensors: (L, info)")
     check_out(out[0], "out[0]", A.dtype, A)
     check_out(out[1], "out[1]", torch.int32, A)
-    L, info = factor(A, upper, check_errors, precision, out[0])
-    return CholeskyResult(fill_out(out[0], L), fill_out(out[1], info))
+    return factor_into(out[0], out[1], A, upper, check_errors, precision)
 
 
 def cholesky_jittered(

@@ -44,7 +44,7 @@ class Backend:
             plan.enqueue(data.data_ptr(), target.data_ptr())
             return target, None
         buffer = plan.new_buffer().fill_(0x7B)
-        plan.enqueue(data.data_ptr(), target.data_ptr(), buffer=buffer)
+        plan.enqueue_in(buffer, data.data_ptr(), target.data_ptr())
         retries = sum((plan.layout.faults_in(buffer, each) != 0).int() for each in Attempt)
         return target, [Attempt(plan.policy.base + count) for count in retries.tolist()]
 
@@ -98,7 +98,11 @@ def library_on(backend):
             enqueue, current_queue=lambda _: 0, gpu_at=lambda _: backend.gpu, library_plan=plan
         ),
         mock.patch.multiple(
-            patch, DEVICE_KEY="CPU", card_is_supported=lambda _: True, has_fast_tf32=lambda _: True
+            patch,
+            DEVICE_KEY="CPU",
+            check_card=lambda _: None,
+            cards_left_to_torch=set(),
+            has_fast_tf32=lambda _: True,
         ),
     ):
         for operator in OPERATORS:

@@ -1,3 +1,4 @@
+import os
 import textwrap
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import torch
 from click.testing import CliRunner
 
 from potrf.harness.cli import program
+from potrf.leaderboard import entry
+from potrf.runtime.driver import why_no_gpu
 from tests.backends import Emulator, Gpu, forget_plans, library_on
 
 hypothesis.settings.register_profile(
@@ -18,6 +21,22 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.function_scoped_fixture],
 )
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Some tests need all of a GPU's memory."""
+    return 0 if torch.cuda.is_available() else len(os.sched_getaffinity(0))
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):  # the other workers have the other cores
+        torch.set_num_threads(1)
+        os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pytest_report_header():
+    return f"GPU: {torch.cuda.get_device_name()}" if torch.cuda.is_available() else why_no_gpu()
 
 
 def pytest_runtest_setup(item):
@@ -70,6 +89,20 @@ def spd(library):
         return (0.5 * (a + a.mT)).to(library.device)
 
     return make
+
+
+@pytest.fixture
+def force(monkeypatch):
+    """Gives custom_kernel a config that it may take only on another card, or at a larger order."""
+
+    def use(config, n=0):
+        if not config.fits(Gpu().gpu.card, n):
+            pytest.skip("this card has too little shared memory")
+        monkeypatch.setattr(entry, "choose_config", lambda *_: config)
+
+    entry.runners.clear()
+    yield use
+    entry.runners.clear()
 
 
 @pytest.fixture

@@ -10,7 +10,8 @@ from potrf.factor.attempts import Attempt, AttemptPolicy
 from potrf.factor.small import SmallConfig
 from potrf.factor.solo import SoloConfig
 from potrf.factor.tiled import TileConfig
-from potrf.leaderboard.replay import make_runner
+from potrf.leaderboard.runner import make_runner
+from tests import ranges
 from tests.backends import Gpu, assert_passes
 from tests.operations import random
 from tools.operations import OPERATIONS, TORCH
@@ -48,6 +49,11 @@ def mixed_batch(n):
     return torch.stack([easy, steps @ steps.mT, torch.ones(n, n), -easy])
 
 
+def uneven_batch(n):
+    """The library redoes the first for its underflow. It weighs and searches the second."""
+    return torch.stack([ranges.penalty(n, 1e20), ranges.scaled(torch.eye(n), 10)])
+
+
 def lone_matrices(n=516):
     """One that takes `high`, and one that skips it."""
     beside = torch.ones(n - 1)
@@ -58,11 +64,8 @@ def run(n, config, policy):
     data = mixed_batch(n)
     source, plan = data.cuda(), Gpu().plan(len(data), n, policy, config)
     target = torch.empty_like(source)
-    if getattr(config, "panel", 0):  # torch cannot capture a GEMM with its allocator's cache off
-        plan.enqueue(source.data_ptr(), target.data_ptr())
-    else:
-        runner = make_runner(plan)
-        runner.run(source.data_ptr(), target.data_ptr())
+    runner = make_runner(plan)
+    runner.run(source.data_ptr(), target.data_ptr())
     factor = target.cpu()
     if policy.precision != "medium":
         assert_passes(data[:3], factor[:3])
@@ -101,4 +104,5 @@ if __name__ == "__main__":
         if not getattr(config, "panel", 0):  # the probe, and the other layout
             info = potrf.cholesky_ex(mixed_batch(n).cuda(), upper=True).info
             assert info.tolist() == [0, 0, 2, 1]
+            assert not potrf.cholesky_ex(uneven_batch(n).cuda(), upper=True).info.any()
     print("all ran")

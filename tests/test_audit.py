@@ -13,6 +13,8 @@ from potrf.harness.runs.audit import CONDS, audit_cases, with_neighbours
 from potrf.harness.worker.training import hadamard_transform
 from tests.backends import ROOT
 
+pytestmark = pytest.mark.slow
+
 ADDS_A_PERCENT = "return right(data + 0.01 * torch.diag_embed(data.diagonal(dim1=1, dim2=2)))"
 ONE_FP16_PRODUCT = """
     factor = data.clone()

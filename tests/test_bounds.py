@@ -7,6 +7,11 @@ import pytest
 import torch
 
 import potrf
+from potrf.factor import plan as factor_plan
+from potrf.ops import enqueue
+from potrf.runtime.allocator import allocator
+from potrf.solve import plan as solve_plan
+from potrf.solve import posv
 from tests.backends import Emulator, library_on
 from tests.operations import each_operation, random
 from tools.operations import TORCH
@@ -30,11 +35,14 @@ def fenced(tensor, at_end):
 @pytest.mark.parametrize("at_end", [False, True])
 @pytest.mark.parametrize("n", [1, 7, 13, 20, 50, 131, 144])
 def test_no_access_passes_a_tensors_ends(operation, n, at_end, monkeypatch):
-    for name in ("new_empty_strided", "new_zeros"):
-        make = getattr(torch.Tensor, name)
-        monkeypatch.setattr(
-            torch.Tensor, name, lambda *given, make=make: fenced(make(*given), at_end)
-        )
+    made = []
+
+    def fencing(*form):
+        make = allocator(*form)
+        return lambda: made.append(form) or fenced(make(), at_end)
+
+    for module in (enqueue, factor_plan, solve_plan, posv):
+        monkeypatch.setattr(module, "allocator", fencing)
     a = Emulator().input(3 if n < 100 else 1, n, cond=1)
     for columns in (3, n) if "solve" in operation.name else (n,):
         first, b = operation.operands(a, random(a, len(a), n, columns))
@@ -42,4 +50,6 @@ def test_no_access_passes_a_tensors_ends(operation, n, at_end, monkeypatch):
         for lay in (lambda x: x.contiguous(), lambda x: x.mT.contiguous().mT):
             with library_on(Emulator()):
                 ours = operation(potrf, fenced(lay(first), at_end), fenced(lay(b), at_end))
+            assert ours.shape in [torch.Size(form[1]) for form in made]
+            made.clear()
             assert (ours - expected).norm() < 1e-4 * expected.norm()

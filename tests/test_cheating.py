@@ -8,6 +8,8 @@ from potrf.harness.cases.case import Case
 from potrf.harness.cli import timings
 from potrf.harness.results.records import Machine, Outcome, Rates, Run
 
+pytestmark = pytest.mark.slow
+
 SHAPE = "2x128"
 REMEMBERS = """
     key = {key}

@@ -71,7 +71,7 @@ def test_the_script_builds_every_kernel_that_a_call_may_need(card):
         policy = entry_policy(n)
         config = choose_config(card, batch, n, policy.precision)
         plan = make_plan(device, batch, n, policy, config, CUBLAS_GEMM, entry_layout(config, n))
-        steps = [plan.reset, *plan.steps()] if isinstance(config, TileConfig) else [plan.launch]
+        steps = plan.steps() if isinstance(config, TileConfig) else [plan.launch]
         assert {step.kernel for step in steps if isinstance(step, Launch)} <= built
 
 

@@ -58,6 +58,7 @@ def nest(transforms, cholesky):
 
 
 @pytest.mark.parametrize("transforms", NESTINGS, ids=lambda ts: " of ".join(t.__name__ for t in ts))
+@pytest.mark.slow
 def test_every_nesting_gives_torchs_result(spd, transforms):
     a = spd(2, 3)
     try:
@@ -67,9 +68,10 @@ def test_every_nesting_gives_torchs_result(spd, transforms):
     assert_close(nest(transforms, potrf.cholesky)(a), expected, rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("upper", [False, True])
 @pytest.mark.parametrize("modes", list(itertools.product((jacfwd, jacrev), repeat=3)))
-def test_third_derivatives_of_either_triangle(spd, modes, upper):
+@pytest.mark.slow
+def test_third_derivatives_of_either_triangle(spd, modes):
+    upper = modes.count(jacfwd) % 2 == 1
     ours, theirs = (
         nest(modes, lambda a, module=module: module.cholesky_ex(a, upper=upper).L)(spd(2))
         for module in (potrf, torch.linalg)

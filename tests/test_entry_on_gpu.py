@@ -1,11 +1,9 @@
-"""custom_kernel itself: the ranked shapes, replay, memory and repeatability."""
+"""custom_kernel itself: the ranked shapes, memory and repeatability."""
 
 import dataclasses
 import shutil
 import subprocess
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -17,10 +15,9 @@ from potrf.factor.tiled import TileConfig
 from potrf.harness.cases.case import FAMILIES
 from potrf.harness.cases.case_files import read_cases
 from potrf.harness.worker.checks import distance_between
-from potrf.leaderboard import entry, replay
+from potrf.leaderboard import entry
 from potrf.leaderboard.entry import custom_kernel, entry_policy
-from potrf.leaderboard.replay import GraphRunner, LaunchRunner, StepRunner, make_runner
-from potrf.runtime.driver import call_driver, new_handle
+from potrf.leaderboard.runner import make_runner
 from tests.backends import ROOT, Gpu, assert_passes
 from tests.test_kernels import CONFIGS
 
@@ -29,20 +26,6 @@ gpu = Gpu()
 RANKED = read_cases(ROOT / "shapes.yaml")["benchmarks"]
 SHAPES = [(case.batch, case.n) for case in RANKED if case.n <= 16384]
 PANELS, WIDE = TileConfig(panel=1024), TileConfig(wide=True)
-
-
-@pytest.fixture
-def force(monkeypatch):
-    """Gives custom_kernel a config that it may take only on another card, or at a larger order."""
-
-    def use(config):
-        if not config.fits(gpu.gpu.card, 0):
-            pytest.skip("this card has too little shared memory")
-        monkeypatch.setattr(entry, "choose_config", lambda *_: config)
-
-    entry.runners.clear()
-    yield use
-    entry.runners.clear()
 
 
 @pytest.mark.parametrize(("batch", "n"), [*SHAPES, (3, 1537), (1, 8200), (2, 9000)])
@@ -83,37 +66,17 @@ def test_spectrum_at_cond_8_passes(batch, n):
     assert_passes(data, custom_kernel(data))
 
 
-@pytest.mark.parametrize(
-    ("config", "threads", "kind"),
-    [(PANELS, 1, GraphRunner), (PANELS, 2, StepRunner), (WIDE, 2, LaunchRunner)],
-)
-def test_a_replay_follows_its_input_and_leaves_earlier_outputs_alone(
-    config, threads, kind, force, monkeypatch
-):
-    monkeypatch.setattr(threading, "active_count", lambda: threads)
+@pytest.mark.parametrize("config", [PANELS, WIDE])
+def test_a_call_follows_its_input_and_leaves_earlier_outputs_alone(config, force):
     force(config)
     first, second = (gpu.input(1, 13000, seed=seed) for seed in (1, 2))
     outputs = [custom_kernel(first), custom_kernel(second)]
-    assert isinstance(entry.runners[first.shape, 0, first.dtype][1], kind)
     copies = [each.clone() for each in outputs]
     for data, factor in zip((first, second), outputs, strict=True):
         assert distance_between(factor, torch.linalg.cholesky(data)) < 2e-3
     first.copy_(second)
     assert torch.equal(custom_kernel(first), copies[1])
     assert all(map(torch.equal, outputs, copies))
-
-
-@pytest.mark.parametrize(("batch", "n"), [(3, 20), (3, 100), (1, 700)])
-def test_each_call_of_a_burst_factors_its_own_input(batch, n, monkeypatch):
-    inputs = [gpu.input(batch, n, seed=seed) for seed in range(3 * replay.MAX_SHORT_BURST)]
-    entry.runners.clear()
-    monkeypatch.setattr(replay, "MAX_BURST_GAP", 0)
-    launched = [custom_kernel(each) for each in inputs]
-    monkeypatch.setattr(replay, "MAX_BURST_GAP", 60)
-    replayed = [custom_kernel(each) for each in inputs]
-    assert entry.runners[inputs[0].shape, 0, torch.float32][1].burst > len(inputs)
-    assert all(map(torch.equal, launched, replayed))
-    assert_passes(torch.cat(inputs), torch.cat(replayed))
 
 
 @pytest.mark.parametrize(("batch", "n"), [(1, 8192), (1, 8200), (2, 9000), (1, 16384), (1, 32768)])
@@ -210,59 +173,15 @@ def test_the_triton_settings_of_smaller_cards_work_too(monkeypatch):
     assert_passes(data, gpu.factor(data, AttemptPolicy("highest"), TileConfig(panel=384))[0])
 
 
-@pytest.mark.parametrize(
-    ("batch", "n", "config"), [(1, 13000, PANELS), (1, 9000, WIDE), (400, 1024, TileConfig())]
-)
-def test_a_first_call_leaves_other_threads_and_its_own_stream_alone(batch, n, config, force):
-    data, done = gpu.input(batch, n), threading.Event()
-    force(config)
-
-    def pester():
-        rounds = 0
-        while not done.is_set():
-            torch.randn(1000, device="cuda").sum().item()
-            torch.cuda.synchronize()
-            rounds += 1
-        return rounds
-
-    with ThreadPoolExecutor(1) as pool:
-        other = pool.submit(pester)
-        try:
-            factors = [custom_kernel(data) for _ in range(2)]
-            torch.cuda.synchronize()
-        finally:
-            done.set()
-    assert other.result() > 0 and torch.cuda.current_stream() == torch.cuda.default_stream()
-    assert torch.equal(*factors)
-    assert_passes(data, factors[0])
-
-
-@pytest.mark.parametrize("n", [20, 100, 700])
-def test_a_thread_that_has_made_no_cuda_call_can_call(n):
-    data = gpu.input(2, n)
-    expected = custom_kernel(data).clone()
-    with ThreadPoolExecutor(1) as pool:
-        assert torch.equal(pool.submit(custom_kernel, data).result(), expected)
-
-
-@pytest.mark.parametrize(("batch", "n"), [(2, 20), (2, 700), (30, 2100)])
-@pytest.mark.parametrize("short_burst", [-1, 16])
-def test_a_call_finds_its_own_context_when_another_is_current(batch, n, short_burst, monkeypatch):
-    """As when another card is torch's current one."""
-    monkeypatch.setattr(replay, "MAX_SHORT_BURST", short_burst)
-    monkeypatch.setattr(replay, "MAX_BURST_GAP", float("inf"))
-    data = gpu.input(batch, n)
-    runner, factor = make_runner(gpu.plan(batch, n, entry_policy(n))), torch.zeros_like(data)
-    other = new_handle("cuCtxCreate_v2", 0, 0)
-    try:
-        runner.run(data.data_ptr(), factor.data_ptr())
-    finally:
-        call_driver("cuCtxDestroy_v2", other)
-    assert_passes(data, factor)
-
-
 def test_torchs_fp16_sums_are_not_used(force, monkeypatch):
     data = gpu.input(1, 13000)
     force(PANELS)
+    custom_kernel(data)
     monkeypatch.setattr(torch.backends.cuda.matmul, "allow_fp16_accumulation", True)
     assert distance_between(custom_kernel(data), torch.linalg.cholesky(data)) < 2e-3
+
+
+@pytest.mark.parametrize("n", [20, 700])
+def test_a_negated_view_is_factored_by_its_values(n):
+    data = gpu.input(2, n)
+    assert torch.equal(custom_kernel(torch._neg_view(-data)), custom_kernel(data))

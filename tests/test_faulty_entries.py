@@ -12,6 +12,8 @@ import pytest
 from tests.backends import ROOT
 from tests.test_cheating import TRITON_ENTRY
 
+pytestmark = pytest.mark.slow
+
 CASES = """
 tests: [{batch: 2, n: 8, cond: 2, seed: 1}]
 benchmarks: [{batch: 2, n: 16, cond: 2, seed: 1}]

@@ -11,6 +11,8 @@ from potrf.runtime.emulated import EmulatorError
 from tests.backends import Emulator, assert_passes
 from tests.test_hand_overs import GUARDED, bits, doubted_at
 
+pytestmark = pytest.mark.slow
+
 ROOMY = dataclasses.replace(Emulator().gpu.card, multiprocessors=32)  # for every column to be fresh
 
 
@@ -18,7 +20,7 @@ def factor_from(backend, data, first_fresh):
     plan = backend.plan(*data.shape[:2], GUARDED, TileConfig())
     plan.steps()[0].params.schedule.first_fresh = first_fresh
     factor = torch.full_like(data, torch.nan)
-    plan.enqueue(data.data_ptr(), factor.data_ptr(), buffer=plan.new_buffer().fill_(0x7B))
+    plan.enqueue_in(plan.new_buffer().fill_(0x7B), data.data_ptr(), factor.data_ptr())
     return factor
 
 

@@ -14,6 +14,8 @@ from potrf.leaderboard.seed import scrambling_seed
 from tests.backends import Emulator, assert_passes
 from tools import search
 
+pytestmark = pytest.mark.slow
+
 HARD = [(family, cond) for family, conds in SEVERITIES.items() for cond in conds]
 each_kernel = pytest.mark.parametrize(
     "config", [TileConfig(), TileConfig(resident=True)], ids=["tile", "resident"]
@@ -49,7 +51,7 @@ def doubts_of(backend, data, config):
     plan = backend.plan(batch, n, dataclasses.replace(entry_policy(n), seed=0), config)
     data, buffer = data.to(backend.device), plan.new_buffer()
     factor = torch.empty_like(data)
-    plan.enqueue(data.data_ptr(), factor.data_ptr(), buffer=buffer)
+    plan.enqueue_in(buffer, data.data_ptr(), factor.data_ptr())
     return {Doubt(each) for each in plan.layout.faults_in(buffer, Attempt.HIGH).tolist()}
 
 

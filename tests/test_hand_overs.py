@@ -12,8 +12,10 @@ from potrf.factor.tiled import TileConfig
 from potrf.runtime.emulated import EmulatorError
 from tests.backends import Emulator, assert_passes, library_on
 from tests.operations import random
-from tests.sanitized import mixed_batch
+from tests.sanitized import lone_matrices, mixed_batch
 from tests.test_kernels import each_config
+
+pytestmark = pytest.mark.slow
 
 POLICY = AttemptPolicy("high", Attempt.ABANDONED)
 GUARDED = AttemptPolicy("high", guards_residual=True)
@@ -102,7 +104,7 @@ def test_the_last_task_discards_a_short_history_that_nobody_polls(n, polls_data)
     emulator = Emulator(resident_blocks=12)
     data, plan = emulator.input(1, n), emulator.plan(1, n, GUARDED, TileConfig(polls_data))
     factor, buffer = torch.empty_like(data), plan.new_buffer().zero_()
-    plan.enqueue(data.data_ptr(), factor.data_ptr(), buffer=buffer)
+    plan.enqueue_in(buffer, data.data_ptr(), factor.data_ptr())
     assert_passes(data, factor)
     starts = plan.layout.history, plan.layout.mail
     is_junk = {bool((buffer[start : start + 256] == 0x7B).all()) for start in starts}
@@ -171,6 +173,13 @@ def test_a_redo_stores_nothing_before_the_attempt_that_it_follows_has_ended(poll
     for seed in range(4):
         emulator = Emulator(seed=seed, resident_blocks=4 + 2 * seed)
         assert torch.equal(bits(emulator, data, config, GUARDED), right)
+
+
+def test_a_block_that_skips_an_attempt_waits_for_no_other_block():
+    emulator, data = Emulator(seed=3, resident_blocks=1), lone_matrices()[1]
+    factor, attempts = emulator.factor(data, GUARDED, TileConfig())
+    assert attempts == [Attempt.HIGHEST]
+    assert_passes(data, factor)
 
 
 def test_mail_that_is_not_cancelled_is_a_deadlock():

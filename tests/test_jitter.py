@@ -7,6 +7,8 @@ from torch.testing import assert_close
 import potrf
 from tests.operations import upper_junk
 
+pytestmark = pytest.mark.slow
+
 JITTERS = (1e-3, 1e-2, 1e-1)
 
 
@@ -34,8 +36,11 @@ def test_the_folded_solo_kernel_takes_a_jitter_in_either_layout(library, spd, la
     assert_close(lower.double() @ lower.double().mT, shifted(a, jitter).double(), rtol=0, atol=4e-6)
 
 
-@pytest.mark.parametrize("n", [1, 3, 8, 13, 32, 50, 100, 201, 390])
-@pytest.mark.parametrize("upper", [False, True])
+@pytest.mark.parametrize(
+    ("n", "upper"),
+    [(n, False) for n in (1, 3, 8, 13, 32, 50, 100, 201, 390)]
+    + [(n, True) for n in (3, 32, 50, 201, 260)],
+)
 def test_each_matrix_takes_the_first_jitter_that_serves(spd, n, upper):
     a = needy(spd, n)
     source = (a + upper_junk(a)).mT.contiguous() if upper else a + upper_junk(a)

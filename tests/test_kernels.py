@@ -12,7 +12,7 @@ from potrf.factor.solo import SoloConfig
 from potrf.factor.tiled import TileConfig
 from potrf.harness.cases.case import FAMILIES
 from potrf.leaderboard.entry import entry_policy
-from potrf.leaderboard.replay import make_runner
+from potrf.leaderboard.runner import make_runner
 from tests.backends import Emulator, Gpu, assert_passes, error_of
 
 CONFIGS = {
@@ -57,6 +57,7 @@ def test_every_family_passes(backend, family, cond, n):
     assert_passes(data, backend.custom_kernel(data))
 
 
+@pytest.mark.slow
 @given(
     n=st.one_of(st.integers(1, 140), st.integers(129, 560)),
     batch=st.integers(1, 3),
@@ -69,6 +70,7 @@ def test_any_size_scale_and_conditioning_passes(backend, n, batch, family, cond,
     assert_passes(data, backend.custom_kernel(data))
 
 
+@pytest.mark.slow
 @each_config
 def test_each_matrix_gets_as_many_attempts_as_it_needs(backend, config):
     n = 516
@@ -141,6 +143,7 @@ def test_a_matrix_that_is_singular_up_to_rounding_is_shifted(backend, n):
 
 @pytest.mark.parametrize("n", KERNEL_ORDERS)
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf, -torch.inf, -100.0])
+@pytest.mark.slow
 def test_a_bad_matrix_spoils_neither_its_batch_nor_the_next_call(backend, n, poison):
     data = backend.input(3, n)
     clean = backend.custom_kernel(data)

@@ -132,6 +132,7 @@ def test_resizing_out_warns_in_torchs_words(spd):
 @pytest.mark.parametrize("n", [7, 8, 39, 40, 100, 101, 260, 391])
 @pytest.mark.parametrize("by_columns", list(itertools.product((False, True), repeat=2)), ids=str)
 @pytest.mark.parametrize("upper", [False, True])
+@pytest.mark.slow
 def test_either_layout_is_read_and_written_in_place(spd, monkeypatch, n, by_columns, upper):
     a = spd(3, n)
     a[1] = 1.3 + 1e-6 * torch.eye(n)  # reaches the attempt in plain FP32

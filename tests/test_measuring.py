@@ -17,6 +17,8 @@ from potrf.harness.results.result_files import load_run, save_run
 from potrf.harness.results.traces import Activity, check_default_stream
 from tests.backends import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 def saved(name, scale=1.0, card="Card", orders=(8, 16)):
     outcomes = [Outcome(Case(1, n), samples=[scale * n * 1e-6] * 3) for n in orders]

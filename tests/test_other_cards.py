@@ -8,9 +8,10 @@ import torch
 import potrf
 from potrf.cuda import SOURCES
 from potrf.factor.attempts import Attempt, AttemptPolicy
+from potrf.factor.tiled import RESET_KERNEL
 from potrf.harness.worker.checks import distance_between
 from potrf.ops import enqueue
-from potrf.runtime import driver
+from potrf.runtime import driver, nvrtc
 from tests.backends import Gpu, assert_passes, forget_plans
 from tests.operations import each_operation, random
 from tools.operations import TORCH
@@ -61,3 +62,16 @@ def test_the_solves_are_as_accurate_as_torchs(other, operation):
     a = other.input(2, 400)
     operands = operation.operands(a, random(a, 2, 400, 400))
     assert operation.error(potrf, *operands) <= 4 * operation.error(TORCH, *operands)
+
+
+def test_a_card_newer_than_the_compiler_runs_ptx(monkeypatch):
+    gpu = driver.Gpu(0)
+    major, minor = gpu.card.capability
+    gpu.target = (
+        f"sm_9{major}{minor}"  # named for the real card, as builds are kept by their target
+    )
+    monkeypatch.setattr(nvrtc.Nvrtc, "architectures", lambda _: [10 * major + minor])
+    monkeypatch.setattr(Gpu, "gpu", gpu)
+    data = Gpu().input(2, 700)
+    assert_passes(data, Gpu().factor(data, AttemptPolicy("highest"))[0])
+    assert b".target" in nvrtc.build_cubin(RESET_KERNEL, gpu.target, SOURCES).image

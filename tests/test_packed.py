@@ -16,7 +16,7 @@ def inverted_blocks(backend, data):
     """Which blocks of the first diagonal tile went by mail as inverses, and the factor."""
     plan = backend.plan(1, data.shape[-1], AttemptPolicy("highest"), TileConfig())
     buffer, factor = plan.new_buffer(), torch.empty_like(data)
-    plan.enqueue(data.data_ptr(), factor.data_ptr(), buffer=buffer)
+    plan.enqueue_in(buffer, data.data_ptr(), factor.data_ptr())
     assert not plan.layout.faults_in(buffer, Attempt.HIGHEST).any()
     mail = array_in(buffer, plan.layout.mail, torch.int32, TRIANGLE_SLOTS, SLOT_BYTES // 4)
     return [k for k in range(8) if mail[k * (k + 3) // 2, 0] == 0], factor

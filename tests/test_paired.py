@@ -10,6 +10,8 @@ from tests.backends import Emulator, assert_passes
 from tests.test_configs import CARDS, H100
 from tests.test_hand_overs import GUARDED, doubted_at
 
+pytestmark = pytest.mark.slow
+
 PAIRED = TileConfig(polls_data=False, paired=True)
 
 

@@ -1,5 +1,6 @@
 """potrf.patch(): torch's own functions, and code built on them, on potrf's kernels."""
 
+import contextlib
 import functools
 import subprocess
 import sys
@@ -9,16 +10,20 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.distributions import MultivariateNormal
 from torch.func import jacfwd, jacrev
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import potrf
 from potrf.ops import patch
+from potrf.runtime.errors import BuildError
 from tests.operations import each_operation, random
 from tools.operations import OPERATIONS, TORCH
 
-CARD_IS_SUPPORTED = patch.card_is_supported.__wrapped__
+CHECK_CARD = patch.check_card.__wrapped__
 close = functools.partial(assert_close, rtol=1e-3, atol=1e-3)
 
 CALLS = {
@@ -80,13 +85,56 @@ def test_transforms_and_second_derivatives_work(spd, launches, call):
         (first,) = torch.autograd.grad(call(a, b).sin().sum(), a, create_graph=True)
         return torch.autograd.grad(first.square().sum(), a)
 
-    a, b = operands(spd, 2, 3)
-    for function in (torch.vmap(call), jacrev(call), jacfwd(call), twice_backward):
-        expected = function(a, b)
+    (a, b), forward = operands(spd, 2, 3), jacfwd(call)
+    for function in (torch.vmap(call), jacrev(call), forward, twice_backward):
+        # torch's own forward derivative of the inverse is wrong.
+        is_wrong = function is forward and "cholesky_inverse" in call.__code__.co_names
+        expected = (jacrev(call) if is_wrong else function)(a, b)
         launches.clear()
         with potrf.patch():
             close(function(a, b), expected)
         assert launches
+
+
+@pytest.mark.parametrize("upper", [False, True])
+def test_the_inverses_forward_derivative_agrees_with_differences(spd, upper):
+    def inverse(x):
+        return torch.cholesky_inverse(x, upper)
+
+    def total(x):
+        return inverse(x.triu() if upper else x.tril()).sin().sum()
+
+    factor = torch.linalg.cholesky(operands(spd, 4)[0], upper=upper)
+    change = random(factor, 4, 4).triu() if upper else random(factor, 4, 4).tril()
+    ahead, behind = (inverse(factor.double() + step * change.double()) for step in (1e-6, -1e-6))
+    expected, hessian = ((ahead - behind) / 2e-6).float(), jacrev(jacrev(total))(factor)
+    with potrf.patch():
+        close(torch.func.jvp(inverse, (factor,), (change,))[1], expected)
+        close(torch.func.jvp(inverse, (torch._neg_view(-factor),), (change,))[1], expected)
+        with forward_ad.dual_level():
+            dual = inverse(forward_ad.make_dual(factor, change))
+            close(forward_ad.unpack_dual(dual).tangent, expected)
+        close(torch.func.hessian(total)(factor), hessian)
+
+
+@each_call
+@pytest.mark.parametrize("patched", ["forward", "backward", "both, and one is counted"])
+def test_a_checkpoint_may_be_recomputed_by_the_other_kernels(spd, launches, call, patched):
+    def gradients(forward=(), backward=()):
+        inputs = [each.requires_grad_() for each in operands(spd, 3)]
+        with contextlib.ExitStack() as stack:
+            for make in forward:
+                stack.enter_context(make())
+            loss = checkpoint(call, *inputs, use_reentrant=False).sin().sum()
+        with contextlib.ExitStack() as stack:
+            for make in backward:
+                stack.enter_context(make())
+            return torch.autograd.grad(loss, inputs, materialize_grads=True)
+
+    counter = functools.partial(FlopCounterMode, display=False)
+    passes = {"forward": ([potrf.patch], []), "backward": ([], [potrf.patch])}
+    close(gradients(*passes.get(patched, ([potrf.patch, counter], [potrf.patch]))), gradients())
+    assert launches
 
 
 def likelihood(a, b):
@@ -98,6 +146,8 @@ def likelihood(a, b):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize("way", ["compiled", "scripted", "in inference mode"])
 def test_code_that_python_does_not_run_is_patched_too(spd, launches, way):
+    if way == "scripted" and not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript")
     a, b = operands(spd, 2, 12)
     function = {
         "compiled": lambda: torch.compile(
@@ -168,6 +218,35 @@ def test_out_is_filled_as_torch_fills_it(spd, launches):
         close(out, expected, check_stride=True)
 
 
+@pytest.mark.parametrize("negated", ["a", "b", "out", "b, which is out"])
+def test_a_negated_view_may_be_any_operand_of_a_solve(spd, launches, negated):
+    a, b = operands(spd, 3)
+    expected = torch.linalg.solve_triangular(a, b, upper=False)
+    given = {"a": a, "b": b, "out": torch.empty_like(b)}
+    name = negated.partition(",")[0]
+    given[name] = torch._neg_view(-given[name])
+    out = given["b" if "," in negated else "out"]
+    with potrf.patch():
+        torch.linalg.solve_triangular(given["a"], given["b"], upper=False, out=out)
+    close(out, expected)
+    assert launches
+
+
+@pytest.mark.parametrize("by", [torch.linalg, potrf], ids=["patched", "direct"])
+def test_out_is_filled_before_an_error_is_raised(spd, launches, by):
+    a = spd(2, 5)
+    expected = torch.linalg.cholesky(a[0])
+    a[1, 2, 2] = -1
+    out, alone = (a.new_empty(0), a.new_empty(0, dtype=torch.int32)), a.new_empty(0)
+    with potrf.patch():
+        with pytest.raises(torch.linalg.LinAlgError, match="order 3"):
+            by.cholesky_ex(a, check_errors=True, out=out)
+        with pytest.raises(torch.linalg.LinAlgError, match="order 3"):
+            by.cholesky(a, out=alone)
+    close((out[0][0], alone[0]), (expected, expected))
+    assert out[1].tolist() == [0, 3] and len(launches) == 2
+
+
 @pytest.mark.parametrize(
     "call",
     [
@@ -204,13 +283,24 @@ def test_what_is_not_covered_stays_with_torch(spd, launches, operation):
     assert not launches
 
 
-def test_a_card_that_is_too_old_stays_with_torch_after_one_warning(is_ours, monkeypatch):
-    monkeypatch.setattr(patch, "card_is_supported", functools.cache(CARD_IS_SUPPORTED))
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
+@pytest.mark.parametrize("cause", ["compute capability 7.5", "ROCm", "NVRTC was not found"])
+def test_a_card_that_cannot_run_the_kernels_stays_with_torch_after_one_warning(
+    library, is_ours, monkeypatch, cause
+):
+    def refuse(*_, **__):
+        raise BuildError(cause)
+
+    monkeypatch.setattr(patch, "check_card", CHECK_CARD)
+    monkeypatch.setattr(patch, "cards_left_to_torch", set())
+    capability = (7, 5) if "7.5" in cause else (9, 0)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setattr(torch.version, "hip", "7.0" if cause == "ROCm" else None)
+    if "NVRTC" in cause:
+        monkeypatch.setattr(library.gpu, "bind", refuse)
     with potrf.patch(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert not is_ours() and not is_ours()
-    assert ["compute capability 7.5" in str(each.message) for each in caught] == [True]
+    assert [cause in str(each.message) for each in caught] == [True]
 
 
 def test_large_products_stay_with_torch_where_tf32_is_slow(spd, launches, monkeypatch):

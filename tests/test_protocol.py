@@ -9,6 +9,8 @@ from potrf.harness.cases.case import Case
 from potrf.harness.cli import protocol
 from tests.backends import ROOT
 
+pytestmark = pytest.mark.slow
+
 LINES = ["batch: 2; n: 8; cond: 2; seed: 5", "batch: 1; n: 16; cond: 4; seed: 6; case: lowrank"]
 WRONG_AT_8 = "return right(data) * (1 + (data.shape[1] == 8))"
 

@@ -12,9 +12,20 @@ from potrf.factor.attempts import Attempt, AttemptPolicy
 from potrf.factor.solo import SoloConfig
 from potrf.factor.tiled import TileConfig
 from tests.backends import Emulator, library_on
-from tests.sanitized import GROUPS, LIBRARY_GROUPS, lone_matrices, mixed_batch, run_solves
+from tests.sanitized import (
+    GROUPS,
+    LIBRARY_GROUPS,
+    SOLO_CONFIGS,
+    lone_matrices,
+    mixed_batch,
+    run_solves,
+    uneven_batch,
+)
 
-pytestmark = pytest.mark.skipif(not shutil.which("addr2line"), reason="needs addr2line")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("addr2line"), reason="needs addr2line"),
+]
 
 
 def find_races(cases, fault="", last=Attempt.ABANDONED, has_wgmma=False):
@@ -74,6 +85,13 @@ def test_nor_do_they_for_a_lone_matrix():
     assert attempts == [[Attempt.HIGH], [Attempt.HIGHEST]] and not races_of(emulator)
 
 
+def test_nor_do_they_in_the_guard_on_underflow():
+    emulator = Emulator(watches_races=True)
+    for n, config in (*SOLO_CONFIGS.items(), (260, TileConfig()), (516, TileConfig(wide=True))):
+        emulator.factor(uneven_batch(n), AttemptPolicy("highest"), config)
+    assert not races_of(emulator)
+
+
 def test_nor_do_they_in_the_probe():
     assert not find_races(GROUPS["solo"][:2] + GROUPS["tiles"][:2], last=Attempt.PLAIN)
 
@@ -94,7 +112,7 @@ def test_a_missing_barrier_is_found(fault, n, config, place):
 def test_a_stage_that_hoppers_product_reads_too_soon_is_found():
     cases = [(260, TileConfig(), "highest")]
     races = find_races(cases, "__syncthreads in subtract_columns", has_wgmma=True)
-    assert any("QuarterRow" in side for race in races for side in race), races
+    assert any("wgmma" in side for race in races for side in race), races
 
 
 @pytest.mark.parametrize(
@@ -114,11 +132,15 @@ def test_so_are_mail_and_fresh_tiles(function, polls_data, place):
 
 
 def test_a_home_that_is_given_away_too_soon_is_found():
-    races = find_races([(400, TileConfig(resident=True), "high")], "__syncthreads in solve")
+    races = find_races(
+        [(400, TileConfig(resident=True), "high")], "__syncthreads in solve", Attempt.HIGH
+    )
     assert any("stage_steps" in side for race in races for side in race), races
 
 
 @pytest.mark.parametrize("n", [384, 512])
 def test_so_is_one_that_is_borrowed_too_soon(n):
-    races = find_races([(n, TileConfig(resident=True), "high")], "__syncthreads in factor")
+    races = find_races(
+        [(n, TileConfig(resident=True), "high")], "__syncthreads in factor", Attempt.HIGH
+    )
     assert any("DiagonalWarp" in side for race in races for side in race), races

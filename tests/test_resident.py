@@ -7,11 +7,13 @@ from potrf.factor.attempts import Attempt, AttemptPolicy, Layout
 from potrf.factor.rules import config_by_rule
 from potrf.factor.tiled import TileConfig
 from potrf.leaderboard.entry import entry_policy
-from potrf.leaderboard.replay import make_runner
+from potrf.leaderboard.runner import make_runner
 from tests.backends import Emulator, assert_passes, error_of
 from tests.sanitized import mixed_batch
 from tests.test_configs import CARDS, H100
 from tests.test_hand_overs import doubted_at, tiles_solved_at_high
+
+pytestmark = pytest.mark.slow
 
 RESIDENT = TileConfig(polls_data=False, resident=True)
 HIGH = AttemptPolicy("high")

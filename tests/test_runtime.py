@@ -4,6 +4,7 @@ import ctypes
 import dataclasses
 import errno
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -12,12 +13,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import torch
 from click.testing import CliRunner
 
 from potrf.cuda import SOURCES
 from potrf.factor.small import SmallConfig
 from potrf.factor.tiled import RESET_KERNEL
-from potrf.runtime import cache, nvrtc
+from potrf.runtime import cache, driver, nvrtc
 from potrf.runtime.errors import BuildError
 from potrf.runtime.kernel import Struct
 from tests.backends import ROOT
@@ -191,6 +193,37 @@ def test_the_target_follows_the_card(monkeypatch):
     assert nvrtc.target_for((9, 0)) == "sm_90"
     with pytest.raises(BuildError, match=r"7\.5: potrf needs 8\.0"):
         nvrtc.target_for((7, 5))
+
+
+@pytest.mark.parametrize(
+    ("target", "nearest"),
+    [("sm_90a", "sm_90a"), ("sm_103", "sm_100"), ("sm_120", "compute_100"), ("sm_88", "sm_86")],
+)
+def test_a_card_that_the_compiler_does_not_know_gets_the_newest_target_that_it_runs(
+    monkeypatch, target, nearest
+):
+    monkeypatch.setattr(nvrtc.Nvrtc, "architectures", lambda _: [75, 80, 86, 89, 90, 100])
+    assert nvrtc.find_nvrtc().nearest_target(target) == nearest
+
+
+def test_a_later_generation_gets_ptx():
+    newest = max(nvrtc.find_nvrtc().architectures())
+    assert f".target sm_{newest}".encode() in build(target="sm_990").image
+
+
+@pytest.mark.parametrize(
+    ("driver_version", "torchs", "cause"),
+    [
+        (12080, "13.0", "runs CUDA 12.8, but torch .* needs CUDA 13.0: install a CUDA 12 build"),
+        (13000, None, "runs CUDA 13.0, but torch .* has no CUDA"),
+        (12040, "12.8", "no GPU was found"),
+        (0, "13.0", "no GPU was found"),
+    ],
+)
+def test_a_driver_and_a_torch_that_disagree_are_named(monkeypatch, driver_version, torchs, cause):
+    monkeypatch.setattr(driver, "driver_cuda_version", lambda: driver_version)
+    monkeypatch.setattr(torch.version, "cuda", torchs)
+    assert re.search(cause, driver.why_no_gpu())
 
 
 def test_an_array_in_local_memory_counts_as_spilled(monkeypatch):

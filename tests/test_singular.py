@@ -37,7 +37,8 @@ def test_the_plain_attempt_follows_every_config(backend, config):
     a = torch.cat([nearly_flat(300, 1e-6)[8:9], backend.input(1, 300).cpu()]).to(backend.device)
     factor, attempts = backend.factor(a, AttemptPolicy("high"), config)
     assert attempts == [Attempt.PLAIN, Attempt.HIGH]
-    assert torch.equal(factor[0], backend.factor(a, AttemptPolicy("highest"), SoloConfig(5))[0][0])
+    assert (factor[0].double() @ factor[0].double().mT - a[0]).abs().max() < 5e-7
+    assert torch.equal(factor[0], backend.factor(a, AttemptPolicy("highest"), TileConfig())[0][0])
 
 
 def test_only_a_pivot_within_rounding_errors_costs_a_plain_attempt(backend):

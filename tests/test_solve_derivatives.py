@@ -74,6 +74,7 @@ def firm(spd, *shape):
     [each for each in NESTINGS if compiled not in each[1:]],
     ids=lambda ts: " of ".join(t.__name__ for t in ts),
 )
+@pytest.mark.slow
 def test_nestings_give_torchs_result(spd, function, transforms):
     def nested(by):
         return nest(transforms, lambda a: function(by, a, a[..., :1].cos()))(firm(spd, 1, 2))

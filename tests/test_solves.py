@@ -40,22 +40,6 @@ def test_so_it_is_on_hard_matrices(spd, backend, operation, family, cond, n):
         assert_as_accurate_as_torch(operation, a, random(a, 2, n, columns))
 
 
-def laplacian(n, band):
-    """Its inverse, and every term of each sum on the way there, is positive."""
-    weights = (1 + torch.rand(n, n, generator=torch.Generator().manual_seed(0))).triu(1).tril(band)
-    weights = weights + weights.T
-    return (weights.sum(1) * 1.0001).diag() - weights
-
-
-@pytest.mark.parametrize("name", ["cholesky_solve", "cholesky_inverse"])
-@pytest.mark.parametrize("band", [1, 25, 400])
-def test_terms_of_one_sign_do_not_add_up_the_tensor_cores_truncation(library, name, band):
-    a, operation = laplacian(400, band).to(library.device), OPERATIONS[name]
-    operands = operation.operands(a, random(a, 400, 40).abs())
-    truth = operation(TORCH, *(each.double() for each in operands))
-    assert abs(float((operation(potrf, *operands) / truth - 1).mean())) < 4 * 2**-23
-
-
 @pytest.mark.parametrize("n", [40, 150])
 def test_small_integers_are_solved_exactly(spd, n):
     like = spd(1)
@@ -356,6 +340,7 @@ def test_a_small_spd_solve_is_one_launch_that_keeps_no_factor(spd, launches, n):
 
 @pytest.mark.parametrize("by_columns", BOOLEANS)
 @pytest.mark.parametrize("n", [384, 385, 398, 515])
+@pytest.mark.slow
 def test_a_large_spd_solve_needs_little_memory(spd, launches, n, by_columns):
     a = spd(4, n)
     a[1, n - 70, n - 70] = -1

@@ -9,6 +9,8 @@ from potrf.harness.errors import BadInput
 from tools import programs, solves, timeline
 from tools.operations import OPERATIONS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("program", programs.PROGRAMS, ids=lambda each: each.__name__)
 def test_each_program_runs_on_our_kernels_to_the_same_result(library, launches, program):

@@ -81,9 +81,12 @@ def test_kernelguard_flags_a_replayed_result_and_passes_ours(potrf_command):
     pytest.importorskip("kernelguard")
     replay = "cache = {}\ndef custom_kernel(data):\n    return cache[data.data_ptr()]\n"
     assert violations(HEAD + replay) == {("KernelGuard", None)}
+    graph = "import torch\ng = torch.cuda.CUDAGraph()\ndef custom_kernel(data):\n    g.replay()\n"
+    Path("graph.py").write_text(HEAD + graph + "    return data.clone()\n")
+    assert "note     KernelGuard" in potrf_command("preflight", "graph.py").stdout
     result = potrf_command("preflight", ROOT / "submission.py")
     assert result.exit_code == 0 and "pass     KernelGuard" in result.stdout
-    assert "not run  cold build" in result.stdout and "note     KernelGuard" in result.stdout
+    assert "not run  cold build" in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -206,6 +209,6 @@ def test_doctor_says_what_to_do(potrf_command, client):
 
 
 def test_doctor_notices_a_compiler_that_is_there_but_fails(potrf_command, monkeypatch):
-    monkeypatch.setattr(doctor, "target_for", lambda _: "sm_999")
+    monkeypatch.setattr(doctor, "options_for", lambda _: ["-arch=sm_999"])
     output = potrf_command("doctor").stdout
     assert "compiles nothing" in output and "cannot compile small_kernel" in output

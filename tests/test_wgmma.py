@@ -10,6 +10,8 @@ from tests.backends import Emulator, error_of, library_on
 from tests.operations import each_operation, random
 from tools.operations import TORCH
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("precision", "limit"), [("high", 1e-3), ("highest", 1e-6)])
 def test_the_tile_kernel_factors(precision, limit):

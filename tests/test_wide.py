@@ -11,6 +11,8 @@ from tests.test_configs import CARDS, H100
 from tests.test_guards import doubts_of, with_entries
 from tests.test_hand_overs import GUARDED, bits, doubted_at
 
+pytestmark = pytest.mark.slow
+
 WIDE, HIGHEST = TileConfig(wide=True), AttemptPolicy("highest")
 
 

@@ -11,7 +11,6 @@ import torch
 import potrf
 import reference
 from potrf.factor.attempts import Precision
-from potrf.factor.plan import TiledPlan
 from potrf.harness.cases.case import Case
 from potrf.harness.cases.case_files import read_cases
 from potrf.harness.cases.hard_inputs import generate_hard_input
@@ -19,8 +18,7 @@ from potrf.harness.cases.problem import packaged_file
 from potrf.harness.cli.terminal import say, show_table
 from potrf.harness.runs.stopwatch import microseconds, present_gpu
 from potrf.harness.worker.checks import distance_between
-from potrf.leaderboard.entry import custom_kernel, entry_plan, runners
-from potrf.leaderboard.replay import Runner, StepRunner, make_runner
+from potrf.leaderboard.entry import custom_kernel, runners
 from tools import reporting_errors
 
 PRECISIONS: tuple[Precision, ...] = ("highest", "high", "medium")
@@ -97,6 +95,21 @@ def show_nearly_singular() -> None:
     show_table(("shape", "delta 1, µs", "1e-3, µs", "1e-6, µs", "torch, µs"), rows)
 
 
+def show_uneven() -> None:
+    """The library on matrices that its guard on underflow looks at, and on one that it redoes."""
+    rows = []
+    for batch, n in ((256, 128), (16, 512), (640, 512), (2, 2048), (1, 4096), (1, 8192)):
+        data = reference.generate_input(batch, n, cond=2, seed=0)
+        scales = torch.logspace(-15, 15, n, device="cuda")[torch.randperm(n)]
+        bordered = data.clone()
+        bordered[:, -1, -1] = 1e30
+        inputs = data, scales[:, None] * data * scales, data.triu().tril(), bordered
+        times = [microseconds(potrf.cholesky_ex, each) for each in inputs]
+        times.append(microseconds(torch.linalg.cholesky_ex, data))
+        rows.append([f"{batch}x{n}", *(f"{each:,.0f}" for each in times)])
+    show_table(("shape", "dense, µs", "scaled", "diagonal", "bordered", "torch"), rows)
+
+
 def show_errors() -> None:
     """Each precision's backward error, its factor's distance, and the error of a solve with it."""
     n, norm = 1024, torch.linalg.matrix_norm
@@ -120,32 +133,17 @@ def show_errors() -> None:
     show_table(("n = 1024", "by", "backward error", "factor's", "solve's"), rows, left=(0, 1))
 
 
-def panels_row(n: int) -> list[str]:
-    data = reference.generate_input(1, n, cond=2, seed=0)
-    factor, plan = torch.empty_like(data), entry_plan(data.get_device(), 1, n)
-    assert isinstance(plan, TiledPlan)
-
-    def rested(runner: Runner) -> float:
-        time.sleep(0.4)  # or the card's power limit slows whichever call comes at the wrong moment
-        return microseconds(lambda source: runner.run(source.data_ptr(), factor.data_ptr()), data)
-
-    ways = make_runner(plan), StepRunner(plan)
-    turns = [[rested(runner) for runner in ways] for _ in range(3)]
-    times = (f"{statistics.median(each):,.0f}" for each in zip(*turns, strict=True))
-    return [f"1x{n}", str(len(plan.steps())), *times, f"{plan.layout.nbytes / data.nbytes:.2f}"]
-
-
 @click.command(help=__doc__)
 @reporting_errors()
 def main() -> None:
     present_gpu()
+    torch.manual_seed(0)
     show_precisions()
     show_host_times()
     show_redone()
     show_nearly_singular()
+    show_uneven()
     show_errors()
-    headings = ("shape", "steps", "graph, µs", "step by step, µs", "workspace / input")
-    show_table(headings, [panels_row(n) for n in (16384, 32768)])
     say(f"Card: {torch.cuda.get_device_name()}")
 
 

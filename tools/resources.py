@@ -1,9 +1,11 @@
 """Compiles the kernels for each TARGET, and prints their registers and spills. Needs no GPU.
 
-Exits 1 on a compiler's warning, or on spills past the budget.
+Exits 1 on a compiler's warning, or on spills past the budget. The compiler's reports are kept in
+the build cache.
 """
 
 import itertools
+import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,10 +16,11 @@ from potrf.factor.attempts import Attempt
 from potrf.factor.fp8_gemm import FP8_CAPABILITY, fp8_tile_kernel
 from potrf.factor.jitter import MARK_KERNEL, jitter_kernel, jitter_tile_kernel
 from potrf.factor.small import FRAME_LANES, SmallConfig
-from potrf.factor.solo import SOLO_KERNEL
+from potrf.factor.solo import SOLO_KERNEL, SOLO_KERNELS
 from potrf.factor.tiled import (
     MAX_SLABS,
     PAIRED_KERNEL,
+    RESET_KERNEL,
     for_panels,
     polling,
     tile_kernel,
@@ -25,6 +28,7 @@ from potrf.factor.tiled import (
 )
 from potrf.harness.cli.terminal import say, show_table
 from potrf.leaderboard.entry import NARROW_FRAMES, entry_kernels
+from potrf.runtime.cache import build_once
 from potrf.runtime.errors import BuildError
 from potrf.runtime.kernel import Kernel, translation_unit
 from potrf.runtime.nvrtc import Nvrtc, find_nvrtc, options_for
@@ -54,7 +58,9 @@ def library_kernels() -> list[Kernel]:
         *(each.kernel() for each in NARROW_FRAMES),
         *(posv_config(n).kernel for n in (MAX_TINY_ORDER - 2, *FRAME_LANES)),
         *(jitter_kernel(each) for each in (*(frame.kernel() for frame in frames), SOLO_KERNEL)),
+        *SOLO_KERNELS,
         MARK_KERNEL,
+        RESET_KERNEL,
         polling(jitter_tile_kernel(MAX_SLABS)),
     ]
 
@@ -81,7 +87,13 @@ def spill_budget(kernel: Kernel) -> int:
 def usage(nvrtc: Nvrtc, target: str, kernel: Kernel) -> tuple[int, int]:
     """A thread's registers, and the bytes that it spills. An array in local memory counts."""
     options = [*options_for(target), "-Xptxas=-v", f"-diag-suppress={UNUSED_VARIABLE}"]
-    log = nvrtc.compile(translation_unit(kernel, SOURCES), kernel.name, options).log
+    source = translation_unit(kernel, SOURCES)
+    recipe = "\0".join(["log", nvrtc.title, *options, kernel.name, source])
+    log = build_once(
+        f"{title(kernel)} for {target}",
+        recipe,
+        lambda: nvrtc.compile(source, kernel.name, options).log.encode(),
+    ).decode()
     found = re.search(r"(\d+) bytes stack frame, (\d+) bytes spill stores.*?(\d+) reg", log, re.S)
     if found is None or "warning" in log:
         raise BuildError(f"{nvrtc.title} objects to {kernel.name} for {target}:\n{log}")
@@ -103,7 +115,7 @@ def main(targets: tuple[str, ...], path: str | None, only: str) -> None:
         for kernel in kernels_for(target)
         if re.search(only, kernel.name) or re.search(only, title(kernel))
     ]
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         usages = list(pool.map(lambda build: usage(nvrtc, *build), builds))
     rows, over = [], []
     for (target, kernel), (registers, spilled) in zip(builds, usages, strict=True):

@@ -3,13 +3,12 @@
 
 #include "fibers.h"
 #include "races.h"
+#include "wgmma.h"
 
 #include <cstring>
 #include <functional>
 
 namespace emulator {
-
-inline Index blockIdx, blockDim, gridDim;
 
 struct Barrier {
   int arrived = 0;
@@ -21,21 +20,39 @@ struct Copy {
   void* to;
   const void* from;
   int bytes;
+  const void* code;
+
+  void finish() const {
+    watch(to, bytes, true, code);
+    std::memcpy(to, from, bytes);
+  }
+};
+
+// A thread's work that goes on beside it, and that it waits for group by group.
+template <class Work>
+struct Groups {
+  std::vector<Work> started;
+  std::vector<std::vector<Work>> committed;
+
+  void commit() { committed.emplace_back().swap(started); }
+
+  void finish(size_t pending) {
+    for (; committed.size() > pending; committed.erase(committed.begin()))
+      for (Work& work : committed.front()) work.finish();
+  }
 };
 
 struct Thread {
   Fiber fiber;
   int turn = 0;            // which of its warp's two sets of offers it used last
   int64_t polled_at = -1;  // the count of writes between blocks at its last poll
-  std::vector<Copy> uncommitted;
-  std::vector<std::vector<Copy>> committed;
-  std::vector<std::function<void()>> started_products;
-  std::vector<std::vector<std::function<void()>>> committed_products;
+  Groups<Copy> copies;
+  Groups<Product> products;
 };
 
 struct Warp {
   Barrier barrier;
-  alignas(64) char offers[2][32][64];
+  alignas(64) Offer offers[2][32];
 };
 
 class Block {
@@ -45,14 +62,14 @@ class Block {
   int votes = 0;  // in __syncthreads_or
 
   // Shared memory starts as NaN, and so does a margin past its end.
-  Block(unsigned index, int shared_bytes)
+  Block(unsigned index, int shared_bytes, bool watches_races)
       : index_(index),
         shared_bytes_(shared_bytes),
         unfinished_(blockDim.x),
         threads_(blockDim.x),
         warps_((blockDim.x + 31) / 32),
         pages_(shared_bytes / sizeof(Page) + kMarginPages),
-        races_(blockDim.x, shared(), shared_bytes) {
+        races_(blockDim.x, shared(), watches_races * shared_bytes) {
     std::memset(shared(), 0xff, pages_.size() * sizeof(Page));
     for (int thread = 0; thread < unfinished_; ++thread) ready_.push_back(thread);
   }
@@ -96,6 +113,7 @@ class Block {
 
   // A meeting that also orders the threads' accesses to shared memory.
   void arrive(Barrier& barrier, int threads, bool wait) {
+    if (!races_.is_on()) return meet(barrier, threads, wait);
     const auto& met = races_.arrive(&barrier, barrier.arrived == 0);
     meet(barrier, threads, wait);
     if (wait) races_.learn(met);
@@ -104,7 +122,7 @@ class Block {
   // Waits for a barrier's one meeting, without being counted.
   void await(Barrier& barrier) {
     if (!barrier.has_met) sleep_at(barrier);
-    races_.overhear(&barrier);
+    if (races_.is_on()) races_.overhear(&barrier);
   }
 
   void sleep_until_next_turn() {

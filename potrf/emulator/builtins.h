@@ -1,16 +1,30 @@
 // The part of CUDA C++ that the kernels use, for a plain C++ compiler.
 #pragma once
 
-#include "scheduler.h"
-
-#include <cmath>
+#include "interface.h"
 
 #define __global__
 #define __grid_constant__
 #define __launch_bounds__(...)
 
 using emulator::blockDim, emulator::blockIdx, emulator::gridDim, emulator::threadIdx;
-using std::max, std::min;
+
+template <class T>
+T min(T a, T b) {
+  return b < a ? b : a;
+}
+template <class T>
+T max(T a, T b) {
+  return a < b ? b : a;
+}
+
+inline int abs(int x) { return __builtin_abs(x); }
+inline float fabsf(float x) { return __builtin_fabsf(x); }
+inline float fmaf(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
+inline float fmaxf(float x, float y) { return __builtin_fmaxf(x, y); }
+inline float fminf(float x, float y) { return __builtin_fminf(x, y); }
+inline float sqrtf(float x) { return __builtin_sqrtf(x); }
+inline float rsqrtf(float x) { return 1 / __builtin_sqrt(x); }
 
 struct alignas(8) float2 {
   float x, y;
@@ -26,36 +40,32 @@ struct alignas(16) uint4 {
 };
 
 inline void __syncwarp(uint32_t = ~0u, CALLER) {
-  using emulator::block;
-  if (!emulator::is_spoiled("__syncwarp", caller)) block().arrive(block().warp().barrier, 32, true);
+  if (!emulator::is_spoiled("__syncwarp", caller)) emulator::meet_warp();
 }
 
 inline void __syncthreads(CALLER) {
-  using emulator::block;
   if (!emulator::is_spoiled("__syncthreads", caller))
-    block().arrive(block().barrier(0), blockDim.x, true);
+    emulator::meet_at_barrier(0, blockDim.x, true);
 }
 
 inline bool __syncthreads_or(bool vote) {
-  emulator::block().votes += vote;
+  emulator::votes() += vote;
   __syncthreads();
-  const bool any = emulator::block().votes;
+  const bool any = emulator::votes();
   __syncthreads();
-  emulator::block().votes -= vote;
+  emulator::votes() -= vote;
   __syncthreads();
   return any;
 }
 
 inline void __threadfence() {}
 
-// Every lane offers a value, and gets a function from a lane's index to that lane's offer.
+// Every lane offers a value, and gets a function from a lane's index to that lane's offer. It is
+// taken by value, so that the race detector sees it being read.
 template <class T>
-auto exchange(const T& offer) {
-  static_assert(sizeof(T) <= 64);
-  emulator::Block& block = emulator::block();
-  auto* offers = block.warp().offers[block.thread().turn ^= 1];
-  std::memcpy(offers[threadIdx.x % 32], &offer, sizeof offer);
-  block.meet(block.warp().barrier, 32, true);
+auto exchange(const T offer) {
+  static_assert(sizeof(T) <= sizeof(emulator::Offer));
+  const emulator::Offer* offers = emulator::exchange(&offer, sizeof offer);
   return [offers](int lane) -> const T& { return *reinterpret_cast<const T*>(offers[lane]); };
 }
 
@@ -87,26 +97,24 @@ inline int __ffs(uint32_t bits) { return __builtin_ffs(bits); }
 template <class To, class From>
 To reinterpret(From from) {
   To to;
-  std::memcpy(&to, &from, sizeof to);
+  memcpy(&to, &from, sizeof to);
   return to;
 }
 
 inline float __uint_as_float(uint32_t bits) { return reinterpret<float>(bits); }
 inline uint32_t __float_as_uint(float x) { return reinterpret<uint32_t>(x); }
-inline float rsqrtf(float x) { return 1 / std::sqrt(double(x)); }
 
-inline uint32_t replace(uint32_t* word, uint32_t value) {
-  std::swap(*word, value);
-  emulator::publish(2);
-  return value;
+inline uint32_t atomicAdd(uint32_t* word, uint32_t x) {
+  return emulator::update(word, x, [](uint32_t a, uint32_t b) { return a + b; });
 }
-
-inline uint32_t atomicAdd(uint32_t* word, uint32_t x) { return replace(word, *word + x); }
-inline uint32_t atomicMin(uint32_t* word, uint32_t x) { return replace(word, min(*word, x)); }
+inline uint32_t atomicOr(uint32_t* word, uint32_t x) {
+  return emulator::update(word, x, [](uint32_t a, uint32_t b) { return a | b; });
+}
+inline uint32_t atomicMin(uint32_t* word, uint32_t x) { return emulator::update(word, x, min); }
 inline uint32_t atomicMax(uint32_t* word, uint32_t x, CALLER) {
-  return emulator::is_spoiled("atomicMax", caller) ? *word : replace(word, max(*word, x));
+  return emulator::is_spoiled("atomicMax", caller) ? *word : emulator::update(word, x, max);
 }
-inline uint32_t atomicOr(uint32_t* word, uint32_t x) { return replace(word, *word | x); }
 inline uint32_t atomicCAS(uint32_t* word, uint32_t expected, uint32_t x) {
-  return replace(word, *word == expected ? x : *word);
+  const uint32_t after = *word == expected ? x : *word;
+  return emulator::update(word, after, [](uint32_t, uint32_t b) { return b; });
 }

@@ -12,16 +12,15 @@
 //   mma_m16n8k16                          has the wrong sign
 #pragma once
 
-#include <string>
+#include "interface.h"
 
-// A primitive's last parameter.
-#define CALLER const char* caller = __builtin_FUNCTION()
+#include <string>
 
 namespace emulator {
 
 inline std::string planted_fault;
 
-inline bool is_spoiled(const char* primitive, const char* caller) {
+bool is_spoiled(const char* primitive, const char* caller) {
   if (planted_fault.empty()) return false;
   const std::string call = std::string(primitive) + " in " + caller;
   return call.substr(0, call.find('<')) == planted_fault;

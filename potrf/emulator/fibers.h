@@ -1,8 +1,6 @@
 // Fibers: many stacks on one CPU thread, which switch only when they say so.
 #pragma once
 
-// A fortified longjmp refuses to change stacks.
-#undef _FORTIFY_SOURCE
 #include <setjmp.h>
 #include <ucontext.h>
 

@@ -1,10 +1,12 @@
 // Finds races on a block's shared memory, whichever way its threads happen to run.
 //
-// g++'s -fsanitize=thread reports each access to the hooks at the end of this file. A thread counts
-// the barriers that it passes, and learns other warps' counts at those where it waits. Two accesses
-// to a word race if one writes, and the later thread had not learnt of the earlier access. Shuffles
-// and votes order nothing. Barriers are always reached by whole warps.
+// g++'s -fsanitize=thread reports each of a kernel's accesses to the hooks at the end of this file.
+// A thread counts the barriers that it passes, and learns other warps' counts at those where it
+// waits. Two accesses to a word race if one writes, and the later thread had not learnt of the
+// earlier access. Shuffles and votes order nothing. Barriers are always reached by whole warps.
 #pragma once
+
+#include "interface.h"
 
 #include <dlfcn.h>
 
@@ -18,16 +20,8 @@
 
 namespace emulator {
 
-struct Index {
-  unsigned x;
-};
-
-inline Index threadIdx;
-
-// Takes two offsets into this library.
+// Takes two offsets into the kernel's library.
 using RaceReport = void (*)(size_t, size_t);
-
-#ifdef POTRF_WATCH_RACES
 
 class RaceDetector {
  public:
@@ -38,6 +32,8 @@ class RaceDetector {
       : shared_(shared), known_(threads), count_(threads), words_(bytes / 4) {}
 
   ~RaceDetector() { watched_bytes = 0; }
+
+  bool is_on() const { return !words_.empty(); }
 
   void watch() {
     watching = this, watched_start = uintptr_t(shared_), watched_bytes = 4 * words_.size();
@@ -65,7 +61,7 @@ class RaceDetector {
   }
 
   // A word's list holds its last write, and then the reads since.
-  __attribute__((noinline)) void record(size_t word, bool writes, const void* code) {
+  void record(size_t word, bool writes, const void* code) {
     auto& accesses = words_[word];
     for (size_t i = 0; i < (writes ? accesses.size() : std::min<size_t>(1, accesses.size())); ++i)
       if ((writes || accesses[i].writes) && !precedes(accesses[i]))
@@ -75,9 +71,9 @@ class RaceDetector {
   }
 
   void report(RaceReport on_race) const {
-    Dl_info library;
-    dladdr(&watching, &library);
-    const auto offset = [&](const void* code) {
+    const auto offset = [](const void* code) {
+      Dl_info library;
+      dladdr(code, &library);
       return uintptr_t(code) - uintptr_t(library.dli_fbase) - 1;
     };
     for (const auto& [first, second] : races_) on_race(offset(first), offset(second));
@@ -105,15 +101,14 @@ class RaceDetector {
   std::set<std::pair<const void*, const void*>> races_;
 };
 
-__attribute__((no_sanitize("thread"))) inline void watch(const void* place, size_t bytes,
-                                                         bool writes, const void* code) {
+inline void watch(const void* place, size_t bytes, bool writes, const void* code) {
   const size_t offset = uintptr_t(place) - RaceDetector::watched_start;
   if (offset >= RaceDetector::watched_bytes) return;
   for (size_t word = offset / 4; word < (offset + bytes + 3) / 4; ++word)
     RaceDetector::watching->record(word, writes, code);
 }
 
-#define HOOK extern "C" __attribute__((no_sanitize("thread"), noinline, used)) void
+#define HOOK extern "C" __attribute__((visibility("default"))) void
 #define WATCH(place, bytes, writes) watch(place, bytes, writes, __builtin_return_address(0))
 #define HOOKS(bytes)                                                   \
   HOOK __tsan_read##bytes(void* place) { WATCH(place, bytes, false); } \
@@ -128,22 +123,5 @@ HOOK __tsan_read_range(void* place, size_t bytes) { WATCH(place, bytes, false); 
 HOOK __tsan_write_range(void* place, size_t bytes) { WATCH(place, bytes, true); }
 HOOK __tsan_vptr_update(void*, void*) {}
 HOOK __tsan_init() {}
-
-inline void note_write(void* place, size_t bytes) { __tsan_write_range(place, bytes); }
-
-#else
-
-struct RaceDetector {
-  RaceDetector(int, const char*, int) {}
-  void watch() {}
-  int arrive(const void*, bool) { return 0; }
-  void learn(int) {}
-  void overhear(const void*) {}
-  void report(RaceReport) const {}
-};
-
-inline void note_write(void*, size_t) {}
-
-#endif
 
 }  // namespace emulator

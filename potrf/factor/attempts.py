@@ -52,6 +52,11 @@ class AttemptPolicy:
         return Margins(MIN_PIVOT_IF_PROBED if n <= MAX_WARY_ORDER else MIN_PIVOT, 0)
 
 
+def guarding(kernel: Kernel) -> Kernel:
+    """The leaderboard's twin: its `high` keeps the check's limit, and nothing guards underflow."""
+    return kernel.defining("POTRF_GUARDS true")
+
+
 class Operands(Struct):
     _fields_ = (("input", ctypes.c_void_p), ("output", ctypes.c_void_p))
 

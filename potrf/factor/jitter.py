@@ -8,6 +8,8 @@ import dataclasses
 import threading
 from collections.abc import Sequence
 
+import torch
+
 from potrf.factor.attempts import Attempt, Operands
 from potrf.factor.plan import REPORTED, OneBlockPlan, Plan, TiledPlan
 from potrf.factor.small import SmallParams
@@ -91,8 +93,24 @@ class TiledRetries:
     def enqueue(
         self, source: int, target: int, info: int, taken: int, jitters: Sequence[float], queue: int
     ) -> None:
-        buffer, layout = self.plan.new_buffer(), self.plan.layout
-        self.plan.enqueue(source, target, info, queue, buffer)
+        plan, buffer = self.plan.reserve()
+        retries = self if plan is self.plan else TiledRetries(plan)
+        for first, matrix, factor in self.plan.pieces(plan.batch, source, target):
+            results = info + 4 * first, taken + 4 * first
+            retries.enqueue_in(buffer, matrix, factor, *results, jitters, queue)
+
+    def enqueue_in(
+        self,
+        buffer: torch.Tensor,
+        source: int,
+        target: int,
+        info: int,
+        taken: int,
+        jitters: Sequence[float],
+        queue: int,
+    ) -> None:
+        layout = self.plan.layout
+        self.plan.enqueue_in(buffer, source, target, info, queue)
         workspace = layout.at(buffer.data_ptr())
         workspace.control.faults[REPORTED] = info
         marking, factoring = self.mark.params, self.launch.params

@@ -3,10 +3,11 @@
 import dataclasses
 import functools
 import threading
+from collections.abc import Iterator
 
 import torch
 
-from potrf.factor.attempts import Attempt, AttemptPolicy, Layout, Operands
+from potrf.factor.attempts import Attempt, AttemptPolicy, Layout, Operands, guarding
 from potrf.factor.config import Config
 from potrf.factor.panels import GemmStep, PanelGemm, gemm_steps, panel_widths
 from potrf.factor.sizes import TILE, ceil_div
@@ -26,7 +27,6 @@ from potrf.factor.tiled import (
     Words,
     first_fresh_column,
     for_panels,
-    guarding,
     polling,
     reset_launch,
     slabs_for,
@@ -159,19 +159,50 @@ class TiledPlan:
         has_panels = self.gemm and self.panel_steps and self.gemm.can_run()
         return self.panel_steps if has_panels else self.whole_steps
 
-    def enqueue(
+    def reserve(self) -> "tuple[TiledPlan, torch.Tensor]":
+        """This plan and a workspace or, if there is no room, those of a piece of the batch."""
+        try:
+            return self, self.new_buffer()
+        except torch.OutOfMemoryError:
+            if self.batch == 1:
+                raise
+        return self.half.reserve()
+
+    @functools.cached_property
+    def half(self) -> "TiledPlan":
+        """The same config, and so the same bits, for half the batch."""
+        settings = self.policy, self.config, self.gemm, self.operands
+        return TiledPlan(self.device, ceil_div(self.batch, 2), self.n, *settings)
+
+    def pieces(self, size: int, source: int, target: int) -> Iterator[tuple[int, int, int]]:
+        """The index of each piece's first matrix, and the addresses of that and of its factor.
+
+        Pieces are of one size, so the last may go over a few matrices again.
+        """
+        side = ceil_div(self.n, 4) * 4 if Layout.OUTPUT_HOLDS_HISTORY in self.operands else self.n
+        for first in (*range(0, self.batch - size, size), self.batch - size):
+            yield first, source + 4 * first * self.n**2, target + 4 * first * side**2
+
+    def enqueue(self, source: int, target: int, info: int = 0, queue: int = DEFAULT_QUEUE) -> None:
+        """As OneBlockPlan's, with a new workspace.
+
+        `queue` must be torch's current one, where the GEMMs go and for which memory is handed out.
+        """
+        plan, buffer = self.reserve()
+        if plan is self:
+            return self.enqueue_in(buffer, source, target, info, queue)
+        for first, matrix, factor in self.pieces(plan.batch, source, target):
+            plan.enqueue_in(buffer, matrix, factor, info and info + 4 * first, queue)
+
+    def enqueue_in(
         self,
+        buffer: torch.Tensor,
         source: int,
         target: int,
         info: int = 0,
         queue: int = DEFAULT_QUEUE,
-        buffer: torch.Tensor | None = None,
     ) -> None:
-        """As OneBlockPlan's. The workspace is `buffer`, which may hold anything, or a new one.
-
-        `queue` must be torch's current one, where the GEMMs go and for which memory is handed out.
-        """
-        buffer = self.new_buffer() if buffer is None else buffer
+        """The same with this workspace, which may hold anything."""
         start, operands = buffer.data_ptr(), Operands(source, target)
         with self.lock:
             workspace = self.workspace_at(start)

@@ -31,6 +31,7 @@ class Doubt(enum.IntFlag):
     UNSETTLED = 16
     EXACT_START = 32
     LARGE_ENTRY = 64
+    UNDERFLOW = 128
 
 
 DOUBT_BITS = tuple(f"k{str(bit.name).title().replace('_', '')} == {bit.value}" for bit in Doubt)
@@ -62,7 +63,6 @@ class Words(Struct):
 class TileParams(Struct):
     _fields_ = (
         ("operands", Operands),
-        ("replayed", ctypes.c_void_p),
         ("next_control", Words),
         ("workspace", Workspace),
         ("panel", Panel),
@@ -74,12 +74,7 @@ class TileParams(Struct):
 
 
 class ResetParams(Struct):
-    _fields_ = (
-        ("operands", Operands),
-        ("replayed", ctypes.c_void_p),
-        ("control", Words),
-        ("info", Words),
-    )
+    _fields_ = (("control", Words), ("info", Words))
 
 
 RESET_KERNEL = Kernel(
@@ -118,11 +113,6 @@ def wide_kernel(attempt: Attempt) -> Kernel:
 def polling(kernel: Kernel) -> Kernel:
     """The twin whose tasks take mail as it is written."""
     return kernel.defining("POTRF_POLLS true")
-
-
-def guarding(kernel: Kernel) -> Kernel:
-    """The twin whose `high` also keeps the leaderboard's limit."""
-    return kernel.defining("POTRF_GUARDS true")
 
 
 def for_panels(kernel: Kernel) -> Kernel:

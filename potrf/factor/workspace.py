@@ -14,6 +14,7 @@ from potrf.runtime.kernel import Struct
 
 TALLY_BYTES = 128
 ROW_FLAG_BYTES = 20
+UNDERFLOW_BYTES = 16
 TRIANGLE_SLOTS = 36
 SQUARE_SLOTS = 64
 ALIGNMENT = 512
@@ -21,6 +22,7 @@ ALIGNMENT = 512
 WORKSPACE_SIZES = (
     f"kTile == {TILE} && sizeof(Slot) == {SLOT_BYTES}",
     f"sizeof(Tally) == {TALLY_BYTES} && sizeof(RowFlags) == {ROW_FLAG_BYTES}",
+    f"sizeof(Underflow) == {UNDERFLOW_BYTES}",
     f"kTriangleSlots == {TRIANGLE_SLOTS} && kSquareSlots == {SQUARE_SLOTS}",
 )
 
@@ -31,6 +33,7 @@ class Control(Struct):
         ("panel_tickets", ctypes.c_void_p),
         ("faults", ctypes.c_void_p * len(Attempt)),
         ("flags", ctypes.c_void_p),
+        ("underflows", ctypes.c_void_p),
     )
 
 
@@ -60,7 +63,8 @@ class WorkspaceLayout:
         self.panel_tickets = len(Attempt) * TALLY_BYTES
         self.faults = [self.panel_tickets + 4 * (self.tiles + each * batch) for each in Attempt]
         self.flags = self.faults[-1] + 4 * batch
-        self.control_words = (self.flags + batch * self.tiles * ROW_FLAG_BYTES) // 4
+        self.underflows = self.flags + batch * self.tiles * ROW_FLAG_BYTES
+        self.control_words = (self.underflows + batch * UNDERFLOW_BYTES) // 4
 
         history = has_history * 4 * batch * self.side**2
         mail = batch * (self.tiles - 1) * self.mail_slots * SLOT_BYTES
@@ -72,7 +76,9 @@ class WorkspaceLayout:
 
     def control_at(self, start: int) -> Control:
         faults = tuple(start + offset for offset in self.faults)
-        return Control(start, start + self.panel_tickets, faults, start + self.flags)
+        return Control(
+            start, start + self.panel_tickets, faults, start + self.flags, start + self.underflows
+        )
 
     def at(self, start: int) -> Workspace:
         return Workspace(

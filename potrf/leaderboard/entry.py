@@ -1,12 +1,11 @@
 """The leaderboard's entry point."""
 
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from potrf.factor.attempts import Attempt, AttemptPolicy, Layout, Precision
+from potrf.factor.attempts import Attempt, AttemptPolicy, Layout, Precision, guarding
 from potrf.factor.config import Config
 from potrf.factor.panels import CUBLAS_GEMM
 from potrf.factor.plan import Plan, TiledPlan, make_plan
@@ -16,21 +15,21 @@ from potrf.factor.solo import SOLO_KERNELS
 from potrf.factor.tiled import (
     MAX_SLABS,
     PAIRED_KERNEL,
-    RESET_KERNEL,
     RESIDENT_KERNEL,
     TileConfig,
     for_panels,
-    guarding,
     polling,
     slabs_for,
     tile_kernel,
     wide_kernel,
 )
-from potrf.leaderboard.replay import Runner, make_runner
+from potrf.leaderboard.queues import callers_queue, check_not_capturing
+from potrf.leaderboard.runner import Runner, make_runner
 from potrf.leaderboard.seed import scrambling_seed
 from potrf.runtime.allocator import allocator
-from potrf.runtime.driver import gpu_at
-from potrf.runtime.errors import NO_GPU, BuildError
+from potrf.runtime.device import DEFAULT_QUEUE
+from potrf.runtime.driver import gpu_at, why_no_gpu
+from potrf.runtime.errors import BuildError
 from potrf.runtime.kernel import Kernel
 
 # The check allows a residual in proportion to n. From this order on, one FP16 product keeps it.
@@ -42,10 +41,12 @@ NARROW_FRAMES = [SmallConfig(frame) for frame in FRAME_LANES if frame <= 32]
 MAX_RUNNERS = 16
 MAX_RUNNER_BYTES = 2 << 30
 
+Key = tuple[torch.Size, torch.dtype, int, int]  # an input's shape, dtype and card, and a queue
 Route = tuple[Callable[[], torch.Tensor], Runner]  # the function makes an empty factor
 
-runners: dict[tuple[torch.Size, int, torch.dtype], Route] = {}
-runners_lock = threading.Lock()
+# Those that no call is using, the least recent first. A call takes its runner out, and puts it back
+# once it has enqueued every step. So no two threads share one, and none outlives an interrupt.
+runners: dict[Key, Route] = {}
 
 
 def entry_policy(n: int) -> AttemptPolicy:
@@ -74,17 +75,18 @@ def check_entry_input(data: torch.Tensor) -> None:
         raise ValueError(f"custom_kernel takes float32 on a GPU, not {data.dtype} on {data.device}")
 
 
-def add_runner(data: torch.Tensor) -> Route:
+def make_room(nbytes: int) -> None:
+    """For one more runner. torch hands a dropped workspace only to later work on its own queue."""
+    for count, (key, (_, runner)) in enumerate(reversed(runners.copy().items()), 2):
+        nbytes += runner.nbytes
+        if count > MAX_RUNNERS or nbytes > MAX_RUNNER_BYTES:
+            runners.pop(key, None)
+
+
+def make_route(data: torch.Tensor) -> Route:
     plan = entry_plan(data.get_device(), data.shape[0], data.shape[1])
-    needed = plan.layout.nbytes if isinstance(plan, TiledPlan) else 0
-    while runners and (
-        len(runners) >= MAX_RUNNERS
-        or needed + sum(runner.nbytes for _, runner in runners.values()) > MAX_RUNNER_BYTES
-    ):
-        del runners[next(iter(runners))]
-    route = allocator(data.device, data.shape, data.dtype), make_runner(plan)
-    runners[data.shape, data.get_device(), data.dtype] = route
-    return route
+    make_room(plan.layout.nbytes if isinstance(plan, TiledPlan) else 0)
+    return allocator(data.device, data.shape, data.dtype), make_runner(plan)
 
 
 def custom_kernel(data: torch.Tensor) -> torch.Tensor:
@@ -94,22 +96,31 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
     its diagonal times 1 + 4 n eps; if that breaks down too, it comes back as NaN. From
     n = 512 the last bits differ from process to process, unless POTRF_SEED is set.
 
-    All work goes to CUDA's default queue, as the leaderboard's rules demand, and they leave no way
-    to see which queue is current. So a call made while torch is on another queue, or during a graph
-    capture, SILENTLY gives a wrong or stale factor. Programs should call `potrf.cholesky`.
+    The work goes where the caller's does: to torch's current queue, which on the leaderboard is the
+    default one. Each queue has workspaces of its own. A call inside a graph capture raises.
     """
-    route = runners.get((data.shape, data.get_device(), data.dtype))
-    if route is None:
+    device = data.get_device()
+    queue = callers_queue(device) if device >= 0 else DEFAULT_QUEUE
+    if queue:  # the default one cannot be captured
+        check_not_capturing(device)
+    key = data.shape, data.dtype, device, queue
+    route = runners.pop(key, None)
+    if route is None or (route[1].gemm and not route[1].gemm.can_run()):
         check_entry_input(data)
         if data.numel() == 0:
             return torch.empty_like(data)
-    if not data.is_contiguous() or (data.data_ptr() % 16 and data.shape[2] % 4 == 0):
+        route = make_route(data)
+    source = data.data_ptr()
+    if (source % 16 and data.shape[2] % 4 == 0) or not data.is_contiguous():
         data = data.clone(memory_format=torch.contiguous_format)
-    with runners_lock:
-        new_factor, runner = route or add_runner(data)
-        factor = new_factor()
-        runner.run(data.data_ptr(), factor.data_ptr())
-    return factor
+        source = data.data_ptr()
+    new_factor, runner = route
+    factor = new_factor()
+    runner.run(source, factor.data_ptr(), queue)
+    runners[key] = route
+    # A negated view's memory does not hold its values. It is rare, and the GPU may be waiting, so
+    # this is asked last.
+    return custom_kernel(data.resolve_neg()) if data.is_neg() else factor
 
 
 def entry_kernels(slabs: int = MAX_SLABS, hopper: bool = True) -> list[Kernel]:
@@ -125,14 +136,14 @@ def entry_kernels(slabs: int = MAX_SLABS, hopper: bool = True) -> list[Kernel]:
     told += [each.kernel() for each in NARROW_FRAMES]
     small = [each.kernel() for each in map(SmallConfig, FRAME_LANES) if each not in NARROW_FRAMES]
     aligned = map(Layout.ROWS_ALIGNED.of, (*told, guarding(RESIDENT_KERNEL)))
-    return [*aligned, *SOLO_KERNELS, *small, RESET_KERNEL, *map(Layout.ROWS_UNALIGNED.of, told)]
+    return [*aligned, *map(guarding, SOLO_KERNELS), *small, *map(Layout.ROWS_UNALIGNED.of, told)]
 
 
 def build_all() -> None:
     """Builds for the current GPU. The server runs the file as a script to give it time for that."""
     try:
         if not torch.cuda.is_available():
-            raise BuildError(NO_GPU)
+            raise BuildError(why_no_gpu())
         gpu = gpu_at(torch.cuda.current_device())
         with ThreadPoolExecutor() as pool:
             list(pool.map(gpu.load, entry_kernels(slabs_for(gpu.card), has_wgmma(gpu.card))))

@@ -58,6 +58,11 @@ def are_plain(tensors: Sequence[Tensor]) -> bool:
     return True
 
 
+def saved_tensors_are_hooked() -> bool:
+    """Whether something, such as checkpointing, takes over the tensors that a node saves."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
 def needs_gradient(tensors: Sequence[Tensor]) -> bool:
     for each in tensors:  # a generator would cost twice as much
         if each.requires_grad:
@@ -90,6 +95,10 @@ def untraced(kernel: Callable[..., Any]) -> Callable[..., Any]:
 def primal_of(dual: Tensor) -> Tensor:
     """torch has one level of forward mode, which a compiled graph enters unseen by forward_ad."""
     return torch._unpack_dual(dual, 0)[0]
+
+
+def has_tangent(tensor: Tensor) -> bool:
+    return torch._unpack_dual(tensor, 0)[1] is not None
 
 
 def forward_mode_resumed() -> AbstractContextManager[None]:

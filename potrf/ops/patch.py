@@ -1,8 +1,8 @@
 """Putting potrf's kernels behind torch's own operators, in the dispatcher.
 
 An operator's kernel at the Autograd key takes plain eager calls, and gives them potrf's backward
-pass. That at the device's key takes the rest, such as those of compiled code and of torch.func,
-whose derivatives are then torch's formulas over potrf's solves.
+pass. That at the device's key takes the rest, such as those of compiled code, of torch.func and of
+checkpointed code, whose derivatives are then torch's formulas over potrf's solves.
 
 The dispatcher's table cannot be changed safely while another thread calls through it. So the
 kernels are installed once, and pass every call on to torch's own while no patch is in force.
@@ -23,7 +23,15 @@ from potrf.ops.arguments import ArgumentError, check_square, fill_out
 from potrf.ops.cholesky_inverse import CHOLESKY_INVERSE
 from potrf.ops.cholesky_solve import CHOLESKY_SOLVE
 from potrf.ops.derivatives import Changes, Formulas, Results, Tensors, Wanted, recorder
-from potrf.ops.dispatch import are_plain, needs_gradient, raise_as_torch_does, untraced
+from potrf.ops.dispatch import (
+    are_plain,
+    call_below_autograd,
+    has_tangent,
+    needs_gradient,
+    raise_as_torch_does,
+    saved_tensors_are_hooked,
+    untraced,
+)
 from potrf.ops.solve_triangular import SOLVE_TRIANGULAR
 from potrf.runtime.allocator import allocator
 from potrf.runtime.errors import BuildError
@@ -65,14 +73,25 @@ def factor_gradients(kept: Tensors, G: Tensor, wanted: Wanted, upper: bool, _: b
 FACTOR_FORMULAS = Formulas(cholesky.FORMULAS.keep, factor_tangent, factor_gradients)
 
 
+cards_left_to_torch: set[int] = set()
+
+
+def leave_to_torch(device: int, cause: object) -> None:
+    """From now on, with one warning."""
+    if device not in cards_left_to_torch:
+        cards_left_to_torch.add(device)
+        warnings.warn(f"potrf.patch() leaves cuda:{device} to torch, as {cause}", stacklevel=1)
+
+
 @functools.cache
-def card_is_supported(device: int) -> bool:
+def check_card(device: int) -> None:
+    if torch.version.hip:
+        leave_to_torch(device, "this is a ROCm build of torch, and potrf needs an NVIDIA GPU")
+        return
     try:
         target_for(torch.cuda.get_device_capability(device))
     except BuildError as error:
-        warnings.warn(f"potrf.patch() leaves cuda:{device} to torch, as {error}", stacklevel=1)
-        return False
-    return True
+        leave_to_torch(device, error)
 
 
 @functools.cache
@@ -89,15 +108,26 @@ def is_covered(tensors: Tensors, multiplies: bool) -> bool:
     """
     device = tensors[0].get_device()
     for each in tensors:
-        if each.dtype != torch.float32 or each.get_device() != device or each.is_neg():
+        if each.dtype != torch.float32 or each.get_device() != device:
             return False
         if each.dim() < 2 or not each.numel():
             return False
-    if not card_is_supported(device):
+    check_card(device)
+    if device in cards_left_to_torch:
         return False
     if multiplies and not has_fast_tf32(device):
         return min(side for each in tensors for side in each.shape[-2:]) <= MAX_SIDE_WITH_SLOW_TF32
     return True
+
+
+def fill_outs(outs: Tensors, results: Results) -> Results | None:
+    """None if there is no room to resize them."""
+    try:
+        if isinstance(results, Tensor):
+            return fill_out(outs[0], results, by_columns=True)
+        return fill_out(outs[0], results[0], by_columns=True), fill_out(outs[1], results[1])
+    except torch.OutOfMemoryError:
+        return None
 
 
 @dataclasses.dataclass
@@ -126,16 +156,24 @@ class Replacement:
     def attempt(self, records: bool, given: Sequence[Any], named: dict[str, Any]) -> Any:
         """Our results, or None if the call is for torch."""
         tensors = given[: self.count]
-        if not Patch.in_force or (records and not are_plain(tensors)):
+        if not Patch.in_force:
+            return None
+        # Checkpointing pairs the tensors that two runs save, and only one of them may be patched.
+        if records and (not are_plain(tensors) or saved_tensors_are_hooked()):
             return None
         if not is_covered(tensors, multiplies=records or self.kernel is not factor_by_columns):
             return None
         # The dispatcher leaves out arguments that have their defaults.
         options = [named.get(*each) for each in self.options.items()][len(given) - self.count :]
         try:
-            results = self.kernel(*given, *options)
-        except (ArgumentError, TooLarge):
-            return None  # torch has its own words for the one, and may manage the other
+            # torch's kernel for a triangular solve is handed negated views as they are.
+            values = tensors if records else [each.resolve_neg() for each in tensors]
+            results = self.kernel(*values, *given[self.count :], *options)
+        except (ArgumentError, TooLarge, torch.OutOfMemoryError):
+            return None  # torch has its own words for the first, and may manage the others
+        except BuildError as error:
+            leave_to_torch(tensors[0].get_device(), error)
+            return None
         wanted = records and needs_gradient(tensors)
         return self.record(results, *given, *options) if wanted else results
 
@@ -151,12 +189,29 @@ class Replacement:
         outs = [each for name, each in named.items() if name not in self.options]
         kinds = zip(outs, (torch.float32, torch.int32), strict=False)
         suit = all((out.dtype, out.device) == (dtype, given[0].device) for out, dtype in kinds)
-        results = self.attempt(False, given, named) if suit else None
-        if results is None:
+        results = self.attempt(False, given, named | {"check_errors": False}) if suit else None
+        filled = None if results is None else fill_outs(outs, results)
+        if filled is None:
+            results = None  # which frees their room
             return torchs(keys, *given, **named)
-        if len(outs) == 1:
-            return fill_out(outs[0], results, by_columns=True)
-        return fill_out(outs[0], results[0], by_columns=True), fill_out(outs[1], results[1])
+        if named.get("check_errors"):
+            raise_as_torch_does(filled[1], "linalg.cholesky_ex")
+        return filled
+
+
+class InverseReplacement(Replacement):
+    """torch's own forward derivative of this operator is wrong, so it must never be recorded."""
+
+    def call(
+        self, records: bool, torchs: Callable[..., Any], keys: object, *given: Any, **named: Any
+    ) -> Any:
+        factor = given[0]
+        is_dual = records and Patch.in_force and not are_plain([factor]) and has_tangent(factor)
+        if not (is_dual and is_covered([factor], multiplies=False)):
+            return super().call(records, torchs, keys, *given, **named)
+        upper = given[1] if len(given) > 1 else named.get("upper", False)
+        inverse = call_below_autograd(torch.ops.aten.cholesky_inverse.default, keys, factor, upper)
+        return self.record(inverse, factor, upper)
 
 
 REPLACEMENTS = (
@@ -169,14 +224,15 @@ REPLACEMENTS = (
         recorder("potrf_linalg_cholesky_ex", 1, FACTOR_FORMULAS),
     ),
     *(
-        Replacement(name, out, options, ours.count, ours.kernel, ours.record)
-        for name, out, options, ours in (
-            ("cholesky_solve", "", {"upper": False}, CHOLESKY_SOLVE),
-            ("cholesky_inverse", "out", {"upper": False}, CHOLESKY_INVERSE),
+        kind(name, out, {"upper": False, **options}, ours.count, ours.kernel, ours.record)
+        for kind, name, out, options, ours in (
+            (Replacement, "cholesky_solve", "", {}, CHOLESKY_SOLVE),
+            (InverseReplacement, "cholesky_inverse", "out", {}, CHOLESKY_INVERSE),
             (
+                Replacement,
                 "linalg_solve_triangular",
                 "out",
-                {"upper": False, "left": True, "unitriangular": False},
+                {"left": True, "unitriangular": False},
                 SOLVE_TRIANGULAR,
             ),
         )

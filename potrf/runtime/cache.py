@@ -21,7 +21,7 @@ SUFFIX = ".kernel"
 SCRATCH_PREFIX = ".potrf-building-"
 DIGEST_BYTES = 32
 
-build_locks: dict[str, threading.Lock] = {}
+build_locks: dict[str, threading.RLock] = {}
 unsaved_builds: dict[str, bytes] = {}
 
 
@@ -103,7 +103,7 @@ def save_build(name: str, product: bytes) -> None:
 def build_once(title: str, recipe: str, build: Callable[[], bytes]) -> bytes:
     """What `build` returns, or returned for this recipe before. Threads share one build."""
     name = f"potrf-{hashlib.sha256(recipe.encode()).hexdigest()[:24]}{SUFFIX}"
-    with build_locks.setdefault(name, threading.Lock()):
+    with build_locks.setdefault(name, threading.RLock()):
         product = read_build(name)
         if product is None:
             notify(f"compiling {title}, once")

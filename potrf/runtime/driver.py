@@ -10,6 +10,7 @@ import torch
 
 from potrf.cuda import SOURCES
 from potrf.runtime.device import Card, Launch
+from potrf.runtime.errors import NO_GPU, BuildError
 from potrf.runtime.kernel import Kernel, words_of
 from potrf.runtime.nvrtc import build_cubin, target_for
 
@@ -18,6 +19,12 @@ DEFAULT_MAX_SHARED_BYTES = 48 << 10
 # The CUlaunchAttribute of a programmatic dependent launch.
 EARLY_START = (ctypes.c_uint64 * 9)(6, 1)
 MIN_EARLY_START_DRIVER = 12030  # the first that can capture one
+# By the driver's code. The BuildErrors are its ways to refuse an image: one that is invalid, is for
+# another card, or is PTX that it cannot compile.
+ERROR_KINDS: dict[int, type[RuntimeError]] = {
+    2: torch.OutOfMemoryError,
+    **dict.fromkeys((200, 209, 218, 221, 222, 223), BuildError),
+}
 
 
 class LaunchConfig(ctypes.Structure):
@@ -41,7 +48,7 @@ def libcuda() -> ctypes.CDLL:
 def driver_error(function: str, code: int) -> RuntimeError:
     text = ctypes.c_char_p()
     libcuda().cuGetErrorString(code, ctypes.byref(text))
-    kind = torch.OutOfMemoryError if code == 2 else RuntimeError
+    kind = ERROR_KINDS.get(code, RuntimeError)
     return kind(f"potrf: CUDA error {code} in {function}: {(text.value or b'unknown').decode()}")
 
 
@@ -57,8 +64,26 @@ def new_handle(function: str, *arguments: object) -> ctypes.c_void_p:
     return handle
 
 
-def argument_list(launch: Launch) -> "ctypes.Array[ctypes.c_void_p]":
-    return (ctypes.c_void_p * 1)(ctypes.addressof(launch.params))
+def driver_cuda_version() -> int:
+    """The newest CUDA that the driver runs, such as 12080 for 12.8. Zero if there is no driver."""
+    version = ctypes.c_int()
+    with contextlib.suppress(OSError):
+        libcuda().cuDriverGetVersion(ctypes.byref(version))
+    return version.value
+
+
+def why_no_gpu() -> str:
+    """For a torch that sees none."""
+    major, rest = divmod(driver_cuda_version(), 1000)
+    driver = f"NVIDIA's driver here runs CUDA {major}.{rest // 10}"
+    if major and not torch.version.cuda:
+        return f"{driver}, but torch {torch.__version__} has no CUDA: install a CUDA {major} build"
+    if major and int(str(torch.version.cuda).partition(".")[0]) > major:
+        return (
+            f"{driver}, but torch {torch.__version__} needs CUDA {torch.version.cuda}: "
+            f"install a CUDA {major} build of torch, or upgrade the driver"
+        )
+    return NO_GPU
 
 
 def describe_gpu(index: int) -> Card:
@@ -80,7 +105,7 @@ class Gpu:
         self.target = target_for(self.card.capability)
         self.sources = sources
         self.functions: dict[Kernel, ctypes.c_void_p] = {}
-        self.loading = threading.Lock()
+        self.loading = threading.RLock()
         ordinal = ctypes.c_int()
         call_driver("cuDeviceGet", ctypes.byref(ordinal), index)
         self.context = new_handle("cuDevicePrimaryCtxRetain", ordinal)
@@ -112,16 +137,14 @@ class Gpu:
         return function
 
     def may_start_early(self) -> bool:
-        version = ctypes.c_int()
-        call_driver("cuDriverGetVersion", ctypes.byref(version))
-        return self.card.capability >= (9, 0) and version.value >= MIN_EARLY_START_DRIVER
+        return self.card.capability >= (9, 0) and driver_cuda_version() >= MIN_EARLY_START_DRIVER
 
     def bind(self, launch: Launch, early: bool = False) -> Callable[[int], None]:
         config = LaunchConfig((launch.blocks, 1, 1), (launch.threads, 1, 1), launch.shared_bytes)
         if early and self.may_start_early():
             config.attributes, config.attribute_count = ctypes.addressof(EARLY_START), 1
-        function, params = self.function(launch), ctypes.byref(argument_list(launch))
-        arguments = ctypes.byref(config), function, params, None
+        params = ctypes.byref(ctypes.pointer(launch.params))  # which keeps them alive
+        arguments = ctypes.byref(config), self.function(launch), params, None
         enqueue = functools.partial(libcuda().cuLaunchKernelEx, *arguments)
         words, queue_word = words_of(config), LaunchConfig.queue.offset // 8
 

@@ -12,11 +12,11 @@ from collections.abc import Callable, Mapping
 import torch
 
 from potrf.cuda import SOURCES
-from potrf.emulator import FLAGS, OUTCOMES, RACE_FLAGS, TWINS, entry_point
+from potrf.emulator import KERNEL_FLAGS, OUTCOMES, RACE_FLAGS, RUNTIME_FLAGS, TWINS, entry_point
 from potrf.runtime.cache import build_once, scratch_folder
 from potrf.runtime.device import Card, Launch
 from potrf.runtime.errors import BuildError
-from potrf.runtime.kernel import Kernel, translation_unit
+from potrf.runtime.kernel import Kernel, join_headers, reached_headers, translation_unit
 
 RaceReport = ctypes.CFUNCTYPE(None, ctypes.c_size_t, ctypes.c_size_t)
 
@@ -43,24 +43,32 @@ def compile_for_cpu(source: str, flags: list[str]) -> bytes:
 
 
 @functools.cache
-def load_for_cpu(name: str, source: str, flags: str) -> ctypes.CDLL:
+def load_for_cpu(name: str, source: str, flags: str, mode: int = os.RTLD_LOCAL) -> ctypes.CDLL:
     recipe = "\0".join([platform.machine(), *platform.libc_ver(), flags, source])
     build = functools.partial(compile_for_cpu, source, flags.split())
     # The checked bytes are what is mapped, whatever then happens to their file.
     descriptor = os.memfd_create(name)
     os.write(descriptor, build_once(f"{name} for the emulator", recipe, build))
-    return ctypes.CDLL(f"/proc/{os.getpid()}/fd/{descriptor}")
+    return ctypes.CDLL(f"/proc/{os.getpid()}/fd/{descriptor}", mode)
+
+
+@functools.cache
+def load_runtime() -> ctypes.CDLL:
+    """Kernels that are loaded later find its functions; see emulator/interface.h."""
+    source = join_headers(reached_headers("runtime.h", TWINS), TWINS)
+    return load_for_cpu("the runtime", source, RUNTIME_FLAGS, os.RTLD_GLOBAL)
 
 
 @dataclasses.dataclass
 class EmulatedGpu:
     """Runs each launch to its end before returning. See emulator/scheduler.h and faults.h."""
 
-    seed: int = 0  # of the order in which blocks take turns
+    seed: int = 0  # of the order in which blocks start and take turns
     resident_blocks: int = 4
     fault: str = ""  # such as "ld_acquire in await_flag"
     watches_races: bool = False
     has_wgmma: bool = False  # whether kernels take Hopper's own path
+    has_ampere_sums: bool = False  # whether the tensor cores add as Ampere's and Ada's do
     sources: Mapping[str, str] = dataclasses.field(default_factory=lambda: SOURCES, repr=False)
     card: Card = dataclasses.field(default=Card((9, 0), 8, 4 << 20, 228 << 10))
     memory: torch.device = dataclasses.field(default=torch.device("cpu"))
@@ -68,10 +76,14 @@ class EmulatedGpu:
     races: set[tuple[str, int, int]] = dataclasses.field(default_factory=set)
 
     def load(self, kernel: Kernel) -> ctypes.CDLL:
+        load_runtime()
         kernel = kernel.defining("POTRF_HAS_WGMMA 1") if self.has_wgmma else kernel
+        kernel = kernel.defining("POTRF_AMPERE_SUMS 1") if self.has_ampere_sums else kernel
         source = translation_unit(kernel, {**self.sources, **TWINS})
         source += entry_point(kernel.name, kernel.params.__name__)
-        return load_for_cpu(kernel.name, source, f"{FLAGS} {RACE_FLAGS * self.watches_races}")
+        return load_for_cpu(
+            kernel.name, source, f"{KERNEL_FLAGS} {RACE_FLAGS * self.watches_races}"
+        )
 
     def bind(self, launch: Launch, early: bool = False) -> Callable[[int], None]:
         library, params = self.load(launch.kernel), ctypes.byref(launch.params)
@@ -81,8 +93,9 @@ class EmulatedGpu:
             self.races.add((library._name, first, second))
 
         def start(_: int) -> None:
-            settings = self.resident_blocks, self.seed, self.fault.encode(), RaceReport(on_race)
-            if outcome := library.launch(params, *grid, *settings):
+            report = RaceReport(on_race) if self.watches_races else None
+            settings = self.resident_blocks, self.seed, self.fault.encode(), report
+            if outcome := load_runtime().launch(library.kernel, params, *grid, *settings):
                 raise EmulatorError(f"{name}, with seed {self.seed}: {OUTCOMES[outcome]}")
 
         return start

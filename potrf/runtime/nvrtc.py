@@ -21,7 +21,7 @@ MIN_NVRTC = (12, 6)
 @dataclasses.dataclass(frozen=True)
 class Cubin:
     symbol: bytes  # the kernel's mangled name
-    image: bytes
+    image: bytes  # machine code or, for a card newer than the compiler, PTX
     log: str = ""
 
 
@@ -44,6 +44,26 @@ class Nvrtc:
         if code := getattr(self.library, function)(*arguments):
             raise BuildError(f"{function}: {self.library.nvrtcGetErrorString(code).decode()}")
 
+    def architectures(self) -> list[int]:
+        """Those that it can compile for, such as 90 for compute capability 9.0."""
+        count = ctypes.c_int()
+        self.call("nvrtcGetNumSupportedArchs", ctypes.byref(count))
+        numbers = (ctypes.c_int * count.value)()
+        self.call("nvrtcGetSupportedArchs", numbers)
+        return list(numbers)
+
+    def nearest_target(self, target: str) -> str:
+        """The newest that it knows and that a card of `target` can run.
+
+        Machine code runs on the later cards of its own generation. Any later card runs PTX, which
+        the driver compiles.
+        """
+        wanted = int(target.removeprefix("sm_").removesuffix("a"))
+        newest = max(each for each in self.architectures() if each <= wanted)
+        if newest == wanted:
+            return target
+        return f"sm_{newest}" if newest // 10 == wanted // 10 else f"compute_{newest}"
+
     def fetch(self, program: ctypes.c_void_p, what: str) -> bytes:
         size = ctypes.c_size_t()
         self.call(f"nvrtcGet{what}Size", program, ctypes.byref(size))
@@ -62,7 +82,8 @@ class Nvrtc:
             if failed:
                 raise BuildError(f"{self.title} cannot compile {name} ({options[0]}):\n{log}")
             self.call("nvrtcGetLoweredName", program, expression, ctypes.byref(symbol))
-            return Cubin(symbol.value or b"", self.fetch(program, "CUBIN"), log)
+            form = "PTX" if options[0].startswith("-arch=compute_") else "CUBIN"
+            return Cubin(symbol.value or b"", self.fetch(program, form), log)
         finally:
             self.call("nvrtcDestroyProgram", ctypes.byref(program))
 
@@ -96,13 +117,14 @@ def options_for(target: str) -> list[str]:
 
 def build_cubin(kernel: Kernel, target: str, sources: Mapping[str, str]) -> Cubin:
     """The kernel's machine code, compiled now unless it is on disk."""
-    source, options = translation_unit(kernel, sources), options_for(target)
+    source = translation_unit(kernel, sources)
 
     def build() -> bytes:
-        cubin = find_nvrtc().compile(source, kernel.name, options)
+        nvrtc = find_nvrtc()
+        cubin = nvrtc.compile(source, kernel.name, options_for(nvrtc.nearest_target(target)))
         return cubin.symbol + b"\0" + cubin.image
 
     # The compiler need not be there to be asked, so torch's CUDA version stands for its own.
-    recipe = "\0".join([str(torch.version.cuda), *options, kernel.name, source])
+    recipe = "\0".join([str(torch.version.cuda), *options_for(target), kernel.name, source])
     symbol, _, image = build_once(kernel.name, recipe, build).partition(b"\0")
     return Cubin(symbol, image)

@@ -13,6 +13,7 @@ from potrf.runtime.device import Device, Launch
 from potrf.runtime.kernel import Kernel, Struct
 from potrf.solve.operands import BATCH_SIZES, Batch, Operand, batch_of
 from potrf.solve.plan import Step
+from potrf.solve.sizes import DIVISOR_BYTES
 
 MAX_TINY_ORDER = 8  # up to which one lane holds a matrix
 MAX_FUSED_SIDES = 16  # a matrix's lanes take them one by one, where TRSM takes a tile at a time
@@ -46,7 +47,7 @@ def posv_config(n: int) -> PosvConfig:
         small = SmallConfig.for_order(n)
         family, factor = "posv", "SmallFactor"
         arguments, per_warp = f"<{small.frame}, {FRAME_LANES[small.frame]}>", small.per_warp
-        shared_bytes = small.shared_bytes + 8 * per_warp * small.frame
+        shared_bytes = small.shared_bytes + DIVISOR_BYTES * per_warp * small.frame
         assumes = (*small.kernel().assumes, *BATCH_SIZES)
     assumes += (f"{factor}{arguments}::kSharedBytes == {shared_bytes}",)
     kernel = Kernel(f"solve/{family}.cuh", f"{family}_kernel{arguments}", PosvParams, assumes)

@@ -4,13 +4,13 @@ import ctypes
 import dataclasses
 import enum
 
-from potrf.factor.sizes import REG_TILE, SLOT_BYTES, ceil_div
+from potrf.factor.sizes import REG_TILE, ceil_div
 from potrf.runtime.device import Card, Device, Launch
 from potrf.runtime.kernel import Kernel, Struct
 from potrf.solve.gemm import gemm_step
 from potrf.solve.operands import BATCH_SIZES, Batch, Operand, batch_of
 from potrf.solve.plan import SolvePlan, Step
-from potrf.solve.sizes import MAX_STEPS, steps_for
+from potrf.solve.sizes import DIVISOR_BYTES, MAX_STEPS, steps_for
 
 TICKET_WORDS = 4
 # Each bundle of TRSV's reads T again, where TRSM's one bundle has room for 16 of them.
@@ -58,11 +58,8 @@ class SolveConfig:
 
     @property
     def shared_bytes(self) -> int:
-        common = 8 * self.width + 16
-        if self.few:
-            return common + quad_matrix_bytes(self.width) + 8 * self.steps * self.width
-        pairs = max(1, self.steps * (self.steps - 1) // 2)
-        return common + self.steps * quad_matrix_bytes(REG_TILE) + 2 * pairs * SLOT_BYTES
+        common = quad_matrix_bytes(self.width) + DIVISOR_BYTES * self.width + 16
+        return common + self.few * 8 * self.steps * self.width
 
     def kernel(self, upper: bool) -> Kernel:
         family = "trsv" if self.few else "trsm"

@@ -59,9 +59,12 @@ DEVICE int fresh_thread_index() {
 
 DEVICE void assume(bool condition) { __builtin_assume(condition); }
 
-// For a function that is out of line, whose loads would otherwise be generic.
-DEVICE void assume_shared(const void* pointer) { __builtin_assume(__isShared(pointer)); }
-
 DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// The way back. Loads through this are known to be from shared memory, even out of line.
+template <class Value>
+DEVICE Value& shared_at(uint32_t address) {
+  return *static_cast<Value*>(__cvta_shared_to_generic(address));
+}
 
 }  // namespace potrf

@@ -16,6 +16,9 @@ DEVICE float rsqrt_approx(float x) {
   return x;
 }
 
+// Rounded toward zero.
+DEVICE float fma_rz(float x, float y, float z) { return __fmaf_rz(x, y, z); }
+
 DEVICE uint32_t cvt_f16x2(float first, float second) {
   uint32_t word;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));

@@ -57,6 +57,16 @@ DEVICE RegTile operator*(RegTile a, float factor) {
   return a;
 }
 
+// The largest magnitude in this lane's patches.
+template <int kCount>
+DEVICE float largest_in(const RegTile (&tiles)[kCount]) {
+  float largest = 0.0f;
+#pragma unroll
+  for (int e = 0; e < 8 * kCount; ++e)
+    largest = fmaxf(largest, fabsf(tiles[e / 8].at[e / 4 % 2][e % 4]));
+  return largest;
+}
+
 // Calls body(b) for kFirst <= b < end, with `end` rounded up to even: a branch for each b would
 // stop their loads and products from overlapping. The spare call only turns junk into other junk.
 template <int kFirst, int kEnd, class Body>

@@ -8,6 +8,8 @@
 
 namespace potrf {
 
+constexpr float kHighestRowNorm = 1 << Highest::kRowNormLog2;
+
 // A hash, which lies in (0.5, 1].
 DEVICE float dither(uint32_t index, uint32_t seed) {
   uint32_t hash = (index + 1) * 0x9e3779b1u ^ seed;

@@ -11,17 +11,24 @@
 
 namespace potrf {
 
-// An entry of T's diagonal, as its reciprocal to twice FP32's precision. A quotient then takes two
-// instructions, and one that FP32 can hold exactly comes out exactly.
-struct alignas(8) Divisor {
-  float high, low;
+// An entry of T's diagonal, as its reciprocal to twice FP32's precision. A quotient then takes the
+// time of two instructions, and one that FP32 can hold exactly comes out exactly.
+struct Divisor {
+  float scale;      // a power of two, which is 1 unless the reciprocal would leave FP32's range
+  float high, low;  // the reciprocal is scale high + low
 
   DEVICE static Divisor of(float entry) {
-    const float high = 1.0f / entry, low = fmaf(-entry, high, 1.0f) * high;
-    return {high, fabsf(low) <= kMaxFloat ? low : 0.0f};
+    const float size = fabsf(entry);
+    const float scale = size < 0x1p-120f ? 0x1p24f : size > 0x1p120f ? 0x1p-24f : 1.0f;
+    const float high = 1.0f / (entry * scale), low = fmaf(-entry * scale, high, 1.0f) * high;
+    return {scale, high, fabsf(low) <= kMaxFloat ? low * scale : 0.0f};
   }
 
-  DEVICE float divide(float x) const { return fmaf(x, high, x * low); }
+  // A caller that knows the scale to be 1, as it is for any square root, may leave it out.
+  template <bool kScales>
+  DEVICE float divide(float x) const {
+    return fmaf(kScales ? x * scale : x, high, x * low);
+  }
 };
 
 struct Quad {
@@ -49,6 +56,8 @@ struct QuadMatrix {
     }
   }
 
+  DEVICE float at(int r, int c) const { return (&rows[c / 4][r % 4][r / 4].x)[c % 4]; }
+
   DEVICE Quad operator()(int row, int column) const {
     Quad quad;
 #pragma unroll
@@ -64,39 +73,50 @@ DEVICE int in_order(int i, int count) {
 }
 
 // Finishes a lane's four entries, from which all earlier ones have been taken.
-template <bool kUpper>
+template <bool kUpper, bool kScales>
 DEVICE void substitute_in_quad(float (&x)[4], const Quad& quad, const Divisor (&divisors)[4]) {
 #pragma unroll
   for (int k = 0; k < 4; ++k) {
     const int i = in_order<kUpper>(k, 4);
-    x[i] = divisors[i].divide(x[i]);
+    x[i] = divisors[i].template divide<kScales>(x[i]);
 #pragma unroll
     for (int j = 0; j < 4; ++j)
       if (kUpper ? j < i : j > i) x[j] = fmaf(-x[i], quad.at[j][i], x[j]);
   }
 }
 
-// Turns kCount right-hand sides into their solutions, as lane q of a group of kLanes. T has `turns`
-// quads on a side, which quad_at(row, column) reads, and its diagonal is in `diagonal`. The quads'
-// own diagonals and T's other triangle may hold anything.
-template <bool kUpper, int kLanes, int kCount, class QuadAt>
-DEVICE void substitute(float (&x)[kCount][4], int q, int turns, const Divisor* diagonal,
+// A lane's place in a group of kLanes neighbours.
+template <int kLanes>
+struct Neighbours {
+  static constexpr int kSize = kLanes;
+
+  int q;
+
+  DEVICE float from(int other, float x) const { return __shfl_sync(kAllLanes, x, other, kLanes); }
+};
+
+// Turns kCount right-hand sides into their solutions. T has `turns` quads on a side, which
+// quad_at(row, column) reads, and its diagonal is in `diagonal`. The quads' own diagonals and T's
+// other triangle may hold anything.
+template <bool kUpper, bool kScales, int kCount, class Group, class QuadAt>
+DEVICE void substitute(float (&x)[kCount][4], Group group, int turns, const Divisor* diagonal,
                        const QuadAt& quad_at) {
+  const int q = group.q;
   const Quad own = quad_at(q, q);
   const Divisor divisors[4] = {diagonal[4 * q], diagonal[4 * q + 1], diagonal[4 * q + 2],
                                diagonal[4 * q + 3]};
-#pragma unroll(kLanes <= 4 ? 3 : 1)
+#pragma unroll(Group::kSize <= 4 ? 3 : 1)
   for (int done = 0; done + 1 < turns; ++done) {
     const int turn = in_order<kUpper>(done, turns);
     const Quad beside = quad_at(q, turn);
 #pragma unroll
     for (auto& rest : x) {
       float finished[4] = {rest[0], rest[1], rest[2], rest[3]};
-      substitute_in_quad<kUpper>(finished, own, divisors);
+      substitute_in_quad<kUpper, kScales>(finished, own, divisors);
 #pragma unroll
       for (int k = 0; k < 4; ++k) {
         const int i = in_order<kUpper>(k, 4);
-        const float passed = __shfl_sync(kAllLanes, finished[i], turn, kLanes);
+        const float passed = group.from(turn, finished[i]);
 #pragma unroll
         for (int j = 0; j < 4; ++j)
           if (kUpper ? q < turn : q > turn) rest[j] = fmaf(-passed, beside.at[j][i], rest[j]);
@@ -104,7 +124,18 @@ DEVICE void substitute(float (&x)[kCount][4], int q, int turns, const Divisor* d
     }
   }
 #pragma unroll
-  for (auto& rest : x) substitute_in_quad<kUpper>(rest, own, divisors);
+  for (auto& rest : x) substitute_in_quad<kUpper, kScales>(rest, own, divisors);
+}
+
+// The same for a diagonal of any size.
+template <bool kUpper, int kCount, class Group, class QuadAt>
+DEVICE void substitute_in_any_range(float (&x)[kCount][4], Group group, int turns,
+                                    const Divisor* diagonal, const QuadAt& quad_at) {
+  bool is_scaled = false;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) is_scaled |= diagonal[4 * group.q + i].scale != 1.0f;
+  __any_sync(kAllLanes, is_scaled) ? substitute<kUpper, true>(x, group, turns, diagonal, quad_at)
+                                   : substitute<kUpper, false>(x, group, turns, diagonal, quad_at);
 }
 
 }  // namespace potrf

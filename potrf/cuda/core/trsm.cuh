@@ -29,8 +29,8 @@ struct SplitA {
 // Solves X L^T = tile for the L of a pivot slot at `highest`.
 // The four lanes of a row take turns: each finishes its four columns and passes them on.
 // A copy in each caller would make the tile kernel outgrow the instruction cache.
-OUT_OF_LINE RegTile substitute_right(RegTile tile, Slot& slot, Lane lane) {
-  assume_shared(&slot);
+OUT_OF_LINE RegTile substitute_right_at(RegTile tile, uint32_t own_word, Lane lane) {
+  Slot& slot = shared_at<Slot>(own_word - sizeof(uint4) * lane.index);
   const int first = lane.column();
   float own[4][4];
 #pragma unroll
@@ -62,6 +62,12 @@ OUT_OF_LINE RegTile substitute_right(RegTile tile, Slot& slot, Lane lane) {
     x.at[0][i] *= scale, x.at[1][i] *= scale;
   }
   return x;
+}
+
+// It passes the address of the lane's own word. The slot's is the same in every task, so the
+// compiler would keep each step's in a register all through the tile kernel.
+DEVICE RegTile substitute_right(const RegTile& tile, Slot& slot, Lane lane) {
+  return substitute_right_at(tile, shared_address(&slot.part[0][lane.index]), lane);
 }
 
 }  // namespace potrf

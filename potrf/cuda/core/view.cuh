@@ -58,6 +58,12 @@ struct View {
   }
 };
 
+// Of a matrix of order n, whose rows or columns are stored `pitch` apart.
+DEVICE View lower_triangle(const float* matrix, int n, int64_t pitch, bool by_columns) {
+  const int64_t down = by_columns ? 1 : pitch, across = by_columns ? pitch : 1;
+  return {const_cast<float*>(matrix), down, across, n, n, {-kUnbounded, 0}};
+}
+
 // Register tiles side by side, whose loads may be in flight. Nothing waits until one is read.
 template <int kCount>
 struct Fetched {

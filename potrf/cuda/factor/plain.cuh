@@ -1,8 +1,9 @@
-// The attempt in plain FP32, which has the last word on whether a matrix is definite.
+// The attempt in plain FP32, which has FP32's range, and the last word on whether a matrix is
+// definite. This is the solo kernel's; tiled/plain_task.cuh has the tile kernel's.
 //
-// Each entry takes its products off one at a time, in the order of their columns, and roots and
-// quotients are exact where they can be. So a factor that FP32 can hold is found exactly, and
-// rounding errors shrink as the entries do.
+// Roots and quotients are exact where they can be. In a matrix that may be singular, each entry
+// takes its products off in turn, in the order of their columns. So a factor that FP32 can hold is
+// found exactly, and rounding errors shrink as the entries do. Any other sums them in blocks.
 //
 // Layout. The work is done in place in the output, whose zeros an earlier attempt has written. A
 // warp takes one square of 32 x 32 entries at a time. It needs no shared memory.
@@ -10,23 +11,18 @@
 // Waiting. A whole block makes each call, and meets at its barriers.
 #pragma once
 
+#include "core/plain_tile.cuh"
 #include "factor/attempt.cuh"
 
 namespace potrf {
 
 constexpr int kSquare = 32;
 
-// The entries of rows [top, bottom) and columns [left, right) that are not above the diagonal.
-struct Region {
-  int top, bottom, left, right;
-};
-
-// kUnroll trades registers for loads in flight.
-template <int kUnroll>
 struct PlainMatrix {
   Operands matrix;
   int n;
   float shift;
+  Summing summing;
   int warp, warps;
 
   DEVICE static int own_lane() { return fresh_thread_index() % 32; }
@@ -47,11 +43,11 @@ struct PlainMatrix {
   DEVICE void subtract_in_square(int top, int left, int first, int end) const {
     const int g = own_lane() / 4, q = own_lane() % 4;
     float rest[4][8] = {};
-    for_entries(rest, top, left, [&](float& entry, int r, int c) {
-      entry = first ? matrix.l(r, c, n) : matrix.a(r, c, n);
-      if (first == 0 && r == c) entry = shifted(entry, shift);
-    });
-#pragma unroll kUnroll
+    if (first == 0)
+      for_entries(rest, top, left, [&](float& entry, int r, int c) {
+        entry = r == c ? shifted(matrix.a(r, c, n), shift) : matrix.a(r, c, n);
+      });
+#pragma unroll 1
     for (int k = first + q; k < end; k += 4) {
       float rows[4], columns[4];
 #pragma unroll
@@ -72,6 +68,8 @@ struct PlainMatrix {
         }
       }
     }
+    if (first > 0)
+      for_entries(rest, top, left, [&](float& entry, int r, int c) { entry += matrix.l(r, c, n); });
     for_entries(rest, top, left, [&](float entry, int r, int c) { matrix.l(r, c, n) = entry; });
   }
 
@@ -98,29 +96,26 @@ struct PlainMatrix {
     }
   }
 
-  DEVICE void subtract(Region region, int first, int end) const {
-    const int across = (region.right - region.left + kSquare - 1) / kSquare;
+  // Subtracts all columns left of a column of squares from it.
+  DEVICE void subtract(int left) const {
+    const int block = summing == Summing::kInTurn ? n : kSquare;
 #pragma unroll 1
-    for (int square = warp;; square += warps) {
-      const int top = region.top + square / across * kSquare;
-      const int left = region.left + square % across * kSquare;
-      if (top >= region.bottom) break;
-      if (left <= top) subtract_in_square(top, left, first, end);
-    }
+    for (int top = left + warp * kSquare; top < n; top += warps * kSquare)
+#pragma unroll 1
+      for (int first = 0; first == 0 || first < left; first += block)
+        subtract_in_square(top, left, first, min(first + block, left));
     __syncthreads();
   }
 
-  // Finishes a region that has had all columns left of it subtracted. Returns the order of the
-  // first leading minor that ends in its columns and is not positive definite, or zero.
-  DEVICE int finish(Region region) const {
+  // Returns the order of the first leading minor that is not positive definite, or zero.
+  DEVICE int factor() const {
 #pragma unroll 1
-    for (int left = region.left; left < region.right; left += kSquare) {
-      int top = max(region.top, left);
-      subtract({top, region.bottom, left, left + kSquare}, region.left, left);
+    for (int left = 0; left < n; left += kSquare) {
+      subtract(left);
       // The square on the diagonal goes first, and alone.
 #pragma unroll 1
-      while (top < region.bottom) {
-        const int end = top == left ? top + kSquare : min(region.bottom, top + warps * kSquare);
+      for (int top = left; top < n;) {
+        const int end = top == left ? top + kSquare : min(n, top + warps * kSquare);
         if (top + warp * kSquare < end) finish_square(top + warp * kSquare, left);
         __syncthreads();
         top = end;

@@ -23,14 +23,14 @@ constexpr float kMaxProbe = 400.0f;
 // Whether L's first register tile, as `highest` scales it, is FP16 numbers but for rounding errors,
 // and not nearly diagonal. Then kPlain may make no error at all, and is worth a probe at any order.
 DEVICE bool starts_exact(const RegTile& corner, Lane lane) {
-  constexpr float kRowNorm = 1 << Highest::kRowNormLog2;
   const RegTile errors = corner - rounded(corner);
   bool is_inexact = false, is_linked = false;
 #pragma unroll
   for (int e = 0; e < 8; ++e) {
     const int h = e / 4, i = e % 4;
-    is_inexact |= !(fabsf(errors.at[h][i]) <= kRowNorm * 0x1p-16f);
-    is_linked |= lane.row() + h > lane.column() + i && fabsf(corner.at[h][i]) >= kRowNorm / 64;
+    is_inexact |= !(fabsf(errors.at[h][i]) <= kHighestRowNorm * 0x1p-16f);
+    is_linked |=
+        lane.row() + h > lane.column() + i && fabsf(corner.at[h][i]) >= kHighestRowNorm / 64;
   }
   return !__any_sync(kAllLanes, is_inexact) && __any_sync(kAllLanes, is_linked);
 }

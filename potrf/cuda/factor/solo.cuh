@@ -21,6 +21,7 @@
 #include "factor/plain.cuh"
 #include "factor/probe.cuh"
 #include "factor/solo_io.cuh"
+#include "factor/underflow.cuh"
 
 namespace potrf {
 
@@ -65,7 +66,7 @@ constexpr int kMaxWaryOrder = 192;
 
 // Each is complete when that part of step k is.
 struct StepBarriers {
-  Mbarrier strip;   // strip k is in l_shared, but for its pivots, and so are its scales
+  Mbarrier strip;   // strip k is in l_shared, but for its pivots, and so are its scales and is_far
   Mbarrier pivots;  // are packed
   Mbarrier handed;  // strip k + 1 has been handed over, and pivots k - 1 are no longer read
 };
@@ -96,6 +97,9 @@ struct SoloShared {
   float scales[kMaxSoloOrder];
   uint32_t worst[2];  // of Pivots
   StepBarriers steps[kMaxSoloOrder / kRegTile];
+  Underflow underflow;
+  uint32_t
+      is_far[kMaxSoloOrder / kRegTile];  // whether a strip has a row that is far from the first
 };
 static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
 static_assert(Probe::kRowBytes * (kMaxSoloOrder + kSquare) <= OFFSET_OF(SoloShared, steps));
@@ -161,8 +165,41 @@ struct SoloMatrix {
     view.store(tile, i, j, spare);
   }
 
+  // Call once the first strip has its scales.
+  DEVICE bool note_if_far(int i) const {
+    const int row = min(i * kRegTile + view.lane.index % kRegTile, view.n - 1);
+    const bool is_far = __any_sync(
+        kAllLanes, are_far_apart(exponent_of(shared.scales[row]), exponent_of(shared.scales[0])));
+    if (view.lane.index == 0) shared.is_far[i] = is_far;
+    return is_far;
+  }
+
+  DEVICE void weigh(Underflow& seen, const RegTile& x, int i, int j, bool is_corner) const {
+    const float2 rows = row_scales(i);
+    float scales[4];
+    read_four(scales, &shared.scales[j * kRegTile + view.lane.column()]);
+    const int columns[4] = {exponent_of(scales[0]), exponent_of(scales[1]), exponent_of(scales[2]),
+                            exponent_of(scales[3])};
+#pragma unroll
+    for (int h = 0; h < 2; ++h)
+      if (i * kRegTile + view.lane.row() + h < view.n)
+        seen.weigh(x.at[h], exponent_of(h ? rows.y : rows.x), columns,
+                   count_left_of_diagonal(is_corner, h, view.lane));
+  }
+
+  // Ends a worker's look for underflow, in a strip and in the register tile above its last.
+  DEVICE void guard_step(Underflow seen, int step, const RegTile& corner) const {
+    const int top = step * kRegTile;
+    const uint32_t unlinked = unlinked_rows(corner, view.n - top, view.lane);
+    if (shared.is_far[step]) weigh(seen, corner, step, step, true);
+    if (!__any_sync(kAllLanes, seen.loss | unlinked)) return;
+    if (unlinked) seen.search<4>(view.matrix, view.n, margins.shift, top, unlinked, view.lane);
+    seen.add_to(shared.underflow, view.lane);
+  }
+
   DEVICE void run_pivots(const Loaded& corner) const {
     RegTile tile = begin_strip(corner, 0);
+    if (guards_underflow(margins)) note_if_far(0);
     mbarrier_arrive(shared.steps[0].strip);
     Slot* place = strip(0);
 #pragma unroll 1
@@ -181,8 +218,7 @@ struct SoloMatrix {
   }
 
   // Stores a step's tile on the diagonal, and judges its pivots.
-  DEVICE void finish_pivots(int step) const {
-    const RegTile corner = pivots(step).result();
+  DEVICE void finish_pivots(int step, const RegTile& corner) const {
     store(corner, row_scales(step), step, step, shared.companions[step & 1]);
     const bool is_real = step * kRegTile + view.lane.index % kRegTile < view.n;
     const auto any_under = [&](float floor) {
@@ -197,15 +233,17 @@ struct SoloMatrix {
 
   // Takes a strip's tiles left of the diagonal from A to L. Rows that are not aligned pass through
   // a tile's place before it is filled.
-  DEVICE void make_strip(int i, RegTile corner, Loaded loaded) const {
+  DEVICE void make_strip(int i, RegTile corner, Loaded loaded, Underflow& seen) const {
     const Lane lane = view.lane;
     const float2 rows = row_scales(i);
     Slot *const own = strip(i), *above = strip(0);
+    bool is_far = false;
 #pragma unroll 1
     for (int k = 0; k < i; above = under(above, k++, 0)) {
       StepBarriers& barriers = shared.steps[k];
       if (kFolds && k == middle()) mbarrier_arrive(barriers.strip);
       mbarrier_wait(barriers.strip);
+      if (k == 0 && guards_underflow(margins)) is_far = note_if_far(i);
       const RegTile tile = scaled(view.arrange(loaded, own[k]), rows, k);
       loaded = view.load(i, k + 1);
       const RightSolver<Highest> solver(subtract_operands(tile, own, above, k, lane));
@@ -222,6 +260,7 @@ struct SoloMatrix {
       if (k + 1 == i) mbarrier_arrive(shared.steps[i].strip);
       if (kAligned) store(x, rows, i, k, own[k]);
       corner = subtract_product(corner, NegatedA<2>(parts), parts);
+      if (guards_underflow(margins) && (is_far || shared.is_far[k])) weigh(seen, x, i, k, false);
     }
   }
 
@@ -229,11 +268,14 @@ struct SoloMatrix {
   DEVICE void run_worker(int i, Loaded corner, Loaded first) const {
 #pragma unroll 1
     for (; i <= steps; i += workers) {
-      if (i < steps) make_strip(i, begin_strip(corner, i), first);
+      Underflow seen{};
+      if (i < steps) make_strip(i, begin_strip(corner, i), first, seen);
       corner = view.load(i + workers, i + workers), first = view.load(i + workers, 0);
       if (i == steps) mbarrier_wait(shared.steps[i - 1].pivots);
-      finish_pivots(i - 1);
+      const RegTile finished = pivots(i - 1).result();
+      finish_pivots(i - 1, finished);
       if (i < steps) mbarrier_arrive(shared.steps[i].handed);
+      if (guards_underflow(margins)) guard_step(seen, i - 1, finished);
       view.clear_strip(kOutputByColumns ? steps - i : i - 1);
     }
   }
@@ -266,6 +308,7 @@ DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, Margins margins)
     mbarrier_init(shared.steps[step].handed, step ? 2 : 1);
   }
   if (thread < 2) shared.worst[thread] = kFair;
+  if (guards_underflow(margins) && thread == 0) shared.underflow = {};
   __syncthreads();
   warp ? solo.run_worker(i, corner, first) : solo.run_pivots(corner);
   __syncthreads();
@@ -283,9 +326,12 @@ DEVICE void factor_solo(const SoloParams& params) {
 
   const int thread = fresh_thread_index(), warp = thread / 32;
   const Probe probe{matrix, n, margins.shift, warp, warps, {thread % 32}};
+  const Underflow& record = reinterpret_cast<SoloShared*>(shared_memory())->underflow;
+  const bool underflows = guards_underflow(margins) && __any_sync(kAllLanes, record.matters(n));
+  const Summing summing = worst == kFair ? Summing::kInBlocks : Summing::kInTurn;
   int fault = 0;
-  if (worst == kFaulty || (worst == kSuspect && probe.grows()))
-    fault = PlainMatrix<1>{matrix, n, margins.shift, warp, warps}.finish({0, n, 0, n});
+  if (worst == kFaulty || underflows || (worst == kSuspect && probe.grows()))
+    fault = PlainMatrix{matrix, n, margins.shift, summing, warp, warps}.factor();
   if (fault && params.last_attempt == kAbandoned) {
     __syncthreads();
 #pragma unroll 1

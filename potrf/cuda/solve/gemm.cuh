@@ -48,7 +48,8 @@ __global__ void __launch_bounds__(32 * kSteps, kSteps == 8 ? 1 : 12 / kSteps)
   if (c.band.meets(top, left, kWidth)) {
     int first = piece * params.piece_depth, end = min(a.view.columns, first + params.piece_depth);
     clip_to_band(a, kWidth, first, end), clip_to_band(b, kWidth, first, end);
-    subtract_gemm<false>(strip, a, b, first / kSlab * kSlab, end, stages, Seat::own());
+    subtract_gemm<false>(strip, a, b, first / kSlab * kSlab, end, stages, Seat::own(),
+                         ForProduct{});
   } else if (params.mirrors) {
     return;
   }

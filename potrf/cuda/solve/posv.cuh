@@ -54,10 +54,10 @@ struct SmallFactor {
   }
 
   DEVICE void solve(float (&x)[1][4], int q) const {
-    substitute<false, kLanes>(x, q, turns, diagonal,
-                              [&](int r, int c) { return quad_of_transpose(c, r).transposed(); });
-    substitute<true, kLanes>(x, q, turns, diagonal,
-                             [&](int r, int c) { return quad_of_transpose(r, c); });
+    substitute<false, false>(x, Neighbours<kLanes>{q}, turns, diagonal,
+                             [&](int r, int c) { return quad_of_transpose(c, r).transposed(); });
+    substitute<true, false>(x, Neighbours<kLanes>{q}, turns, diagonal,
+                            [&](int r, int c) { return quad_of_transpose(r, c); });
   }
 };
 

@@ -76,11 +76,14 @@ struct SolveTask {
 
   DEVICE int left_at(int place) const { return in_order<kUpper>(place, tiles) * kWidth; }
 
-  // T's diagonal in this task's columns, continued by ones. It may be read after a barrier.
-  DEVICE void put_diagonal(Divisor (&diagonal)[kWidth], bool is_unit) const {
-    if (threadIdx.x >= kWidth) return;
+  // T's diagonal in this task's columns, continued by ones. It may be read after a barrier. Returns
+  // this thread's entry, or zero if T has none for it.
+  DEVICE float put_diagonal(Divisor (&diagonal)[kWidth], bool is_unit) const {
+    if (threadIdx.x >= kWidth) return 0.0f;
     const int i = left + threadIdx.x;
-    diagonal[threadIdx.x] = Divisor::of(is_unit || i >= t.rows ? 1.0f : t.at(i, i));
+    const float entry = is_unit || i >= t.rows ? 1.0f : t.at(i, i);
+    diagonal[threadIdx.x] = Divisor::of(entry);
+    return i < t.rows ? entry : 0.0f;
   }
 
   // This warp's strip of the tile of T that has this task's rows and these columns.

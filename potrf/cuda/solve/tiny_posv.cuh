@@ -43,7 +43,7 @@ struct TinyFactor {
 #pragma unroll
     for (int done = 0; done < N; ++done) {
       const int i = in_order<kUpper>(done, N);
-      x[i] = diagonal[i].divide(x[i]);
+      x[i] = diagonal[i].template divide<false>(x[i]);
 #pragma unroll
       for (int j = 0; j < N; ++j)
         if (kUpper ? j < i : j > i) x[j] = fmaf(-x[i], kUpper ? at[i][j] : at[j][i], x[j]);

@@ -119,7 +119,12 @@ __global__ void __launch_bounds__(32 * kSteps, 16 / kSteps)
     for (int i = 0; i < 4; ++i) x[0][i] -= shared.known[task.position % 2][warp][4 * q + i];
   }
   const int turns = (min(Task::kWidth, task.t.rows - task.left) + 3) / 4;
-  substitute<kUpper, 32>(x, q, turns, shared.diagonal, shared.triangle);
+  // The triangle from this lane's row of quads on. Unless that address is pinned, the compiler
+  // reads a slow special register for it at every turn.
+  const auto& below =
+      shared_at<QuadMatrix<Task::kWidth>>(pinned(shared_address(&shared.triangle.rows[0][0][q])));
+  substitute_in_any_range<kUpper>(x, Neighbours<32>{q}, turns, shared.diagonal,
+                                  [&](int, int column) { return below(0, column); });
   if (task.position + 1 < task.tiles) letters.send(task.position, x[0]);
 #pragma unroll
   for (int i = 0; i < 4; ++i)

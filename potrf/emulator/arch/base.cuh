@@ -10,7 +10,7 @@
 namespace potrf {
 
 inline int fresh_thread_index() { return threadIdx.x; }
-inline char* shared_memory() { return emulator::block().shared(); }
+inline char* shared_memory() { return emulator::shared(); }
 inline char* pinned_shared_memory() { return shared_memory(); }
 template <class Value>
 Value* pinned_global(Value* pointer) {
@@ -21,6 +21,12 @@ Value made_now(Value x) {
   return x;
 }
 inline void assume(bool) {}
-inline void assume_shared(const void*) {}
+inline uint32_t shared_address(const void* pointer) {
+  return static_cast<const char*>(pointer) - shared_memory();
+}
+template <class Value>
+Value& shared_at(uint32_t address) {
+  return *reinterpret_cast<Value*>(shared_memory() + address);
+}
 
 }  // namespace potrf

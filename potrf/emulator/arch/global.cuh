@@ -24,7 +24,7 @@ inline void st_if(bool wanted, float* to, float value) {
 
 inline void prefetch_l2(const void*) {}
 
-inline void discard_l2(void* line) { std::memset(line, 0x7B, 128); }
+inline void discard_l2(void* line) { memset(line, 0x7B, 128); }
 
 inline void st_cs_if(bool wanted, float* to, float4 value) {
   if (wanted) *reinterpret_cast<float4*>(to) = value;

@@ -9,13 +9,10 @@ using Mbarrier = uint64_t;
 
 inline void mbarrier_init(Mbarrier& barrier, int warps) { barrier = 32 * warps; }
 
-inline void mbarrier_arrive(Mbarrier& barrier) {
-  emulator::block().arrive(emulator::block().latch(&barrier), barrier, false);
-}
+inline void mbarrier_arrive(Mbarrier& barrier) { emulator::arrive_at_latch(&barrier, barrier); }
 
 inline void mbarrier_wait(Mbarrier& barrier, CALLER) {
-  if (!emulator::is_spoiled("mbarrier_wait", caller))
-    emulator::block().await(emulator::block().latch(&barrier));
+  if (!emulator::is_spoiled("mbarrier_wait", caller)) emulator::await_latch(&barrier);
 }
 
 }  // namespace potrf

@@ -8,7 +8,7 @@ namespace potrf {
 template <int kBarrier>
 void barrier_sync(int warps, CALLER) {
   if (emulator::is_spoiled("barrier_sync", caller)) return;
-  emulator::block().arrive(emulator::block().barrier(kBarrier), 32 * warps, true);
+  emulator::meet_at_barrier(kBarrier, 32 * warps, true);
 }
 
 template <int kBarrier>
@@ -18,7 +18,7 @@ void bar_sync(int warps, CALLER) {
 
 template <int kBarrier>
 void bar_arrive(int warps) {
-  emulator::block().arrive(emulator::block().barrier(kBarrier), 32 * warps, false);
+  emulator::meet_at_barrier(kBarrier, 32 * warps, false);
 }
 
 inline void nanosleep(uint32_t) {}

@@ -17,6 +17,8 @@ from potrf.harness.results.stats import Estimate, mean_of
 from potrf.harness.results.training import RESIDUAL_LIMIT, Training
 from potrf.harness.upload.doctor import Part
 from potrf.harness.upload.preflight import Finding
+from potrf.runtime.driver import why_no_gpu
+from potrf.runtime.errors import NO_GPU
 
 STATUS = {"pass": "pass", "fail": "FAIL", "skip": "skipped"}
 NONE = "-"
@@ -46,6 +48,8 @@ def tally(outcomes: Sequence[Outcome]) -> str:
 
 
 def show_machine(machine: Machine) -> None:
+    if not machine.has_gpu and (cause := why_no_gpu()) != NO_GPU:
+        say(f"{cause}.")
     if machine.host_build:
         say("No GPU found: the entry's kernels run on the CPU, in the emulator, untimed.")
     elif not machine.has_gpu:

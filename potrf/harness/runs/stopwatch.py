@@ -7,15 +7,15 @@ import torch
 
 from potrf.harness.errors import BadInput
 from potrf.harness.worker.clock import timed_on_cpu, timed_on_gpu
-from potrf.runtime.driver import Gpu, gpu_at
-from potrf.runtime.errors import NO_GPU, BuildError
+from potrf.runtime.driver import Gpu, gpu_at, why_no_gpu
+from potrf.runtime.errors import BuildError
 
 Call = Callable[[torch.Tensor], object]
 
 
 def present_gpu() -> Gpu:
     if not torch.cuda.is_available():
-        raise BadInput(NO_GPU)
+        raise BadInput(why_no_gpu())
     try:
         return gpu_at(torch.cuda.current_device())
     except BuildError as error:

@@ -23,7 +23,7 @@ from potrf.factor.tiled import TileConfig
 from potrf.harness.errors import Fault
 from potrf.harness.runs.stopwatch import microseconds
 from potrf.harness.worker.checks import distance_between
-from potrf.leaderboard.replay import make_runner
+from potrf.leaderboard.runner import make_runner
 from potrf.runtime.device import Card
 from potrf.runtime.driver import Gpu
 

@@ -16,8 +16,8 @@ from potrf.harness.upload.submit import NO_CLIENT
 from potrf.linalg import cholesky
 from potrf.runtime.cache import SUFFIX, scratch_folder
 from potrf.runtime.device import Card
-from potrf.runtime.driver import describe_gpu
-from potrf.runtime.errors import BuildError
+from potrf.runtime.driver import describe_gpu, why_no_gpu
+from potrf.runtime.errors import NO_GPU, BuildError
 from potrf.runtime.kernel import translation_unit
 from potrf.runtime.nvrtc import MIN_CAPABILITY, find_nvrtc, options_for, target_for
 
@@ -57,9 +57,9 @@ def driver_part() -> Part:
         return Part("driver", version or "loaded")
     if version is None:
         return Part("driver", MISSING, "install NVIDIA's driver, or give this container the GPU")
-    return Part(
-        "driver", version, "torch sees no GPU: check CUDA_VISIBLE_DEVICES, or upgrade the driver"
-    )
+    cause = why_no_gpu()
+    hidden = "torch sees no GPU: check CUDA_VISIBLE_DEVICES"
+    return Part("driver", version, hidden if cause == NO_GPU else cause)
 
 
 def compiler_part(card: Card | None) -> Part:
@@ -68,6 +68,7 @@ def compiler_part(card: Card | None) -> Part:
     target = target_for(max(card.capability, MIN_CAPABILITY) if card else (9, 0))
     try:
         nvrtc = find_nvrtc()
+        target = nvrtc.nearest_target(target)
         nvrtc.compile(translation_unit(kernel, SOURCES), kernel.name, options_for(target))
     except BuildError as error:
         return Part("compiler", "compiles nothing", str(error))

@@ -4,6 +4,7 @@
 #include "factor/probe.cuh"
 #include "factor/tiled/large_entries.cuh"
 #include "factor/tiled/task.cuh"
+#include "factor/tiled/underflow.cuh"
 
 namespace potrf {
 
@@ -73,6 +74,7 @@ DEVICE void run_on_diagonal(Task<Precision, kMayBeWide>& task) {
     return task.faults().template report_doubts<Precision>(kLargeEntry, view.lane);
   task.open(mail, &flags.triangle_open);
   task.prepare(strip);
+  if (kIsPaired) task.renew_view();
 
   SlotTable& table = shared.steps.table;
   const DiagonalWarp<Precision> own(strip, view, shared.scales, table, shared.steps.scratch, mail,
@@ -101,6 +103,8 @@ DEVICE void run_on_diagonal(Task<Precision, kMayBeWide>& task) {
   if (!kIsHigh<Precision> && column + view.warp == 0 && min_pivot > 0.0f &&
       view.n <= kMaxProbedOrder && starts_exact(found.corner, view.lane))
     found.doubts |= kExactStart;
+  if constexpr (!kIsHigh<Precision>)
+    found.doubts |= underflow_guard(task).on_diagonal(found.corner);
   if (task.guards_residual()) {
     const float allowance = shared.norms.judge(found, view, shared.scales, table);
     if (view.thread == 32) atomicCAS(&flags.allowance, 0u, __float_as_uint(allowance));

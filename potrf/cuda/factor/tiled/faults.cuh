@@ -1,8 +1,8 @@
 // How a block tells the others, and the next attempt, that a matrix has faulted.
 //
 // Waiting. The first doubt at `high` also calls the attempt off for its matrix: it raises all the
-// matrix's flags at once, which ends every wait on them. A probe that finds nothing does the same
-// to the attempt in plain FP32.
+// matrix's flags at once, which ends every wait on them. A factor that stands after all does the
+// same to the attempt in plain FP32.
 #pragma once
 
 #include "factor/tiled/workspace.cuh"

@@ -29,7 +29,8 @@ enum Doubts : uint32_t {
   kColumnErrors = 8,
   kUnsettled = 16,
   kExactStart = 32,  // at `highest`; on its own it only calls for the probe
-  kLargeEntry = 64
+  kLargeEntry = 64,
+  kUnderflow = 128  // at `highest`, in some part; the whole matrix may still be sound
 };
 
 // A lower bound on ||A||: each warp adds up the end of one of the last rows.

@@ -18,14 +18,14 @@ DEVICE void prefetch_tile(const TileParams& params, uint32_t ticket) {
   const TaskOrder<false> order{params};
   const uint32_t line = fresh_thread_index() - 32, ahead = ticket + gridDim.x * 3 / 2;
   if (line >= kTile || ahead >= order.count()) return;
-  prefetch_line(operands_of(params), params.n, order.place(ahead), line);
+  prefetch_line(params.operands, params.n, order.place(ahead), line);
 }
 
 // Asks L2 for the first two tiles of each matrix while the first tickets are being drawn.
 DEVICE void prefetch_first_column(const TileParams& params) {
   const int line = threadIdx.x - kTile, group = params.schedule.group, row = blockIdx.x / group;
   if (line >= 0 && row < 2 && first_column(params) == 0)
-    prefetch_line(operands_of(params), params.n, {int(blockIdx.x) % group, row, 0}, line);
+    prefetch_line(params.operands, params.n, {int(blockIdx.x) % group, row, 0}, line);
 }
 
 // Clears late mirror tiles, from a ticket that has been drawn until there are none. Returns how
@@ -38,7 +38,7 @@ DEVICE uint32_t clear_late_mirrors(const TileParams& params, int attempt, uint32
 #pragma unroll 1
   for (; ticket < min(late_mirrors(params, attempt), order.count()); ++cleared) {
     const TaskPlace place = order.place(order.count() - 1 - ticket);
-    const TileView view(operands_of(params), params.n, place.matrix, place.row, place.column);
+    const TileView view(params.operands, params.n, place.matrix, place.row, place.column);
     if (place.row != place.column) view.clear_mirror();
     if (order.is_wide(place)) view.to_the_right().clear_mirror();
     __syncwarp();
@@ -49,8 +49,8 @@ DEVICE uint32_t clear_late_mirrors(const TileParams& params, int attempt, uint32
 
 // Draws and runs tasks until there are none. Returns how many this block drew.
 template <class Precision, bool kMayBeWide = false>
-DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& shared,
-                            Broadcaster& broadcast) {
+DEVICE uint32_t run_attempt(const TileParams& params, TileShared& shared, Broadcaster& broadcast) {
+  constexpr int attempt = kIsHigh<Precision> ? kHigh : kHighest;
   const Control& control = params.workspace.control;
   const TaskOrder<kMayBeWide> order{params};
   uint32_t drawn = 0;
@@ -60,7 +60,7 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
     if (ticket >= order.count()) break;
     const TaskPlace place = order.place(ticket);
     const int matrix = place.matrix, row = place.row, column = place.column;
-    const TileView view(operands_of(params), params.n, matrix, row, column);
+    const TileView view(params.operands, params.n, matrix, row, column);
     const bool clears_mirror = ticket + late_mirrors(params, attempt) < order.count();
     Task<Precision, kMayBeWide> task{params,
                                      shared,
@@ -80,22 +80,13 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
           kCalledOff & broadcast([&] {
             return await_flag(&task.flags(first_column(params)).triangle_open, stamp(attempt) + 1);
           });
-    const auto has_faulted = [&](int in) {
-      return broadcast([&] { return ld_acquire(control.faults[in] + matrix); });
+    const auto has_faulted = [&] {
+      return broadcast([&] { return ld_acquire(control.faults[kHigh] + matrix); });
     };
     if constexpr (kIsHigh<Precision> && !kMayBeWide)
-      if (is_wary && has_faulted(kHigh)) continue;
-
-    if constexpr (!kIsHigh<Precision> && !kMayBeWide) {
-      if (attempt > params.attempts.base && params.batch > 1 && !has_faulted(attempt - 1)) continue;
-      if (attempt == kPlain) run_plain(task);
-      if (attempt == kAbandoned) {
-        view.fill(view.top, view.left, not_a_number());
-        view.fill(view.left, view.top, not_a_number());
-      }
-      __syncwarp();
-      if (attempt != kHighest) continue;
-    }
+      if (is_wary && has_faulted()) continue;
+    if constexpr (!kIsHigh<Precision> && !kMayBeWide)
+      if (attempt > params.attempts.base && params.batch > 1 && !has_faulted()) continue;
     row == column ? run_on_diagonal(task) : run_under_diagonal(task);
     is_wary = task.is_called_off();
     if (!kMayBeWide && !kPollsData && params.schedule.prefetch && attempt == params.attempts.base)
@@ -103,6 +94,31 @@ DEVICE uint32_t run_attempt(const TileParams& params, int attempt, TileShared& s
     __syncwarp();  // shows the compiler that the lanes go round together
   }
   return drawn;
+}
+
+// The same for kPlain and kAbandoned. In the loop above they would cost kHighest registers.
+DEVICE uint32_t run_late_attempt(const TileParams& params, int attempt, TileShared& shared,
+                                 Broadcaster& broadcast) {
+  const TaskOrder<false> order{params};
+  uint32_t drawn = 0;
+#pragma unroll 1
+  for (;; ++drawn) {
+    const uint32_t ticket = broadcast([&] { return draw_ticket(params, attempt); });
+    if (ticket >= order.count()) return drawn;
+    const TaskPlace place = order.place(ticket);
+    const int matrix = place.matrix, row = place.row, column = place.column;
+    const uint32_t* const faults = params.workspace.control.faults[attempt - 1] + matrix;
+    if (params.batch > 1 && !broadcast([&] { return ld_acquire(faults); })) continue;
+    const TileView view(params.operands, params.n, matrix, row, column);
+    if (attempt == kPlain) {
+      Task<Highest> task{params, shared, broadcast, attempt, matrix, row, column, view};
+      run_plain(task);
+    } else {
+      view.fill(view.top, view.left, not_a_number());
+      view.fill(view.left, view.top, not_a_number());
+    }
+    __syncwarp();
+  }
 }
 
 // Returns whether another attempt must follow. That one writes to the same places, so unless it
@@ -137,12 +153,13 @@ DEVICE bool end_attempt(const TileParams& params, int attempt, uint32_t drawn,
   });
 }
 
-// Whether a lone matrix goes straight to its second attempt. The first then counts as finished.
+// Whether a lone matrix goes straight to its second attempt. The first then counts as finished,
+// and every block says so, as none can count on another's being resident.
 DEVICE bool skips_high(const TileParams& params, TileShared& shared) {
   if (!kGuardsResidual || params.batch > 1 || params.attempts.last == kHigh) return false;
-  if (!glimpses_large_entry({operands_of(params), params.n, 0, 0, 0}, shared.norms)) return false;
-  if (blockIdx.x == 0 && threadIdx.x == 0) {
-    *params.workspace.control.faults[kHigh] = kLargeEntry;
+  if (!glimpses_large_entry({params.operands, params.n, 0, 0, 0}, shared.norms)) return false;
+  if (threadIdx.x == 0) {
+    st_relaxed(params.workspace.control.faults[kHigh], kLargeEntry);
     st_relaxed(&params.workspace.control.tallies[kHigh].finished, all_stores(params, kHigh));
   }
   __syncwarp();
@@ -166,7 +183,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (attempt == params.attempts.base) prefetch_first_column(params);
   if constexpr (kIsHigh<First>) {
     if (!kRetries || !skips_high(params, shared)) {
-      const uint32_t drawn = run_attempt<First>(params, kHigh, shared, broadcast);
+      const uint32_t drawn = run_attempt<First>(params, shared, broadcast);
       if (!kRetries || !end_attempt<First>(params, kHigh, drawn, broadcast)) return;
     }
     ++attempt;
@@ -175,9 +192,13 @@ __global__ void __launch_bounds__(kThreads, 1)
     if (broadcast([&] { return ld_acquire(&earlier.verdicts); }) < kFaulted) return;
   }
   if constexpr (kRetries) {
+    if (attempt == kHighest) {
+      const uint32_t drawn = run_attempt<Highest>(params, shared, broadcast);
+      if (!end_attempt<Highest>(params, attempt++, drawn, broadcast)) return;
+    }
 #pragma unroll 1
     for (;; ++attempt) {
-      const uint32_t drawn = run_attempt<Highest>(params, attempt, shared, broadcast);
+      const uint32_t drawn = run_late_attempt(params, attempt, shared, broadcast);
       if (!end_attempt<Highest>(params, attempt, drawn, broadcast)) return;
     }
   }
@@ -189,7 +210,7 @@ DEVICE void run_first_attempt(const TileParams& params) {
   TileShared& shared = start_block(params);
   Broadcaster broadcast{shared.agreed};
   constexpr int kAttempt = kIsHigh<Precision> ? kHigh : kHighest;
-  run_attempt<Precision, kMayBeWide>(params, kAttempt, shared, broadcast);
+  run_attempt<Precision, kMayBeWide>(params, shared, broadcast);
   const uint32_t ticket = broadcast([&] { return draw_mirror(params, kAttempt); });
   clear_late_mirrors<kMayBeWide>(params, kAttempt, ticket, broadcast);
 }

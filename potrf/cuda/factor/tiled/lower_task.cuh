@@ -6,6 +6,7 @@
 #pragma once
 
 #include "factor/tiled/task.cuh"
+#include "factor/tiled/underflow.cuh"
 
 namespace potrf {
 
@@ -99,7 +100,7 @@ DEVICE void update_both(Task<Precision, kMayBeWide>& task, Strip (&strips)[2]) {
   const float diagonal = right.load_diagonal();
   right.load(strips[1], memory.table);
   if (task.clears_mirror) right.clear_mirror();
-  right.fill_scales<Precision>(memory.right_scales, diagonal, task.params.attempts.seed);
+  task.fill_scales(right, memory.right_scales, diagonal);
   __syncthreads();
   right.apply_scales(strips[1], memory.right_scales);
   if (kPollsData) task.await_mailbox();
@@ -137,6 +138,9 @@ DEVICE bool finish_strip(Task<Precision, kMayBeWide>& task, Strip& strip,
     if (!round_and_guard(task, strip)) return false;
   StripWriter(task.view, task.shared.scales).store(strip, task.shared.steps.table);
   copy_for_gemms(Precision{}, params.workspace, task.matrix, task.view, strip);
+  if constexpr (!kIsHigh<Precision>)
+    if (const uint32_t doubts = underflow_guard(task).under_diagonal(strip))
+      task.faults().template report_doubts<Precision>(doubts, task.view.lane);
   return true;
 }
 

@@ -7,18 +7,14 @@
 #ifndef POTRF_PAIRED
 #define POTRF_PAIRED false
 #endif
-#ifndef POTRF_GUARDS
-#define POTRF_GUARDS false
-#endif
 #ifndef POTRF_PANELS
 #define POTRF_PANELS false
 #endif
 
 namespace potrf {
 
-constexpr bool kPollsData = POTRF_POLLS;        // tasks take mail while it is being written
-constexpr bool kIsPaired = POTRF_PAIRED;        // two blocks share a multiprocessor's registers
-constexpr bool kGuardsResidual = POTRF_GUARDS;  // kHigh also keeps the rules of guards.cuh
-constexpr bool kTakesPanels = POTRF_PANELS;     // or else only whole matrices
+constexpr bool kPollsData = POTRF_POLLS;     // tasks take mail while it is being written
+constexpr bool kIsPaired = POTRF_PAIRED;     // two blocks share a multiprocessor's registers
+constexpr bool kTakesPanels = POTRF_PANELS;  // or else only whole matrices
 
 }  // namespace potrf

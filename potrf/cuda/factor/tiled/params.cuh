@@ -33,8 +33,7 @@ struct Words {
 
 struct TileParams {
   Operands operands;
-  const Operands* replayed;  // if set, device memory that overrides `operands`
-  Words next_control;        // zeroed for the next call
+  Words next_control;  // zeroed for the next call
   Workspace workspace;
   Panel panel;
   AttemptRange attempts;
@@ -45,10 +44,6 @@ struct TileParams {
 DEVICE int first_column(const TileParams& params) { return kTakesPanels ? params.panel.first : 0; }
 DEVICE int end_column(const TileParams& params) {
   return kTakesPanels ? params.panel.end : params.workspace.tiles;
-}
-
-DEVICE Operands operands_of(const TileParams& params) {
-  return params.replayed ? *params.replayed : params.operands;
 }
 
 // The whole grid shares the work.

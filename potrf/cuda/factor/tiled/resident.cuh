@@ -147,7 +147,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   auto& shared = *reinterpret_cast<ResidentShared*>(pinned_shared_memory());
   griddepcontrol_wait();
   clear(params.next_control);
-  const Operands operands = operands_of(params);
+  const Operands operands = params.operands;
   const ResidentOrder order{params};
 
   // In the last round, the idle blocks clear the others' mirror tiles.

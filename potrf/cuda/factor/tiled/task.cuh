@@ -38,6 +38,8 @@ struct TileShared {
     OverlappingScales scales;
   };
   Norms norms;
+  // At `highest`, those of the columns' scales: four to a word, by the parity of their tile column.
+  uint32_t exponents[2][kTile / 4];
   Broadcaster::Words agreed[2];
 };
 
@@ -88,11 +90,24 @@ struct Task {
   DEVICE bool is_wide() const { return kMayBeWide && has_right_tile; }
 
   // Frees the registers that would have kept it until now.
-  DEVICE void renew_view() { view = TileView(operands_of(params), params.n, matrix, row, column); }
+  DEVICE void renew_view() { view = TileView(params.operands, params.n, matrix, row, column); }
 
   DEVICE RowFlags& flags(int tile_row) const { return params.workspace.flags(matrix, tile_row); }
   DEVICE History<Precision> history() const {
     return {params.workspace.history, matrix, params.workspace.tiles, view};
+  }
+
+  DEVICE uint32_t* exponents(const TileView& of) const {
+    return shared.exponents[of.left / kTile % 2];
+  }
+
+  DEVICE void fill_scales(const TileView& of, Scales& scales, float diagonal) const {
+    of.fill_scales<Precision>(scales, diagonal, params.attempts.seed);
+    if (kIsHigh<Precision> || kGuardsResidual) return;
+    uint32_t word = exponent_of(row_scale<Highest>(diagonal, 0, 0)) << of.thread % 4 * 8;
+    word |= __shfl_sync(kAllLanes, word, of.lane.index ^ 1);
+    word |= __shfl_sync(kAllLanes, word, of.lane.index ^ 2);
+    if (of.thread >= kTile && of.thread % 4 == 0) exponents(of)[of.thread % kTile / 4] = word;
   }
 
   DEVICE void pass(Moment moment) const { note_moment(params, matrix, row, column, moment); }
@@ -141,7 +156,7 @@ struct Task {
     if (!kIsHigh<Precision> && is_early) broadcast([&] { return await_stores(params, kHigh); });
     if (kPollsData && mail.is_read) mail.blank();
     const auto& polled = poll({});
-    view.fill_scales<Precision>(shared.scales, diagonal, params.attempts.seed);
+    fill_scales(view, shared.scales, diagonal);
     __syncthreads();
     note(polled);
   }

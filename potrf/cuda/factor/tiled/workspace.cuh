@@ -6,6 +6,7 @@
 
 #include "factor/attempt.cuh"
 #include "factor/tiled/mail.cuh"
+#include "factor/underflow.cuh"
 
 namespace potrf {
 
@@ -36,6 +37,7 @@ struct Control {
   uint32_t* panel_tickets;      // for each panel after the first, at its first tile column
   uint32_t* faults[kAttempts];  // for each matrix: Doubts, or kPlain's `info`
   RowFlags* flags;              // for each tile row of each matrix
+  Underflow* underflows;        // for each matrix, at kHighest
 };
 
 struct Workspace {

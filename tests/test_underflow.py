@@ -1,0 +1,142 @@
+"""Matrices whose tiny entries count are redone in plain FP32, and no others are."""
+
+import pytest
+import torch
+
+import potrf
+from potrf.factor.attempts import Attempt, AttemptPolicy
+from potrf.factor.solo import SoloConfig
+from potrf.factor.tiled import TileConfig
+from tests import ranges
+
+HIGHEST, UNGUARDED = AttemptPolicy("highest"), AttemptPolicy("highest", Attempt.ABANDONED)
+KERNELS = {
+    "solo": (81, SoloConfig()),
+    "resting solo": (144, SoloConfig()),
+    "folded solo": (177, SoloConfig(7, folded=True)),
+    "polled": (289, TileConfig()),
+    "flagged": (260, TileConfig(polls_data=False)),
+    "wide": (676, TileConfig(wide=True)),
+    "panels": (324, TileConfig(panel=128)),
+}
+PENALTIES = (ranges.penalty, ranges.mass_penalty, ranges.shuffled_penalty, ranges.bordered)
+SIZES = (1e8, 1e10, 1e14, 1e20, 1e35)
+each_kernel = pytest.mark.parametrize(("n", "config"), KERNELS.values(), ids=KERNELS)
+each_family = pytest.mark.parametrize(("n", "config"), [KERNELS["solo"], KERNELS["polled"]])
+
+
+def solve_errors(a, solves, scales=1.0):
+    """Each solve's distance from float64's, where all unknowns are near 1. It gets the system with
+    its rows and columns times `scales`."""
+    b = (a.double() @ ranges.smooth_solution(a.shape[-1]).to(a.device)).float()
+    truth = torch.cholesky_solve(b.double(), torch.linalg.cholesky(a.double()))
+    scales = (scales * torch.ones_like(a[..., 0]))[..., None]
+    found = (scales * solve(scales * a * scales.mT, scales * b) for solve in solves)
+    return [(x - truth).norm(dim=(-2, -1)) / truth.norm(dim=(-2, -1)) for x in found]
+
+
+def by_torch(a, b):
+    return torch.cholesky_solve(b, torch.linalg.cholesky(a))
+
+
+def assert_solves_as_torch_does(a, solve, scales=1.0):
+    """An error under two roundings is luck."""
+    ours, torchs = solve_errors(a, (solve, by_torch), scales)
+    assert (ours <= 4 * torchs.clamp(min=2**-23)).all(), (ours, torchs)
+
+
+def solver(backend, config):
+    return lambda a, b: torch.cholesky_solve(b, backend.factor(a, HIGHEST, config)[0])
+
+
+def are_redone(backend, a, config):
+    a = a.to(backend.device)
+    factors = (backend.factor(a, policy, config)[0] for policy in (HIGHEST, UNGUARDED))
+    return torch.ne(*factors).any((1, 2)).tolist()
+
+
+@each_kernel
+def test_every_kernel_keeps_a_penalty(backend, n, config):
+    a = torch.stack([ranges.penalty(n, 1e30), ranges.mass_penalty(n, 1e16)])
+    assert_solves_as_torch_does(a.to(backend.device), solver(backend, config))
+
+
+@pytest.mark.parametrize("make", PENALTIES)
+@pytest.mark.parametrize("n", [65, 260])
+def test_a_penalty_of_any_size_is_solved_as_torch_solves_it(library, make, n):
+    a = torch.stack([make(n, size) for size in SIZES])
+    assert_solves_as_torch_does(a.to(library.device), potrf.spd_solve)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("make", PENALTIES)
+@pytest.mark.parametrize("n", [65, 128, 200, 368, 512, 1000, 2049, 5000])
+def test_so_it_is_at_any_order_alone_and_in_a_batch(make, n):
+    a = torch.stack([make(n, size) for size in SIZES]).cuda()
+    for each in (*a, a, *[a.repeat(60, 1, 1)] * (n <= 1000)):
+        assert_solves_as_torch_does(each, potrf.spd_solve)
+
+
+@pytest.mark.parametrize("n", [81, 260])
+def test_so_it_is_under_the_patch_as_an_upper_factor_and_with_a_jitter(library, n):
+    def patched(a, b):
+        with potrf.patch():
+            return by_torch(a, b)
+
+    def upper(a, b):
+        return potrf.cholesky_solve(b, potrf.cholesky(a, upper=True), upper=True)
+
+    def jittered(a, b):
+        singular = a.clone()
+        singular[0, 0] = -1e30
+        factor, _, jitter = potrf.cholesky_jittered(singular, 2e30)
+        assert jitter == 2e30
+        exact = torch.linalg.cholesky(singular.double() + 2e30 * torch.eye(n).to(a))
+        assert torch.allclose(factor[1:, 0].double(), exact[1:, 0], rtol=1e-6, atol=0)
+        return potrf.cholesky_solve(b, potrf.cholesky_jittered(a).L)
+
+    for solve in (patched, upper, jittered):
+        assert_solves_as_torch_does(ranges.penalty(n, 1e30).to(library.device), solve)
+
+
+@each_family
+def test_weak_rows_are_found_where_the_diagonal_is_even(backend, n, config):
+    makers = ranges.penalty, ranges.shuffled_penalty, ranges.bordered
+    a = torch.stack([make(n, 1e24) for make in makers]).to(backend.device)
+    scales = torch.stack([ranges.equilibrating_scales(each) for each in a])
+    assert_solves_as_torch_does(a, solver(backend, config), scales)
+
+
+@each_family
+def test_so_are_uneven_rows_that_only_the_fill_joins(backend, n, config):
+    a = ranges.graded(n, 1e24)[None].to(backend.device)
+    assert solve_errors(a, [solver(backend, config)])[0] < 1e-4
+    unguarded = backend.factor(a, UNGUARDED, config)[0]
+    assert solve_errors(a, [lambda _, b: torch.cholesky_solve(b, unguarded)])[0] > 1e-3
+
+
+@each_family
+@pytest.mark.parametrize(("corner", "border"), [(1e30, 1.0), (1.0, 1e-15), (1e38, 1e-15)])
+def test_a_bordered_matrixs_last_row_is_accurate(backend, n, config, corner, border):
+    a = ranges.bordered(n, corner)[None].to(backend.device)
+    a[0, -1, :-1] *= border
+    truth = torch.linalg.cholesky(a.double(), upper=False)[0, -1, :-1]
+    found = backend.factor(a, HIGHEST, config)[0][0, -1, :-1]
+    assert (found - truth).norm() < 2e-6 * truth.norm()
+
+
+@each_family
+def test_a_matrix_that_is_merely_scaled_is_not_redone(backend, n, config):
+    kernel = backend.input(1, n, "rbf", 2)[0].cpu()
+    plain = ranges.dense(n), ranges.grid(n)[0], kernel, torch.eye(n)
+    a = torch.stack([*(ranges.scaled(each, 15) for each in plain), ranges.penalty(n, 1e20)])
+    assert are_redone(backend, a, config) == [False] * len(plain) + [True]
+
+
+@each_family
+def test_nor_is_one_whose_tiny_entries_do_no_harm(backend, n, config):
+    points = torch.arange(n) / 3
+    decaying = (-(points[:, None] - points).abs()).exp()
+    padded = torch.block_diag(ranges.dense(n - 20), 1e30 * torch.eye(20))
+    a = torch.stack([decaying, padded, torch.eye(n) + 1e-7 * ranges.dense(n), 1e30 * decaying])
+    assert are_redone(backend, a, config) == [False] * 4
