@@ -24,6 +24,11 @@ def dense(n, seed=0):
     return 0.5 * (a + a.T)
 
 
+def shuffled(a):
+    order = torch.randperm(len(a), generator=generator())
+    return a[order][:, order]
+
+
 def penalty(n, size):
     """A boundary that is held by a penalty on the diagonal."""
     a, edge = grid(n)
@@ -37,8 +42,18 @@ def mass_penalty(n, size):
 
 
 def shuffled_penalty(n, size):
-    order = torch.randperm(n, generator=generator())
-    return penalty(n, size)[order][:, order]
+    return shuffled(penalty(n, size))
+
+
+def shuffled_mass_penalty(n, size):
+    return shuffled(mass_penalty(n, size))
+
+
+def weak_block(n, size, first):
+    """The block on the diagonal from row `first` on is `size` times the rest."""
+    a = dense(n)
+    a[first:, first:] *= size
+    return a
 
 
 def bordered(n, size):

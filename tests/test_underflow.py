@@ -108,6 +108,16 @@ def test_weak_rows_are_found_where_the_diagonal_is_even(backend, n, config):
 
 
 @each_family
+@pytest.mark.parametrize("size", [1e12, 1e24])
+def test_so_are_weak_blocks(backend, n, config, size):
+    blocks = (ranges.weak_block(n, size, first) for first in (5, 64, n - 3))
+    a = torch.stack([ranges.mass_penalty(n, size), ranges.shuffled_mass_penalty(n, size), *blocks])
+    a = a.to(backend.device)
+    scales = torch.stack([ranges.equilibrating_scales(each) for each in a])
+    assert_solves_as_torch_does(a, solver(backend, config), scales)
+
+
+@each_family
 def test_so_are_uneven_rows_that_only_the_fill_joins(backend, n, config):
     a = ranges.graded(n, 1e24)[None].to(backend.device)
     assert solve_errors(a, [solver(backend, config)])[0] < 1e-4
@@ -140,3 +150,14 @@ def test_nor_is_one_whose_tiny_entries_do_no_harm(backend, n, config):
     padded = torch.block_diag(ranges.dense(n - 20), 1e30 * torch.eye(20))
     a = torch.stack([decaying, padded, torch.eye(n) + 1e-7 * ranges.dense(n), 1e30 * decaying])
     assert are_redone(backend, a, config) == [False] * 4
+
+
+@each_family
+def test_nor_is_one_that_only_starts_as_a_weak_block_does(backend, n, config):
+    points = 40 * torch.rand(4, n, 1, generator=ranges.generator(), dtype=torch.float64)
+    kernels = (-0.5 * (points - points.mT) ** 2).exp().float() + 0.1 * torch.eye(n)
+    blocks = torch.block_diag(ranges.dense(20), ranges.dense(n - 20))
+    cancelled = ranges.dense(n) + 4 * torch.eye(n)
+    cancelled[0, 1:40] = cancelled[1:40, 0] = 1e-16
+    cancelled[1, 2:40] = cancelled[2:40, 1] = 0
+    assert not any(are_redone(backend, torch.stack([*kernels, blocks, cancelled]), config))

@@ -187,13 +187,16 @@ struct SoloMatrix {
                    count_left_of_diagonal(is_corner, h, view.lane));
   }
 
+  DEVICE Unscaled unscaled() const { return {view.matrix, view.n, margins.shift}; }
+
   // Ends a worker's look for underflow, in a strip and in the register tile above its last.
-  DEVICE void guard_step(Underflow seen, int step, const RegTile& corner) const {
+  DEVICE void guard_step(Underflow seen, int step, const RegTile& corner, float2 diagonal) const {
     const int top = step * kRegTile;
-    const uint32_t unlinked = unlinked_rows(corner, view.n - top, view.lane);
+    const uint32_t unlinked =
+        unlinked_rows(corner, diagonal, row_scales(step), top, view.n, view.lane);
     if (shared.is_far[step]) weigh(seen, corner, step, step, true);
     if (!__any_sync(kAllLanes, seen.loss | unlinked)) return;
-    if (unlinked) seen.search<4>(view.matrix, view.n, margins.shift, top, unlinked, view.lane);
+    if (unlinked) seen.search<4>(unscaled(), top, unlinked, view.lane);
     seen.add_to(shared.underflow, view.lane);
   }
 
@@ -271,11 +274,14 @@ struct SoloMatrix {
       Underflow seen{};
       if (i < steps) make_strip(i, begin_strip(corner, i), first, seen);
       corner = view.load(i + workers, i + workers), first = view.load(i + workers, 0);
+      float2 entries{};
+      if (guards_underflow(margins))
+        entries = unscaled().diagonal_pair((i - 1) * kRegTile + view.lane.row());
       if (i == steps) mbarrier_wait(shared.steps[i - 1].pivots);
       const RegTile finished = pivots(i - 1).result();
       finish_pivots(i - 1, finished);
       if (i < steps) mbarrier_arrive(shared.steps[i].handed);
-      if (guards_underflow(margins)) guard_step(seen, i - 1, finished);
+      if (guards_underflow(margins)) guard_step(seen, i - 1, finished, entries);
       view.clear_strip(kOutputByColumns ? steps - i : i - 1);
     }
   }

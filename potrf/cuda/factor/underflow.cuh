@@ -1,7 +1,7 @@
 // Whether FP16's underflow has cost `highest` entries of L that a solve needs.
 //
 // A product drops what is under about 2^-35 of its operand's row. That is far below the rounding
-// errors of the row's other entries, and so does no harm, but in two cases. Both are left to
+// errors of the row's other entries, and so does no harm, but in three cases. They are left to
 // kPlain.
 //
 // Uneven rows. Row j of A x = b multiplies entry (i, j) of the scaled matrix by sqrt(a_ii / a_jj),
@@ -12,6 +12,12 @@
 // A weak row has entries beside its diagonal, and all of them are tiny once the matrix is scaled
 // to a unit diagonal. Nothing in it is large enough to hide their loss. Only a matrix with no
 // strong entry at all is safe from this: it multiplies tiny entries by nothing but each other.
+//
+// A weak block is a group of rows that only tiny entries join to the rest. Its first row has
+// nothing else left of the diagonal. But a row may start like that, and be joined to the earlier
+// ones by later ones. In a mesh, one later row then has strong entries in both columns. In a kernel
+// matrix, the row's column has entries of all sizes, where a weak block's has next to no faint
+// ones.
 //
 // Waiting. A whole warp makes each call, and waits for nobody.
 #pragma once
@@ -24,26 +30,82 @@ namespace potrf {
 
 // The most that an entry of a scaled row loses: 2^-34 of its norm, in a product with an inverse.
 constexpr float kMaxLoss = 0x1p-34f * kHighestRowNorm;
-// The least strong entry, over sqrt(a_ii a_jj).
-constexpr float kMinStrong = 0x1p-16f;
+// The least strong entry and the least large one, over sqrt(a_ii a_jj). Those between are faint.
+constexpr float kMinStrong = 0x1p-16f, kMinLarge = 0x1p-12f;
+// A column's excess is its large entries, less so many for each faint one. It is counted this far.
+constexpr int kLargePerFaint = 32, kMaxExcess = 128;
 
 DEVICE int exponent_of(float scale) { return __float_as_uint(scale) >> 23; }
 
 // Among rows of which none is far from a chosen one, no weight is large enough to count.
 DEVICE bool are_far_apart(int exponent, int other) { return abs(exponent - other) > 5; }
 
-// A bit for each of the first `rows` rows of a register tile on L's diagonal, if neither that row
-// nor its column has a strong entry there.
-DEVICE uint32_t unlinked_rows(const RegTile& corner, int rows, Lane lane) {
+// A bit for each row of a register tile on L's diagonal that strong entries may not join to an
+// earlier row. The tile shows that they do if one of its rows has such entries in both columns. So
+// does a pivot that is clearly under its entry of `diagonal`, which is A's, before `scales`. For a
+// matrix's first row, any later one serves.
+DEVICE uint32_t unlinked_rows(const RegTile& corner, float2 diagonal, float2 scales, int top, int n,
+                              Lane lane) {
   uint32_t linked = 0;
 #pragma unroll
-  for (int e = 0; e < 8; ++e) {
-    const int r = lane.row() + e / 4, c = lane.column() + e % 4;
-    if (c < r && r < rows && fabsf(corner.at[e / 4][e % 4]) > kMinStrong * kHighestRowNorm)
-      linked |= 1 << r | 1 << c;
+  for (int h = 0; h < 2; ++h) {
+    const int r = lane.row() + h;
+    const float scale = h ? scales.y : scales.x;
+    const float untouched = (h ? diagonal.y : diagonal.x) * scale * scale * (1 - 0x1p-18f);
+    uint32_t strong = 1 << r;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int c = lane.column() + i;
+      const float x = corner.at[h][i];
+      if (c == r && x * x < untouched) linked |= 1 << r;
+      if (c < r && top + r < n && fabsf(x) > kMinStrong * kHighestRowNorm) strong |= 1 << c;
+    }
+    strong |= __shfl_sync(kAllLanes, strong, lane.index ^ 1);
+    strong |= __shfl_sync(kAllLanes, strong, lane.index ^ 2);
+    linked |= (strong & (strong - 1)) | (top == 0 && r > 0 && strong & 1);
   }
-  return ~__reduce_or_sync(kAllLanes, linked) & ((1 << min(rows, kRegTile)) - 1);
+  return ~__reduce_or_sync(kAllLanes, linked) & ((1 << min(n - top, kRegTile)) - 1);
 }
+
+// A as it is factored, before any scales.
+struct Unscaled {
+  Operands matrix;
+  int n;
+  float shift;
+
+  DEVICE float diagonal(int i) const {
+    const int real = min(max(i, 0), n - 1);
+    return jittered(matrix.a(real, real, n), shift);
+  }
+  DEVICE float2 diagonal_pair(int i) const { return {diagonal(i), diagonal(i + 1)}; }
+  DEVICE float root(int i) const { return rcp_approx(rsqrtf(diagonal(i))); }
+
+  // The excess of column i, whose row has only tiny entries to the left. Zero if a later row joins
+  // it to the column of one of those.
+  DEVICE int excess_under(int i, Lane lane) const {
+    int j = i;
+    uint32_t found = 0;
+    while (!found && j > 0) {
+      j -= 32;
+      found = __ballot_sync(kAllLanes, j + lane.index >= 0 && matrix.a(i, j + lane.index, n));
+    }
+    j = max(j + __ffs(found) - 1, 0);
+    int excess = 0;
+#pragma unroll 1
+    for (int first = i + 1; first < n && abs(excess) < kMaxExcess; first += 32) {
+      const int k = first + lane.index;
+      const auto size = [&](int c) {
+        return k < n ? fabsf(matrix.a(k, c, n)) * rsqrtf(diagonal(k)) * rsqrtf(diagonal(c)) : 0.0f;
+      };
+      const float own = size(i), other = size(j);
+      if (__any_sync(kAllLanes, own > kMinStrong && other > kMinStrong)) return 0;
+      const int large = __popc(__ballot_sync(kAllLanes, own > kMinLarge));
+      const int faint = __popc(__ballot_sync(kAllLanes, own > kMinStrong)) - large;
+      excess += large - kLargePerFaint * faint;
+    }
+    return excess;
+  }
+};
 
 // How many of the entries in row h of a lane's patch are left of the matrix's diagonal.
 DEVICE int count_left_of_diagonal(bool is_corner, int h, Lane lane) {
@@ -55,6 +117,7 @@ struct Underflow {
   // The bits of weighted magnitudes, with room for larger exponents than a float's.
   uint32_t loss, largest;
   uint32_t weak_rows, empty_rows;  // the latter have only zeros beside the diagonal
+  uint32_t excess;                 // signed: that of all the columns that may start a weak block
 
   // Weighs the first `count` entries of a lane's row of a scaled register tile. The exponents are
   // those of the rows' scales.
@@ -75,20 +138,17 @@ struct Underflow {
   // each has shown a strong entry. It goes outward from the diagonal, kTiles register tiles at a
   // time.
   template <int kTiles>
-  DEVICE void search(Operands matrix, int n, float shift, int top, uint32_t unlinked, Lane lane) {
-    const auto root = [&](int i) {
-      const int real = min(max(i, 0), n - 1);
-      return rcp_approx(rsqrtf(jittered(matrix.a(real, real, n), shift)));
-    };
-    View part = lower_triangle(matrix.input, n, n, kInputByColumns);
+  DEVICE void search(const Unscaled& a, int top, uint32_t unlinked, Lane lane) {
+    View part = lower_triangle(a.matrix.input, a.n, a.n, kInputByColumns);
     part.band.highest = -1;
-    uint32_t filled = 0;
+    uint32_t filled = 0, starts = 0;  // the latter have only tiny entries to the left
 #pragma unroll 1
     for (int side = -1; side <= 1; side += 2, part = part.transposed()) {
       const ViewStrip strip(part, top, 0, lane);
+      starts = unlinked & filled;
 #pragma unroll 1
       for (int left = side < 0 ? top - (kTiles - 1) * kRegTile : top;
-           unlinked && left > -kTiles * kRegTile && left < n; left += side * kTiles * kRegTile) {
+           unlinked && left > -kTiles * kRegTile && left < a.n; left += side * kTiles * kRegTile) {
         const auto run = strip.fetch<kTiles>(left);
         uint32_t strong = 0;
 #pragma unroll
@@ -101,14 +161,18 @@ struct Underflow {
 #pragma unroll 1
           for (int j = 0; j < 4; ++j) {
             const float entry = j == 0 ? x[0] : j == 1 ? x[1] : j == 2 ? x[2] : x[3];
-            if (entry && fabsf(entry) > kMinStrong * root(top + r) * root(c + j)) strong |= 1 << r;
+            if (entry && fabsf(entry) > kMinStrong * a.root(top + r) * a.root(c + j))
+              strong |= 1 << r;
           }
         }
         unlinked &= ~__reduce_or_sync(kAllLanes, strong);
       }
+      filled = __reduce_or_sync(kAllLanes, filled);
     }
-    filled = __reduce_or_sync(kAllLanes, filled);
     weak_rows += __popc(unlinked & filled), empty_rows += __popc(unlinked & ~filled);
+#pragma unroll 1
+    for (starts &= ~unlinked; starts && !excess; starts &= starts - 1)
+      excess = a.excess_under(top + __ffs(starts) - 1, lane);
   }
 
   // Pools what the lanes have seen, and adds that to a whole matrix's record.
@@ -118,6 +182,7 @@ struct Underflow {
       if (loss) atomicMax(&record.loss, loss), atomicMax(&record.largest, largest);
       if (weak_rows) atomicAdd(&record.weak_rows, weak_rows);
       if (empty_rows) atomicAdd(&record.empty_rows, empty_rows);
+      if (excess) atomicAdd(&record.excess, excess);
     }
     __syncwarp();
   }
@@ -125,7 +190,7 @@ struct Underflow {
   // Whether a matrix of order n must be redone, if nothing more is seen of it.
   DEVICE bool matters(int n) const {
     const uint32_t allowed = max(largest, __float_as_uint(kHighestRowNorm)) - (23 << 23);
-    return loss > allowed || (weak_rows > 0 && weak_rows + empty_rows < n);
+    return loss > allowed || int(excess) > 0 || (weak_rows > 0 && weak_rows + empty_rows < n);
   }
 };
 

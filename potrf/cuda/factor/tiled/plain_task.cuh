@@ -170,7 +170,8 @@ DEVICE uint32_t remaining_doubts(const Task<Highest>& task) {
   const uint32_t doubts = ld_acquire(Faults{workspace, kHighest, task.matrix}.word());
   const Underflow& record = workspace.control.underflows[task.matrix];
   const Underflow all{ld_relaxed(&record.loss), ld_relaxed(&record.largest),
-                      ld_relaxed(&record.weak_rows), ld_relaxed(&record.empty_rows)};
+                      ld_relaxed(&record.weak_rows), ld_relaxed(&record.empty_rows),
+                      ld_relaxed(&record.excess)};
   return all.matters(task.view.n) ? doubts : doubts & ~kUnderflow;
 }
 

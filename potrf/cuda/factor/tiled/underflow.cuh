@@ -68,7 +68,11 @@ struct UnderflowGuard {
     const TileView& view = task.view;
     const int step = view.warp, top = view.top + step * kRegTile;
     if (!is_wanted() || top >= view.n) return 0;
-    const uint32_t unlinked = unlinked_rows(corner, view.n - top, view.lane);
+    const Unscaled a{{view.input, nullptr}, view.n, task.params.attempts.margins.shift};
+    const float* scales = task.shared.scales.row + step * kRegTile + view.lane.row();
+    const float2 diagonal = a.diagonal_pair(top + view.lane.row());
+    const uint32_t unlinked =
+        unlinked_rows(corner, diagonal, {scales[0], scales[1]}, top, view.n, view.lane);
     if (is_uneven()) {
       weigh(corner, step, step, true);
 #pragma unroll 1
@@ -77,9 +81,7 @@ struct UnderflowGuard {
     } else if (!unlinked) {
       return 0;
     }
-    const float shift = task.params.attempts.margins.shift;
-    if (unlinked)
-      seen.search<kSteps>({view.input, nullptr}, view.n, shift, top, unlinked, view.lane);
+    if (unlinked) seen.search<kSteps>(a, top, unlinked, view.lane);
     return report();
   }
 };
