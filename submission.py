@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 515a0247d6d5b082f39158f5a467a71b
+# potrf bundle, sha256 of what follows: 1ab9f784a2355bea6257619322f9c198
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -23,10 +23,10 @@ import shutil
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import torch
 from cuda import pathfinder
@@ -5096,12 +5096,13 @@ DEVICE bool stands(Task<Highest>& task, uint32_t doubts) {
   return true;
 }
 
+template <bool kIsFirst>
 DEVICE void run_plain(Task<Highest>& task) {
   const TileView& view = task.view;
-  const uint32_t doubts = task.broadcast([&] { return remaining_doubts(task); });
-  if (task.row == 0 && stands(task, doubts)) return;
+  const uint32_t doubts = kIsFirst ? 0 : task.broadcast([&] { return remaining_doubts(task); });
+  if (!kIsFirst && task.row == 0 && stands(task, doubts)) return;
   // The votes show the compiler that all lanes agree.
-  const bool may_be_singular = __any_sync(kAllLanes, doubts != kUnderflow);
+  const bool may_be_singular = !kIsFirst && __any_sync(kAllLanes, doubts != kUnderflow);
   // Each use finds its addresses anew, or they would all take registers throughout.
   const auto plain = [&] {
     task.renew_view();
@@ -5244,6 +5245,7 @@ DEVICE uint32_t run_attempt(const TileParams& params, TileShared& shared, Broadc
 }
 
 // The same for kPlain and kAbandoned. In the loop above they would cost kHighest registers.
+template <bool kIsFirst = false>
 DEVICE uint32_t run_late_attempt(const TileParams& params, int attempt, TileShared& shared,
                                  Broadcaster& broadcast) {
   const TaskOrder<false> order{params};
@@ -5255,11 +5257,11 @@ DEVICE uint32_t run_late_attempt(const TileParams& params, int attempt, TileShar
     const TaskPlace place = order.place(ticket);
     const int matrix = place.matrix, row = place.row, column = place.column;
     const uint32_t* const faults = params.workspace.control.faults[attempt - 1] + matrix;
-    if (params.batch > 1 && !broadcast([&] { return ld_acquire(faults); })) continue;
+    if (!kIsFirst && params.batch > 1 && !broadcast([&] { return ld_acquire(faults); })) continue;
     const TileView view(params.operands, params.n, matrix, row, column);
     if (attempt == kPlain) {
       Task<Highest> task{params, shared, broadcast, attempt, matrix, row, column, view};
-      run_plain(task);
+      run_plain<kIsFirst>(task);
     } else {
       view.fill(view.top, view.left, not_a_number());
       view.fill(view.left, view.top, not_a_number());
@@ -6539,8 +6541,7 @@ def words_of(struct: ctypes.Structure) -> memoryview:
     return memoryview(struct).cast("B").cast("Q")
 
 
-@dataclasses.dataclass(frozen=True)
-class Kernel:
+class Kernel(NamedTuple):
     """A `__global__` function of namespace potrf, whose one argument is a struct."""
 
     header: str  # as an #include names it
@@ -6549,8 +6550,8 @@ class Kernel:
     assumes: tuple[str, ...] = ()  # C++ conditions that hold Python's numbers to the device code's
     defines: tuple[str, ...] = ()  # macros, each a name, a space and a value
 
-    def defining(self, macro: str) -> Self:
-        return dataclasses.replace(self, defines=(*self.defines, macro))
+    def defining(self, macro: str) -> "Kernel":
+        return Kernel(self.header, self.name, self.params, self.assumes, (*self.defines, macro))
 
 
 def reached_headers(header: str, sources: Mapping[str, str]) -> list[str]:
@@ -6622,9 +6623,12 @@ class AttemptPolicy:
     last: Attempt = Attempt.PLAIN
     guards_residual: bool = False  # whether `high` must also keep the leaderboard's limit
     seed: int = 0  # of the scrambling at `high`
+    is_plain: bool = False  # whether plain FP32 is its only attempt, which the tile kernel makes
 
     @property
     def base(self) -> Attempt:
+        if self.is_plain:
+            return Attempt.PLAIN
         return Attempt.HIGHEST if self.precision == "highest" else Attempt.HIGH
 
     def margins(self, n: int) -> Margins:
@@ -6701,12 +6705,22 @@ class Card:
         return self.shared_bytes // (shared_bytes + self.shared_bytes - self.block_shared_bytes)
 
 
-class Device(Protocol):
+class Start(Protocol):
+    def __call__(self, queue: int, blocks: int = 0, /) -> None:
+        """Enqueues a launch, with its parameters as they now are, and any new number of blocks."""
+
+
+class Device(Hashable, Protocol):
     card: Card
     memory: torch.device
 
-    def bind(self, launch: "Launch", early: bool = False) -> Callable[[int], None]:
-        """A function that enqueues `launch` on a queue, with its parameters as they then are."""
+    @property
+    def loaded(self) -> Container[Kernel]: ...
+
+    def load(self, kernel: Kernel) -> object:
+        """Compiles it first, unless it is built."""
+
+    def bind(self, launch: "Launch", early: bool = False) -> Start: ...
 
 
 @dataclasses.dataclass
@@ -6725,12 +6739,12 @@ class Launch:
         return dataclasses.replace(self, params=self.params.replace(**changes))
 
     @functools.cached_property
-    def start(self) -> Callable[[int], None]:
+    def start(self) -> Start:
         """Enqueues the kernel on a queue. The kernel is built when this is first asked for."""
         return self.device.bind(self)
 
     @functools.cached_property
-    def start_early(self) -> Callable[[int], None]:
+    def start_early(self) -> Start:
         """The same, but it may overlap the kernel before it; see cuda/arch/sync.cuh."""
         return self.device.bind(self, early=True)
 
@@ -6777,6 +6791,7 @@ class SmallConfig:
     def shared_bytes(self) -> int:
         return 4 * self.per_warp * (self.frame * (self.frame + 4) + FRAME_LANES[self.frame])
 
+    @functools.cache  # noqa: B019, as there are few configs
     def kernel(self) -> Kernel:
         arguments = f"<{self.frame}, {FRAME_LANES[self.frame]}>"
         sizes = (
@@ -6967,6 +6982,7 @@ MAX_SLABS = 10
 WIDE_SLABS = 12
 MAX_NARROW_COLUMNS = 12  # of tiles
 MAX_LATE_MIRRORS = 16  # for each block
+RESET_WORDS = 8 * TILE_THREADS  # that a block of the reset kernel zeroes
 MAX_RESIDENT_TILES = 4
 RESIDENT_SHARED_BYTES = 195 * 1024
 
@@ -7035,7 +7051,7 @@ RESET_KERNEL = Kernel(
 def reset_launch(device: Device, words: int) -> Launch:
     """It zeroes so many control words, once it is told where they start."""
     params = ResetParams(control=Words(None, words))
-    return Launch(device, RESET_KERNEL, ceil_div(words, 8 * TILE_THREADS), TILE_THREADS, 0, params)
+    return Launch(device, RESET_KERNEL, ceil_div(words, RESET_WORDS), TILE_THREADS, 0, params)
 
 
 def tile_shared_bytes(slabs: int) -> int:
@@ -7052,6 +7068,7 @@ def kernel_of_tasks(name: str, slabs: int, header: str = "factor/tiled/kernel.cu
     return Kernel(header, name, TileParams, assumes, (f"POTRF_SLABS {slabs}",))
 
 
+@functools.cache
 def tile_kernel(first: Attempt, retries: bool, slabs: int) -> Kernel:
     return kernel_of_tasks(f"tile_kernel<{first.name.title()}, {str(retries).lower()}>", slabs)
 
@@ -7071,6 +7088,10 @@ def for_panels(kernel: Kernel) -> Kernel:
 
 
 PAIRED_KERNEL = kernel_of_tasks("paired_kernel<High>", MIN_SLABS).defining("POTRF_PAIRED true")
+
+
+def plain_kernel(slabs: int) -> Kernel:
+    return kernel_of_tasks("plain_kernel", slabs, "factor/tiled/plain_kernel.cuh")
 
 
 def wide_columns(tiles: int) -> int:
@@ -7229,23 +7250,40 @@ CUBLAS_GEMM = PanelGemm(multiply_by_cublas, torch_sums_in_fp32)
 # ======== potrf/runtime/allocator.py
 # New tensors, at the least cost to the host.
 
+# From a shape, strides and a dtype to a new tensor.
+Empty = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
+
+
+@functools.cache
+def empty_on(device: torch.device) -> Empty:
+    """The private entry that torch's compiled code takes to the allocator skips the dispatcher. It
+    cannot be told a card, so it serves only where there is one."""
+    if device.type == "cuda" and torch.cuda.device_count() > 1:
+        return lambda *form: torch.empty_strided(*form[:2], dtype=form[2], device=device)
+    empty: Empty = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}")
+    return empty
+
+
+def dense_strides(shape: Sequence[int], by_columns: bool = False) -> tuple[int, ...]:
+    """Those of a contiguous tensor, or of matrices that lie one after another by columns."""
+    if len(shape) == 2:
+        return (1, shape[0] or 1) if by_columns else (shape[1] or 1, 1)
+    strides, stride = [], 1
+    if by_columns:
+        rows, columns = shape[-2] or 1, shape[-1] or 1
+        strides, stride, shape = [rows, 1], rows * columns, shape[:-2]
+    for size in reversed(shape):
+        strides.append(stride)
+        stride *= size or 1
+    return tuple(strides[::-1])
+
 
 def allocator(
-    device: torch.device,
-    shape: Sequence[int],
-    dtype: torch.dtype,
-    strides: Sequence[int] | None = None,
+    device: torch.device, shape: Sequence[int], dtype: torch.dtype, by_columns: bool = False
 ) -> Callable[[], torch.Tensor]:
-    """A function that makes new tensors of one form, which by default is contiguous.
-
-    The private entry that torch's compiled code takes to the allocator skips the dispatcher. It
-    cannot be told a card, so it serves only where there is one.
-    """
-    strides = strides or [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
-    if device.type != "cuda" or torch.cuda.device_count() > 1:
-        return functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=device)
-    empty = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
-    return functools.partial(empty, tuple(shape), tuple(strides), dtype)
+    """A function that makes new dense tensors of one form."""
+    strides = dense_strides(shape, by_columns)
+    return functools.partial(empty_on(device), tuple(shape), strides, dtype)
 
 
 # ======== potrf/factor/plan.py
@@ -7254,6 +7292,7 @@ def allocator(
 Step = Launch | GemmStep
 
 REPORTED = int(Attempt.PLAIN)  # the attempt whose faults are `info`
+MAX_ADDRESSES = 8
 
 
 class OneBlockPlan:
@@ -7261,14 +7300,20 @@ class OneBlockPlan:
 
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
-        self.operands = launch.params.operands
+        self.params, self.operands, self.n = launch.params, launch.params.operands, launch.params.n
         self.lock = threading.Lock()
+        self.kernels = [launch.kernel]
 
-    def enqueue(self, source: int, target: int, info: int = 0, queue: int = DEFAULT_QUEUE) -> None:
-        """Factors the matrices at address `source` into `target`. If set, `info` takes faults."""
+    def enqueue(
+        self, source: int, target: int, info: int = 0, queue: int = DEFAULT_QUEUE, n: int = 0
+    ) -> None:
+        """Factors the matrices at address `source` into `target`. If set, `info` takes faults.
+
+        Their order may be any `n` whose `planned_order` is this plan's.
+        """
         with self.lock:
             self.operands.input, self.operands.output = source, target
-            self.launch.params.info = info
+            self.params.info, self.params.n = info, n or self.n
             self.launch.start(queue)
 
 
@@ -7293,9 +7338,9 @@ class TiledPlan:
         size = ceil_div(n, TILE) * TILE
         widths = panel_widths(size, config.panel) if gemm and 0 < config.panel < size else {}
         entries = max([0, *((size - corner) * width for corner, width in widths.items() if corner)])
-        has_history = Layout.OUTPUT_HOLDS_HISTORY not in operands
+        has_history = Layout.OUTPUT_HOLDS_HISTORY not in operands and not policy.is_plain
         self.layout = WorkspaceLayout(batch, n, config.polls_data, entries, has_history)
-        self.workspace_at = functools.lru_cache(8)(self.layout.at)  # torch reuses its addresses
+        self.workspaces: dict[int, Workspace] = {}  # by address, as torch reuses a few
         self.whole_steps = self._whole_steps()
         self.panel_steps = self._panel_steps(gemm, widths) if gemm and widths else []
         self.reset = reset_launch(device, self.layout.control_words)
@@ -7328,6 +7373,8 @@ class TiledPlan:
     def _base_attempt(self) -> Launch | None:
         """Its launch, if it has a kernel of its own."""
         base = self.policy.base
+        if base == Attempt.PLAIN:
+            return self.launch(plain_kernel(self.slabs), base, base)
         if self.config.wide:
             launch = self.launch(wide_kernel(base), base, base)
             return dataclasses.replace(launch, shared_bytes=tile_shared_bytes(WIDE_SLABS))
@@ -7370,6 +7417,11 @@ class TiledPlan:
         has_panels = self.gemm and self.panel_steps and self.gemm.can_run()
         return self.panel_steps if has_panels else self.whole_steps
 
+    @functools.cached_property
+    def kernels(self) -> list[Kernel]:
+        launches = (step for step in (self.reset, *self.steps()) if isinstance(step, Launch))
+        return [*{each.kernel: None for each in launches}]
+
     def reserve(self) -> "tuple[TiledPlan, torch.Tensor]":
         """This plan and a workspace or, if there is no room, those of a piece of the batch."""
         try:
@@ -7385,25 +7437,27 @@ class TiledPlan:
         settings = self.policy, self.config, self.gemm, self.operands
         return TiledPlan(self.device, ceil_div(self.batch, 2), self.n, *settings)
 
-    def pieces(self, size: int, source: int, target: int) -> Iterator[tuple[int, int, int]]:
+    def pieces(self, size: int, source: int, target: int, n: int) -> Iterator[tuple[int, int, int]]:
         """The index of each piece's first matrix, and the addresses of that and of its factor.
 
         Pieces are of one size, so the last may go over a few matrices again.
         """
-        side = ceil_div(self.n, 4) * 4 if Layout.OUTPUT_HOLDS_HISTORY in self.operands else self.n
+        side = ceil_div(n, 4) * 4 if Layout.OUTPUT_HOLDS_HISTORY in self.operands else n
         for first in (*range(0, self.batch - size, size), self.batch - size):
-            yield first, source + 4 * first * self.n**2, target + 4 * first * side**2
+            yield first, source + 4 * first * n**2, target + 4 * first * side**2
 
-    def enqueue(self, source: int, target: int, info: int = 0, queue: int = DEFAULT_QUEUE) -> None:
+    def enqueue(
+        self, source: int, target: int, info: int = 0, queue: int = DEFAULT_QUEUE, n: int = 0
+    ) -> None:
         """As OneBlockPlan's, with a new workspace.
 
         `queue` must be torch's current one, where the GEMMs go and for which memory is handed out.
         """
         plan, buffer = self.reserve()
         if plan is self:
-            return self.enqueue_in(buffer, source, target, info, queue)
-        for first, matrix, factor in self.pieces(plan.batch, source, target):
-            plan.enqueue_in(buffer, matrix, factor, info and info + 4 * first, queue)
+            return self.enqueue_in(buffer, source, target, info, queue, n)
+        for first, matrix, factor in self.pieces(plan.batch, source, target, n or self.n):
+            plan.enqueue_in(buffer, matrix, factor, info and info + 4 * first, queue, n)
 
     def enqueue_in(
         self,
@@ -7412,18 +7466,23 @@ class TiledPlan:
         target: int,
         info: int = 0,
         queue: int = DEFAULT_QUEUE,
+        n: int = 0,
     ) -> None:
         """The same with this workspace, which may hold anything."""
         start, operands = buffer.data_ptr(), Operands(source, target)
         with self.lock:
-            workspace = self.workspace_at(start)
+            if (workspace := self.workspaces.get(start)) is None:
+                if len(self.workspaces) == MAX_ADDRESSES:
+                    self.workspaces.clear()
+                workspace = self.workspaces[start] = self.layout.at(start)
             workspace.control.faults[REPORTED] = info or start + self.layout.faults[REPORTED]
             self.reset.params.control.start = start
             self.reset.params.info = Words(info, self.batch if info else 0)
             self.reset.start(queue)
             for index, step in enumerate(self.steps()):
                 if isinstance(step, Launch):
-                    step.params.operands, step.params.workspace = operands, workspace
+                    params = step.params
+                    params.operands, params.workspace, params.n = operands, workspace, n or self.n
                     (step.start if index else step.start_early)(queue)
                 else:
                     step(buffer)
@@ -7447,7 +7506,8 @@ def make_plan(
     if isinstance(config, TileConfig):
         return TiledPlan(device, batch, n, policy, config, gemm, operands)
     launch = config.launch(device, batch, n, policy)
-    return OneBlockPlan(dataclasses.replace(launch, kernel=operands.of(launch.kernel)))
+    launch.kernel = operands.of(launch.kernel)
+    return OneBlockPlan(launch)
 
 
 # ======== potrf/factor/overrides.py
@@ -7518,9 +7578,10 @@ def cannot_write(folder: Path, cause: str | None) -> BuildError:
 
 def writable_folder() -> Path:
     causes = []
+    mode = 0o777 if os.environ.get("POTRF_BUILD_DIR") else 0o700  # an image's other users read it
     for folder in cache_folders():
         try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(mode, parents=True, exist_ok=True)
             if os.access(folder, os.W_OK) and is_trusted(folder):
                 return folder
             causes.append(cannot_write(folder, "it is read-only, or another user's"))
@@ -7572,22 +7633,33 @@ def save_build(name: str, product: bytes) -> None:
         notify(f"{error}. Until then, each process compiles its kernels anew")
 
 
+def name_of_build(recipe: str) -> str:
+    return f"potrf-{hashlib.sha256(recipe.encode()).hexdigest()[:24]}{SUFFIX}"
+
+
+def is_built(recipe: str) -> bool:
+    return read_build(name_of_build(recipe)) is not None
+
+
 def build_once(title: str, recipe: str, build: Callable[[], bytes]) -> bytes:
-    """What `build` returns, or returned for this recipe before. Threads share one build."""
-    name = f"potrf-{hashlib.sha256(recipe.encode()).hexdigest()[:24]}{SUFFIX}"
+    """What `build` returns, or returned for this recipe before. Threads share one build.
+
+    With a title, it tells the user what they are waiting for.
+    """
+    name = name_of_build(recipe)
     with build_locks.setdefault(name, threading.RLock()):
         product = read_build(name)
         if product is None:
-            notify(f"compiling {title}, once")
+            if title:
+                notify(f"compiling {title}, once")
             product = build()
             save_build(name, product)
     return product
 
 
-# ======== potrf/runtime/nvrtc.py
-# Compiling a kernel with NVRTC, which torch's CUDA wheels bring. It needs no toolkit.
+# ======== potrf/runtime/compiler.py
+# NVRTC's C interface. It imports nothing slow, so that a new process can compile at once.
 
-MIN_CAPABILITY = (8, 0)
 MIN_NVRTC = (12, 6)
 
 
@@ -7661,6 +7733,12 @@ class Nvrtc:
             self.call("nvrtcDestroyProgram", ctypes.byref(program))
 
 
+# ======== potrf/runtime/nvrtc.py
+# Compiling a kernel with NVRTC, which torch's CUDA wheels bring. It needs no toolkit.
+
+MIN_CAPABILITY = (8, 0)
+
+
 @functools.cache
 def find_nvrtc() -> Nvrtc:
     """The NVRTC that torch has loaded, or else a wheel's, or else the one under CUDA_HOME."""
@@ -7688,18 +7766,28 @@ def options_for(target: str) -> list[str]:
     return [f"-arch={target}", "-std=c++17", *["-lineinfo"] * line_info]
 
 
-def build_cubin(kernel: Kernel, target: str, sources: Mapping[str, str]) -> Cubin:
-    """The kernel's machine code, compiled now unless it is on disk."""
-    source = translation_unit(kernel, sources)
+class Recipe:
+    """All that a kernel's machine code depends on."""
 
-    def build() -> bytes:
-        nvrtc = find_nvrtc()
-        cubin = nvrtc.compile(source, kernel.name, options_for(nvrtc.nearest_target(target)))
+    def __init__(self, kernel: Kernel, target: str, sources: Mapping[str, str]) -> None:
+        self.name, self.target = kernel.name, target
+        self.source = translation_unit(kernel, sources)
+        # The compiler need not be there to be asked, so torch's CUDA version stands for its own.
+        parts = str(torch.version.cuda), *options_for(target), self.name, self.source
+        self.text = "\0".join(parts)
+
+    def product(self, compile: Callable[[str, str, Sequence[str]], Cubin]) -> bytes:
+        """What the cache keeps."""
+        options = options_for(find_nvrtc().nearest_target(self.target))
+        cubin = compile(self.source, self.name, options)
         return cubin.symbol + b"\0" + cubin.image
 
-    # The compiler need not be there to be asked, so torch's CUDA version stands for its own.
-    recipe = "\0".join([str(torch.version.cuda), *options_for(target), kernel.name, source])
-    symbol, _, image = build_once(kernel.name, recipe, build).partition(b"\0")
+
+def build_cubin(kernel: Kernel, target: str, sources: Mapping[str, str]) -> Cubin:
+    """The kernel's machine code, compiled now unless it is on disk."""
+    recipe = Recipe(kernel, target, sources)
+    product = build_once(kernel.name, recipe.text, lambda: recipe.product(find_nvrtc().compile))
+    symbol, _, image = product.partition(b"\0")
     return Cubin(symbol, image)
 
 
@@ -7736,7 +7824,7 @@ def large_order_rule(card: Card, batch: int, n: int, precision: Precision) -> Ti
     over_l2 = n * n / min(card.l2_bytes, MAX_USEFUL_L2)
     # Wide tasks read a quarter less, but need enough work to hide their longer chain.
     is_busy = tiles * load_of(card, batch, n) > (30 if highest else 36)
-    if has_wgmma(card) and tiles >= 40 and is_busy and over_l2 < MAX_WIDE_OVER_L2[precision]:
+    if tiles >= 40 and is_busy and over_l2 < MAX_WIDE_OVER_L2[precision] and has_wgmma(card):
         return TileConfig(wide=True)
     # GEMMs win once a matrix's live history has outgrown L2.
     if tiles > 16 and over_l2 > (10 if highest else 2.6):
@@ -7776,6 +7864,18 @@ def config_by_rule(card: Card, batch: int, n: int, precision: Precision) -> Conf
     if n <= (if_full if is_full else always) and (solo := solo_rule(card, batch, n)):
         return solo
     return large_order_rule(card, batch, n, precision) or tile_rule(card, batch, n, highest)
+
+
+def planned_order(n: int) -> int:
+    """The largest order that the rules, the overrides and the launches treat as they do n.
+
+    Its plan serves n too, unless that shifts the diagonal. So a program whose n changes at every
+    step seldom plans anew. Past MAX_SOLO_ORDER, a rule's edge may move by less than a tile.
+    """
+    if n <= MAX_SMALL_ORDER:
+        return ceil_div(n, 4) * 4 if n <= REG_TILE else ceil_div(n, 8) * 8
+    grain = REG_TILE if n <= MAX_SOLO_ORDER else TILE
+    return ceil_div(n, grain) * grain - (n % 4 > 0)
 
 
 def shipped_overrides(card: Card) -> Sequence[Override]:
@@ -7951,13 +8051,21 @@ class LaunchConfig(ctypes.Structure):
     """The driver's CUlaunchConfig."""
 
     _fields_ = (
-        ("grid", ctypes.c_uint * 3),
-        ("block", ctypes.c_uint * 3),
+        *((f"{name}_{axis}", ctypes.c_uint) for name in ("grid", "block") for axis in "xyz"),
         ("shared_bytes", ctypes.c_uint),
         ("queue", ctypes.c_void_p),
         ("attributes", ctypes.c_void_p),
         ("attribute_count", ctypes.c_uint),
     )
+
+
+QUEUE_WORD = LaunchConfig.queue.offset // 8
+
+
+class OnePointer(ctypes.Structure):
+    """A kernel's list of arguments."""
+
+    _fields_ = (("address", ctypes.c_void_p),)
 
 
 @functools.cache
@@ -8024,7 +8132,8 @@ class Gpu:
         self.memory = torch.device("cuda", index)
         self.target = target_for(self.card.capability)
         self.sources = sources
-        self.functions: dict[Kernel, ctypes.c_void_p] = {}
+        self.loaded: dict[Kernel, ctypes.c_void_p] = {}
+        self.roomy: set[int] = set()  # the functions that may ask for all of the shared memory
         self.loading = threading.RLock()
         ordinal = ctypes.c_int()
         call_driver("cuDeviceGet", ctypes.byref(ordinal), index)
@@ -8039,37 +8148,42 @@ class Gpu:
             new_handle("cuCtxPopCurrent_v2")
 
     def load(self, kernel: Kernel) -> ctypes.c_void_p:
-        if kernel not in self.functions:
+        if kernel not in self.loaded:
             cubin = build_cubin(kernel, self.target, self.sources)
             with self.loading, self.current():
-                if kernel not in self.functions:
+                if kernel not in self.loaded:
                     module = new_handle("cuModuleLoadData", cubin.image)
-                    self.functions[kernel] = new_handle("cuModuleGetFunction", module, cubin.symbol)
-        return self.functions[kernel]
+                    self.loaded[kernel] = new_handle("cuModuleGetFunction", module, cubin.symbol)
+        return self.loaded[kernel]
 
     def function(self, launch: Launch) -> ctypes.c_void_p:
         """The launch's kernel, loaded and allowed its shared memory."""
-        function = self.load(launch.kernel)
-        if launch.shared_bytes > DEFAULT_MAX_SHARED_BYTES:
+        function = self.loaded.get(launch.kernel) or self.load(launch.kernel)
+        if launch.shared_bytes > DEFAULT_MAX_SHARED_BYTES and id(function) not in self.roomy:
             limit = MAX_DYNAMIC_SHARED_SIZE_BYTES, self.card.block_shared_bytes
             with self.current():
                 call_driver("cuFuncSetAttribute", function, *limit)
+            self.roomy.add(id(function))
         return function
 
+    @functools.cached_property
     def may_start_early(self) -> bool:
         return self.card.capability >= (9, 0) and driver_cuda_version() >= MIN_EARLY_START_DRIVER
 
-    def bind(self, launch: Launch, early: bool = False) -> Callable[[int], None]:
-        config = LaunchConfig((launch.blocks, 1, 1), (launch.threads, 1, 1), launch.shared_bytes)
-        if early and self.may_start_early():
+    def bind(self, launch: Launch, early: bool = False) -> Start:
+        config = LaunchConfig(launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
+        if early and self.may_start_early:
             config.attributes, config.attribute_count = ctypes.addressof(EARLY_START), 1
-        params = ctypes.byref(ctypes.pointer(launch.params))  # which keeps them alive
-        arguments = ctypes.byref(config), self.function(launch), params, None
+        pointers = OnePointer(ctypes.addressof(launch.params))
+        pointers.target = launch.params  # which keeps them alive
+        arguments = ctypes.byref(config), self.function(launch), ctypes.byref(pointers), None
         enqueue = functools.partial(libcuda().cuLaunchKernelEx, *arguments)
-        words, queue_word = words_of(config), LaunchConfig.queue.offset // 8
+        words = words_of(config)
 
-        def start(queue: int) -> None:
-            words[queue_word] = queue
+        def start(queue: int, blocks: int = 0) -> None:
+            words[QUEUE_WORD] = queue
+            if blocks:
+                config.grid_x = blocks
             # The driver refuses a kernel where another card is current or, in a new thread, none.
             if enqueue():
                 with self.current():

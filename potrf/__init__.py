@@ -11,6 +11,8 @@ from potrf.linalg import (
     cholesky_solve,
     patch,
     solve_triangular,
+    spd_inverse,
+    spd_logdet,
     spd_solve,
     spd_solve_ex,
 )
@@ -26,6 +28,8 @@ __all__ = [
     "cholesky_solve",
     "patch",
     "solve_triangular",
+    "spd_inverse",
+    "spd_logdet",
     "spd_solve",
     "spd_solve_ex",
 ]

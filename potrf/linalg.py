@@ -26,8 +26,10 @@ from potrf.ops.arguments import (
 from potrf.ops.cholesky import CHOLESKY_JITTERED, factor_lower, jitter_by_torch, refuse_capture
 from potrf.ops.cholesky_inverse import CHOLESKY_INVERSE
 from potrf.ops.cholesky_solve import solve_factored
+from potrf.ops.coverage import why_torch
 from potrf.ops.patch import Patch
 from potrf.ops.solve_triangular import SOLVE_TRIANGULAR
+from potrf.ops.spd_inverse import SPD_INVERSE, SPD_LOGDET, inverse_by_torch, logdet_by_torch
 from potrf.ops.spd_solve import solve_spd
 from potrf.ops.stand_ins import hand_over, is_stand_in
 
@@ -44,9 +46,10 @@ __all__ = [
     "cholesky_inverse",
     "cholesky_jittered",
     "cholesky_solve",
-    "kernels_cover",
     "patch",
     "solve_triangular",
+    "spd_inverse",
+    "spd_logdet",
     "spd_solve",
     "spd_solve_ex",
 ]
@@ -68,11 +71,6 @@ class SolveResult(NamedTuple):
     info: Tensor
 
 
-def kernels_cover(A: Tensor) -> bool:
-    """The whole rule for what runs on potrf's kernels. Everything else goes to torch."""
-    return A.is_cuda and A.dtype == torch.float32 and not torch.version.hip
-
-
 # ---- Factoring
 
 
@@ -87,7 +85,7 @@ def factor(
     if A.dtype in NARROW_DTYPES:
         L, info = factor(A.float(), upper, check_errors, precision)
         return CholeskyResult(L.to(A.dtype), info)
-    if not kernels_cover(A):
+    if why_torch(A) is not None:
         L, info = dispatch.TORCH_CHOLESKY_EX(A, upper=upper, check_errors=check_errors)
         return CholeskyResult(L, info)
     if upper and out is not None:
@@ -209,7 +207,7 @@ def cholesky_jittered(
     if A.dtype in NARROW_DTYPES:
         L, info, taken = cholesky_jittered(A.float(), jitters, upper=upper)
         return JitteredResult(L.to(A.dtype), info, taken)
-    if not kernels_cover(A):
+    if why_torch(A) is not None:
         return JitteredResult(*jitter_by_torch(A, jitters, upper))
     L, info, taken = CHOLESKY_JITTERED(A, jitters, bool(upper))
     return JitteredResult(L.mT if upper else L, info, taken)
@@ -254,7 +252,7 @@ def solve_triangular(
     if A.dtype in NARROW_DTYPES:
         X = solve_triangular(A.float(), B, upper=upper, left=left, unitriangular=unitriangular)
         X = X.to(A.dtype)
-    elif kernels_cover(A):
+    elif why_torch(A) is None:
         B = B if B.dtype == A.dtype else B.to(A.dtype)
         check_alike(B, A)
         X = SOLVE_TRIANGULAR(A, B, bool(upper), bool(left), bool(unitriangular))
@@ -296,7 +294,7 @@ def cholesky_solve(
         check_wider_out(out, L.dtype, L, B)
     if L.dtype in NARROW_DTYPES:
         X = cholesky_solve(B.float(), L.float(), upper).to(L.dtype)
-    elif kernels_cover(L):
+    elif why_torch(L) is None:
         X = solve_factored(B, L, bool(upper))
     else:
         X = dispatch.TORCH_CHOLESKY_SOLVE(B, L, upper)
@@ -331,7 +329,7 @@ def cholesky_inverse(
         check_wider_out(out, L.dtype, L)
     if L.dtype in NARROW_DTYPES:
         inverse = cholesky_inverse(L.float(), upper).to(L.dtype)
-    elif kernels_cover(L):
+    elif why_torch(L) is None:
         inverse = CHOLESKY_INVERSE(L, bool(upper))
     else:
         inverse = dispatch.TORCH_CHOLESKY_INVERSE(L, upper)
@@ -348,7 +346,7 @@ def factor_and_solve(A: Tensor, B: Tensor, check_errors: bool) -> SolveResult:
     if A.dtype in NARROW_DTYPES:
         X, info = factor_and_solve(A.float(), B.float(), check_errors)
         return SolveResult(X.to(A.dtype), info)
-    if kernels_cover(A):
+    if why_torch(A) is None:
         return SolveResult(*solve_spd(A, B, check_errors))
     L, info = dispatch.TORCH_CHOLESKY_EX(A, check_errors=check_errors)
     return SolveResult(dispatch.TORCH_CHOLESKY_SOLVE(B, L), info)
@@ -383,18 +381,55 @@ def spd_solve_ex(A: Tensor, B: Tensor) -> SolveResult:
     return factor_and_solve(A, B, check_errors=False)
 
 
+def spd_inverse(A: Tensor) -> Tensor:
+    """The inverse of each symmetric positive definite matrix in `A`, exactly symmetric.
+
+    `A` has shape (*, n, n), and only its lower triangles count. The call waits for the GPU to learn
+    if A has a factor.
+
+    Raises:
+        torch.linalg.LinAlgError: as `cholesky` does.
+    """
+    if is_stand_in(A):
+        return cast(Tensor, hand_over(spd_inverse, None, [A]))
+    check_squares(A)
+    if A.dtype in NARROW_DTYPES:
+        return spd_inverse(A.float()).to(A.dtype)
+    return cast(Tensor, SPD_INVERSE(A) if why_torch(A) is None else inverse_by_torch(A))
+
+
+def spd_logdet(A: Tensor) -> Tensor:
+    """The logarithm of each matrix's determinant, of shape (*). Never waits for the GPU.
+
+    `A` has shape (*, n, n), and only its lower triangles count. A matrix that is not positive
+    definite gives NaN, and so does its gradient.
+    """
+    if is_stand_in(A):
+        return cast(Tensor, hand_over(spd_logdet, None, [A]))
+    check_squares(A)
+    if A.dtype in NARROW_DTYPES:
+        return spd_logdet(A.float()).to(A.dtype)
+    return cast(Tensor, SPD_LOGDET(A)[0] if why_torch(A) is None else logdet_by_torch(A))
+
+
 # ---- For code that calls torch
 
 
-def patch() -> Patch:
+def patch(*, spd: bool = False, wait: bool = False) -> Patch:
     """Has torch's own functions run on potrf's kernels, in every thread, from now on.
 
     They are `torch.linalg.cholesky`, `cholesky_ex` and `solve_triangular`, `torch.cholesky_solve`
     and `torch.cholesky_inverse`, with their backward passes. Results keep torch's strides. A call
     stays with torch unless its operands are float32, not empty, and on a card that potrf supports.
 
+    Args:
+        spd: also take `torch.linalg.solve`, `inv`, `slogdet` and `torch.logdet`. Each waits for the
+            GPU to learn if its matrices are symmetric and definite. If not, torch's LU runs.
+        wait: have a call wait for kernels that are not built yet. Otherwise it runs on torch while
+            they build in the background, unless torch is in deterministic mode.
+
     Returns:
-        An object whose `undo()` ends this patch, as does the end of a `with` block over it. Patches
-        nest: potrf runs until all have ended.
+        An object whose `undo()` ends this patch, as does the end of a `with` block over it. Its
+        `report()` says which calls ran where. Patches nest: potrf runs until all have ended.
     """
-    return Patch()
+    return Patch(spd, wait)

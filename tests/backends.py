@@ -1,14 +1,14 @@
 """One way to call the kernels, in the emulator or on a GPU."""
 
 import contextlib
+import functools
 from pathlib import Path
 from unittest import mock
 
 import torch
 
 import reference
-from potrf import linalg
-from potrf.factor.attempts import Attempt, AttemptPolicy, Layout
+from potrf.factor.attempts import Attempt, Layout
 from potrf.factor.emulated import emulated_plan
 from potrf.factor.gemms import choose_gemm
 from potrf.factor.plan import TiledPlan, make_plan
@@ -17,11 +17,20 @@ from potrf.harness.cases.case import FAMILIES, Case
 from potrf.harness.cases.hard_inputs import generate_hard_input
 from potrf.harness.worker import emulated
 from potrf.leaderboard import entry
-from potrf.ops import enqueue, patch
-from potrf.ops.dispatch import untraced
+from potrf.ops import (
+    coverage,
+    enqueue,
+    factor_plans,
+    general,
+    patch,
+    plan_cache,
+    replacement,
+    verdicts,
+)
 from potrf.ops.operator import OPERATORS
 from potrf.runtime.driver import gpu_at
 from potrf.runtime.emulated import EmulatedGpu
+from potrf.runtime.launcher import launcher_for
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -77,8 +86,8 @@ class Gpu(Backend):
 
 
 def forget_plans():
-    for each in vars(enqueue).values():
-        getattr(each, "cache_clear", lambda: None)()
+    plan_cache.plan_for.cache_clear()
+    launcher_for.cache_clear()
 
 
 @contextlib.contextmanager
@@ -88,31 +97,38 @@ def library_on(backend):
         yield
         return
 
-    def plan(_, batch, n, precision, layout):
-        return backend.plan(batch, n, AttemptPolicy(precision), layout=Layout(layout))
+    installed, install_anew = {}, patch.installed.__wrapped__
+
+    def install(one):
+        installed[one] = installed.get(one) or install_anew(one)
 
     with (
         torch.library._scoped_library("potrf", "IMPL") as library,
-        mock.patch.object(linalg, "kernels_cover", lambda A: A.dtype == torch.float32),
+        mock.patch.object(enqueue, "current_queue", lambda _: 0),
+        mock.patch.object(general, "current_queue", lambda _: 0),
+        mock.patch.object(verdicts, "wait_for_queue", lambda _: None),
+        mock.patch.object(plan_cache, "gpu_at", lambda _: backend.gpu),
+        mock.patch.object(factor_plans, "saved_overrides", lambda _: None),
+        mock.patch.object(replacement, "DEVICE_KEY", "CPU"),
         mock.patch.multiple(
-            enqueue, current_queue=lambda _: 0, gpu_at=lambda _: backend.gpu, library_plan=plan
-        ),
-        mock.patch.multiple(
-            patch,
-            DEVICE_KEY="CPU",
+            coverage,
+            is_on_nvidia=lambda _: True,
             check_card=lambda _: None,
             cards_left_to_torch=set(),
             has_fast_tf32=lambda _: True,
         ),
+        mock.patch.object(patch, "installed", install),
     ):
         for operator in OPERATORS:
-            library.impl(operator.overload, untraced(operator.kernel), "CPU")
+            kernel = functools.partial(plan_cache.once_loaded, operator.kernel)
+            library.impl(operator.overload, kernel, "CPU")
         try:
             yield
         finally:
-            if patch.installed_library.cache_info().currsize:
-                patch.installed_library()._destroy()
-            patch.installed_library.cache_clear()
+            for one, its_library in installed.items():
+                its_library._destroy()
+                getattr(torch.ops.aten, one.name).default._dispatch_cache.clear()
+            torch.ops.aten.linalg_cholesky.default._dispatch_cache.clear()
             forget_plans()
 
 

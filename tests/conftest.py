@@ -1,6 +1,7 @@
 import os
 import textwrap
 from pathlib import Path
+from unittest import mock
 
 import hypothesis
 import pytest
@@ -9,6 +10,7 @@ from click.testing import CliRunner
 
 from potrf.harness.cli import program
 from potrf.leaderboard import entry
+from potrf.ops import replacement
 from potrf.runtime.driver import why_no_gpu
 from tests.backends import Emulator, Gpu, forget_plans, library_on
 
@@ -57,6 +59,13 @@ def backend(request):
     return Emulator() if request.param == "emulator" else Gpu()
 
 
+@pytest.fixture(autouse=True)
+def waiting_patches():
+    """A patched call is ours whatever the cache holds. test_background.py does without this."""
+    with mock.patch.object(replacement, "are_built", lambda *_: True):
+        yield
+
+
 @pytest.fixture
 def library(backend):
     """The back end, on whose device the library now runs."""
@@ -71,7 +80,7 @@ def launches(library, monkeypatch):
 
     def spy(launch, **options):
         start = bind(launch, **options)
-        return lambda queue: made.append(launch) or start(queue)
+        return lambda *where: made.append(launch) or start(*where)
 
     forget_plans()
     monkeypatch.setattr(library.gpu, "bind", spy)

@@ -14,3 +14,9 @@ def random(like, *shape, seed=0):
 
 def upper_junk(like, first_diagonal=1):
     return torch.full_like(like, torch.nan).triu(first_diagonal)
+
+
+def report_of(handle):
+    """For each function, how many calls were ours, how many were torch's, and why."""
+    rows = ([*line.split(maxsplit=3), ""] for line in handle.report().splitlines()[1:])
+    return {row[0]: (int(row[1]), int(row[2]), row[3]) for row in rows}

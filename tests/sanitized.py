@@ -90,7 +90,19 @@ def run_jitter(device, orders=(3, 17, 100, 391)):
         assert result.jitter.tolist() == [0, 0.5] and not result.info.any()
 
 
-LIBRARY_GROUPS = {"solves": run_solves, "jitter": run_jitter}
+def run_verdicts(device, orders=(3, 17, 263)):
+    """With matrices that are symmetric, nearly so, and not, and one that is not definite."""
+    for n in orders:
+        a = mixed_batch(n)[:1].repeat(5, 1, 1)
+        for each in (a, a + 1e-6 / n * a.triu(1).sign(), a + a.triu(1), torch.cat([a, -a])):
+            expected = torch.linalg.solve(each, each[..., :2]), each.slogdet()[1]
+            given = each.to(device)
+            with potrf.patch(spd=True, wait=True):
+                found = torch.linalg.solve(given, given[..., :2]), given.slogdet()[1]
+            torch.testing.assert_close(found, expected, check_device=False, rtol=1e-3, atol=1e-3)
+
+
+LIBRARY_GROUPS = {"solves": run_solves, "jitter": run_jitter, "verdicts": run_verdicts}
 
 if __name__ == "__main__":
     if sys.argv[1] in LIBRARY_GROUPS:

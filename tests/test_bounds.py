@@ -7,11 +7,8 @@ import pytest
 import torch
 
 import potrf
-from potrf.factor import plan as factor_plan
-from potrf.ops import enqueue
-from potrf.runtime.allocator import allocator
+from potrf.runtime import allocator
 from potrf.solve import plan as solve_plan
-from potrf.solve import posv
 from tests.backends import Emulator, library_on
 from tests.operations import each_operation, random
 from tools.operations import TORCH
@@ -37,12 +34,12 @@ def fenced(tensor, at_end):
 def test_no_access_passes_a_tensors_ends(operation, n, at_end, monkeypatch):
     made = []
 
-    def fencing(*form):
-        make = allocator(*form)
-        return lambda: made.append(form) or fenced(make(), at_end)
+    def empty(shape, strides, dtype):
+        made.append(shape)
+        return fenced(torch.empty_strided(shape, strides, dtype=dtype), at_end)
 
-    for module in (enqueue, factor_plan, solve_plan, posv):
-        monkeypatch.setattr(module, "allocator", fencing)
+    for module in (allocator, solve_plan):
+        monkeypatch.setattr(module, "empty_on", lambda _: empty)
     a = Emulator().input(3 if n < 100 else 1, n, cond=1)
     for columns in (3, n) if "solve" in operation.name else (n,):
         first, b = operation.operands(a, random(a, len(a), n, columns))
@@ -50,6 +47,6 @@ def test_no_access_passes_a_tensors_ends(operation, n, at_end, monkeypatch):
         for lay in (lambda x: x.contiguous(), lambda x: x.mT.contiguous().mT):
             with library_on(Emulator()):
                 ours = operation(potrf, fenced(lay(first), at_end), fenced(lay(b), at_end))
-            assert ours.shape in [torch.Size(form[1]) for form in made]
+            assert ours.shape in made
             made.clear()
             assert (ours - expected).norm() < 1e-4 * expected.norm()

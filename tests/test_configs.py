@@ -12,15 +12,15 @@ from potrf.factor import overrides, triton_gemm, tuning
 from potrf.factor.attempts import AttemptPolicy
 from potrf.factor.config import Override
 from potrf.factor.panels import CUBLAS_GEMM
-from potrf.factor.plan import make_plan
-from potrf.factor.rules import choose_config, has_wgmma
+from potrf.factor.plan import TiledPlan, make_plan
+from potrf.factor.rules import choose_config, has_wgmma, planned_order
 from potrf.factor.small import SmallConfig
 from potrf.factor.solo import SoloConfig
 from potrf.factor.tiled import TileConfig, slabs_for
 from potrf.factor.triton_kernel import panel_update_kernel, triton_settings
 from potrf.harness.runs import tune
 from potrf.leaderboard.entry import entry_kernels, entry_layout, entry_policy
-from potrf.ops import enqueue
+from potrf.ops import factor_plans
 from potrf.runtime.device import Card, Launch
 from potrf.runtime.emulated import EmulatedGpu
 from tests.backends import Emulator, error_of
@@ -163,8 +163,10 @@ def saved_tuning(tmp_path, monkeypatch):
 def test_the_library_finds_what_was_tuned_for_its_card(saved_tuning, monkeypatch):
     assert tuning.saved_overrides(H100) == saved_tuning[0]
     assert tuning.saved_overrides(CARDS["H200"]) is None
-    monkeypatch.setattr(enqueue, "gpu_at", lambda _: EmulatedGpu(card=H100))
-    assert enqueue.library_plan.__wrapped__(0, 5, 128, "highest", 0).launch.threads == 7 * 32
+    assert (
+        factor_plans.factor_plan(EmulatedGpu(card=H100), 5, 128, "highest", 0).launch.threads
+        == 7 * 32
+    )
 
 
 @pytest.mark.parametrize(
@@ -215,3 +217,18 @@ def test_the_triton_kernel_compiles_and_fits(capability, shared_kib):
     kernel = triton.compile(source, GPUTarget("cuda", capability, 32), options)
     assert kernel.asm["cubin"] and kernel.metadata.shared < shared_kib << 10
     assert (kernel.metadata.tmem_size or 0) <= 512
+
+
+@pytest.mark.parametrize("precision", ["highest", "high"])
+@pytest.mark.parametrize("batch", [1, 70, 140, 5000])
+def test_an_order_is_planned_as_its_planned_order_is(precision, batch):
+    def outline(n):
+        config, policy = choose_config(H100, batch, n, precision), AttemptPolicy(precision)
+        plan = make_plan(EmulatedGpu(card=H100), batch, n, policy, config, None)
+        launch = plan.whole_steps[0] if isinstance(plan, TiledPlan) else plan.launch
+        params = bytes(launch.params.replace(n=0))
+        return config, launch.kernel, launch.blocks, launch.threads, launch.shared_bytes, params
+
+    orders = range(1, 1100)
+    assert all(outline(n) == outline(planned_order(n)) for n in orders)
+    assert len({*map(planned_order, orders)}) < 70

@@ -3,7 +3,6 @@
 import itertools
 import subprocess
 import sys
-from unittest.mock import Mock
 
 import pytest
 import torch
@@ -11,8 +10,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import potrf
-import potrf.ops.enqueue
 from potrf.ops import cholesky as op
+from potrf.ops.factor_plans import Factoring
 from tests.backends import ROOT, error_of
 
 ORDERS = [5, 40, 100, 380]
@@ -144,15 +143,26 @@ def test_either_layout_is_read_and_written_in_place(spd, monkeypatch, n, by_colu
             (a + (junk.tril(-1) if upper else junk.triu(1)), junk), by_columns, strict=True
         )
     )
-    seen, plan_for = [], potrf.ops.enqueue.library_plan
+    seen, run = [], Factoring.run
 
-    def spy(*key):
-        return Mock(enqueue=lambda *at: seen.append(at[:2]) or plan_for(*key).enqueue(*at))
+    def spy(plan, A, queue, target):
+        seen.append((A.data_ptr(), target.data_ptr()))
+        return run(plan, A, queue, target)
 
-    monkeypatch.setattr(potrf.ops.enqueue, "library_plan", spy)
+    monkeypatch.setattr(Factoring, "run", spy)
     version = out._version
     assert potrf.cholesky(source, upper=upper, out=out) is out and torch.equal(out, expected)
     assert seen == [(source.data_ptr(), out.data_ptr())] and out._version > version
+
+
+def test_orders_that_share_a_plan_may_take_turns(spd):
+    for n in (370, 13, 381, 15, 70, 370, 79, 13):
+        a = spd(2, n)
+        torch.testing.assert_close(
+            potrf.cholesky(a), torch.linalg.cholesky(a), rtol=1e-4, atol=1e-4
+        )
+        x = potrf.spd_solve(a, a[..., 0])
+        torch.testing.assert_close(x, torch.eye(n).to(a)[:1].expand(2, n), rtol=0, atol=1e-4)
 
 
 def test_the_first_argument_has_both_of_torchs_names(spd):

@@ -10,7 +10,7 @@ from potrf.cuda import SOURCES
 from potrf.factor.attempts import Attempt, AttemptPolicy
 from potrf.factor.tiled import RESET_KERNEL
 from potrf.harness.worker.checks import distance_between
-from potrf.ops import enqueue
+from potrf.ops import plan_cache
 from potrf.runtime import driver, nvrtc
 from tests.backends import Gpu, assert_passes, forget_plans
 from tests.operations import each_operation, random
@@ -35,7 +35,7 @@ def other(request, monkeypatch):
         gpu.card, capability=(major, minor), shared_bytes=kibibytes << 10
     )
     monkeypatch.setattr(Gpu, "gpu", gpu)
-    monkeypatch.setattr(enqueue, "gpu_at", lambda _: gpu)
+    monkeypatch.setattr(plan_cache, "gpu_at", lambda _: gpu)
     forget_plans()
     yield Gpu()
     forget_plans()

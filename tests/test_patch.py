@@ -18,12 +18,12 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import potrf
-from potrf.ops import patch
+from potrf.ops import coverage
 from potrf.runtime.errors import BuildError
-from tests.operations import each_operation, random
+from tests.operations import each_operation, random, report_of
 from tools.operations import OPERATIONS, TORCH
 
-CHECK_CARD = patch.check_card.__wrapped__
+CHECK_CARD = coverage.check_card.__wrapped__
 close = functools.partial(assert_close, rtol=1e-3, atol=1e-3)
 
 CALLS = {
@@ -252,6 +252,8 @@ def test_out_is_filled_before_an_error_is_raised(spd, launches, by):
     [
         lambda a: torch.linalg.cholesky(-a),
         lambda a: torch.linalg.cholesky_ex(-a[0], check_errors=True),
+        lambda a: torch.linalg.cholesky(-a[0].double(), upper=True),
+        lambda a: torch.linalg.cholesky(-a[:1].requires_grad_()),
         lambda a: torch.linalg.cholesky(a[:, :2]),
         lambda a: torch.linalg.cholesky(a[0, 0]),
         lambda a: torch.linalg.cholesky(a.int()),
@@ -290,13 +292,14 @@ def test_a_card_that_cannot_run_the_kernels_stays_with_torch_after_one_warning(
     def refuse(*_, **__):
         raise BuildError(cause)
 
-    monkeypatch.setattr(patch, "check_card", CHECK_CARD)
-    monkeypatch.setattr(patch, "cards_left_to_torch", set())
+    monkeypatch.setattr(coverage, "check_card", CHECK_CARD)
+    monkeypatch.setattr(coverage, "cards_left_to_torch", set())
     capability = (7, 5) if "7.5" in cause else (9, 0)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
     monkeypatch.setattr(torch.version, "hip", "7.0" if cause == "ROCm" else None)
     if "NVRTC" in cause:
-        monkeypatch.setattr(library.gpu, "bind", refuse)
+        monkeypatch.setattr(library.gpu, "loaded", type(library.gpu.loaded)())
+        monkeypatch.setattr(library.gpu, "load", refuse)
     with potrf.patch(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert not is_ours() and not is_ours()
@@ -311,8 +314,8 @@ def test_large_products_stay_with_torch_where_tf32_is_slow(spd, launches, monkey
             torch.cholesky_solve(random(a, n, columns), torch.linalg.cholesky(a)).sum().backward()
         return {each.kernel.name.partition("_")[0] for each in launches}
 
-    monkeypatch.setattr(patch, "has_fast_tf32", lambda _: False)
-    monkeypatch.setattr(patch, "MAX_SIDE_WITH_SLOW_TF32", 20)
+    monkeypatch.setattr(coverage, "has_fast_tf32", lambda _: False)
+    monkeypatch.setattr(coverage, "MAX_SIDE_WITH_SLOW_TF32", 20)
     assert kernels(20, 30) == {"small", "trsm", "gemm"}
     assert kernels(21, 1) == {"small", "trsv", "gemm"}
     assert kernels(21, 21) == {"small"}
@@ -333,11 +336,30 @@ def test_patches_nest_and_can_be_undone_in_any_order(is_ours):
     assert not is_ours()
 
 
-def test_patching_says_nothing(library):
+def test_a_report_counts_each_call_once_and_says_why_torch_took_it(spd):
+    a = spd(3).requires_grad_()
+    with potrf.patch() as outer:
+        torch.linalg.cholesky(a).sum().backward()
+        with potrf.patch() as inner:
+            for other in (a.double(), a.detach().double(), a[:0, :0]):
+                torch.linalg.cholesky_ex(other)
+            checkpoint(torch.linalg.cholesky, a, use_reentrant=False)
+            torch.linalg.solve_triangular(a.detach(), spd(3), upper=True, out=spd(3))
+    torch.linalg.cholesky(a)
+    assert report_of(outer) == {
+        "cholesky": (2, 3, "torch.float64 (2); an empty operand (1)"),
+        "cholesky_solve": (0, 0, ""),
+        "cholesky_inverse": (0, 0, ""),
+        "solve_triangular": (1, 0, ""),
+    }
+    assert report_of(inner)["cholesky"][:2] == (1, 3)
+
+
+def test_patching_says_nothing(is_ours):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        with potrf.patch() as made:
-            assert made in potrf.linalg.Patch.in_force
+        with potrf.patch(spd=True):
+            assert is_ours()
 
 
 def test_a_backward_pass_may_outlive_its_patch(spd):

@@ -1,7 +1,6 @@
 """Compiling and caching. All of it runs with no GPU."""
 
 import ctypes
-import dataclasses
 import errno
 import os
 import re
@@ -177,9 +176,9 @@ def test_python_cannot_disagree_with_a_kernel_on_a_size_or_an_offset():
         )
 
     with pytest.raises(BuildError, match=r"Python assumes OFFSET_OF\(SmallParams, n\)"):
-        build(dataclasses.replace(KERNEL, params=SmallParams))
+        build(KERNEL._replace(params=SmallParams))
     with pytest.raises(BuildError, match="Python assumes kHigh == 1"):
-        build(dataclasses.replace(KERNEL, assumes=("kHigh == 1",)))
+        build(KERNEL._replace(assumes=("kHigh == 1",)))
 
 
 def test_the_target_follows_the_card(monkeypatch):

@@ -14,9 +14,11 @@ import potrf
 from potrf.ops.cholesky import CHOLESKY_JITTERED
 from potrf.ops.cholesky_inverse import CHOLESKY_INVERSE
 from potrf.ops.cholesky_solve import CHOLESKY_SOLVE
+from potrf.ops.general_operators import GENERAL_INVERSE, GENERAL_SOLVE
 from potrf.ops.product import PRODUCT, part_of, product
 from potrf.ops.solve_triangular import SOLVE_TRIANGULAR
-from potrf.ops.spd_solve import FACTORED_SOLVE, SPD_SOLVE, WAITING_SPD_SOLVE
+from potrf.ops.spd_inverse import FACTORED_INVERSE, SPD_INVERSE, SPD_LOGDET
+from potrf.ops.spd_solve import FACTORED_SOLVE, SPD_SOLVES
 from potrf.solve.operands import PARTS
 from tests.operations import random, upper_junk
 from tests.test_derivatives import NESTINGS, compiled, nest
@@ -32,6 +34,8 @@ def inverse_of_square(factor, upper=False):
 
 # torch 2.13's cholesky_inverse has a wrong forward derivative, which its own backward contradicts.
 TORCH = SimpleNamespace(**vars(operations.TORCH) | {"cholesky_inverse": inverse_of_square})
+TORCH.spd_inverse = torch.linalg.inv
+TORCH.spd_logdet = lambda a: 2 * torch.linalg.cholesky(a).diagonal(0, -2, -1).log().sum(-1)
 
 
 def triangular(upper, left, unitriangular):
@@ -49,6 +53,8 @@ FUNCTIONS = {
     "cholesky_solve": lambda by, a, b: by.cholesky_solve(b, factor_of(a, False)),
     "cholesky_inverse": lambda by, a, b: by.cholesky_inverse(factor_of(a, False)),
     "spd_solve": lambda by, a, b: by.spd_solve_ex(a + a.mT, b)[0],
+    "spd_inverse": lambda by, a, b: by.spd_inverse(a + a.mT),
+    "spd_logdet": lambda by, a, b: by.spd_logdet(a + a.mT)[..., None, None] * b,
 }
 VARIANTS = FUNCTIONS | {
     **{
@@ -166,15 +172,21 @@ def test_compile_makes_one_graph_for_any_size(spd, function):
         (CHOLESKY_SOLVE, [True]),
         (CHOLESKY_INVERSE, [False]),
         (CHOLESKY_JITTERED, [[1e-3], False]),
-        (SPD_SOLVE, []),
-        (WAITING_SPD_SOLVE, []),
+        *((each, []) for each in SPD_SOLVES.values()),
+        (SPD_INVERSE, []),
+        (SPD_LOGDET, []),
+        (FACTORED_INVERSE, []),
+        (GENERAL_SOLVE, []),
+        (GENERAL_INVERSE, []),
         (FACTORED_SOLVE, []),
         (PRODUCT, ["lower", "whole", "symmetric", 0.5]),
     ],
     ids=lambda each: getattr(getattr(each, "overload", None), "__name__", ""),
 )
 def test_opcheck(spd, operator, options):
-    tensors = [firm(spd, 2, 6).requires_grad_(i < 2) for i in range(operator.count)]
+    names = [each.name for each in operator.overload._schema.arguments[: operator.count]]
+    spares = ("L", "rest") if names[0] == "A" else ()  # which have no derivatives
+    tensors = [firm(spd, 2, 6).requires_grad_(name not in spares) for name in names]
     assert set(torch.library.opcheck(operator.overload, (*tensors, *options)).values()) == {
         "SUCCESS"
     }

@@ -22,6 +22,7 @@ from potrf.factor.tiled import (
     PAIRED_KERNEL,
     RESET_KERNEL,
     for_panels,
+    plain_kernel,
     polling,
     tile_kernel,
     wide_kernel,
@@ -29,13 +30,16 @@ from potrf.factor.tiled import (
 from potrf.harness.cli.terminal import say, show_table
 from potrf.leaderboard.entry import NARROW_FRAMES, entry_kernels
 from potrf.runtime.cache import build_once
+from potrf.runtime.compiler import Nvrtc
 from potrf.runtime.errors import BuildError
 from potrf.runtime.kernel import Kernel, translation_unit
-from potrf.runtime.nvrtc import Nvrtc, find_nvrtc, options_for
-from potrf.solve.gemm import gemm_kernel
-from potrf.solve.posv import MAX_TINY_ORDER, posv_config
+from potrf.runtime.nvrtc import find_nvrtc, options_for
+from potrf.solve.asymmetry import asymmetry_block
+from potrf.solve.gemm import gemm_block
+from potrf.solve.pivots import pivots_block
+from potrf.solve.posv import MAX_TINY_ORDER, posv_block
 from potrf.solve.sizes import STEPS
-from potrf.solve.triangular import SolveConfig
+from potrf.solve.triangular import solve_block
 from tools import reporting_errors
 
 TARGETS = ("sm_80", "sm_90", "sm_90a", "sm_100")
@@ -53,14 +57,21 @@ def library_kernels() -> list[Kernel]:
     frames = [SmallConfig(frame) for frame in FRAME_LANES]
     solves = itertools.product(STEPS, (False, True), (False, True))
     return [
-        *(SolveConfig(steps, few).kernel(upper) for steps, few, upper in solves),
-        *map(gemm_kernel, STEPS),
+        *(solve_block(*each)[0] for each in solves),
+        *(gemm_block(steps)[0] for steps in STEPS),
         *(each.kernel() for each in NARROW_FRAMES),
-        *(posv_config(n).kernel for n in (MAX_TINY_ORDER - 2, *FRAME_LANES)),
+        *(
+            posv_block(n, 0, corrects)[0]
+            for n in (MAX_TINY_ORDER - 2, *FRAME_LANES)
+            for corrects in (False, True)
+        ),
+        asymmetry_block()[0],
+        pivots_block()[0],
         *(jitter_kernel(each) for each in (*(frame.kernel() for frame in frames), SOLO_KERNEL)),
         *SOLO_KERNELS,
         MARK_KERNEL,
         RESET_KERNEL,
+        plain_kernel(MAX_SLABS),
         polling(jitter_tile_kernel(MAX_SLABS)),
     ]
 
@@ -106,13 +117,16 @@ def usage(nvrtc: Nvrtc, target: str, kernel: Kernel) -> tuple[int, int]:
 @click.option(
     "--only", default="", metavar="REGEX", help="The kernels whose names, or rows, match."
 )
+@click.option("--submission", is_flag=True, help="Only the submission's kernels.")
 @reporting_errors()
-def main(targets: tuple[str, ...], path: str | None, only: str) -> None:
+def main(targets: tuple[str, ...], path: str | None, only: str, submission: bool) -> None:
     nvrtc = Nvrtc(path) if path else find_nvrtc()
     builds = [
         (target, kernel)
         for target in targets or TARGETS
-        for kernel in kernels_for(target)
+        for kernel in (
+            entry_kernels(hopper=target == "sm_90a") if submission else kernels_for(target)
+        )
         if re.search(only, kernel.name) or re.search(only, title(kernel))
     ]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

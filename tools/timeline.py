@@ -62,8 +62,7 @@ def record(
     tiles, factor = plan.layout.tiles, torch.empty_like(data)
     records = data.new_zeros(batch, tiles, tiles, len(MOMENTS) + 1, dtype=torch.int64)
     numbers = (f"{name} == {number}" for number, name in enumerate((*MOMENTS, "kMoments")))
-    launch.kernel = dataclasses.replace(
-        launch.kernel.defining("POTRF_TIMELINE 1"),
+    launch.kernel = launch.kernel.defining("POTRF_TIMELINE 1")._replace(
         header="factor/tiled/timeline.cuh",
         assumes=(*launch.kernel.assumes, *numbers),
     )

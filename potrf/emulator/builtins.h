@@ -23,6 +23,7 @@ inline float fabsf(float x) { return __builtin_fabsf(x); }
 inline float fmaf(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
 inline float fmaxf(float x, float y) { return __builtin_fmaxf(x, y); }
 inline float fminf(float x, float y) { return __builtin_fminf(x, y); }
+inline float logf(float x) { return __builtin_logf(x); }
 inline float sqrtf(float x) { return __builtin_sqrtf(x); }
 inline float rsqrtf(float x) { return 1 / __builtin_sqrt(x); }
 

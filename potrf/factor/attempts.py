@@ -39,9 +39,12 @@ class AttemptPolicy:
     last: Attempt = Attempt.PLAIN
     guards_residual: bool = False  # whether `high` must also keep the leaderboard's limit
     seed: int = 0  # of the scrambling at `high`
+    is_plain: bool = False  # whether plain FP32 is its only attempt, which the tile kernel makes
 
     @property
     def base(self) -> Attempt:
+        if self.is_plain:
+            return Attempt.PLAIN
         return Attempt.HIGHEST if self.precision == "highest" else Attempt.HIGH
 
     def margins(self, n: int) -> Margins:

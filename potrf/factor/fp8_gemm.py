@@ -1,7 +1,5 @@
 """A panel's update at `medium`: one FP8 product, by cuBLAS; see cuda/factor/tiled/fp8.cuh."""
 
-import dataclasses
-
 import torch
 
 from potrf.factor.panels import PanelGemm
@@ -14,7 +12,7 @@ FP8_SCALE = 4  # of the FP8 history, over the FP16 one
 
 def fp8_tile_kernel(slabs: int) -> Kernel:
     kernel = kernel_of_tasks("tile_kernel<Medium, false>", slabs, "factor/tiled/fp8.cuh")
-    return dataclasses.replace(kernel, assumes=(*kernel.assumes, f"kFp8Scale == {FP8_SCALE}"))
+    return kernel._replace(assumes=(*kernel.assumes, f"kFp8Scale == {FP8_SCALE}"))
 
 
 def multiply_in_fp8(rows: torch.Tensor, update: torch.Tensor) -> None:

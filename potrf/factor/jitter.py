@@ -50,7 +50,7 @@ def jitter_kernel(kernel: Kernel) -> Kernel:
     params = SmallJitterParams if kernel.params is SmallParams else SoloJitterParams
     family, _, arguments = kernel.name.partition("_kernel")
     header, name = f"factor/jitter/{family}.cuh", f"{family}_jitter_kernel{arguments}"
-    return dataclasses.replace(kernel.defining(MACRO), header=header, name=name, params=params)
+    return kernel.defining(MACRO)._replace(header=header, name=name, params=params)
 
 
 def jitter_tile_kernel(slabs: int) -> Kernel:
@@ -65,6 +65,7 @@ class OneBlockRetries:
         params = kernel.params(factoring=plan.launch.params)
         self.plan, self.lock = plan, threading.Lock()
         self.launch = dataclasses.replace(plan.launch, kernel=kernel, params=params)
+        self.kernels = [*plan.kernels, kernel]
 
     def enqueue(
         self, source: int, target: int, info: int, taken: int, jitters: Sequence[float], queue: int
@@ -89,13 +90,14 @@ class TiledRetries:
         self.mark = Launch(plan.device, MARK_KERNEL, 1, TILE_THREADS, 0, params)
         self.launch = plan.launch(jitter_tile_kernel(plan.slabs), Attempt.HIGHEST, Attempt.PLAIN)
         self.launch.params.attempts.base = Attempt.HIGH
+        self.kernels = [*plan.kernels, MARK_KERNEL, self.launch.kernel]
 
     def enqueue(
         self, source: int, target: int, info: int, taken: int, jitters: Sequence[float], queue: int
     ) -> None:
         plan, buffer = self.plan.reserve()
         retries = self if plan is self.plan else TiledRetries(plan)
-        for first, matrix, factor in self.plan.pieces(plan.batch, source, target):
+        for first, matrix, factor in self.plan.pieces(plan.batch, source, target, plan.n):
             results = info + 4 * first, taken + 4 * first
             retries.enqueue_in(buffer, matrix, factor, *results, jitters, queue)
 

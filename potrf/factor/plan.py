@@ -27,6 +27,7 @@ from potrf.factor.tiled import (
     Words,
     first_fresh_column,
     for_panels,
+    plain_kernel,
     polling,
     reset_launch,
     slabs_for,
@@ -35,7 +36,7 @@ from potrf.factor.tiled import (
     wide_columns,
     wide_kernel,
 )
-from potrf.factor.workspace import WorkspaceLayout
+from potrf.factor.workspace import Workspace, WorkspaceLayout
 from potrf.runtime.allocator import allocator
 from potrf.runtime.device import DEFAULT_QUEUE, Device, Launch
 from potrf.runtime.kernel import Kernel
@@ -43,6 +44,7 @@ from potrf.runtime.kernel import Kernel
 Step = Launch | GemmStep
 
 REPORTED = int(Attempt.PLAIN)  # the attempt whose faults are `info`
+MAX_ADDRESSES = 8
 
 
 class OneBlockPlan:
@@ -50,14 +52,20 @@ class OneBlockPlan:
 
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
-        self.operands = launch.params.operands
+        self.params, self.operands, self.n = launch.params, launch.params.operands, launch.params.n
         self.lock = threading.Lock()
+        self.kernels = [launch.kernel]
 
-    def enqueue(self, source: int, target: int, info: int = 0, queue: int = DEFAULT_QUEUE) -> None:
-        """Factors the matrices at address `source` into `target`. If set, `info` takes faults."""
+    def enqueue(
+        self, source: int, target: int, info: int = 0, queue: int = DEFAULT_QUEUE, n: int = 0
+    ) -> None:
+        """Factors the matrices at address `source` into `target`. If set, `info` takes faults.
+
+        Their order may be any `n` whose `planned_order` is this plan's.
+        """
         with self.lock:
             self.operands.input, self.operands.output = source, target
-            self.launch.params.info = info
+            self.params.info, self.params.n = info, n or self.n
             self.launch.start(queue)
 
 
@@ -82,9 +90,9 @@ class TiledPlan:
         size = ceil_div(n, TILE) * TILE
         widths = panel_widths(size, config.panel) if gemm and 0 < config.panel < size else {}
         entries = max([0, *((size - corner) * width for corner, width in widths.items() if corner)])
-        has_history = Layout.OUTPUT_HOLDS_HISTORY not in operands
+        has_history = Layout.OUTPUT_HOLDS_HISTORY not in operands and not policy.is_plain
         self.layout = WorkspaceLayout(batch, n, config.polls_data, entries, has_history)
-        self.workspace_at = functools.lru_cache(8)(self.layout.at)  # torch reuses its addresses
+        self.workspaces: dict[int, Workspace] = {}  # by address, as torch reuses a few
         self.whole_steps = self._whole_steps()
         self.panel_steps = self._panel_steps(gemm, widths) if gemm and widths else []
         self.reset = reset_launch(device, self.layout.control_words)
@@ -117,6 +125,8 @@ class TiledPlan:
     def _base_attempt(self) -> Launch | None:
         """Its launch, if it has a kernel of its own."""
         base = self.policy.base
+        if base == Attempt.PLAIN:
+            return self.launch(plain_kernel(self.slabs), base, base)
         if self.config.wide:
             launch = self.launch(wide_kernel(base), base, base)
             return dataclasses.replace(launch, shared_bytes=tile_shared_bytes(WIDE_SLABS))
@@ -159,6 +169,11 @@ class TiledPlan:
         has_panels = self.gemm and self.panel_steps and self.gemm.can_run()
         return self.panel_steps if has_panels else self.whole_steps
 
+    @functools.cached_property
+    def kernels(self) -> list[Kernel]:
+        launches = (step for step in (self.reset, *self.steps()) if isinstance(step, Launch))
+        return [*{each.kernel: None for each in launches}]
+
     def reserve(self) -> "tuple[TiledPlan, torch.Tensor]":
         """This plan and a workspace or, if there is no room, those of a piece of the batch."""
         try:
@@ -174,25 +189,27 @@ class TiledPlan:
         settings = self.policy, self.config, self.gemm, self.operands
         return TiledPlan(self.device, ceil_div(self.batch, 2), self.n, *settings)
 
-    def pieces(self, size: int, source: int, target: int) -> Iterator[tuple[int, int, int]]:
+    def pieces(self, size: int, source: int, target: int, n: int) -> Iterator[tuple[int, int, int]]:
         """The index of each piece's first matrix, and the addresses of that and of its factor.
 
         Pieces are of one size, so the last may go over a few matrices again.
         """
-        side = ceil_div(self.n, 4) * 4 if Layout.OUTPUT_HOLDS_HISTORY in self.operands else self.n
+        side = ceil_div(n, 4) * 4 if Layout.OUTPUT_HOLDS_HISTORY in self.operands else n
         for first in (*range(0, self.batch - size, size), self.batch - size):
-            yield first, source + 4 * first * self.n**2, target + 4 * first * side**2
+            yield first, source + 4 * first * n**2, target + 4 * first * side**2
 
-    def enqueue(self, source: int, target: int, info: int = 0, queue: int = DEFAULT_QUEUE) -> None:
+    def enqueue(
+        self, source: int, target: int, info: int = 0, queue: int = DEFAULT_QUEUE, n: int = 0
+    ) -> None:
         """As OneBlockPlan's, with a new workspace.
 
         `queue` must be torch's current one, where the GEMMs go and for which memory is handed out.
         """
         plan, buffer = self.reserve()
         if plan is self:
-            return self.enqueue_in(buffer, source, target, info, queue)
-        for first, matrix, factor in self.pieces(plan.batch, source, target):
-            plan.enqueue_in(buffer, matrix, factor, info and info + 4 * first, queue)
+            return self.enqueue_in(buffer, source, target, info, queue, n)
+        for first, matrix, factor in self.pieces(plan.batch, source, target, n or self.n):
+            plan.enqueue_in(buffer, matrix, factor, info and info + 4 * first, queue, n)
 
     def enqueue_in(
         self,
@@ -201,18 +218,23 @@ class TiledPlan:
         target: int,
         info: int = 0,
         queue: int = DEFAULT_QUEUE,
+        n: int = 0,
     ) -> None:
         """The same with this workspace, which may hold anything."""
         start, operands = buffer.data_ptr(), Operands(source, target)
         with self.lock:
-            workspace = self.workspace_at(start)
+            if (workspace := self.workspaces.get(start)) is None:
+                if len(self.workspaces) == MAX_ADDRESSES:
+                    self.workspaces.clear()
+                workspace = self.workspaces[start] = self.layout.at(start)
             workspace.control.faults[REPORTED] = info or start + self.layout.faults[REPORTED]
             self.reset.params.control.start = start
             self.reset.params.info = Words(info, self.batch if info else 0)
             self.reset.start(queue)
             for index, step in enumerate(self.steps()):
                 if isinstance(step, Launch):
-                    step.params.operands, step.params.workspace = operands, workspace
+                    params = step.params
+                    params.operands, params.workspace, params.n = operands, workspace, n or self.n
                     (step.start if index else step.start_early)(queue)
                 else:
                     step(buffer)
@@ -236,4 +258,5 @@ def make_plan(
     if isinstance(config, TileConfig):
         return TiledPlan(device, batch, n, policy, config, gemm, operands)
     launch = config.launch(device, batch, n, policy)
-    return OneBlockPlan(dataclasses.replace(launch, kernel=operands.of(launch.kernel)))
+    launch.kernel = operands.of(launch.kernel)
+    return OneBlockPlan(launch)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from potrf.factor.attempts import Precision
 from potrf.factor.config import Config, Override, load_of
 from potrf.factor.overrides import OVERRIDES
-from potrf.factor.sizes import TILE, ceil_div
+from potrf.factor.sizes import REG_TILE, TILE, ceil_div
 from potrf.factor.small import MAX_SMALL_ORDER, SmallConfig
-from potrf.factor.solo import MAX_SOLO_WARPS, SoloConfig
+from potrf.factor.solo import MAX_SOLO_ORDER, MAX_SOLO_WARPS, SoloConfig
 from potrf.factor.tiled import TileConfig
 from potrf.runtime.device import Card
 from potrf.runtime.nvrtc import target_for
@@ -43,7 +43,7 @@ def large_order_rule(card: Card, batch: int, n: int, precision: Precision) -> Ti
     over_l2 = n * n / min(card.l2_bytes, MAX_USEFUL_L2)
     # Wide tasks read a quarter less, but need enough work to hide their longer chain.
     is_busy = tiles * load_of(card, batch, n) > (30 if highest else 36)
-    if has_wgmma(card) and tiles >= 40 and is_busy and over_l2 < MAX_WIDE_OVER_L2[precision]:
+    if tiles >= 40 and is_busy and over_l2 < MAX_WIDE_OVER_L2[precision] and has_wgmma(card):
         return TileConfig(wide=True)
     # GEMMs win once a matrix's live history has outgrown L2.
     if tiles > 16 and over_l2 > (10 if highest else 2.6):
@@ -83,6 +83,18 @@ def config_by_rule(card: Card, batch: int, n: int, precision: Precision) -> Conf
     if n <= (if_full if is_full else always) and (solo := solo_rule(card, batch, n)):
         return solo
     return large_order_rule(card, batch, n, precision) or tile_rule(card, batch, n, highest)
+
+
+def planned_order(n: int) -> int:
+    """The largest order that the rules, the overrides and the launches treat as they do n.
+
+    Its plan serves n too, unless that shifts the diagonal. So a program whose n changes at every
+    step seldom plans anew. Past MAX_SOLO_ORDER, a rule's edge may move by less than a tile.
+    """
+    if n <= MAX_SMALL_ORDER:
+        return ceil_div(n, 4) * 4 if n <= REG_TILE else ceil_div(n, 8) * 8
+    grain = REG_TILE if n <= MAX_SOLO_ORDER else TILE
+    return ceil_div(n, grain) * grain - (n % 4 > 0)
 
 
 def shipped_overrides(card: Card) -> Sequence[Override]:

@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import functools
 from typing import Self
 
 from potrf.factor.attempts import ATTEMPT_NUMBERS, AttemptPolicy, Margins, Operands
@@ -48,6 +49,7 @@ class SmallConfig:
     def shared_bytes(self) -> int:
         return 4 * self.per_warp * (self.frame * (self.frame + 4) + FRAME_LANES[self.frame])
 
+    @functools.cache  # noqa: B019, as there are few configs
     def kernel(self) -> Kernel:
         arguments = f"<{self.frame}, {FRAME_LANES[self.frame]}>"
         sizes = (

@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import enum
+import functools
 
 from potrf.factor.attempts import ATTEMPT_NUMBERS, Attempt, Margins, Operands
 from potrf.factor.sizes import TILE, ceil_div
@@ -17,6 +18,7 @@ MAX_SLABS = 10
 WIDE_SLABS = 12
 MAX_NARROW_COLUMNS = 12  # of tiles
 MAX_LATE_MIRRORS = 16  # for each block
+RESET_WORDS = 8 * TILE_THREADS  # that a block of the reset kernel zeroes
 MAX_RESIDENT_TILES = 4
 RESIDENT_SHARED_BYTES = 195 * 1024
 
@@ -85,7 +87,7 @@ RESET_KERNEL = Kernel(
 def reset_launch(device: Device, words: int) -> Launch:
     """It zeroes so many control words, once it is told where they start."""
     params = ResetParams(control=Words(None, words))
-    return Launch(device, RESET_KERNEL, ceil_div(words, 8 * TILE_THREADS), TILE_THREADS, 0, params)
+    return Launch(device, RESET_KERNEL, ceil_div(words, RESET_WORDS), TILE_THREADS, 0, params)
 
 
 def tile_shared_bytes(slabs: int) -> int:
@@ -102,6 +104,7 @@ def kernel_of_tasks(name: str, slabs: int, header: str = "factor/tiled/kernel.cu
     return Kernel(header, name, TileParams, assumes, (f"POTRF_SLABS {slabs}",))
 
 
+@functools.cache
 def tile_kernel(first: Attempt, retries: bool, slabs: int) -> Kernel:
     return kernel_of_tasks(f"tile_kernel<{first.name.title()}, {str(retries).lower()}>", slabs)
 
@@ -121,6 +124,10 @@ def for_panels(kernel: Kernel) -> Kernel:
 
 
 PAIRED_KERNEL = kernel_of_tasks("paired_kernel<High>", MIN_SLABS).defining("POTRF_PAIRED true")
+
+
+def plain_kernel(slabs: int) -> Kernel:
+    return kernel_of_tasks("plain_kernel", slabs, "factor/tiled/plain_kernel.cuh")
 
 
 def wide_columns(tiles: int) -> int:

@@ -49,6 +49,8 @@ def check_matrices(M: Tensor, name: str, verb: str = "must") -> None:
 
 
 def check_square(shape: Sequence[int]) -> None:
+    if len(shape) < 2:
+        raise ArgumentError(f"A must have at least 2 dimensions, not shape {tuple(shape)}")
     if shape[-1] != shape[-2]:
         raise ArgumentError(
             "A must be batches of square matrices, but they are "

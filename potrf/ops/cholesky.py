@@ -6,11 +6,17 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from potrf.factor.attempts import Precision
 from potrf.ops.derivatives import Changes, Formulas, Tensors, Wanted
-from potrf.ops.dispatch import TORCH_CHOLESKY_EX, are_plain, needs_gradient, raise_as_torch_does
+from potrf.ops.dispatch import (
+    TORCH_CHOLESKY_EX,
+    are_plain,
+    is_capturing,
+    needs_gradient,
+    raise_as_torch_does,
+)
 from potrf.ops.enqueue import can_write, enqueue, enqueue_jittered, enqueue_solve
 from potrf.ops.operator import Operator
+from potrf.ops.plan_cache import once_loaded
 from potrf.ops.product import product
 from potrf.ops.shapes import empty_info, product_shape
 from potrf.ops.solve_triangular import solve
@@ -18,7 +24,7 @@ from potrf.solve.triangular import gradient_plan
 
 
 def refuse_capture(A: Tensor, instead: str) -> None:
-    if A.is_cuda and torch.cuda.is_current_stream_capturing():
+    if is_capturing(A):
         raise RuntimeError(
             "potrf: checking for errors waits for the GPU, which a graph capture forbids: "
             f"call {instead}, and read its info after the replay"
@@ -31,7 +37,7 @@ def run_kernels(
     """The lower factor, read from A's lower triangle or, if `mirrored`, from its upper one."""
     if check_errors:
         refuse_capture(A, "cholesky_ex")
-    L, info = enqueue(A.mT if mirrored else A, cast(Precision, precision), out)
+    L, info = enqueue(A.mT if mirrored else A, precision, out)
     if check_errors:
         raise_as_torch_does(info)
     return L, info
@@ -68,13 +74,13 @@ def tangent(kept: Tensors, tangents: Tensors, *_: object) -> Tensor:
 def gradients(kept: Tensors, G: Tensor, _wanted: Wanted, *_: object) -> Changes:
     (L,), G = kept, G.resolve_neg()
     if are_plain((L, G)) and not needs_gradient((L, G)):  # one plan, which skips what it knows
-        return (enqueue_solve(gradient_plan, product_shape, L, G),)
+        return (once_loaded(enqueue_solve, gradient_plan, product_shape, L, G),)
     upper = L.mT
     inner = solve(upper, product(upper, G, "upper", "lower", "symmetric", 0.5), upper=True)
     return (solve(upper, inner.mT, upper=True).mT,)
 
 
-FORMULAS = Formulas(lambda _, L: (L,), tangent, gradients)
+FORMULAS = Formulas(lambda _, L, *__: (L,), tangent, gradients)
 
 CHOLESKY, WAITING_CHOLESKY = (
     Operator(
@@ -102,6 +108,6 @@ def factor_lower(
     """The factor and `info`. The factor is `out` if the kernels could write there."""
     if out is not None and are_plain((A, out)) and can_write(out, A):
         torch.autograd.graph.increment_version(out)
-        return run_kernels(A, precision, check_errors, mirrored, out)
+        return once_loaded(run_kernels, A, precision, check_errors, mirrored, out)
     operator = WAITING_CHOLESKY if check_errors else CHOLESKY
     return cast("tuple[Tensor, Tensor]", operator(A, precision, check_errors, mirrored))

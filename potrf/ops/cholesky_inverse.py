@@ -4,21 +4,14 @@ from torch import Tensor
 
 from potrf.ops.cholesky_solve import tangent_of_square
 from potrf.ops.derivatives import Changes, Formulas, Tensors, Wanted
-from potrf.ops.enqueue import enqueue_solve
+from potrf.ops.enqueue import enqueue_inverse
 from potrf.ops.operator import Operator
-from potrf.ops.product import multiply, product
+from potrf.ops.product import product
 from potrf.ops.shapes import empty_by_columns, spd_solution_shape
-from potrf.solve.triangular import trtri_plan
 
 
-def run_kernels(factor: Tensor, upper: bool) -> Tensor:
-    W = enqueue_solve(trtri_plan, spd_solution_shape, factor, factor, upper)
-    inverse = multiply(W, W.mT, "upper", "lower", "symmetric", 1.0)
-    return inverse.transpose_(-2, -1)  # for torch's strides
-
-
-def minus_sandwich(inverse: Tensor, symmetric: Tensor) -> Tensor:
-    return product(inverse, product(symmetric, inverse), scale=-1.0)
+def minus_sandwich(inverse: Tensor, change: Tensor) -> Tensor:
+    return product(inverse, product(change, inverse), scale=-1.0)
 
 
 def tangent(kept: Tensors, tangents: Tensors, upper: bool) -> Tensor:
@@ -35,7 +28,7 @@ def gradients(kept: Tensors, G: Tensor, _: Wanted, upper: bool) -> Changes:
 
 CHOLESKY_INVERSE = Operator(
     "cholesky_inverse(Tensor L, bool upper) -> Tensor",
-    run_kernels,
+    enqueue_inverse,
     lambda L, _: empty_by_columns(L, spd_solution_shape(L.shape, L.shape)),
     Formulas(lambda tensors, inverse: (tensors[0], inverse), tangent, gradients),
 )

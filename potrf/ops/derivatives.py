@@ -23,7 +23,7 @@ Results = Tensor | Tensors
 class Formulas:
     """For a function of some tensors and then options. Only its first result has derivatives."""
 
-    keep: Callable[[Tensors, Tensor], Tensors]  # from the tensors and that result, for the rest
+    keep: Callable[..., Tensors]  # (the tensors, *results), for the other two
     jvp: Callable[..., Tensor]  # (kept, the tensors' tangents, *options)
     vjp: Callable[..., Changes]  # (kept, the result's gradient, which are wanted, *options)
 
@@ -34,7 +34,9 @@ def total(*terms: Tensor | None) -> Tensor:
     return sum(rest, first)
 
 
-def recorder(name: str, count: int, formulas: Formulas) -> Callable[..., Any]:
+def recorder(
+    name: str, count: int, formulas: Formulas, marks_constants: bool = True
+) -> Callable[..., Any]:
     """A function that takes results and the arguments that gave them, `count` tensors first, and
     returns the results with their derivatives.
 
@@ -42,10 +44,11 @@ def recorder(name: str, count: int, formulas: Formulas) -> Callable[..., Any]:
     """
 
     def forward(ctx: Any, results: list[Tensor], *arguments: Any) -> Tensors:
-        kept = formulas.keep(arguments[:count], results[0])
+        kept = formulas.keep(arguments[:count], *results)
         ctx.save_for_backward(*kept)
         ctx.save_for_forward(*kept)
-        ctx.mark_non_differentiable(*results[1:])
+        if marks_constants and len(results) > 1:
+            ctx.mark_non_differentiable(*results[1:])
         ctx.set_materialize_grads(False)
         ctx.options, ctx.others = arguments[count:], [None] * (len(results) - 1)
         return tuple(results)

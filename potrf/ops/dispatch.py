@@ -1,14 +1,13 @@
 """What the operators need of torch that torch keeps private."""
 
-import functools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
-from torch._functorch.utils import enable_single_level_autograd_function
+from torch._C import _functorch
+from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
@@ -16,10 +15,14 @@ from torch.autograd.function import _SingleLevelFunction
 TORCH_CHOLESKY = torch._C._linalg.linalg_cholesky  # type: ignore[attr-defined]
 TORCH_CHOLESKY_EX = torch._C._linalg.linalg_cholesky_ex  # type: ignore[attr-defined]
 TORCH_SOLVE_TRIANGULAR = torch._C._linalg.linalg_solve_triangular  # type: ignore[attr-defined]
+TORCH_SOLVE_EX = torch._C._linalg.linalg_solve_ex  # type: ignore[attr-defined]
+TORCH_INV_EX = torch._C._linalg.linalg_inv_ex  # type: ignore[attr-defined]
 TORCH_CHOLESKY_SOLVE = torch._C._VariableFunctions.cholesky_solve
 TORCH_CHOLESKY_INVERSE = torch._C._VariableFunctions.cholesky_inverse
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def current_queue(device: int) -> int:
@@ -27,9 +30,24 @@ def current_queue(device: int) -> int:
     return int(torch._C._cuda_getCurrentRawStream(device))
 
 
+def wait_for_queue(device: int) -> None:
+    """torch.cuda.current_stream(device).synchronize(), at half the cost."""
+    number, _, kind = torch._C._cuda_getCurrentStream(device)
+    stream: Any = torch._C._CudaStreamBase
+    stream(stream_id=number, device_index=device, device_type=kind).synchronize()
+
+
+def is_capturing(tensor: Tensor) -> bool:
+    return tensor.is_cuda and torch._C._cuda_isCurrentStreamCapturing()
+
+
 def raise_as_torch_does(info: Tensor, caller: str = "potrf.linalg.cholesky") -> None:
-    """Waits for a factorization's `info`, and raises LinAlgError unless it is all zero."""
-    torch._linalg_check_errors(info, caller, is_matrix=info.dim() == 0)
+    """Waits for a factorization's `info`, and raises LinAlgError unless it is all zero.
+
+    torch's check starts with a reduction on the GPU, which one matrix can do without.
+    """
+    if info.numel() != 1 or info.item():
+        torch._linalg_check_errors(info, caller, is_matrix=info.dim() == 0)
 
 
 def active_modes() -> bool:
@@ -58,6 +76,13 @@ def are_plain(tensors: Sequence[Tensor]) -> bool:
     return True
 
 
+def plain_keys(device_key: str) -> int:
+    """The bits of the keys that a kernel at the Autograd key gets, if the next is the device's."""
+    names = device_key, f"Autograd{device_key}"
+    device, autograd = (torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, n)) for n in names)
+    return (device | autograd).raw_repr()
+
+
 def saved_tensors_are_hooked() -> bool:
     """Whether something, such as checkpointing, takes over the tensors that a node saves."""
     return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
@@ -78,8 +103,12 @@ class Node(_SingleLevelFunction):
 
     @classmethod
     def record(cls, *arguments: Any) -> Any:
-        with enable_single_level_autograd_function():
+        was_allowed = _functorch.get_single_level_autograd_function_allowed()
+        _functorch.set_single_level_autograd_function_allowed(True)
+        try:
             return cls.apply(*arguments)  # type: ignore[attr-defined]
+        finally:
+            _functorch.set_single_level_autograd_function_allowed(was_allowed)
 
 
 def call_below_autograd(operator: Any, keys: Any, *arguments: object) -> Any:
@@ -87,9 +116,15 @@ def call_below_autograd(operator: Any, keys: Any, *arguments: object) -> Any:
         return operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
 
 
-def untraced(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    """Where torch.compile has fallen back to running a frame, it would compile what that calls."""
-    return _disable_dynamo(functools.partial(kernel))  # which marks it, as a method cannot be
+def untraced(function: Function) -> Function:
+    """Where torch.compile has fallen back to running a frame, it would compile what that calls.
+
+    This spares the function, and all that it calls. torch.compiler.disable would do the same, but
+    it takes seconds to import the compiler, and adds to every call.
+    """
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return function
 
 
 def primal_of(dual: Tensor) -> Tensor:

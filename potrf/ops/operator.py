@@ -1,5 +1,6 @@
 """An operator of torch's, made from a kernel, its results' shapes and two derivative formulas."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from potrf.ops.derivatives import Formulas, Results, recorder
 from potrf.ops.dispatch import are_plain, call_below_autograd, needs_gradient, untraced
+from potrf.ops.plan_cache import once_loaded
 
 LIBRARY = torch.library.Library("potrf", "FRAGMENT")
 OPERATORS: list["Operator"] = []
@@ -16,8 +18,8 @@ OPERATORS: list["Operator"] = []
 class Operator:
     """Its arguments are batches of matrices, which broadcast, and then options.
 
-    Its first result is a batch of matrices. Any other has a number for each matrix of its first
-    argument.
+    Its first result has the batch that they broadcast to, and any other has its first argument's.
+    Its kernel may raise NotLoaded.
     """
 
     def __init__(
@@ -33,8 +35,8 @@ class Operator:
         self.overload = getattr(torch.ops.potrf, name).default
         self.kernel, self.count = kernel, schema.partition("->")[0].count("Tensor ")
         self.record = recorder(f"potrf_{name}", self.count, formulas)
-        LIBRARY.impl(name, untraced(kernel), "CUDA")
-        LIBRARY.impl(name, untraced(self.differentiate), "Autograd", with_keyset=True)
+        LIBRARY.impl(name, functools.partial(once_loaded, kernel), "CUDA")
+        LIBRARY.impl(name, self.differentiate, "Autograd", with_keyset=True)
         torch.library.register_fake(self.overload, shapes, lib=LIBRARY)
         torch.library.register_vmap(self.overload, self.batch_rule, lib=LIBRARY)
         OPERATORS.append(self)
@@ -44,9 +46,10 @@ class Operator:
         tensors = arguments[: self.count]
         if not are_plain(tensors):
             return self.overload(*arguments)
-        results = self.kernel(*arguments)
+        results = once_loaded(self.kernel, *arguments)
         return self.record(results, *arguments) if needs_gradient(tensors) else results
 
+    @untraced
     def differentiate(self, keys: object, *arguments: object) -> Any:
         return self.record(call_below_autograd(self.overload, keys, *arguments), *arguments)
 

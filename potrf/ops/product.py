@@ -44,7 +44,14 @@ def part_of(M: Tensor, part: str) -> Tensor:
     return M.triu(int("strictly" in part)) if "upper" in part else M.tril(-("strictly" in part))
 
 
-def multiply(A: Tensor, B: Tensor, a: str, b: str, keep: str, scale: float) -> Tensor:
+def multiply(
+    A: Tensor,
+    B: Tensor,
+    a: str = "whole",
+    b: str = "whole",
+    keep: str = "whole",
+    scale: float = 1.0,
+) -> Tensor:
     C = enqueue_solve(gemm_plan, product_shape, A, B, (a, b, keep), scale)
     return C.sum(0) if C.dim() > max(A.dim(), B.dim()) else C
 

@@ -13,6 +13,8 @@ Shape = Sequence[int]
 
 def broadcast(first: Shape, second: Shape, rows: int, columns: int) -> tuple[int, ...]:
     """Matrices of this size, in the batch that two operands broadcast to."""
+    if (batch := first[:-2]) == second[:-2]:
+        return *batch, rows, columns
     pairs = list(itertools.zip_longest(first[-3::-1], second[-3::-1], fillvalue=1))[::-1]
     for dim, (a, b) in enumerate(pairs):
         if a != b and a != 1 and b != 1:

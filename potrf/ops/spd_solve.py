@@ -1,33 +1,31 @@
 """The operators that solve A X = B for a symmetric positive definite A."""
 
+import functools
+import itertools
 from typing import cast
 
 from torch import Tensor
 
 from potrf.factor.small import MAX_SMALL_ORDER
 from potrf.ops import cholesky_solve
-from potrf.ops.cholesky import factor_lower, refuse_capture
+from potrf.ops.cholesky import refuse_capture
 from potrf.ops.derivatives import Changes, Formulas, Tensors, Wanted, total
 from potrf.ops.dispatch import needs_gradient, raise_as_torch_does
-from potrf.ops.enqueue import as_dense, enqueue_fused, enqueue_lean
+from potrf.ops.enqueue import enqueue_spd_solve
 from potrf.ops.operator import Operator
 from potrf.ops.product import product
 from potrf.ops.shapes import empty_by_columns, empty_info, spd_solution_shape
+from potrf.ops.solve_plans import KeptFactorSolve, spd_solve_plan
 
 
-def run_kernels(A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
-    A, layout = as_dense(A)
-    if fused := enqueue_fused(A, layout, B):
-        return fused
-    L, info = enqueue_lean(A, layout, B)
-    return cholesky_solve.run_kernels(B, L, False), info
-
-
-def run_and_check(A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
-    refuse_capture(A, "spd_solve_ex")
-    X, info = run_kernels(A, B)
-    raise_as_torch_does(info)
-    return X, info
+def run_kernels(keeps_factor: bool, waits: bool, A: Tensor, B: Tensor) -> Tensors:
+    """X, `info`, and any factor that is kept."""
+    if waits:
+        refuse_capture(A, "spd_solve_ex")
+    results: Tensors = enqueue_spd_solve(KeptFactorSolve if keeps_factor else spd_solve_plan, A, B)
+    if waits:
+        raise_as_torch_does(results[1])
+    return results
 
 
 def empty_solution(A: Tensor, B: Tensor, *_: Tensor) -> Tensor:
@@ -35,7 +33,9 @@ def empty_solution(A: Tensor, B: Tensor, *_: Tensor) -> Tensor:
 
 
 def solve_again(A: Tensor, B: Tensor, *factor: Tensor) -> Tensor:
-    return cast(Tensor, FACTORED_SOLVE(A, B, *factor) if factor else SPD_SOLVE(A, B)[0])
+    return cast(
+        Tensor, FACTORED_SOLVE(A, B, *factor) if factor else SPD_SOLVES[False, False](A, B)[0]
+    )
 
 
 def tangent(kept: Tensors, tangents: Changes) -> Tensor:
@@ -53,18 +53,23 @@ def gradients(kept: Tensors, G: Tensor, wanted: Wanted) -> Changes:
     return product(*cholesky_solve.crossed(Y, X), keep="symmetric", scale=-0.5), Y
 
 
-FORMULAS = Formulas(lambda tensors, X: (X, tensors[0], *tensors[2:]), tangent, gradients)
-
-SPD_SOLVE, WAITING_SPD_SOLVE = (
-    Operator(
-        f"{name}(Tensor A, Tensor B) -> (Tensor, Tensor)",
-        run_and_check if waits else run_kernels,
-        lambda A, B: (empty_solution(A, B), empty_info(A)),
-        FORMULAS,
-        waits,
-    )
-    for name, waits in (("spd_solve_ex", False), ("spd_solve_waiting", True))
+FORMULAS = Formulas(
+    lambda tensors, X, *rest: (X, tensors[0], *tensors[2:], *rest[1:]), tangent, gradients
 )
+
+
+def spd_operator(keeps_factor: bool, waits: bool) -> Operator:
+    def shapes(A: Tensor, B: Tensor) -> Tensors:
+        return empty_solution(A, B), empty_info(A), *[A.new_empty(A.shape)] * keeps_factor
+
+    name = f"spd_solve_{'waiting' if waits else 'ex'}{'_with_factor' * keeps_factor}"
+    schema = f"{name}(Tensor A, Tensor B) -> (Tensor, Tensor{', Tensor' * keeps_factor})"
+    kernel = functools.partial(run_kernels, keeps_factor, waits)
+    return Operator(schema, kernel, shapes, FORMULAS, waits)
+
+
+# By whether they keep the factor, and whether they wait.
+SPD_SOLVES = {key: spd_operator(*key) for key in itertools.product((False, True), repeat=2)}
 
 # L only spares the work of factoring: the result is a function of A and B, and so are its
 # derivatives. Those through L would take a solve of order n for each of n columns.
@@ -78,7 +83,6 @@ FACTORED_SOLVE = Operator(
 
 def solve_spd(A: Tensor, B: Tensor, check_errors: bool) -> tuple[Tensor, Tensor]:
     """X and `info`. The backward pass keeps a large matrix's factor, and makes a small one anew."""
-    if A.shape[-1] > MAX_SMALL_ORDER and needs_gradient((A, B)):
-        L, info = factor_lower(A.detach(), "highest", check_errors, mirrored=False)
-        return FACTORED_SOLVE(A, B, L), info
-    return cast("tuple[Tensor, Tensor]", (WAITING_SPD_SOLVE if check_errors else SPD_SOLVE)(A, B))
+    keeps_factor = bool(A.shape[-1] > MAX_SMALL_ORDER and needs_gradient((A, B)))
+    X, info, *_ = SPD_SOLVES[keeps_factor, check_errors](A, B)
+    return X, info

@@ -46,9 +46,10 @@ def cannot_write(folder: Path, cause: str | None) -> BuildError:
 
 def writable_folder() -> Path:
     causes = []
+    mode = 0o777 if os.environ.get("POTRF_BUILD_DIR") else 0o700  # an image's other users read it
     for folder in cache_folders():
         try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(mode, parents=True, exist_ok=True)
             if os.access(folder, os.W_OK) and is_trusted(folder):
                 return folder
             causes.append(cannot_write(folder, "it is read-only, or another user's"))
@@ -100,13 +101,25 @@ def save_build(name: str, product: bytes) -> None:
         notify(f"{error}. Until then, each process compiles its kernels anew")
 
 
+def name_of_build(recipe: str) -> str:
+    return f"potrf-{hashlib.sha256(recipe.encode()).hexdigest()[:24]}{SUFFIX}"
+
+
+def is_built(recipe: str) -> bool:
+    return read_build(name_of_build(recipe)) is not None
+
+
 def build_once(title: str, recipe: str, build: Callable[[], bytes]) -> bytes:
-    """What `build` returns, or returned for this recipe before. Threads share one build."""
-    name = f"potrf-{hashlib.sha256(recipe.encode()).hexdigest()[:24]}{SUFFIX}"
+    """What `build` returns, or returned for this recipe before. Threads share one build.
+
+    With a title, it tells the user what they are waiting for.
+    """
+    name = name_of_build(recipe)
     with build_locks.setdefault(name, threading.RLock()):
         product = read_build(name)
         if product is None:
-            notify(f"compiling {title}, once")
+            if title:
+                notify(f"compiling {title}, once")
             product = build()
             save_build(name, product)
     return product

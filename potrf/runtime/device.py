@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Container, Hashable
 from typing import Protocol
 
 import torch
@@ -36,12 +36,22 @@ class Card:
         return self.shared_bytes // (shared_bytes + self.shared_bytes - self.block_shared_bytes)
 
 
-class Device(Protocol):
+class Start(Protocol):
+    def __call__(self, queue: int, blocks: int = 0, /) -> None:
+        """Enqueues a launch, with its parameters as they now are, and any new number of blocks."""
+
+
+class Device(Hashable, Protocol):
     card: Card
     memory: torch.device
 
-    def bind(self, launch: "Launch", early: bool = False) -> Callable[[int], None]:
-        """A function that enqueues `launch` on a queue, with its parameters as they then are."""
+    @property
+    def loaded(self) -> Container[Kernel]: ...
+
+    def load(self, kernel: Kernel) -> object:
+        """Compiles it first, unless it is built."""
+
+    def bind(self, launch: "Launch", early: bool = False) -> Start: ...
 
 
 @dataclasses.dataclass
@@ -60,11 +70,11 @@ class Launch:
         return dataclasses.replace(self, params=self.params.replace(**changes))
 
     @functools.cached_property
-    def start(self) -> Callable[[int], None]:
+    def start(self) -> Start:
         """Enqueues the kernel on a queue. The kernel is built when this is first asked for."""
         return self.device.bind(self)
 
     @functools.cached_property
-    def start_early(self) -> Callable[[int], None]:
+    def start_early(self) -> Start:
         """The same, but it may overlap the kernel before it; see cuda/arch/sync.cuh."""
         return self.device.bind(self, early=True)

@@ -4,12 +4,12 @@ import contextlib
 import ctypes
 import functools
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import torch
 
 from potrf.cuda import SOURCES
-from potrf.runtime.device import Card, Launch
+from potrf.runtime.device import Card, Launch, Start
 from potrf.runtime.errors import NO_GPU, BuildError
 from potrf.runtime.kernel import Kernel, words_of
 from potrf.runtime.nvrtc import build_cubin, target_for
@@ -31,13 +31,21 @@ class LaunchConfig(ctypes.Structure):
     """The driver's CUlaunchConfig."""
 
     _fields_ = (
-        ("grid", ctypes.c_uint * 3),
-        ("block", ctypes.c_uint * 3),
+        *((f"{name}_{axis}", ctypes.c_uint) for name in ("grid", "block") for axis in "xyz"),
         ("shared_bytes", ctypes.c_uint),
         ("queue", ctypes.c_void_p),
         ("attributes", ctypes.c_void_p),
         ("attribute_count", ctypes.c_uint),
     )
+
+
+QUEUE_WORD = LaunchConfig.queue.offset // 8
+
+
+class OnePointer(ctypes.Structure):
+    """A kernel's list of arguments."""
+
+    _fields_ = (("address", ctypes.c_void_p),)
 
 
 @functools.cache
@@ -104,7 +112,8 @@ class Gpu:
         self.memory = torch.device("cuda", index)
         self.target = target_for(self.card.capability)
         self.sources = sources
-        self.functions: dict[Kernel, ctypes.c_void_p] = {}
+        self.loaded: dict[Kernel, ctypes.c_void_p] = {}
+        self.roomy: set[int] = set()  # the functions that may ask for all of the shared memory
         self.loading = threading.RLock()
         ordinal = ctypes.c_int()
         call_driver("cuDeviceGet", ctypes.byref(ordinal), index)
@@ -119,37 +128,42 @@ class Gpu:
             new_handle("cuCtxPopCurrent_v2")
 
     def load(self, kernel: Kernel) -> ctypes.c_void_p:
-        if kernel not in self.functions:
+        if kernel not in self.loaded:
             cubin = build_cubin(kernel, self.target, self.sources)
             with self.loading, self.current():
-                if kernel not in self.functions:
+                if kernel not in self.loaded:
                     module = new_handle("cuModuleLoadData", cubin.image)
-                    self.functions[kernel] = new_handle("cuModuleGetFunction", module, cubin.symbol)
-        return self.functions[kernel]
+                    self.loaded[kernel] = new_handle("cuModuleGetFunction", module, cubin.symbol)
+        return self.loaded[kernel]
 
     def function(self, launch: Launch) -> ctypes.c_void_p:
         """The launch's kernel, loaded and allowed its shared memory."""
-        function = self.load(launch.kernel)
-        if launch.shared_bytes > DEFAULT_MAX_SHARED_BYTES:
+        function = self.loaded.get(launch.kernel) or self.load(launch.kernel)
+        if launch.shared_bytes > DEFAULT_MAX_SHARED_BYTES and id(function) not in self.roomy:
             limit = MAX_DYNAMIC_SHARED_SIZE_BYTES, self.card.block_shared_bytes
             with self.current():
                 call_driver("cuFuncSetAttribute", function, *limit)
+            self.roomy.add(id(function))
         return function
 
+    @functools.cached_property
     def may_start_early(self) -> bool:
         return self.card.capability >= (9, 0) and driver_cuda_version() >= MIN_EARLY_START_DRIVER
 
-    def bind(self, launch: Launch, early: bool = False) -> Callable[[int], None]:
-        config = LaunchConfig((launch.blocks, 1, 1), (launch.threads, 1, 1), launch.shared_bytes)
-        if early and self.may_start_early():
+    def bind(self, launch: Launch, early: bool = False) -> Start:
+        config = LaunchConfig(launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
+        if early and self.may_start_early:
             config.attributes, config.attribute_count = ctypes.addressof(EARLY_START), 1
-        params = ctypes.byref(ctypes.pointer(launch.params))  # which keeps them alive
-        arguments = ctypes.byref(config), self.function(launch), params, None
+        pointers = OnePointer(ctypes.addressof(launch.params))
+        pointers.target = launch.params  # which keeps them alive
+        arguments = ctypes.byref(config), self.function(launch), ctypes.byref(pointers), None
         enqueue = functools.partial(libcuda().cuLaunchKernelEx, *arguments)
-        words, queue_word = words_of(config), LaunchConfig.queue.offset // 8
+        words = words_of(config)
 
-        def start(queue: int) -> None:
-            words[queue_word] = queue
+        def start(queue: int, blocks: int = 0) -> None:
+            words[QUEUE_WORD] = queue
+            if blocks:
+                config.grid_x = blocks
             # The driver refuses a kernel where another card is current or, in a new thread, none.
             if enqueue():
                 with self.current():

@@ -7,18 +7,21 @@ import os
 import platform
 import shutil
 import subprocess
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Mapping
 
 import torch
 
 from potrf.cuda import SOURCES
 from potrf.emulator import KERNEL_FLAGS, OUTCOMES, RACE_FLAGS, RUNTIME_FLAGS, TWINS, entry_point
 from potrf.runtime.cache import build_once, scratch_folder
-from potrf.runtime.device import Card, Launch
+from potrf.runtime.device import Card, Launch, Start
 from potrf.runtime.errors import BuildError
 from potrf.runtime.kernel import Kernel, join_headers, reached_headers, translation_unit
 
 RaceReport = ctypes.CFUNCTYPE(None, ctypes.c_size_t, ctypes.c_size_t)
+
+loading_runtime = threading.Lock()  # two copies would each hold half of a launch's state
 
 
 class EmulatorError(RuntimeError):
@@ -59,7 +62,7 @@ def load_runtime() -> ctypes.CDLL:
     return load_for_cpu("the runtime", source, RUNTIME_FLAGS, os.RTLD_GLOBAL)
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class EmulatedGpu:
     """Runs each launch to its end before returning. See emulator/scheduler.h and faults.h."""
 
@@ -74,25 +77,30 @@ class EmulatedGpu:
     memory: torch.device = dataclasses.field(default=torch.device("cpu"))
     # For each race, a library and the offsets into it of the two accesses.
     races: set[tuple[str, int, int]] = dataclasses.field(default_factory=set)
+    loaded: set[Kernel] = dataclasses.field(default_factory=set, repr=False)
 
     def load(self, kernel: Kernel) -> ctypes.CDLL:
-        load_runtime()
-        kernel = kernel.defining("POTRF_HAS_WGMMA 1") if self.has_wgmma else kernel
-        kernel = kernel.defining("POTRF_AMPERE_SUMS 1") if self.has_ampere_sums else kernel
-        source = translation_unit(kernel, {**self.sources, **TWINS})
-        source += entry_point(kernel.name, kernel.params.__name__)
-        return load_for_cpu(
-            kernel.name, source, f"{KERNEL_FLAGS} {RACE_FLAGS * self.watches_races}"
+        with loading_runtime:
+            load_runtime()
+        own = kernel.defining("POTRF_HAS_WGMMA 1") if self.has_wgmma else kernel
+        own = own.defining("POTRF_AMPERE_SUMS 1") if self.has_ampere_sums else own
+        source = translation_unit(own, {**self.sources, **TWINS})
+        source += entry_point(own.name, own.params.__name__)
+        library = load_for_cpu(
+            own.name, source, f"{KERNEL_FLAGS} {RACE_FLAGS * self.watches_races}"
         )
+        self.loaded.add(kernel)
+        return library
 
-    def bind(self, launch: Launch, early: bool = False) -> Callable[[int], None]:
+    def bind(self, launch: Launch, early: bool = False) -> Start:
         library, params = self.load(launch.kernel), ctypes.byref(launch.params)
-        name, grid = launch.kernel.name, (launch.blocks, launch.threads, launch.shared_bytes)
+        name = launch.kernel.name
 
         def on_race(first: int, second: int) -> None:
             self.races.add((library._name, first, second))
 
-        def start(_: int) -> None:
+        def start(_: int, blocks: int = 0) -> None:
+            grid = blocks or launch.blocks, launch.threads, launch.shared_bytes
             report = RaceReport(on_race) if self.watches_races else None
             settings = self.resident_blocks, self.seed, self.fault.encode(), report
             if outcome := load_runtime().launch(library.kernel, params, *grid, *settings):

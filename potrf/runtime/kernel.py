@@ -1,10 +1,9 @@
 """A kernel as Python knows it, and the one translation unit from which it is compiled."""
 
 import ctypes
-import dataclasses
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
@@ -35,8 +34,7 @@ def words_of(struct: ctypes.Structure) -> memoryview:
     return memoryview(struct).cast("B").cast("Q")
 
 
-@dataclasses.dataclass(frozen=True)
-class Kernel:
+class Kernel(NamedTuple):
     """A `__global__` function of namespace potrf, whose one argument is a struct."""
 
     header: str  # as an #include names it
@@ -45,8 +43,8 @@ class Kernel:
     assumes: tuple[str, ...] = ()  # C++ conditions that hold Python's numbers to the device code's
     defines: tuple[str, ...] = ()  # macros, each a name, a space and a value
 
-    def defining(self, macro: str) -> Self:
-        return dataclasses.replace(self, defines=(*self.defines, macro))
+    def defining(self, macro: str) -> "Kernel":
+        return Kernel(self.header, self.name, self.params, self.assumes, (*self.defines, macro))
 
 
 def reached_headers(header: str, sources: Mapping[str, str]) -> list[str]:

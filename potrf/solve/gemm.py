@@ -1,13 +1,14 @@
 """Products in which any matrix may be a triangle; see cuda/solve/gemm.cuh."""
 
 import ctypes
-import math
 
 from potrf.factor.sizes import REG_TILE, ceil_div
-from potrf.runtime.device import Device, Launch
+from potrf.runtime.allocator import dense_strides
+from potrf.runtime.device import Device
 from potrf.runtime.kernel import Kernel, Struct
-from potrf.solve.operands import BATCH_SIZES, Batch, Operand, batch_of
-from potrf.solve.plan import SolvePlan, Step
+from potrf.runtime.launcher import Block, launcher_for
+from potrf.solve.operands import BATCH_SIZES, PARTS, Batch, Call, Form, Operand, Sizes, transposed
+from potrf.solve.plan import SolvePlan, Step, check_grid
 from potrf.solve.sizes import steps_for
 
 SLAB = 32
@@ -23,28 +24,25 @@ class GemmParams(Struct):
     )
 
 
-def stages_bytes(steps: int) -> int:
-    """Two stages, each with two parts of a slab."""
-    return 2 * 2 * steps * REG_TILE * SLAB * 4
+def gemm_block(steps: int) -> Block:
+    shared_bytes = 2 * 2 * steps * REG_TILE * SLAB * 4  # two stages, each with two parts of a slab
+    sizes = f"kSlab == {SLAB} && 2 * sizeof(SlabStage<{steps}>) == {shared_bytes}"
+    kernel = Kernel("solve/gemm.cuh", f"gemm_kernel<{steps}>", GemmParams, (sizes, *BATCH_SIZES))
+    return kernel, 32 * steps, shared_bytes
 
 
-def gemm_kernel(steps: int) -> Kernel:
-    sizes = f"kSlab == {SLAB} && 2 * sizeof(SlabStage<{steps}>) == {stages_bytes(steps)}"
-    return Kernel("solve/gemm.cuh", f"gemm_kernel<{steps}>", GemmParams, (sizes, *BATCH_SIZES))
-
-
-def tiling_of(c: Operand) -> tuple[int, int]:
-    """The steps of a tile's side, and the number of tiles."""
-    steps = steps_for(max(c.rows, c.columns))
+def tiling_of(call: Call) -> tuple[int, int]:
+    """The steps of a tile's side, and the number of tiles in the result."""
+    rows, columns = call.shape[-2:]
+    steps = steps_for(max(rows, columns))
     side = steps * REG_TILE
-    return steps, c.count * ceil_div(c.rows, side) * ceil_div(c.columns, side)
+    return steps, call.count * ceil_div(rows, side) * ceil_div(columns, side)
 
 
 def gemm_step(
     device: Device,
-    a: Operand,
-    b: Operand,
-    c: Operand,
+    call: Call,
+    operands: tuple[Operand, Operand, Operand],
     parts: tuple[str, str, str],
     scale: float,
     pieces: int = 1,
@@ -53,26 +51,27 @@ def gemm_step(
 
     Each further piece of the depth has a C of its own, after the one before.
     """
-    mirrors = parts[2] == "symmetric"
-    operands = a.only(parts[0]), b.only(parts[1]).mT, c.only("lower" if mirrors else parts[2])
-    steps, tiles = tiling_of(c)
-    depth = ceil_div(a.columns, pieces * SLAB) * SLAB
-    params = GemmParams(batch_of(operands), scale, mirrors, pieces, depth, math.prod(c.shape))
-    grid = tiles * pieces, 32 * steps, stages_bytes(steps)
-    return Step(Launch(device, gemm_kernel(steps), *grid, params), operands)
+    (a, b, c), mirrors = operands, parts[2] == "symmetric"
+    lowest, highest = PARTS[parts[1]]
+    bands = PARTS[parts[0]], (-highest, -lowest), PARTS["lower" if mirrors else parts[2]]
+    steps, tiles = tiling_of(call)
+    depth, entries = ceil_div(a[-1], pieces * SLAB) * SLAB, call.count * c[-2] * c[-1]
+    check_grid(tiles * pieces, call.shape)
+    launcher = launcher_for(device, gemm_block, steps)
+    packed = launcher.pack(
+        *call.batch(a, transposed(b), c, bands), scale, mirrors, pieces, depth, entries
+    )
+    return launcher, tiles * pieces, packed, (a[0], b[0], c[0]), 0
 
 
 def gemm_plan(
-    device: Device,
-    a: Operand,
-    b: Operand,
-    shape: tuple[int, ...],
-    parts: tuple[str, str, str],
-    scale: float,
+    device: Device, a: Form, b: Form, shape: Sizes, parts: tuple[str, str, str], scale: float
 ) -> SolvePlan:
     """Where the depth is cut into pieces, the result has a first dimension to be summed over."""
-    c = Operand.result(shape, by_columns=False)
-    room = device.card.multiprocessors // max(tiling_of(c)[1], 1)
-    pieces = max(1, min(room, a.columns // MIN_PIECE_DEPTH))
-    result = c if pieces == 1 else Operand.result((pieces, *shape), by_columns=False)
-    return SolvePlan(result, [gemm_step(device, a, b, c, parts, scale, pieces)])
+    call = Call(a, b, shape, by_columns=False)
+    room = device.card.multiprocessors // max(tiling_of(call)[1], 1)
+    pieces = max(1, min(room, a[0][-1] // MIN_PIECE_DEPTH))
+    step = gemm_step(device, call, (call.first, call.second, call.result), parts, scale, pieces)
+    if pieces == 1:
+        return SolvePlan(device, shape, call.strides, step)
+    return SolvePlan(device, (pieces, *shape), dense_strides((pieces, *shape)), step)

@@ -1,12 +1,10 @@
 """Batches of matrices with any strides, as the kernels take them; see cuda/solve/batch.cuh."""
 
 import ctypes
-import dataclasses
-import enum
 import math
-from collections.abc import Sequence
-from typing import Self
+import struct
 
+from potrf.runtime.allocator import dense_strides
 from potrf.runtime.kernel import Struct
 
 UNBOUNDED = 2**31 - 1
@@ -15,10 +13,12 @@ MAX_BATCH_DIMS = 16
 BATCH_SIZES: tuple[str, ...] = (f"kUnbounded == {UNBOUNDED} && kMaxBatchDims == {MAX_BATCH_DIMS}",)
 
 Sizes = tuple[int, ...]
+Form = tuple[Sizes, Sizes]  # a tensor's shape and strides
 Diagonals = tuple[int, int]  # the least and the greatest column minus row
 
+WHOLE = -UNBOUNDED, UNBOUNDED
 PARTS: dict[str, Diagonals] = {
-    "whole": (-UNBOUNDED, UNBOUNDED),
+    "whole": WHOLE,
     "lower": (-UNBOUNDED, 0),
     "upper": (0, UNBOUNDED),
     "strictly lower": (-UNBOUNDED, -1),
@@ -57,71 +57,54 @@ class Batch(Struct):
     _fields_ = (("first", Views), ("rank", ctypes.c_int), ("dims", BatchDim * MAX_BATCH_DIMS))
 
 
-class Role(enum.IntEnum):
-    """Which of a call's tensors an operand lies in."""
-
-    FIRST = 0
-    SECOND = 1
-    RESULT = 2
+BATCH_DIM = struct.Struct("4q")
 
 
-@dataclasses.dataclass(frozen=True)
-class Operand:
-    """A tensor of shape (*, rows, columns) without its address, and the part of it that counts."""
-
-    role: Role
-    shape: Sizes
-    strides: Sizes
-    band: Diagonals = PARTS["whole"]
-
-    @classmethod
-    def result(cls, shape: Sizes, by_columns: bool) -> Self:
-        if by_columns:
-            return cls.result((*shape[:-2], shape[-1], shape[-2]), False).mT
-        room = [max(size, 1) for size in shape]
-        return cls(Role.RESULT, shape, tuple(math.prod(room[d + 1 :]) for d in range(len(room))))
-
-    @property
-    def count(self) -> int:
-        return math.prod(self.shape[:-2])
-
-    @property
-    def rows(self) -> int:
-        return self.shape[-2]
-
-    @property
-    def columns(self) -> int:
-        return self.shape[-1]
-
-    @property
-    def mT(self) -> Self:
-        shape, strides = ((*each[:-2], each[-1], each[-2]) for each in (self.shape, self.strides))
-        return type(self)(self.role, shape, strides, (-self.band[1], -self.band[0]))
-
-    def only(self, part: str) -> Self:
-        return dataclasses.replace(self, band=PARTS[part])
-
-    def view(self) -> View:
-        if max(self.rows, self.columns) > MAX_SIDE:
-            raise TooLarge(f"potrf takes at most {MAX_SIDE} rows or columns, not {self.shape}")
-        return View(None, *self.strides[-2:], self.rows, self.columns, Band(*self.band))
-
-    def stride_along(self, dim: int) -> int:
-        """For a dimension counted from the end, along which this may be broadcast."""
-        return self.strides[dim] if -dim <= len(self.shape) and self.shape[dim] != 1 else 0
+# The matrices of one of a call's tensors, or their transposes: that tensor's place among the first
+# operand, the second and the result, then a View's strides and sides. A class would cost a plan
+# twice as much.
+Operand = tuple[int, int, int, int, int]
 
 
-def batch_of(operands: Sequence[Operand]) -> Batch:
-    """The first two are broadcast to the third's batch. Dimensions are joined where they can be."""
-    shape = operands[2].shape
-    dims: list[list[int]] = []
+def transposed(operand: Operand) -> Operand:
+    tensor, down, across, rows, columns = operand
+    return tensor, across, down, columns, rows
+
+
+class Call:
+    """Two operands and a dense result, to whose batch they are broadcast. None has an address."""
+
+    def __init__(self, first: Form, second: Form, shape: Sizes, by_columns: bool) -> None:
+        (a, of_a), (b, of_b), of_c = first, second, dense_strides(shape, by_columns)
+        if max(a[-2], a[-1], b[-2], b[-1]) > MAX_SIDE:
+            raise TooLarge(f"potrf takes at most {MAX_SIDE} rows or columns: split {tuple(shape)}")
+        self.first: Operand = 0, of_a[-2], of_a[-1], a[-2], a[-1]
+        self.second: Operand = 1, of_b[-2], of_b[-1], b[-2], b[-1]
+        self.result: Operand = 2, of_c[-2], of_c[-1], shape[-2], shape[-1]
+        self.shape, self.strides, self.count = shape, of_c, math.prod(shape[:-2])
+        self.dims = batch_dims(first, second, (shape, of_c)) if self.count > 1 else []
+
+    def batch(
+        self, a: Operand, b: Operand, c: Operand, bands: tuple[Diagonals, ...] = (WHOLE,) * 3
+    ) -> tuple[object, ...]:
+        """The fields of a Batch, as a Launcher packs them."""
+        dims = b""
+        for size, strides in self.dims:
+            dims += BATCH_DIM.pack(size, strides[a[0]], strides[b[0]], strides[c[0]])
+        return a[1:] + bands[0] + b[1:] + bands[1] + c[1:] + bands[2] + (len(self.dims), dims)
+
+
+def batch_dims(*forms: Form) -> list[tuple[int, list[int]]]:
+    """The size of each dimension of the last form's batch, and each form's stride along it. The
+    innermost is first, and they are joined where they can be."""
+    shape = forms[-1][0]
+    dims: list[tuple[int, list[int]]] = []
     for dim in range(-3, -len(shape) - 1, -1):
-        strides = [each.stride_along(dim) for each in operands]
-        if dims and strides == [dims[-1][0] * inner for inner in dims[-1][1:]]:
-            dims[-1][0] *= shape[dim]
+        strides = [own[dim] if -dim <= len(own) and sizes[dim] != 1 else 0 for sizes, own in forms]
+        if dims and strides == [dims[-1][0] * inner for inner in dims[-1][1]]:
+            dims[-1] = dims[-1][0] * shape[dim], dims[-1][1]
         elif shape[dim] != 1:
-            dims.append([shape[dim], *strides])
+            dims.append((shape[dim], strides))
     if len(dims) > MAX_BATCH_DIMS:
         raise TooLarge(f"potrf takes at most {MAX_BATCH_DIMS} batch dimensions: reshape {shape}")
-    views = Views(*(each.view() for each in operands))
-    return Batch(views, len(dims), tuple(BatchDim(*each) for each in dims))
+    return dims

@@ -1,7 +1,6 @@
 """Factoring small matrices and solving with them in one launch; see cuda/solve/posv.cuh."""
 
-import dataclasses
-import threading
+import ctypes
 
 import torch
 
@@ -9,21 +8,30 @@ from potrf.factor.attempts import Layout
 from potrf.factor.sizes import ceil_div
 from potrf.factor.small import FRAME_LANES, MAX_SMALL_ORDER, SmallConfig, SmallParams
 from potrf.runtime.allocator import allocator
-from potrf.runtime.device import Device, Launch
+from potrf.runtime.device import Device
 from potrf.runtime.kernel import Kernel, Struct
-from potrf.solve.operands import BATCH_SIZES, Batch, Operand, batch_of
-from potrf.solve.plan import Step
+from potrf.runtime.launcher import Block, launcher_for
+from potrf.solve.operands import BATCH_SIZES, Batch, Call, Form, Sizes, transposed
+from potrf.solve.pivots import Verdict
+from potrf.solve.plan import check_grid
 from potrf.solve.sizes import DIVISOR_BYTES
 
 MAX_TINY_ORDER = 8  # up to which one lane holds a matrix
-MAX_FUSED_SIDES = 16  # a matrix's lanes take them one by one, where TRSM takes a tile at a time
+MAX_FUSED_SIDES = 16  # a matrix's lanes take them in turn, where TRSM takes a tile at a time
+# The orders that a kernel is compiled for. Each past the tiny ones is a frame of the small kernel.
+POSV_ORDERS = sorted({*range(1, MAX_TINY_ORDER + 1), *FRAME_LANES})
 
 
 class PosvParams(Struct):
-    _fields_ = (("factoring", SmallParams), ("batch", Batch))
+    _fields_ = (
+        ("factoring", SmallParams),
+        ("batch", Batch),
+        ("verdict", Verdict),
+        ("max_correction", ctypes.c_float),
+    )
 
 
-def is_fused(a_shape: tuple[int, ...], x_shape: tuple[int, ...]) -> bool:
+def is_fused(a_shape: Sizes, x_shape: Sizes) -> bool:
     """Each matrix must have right-hand sides of its own, or it would be factored many times."""
     return (
         0 < a_shape[-1] <= MAX_SMALL_ORDER
@@ -32,51 +40,55 @@ def is_fused(a_shape: tuple[int, ...], x_shape: tuple[int, ...]) -> bool:
     )
 
 
-@dataclasses.dataclass(frozen=True)
-class PosvConfig:
-    kernel: Kernel
-    per_warp: int  # matrices
-    shared_bytes: int
-
-
-def posv_config(n: int) -> PosvConfig:
-    if n <= MAX_TINY_ORDER:
-        family, factor, arguments = "tiny_posv", "TinyFactor", f"<{n}>"
-        per_warp, shared_bytes, assumes = 32, 4 * 32 * (n * n | 1), BATCH_SIZES
+def posv_block(order: int, layout: int, corrects: bool) -> Block:
+    if order <= MAX_TINY_ORDER:
+        family, factor, arguments = "tiny_posv", "TinyFactor", f"<{order}>"
+        shared_bytes, assumes = 4 * 32 * (order * order | 1), BATCH_SIZES
     else:
-        small = SmallConfig.for_order(n)
-        family, factor = "posv", "SmallFactor"
-        arguments, per_warp = f"<{small.frame}, {FRAME_LANES[small.frame]}>", small.per_warp
-        shared_bytes = small.shared_bytes + DIVISOR_BYTES * per_warp * small.frame
+        small = SmallConfig(order)
+        family, factor, arguments = "posv", "SmallFactor", f"<{order}, {FRAME_LANES[order]}>"
+        shared_bytes = small.shared_bytes + DIVISOR_BYTES * small.per_warp * order
         assumes = (*small.kernel().assumes, *BATCH_SIZES)
     assumes += (f"{factor}{arguments}::kSharedBytes == {shared_bytes}",)
-    kernel = Kernel(f"solve/{family}.cuh", f"{family}_kernel{arguments}", PosvParams, assumes)
-    return PosvConfig(kernel, per_warp, shared_bytes)
+    name = f"{family}_kernel{arguments[:-1]}, {str(corrects).lower()}>"
+    kernel = Kernel(f"solve/{family}.cuh", name, PosvParams, assumes)
+    return Layout(layout).of(kernel), 32, shared_bytes
 
 
 class PosvPlan:
-    """For an A whose matrices lie one after another, in this layout. X has this shape."""
+    """For an A whose matrices lie one after another, in this layout. X has this shape.
 
-    def __init__(self, device: Device, b: Operand, shape: tuple[int, ...], layout: Layout) -> None:
-        result, self.lock = Operand.result(shape, by_columns=True), threading.Lock()
-        self.new_result = allocator(device.memory, shape, torch.float32, result.strides)
+    Any `max_correction` takes the kernel that can correct, which is also quicker for many sides.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        b: Form,
+        shape: Sizes,
+        layout: int,
+        max_correction: float | None = None,
+    ) -> None:
+        self.new_result = allocator(device.memory, shape, torch.float32, by_columns=True)
         self.new_info = allocator(device.memory, shape[:-2], torch.int32)
-        x = result.mT
-        config, operands = posv_config(b.rows), (x, b.mT, x)
-        params = PosvParams(SmallParams(batch=x.count, n=b.rows), batch_of(operands))
-        grid = ceil_div(x.count, config.per_warp), 32, config.shared_bytes
-        kernel = layout.of(config.kernel)
-        self.step = Step(Launch(device, kernel, *grid, params), operands)
-        self.factoring = params.factoring
+        call, n = Call(b, b, shape, by_columns=True), shape[-2]
+        order = next(each for each in POSV_ORDERS if n <= each)
+        self.blocks = ceil_div(call.count, 32 if n <= MAX_TINY_ORDER else 32 // FRAME_LANES[order])
+        check_grid(self.blocks, shape)
+        self.launcher = launcher_for(device, posv_block, order, layout, max_correction is not None)
+        self.kernels = [self.launcher.kernel]
+        x, factoring = transposed(call.result), (call.count, n, 0, 0.0, 0.0)
+        self.packed = self.launcher.pack(
+            *factoring, *call.batch(x, transposed(call.second), x), max_correction or 0.0
+        )
 
     def run(
-        self, A: torch.Tensor, B: torch.Tensor, queue: int
+        self, A: torch.Tensor, B: torch.Tensor, queue: int, verdict: int = 0
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """X and `info`."""
+        """X and `info`. `verdict` is as for a PivotsPlan."""
         X, info = self.new_result(), self.new_info()
-        if self.step.launch.blocks:
-            with self.lock:
-                self.step.point_at((A.data_ptr(), B.data_ptr(), X.data_ptr()))
-                self.factoring.operands.input, self.factoring.info = A.data_ptr(), info.data_ptr()
-                self.step.launch.start(queue)
+        if self.blocks:
+            x = X.data_ptr()
+            addresses = A.data_ptr(), 0, info.data_ptr(), x, B.data_ptr(), x, verdict
+            self.launcher.start(self.blocks, self.packed, addresses, queue)
         return X, info

@@ -1,8 +1,8 @@
 // POSV: factors a small matrix and solves with it, in one launch that writes no factor.
 //
 // Layout. The small kernel's, whose buffer is left holding L's columns. The lanes that have
-// factored a matrix then take its right-hand sides one at a time. The divisors lie after all the
-// buffers.
+// factored a matrix then take its right-hand sides one at a time, or four if they correct. The
+// divisors lie after all the buffers.
 //
 // Waiting. A block is one warp, and waits for nobody.
 #pragma once
@@ -10,12 +10,18 @@
 #include "core/substitute.cuh"
 #include "factor/small.cuh"
 #include "solve/batch.cuh"
+#include "solve/verdict.cuh"
 
 namespace potrf {
 
 struct PosvParams {
   SmallParams factoring;
   Batch batch;  // B and X, with a right-hand side in each row. Its first view is not used
+  Verdict verdict;
+  // If this is set, for a kernel that corrects, A's upper triangle counts too: each solution is
+  // corrected for it, to first order. The verdict is then also against any correction that is over
+  // this part of its solution.
+  float max_correction;
 };
 
 template <int N, int kLanes>
@@ -53,43 +59,102 @@ struct SmallFactor {
     return quad;
   }
 
-  DEVICE void solve(float (&x)[1][4], int q) const {
+  template <int kSides>
+  DEVICE void solve(float (&x)[kSides][4], int q) const {
     substitute<false, false>(x, Neighbours<kLanes>{q}, turns, diagonal,
                              [&](int r, int c) { return quad_of_transpose(c, r).transposed(); });
     substitute<true, false>(x, Neighbours<kLanes>{q}, turns, diagonal,
                             [&](int r, int c) { return quad_of_transpose(r, c); });
   }
+
+  // See PosvParams. Returns whether the corrections are small enough.
+  template <int kSides>
+  DEVICE bool correct(float (&x)[kSides][4], int q, Operands own, float limit) const {
+    const int n = matrix.n;
+    float change[kSides][4] = {};
+#pragma unroll 1
+    for (int turn = 0; turn < turns; ++turn) {
+      Quad rest;
+#pragma unroll
+      for (int e = 0; e < 16; ++e) {
+        const int r = 4 * q + e / 4, c = 4 * turn + e % 4;
+        rest.at[e / 4][e % 4] = r < c && c < n ? own.a(r, c, n) - own.a(c, r, n) : 0.0f;
+      }
+#pragma unroll
+      for (int e = 0; e < 4 * kSides; ++e) {
+        const float known = __shfl_sync(kAllLanes, x[e / 4][e % 4], turn, kLanes);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) change[e / 4][i] -= rest.at[i][e % 4] * known;
+      }
+    }
+    solve(change, q);
+    float roots[4];
+#pragma unroll
+    for (int i = 0, r = 4 * q; i < 4; ++i, ++r)
+      roots[i] = r < n && q == matrix.lane ? sqrtf(own.a(r, r, n)) : 0.0f;
+    bool are_small = true;
+#pragma unroll
+    for (int s = 0; s < kSides; ++s) {
+      float room = 0;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        room += (limit * fabsf(x[s][i]) - fabsf(change[s][i])) * roots[i];
+        x[s][i] += change[s][i];
+      }
+      are_small &= sum_across(room, {int(threadIdx.x % 32)}, 1, kLanes) >= 0;
+    }
+    return are_small;
+  }
+
+  // Takes kSides right-hand sides from B to X, and returns as `correct` does.
+  template <int kSides, bool kCorrects>
+  DEVICE bool take(const Views& views, int first, Operands own, float limit) const {
+    const int q = min(matrix.lane, turns - 1);
+    const int count = matrix.end && q == matrix.lane ? matrix.n - 4 * q : 0;
+    float x[kSides][4];
+#pragma unroll
+    for (int e = 0; e < 4 * kSides; ++e)
+      x[e / 4][e % 4] = e % 4 < count ? views.b.at(first + e / 4, 4 * q + e % 4) : 0.0f;
+    solve(x, q);
+    const bool is_trusted = !kCorrects || !limit || correct(x, q, own, limit);
+#pragma unroll
+    for (int e = 0; e < 4 * kSides; ++e)
+      if (e % 4 < count) views.c.at(first + e / 4, 4 * q + e % 4) = x[e / 4][e % 4];
+    return is_trusted;
+  }
 };
 
-template <int N, int kLanes>
-__global__ void __launch_bounds__(32, kResidentWarps<N>)
+// Correcting takes more registers, and so a kernel of its own.
+template <int N, int kLanes, bool kCorrects>
+__global__ void __launch_bounds__(32, kResidentWarps<N>*(kCorrects ? 2 : 3) / 3)
     posv_kernel(const __grid_constant__ PosvParams params) {
   int64_t index;
-  const auto matrix = own_matrix<N, kLanes, false>(params.factoring, index);
-  const int q = min(matrix.lane, (matrix.n - 1) / 4);
-  const bool is_real = matrix.end && q == matrix.lane;
-  const Views views = params.batch[matrix.end ? index : 0];
-  if (is_real && views.b.rows) prefetch_l2(&views.b.at(0, 4 * q));
+  const auto first = own_matrix<N, kLanes, false>(params.factoring, index);
+  if (first.end && 4 * first.lane < first.n && params.batch.first.b.rows)
+    prefetch_l2(&params.batch[index].b.at(0, 4 * first.lane));
+  first.stage(0.0f);
+  first.factor();
 
-  matrix.stage(0.0f);
-  matrix.factor();
+  // Its addresses are found anew, to leave the factoring its registers.
+  const auto matrix = own_matrix<N, kLanes, false>(params.factoring, index);
   const int fault = matrix.fault();
   if (matrix.end && matrix.lane == 0) params.factoring.info[index] = fault;
 
   const SmallFactor<N, kLanes> factor(matrix);
+  const Operands own = params.factoring.operands.matrix(matrix.end ? index : 0, matrix.n);
+  bool is_clear = true;
 #pragma unroll 1
-  for (int side = 0; side < params.batch.first.b.rows; ++side) {
-    const float* from = &views.b.at(side, 4 * q);
-    float* to = &views.c.at(side, 4 * q);
-    const int count = is_real ? matrix.n - 4 * q : 0;
-    float x[1][4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) x[0][i] = i < count ? from[i * views.b.across] : 0.0f;
-    factor.solve(x, q);
-#pragma unroll
-    for (int i = 0; i < 4; ++i)
-      if (i < count) to[i * views.c.across] = x[0][i];
-  }
+  for (int c = matrix.lane; params.verdict.mark && c < matrix.n; c += kLanes)
+    is_clear &= Verdict::is_clear(factor.column(c)[c], own.a(c, c, matrix.n));
+  const Views views = params.batch[matrix.end ? index : 0];
+  const int sides = params.batch.first.b.rows, in_fours = kCorrects ? sides / 4 * 4 : 0;
+#pragma unroll 1
+  for (int side = 0; side < in_fours; side += 4)
+    is_clear &= factor.template take<4, kCorrects>(views, side, own, params.max_correction);
+#pragma unroll 1
+  for (int side = in_fours; side < sides; ++side)
+    is_clear &= factor.template take<1, kCorrects>(views, side, own, params.max_correction);
+  if (params.verdict.mark) params.verdict.report(is_clear || !matrix.end);
 }
 
 }  // namespace potrf

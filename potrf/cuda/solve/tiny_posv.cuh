@@ -49,9 +49,27 @@ struct TinyFactor {
         if (kUpper ? j < i : j > i) x[j] = fmaf(-x[i], kUpper ? at[i][j] : at[j][i], x[j]);
     }
   }
+
+  DEVICE void solve(float (&x)[N]) const { substitute<false>(x), substitute<true>(x); }
+
+  // As SmallFactor's.
+  DEVICE bool correct(float (&x)[N], Operands own, float limit) const {
+    float change[N] = {}, room = 0;
+#pragma unroll
+    for (int e = 0; e < kEntries; ++e)
+      if (const int r = e / N, c = e % N; r < c)
+        change[r] += (own.a(c, r, N) - own.a(r, c, N)) * x[c];
+    solve(change);
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      room += (limit * fabsf(x[i]) - fabsf(change[i])) * sqrtf(own.a(i, i, N));
+      x[i] += change[i];
+    }
+    return room >= 0;
+  }
 };
 
-template <int N>
+template <int N, bool kCorrects>
 __global__ void __launch_bounds__(32) tiny_posv_kernel(const __grid_constant__ PosvParams params) {
   using Tiny = TinyFactor<N>;
   float* const staged = reinterpret_cast<float*>(shared_memory());
@@ -68,19 +86,26 @@ __global__ void __launch_bounds__(32) tiny_posv_kernel(const __grid_constant__ P
   for (uint32_t i = 0, e = lane; i < Tiny::kEntries; ++i, e += 32)
     staged[e + e / Tiny::kEntries * (Tiny::kPitch - Tiny::kEntries)] = loaded[i];
   __syncwarp();
-  if (lane >= count) return;
 
-  const Tiny factor(staged + lane * Tiny::kPitch);
-  params.factoring.info[first + lane] = factor.fault;
+  const float* const own = staged + min(lane, count - 1) * Tiny::kPitch;
+  const Tiny factor(own);
+  bool is_clear = true;
+#pragma unroll
+  for (int k = 0; k < N; ++k)
+    if (params.verdict.mark) is_clear &= Verdict::is_clear(factor.at[k][k], own[k * (N + 1)]);
+  if (lane < count) params.factoring.info[first + lane] = factor.fault;
 #pragma unroll 1
-  for (int side = 0; side < views.b.rows; ++side) {
+  for (int side = 0; lane < count && side < views.b.rows; ++side) {
     float x[N];
 #pragma unroll
     for (int i = 0; i < N; ++i) x[i] = views.b.at(side, i);
-    factor.template substitute<false>(x), factor.template substitute<true>(x);
+    factor.solve(x);
+    if (kCorrects && params.max_correction)
+      is_clear &= factor.correct(x, {own, nullptr}, params.max_correction);
 #pragma unroll
     for (int i = 0; i < N; ++i) views.c.at(side, i) = x[i];
   }
+  if (params.verdict.mark) params.verdict.report(is_clear);
 }
 
 }  // namespace potrf

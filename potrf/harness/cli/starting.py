@@ -1,19 +1,22 @@
-"""The commands for getting started on a machine: init, doctor and tune."""
+"""The commands for getting started on a machine: init, doctor, build and tune."""
 
 from pathlib import Path
 
 import click
+import torch
 
 from potrf.factor.tuning import save_overrides
 from potrf.harness.cli import report
 from potrf.harness.cli.options import FILE
-from potrf.harness.cli.terminal import say
+from potrf.harness.cli.terminal import progress_bar, say
 from potrf.harness.errors import BadInput
+from potrf.harness.runs.build import build_library, card_of
 from potrf.harness.runs.stopwatch import present_gpu
 from potrf.harness.runs.tune import tune
 from potrf.harness.upload.doctor import examine_machine
 from potrf.harness.upload.upload_rules import DIRECTIVES
-from potrf.runtime.cache import writable_folder
+from potrf.runtime.cache import unsaved_builds, writable_folder
+from potrf.runtime.driver import describe_gpu, why_no_gpu
 from potrf.runtime.errors import BuildError
 
 STARTING_ENTRY = "".join(f"#!POPCORN {name} {value}\n" for name, value in DIRECTIVES.items())
@@ -52,6 +55,32 @@ def doctor() -> None:
     raise SystemExit(int(any(part.advice and part.needed for part in parts)))
 
 
+@click.command(epilog="Exit 0: all are built. 2: no such target, no compiler, or no room.")
+@click.argument("targets", nargs=-1, metavar="[TARGET]...")
+def build(targets: tuple[str, ...]) -> None:
+    """Build every kernel that the library can use, so that no call has to.
+
+    It builds for this machine's cards, or with no need of a GPU for each TARGET, such as sm_90.
+    """
+    if not (targets or torch.cuda.is_available()):
+        raise BadInput(
+            f"{why_no_gpu()}. To build for another machine, name a target, such as sm_90"
+        )
+    cards = (
+        map(card_of, targets) if targets else map(describe_gpu, range(torch.cuda.device_count()))
+    )
+    try:
+        for card in dict.fromkeys(cards):
+            folder = writable_folder()
+            with progress_bar(f"Building for {card.architecture}") as show_progress:
+                count = build_library(card, show_progress)
+            if unsaved_builds:
+                raise BadInput(f"{len(unsaved_builds)} kernels could not be saved in {folder}")
+            say(f"{count} kernels for {card.architecture} are in {folder}")
+    except BuildError as error:
+        raise BadInput(str(error)) from None
+
+
 @click.command(
     "tune", epilog="Exit 0: saved. 1: a config gave a wrong factor. 2: no GPU, or no room."
 )
@@ -70,4 +99,4 @@ def run_tune() -> None:
     say(f"Saved {len(found)} overrides in {path}")
 
 
-COMMANDS = [init, doctor, run_tune]
+COMMANDS = [init, doctor, build, run_tune]

@@ -1,11 +1,13 @@
 """Printing. Every string is shown as plain text, since it may come from a user's file."""
 
+import contextlib
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -27,6 +29,15 @@ def styled(text: str) -> Text:
 def say(text: str = "", aside: bool = False) -> None:
     """A line of the result or, with `aside`, of the progress on stderr."""
     Console(file=sys.stderr if aside else sys.stdout).print(styled(text), soft_wrap=True)
+
+
+@contextlib.contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """On stderr. It gives a function that takes how many are done, and of how many."""
+    columns = title, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(file=sys.stderr)) as progress:
+        task = progress.add_task(title, total=None)
+        yield lambda done, total: progress.update(task, completed=done, total=total)
 
 
 def show_table(

@@ -97,6 +97,7 @@ DEVICE uint32_t run_attempt(const TileParams& params, TileShared& shared, Broadc
 }
 
 // The same for kPlain and kAbandoned. In the loop above they would cost kHighest registers.
+template <bool kIsFirst = false>
 DEVICE uint32_t run_late_attempt(const TileParams& params, int attempt, TileShared& shared,
                                  Broadcaster& broadcast) {
   const TaskOrder<false> order{params};
@@ -108,11 +109,11 @@ DEVICE uint32_t run_late_attempt(const TileParams& params, int attempt, TileShar
     const TaskPlace place = order.place(ticket);
     const int matrix = place.matrix, row = place.row, column = place.column;
     const uint32_t* const faults = params.workspace.control.faults[attempt - 1] + matrix;
-    if (params.batch > 1 && !broadcast([&] { return ld_acquire(faults); })) continue;
+    if (!kIsFirst && params.batch > 1 && !broadcast([&] { return ld_acquire(faults); })) continue;
     const TileView view(params.operands, params.n, matrix, row, column);
     if (attempt == kPlain) {
       Task<Highest> task{params, shared, broadcast, attempt, matrix, row, column, view};
-      run_plain(task);
+      run_plain<kIsFirst>(task);
     } else {
       view.fill(view.top, view.left, not_a_number());
       view.fill(view.left, view.top, not_a_number());

@@ -187,12 +187,13 @@ DEVICE bool stands(Task<Highest>& task, uint32_t doubts) {
   return true;
 }
 
+template <bool kIsFirst>
 DEVICE void run_plain(Task<Highest>& task) {
   const TileView& view = task.view;
-  const uint32_t doubts = task.broadcast([&] { return remaining_doubts(task); });
-  if (task.row == 0 && stands(task, doubts)) return;
+  const uint32_t doubts = kIsFirst ? 0 : task.broadcast([&] { return remaining_doubts(task); });
+  if (!kIsFirst && task.row == 0 && stands(task, doubts)) return;
   // The votes show the compiler that all lanes agree.
-  const bool may_be_singular = __any_sync(kAllLanes, doubts != kUnderflow);
+  const bool may_be_singular = !kIsFirst && __any_sync(kAllLanes, doubts != kUnderflow);
   // Each use finds its addresses anew, or they would all take registers throughout.
   const auto plain = [&] {
     task.renew_view();

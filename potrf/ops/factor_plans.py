@@ -1,0 +1,112 @@
+"""The library's plans that factor."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import cast
+
+from torch import Tensor, float32, int32
+
+from potrf.factor.attempts import MAX_WARY_ORDER, AttemptPolicy, Layout, Precision
+from potrf.factor.config import Config
+from potrf.factor.gemms import choose_gemm
+from potrf.factor.jitter import Retries, with_retries
+from potrf.factor.plan import Plan, TiledPlan, make_plan
+from potrf.factor.rules import choose_config, planned_order
+from potrf.factor.sizes import TILE, ceil_div
+from potrf.factor.small import MAX_SMALL_ORDER
+from potrf.factor.tiled import TileConfig
+from potrf.factor.tuning import saved_overrides
+from potrf.ops.plan_cache import shared_plan
+from potrf.runtime.allocator import dense_strides, empty_on
+from potrf.runtime.device import Device
+from potrf.runtime.kernel import Kernel
+from potrf.solve.operands import Sizes
+
+INPUT_BY_COLUMNS, OUTPUT_BY_COLUMNS = Layout.INPUT_BY_COLUMNS.value, Layout.OUTPUT_BY_COLUMNS.value
+
+
+def factor_plan(gpu: Device, batch: int, n: int, precision: Precision, layout: int) -> Plan:
+    config = choose_config(gpu.card, batch, n, precision, saved_overrides(gpu.card))
+    if isinstance(config, TileConfig) and n > MAX_WARY_ORDER:  # its plan serves whole tiles
+        whole = ceil_div(n, TILE) * TILE
+        return cast(Plan, shared_plan(plan_by, gpu, config, batch, whole, precision, layout))
+    return plan_by(gpu, config, batch, n, precision, layout)
+
+
+def plan_by(
+    gpu: Device, config: Config, batch: int, n: int, precision: Precision, layout: int
+) -> Plan:
+    gemm = choose_gemm(gpu.card, precision)
+    return make_plan(gpu, batch, n, AttemptPolicy(precision), config, gemm, Layout(layout))
+
+
+def plain_plan(gpu: Device, batch: int, n: int, precision: Precision, layout: int) -> Plan:
+    """In plain FP32 alone. The factors' upper triangles may be junk."""
+    if n <= MAX_SMALL_ORDER:
+        return factor_plan(gpu, batch, n, precision, layout)
+    policy, config = AttemptPolicy(precision, is_plain=True), TileConfig(polls_data=False)
+    return TiledPlan(gpu, batch, n, policy, config, None, Layout(layout))
+
+
+def lean_plan(gpu: Device, batch: int, n: int, may_poll: bool, layout: int) -> Plan:
+    """If it is the tile kernel's, the factor's other triangle holds its history."""
+    plan = factor_plan(gpu, batch, n, "highest", layout)
+    return lean_form(plan, may_poll) if isinstance(plan, TiledPlan) else plan
+
+
+def lean_form(plan: TiledPlan, may_poll: bool) -> TiledPlan:
+    config = dataclasses.replace(plan.config, polls_data=may_poll and plan.config.polls_data)
+    layout = plan.operands | Layout.OUTPUT_BY_COLUMNS | Layout.OUTPUT_HOLDS_HISTORY
+    return TiledPlan(plan.device, plan.batch, plan.n, plan.policy, config, None, layout)
+
+
+class Factoring:
+    """For dense matrices of shape (*, n, n). Its launches are shared with nearby orders.
+
+    They come from `make(gpu, batch, n, setting, layout)`, where `setting` is usually a precision.
+    """
+
+    def __init__(
+        self,
+        gpu: Device,
+        shape: Sizes,
+        setting: object,
+        layout: int,
+        make: Callable[..., Plan] = factor_plan,
+    ) -> None:
+        batch, self.n, self.empty = tuple(shape[:-2]), shape[-1], empty_on(gpu.memory)
+        by_columns = layout & OUTPUT_BY_COLUMNS > 0
+        self.factor_form = tuple(shape), dense_strides(shape, by_columns), float32
+        self.info_form = batch, dense_strides(batch), int32
+        self.plan: Plan | None = None
+        self.kernels: list[Kernel] = []
+        if 0 not in shape:
+            problem = math.prod(batch), planned_order(self.n), setting, layout
+            self.plan = plan = shared_plan(make, gpu, *problem)
+            self.kernels = plan.kernels
+
+    def run(self, A: Tensor, queue: int, out: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The factor and `info`."""
+        L, info = self.empty(*self.factor_form) if out is None else out, self.empty(*self.info_form)
+        if self.plan is None:
+            return L, info.zero_()
+        self.plan.enqueue(A.data_ptr(), L.data_ptr(), info.data_ptr(), queue, self.n)
+        return L, info
+
+
+def lean_factoring(gpu: Device, shape: Sizes, layout: int, room: int) -> Factoring:
+    """For factors that nobody sees, which may have longer columns than A's. The tile kernel does
+    not poll if its mail would take more than `room` bytes."""
+    lean = Factoring(gpu, shape, True, layout, lean_plan)
+    if isinstance(lean.plan, TiledPlan):
+        if lean.plan.layout.nbytes > room:
+            lean = Factoring(gpu, shape, False, layout, lean_plan)
+        padded = (*shape[:-2], *[ceil_div(shape[-1], 4) * 4] * 2)
+        lean.factor_form = padded, dense_strides(padded, by_columns=True), float32
+    return lean
+
+
+def jitter_plan(gpu: Device, batch: int, n: int, layout: int) -> Retries:
+    config = choose_config(gpu.card, batch, n, "highest", saved_overrides(gpu.card))
+    return with_retries(plan_by(gpu, config, batch, n, "highest", layout))
