@@ -10,15 +10,23 @@ from tools import programs, solves, timeline
 from tools.operations import OPERATIONS
 
 pytestmark = pytest.mark.slow
+IN_FLOAT64 = "interior_point", "gpytorch_variational", "botorch_fit"
 
 
-@pytest.mark.parametrize("program", programs.PROGRAMS, ids=lambda each: each.__name__)
-def test_each_program_runs_on_our_kernels_to_the_same_result(library, launches, program):
-    if program is programs.gpytorch_process:
-        pytest.importorskip("gpytorch")
-    with library.device:
-        step = program(2, 20)
-    assert programs.distance_under_patch(step) < 1e-4 and len(launches) >= 3
+@pytest.mark.parametrize("program", programs.PROGRAMS, ids=lambda each: each.make.__name__)
+def test_each_program_gives_one_result_in_every_way(library, launches, program):
+    def run(*by_hand):
+        torch.manual_seed(0)
+        with library.device:
+            step = program.make(*(40, 6)[-len(program.sizes) :], *by_hand)
+        return step()
+
+    pytest.importorskip(program.needs)
+    expected = run()
+    with potrf.patch(spd=True):
+        results = [run(), *[run(True) for _ in range(program.has_by_hand)]]
+    assert all((each - expected).norm() < 1e-3 * expected.norm() for each in results)
+    assert launches or program.make.__name__ in IN_FLOAT64
 
 
 @pytest.mark.parametrize("name", OPERATIONS)

@@ -1,29 +1,27 @@
-"""Times whole programs written for torch, by the wall clock, with and without potrf.patch().
+"""Whole programs, as people write them for torch. `python -m tools.programs` times them.
 
-Exits 1 if the patch makes one slower, or changes its result. Two of them need GPyTorch.
+Each function takes its sizes, makes its data on the default device, and returns one step. Some have
+a second form, `by_hand`, which is how a user of potrf would write that step.
 """
 
+import dataclasses
 import importlib
-import importlib.util
-import statistics
 from collections.abc import Callable
+from typing import Any
 
-import click
 import torch
 from torch import Tensor
+from torch.distributions import MultivariateNormal, kl_divergence
 
 import potrf
-from potrf.harness.cli.terminal import say, show_table
-from potrf.harness.runs.stopwatch import present_gpu, wall_microseconds
-from tools import reporting_errors
 from tools.operations import Work
 
-MAX_DISTANCE = 1e-2
+linalg: Any = torch.linalg
 
 
-def observations(batch: int, n: int) -> tuple[Tensor, Tensor]:
-    x = torch.rand(batch, n, 3)
-    return x, torch.sin(6 * x).sum(-1) + 0.3 * torch.randn(batch, n)
+def observations(*shape: int) -> tuple[Tensor, Tensor]:
+    x = torch.rand(*shape, 3)
+    return x, torch.sin(6 * x).sum(-1) + 0.3 * torch.randn(shape)
 
 
 def covariances(batch: int, n: int) -> Tensor:
@@ -31,117 +29,266 @@ def covariances(batch: int, n: int) -> Tensor:
     return samples @ samples.mT / (2 * n) + 0.01 * torch.eye(n)
 
 
-def gaussian_process(batch: int, n: int) -> Work:
-    """The log likelihood's gradient in an RBF kernel's length, its height and the noise."""
+def gradient_in(loss: Tensor, *parameters: Tensor) -> Tensor:
+    return torch.cat([each.flatten() for each in torch.autograd.grad(loss, parameters)])
+
+
+# ---- By LU
+
+
+def ridge(n: int, by_hand: bool = False) -> Work:
+    x, y, eye = torch.randn(2 * n, n), torch.randn(2 * n), torch.eye(n)
+    solve = potrf.spd_solve if by_hand else linalg.solve
+    return lambda: solve(x.T @ x + 0.1 * eye, x.T @ y)
+
+
+def alternating_least_squares(users: int, rank: int, by_hand: bool = False) -> Work:
+    """Half a sweep, in which each user has 32 weighted ratings."""
+    items, eye = torch.randn(users, 32, rank), torch.eye(rank)
+    weights, ratings = 1 + torch.rand(users, 32, 1), torch.randn(users, 32, 1)
+    solve = potrf.spd_solve if by_hand else linalg.solve
+
+    def step() -> Tensor:
+        weighted = (weights * items).mT
+        found: Tensor = solve(torch.baddbmm(eye, weighted, items), weighted @ ratings)
+        return found
+
+    return step
+
+
+def likelihood(batch: int, n: int, by_hand: bool = False) -> Work:
+    """A Gaussian process's, with its gradient in the kernel's length, its height and the noise."""
     x, y = observations(batch, n)
-    distances, eye = torch.cdist(x, x).square(), torch.eye(n)
+    distances, eye, y = torch.cdist(x, x).square(), torch.eye(n), y[..., None]
     logs = torch.tensor([2.0, 0.0, -2.0], requires_grad=True)
 
     def step() -> Tensor:
         rate, height, noise = logs.exp()
-        factor = torch.linalg.cholesky(height * torch.exp(-rate * distances) + noise * eye)
-        fit = (y[..., None] * torch.cholesky_solve(y[..., None], factor)).sum()
-        loss = 0.5 * fit + factor.diagonal(dim1=-2, dim2=-1).log().sum()
-        return torch.autograd.grad(loss, logs)[0]
+        kernel = height * torch.exp(-rate * distances) + noise * eye
+        if by_hand:
+            factor = potrf.cholesky(kernel)
+            weights = potrf.cholesky_solve(y, factor)
+            logdet = 2 * factor.diagonal(0, -2, -1).log()
+        else:
+            weights, logdet = linalg.solve(kernel, y), linalg.slogdet(kernel).logabsdet
+        return gradient_in((y * weights).sum() + logdet.sum(), logs)
 
     return step
 
 
-def gpytorch_process(batch: int, n: int) -> Work:
-    """The same in GPyTorch, which is told to factor and not to iterate."""
+def kfac(layers: int, n: int, by_hand: bool = False) -> Work:
+    curvature, gradient, eye = covariances(layers, n), torch.randn(layers, n, n), torch.eye(n)
+    invert = (lambda a: potrf.cholesky_inverse(potrf.cholesky(a))) if by_hand else linalg.inv
+    return lambda: invert(curvature + 0.01 * eye) @ gradient
+
+
+def kalman_smoother(tracks: int, n: int) -> Work:
+    """Ten observations of half of each state, forward and then back."""
+    eye, seen = torch.eye(n), n // 2
+    move, look = 0.9 * eye + 0.2 * torch.randn(n, n) / n, torch.randn(seen, n) / n**0.5
+    start, readings = covariances(tracks, n), torch.randn(10, tracks, seen, 1)
+
+    def step() -> Tensor:
+        mean, spread, past = start[..., :1], start, []
+        for reading in readings:
+            guess, doubt = move @ mean, move @ spread @ move.T + 0.1 * eye
+            past.append((mean, spread, guess, doubt))
+            gain = linalg.solve(look @ doubt @ look.T + eye[:seen, :seen], look @ doubt).mT
+            mean, spread = guess + gain @ (reading - look @ guess), (eye - gain @ look) @ doubt
+        for earlier, its_spread, guess, doubt in reversed(past):
+            mean = earlier + linalg.solve(doubt, move @ its_spread).mT @ (mean - guess)
+        return mean
+
+    return step
+
+
+# ---- By Cholesky
+
+
+def growing_process(last: int) -> Work:
+    """A Gaussian process that predicts each point from all those before it."""
+    x, y = observations(last + 1)
+
+    def step() -> Tensor:
+        means = []
+        for n in range(1, last + 1):
+            kernel = torch.exp(-4 * (x[: n + 1, None] - x[:n]).square().sum(-1))
+            factor = linalg.cholesky(kernel[:n] + 0.1 * torch.eye(n, device=x.device))
+            means.append(kernel[n] @ torch.cholesky_solve(y[:n, None], factor))
+        return torch.cat(means)
+
+    return step
+
+
+def growing_from_stored_kernel(last: int) -> Work:
+    """The same, where the kernel has been evaluated on all points beforehand."""
+    x, y = observations(last + 1)
+    kernel = torch.exp(-4 * (x[:, None] - x).square().sum(-1)) + 0.1 * torch.eye(last + 1)
+
+    def predict(n: int) -> Tensor:
+        return kernel[n, :n] @ torch.cholesky_solve(y[:n, None], linalg.cholesky(kernel[:n, :n]))
+
+    return lambda: torch.cat([predict(n) for n in range(1, last + 1)])
+
+
+def normal_density(batch: int, n: int) -> Work:
+    covariance, x = covariances(batch, n).requires_grad_(), torch.randn(batch, n)
+    mean = torch.zeros(n)
+    return lambda: gradient_in(MultivariateNormal(mean, covariance).log_prob(x).sum(), covariance)
+
+
+def normal_divergence(batch: int, n: int) -> Work:
+    own, other = (covariances(batch, n).requires_grad_() for _ in range(2))
+    mean = torch.randn(batch, n)
+
+    def step() -> Tensor:
+        normals = MultivariateNormal(mean, own), MultivariateNormal(0 * mean, other)
+        return gradient_in(kl_divergence(*normals).sum(), own, other)
+
+    return step
+
+
+def interior_point(batch: int, n: int) -> Work:
+    """Twenty iterations on quadratic programs with x >= 0, in float64."""
+    hessian, cost = covariances(batch, n).double(), torch.randn(batch, n, 1).double()
+
+    def step() -> Tensor:
+        x, slack = torch.ones_like(cost), torch.ones_like(cost)
+        for _ in range(20):
+            target = 0.2 * (x * slack).mean(1, keepdim=True)
+            factor = linalg.cholesky(hessian + torch.diag_embed((slack / x)[..., 0]))
+            dx = torch.cholesky_solve(target / x - hessian @ x - cost, factor)
+            ds = (target - slack * dx) / x - slack
+            length = 0.99 / torch.maximum(-dx / x, -ds / slack).amax(1, keepdim=True).clamp(min=1)
+            x, slack = x + length * dx, slack + length * ds
+        return x
+
+    return step
+
+
+def gptq_layer(n: int) -> Work:
+    """Rounds a square layer column by column, and passes each error on to the later columns."""
+    hessian, layer = covariances(1, n)[0], torch.randn(n, n)
+
+    def step() -> Tensor:
+        upper = linalg.cholesky(torch.cholesky_inverse(linalg.cholesky(hessian)), upper=True)
+        weights, loss = layer.clone(), layer.new_zeros(())
+        for left in range(0, n, 128):
+            block = weights[:, left : left + 128]
+            errors = torch.zeros_like(block)
+            for i, row in enumerate(upper[left : left + 128, left : left + 128]):
+                rounded = (4 * block[:, i]).round().clamp(-16, 15) / 4
+                errors[:, i] = (block[:, i] - rounded) / row[i]
+                block[:, i:] -= errors[:, i, None] * row[i:]
+            weights[:, left + 128 :] -= errors @ upper[left : left + 128, left + 128 :]
+            loss += errors.square().sum()
+        return loss
+
+    return step
+
+
+def gaussian_mixture(components: int, n: int) -> Work:
+    """One round of expectation and maximization, on 256 points for each dimension."""
+    x, means = torch.randn(256 * n, n), 0.1 * torch.randn(components, n)
+    spreads = covariances(components, n) + torch.eye(n)
+
+    def step() -> Tensor:
+        centred, factors = x - means[:, None], linalg.cholesky(spreads)
+        distances = linalg.solve_triangular(factors, centred.mT, upper=False).square().sum(1)
+        shares = (-0.5 * distances - factors.diagonal(0, 1, 2).log().sum(1, True)).softmax(0)
+        found: Tensor = (shares[..., None] * centred).mT @ centred / shares.sum(1)[:, None, None]
+        return found
+
+    return step
+
+
+def cholesky_qr2(rows: int, n: int) -> Work:
+    def orthogonalize(x: Tensor) -> Any:
+        upper = linalg.cholesky(x.T @ x, upper=True)
+        return linalg.solve_triangular(upper, x, upper=True, left=False)
+
+    tall = torch.randn(rows, n)
+    return lambda: orthogonalize(orthogonalize(tall))
+
+
+# ---- Through GPyTorch and BoTorch
+
+
+def gpytorch_exact(n: int, by_hand: bool = False) -> Work:
+    """As it comes, it iterates from n = 801. By hand it is told to factor, under the patch."""
     gpytorch = importlib.import_module("gpytorch")
-    x, y = observations(batch, n)
+    x, y = observations(n)
     kernel = gpytorch.kernels.ScaleKernel(gpytorch.kernels.RBFKernel())
     noise = gpytorch.likelihoods.GaussianLikelihood()
-    parameters = [*kernel.parameters(), *noise.parameters()]
+    limit = n if by_hand else gpytorch.settings.max_cholesky_size.value()
 
     def step() -> Tensor:
-        with gpytorch.settings.max_cholesky_size(n):
+        with gpytorch.settings.max_cholesky_size(limit):
             prior = gpytorch.distributions.MultivariateNormal(torch.zeros_like(y), kernel(x))
-            loss = -noise(prior).log_prob(y).sum()
-            return torch.cat([each.flatten() for each in torch.autograd.grad(loss, parameters)])
+            loss = -noise(prior).log_prob(y)
+            return gradient_in(loss, *kernel.parameters(), *noise.parameters())
 
     return step
 
 
-def gauss_newton(batch: int, n: int) -> Work:
-    jacobian, residual = torch.randn(batch, 2 * n + 8, n), torch.randn(batch, 2 * n + 8, 1)
+def gpytorch_variational(inducing: int) -> Work:
+    gpytorch = importlib.import_module("gpytorch")
+    x, y = observations(2 * inducing)
+
+    class Model(gpytorch.models.ApproximateGP):  # type: ignore[name-defined, misc]
+        def __init__(self) -> None:
+            values = gpytorch.variational.CholeskyVariationalDistribution(inducing)
+            super().__init__(gpytorch.variational.VariationalStrategy(self, x[:inducing], values))
+            self.kernel = gpytorch.kernels.ScaleKernel(gpytorch.kernels.MaternKernel())
+
+        def forward(self, x: Tensor) -> Any:
+            return gpytorch.distributions.MultivariateNormal(0 * x[:, 0], self.kernel(x))
+
+    model, noise = Model(), gpytorch.likelihoods.GaussianLikelihood()
+    bound = gpytorch.mlls.VariationalELBO(noise, model, len(y))
+    return lambda: gradient_in(-bound(model(x[inducing:]), y[inducing:]), *bound.parameters())
+
+
+def botorch_fit(n: int) -> Work:
+    """In float64, as BoTorch asks."""
+    botorch, gpytorch = map(importlib.import_module, ("botorch", "gpytorch"))
+    x, y = (each.double() for each in observations(n))
 
     def step() -> Tensor:
-        factor = torch.linalg.cholesky_ex(jacobian.mT @ jacobian).L
-        return torch.cholesky_solve(jacobian.mT @ residual, factor)
+        model = botorch.models.SingleTaskGP(x, y[:, None])
+        botorch.fit_gpytorch_mll(gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model))
+        return torch.cat([each.detach().flatten() for each in model.parameters()])
 
     return step
 
 
-def gptq(_: int, n: int) -> Work:
-    """The upper factor of a Hessian's inverse."""
-    hessian = covariances(1, n)[0]
-    cholesky: Callable[..., Tensor] = torch.linalg.cholesky
-    return lambda: cholesky(torch.cholesky_inverse(cholesky(hessian)), upper=True)
+@dataclasses.dataclass(frozen=True)
+class Program:
+    title: str
+    make: Callable[..., Work]
+    sizes: tuple[int, ...]
+    has_by_hand: bool = False
+    needs: str = "torch"
 
 
-def multivariate_normal(batch: int, n: int) -> Work:
-    covariance = covariances(batch, n).requires_grad_()
-    mean, x = torch.zeros(n), torch.randn(batch, n)
-
-    def step() -> Tensor:
-        normal = torch.distributions.MultivariateNormal(mean, covariance, validate_args=False)
-        return torch.autograd.grad(normal.log_prob(x).sum(), covariance)[0]
-
-    return step
-
-
-def preconditioner(batch: int, n: int) -> Work:
-    """As in K-FAC: a curvature's inverse times a gradient."""
-    curvature, gradient = covariances(batch, n), torch.randn(batch, n, n)
-    return lambda: torch.cholesky_inverse(torch.linalg.cholesky(curvature)) @ gradient
-
-
-PROGRAMS: dict[Callable[[int, int], Work], tuple[tuple[int, int], ...]] = {
-    gaussian_process: ((1, 4096), (64, 512)),
-    gpytorch_process: ((1, 4096), (64, 512)),
-    gauss_newton: ((100_000, 6), (16384, 32), (4096, 64), (1024, 128)),
-    gptq: ((1, 4096), (1, 11008)),
-    multivariate_normal: ((256, 128),),
-    preconditioner: ((32, 1024),),
-}
-
-
-def distance_under_patch(step: Work) -> float:
-    theirs = step()
-    with potrf.patch():
-        return float((step() - theirs).norm() / theirs.norm())
-
-
-@click.command(help=__doc__)
-@reporting_errors()
-def main() -> None:
-    device = present_gpu().memory
-    steps = {}
-    for program, shapes in PROGRAMS.items():
-        if program is gpytorch_process and not importlib.util.find_spec("gpytorch"):
-            say("skipped: GPyTorch is not installed", aside=True)
-            continue
-        for batch, n in shapes:
-            torch.manual_seed(0)
-            with device:
-                steps[program.__name__.replace("_", " "), f"{batch}x{n}"] = program(batch, n)
-    # These all come first, since an undone patch still costs each call a little.
-    before = [wall_microseconds(step) for step in steps.values()]
-    with potrf.patch():
-        after = [wall_microseconds(step) for step in steps.values()]
-    ratios = [theirs / ours for theirs, ours in zip(before, after, strict=True)]
-    distances = [distance_under_patch(step) for step in steps.values()]
-    rows = (
-        [*name, f"{theirs:,.0f}", f"{ours:,.0f}", f"{theirs / ours:.2f}", f"{distance:.1e}"]
-        for name, theirs, ours, distance in zip(steps, before, after, distances, strict=True)
-    )
-    show_table(("program", "shape", "torch, µs", "patched, µs", "ratio", "distance"), rows, (0, 1))
-    say(f"Geometric mean: {statistics.geometric_mean(ratios):.2f}×")
-    say(f"Card: {torch.cuda.get_device_name()}")
-    raise SystemExit(min(ratios) < 1 or not all(each <= MAX_DISTANCE for each in distances))
-
+PROGRAMS = (
+    Program("Ridge regression, by `solve`", ridge, (4096,), True),
+    Program("Alternating least squares, by `solve`", alternating_least_squares, (20000, 64), True),
+    Program("A likelihood and its gradient, by `solve` and `slogdet`", likelihood, (64, 512), True),
+    Program("K-FAC, by `inv`", kfac, (16, 1024), True),
+    Program("A Kalman smoother, by `solve`", kalman_smoother, (4096, 16)),
+    Program("A Gaussian process that grows from n = 1", growing_process, (600,)),
+    Program("The same, from a stored kernel matrix", growing_from_stored_kernel, (600,)),
+    Program("CholeskyQR2", cholesky_qr2, (2**20, 64)),
+    Program("A Gaussian mixture", gaussian_mixture, (32, 128)),
+    Program("`MultivariateNormal`'s density and gradient", normal_density, (256, 64)),
+    Program("Its KL divergence and gradient", normal_divergence, (256, 64)),
+    Program("GPTQ of a whole layer", gptq_layer, (4096,)),
+    Program("An interior-point QP, in float64", interior_point, (512, 64)),
+    Program("GPyTorch's exact model", gpytorch_exact, (4096,), True, "gpytorch"),
+    Program("GPyTorch's variational model", gpytorch_variational, (1024,), needs="gpytorch"),
+    Program("BoTorch's fit, in float64", botorch_fit, (1024,), needs="botorch"),
+)
 
 if __name__ == "__main__":
-    main()
+    importlib.import_module("tools.turns").main()

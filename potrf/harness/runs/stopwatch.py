@@ -47,11 +47,11 @@ def alone_microseconds(work: Callable[[], object]) -> float:
     return median_microseconds(lambda: timed_on_gpu(work), 25, 0.02)
 
 
-def wall_microseconds(work: Callable[[], object]) -> float:
+def wall_microseconds(work: Callable[[], object], seconds: float = 0.3) -> float:
     """The median time by the wall clock, from an idle GPU until it is idle again."""
 
     def finish() -> None:
         work()
         torch.cuda.synchronize()
 
-    return median_microseconds(lambda: timed_on_cpu(finish), 200, 0.3)
+    return median_microseconds(lambda: timed_on_cpu(finish), 200, seconds)
