@@ -1,5 +1,6 @@
 """cholesky_jittered, on each of the kernels that factor."""
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -113,3 +114,14 @@ def test_it_can_be_mapped_and_compiled(spd):
     compiled = torch.compile(call, fullgraph=True, backend="inductor" if a.is_cuda else "aot_eager")
     for transformed in (torch.vmap(call, 1, 1), compiled):
         assert_close(transformed(a), call(a), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("jitter", [torch.tensor(0.5), torch.tensor([0.0, 0.5]), np.array(0.5)])
+def test_a_jitter_may_be_a_tensor_or_an_array(library, jitter):
+    assert potrf.cholesky_jittered(torch.ones(3, 3, device=library.device), jitter).jitter == 0.5
+
+
+@pytest.mark.parametrize("jitter", ["15", "1e-6", b"1", ["1e-6"], None])
+def test_a_jitter_that_is_no_number_is_refused(jitter):
+    with pytest.raises(ValueError, match="jitter must be a number or several numbers"):
+        potrf.cholesky_jittered(torch.eye(2), jitter)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -82,7 +83,11 @@ def check_alike(B: Tensor, A: Tensor) -> None:
 
 
 def checked_jitters(jitter: float | Iterable[float]) -> list[float]:
-    jitters = [float(each) for each in (jitter if isinstance(jitter, Iterable) else [jitter])]
+    is_one = isinstance(jitter, str | bytes) or getattr(jitter, "ndim", None) == 0
+    given = [*jitter] if isinstance(jitter, Iterable) and not is_one else [jitter]
+    if not all(hasattr(each, "__float__") and not isinstance(each, str) for each in given):
+        raise ArgumentError(f"jitter must be a number or several numbers, not {jitter!r}")
+    jitters = [float(cast(float, each)) for each in given]
     if not all(0 <= each <= MAX_JITTER for each in jitters):
         raise ArgumentError(f"each jitter must be finite and not negative, unlike in {jitters}")
     return jitters
