@@ -2,7 +2,7 @@
 # PYTHON=... names the one to try first. ARGS=... goes to the command.
 
 interpreter = python=$$(PYTHON="$(PYTHON)" tools/interpreter $(1)) && "$$python"
-pytest = $(call interpreter,pytest xdist hypothesis scipy) -m pytest -n auto --dist worksteal
+pytest = $(call interpreter,pytest xdist hypothesis) -m pytest -n auto --dist worksteal
 KERNEL_SOURCES = $(shell find potrf -name "*.cuh" -o -name "*.h")
 MODE = test
 

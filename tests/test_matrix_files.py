@@ -1,10 +1,13 @@
 """A user's own matrices."""
 
 import gzip
+import io
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import scipy.io
 import scipy.sparse
 import torch
@@ -18,7 +21,25 @@ BANNER = "%%MatrixMarket matrix coordinate real symmetric\n"
 LOWER = BANNER + "% a comment\n3 3 5\n1 1 4\n2 1 1\n2 2 5\n3 2 -2\n3 3 6\n"
 
 
-def write(name, content):
+CSV = "4,1,0\n1,5,-2\n0,-2,6\n"
+SPARSE = scipy.sparse.csr_array(A)
+
+
+def saved(save, *arguments, **named):
+    save(file := io.BytesIO(), *arguments, **named)
+    return file.getvalue()
+
+
+def vast_npz():
+    """Its header alone."""
+    header = {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)}
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("a.npy", saved(np.lib.format.write_array_header_1_0, header))
+    return file.getvalue()
+
+
+def write(given, content):
+    name = given.partition(":")[0]
     if isinstance(content, str | bytes):
         Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
     elif name.lower().endswith(".npy"):
@@ -28,7 +49,7 @@ def write(name, content):
         scipy.io.mmwrite(name, content)
     else:
         torch.save(content, name)
-    return name
+    return given
 
 
 GOOD = {
@@ -60,6 +81,26 @@ GOOD = {
     "spaced.mtx": LOWER.replace("\n", "\n\n").replace(" ", " \t") + "% the end",
     "whole.mtx": "%%MatrixMarket matrix array real general\n3 3\n" + "\n".join(map(str, A.flat)),
     "packed.mtx.gz": gzip.compress(LOWER.encode()),
+    "one.npz": saved(np.savez_compressed, A),
+    "two.npz:K": saved(np.savez, M=np.eye(3), K=A),
+    **{
+        f"{form}.npz": saved(scipy.sparse.save_npz, SPARSE.asformat(form))
+        for form in ("csr", "coo", "dia")
+    },
+    "one.mat": saved(scipy.io.savemat, {"A": A}, do_compression=True),
+    "sparse.mat:K": saved(scipy.io.savemat, {"b": np.ones(3), "K": SPARSE}),
+    "batch.mat": saved(scipy.io.savemat, {"A": np.stack([A] * 4, -1)}),
+    "two.safetensors:b.c": safetensors.torch.save(
+        {"a": torch.ones(1), "b.c": torch.tensor(A).bfloat16()}
+    ),
+    "state.pth": {"step": 3, "hessian": torch.tensor(A)},
+    "nested.pt:layers.1": {"layers": [torch.eye(3), torch.tensor(A)]},
+    "plain.csv": CSV,
+    "numpy.txt": saved(np.savetxt, A, header="a matrix", footer="its end"),
+    "titled.csv": "Stiffness 2024,,\n,,\nx,y,z\n" + CSV.replace("\n", ",\r\n\r\n"),
+    "european.csv": "sep=;\n4,000;1;0\n1;5,0;-2\n0;\N{MINUS SIGN}2;6".encode("utf-8-sig"),
+    "quoted.csv": '"4,0","1",0\n1, 5 ,"-2"\n0,-2,6',
+    "excel.txt": CSV.replace(",", "\t").encode("utf-16"),
 }
 BAD = {
     "wide.npy": (A[:2], "not square"),
@@ -75,7 +116,8 @@ BAD = {
     "singular.npy": (np.full((2, 2), 0.7), "not positive definite"),
     "complex.npy": (A * 1j, "not real"),
     "objects.npy": (np.array([[{}]]), "cannot be read"),
-    "state.pt": ({"a": torch.eye(2)}, "holds a dict"),
+    "state.pt": ({"a": torch.eye(2), "b": [torch.eye(2)]}, "FILE:KEY, from a, b.0"),
+    "numbers.pt": ({"a": 1}, "holds no arrays"),
     "code.pt": (Path("a"), "tensors alone"),
     "vast.mtx": (BANNER + "9000000 9000000 1\n1 1 1\n", "too large"),
     "vast.pt": (torch.ones(1, 1).expand(10**6, 10**6), "too large"),
@@ -94,7 +136,34 @@ BAD = {
     "complex.mtx": (LOWER.replace("real", "complex"), "its field is 'complex'"),
     "disagreeing.mtx": (LOWER.replace("3 3 5", "3 3 6") + "1 2 3\n", "not symmetric"),
     "cut.mtx.gz": (gzip.compress(LOWER.encode())[:-20], "cannot be read"),
-    "table.csv": ("1", "must end in"),
+    "table.xlsx": ("1", "must end in"),
+    "keyless.npy:a": (A, "leave out ':a'"),
+    "two.npz:c": (saved(np.savez, a=A, b=A), "no array 'c': choose one with FILE:KEY, from a, b"),
+    "vast.npz": (vast_npz(), "too large"),
+    "vast sparse.npz": (
+        saved(scipy.sparse.save_npz, scipy.sparse.coo_array((10**6,) * 2)),
+        "too large",
+    ),
+    "outside.npz": (
+        saved(np.savez, format="csr", shape=(1, 1), data=[1.0], indices=[9**9], indptr=[0, 1]),
+        "cannot be read",
+    ),
+    "cut.npz": (GOOD["one.npz"][:-30], "cannot be read"),
+    "cut.mat": (GOOD["one.mat"][:-9], "cannot be read"),
+    "text.mat": (saved(scipy.io.savemat, {"A": "word"}), "not a matrix"),
+    "hdf5.mat": (b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM" + bytes(400), "with -v7"),
+    "vast.mat": (saved(scipy.io.savemat, {"A": scipy.sparse.csc_array((10**6,) * 2)}), "too large"),
+    "cut.safetensors": (GOOD["two.safetensors:b.c"][:-3], "cannot be read"),
+    "word.csv": (CSV.replace("5", "5x"), "line 2, column 2: '5x' is not a number"),
+    "first word.csv": ("x" + CSV, "line 1, column 1: 'x4' is not a number"),
+    "tall.csv": ("0,1,2\n" + CSV, "not square: it has 4 rows of 3 numbers, from line 1"),
+    "short.csv": (CSV[:-3], "line 3 has 2 numbers"),
+    "pandas.csv": (",0,1\n0,4,1\n1,1,5\n", "line 1, column 1: '' is not a number"),
+    "labels.csv": ("a,4,1\nb,1,5\n", "'a' is not a number: save the matrix alone, unlabelled"),
+    "thousands.csv": ("4,000;1\n1;5,000\n", "line 1, column 1: '4,000' is ambiguous"),
+    "mixed.csv": ("4.000,5;1\n1;5\n", "is ambiguous"),
+    "vast.csv": ("1," * 10**6, "too large"),
+    "empty.csv": ("", "no rows of numbers"),
 }
 
 
@@ -109,17 +178,21 @@ def test_each_form_gives_the_same_matrix(folder, name):
 def test_a_bad_file_exits_2_naming_the_cause(potrf_command, name):
     content, cause = BAD[name]
     result = potrf_command("test", "--input", write(name, content))
-    assert result.exit_code == 2 and f"{name}: " in result.output and cause in result.output
+    assert (
+        result.exit_code == 2
+        and f"{name.partition(':')[0]}: " in result.output
+        and cause in result.output
+    )
 
 
 @pytest.mark.parametrize("command", ["test", "bench", "compare", "profile"])
 @pytest.mark.slow
 def test_each_command_takes_several_files(potrf_command, write_entry, command):
     entry = write_entry("assert data.shape == (1, 3, 3); return right(data)")
-    files = "--input", write("a.npy", A), "--input", write("b.mtx", LOWER)
+    files = "--input", write("a.npy", A), "--input", write("b.npz:K", GOOD["two.npz:K"])
     entries = (entry, entry) if command == "compare" else ("--submission", entry)
     result = potrf_command(command, *entries, *files)
-    assert result.exit_code == 0 and "1x3 a.npy" in result.stdout and "1x3 b.mtx" in result.stdout
+    assert result.exit_code == 0 and "1x3 a.npy" in result.stdout and "1x3 b.npz:K" in result.stdout
 
 
 @pytest.mark.slow
@@ -129,6 +202,12 @@ def test_a_saved_run_finds_its_file_again_and_never_replaces_it(potrf_command, w
     assert potrf_command(*arguments, "run.json").exit_code == 0
     assert load_run(Path("run.json")).benchmarks[0].case == case_of_file(Path("a.npy"))
     assert "1x3 a.npy" in potrf_command("compare", "run.json", "entry.py").stdout
+
+
+def test_no_output_replaces_a_file_that_is_given_with_a_key(potrf_command):
+    given = write("a.npz:K", GOOD["two.npz:K"])
+    result = potrf_command("bench", "--input", given, "--json", "a.npz")
+    assert result.exit_code == 2 and "already uses that file" in result.output
 
 
 def test_a_disguise_changes_no_rounding(backend):

@@ -1,25 +1,30 @@
-"""A user's own matrices, from .npy, .pt, .mtx or .mtx.gz."""
+"""A user's own matrices, from any kind of file that has a reader."""
 
 import functools
 import math
 import os
-import pickle
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from potrf.harness.cases import array_files
+from potrf.harness.cases.array_files import Check
 from potrf.harness.cases.case import Case
 from potrf.harness.cases.matrix_market import read_matrix_market
+from potrf.harness.cases.number_tables import read_table
 from potrf.harness.errors import BadInput
 from potrf.harness.files import read_bytes
 
 FAMILY = "file"
 BYTES_PER_ENTRY = 48  # that reading and checking hold at once
 MIN_ASYMMETRY = 1e-5  # that is refused, as a part of sqrt(A[i][i] A[j][j]), in float32 or wider
+
+Reader = Callable[[Path, str | None, Check], Tensor]
 
 
 def check_shape(shape: Sequence[int]) -> None:
@@ -36,36 +41,30 @@ def check_shape(shape: Sequence[int]) -> None:
         )
 
 
-def from_numpy(array: np.ndarray) -> Tensor:
-    if array.dtype.kind not in "biuf":
-        raise BadInput(f"not real: it holds {array.dtype}")
-    return torch.from_numpy(np.array(array, "f2" if array.dtype.str[1:] == "f2" else "f8"))
+def of_text(read: Callable[[Path, Check], np.ndarray]) -> Reader:
+    def reader(path: Path, key: str | None, check: Check) -> Tensor:
+        array_files.refuse_key(key)
+        return torch.from_numpy(read(path, check))
+
+    return reader
 
 
-def read_npy(path: Path) -> Tensor:
-    array = np.lib.format.open_memmap(path, "r")
-    check_shape(array.shape)
-    return from_numpy(array)
+READERS: dict[str, Reader] = {
+    ".npy": array_files.read_npy,
+    ".npz": array_files.read_npz,
+    ".mat": array_files.read_mat,
+    ".safetensors": array_files.read_safetensors,
+    **dict.fromkeys((".pt", ".pth"), array_files.read_pt),
+    **dict.fromkeys((".mtx", ".mtx.gz"), of_text(read_matrix_market)),
+    **dict.fromkeys((".csv", ".tsv", ".txt"), of_text(read_table)),
+}
+KEYED = re.compile(f"(.*(?:{'|'.join(map(re.escape, READERS))})):(.+)", re.IGNORECASE | re.DOTALL)
 
 
-def read_pt(path: Path) -> Tensor:
-    try:
-        tensor = torch.load(path, "cpu", weights_only=True)
-    except pickle.UnpicklingError:
-        raise BadInput("not a file of tensors alone: save one tensor with torch.save") from None
-    if not isinstance(tensor, Tensor):
-        raise BadInput(f"it holds a {type(tensor).__name__}: save one tensor with torch.save")
-    check_shape(tensor.shape)
-    if tensor.is_complex():
-        raise BadInput(f"not real: it holds {tensor.dtype}")
-    return tensor.detach().to_dense()
-
-
-def read_mtx(path: Path) -> Tensor:
-    return torch.from_numpy(read_matrix_market(path, check_shape))
-
-
-READERS = {".npy": read_npy, ".pt": read_pt, ".mtx": read_mtx, ".mtx.gz": read_mtx}
+def file_and_key(given: Path) -> tuple[Path, str | None]:
+    """Splits FILE:KEY, unless a file has that whole name."""
+    found = None if os.path.exists(given) else KEYED.fullmatch(str(given))
+    return (Path(found[1]), found[2]) if found else (given, None)
 
 
 def refuse_any(bad: Tensor, cause: str) -> None:
@@ -100,17 +99,19 @@ def check_definite(a: Tensor) -> None:
 
 
 @functools.lru_cache(1)
-def read_matrices(path: Path) -> Tensor:
-    """The file's matrices in float64, as a symmetric batch."""
+def read_matrices(given: Path) -> Tensor:
+    """The matrices of FILE or FILE:KEY in float64, as a symmetric batch."""
+    path, key = file_and_key(given)
     read_bytes(path, 0)
     try:
         reader = next((r for end, r in READERS.items() if path.name.lower().endswith(end)), None)
         if reader is None:
             raise BadInput(f"its name must end in {', '.join(READERS)}")
         with warnings.catch_warnings(action="ignore"):
-            return symmetrized(reader(path))
+            return symmetrized(reader(path, key, check_shape))
     except BadInput as error:
-        raise BadInput(f"{path}: {error}") from None
+        is_named = str(error).startswith((f"{path}:", f"{path},"))
+        raise BadInput(str(error) if is_named else f"{path}: {error}") from None
     except Exception as error:  # each library has its own ways to refuse a damaged file
         raise BadInput(f"{path}: cannot be read: {type(error).__name__}: {error}") from None
 

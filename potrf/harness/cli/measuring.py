@@ -42,9 +42,9 @@ def timing_command(name: str, with_tests: bool, summary: str) -> click.Command:
         tests = read_tests(selection) if with_tests else []
         cases = tests, selection.cases("benchmarks")
         if saved:
-            check_writable(saved, entry, selection.file, plot, *selection.inputs)
+            check_writable(saved, entry, plot, *selection.files)
         if plot:
-            check_writable(plot, entry, selection.file, *selection.inputs)
+            check_writable(plot, entry, *selection.files)
             check_plottable(plot)
         with Child(entry, timeout) as child:
             run = new_run(child, rule)

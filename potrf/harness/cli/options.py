@@ -12,7 +12,7 @@ import click
 from potrf.harness.cases.case import FAMILIES, Case, choose, read_number, read_shape
 from potrf.harness.cases.case_files import read_cases
 from potrf.harness.cases.hard_inputs import HARD_FAMILIES
-from potrf.harness.cases.matrix_files import READERS, case_of_file
+from potrf.harness.cases.matrix_files import READERS, case_of_file, file_and_key
 from potrf.harness.cases.problem import problem_file
 from potrf.harness.errors import BadInput
 from potrf.harness.results.records import Outcome
@@ -58,7 +58,7 @@ inputs = click.option(
     "--input",
     "inputs",
     type=FILE,
-    metavar="FILE",
+    metavar="FILE[:KEY]",
     multiple=True,
     help=f"Your own matrix or batch ({', '.join(READERS)}). May be given more than once.",
 )
@@ -81,6 +81,11 @@ class Selection:
     cond: int | None
     seed: int | None
     inputs: tuple[Path, ...] = ()
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that it reads, and that no output may replace."""
+        return [self.file, *(file_and_key(each)[0] for each in self.inputs)]
 
     def listed(self, name: str) -> list[Case]:
         """The file's list `name`, or the typed shapes, each with its seed there if it has one."""

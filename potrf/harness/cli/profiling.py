@@ -51,7 +51,7 @@ def profile(
     if trace:
         if len(cases) > 1:
             raise BadInput("--trace holds one call: give one SHAPE or one --input")
-        check_writable(trace, entry, selection.file, *selection.inputs)
+        check_writable(trace, entry, *selection.files)
     if once:
         read_bytes(entry, 0)
         stage = Stage(entry, lambda _: None)
