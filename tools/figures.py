@@ -10,7 +10,6 @@ import torch
 
 import potrf
 import reference
-from potrf.factor.attempts import Precision
 from potrf.harness.cases.case import Case
 from potrf.harness.cases.case_files import read_cases
 from potrf.harness.cases.hard_inputs import generate_hard_input
@@ -19,9 +18,9 @@ from potrf.harness.cli.terminal import say, show_table
 from potrf.harness.runs.stopwatch import microseconds, present_gpu
 from potrf.harness.worker.checks import distance_between
 from potrf.leaderboard.entry import custom_kernel, runners
+from potrf.ops.arguments import PRECISIONS
 from tools import reporting_errors
 
-PRECISIONS: tuple[Precision, ...] = ("highest", "high", "medium")
 Call = Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
 LIBRARY: dict[str, Call] = {"torch": torch.linalg.cholesky_ex}
 LIBRARY |= {each: functools.partial(potrf.cholesky_ex, precision=each) for each in PRECISIONS}

@@ -7,9 +7,10 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from potrf.factor.attempts import Precision
 from potrf.ops.dispatch import needs_gradient
 
-PRECISIONS = ("highest", "high", "medium")
+PRECISIONS: tuple[Precision, ...] = ("highest", "high", "medium")
 NARROW_DTYPES = (torch.float16, torch.bfloat16)
 DTYPES = (torch.float32, *NARROW_DTYPES, torch.float64, torch.complex64, torch.complex128)
 MAX_JITTER = torch.finfo(torch.float32).max

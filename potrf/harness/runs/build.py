@@ -18,6 +18,7 @@ from potrf.factor.solo import SOLO_KERNELS
 from potrf.factor.tiled import TileConfig
 from potrf.factor.tuning import saved_overrides
 from potrf.harness.errors import BadInput
+from potrf.ops.arguments import PRECISIONS
 from potrf.ops.factor_plans import lean_form, plain_plan
 from potrf.ops.solve_plans import kernels_of_derivatives
 from potrf.runtime.background import build_apart, kill_compilers
@@ -30,7 +31,6 @@ from potrf.solve.pivots import pivots_block
 from potrf.solve.posv import POSV_ORDERS, posv_block
 from potrf.solve.sizes import STEPS
 
-PRECISIONS: tuple[Precision, ...] = ("highest", "high", "medium")
 INPUT_LAYOUTS = Layout.BY_ROWS, Layout.INPUT_BY_COLUMNS
 LAYOUTS = *INPUT_LAYOUTS, *(each | Layout.OUTPUT_BY_COLUMNS for each in INPUT_LAYOUTS)
 # A multiprocessor's shared memory in KiB, by compute capability.
