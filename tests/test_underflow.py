@@ -125,6 +125,17 @@ def test_so_are_uneven_rows_that_only_the_fill_joins(backend, n, config):
     assert solve_errors(a, [lambda _, b: torch.cholesky_solve(b, unguarded)])[0] > 1e-3
 
 
+@pytest.mark.parametrize(("n", "config"), [KERNELS["folded solo"], KERNELS["polled"]])
+@pytest.mark.parametrize("size", [1e12, 1e24])
+def test_so_they_are_after_the_caller_has_evened_the_diagonal(backend, n, config, size):
+    a = torch.stack([ranges.graded(n, size), ranges.shuffled(ranges.graded(n, size))]).to(
+        backend.device
+    )
+    scales = torch.stack([ranges.equilibrating_scales(each) for each in a])
+    assert (solve_errors(a, [solver(backend, config)], scales)[0] < 2e-5).all()
+    assert are_redone(backend, scales[..., None] * a * scales[:, None], config) == [True] * 2
+
+
 @each_family
 @pytest.mark.parametrize(("corner", "border"), [(1e30, 1.0), (1.0, 1e-15), (1e38, 1e-15)])
 def test_a_bordered_matrixs_last_row_is_accurate(backend, n, config, corner, border):

@@ -195,7 +195,8 @@ struct SoloMatrix {
     const uint32_t unlinked =
         unlinked_rows(corner, diagonal, row_scales(step), top, view.n, view.lane);
     if (shared.is_far[step]) weigh(seen, corner, step, step, true);
-    if (!__any_sync(kAllLanes, seen.loss | unlinked)) return;
+    seen.fading = unscaled().fading_of(corner, diagonal, top, view.lane);
+    if (!__any_sync(kAllLanes, seen.loss | seen.fading | unlinked)) return;
     if (unlinked) seen.search<4>(unscaled(), top, unlinked, view.lane);
     seen.add_to(shared.underflow, view.lane);
   }

@@ -1,7 +1,7 @@
 // Whether FP16's underflow has cost `highest` entries of L that a solve needs.
 //
 // A product drops what is under about 2^-35 of its operand's row. That is far below the rounding
-// errors of the row's other entries, and so does no harm, but in three cases. They are left to
+// errors of the row's other entries, and so does no harm, but in four cases. They are left to
 // kPlain.
 //
 // Uneven rows. Row j of A x = b multiplies entry (i, j) of the scaled matrix by sqrt(a_ii / a_jj),
@@ -18,6 +18,10 @@
 // ones by later ones. In a mesh, one later row then has strong entries in both columns. In a kernel
 // matrix, the row's column has entries of all sizes, where a weak block's has next to no faint
 // ones.
+//
+// Fading fill. A diagonal near 1 may be the caller's scaling, which hides how uneven the rows are.
+// Rows that grow steadily then show only in the fill of a sparse matrix, which fades from column to
+// column. A kernel matrix's factor fades too, but so do its own entries.
 //
 // Waiting. A whole warp makes each call, and waits for nobody.
 #pragma once
@@ -80,6 +84,28 @@ struct Unscaled {
   DEVICE float2 diagonal_pair(int i) const { return {diagonal(i), diagonal(i + 1)}; }
   DEVICE float root(int i) const { return rcp_approx(rsqrtf(diagonal(i))); }
 
+  // For the register tile on L's diagonal at `top`, and a lane's two entries of A's: 1 if its fill
+  // fades, and far below zero if A's own entries do.
+  DEVICE int fading_of(const RegTile& corner, float2 diagonal, int top, Lane lane) const {
+    uint32_t faded = 0;
+#pragma unroll
+    for (int e = 0; e < 8; ++e) {
+      const float size = fabsf(corner.at[e / 4][e % 4]);
+      faded |= (size > 0 && size < kMinStrong * kHighestRowNorm) << e;
+    }
+    const bool is_unit =
+        fminf(diagonal.x, diagonal.y) >= 0.25f && fmaxf(diagonal.x, diagonal.y) < 4;
+    if (!__any_sync(kAllLanes, faded) || __any_sync(kAllLanes, !is_unit)) return 0;
+    bool is_fill = false, is_own = false;
+#pragma unroll 1
+    for (int e = 0; e < 8; ++e) {
+      const int r = top + lane.row() + e / 4, c = top + lane.column() + e % 4;
+      const float size = c < r && r < n ? fabsf(matrix.a(r, c, n)) : 1.0f;
+      is_fill |= size == 0 && faded >> e & 1, is_own |= size > 0 && size < kMinStrong * kMinLarge;
+    }
+    return __any_sync(kAllLanes, is_own) ? -kRegTile : __any_sync(kAllLanes, is_fill);
+  }
+
   // The excess of column i, whose row has only tiny entries to the left. Zero if a later row joins
   // it to the column of one of those.
   DEVICE int excess_under(int i, Lane lane) const {
@@ -118,6 +144,7 @@ struct Underflow {
   uint32_t loss, largest;
   uint32_t weak_rows, empty_rows;  // the latter have only zeros beside the diagonal
   uint32_t excess;                 // signed: that of all the columns that may start a weak block
+  uint32_t fading;                 // signed: that of all the register tiles on the diagonal
 
   // Weighs the first `count` entries of a lane's row of a scaled register tile. The exponents are
   // those of the rows' scales.
@@ -183,6 +210,7 @@ struct Underflow {
       if (weak_rows) atomicAdd(&record.weak_rows, weak_rows);
       if (empty_rows) atomicAdd(&record.empty_rows, empty_rows);
       if (excess) atomicAdd(&record.excess, excess);
+      if (fading) atomicAdd(&record.fading, fading);
     }
     __syncwarp();
   }
@@ -190,7 +218,10 @@ struct Underflow {
   // Whether a matrix of order n must be redone, if nothing more is seen of it.
   DEVICE bool matters(int n) const {
     const uint32_t allowed = max(largest, __float_as_uint(kHighestRowNorm)) - (23 << 23);
-    return loss > allowed || int(excess) > 0 || (weak_rows > 0 && weak_rows + empty_rows < n);
+    // In any mesh the fill fades in the first few rows of points.
+    const bool fades = int(fading) > n / kRegTile / 4;
+    return loss > allowed || int(excess) > 0 || fades ||
+           (weak_rows > 0 && weak_rows + empty_rows < n);
   }
 };
 

@@ -53,7 +53,7 @@ struct UnderflowGuard {
   // Returns this warp's doubts.
   DEVICE uint32_t report() {
     seen.add_to(task.params.workspace.control.underflows[task.matrix], task.view.lane);
-    return seen.matters(task.view.n) ? kUnderflow : 0;
+    return seen.matters(task.view.n) || int(seen.fading) > 0 ? kUnderflow : 0;
   }
 
   DEVICE uint32_t under_diagonal(const Strip& solved) {
@@ -73,12 +73,13 @@ struct UnderflowGuard {
     const float2 diagonal = a.diagonal_pair(top + view.lane.row());
     const uint32_t unlinked =
         unlinked_rows(corner, diagonal, {scales[0], scales[1]}, top, view.n, view.lane);
+    seen.fading = a.fading_of(corner, diagonal, top, view.lane);
     if (is_uneven()) {
       weigh(corner, step, step, true);
 #pragma unroll 1
       for (int strip = step + 1; strip < view.live_strips(); ++strip)
         weigh(task.shared.steps.table[strip][step].read_tile(view.lane), strip, step);
-    } else if (!unlinked) {
+    } else if (!unlinked && !seen.fading) {
       return 0;
     }
     if (unlinked) seen.search<kSteps>(a, top, unlinked, view.lane);
