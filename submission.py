@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 4935ea8b2f1a6d6e544bbd411a825e5d
+# potrf bundle, sha256 of what follows: 9bda48957a86f06dae8d3e66b1202827
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -23,7 +23,7 @@ import shutil
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, Self
@@ -195,15 +195,25 @@ DEVICE uint32_t fma_f16x2(uint32_t a, uint32_t b, uint32_t c) {
 """
 
 SOURCES["core/scalars.cuh"] = r"""#line 1 "potrf/cuda/core/scalars.cuh"
-// Constants and helpers for single numbers and runs of four.
+// Constants and helpers for single numbers and short runs of them.
 #pragma once
 
 #include "arch/math.cuh"
 
+#ifndef POTRF_REAL
+#define POTRF_REAL float
+#endif
+
 namespace potrf {
+
+// The scalar of the matrices that a kernel is compiled for. core/doubles.cuh has the twins of this
+// file's functions.
+using Real = POTRF_REAL;
 
 constexpr uint32_t kAllLanes = 0xffffffffu;
 constexpr float kMaxFloat = 0x1.fffffep127f;
+constexpr Real kEpsilon = sizeof(Real) == 4 ? 0x1p-23 : 0x1p-52;
+constexpr int kPerChunk = 16 / sizeof(Real);  // a chunk is what one access can move
 
 DEVICE float not_a_number() { return __uint_as_float(0x7fffffffu); }
 
@@ -224,27 +234,42 @@ DEVICE float rsqrt_refined(float x) {
   return fmaf(fmaf(-(x * estimate), estimate, 1.0f), 0.5f * estimate, estimate);
 }
 
-// Corrected estimates, with no branch. A result that FP32 can hold exactly comes out exactly.
+// A pivot's square root, in a form that is quick to divide by. It has no branch, and a quotient
+// that the scalar can hold exactly comes out exactly. A pivot that is not positive and finite makes
+// every quotient NaN.
+template <class Scalar>
+struct Root;
 
-// sqrt(x), from an estimate of its reciprocal.
-DEVICE float root_by(float x, float reciprocal) {
-  const float root = x * reciprocal;
-  return fmaf(fmaf(-root, root, x), 0.5f * reciprocal, root);
-}
+template <>
+struct Root<float> {
+  float root, reciprocal;  // the latter is an estimate
 
-// x / y, from an estimate of 1 / y.
-DEVICE float quotient_by(float x, float y, float reciprocal) {
-  const float quotient = x * reciprocal;
-  return fmaf(fmaf(-quotient, y, x), reciprocal, quotient);
-}
+  DEVICE static Root of(float pivot) {
+    const float reciprocal = rsqrtf(pivot), root = pivot * reciprocal;
+    return {fmaf(fmaf(-root, root, pivot), 0.5f * reciprocal, root), reciprocal};
+  }
+
+  DEVICE Root in_lane(int lane) const {
+    return {__shfl_sync(kAllLanes, root, lane), __shfl_sync(kAllLanes, reciprocal, lane)};
+  }
+
+  DEVICE float divide(float x) const {
+    const float quotient = x * reciprocal;
+    return fmaf(fmaf(-quotient, root, x), reciprocal, quotient);
+  }
+};
 
 DEVICE void unpack(float* four, float4 v) {
   four[0] = v.x, four[1] = v.y, four[2] = v.z, four[3] = v.w;
 }
 
-DEVICE void read_four(float* four, const float* aligned) {
-  unpack(four, *reinterpret_cast<const float4*>(aligned));
+DEVICE float4 chunk_of(const float* x) { return {x[0], x[1], x[2], x[3]}; }
+
+DEVICE void read_chunk(float* x, const float* aligned) {
+  unpack(x, *reinterpret_cast<const float4*>(aligned));
 }
+
+DEVICE void read_four(float* four, const float* aligned) { read_chunk(four, aligned); }
 
 DEVICE void write_four(float* aligned, float4 v) { *reinterpret_cast<float4*>(aligned) = v; }
 
@@ -252,7 +277,7 @@ DEVICE void write_four(float* aligned, float4 v) { *reinterpret_cast<float4*>(al
 """
 
 SOURCES["core/reg_tile.cuh"] = r"""#line 1 "potrf/cuda/core/reg_tile.cuh"
-// Register tiles: 16 x 16 numbers spread over a warp, and their form in memory.
+// Register tiles: 16 x 16 numbers spread over a warp.
 //
 // Layout. Lane 4 g + q holds the 2 x 4 patch at row 2 g, column 4 q. The tensor cores number rows
 // and columns otherwise, but a product does not mind as long as both operands agree. This order
@@ -279,7 +304,23 @@ struct Lane {
   DEVICE int column() const { return index % 4 * 4; }
 };
 
-DEVICE float sum_across(float x, Lane lane, int first_distance, int end_distance) {
+// A thread, by its warp and its lane.
+struct Seat {
+  int warp;
+  Lane lane;
+
+  // The shuffle shows the compiler that `warp` is the same in every lane.
+  DEVICE static Seat own() {
+    const int thread = fresh_thread_index();
+    return {__shfl_sync(kAllLanes, thread / 32, 0), {thread % 32}};
+  }
+
+  DEVICE int thread() const { return 32 * warp + lane.index; }
+  DEVICE int strip_top() const { return warp * kRegTile; }
+};
+
+template <class Scalar>
+DEVICE Scalar sum_across(Scalar x, Lane lane, int first_distance, int end_distance) {
 #pragma unroll
   for (int distance = first_distance; distance < end_distance; distance *= 2)
     x += __shfl_sync(kAllLanes, x, lane.index ^ distance);
@@ -287,11 +328,8 @@ DEVICE float sum_across(float x, Lane lane, int first_distance, int end_distance
 }
 
 struct RegTile {
-  float at[2][4];
+  Real at[2][4];
 };
-
-// A register tile in FP16: x and y are the patch's first row, z and w its second.
-using Fragment = uint4;
 
 DEVICE RegTile operator+(RegTile a, const RegTile& b) {
 #pragma unroll
@@ -305,7 +343,7 @@ DEVICE RegTile operator-(RegTile a, const RegTile& b) {
   return a;
 }
 
-DEVICE RegTile operator*(RegTile a, float factor) {
+DEVICE RegTile operator*(RegTile a, Real factor) {
 #pragma unroll
   for (int i = 0; i < 8; ++i) a.at[i / 4][i % 4] *= factor;
   return a;
@@ -313,11 +351,11 @@ DEVICE RegTile operator*(RegTile a, float factor) {
 
 // The largest magnitude in this lane's patches.
 template <int kCount>
-DEVICE float largest_in(const RegTile (&tiles)[kCount]) {
-  float largest = 0.0f;
+DEVICE Real largest_in(const RegTile (&tiles)[kCount]) {
+  Real largest = 0;
 #pragma unroll
   for (int e = 0; e < 8 * kCount; ++e)
-    largest = fmaxf(largest, fabsf(tiles[e / 8].at[e / 4 % 2][e % 4]));
+    largest = fmax(largest, fabs(tiles[e / 8].at[e / 4 % 2][e % 4]));
   return largest;
 }
 
@@ -332,6 +370,20 @@ DEVICE void for_reg_tiles(int end, Body body) {
     for_reg_tiles<kFirst, kEnd - 2>(end, body);
   }
 }
+
+}  // namespace potrf
+"""
+
+SOURCES["core/fragment.cuh"] = r"""#line 1 "potrf/cuda/core/fragment.cuh"
+// Register tiles in FP16, and their form in memory.
+#pragma once
+
+#include "core/reg_tile.cuh"
+
+namespace potrf {
+
+// A register tile in FP16: x and y are the patch's first row, z and w its second.
+using Fragment = uint4;
 
 // A register tile as a sum of FP16 parts: the rounded value, then what the rounding lost.
 template <int kParts>
@@ -416,7 +468,7 @@ SOURCES["core/product.cuh"] = r"""#line 1 "potrf/cuda/core/product.cuh"
 #pragma once
 
 #include "arch/mma.cuh"
-#include "core/reg_tile.cuh"
+#include "core/fragment.cuh"
 
 namespace potrf {
 
@@ -517,8 +569,44 @@ DEVICE float row_scale(float diagonal, int row, uint32_t seed) {
 }  // namespace potrf
 """
 
+SOURCES["core/divisor.cuh"] = r"""#line 1 "potrf/cuda/core/divisor.cuh"
+// Dividing by an entry of a triangular matrix's diagonal, which may be any number.
+#pragma once
+
+#include "core/scalars.cuh"
+
+namespace potrf {
+
+// The entry's reciprocal to twice the scalar's precision. A quotient then takes the time of two
+// instructions, and one that the scalar can hold exactly comes out exactly.
+template <class Scalar>
+struct Divisor {
+  static constexpr Scalar kLarge = sizeof(Scalar) == 4 ? 0x1p120 : 0x1p960;
+  static constexpr Scalar kScale = sizeof(Scalar) == 4 ? 0x1p24 : 0x1p64;
+
+  Scalar scale;      // a power of two, which is 1 unless the reciprocal would leave the range
+  Scalar high, low;  // the reciprocal is scale high + low
+
+  DEVICE static Divisor of(Scalar entry) {
+    const Scalar size = fabs(entry), scale = size < 1 / kLarge ? kScale
+                                             : size > kLarge   ? 1 / kScale
+                                                               : 1;
+    const Scalar high = 1 / (entry * scale), low = fma(-entry * scale, high, Scalar(1)) * high;
+    return {scale, high, low == low ? low * scale : 0};
+  }
+
+  // A caller that knows the scale to be 1, as it is for any square root, may leave it out.
+  template <bool kScales>
+  DEVICE Scalar divide(Scalar x) const {
+    return fma(kScales ? x * scale : x, high, x * low);
+  }
+};
+
+}  // namespace potrf
+"""
+
 SOURCES["core/substitute.cuh"] = r"""#line 1 "potrf/cuda/core/substitute.cuh"
-// Substitution in plain FP32, for any triangular matrix T: nothing of T is scaled or inverted.
+// Substitution by plain FMAs, for any triangular matrix T: nothing of T is scaled or inverted.
 //
 // Layout. A group of lanes shares each right-hand side, and lane q of the group holds entries 4 q
 // to 4 q + 3. T is read in quads of 4 x 4 entries.
@@ -527,32 +615,13 @@ SOURCES["core/substitute.cuh"] = r"""#line 1 "potrf/cuda/core/substitute.cuh"
 // makes the call.
 #pragma once
 
+#include "core/divisor.cuh"
 #include "core/reg_tile.cuh"
 
 namespace potrf {
 
-// An entry of T's diagonal, as its reciprocal to twice FP32's precision. A quotient then takes the
-// time of two instructions, and one that FP32 can hold exactly comes out exactly.
-struct Divisor {
-  float scale;      // a power of two, which is 1 unless the reciprocal would leave FP32's range
-  float high, low;  // the reciprocal is scale high + low
-
-  DEVICE static Divisor of(float entry) {
-    const float size = fabsf(entry);
-    const float scale = size < 0x1p-120f ? 0x1p24f : size > 0x1p120f ? 0x1p-24f : 1.0f;
-    const float high = 1.0f / (entry * scale), low = fmaf(-entry * scale, high, 1.0f) * high;
-    return {scale, high, fabsf(low) <= kMaxFloat ? low * scale : 0.0f};
-  }
-
-  // A caller that knows the scale to be 1, as it is for any square root, may leave it out.
-  template <bool kScales>
-  DEVICE float divide(float x) const {
-    return fmaf(kScales ? x * scale : x, high, x * low);
-  }
-};
-
 struct Quad {
-  float at[4][4];
+  Real at[4][4];
 
   DEVICE Quad transposed() const {
     Quad other;
@@ -565,23 +634,34 @@ struct Quad {
 // A square of T in shared memory, in which the lanes read a column of quads on different banks.
 template <int kOrder>
 struct QuadMatrix {
-  float4 rows[kOrder / 4][4][kOrder / 4 + 1];  // by quad's column, row within it, and quad's row
+  // By quad's column, row within it, quad's row, and column within it.
+  alignas(16) Real rows[kOrder / 4][4][kOrder / 4 + 1][4];
 
   DEVICE void put(const RegTile& tile, int top, int left, Lane lane) {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       const int r = top + lane.row() + h;
-      const float* x = tile.at[h];
-      rows[(left + lane.column()) / 4][r % 4][r / 4] = {x[0], x[1], x[2], x[3]};
+      const Real* x = tile.at[h];
+      write_four(rows[(left + lane.column()) / 4][r % 4][r / 4], {x[0], x[1], x[2], x[3]});
     }
   }
 
-  DEVICE float at(int r, int c) const { return (&rows[c / 4][r % 4][r / 4].x)[c % 4]; }
+  DEVICE RegTile get(int top, int left, Lane lane) const {
+    RegTile tile;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const int r = top + lane.row() + h;
+      read_four(tile.at[h], rows[(left + lane.column()) / 4][r % 4][r / 4]);
+    }
+    return tile;
+  }
+
+  DEVICE Real at(int r, int c) const { return rows[c / 4][r % 4][r / 4][c % 4]; }
 
   DEVICE Quad operator()(int row, int column) const {
     Quad quad;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) unpack(quad.at[i], rows[column][i][row]);
+    for (int i = 0; i < 4; ++i) read_four(quad.at[i], rows[column][i][row]);
     return quad;
   }
 };
@@ -594,14 +674,14 @@ DEVICE int in_order(int i, int count) {
 
 // Finishes a lane's four entries, from which all earlier ones have been taken.
 template <bool kUpper, bool kScales>
-DEVICE void substitute_in_quad(float (&x)[4], const Quad& quad, const Divisor (&divisors)[4]) {
+DEVICE void substitute_in_quad(Real (&x)[4], const Quad& quad, const Divisor<Real> (&divisors)[4]) {
 #pragma unroll
   for (int k = 0; k < 4; ++k) {
     const int i = in_order<kUpper>(k, 4);
     x[i] = divisors[i].template divide<kScales>(x[i]);
 #pragma unroll
     for (int j = 0; j < 4; ++j)
-      if (kUpper ? j < i : j > i) x[j] = fmaf(-x[i], quad.at[j][i], x[j]);
+      if (kUpper ? j < i : j > i) x[j] = fma(-x[i], quad.at[j][i], x[j]);
   }
 }
 
@@ -612,34 +692,34 @@ struct Neighbours {
 
   int q;
 
-  DEVICE float from(int other, float x) const { return __shfl_sync(kAllLanes, x, other, kLanes); }
+  DEVICE Real from(int other, Real x) const { return __shfl_sync(kAllLanes, x, other, kLanes); }
 };
 
 // Turns kCount right-hand sides into their solutions. T has `turns` quads on a side, which
 // quad_at(row, column) reads, and its diagonal is in `diagonal`. The quads' own diagonals and T's
 // other triangle may hold anything.
 template <bool kUpper, bool kScales, int kCount, class Group, class QuadAt>
-DEVICE void substitute(float (&x)[kCount][4], Group group, int turns, const Divisor* diagonal,
+DEVICE void substitute(Real (&x)[kCount][4], Group group, int turns, const Divisor<Real>* diagonal,
                        const QuadAt& quad_at) {
   const int q = group.q;
   const Quad own = quad_at(q, q);
-  const Divisor divisors[4] = {diagonal[4 * q], diagonal[4 * q + 1], diagonal[4 * q + 2],
-                               diagonal[4 * q + 3]};
+  const Divisor<Real> divisors[4] = {diagonal[4 * q], diagonal[4 * q + 1], diagonal[4 * q + 2],
+                                     diagonal[4 * q + 3]};
 #pragma unroll(Group::kSize <= 4 ? 3 : 1)
   for (int done = 0; done + 1 < turns; ++done) {
     const int turn = in_order<kUpper>(done, turns);
     const Quad beside = quad_at(q, turn);
 #pragma unroll
     for (auto& rest : x) {
-      float finished[4] = {rest[0], rest[1], rest[2], rest[3]};
+      Real finished[4] = {rest[0], rest[1], rest[2], rest[3]};
       substitute_in_quad<kUpper, kScales>(finished, own, divisors);
 #pragma unroll
       for (int k = 0; k < 4; ++k) {
         const int i = in_order<kUpper>(k, 4);
-        const float passed = group.from(turn, finished[i]);
+        const Real passed = group.from(turn, finished[i]);
 #pragma unroll
         for (int j = 0; j < 4; ++j)
-          if (kUpper ? q < turn : q > turn) rest[j] = fmaf(-passed, beside.at[j][i], rest[j]);
+          if (kUpper ? q < turn : q > turn) rest[j] = fma(-passed, beside.at[j][i], rest[j]);
       }
     }
   }
@@ -649,11 +729,11 @@ DEVICE void substitute(float (&x)[kCount][4], Group group, int turns, const Divi
 
 // The same for a diagonal of any size.
 template <bool kUpper, int kCount, class Group, class QuadAt>
-DEVICE void substitute_in_any_range(float (&x)[kCount][4], Group group, int turns,
-                                    const Divisor* diagonal, const QuadAt& quad_at) {
+DEVICE void substitute_in_any_range(Real (&x)[kCount][4], Group group, int turns,
+                                    const Divisor<Real>* diagonal, const QuadAt& quad_at) {
   bool is_scaled = false;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) is_scaled |= diagonal[4 * group.q + i].scale != 1.0f;
+  for (int i = 0; i < 4; ++i) is_scaled |= diagonal[4 * group.q + i].scale != 1;
   __any_sync(kAllLanes, is_scaled) ? substitute<kUpper, true>(x, group, turns, diagonal, quad_at)
                                    : substitute<kUpper, false>(x, group, turns, diagonal, quad_at);
 }
@@ -753,7 +833,7 @@ struct PlainTile {
   // Solves X T^T = x in place, for the triangle of register tile (j, j). `diagonal` is the whole
   // tile's.
   template <bool kUpper>
-  DEVICE void solve_step(RegTile& x, int j, const Divisor* diagonal, PairedLane lane) const {
+  DEVICE void solve_step(RegTile& x, int j, const Divisor<float>* diagonal, PairedLane lane) const {
     substitute_in_any_range<kUpper>(x.at, lane, 4, diagonal + j * kRegTile,
                                     [&](int r, int c) { return quads(4 * j + r, 4 * j + c); });
   }
@@ -772,7 +852,7 @@ struct PlainTile {
 
   // Solves for the first `steps` register tiles of a strip, and calls store(tile, column) for each.
   template <bool kUpper, class Store>
-  DEVICE void solve(const RegTile (&strip)[kSteps], int steps, const Divisor* diagonal,
+  DEVICE void solve(const RegTile (&strip)[kSteps], int steps, const Divisor<float>* diagonal,
                     Summing summing, PairedLane lane, Store store) const {
     RegTile rest[kSteps];
 #pragma unroll
@@ -840,13 +920,13 @@ DEVICE bool guards_underflow(Margins margins) {
 constexpr bool kJitters = POTRF_JITTERS;
 
 // A diagonal entry of A as kHighest takes it, and as kPlain does.
-DEVICE float jittered(float entry, float shift) { return kJitters ? entry + shift : entry; }
-DEVICE float shifted(float entry, float shift) {
-  return kJitters ? entry + shift : fmaf(shift, entry, entry);
+DEVICE Real jittered(Real entry, Real shift) { return kJitters ? entry + shift : entry; }
+DEVICE Real shifted(Real entry, Real shift) {
+  return kJitters ? entry + shift : fma(shift, entry, entry);
 }
 
 // The same for a register tile on the diagonal.
-DEVICE void jitter_diagonal(RegTile& tile, float shift, Lane lane) {
+DEVICE void jitter_diagonal(RegTile& tile, Real shift, Lane lane) {
 #pragma unroll
   for (int e = 0; e < 8; ++e)
     if (lane.row() + e / 4 == lane.column() + e % 4) tile.at[e / 4][e % 4] += shift;
@@ -868,18 +948,18 @@ DEVICE int stored_order(int n) { return kOutputHoldsHistory ? (n + 3) / 4 * 4 : 
 
 // Matrices of order n, one after another. Only the lower triangles of the input are used.
 struct Operands {
-  const float* input;
-  float* output;
+  const Real* input;
+  Real* output;
 
   DEVICE Operands matrix(int64_t index, int n) const {
     return {input + index * n * n, output + index * stored_order(n) * stored_order(n)};
   }
 
   // Entry (r, c) of the first matrix, and of its factor.
-  DEVICE const float& a(int r, int c, int64_t n) const {
+  DEVICE const Real& a(int r, int c, int64_t n) const {
     return kInputByColumns ? input[c * n + r] : input[r * n + c];
   }
-  DEVICE float& l(int r, int c, int64_t n) const {
+  DEVICE Real& l(int r, int c, int64_t n) const {
     return kOutputByColumns ? output[c * int64_t(stored_order(n)) + r] : output[r * n + c];
   }
 };
@@ -887,7 +967,7 @@ struct Operands {
 // Whether every row, as it is stored, starts on a 16-byte boundary.
 DEVICE bool rows_are_aligned(Operands operands, int n) {
   if (kRowsAreAligned || kRowsAreUnaligned) return kRowsAreAligned;
-  return (uintptr_t(operands.input) | uintptr_t(operands.output) | uintptr_t(n) * 4) % 16 == 0;
+  return (uintptr_t(operands.input) | uintptr_t(operands.output) | n * sizeof(Real)) % 16 == 0;
 }
 
 }  // namespace potrf
@@ -981,9 +1061,9 @@ struct PlainMatrix {
     for (int k = 0; k < min(kSquare, n - left); ++k) {
       float y = top == left ? rest[0] : matrix.l(left + lane, left + k, n);
       const float pivot = __shfl_sync(kAllLanes, y, k);  // or, below the diagonal, its root
-      const float reciprocal = top == left ? rsqrtf(pivot) : rcp_approx(pivot);
-      const float x =
-          quotient_by(rest[0], top == left ? root_by(pivot, reciprocal) : pivot, reciprocal);
+      const auto root =
+          top == left ? Root<float>::of(pivot) : Root<float>{pivot, rcp_approx(pivot)};
+      const float x = root.divide(rest[0]);
       if (top == left) y = x;
       if (left + k <= r && r < n) matrix.l(r, left + k, n) = x;
 #pragma unroll
@@ -1201,7 +1281,7 @@ struct HalfTile {
 };
 
 // Entry by entry.
-DEVICE HalfTile fma(HalfTile a, HalfTile b, HalfTile c) {
+DEVICE HalfTile multiply_add(HalfTile a, HalfTile b, HalfTile c) {
   return {fma_f16x2(a.x, b.x, c.x), fma_f16x2(a.y, b.y, c.y), fma_f16x2(a.z, b.z, c.z),
           fma_f16x2(a.w, b.w, c.w)};
 }
@@ -1297,7 +1377,7 @@ struct Newton {
         if (!__any_sync(kAllLanes, overflows(e.squares(), tolerance) | is_hopeless)) return true;
         if (round == kMinNewtonRounds && __any_sync(kAllLanes, is_hopeless)) break;
       }
-      e = plus_product(product, fma(e, to_rest, product), g);
+      e = plus_product(product, multiply_add(e, to_rest, product), g);
       transpose = plus_product(transpose, transpose, g);
     }
     return false;
@@ -1328,9 +1408,11 @@ DEVICE void cp_async_16_if(bool wanted, void* to, const void* from) {
       : "memory");
 }
 
+// One number, which should be the first to leave L2.
+//
 // Masking the address changes nothing. Without it ptxas may move a part of the address to a uniform
 // register, and with a cache hint that makes an illegal instruction.
-DEVICE void cp_async_4_evict_first(void* to, const void* from) {
+DEVICE void cp_async_once(float* to, const float* from) {
   uint32_t address;
   asm("and.b32 %0, %1, -4;" : "=r"(address) : "r"(shared_address(to)));
   uint64_t policy;
@@ -1640,7 +1722,7 @@ struct TileView {
 #pragma unroll
       for (int c = 0; c < kTile; c += 32)
         if (left + c + lane.index <= first + r)
-          cp_async_4_evict_first(rows + r * kTile + c + lane.index, from + c);
+          cp_async_once(rows + r * kTile + c + lane.index, from + c);
     cp_async_commit();
     cp_async_wait<0>();
     __syncwarp();
@@ -2707,7 +2789,7 @@ SOURCES["core/unaligned.cuh"] = r"""#line 1 "potrf/cuda/core/unaligned.cuh"
 #pragma once
 
 #include "arch/global.cuh"
-#include "core/reg_tile.cuh"
+#include "core/fragment.cuh"
 
 namespace potrf {
 
@@ -3101,42 +3183,61 @@ struct Span {
   DEVICE Span from(int origin) const { return {begin - origin, end - origin}; }
 };
 
+struct alignas(2 * sizeof(Real)) Pair {
+  Real x, y;
+};
+
 struct View {
-  float* data;
+  Real* data;
   int64_t down, across;  // the strides, in entries
   int rows, columns;
   Band band;
 
-  DEVICE float& at(int r, int c) const { return data[r * down + c * across]; }
+  DEVICE Real& at(int r, int c) const { return data[r * down + c * across]; }
 
   DEVICE Span span(int r) const {
     const int end = r + min(band.highest, columns - 1 - r) + 1;
     return {r + max(band.lowest, -r), r < rows ? end : 0};
   }
 
+  DEVICE View within(Band other) const { return {data, down, across, rows, columns, other}; }
+
   DEVICE View transposed() const {
     return {data, across, down, columns, rows, {-band.highest, -band.lowest}};
   }
 
-  // Whether a patch is two runs of 16 bytes, or four of 8.
+  // With its rows and its columns in the opposite order, which makes an upper triangle a lower one.
+  // It must be square, or have no band.
+  DEVICE View reversed() const {
+    return {&at(rows - 1, columns - 1),   -down, -across, rows, columns,
+            {-band.highest, -band.lowest}};
+  }
+
+  // Whether a patch is two runs of whole chunks, or four pairs.
   DEVICE bool has_aligned_rows() const {
-    return across == 1 && (uintptr_t(data) | down * 4) % 16 == 0;
+    return across == 1 && (uintptr_t(data) | down * sizeof(Real)) % 16 == 0;
   }
   DEVICE bool has_aligned_columns() const {
-    return down == 1 && (uintptr_t(data) | across * 4) % 8 == 0;
+    return down == 1 && (uintptr_t(data) | across * sizeof(Real)) % sizeof(Pair) == 0;
   }
 };
 
+// One side of a product: a tile's rows of a view, from row `top` on.
+struct Operand {
+  View view;
+  int top;
+};
+
 // Of a matrix of order n, whose rows or columns are stored `pitch` apart.
-DEVICE View lower_triangle(const float* matrix, int n, int64_t pitch, bool by_columns) {
+DEVICE View lower_triangle(const Real* matrix, int n, int64_t pitch, bool by_columns) {
   const int64_t down = by_columns ? 1 : pitch, across = by_columns ? pitch : 1;
-  return {const_cast<float*>(matrix), down, across, n, n, {-kUnbounded, 0}};
+  return {const_cast<Real*>(matrix), down, across, n, n, {-kUnbounded, 0}};
 }
 
 // Register tiles side by side, whose loads may be in flight. Nothing waits until one is read.
 template <int kCount>
 struct Fetched {
-  float raw[kCount][8];
+  Real raw[kCount][8];
   bool by_columns;
 
   DEVICE RegTile operator[](int b) const {
@@ -3154,12 +3255,17 @@ struct FetchedRun {
   Fetched<1> tiles[kCount];
 
   DEVICE RegTile operator[](int b) const { return tiles[b][0]; }
+
+  DEVICE void arrange(RegTile (&strip)[kCount]) const {
+#pragma unroll
+    for (int b = 0; b < kCount; ++b) strip[b] = tiles[b][0];
+  }
 };
 
 // A warp's 16 rows of a view. Its methods name a register tile by its first column, counted from
 // `left`.
 struct ViewStrip {
-  float* patch;
+  Real* patch;
   int64_t down, across;
   Span own[2];  // the lane's rows, counted from its patch
   Span whole;   // where all 16 rows are there, and aligned
@@ -3178,7 +3284,7 @@ struct ViewStrip {
   // with the place of its upper entry.
   template <int kCount = 1, class Visit>
   DEVICE void for_columns(int column, Visit visit) const {
-    float* place = patch + column * across;
+    Real* place = patch + column * across;
 #pragma unroll
     for (int e = 0; e < 4 * kCount; ++e) {
       visit(e / 4, e % 4, place);
@@ -3192,13 +3298,13 @@ struct ViewStrip {
     Fetched<kCount> fetched{{}, is_whole && by_columns};
     auto& raw = fetched.raw;
     if (!is_whole) {
-      for_columns<kCount>(column, [&](int b, int i, const float* from) {
+      for_columns<kCount>(column, [&](int b, int i, const Real* from) {
         if (own[0].holds(column + b * kRegTile + i)) raw[b][i] = from[0];
         if (own[1].holds(column + b * kRegTile + i)) raw[b][4 + i] = from[down];
       });
     } else if (by_columns) {
-      for_columns<kCount>(column, [&](int b, int i, const float* from) {
-        const float2 pair = *reinterpret_cast<const float2*>(from);
+      for_columns<kCount>(column, [&](int b, int i, const Real* from) {
+        const Pair pair = *reinterpret_cast<const Pair*>(from);
         raw[b][2 * i] = pair.x, raw[b][2 * i + 1] = pair.y;
       });
     } else {
@@ -3218,15 +3324,15 @@ struct ViewStrip {
   }
 
   DEVICE void store(const RegTile& tile, int column) const {
-    const float *x = tile.at[0], *y = tile.at[1];
+    const Real *x = tile.at[0], *y = tile.at[1];
     if (!whole.holds(column, kRegTile)) {
-      for_columns(column, [&](int, int i, float* to) {
+      for_columns(column, [&](int, int i, Real* to) {
         if (own[0].holds(column + i)) to[0] = x[i];
         if (own[1].holds(column + i)) to[down] = y[i];
       });
     } else if (by_columns) {
       for_columns(column,
-                  [&](int, int i, float* to) { *reinterpret_cast<float2*>(to) = {x[i], y[i]}; });
+                  [&](int, int i, Real* to) { *reinterpret_cast<Pair*>(to) = {x[i], y[i]}; });
     } else {
       write_four(patch + column, {x[0], x[1], x[2], x[3]});
       write_four(patch + down + column, {y[0], y[1], y[2], y[3]});
@@ -4957,7 +5063,7 @@ namespace potrf {
 
 struct PlainShared {
   PlainTile<kSteps> tile;
-  Divisor diagonal[kTile];
+  Divisor<float> diagonal[kTile];
 };
 static_assert(sizeof(PlainShared) <= sizeof(TileShared::slabs));
 
@@ -4970,12 +5076,12 @@ DEVICE void factor_plainly(RegTile& x, int rows, PairedLane lane) {
     const int q = k / 4, i = k % 4;
     const float found = lane.from_patch(k / 2 * 4 + q, x.at[k % 2][i]);
     const float pivot = k < rows ? found : 1.0f;
-    const float reciprocal = rsqrtf(pivot), root = root_by(pivot, reciprocal);
+    const auto root = Root<float>::of(pivot);
     float own[2];
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      own[h] = quotient_by(lane.from(q, x.at[h][i]), root, reciprocal);
-      if (lane.q == q) x.at[h][i] = top + h == k ? root : own[h];
+      own[h] = root.divide(lane.from(q, x.at[h][i]));
+      if (lane.q == q) x.at[h][i] = top + h == k ? root.root : own[h];
     }
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
@@ -5062,7 +5168,7 @@ struct PlainWarp {
   DEVICE float put_divisors() const {
     const int r = view.warp * kRegTile + view.thread % kRegTile;
     const float root = shared.tile.quads.at(r, r);
-    if (view.thread % 32 < kRegTile) shared.diagonal[r] = Divisor::of(root);
+    if (view.thread % 32 < kRegTile) shared.diagonal[r] = Divisor<float>::of(root);
     return root;
   }
 
@@ -5110,9 +5216,9 @@ DEVICE uint32_t remaining_doubts(const Task<Highest>& task) {
   const Workspace& workspace = task.params.workspace;
   const uint32_t doubts = ld_acquire(Faults{workspace, kHighest, task.matrix}.word());
   const Underflow& record = workspace.control.underflows[task.matrix];
-  const Underflow all{ld_relaxed(&record.loss), ld_relaxed(&record.largest),
+  const Underflow all{ld_relaxed(&record.loss),      ld_relaxed(&record.largest),
                       ld_relaxed(&record.weak_rows), ld_relaxed(&record.empty_rows),
-                      ld_relaxed(&record.excess)};
+                      ld_relaxed(&record.excess),    ld_relaxed(&record.fading)};
   return all.matters(task.view.n) ? doubts : doubts & ~kUnderflow;
 }
 
@@ -5432,25 +5538,25 @@ template <int N, int kLanes, bool kWritesFactor>
 struct SmallFrame {
   static constexpr int kRows = N / kLanes;
   static constexpr int kPerWarp = 32 / kLanes;
-  static constexpr int kQuads = N % 3 ? N / 4 : kLanes;  // lanes that share a row in global memory
+  static constexpr int kRowLanes = N % 3 ? N / kPerChunk : kLanes;  // that share a stored row
   static constexpr bool kShortRows = N < 32;     // too short to move one at a time, unless aligned
   static constexpr int kGroup = N < 32 ? 4 : 8;  // steps between stores of finished rows
   static constexpr int kMaxSkip = (N > 48 && kWritesFactor ? 3 : 1) * kGroup;
   // The padding here, in staged_row and in column keeps accesses on different banks.
-  static constexpr int kFloats = N * (N + 4) + kLanes;
-  static constexpr int kSharedBytes = kPerWarp * kFloats * sizeof(float);
-  static_assert(kLanes % kQuads == 0 && kSharedBytes <= 48 * 1024);
+  static constexpr int kEntries = N * (N + 4) + kLanes;
+  static constexpr int kSharedBytes = kPerWarp * kEntries * sizeof(Real);
+  static_assert(kLanes % kRowLanes == 0 && kRowLanes * kPerChunk >= N && kSharedBytes <= 48 * 1024);
 
-  const float* input;  // row r of the N x N frame, as stored, is at r n, here and in the output
-  float* output;
-  float* buffer;
+  const Real* input;  // row r of the N x N frame, as stored, is at r n, here and in the output
+  Real* output;
+  Real* buffer;
   int n;
   int skip, end;  // the matrix's place in the frame; `end` is zero past the end of the batch
   int lane;
   bool aligned;
 
-  DEVICE float* staged_row(int r) const { return buffer + r * (N + 4); }
-  DEVICE float* column(int c) const { return buffer + c * N + c / 4 * 4; }
+  DEVICE Real* staged_row(int r) const { return buffer + r * (N + 4); }
+  DEVICE Real* column(int c) const { return buffer + c * N + c / 4 * 4; }
 
   DEVICE bool holds(int r) const { return r >= skip && r < end; }
 
@@ -5475,18 +5581,18 @@ struct SmallFrame {
   // Starts copying the stored rows from `top` to `bottom`.
   DEVICE void request(int top, int bottom) const {
     if (aligned) {
-      constexpr int kStride = kLanes / kQuads;
-      const int c = lane % kQuads * 4, first = top + lane / kQuads, last = holds(c) ? bottom : 0;
-      const float* from = input + (first * n + c);
+      constexpr int kStride = kLanes / kRowLanes;
+      const int c = lane % kRowLanes * kPerChunk, first = top + lane / kRowLanes,
+                last = holds(c) ? bottom : 0;
+      const Real* from = input + (first * n + c);
       // The widest frame is faster if it asks for its rows at a steady pace.
 #pragma unroll(N > 48 ? 1 : 16)
       for (int r = first; r < last; r += kStride, from += kStride * n)
-        if (is_read(r, c, 4)) cp_async_16(staged_row(r) + c, from);
+        if (is_read(r, c, kPerChunk)) cp_async_16(staged_row(r) + c, from);
     } else if constexpr (kShortRows) {
       for_entries_of_warp([&](int away, int r, int c) {
         if (is_read(r, c))
-          cp_async_4_evict_first(staged_row(r) + away * kFloats + c,
-                                 input + ((away * n + r) * n + c));
+          cp_async_once(staged_row(r) + away * kEntries + c, input + ((away * n + r) * n + c));
       });
     } else {
 #pragma unroll 4
@@ -5495,29 +5601,30 @@ struct SmallFrame {
         for (int s = 0; s < kRows; ++s)
           if (const int c = skip + s * kLanes + lane;
               is_read(r, c) && (!kInputByColumns || c < end))
-            cp_async_4_evict_first(staged_row(r) + c, input + r * n + c);
+            cp_async_once(staged_row(r) + c, input + r * n + c);
     }
     cp_async_commit();
   }
 
-  // The same for the top half of the widest frame, where eight lanes can take a row.
+  // The same for the top half of the widest frame, whose rows need half as many lanes.
   DEVICE void request_top_half() const {
     if (!aligned) return request(skip, min(N / 2, end));
-    const int c = lane % 8 * 4;
+    constexpr int kHalfRow = kRowLanes / 2;
+    const int c = lane % kHalfRow * kPerChunk;
 #pragma unroll
-    for (int top = 0; top < N / 2; top += 4)
-      if (const int r = top + lane / 8; holds(c) && c <= r && r < end)
+    for (int top = 0; top < N / 2; top += kLanes / kHalfRow)
+      if (const int r = top + lane / kHalfRow; holds(c) && c <= r && r < end)
         cp_async_16(staged_row(r) + c, input + r * n + c);
     cp_async_commit();
   }
 
-  DEVICE void shift_diagonal(float shift) const {
+  DEVICE void shift_diagonal(Real shift) const {
     for (int r = lane; r < end; r += kLanes) staged_row(r)[r] = shifted(staged_row(r)[r], shift);
   }
 
   // Reads kCount entries of row r of A, from column `left`.
   template <int kCount>
-  DEVICE void read_staged(float* entries, int r, int left) const {
+  DEVICE void read_staged(Real* entries, int r, int left) const {
 #pragma unroll
     for (int c = 0; c < kCount; ++c)
       if (kInputByColumns)
@@ -5528,19 +5635,21 @@ struct SmallFrame {
 
   // Writes out a group's rows, whose columns are all finished, if rows are aligned.
   DEVICE void flush_aligned(int first) const {
-    const int c = lane % kQuads * 4;
+    const int c = lane % kRowLanes * kPerChunk;
 #pragma unroll
-    for (int top = first; top < first + kGroup; top += kLanes / kQuads * 4) {
+    for (int top = first; top < first + kGroup; top += kLanes / kRowLanes * kPerChunk) {
       // A lane past the group reads its last rows again: later columns are still being written.
-      const int own = top + lane / kQuads * 4, r = min(own, first + kGroup - 4);
+      const int own = top + lane / kRowLanes * kPerChunk, r = min(own, first + kGroup - kPerChunk);
       const bool is_wanted = aligned && holds(c) && holds(r) && r == own;
-      float columns[4][4];
+      Real columns[kPerChunk][kPerChunk];
 #pragma unroll
-      for (int j = 0; j < 4; ++j) read_four(columns[j], column(min(c, r) + j) + r);
+      for (int j = 0; j < kPerChunk; ++j) read_chunk(columns[j], column(min(c, r) + j) + r);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const auto entry = [&](int j) { return (j <= i ? c <= r : c < r) ? columns[j][i] : 0.0f; };
-        st_cs_if(is_wanted, output + (r + i) * n + c, {entry(0), entry(1), entry(2), entry(3)});
+      for (int i = 0; i < kPerChunk; ++i) {
+        Real row[kPerChunk];
+#pragma unroll
+        for (int j = 0; j < kPerChunk; ++j) row[j] = (j <= i ? c <= r : c < r) ? columns[j][i] : 0;
+        st_cs_if(is_wanted, output + (r + i) * n + c, chunk_of(row));
       }
     }
   }
@@ -5548,13 +5657,13 @@ struct SmallFrame {
   DEVICE void flush_unaligned(int first) const {
 #pragma unroll 1
     for (int c = skip + lane; c < end; c += kLanes) {
-      float rows[kGroup] = {};
+      Real rows[kGroup] = {};
 #pragma unroll
       for (int i = 0; i < kGroup; i += 4)
         if (c < first + kGroup) read_four(rows + i, column(c) + first + i);
 #pragma unroll
       for (int r = first; r < first + kGroup; ++r)
-        if (r < end) output[r * n + c] = c <= r ? rows[r - first] : 0.0f;
+        if (r < end) output[r * n + c] = c <= r ? rows[r - first] : 0;
     }
   }
 
@@ -5570,11 +5679,11 @@ struct SmallFrame {
     if (!kWritesFactor) return;
     if (kOutputByColumns)
       for_entries_of_warp([&](int away, int c, int r) {
-        output[(away * n + c) * n + r] = c <= r ? column(c)[away * kFloats + r] : 0.0f;
+        output[(away * n + c) * n + r] = c <= r ? column(c)[away * kEntries + r] : 0;
       });
     else if (kShortRows && !aligned)
       for_entries_of_warp([&](int away, int r, int c) {
-        output[(away * n + r) * n + c] = c <= r ? column(c)[away * kFloats + r] : 0.0f;
+        output[(away * n + r) * n + c] = c <= r ? column(c)[away * kEntries + r] : 0;
       });
   }
 };
@@ -5613,47 +5722,47 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
 
   static constexpr bool kInHalves = kLanes == 32;
   static constexpr int kBlock = kInHalves ? N / 2 : N;  // the order of a block on the diagonal
-  using Rows = float[kBlock / kLanes][kBlock];          // this lane's part of a block
+  using Rows = Real[kBlock / kLanes][kBlock];           // this lane's part of a block
 
   // Returns when the first block is there.
-  DEVICE void stage(float shift) const {
-    const bool overlaps = kInHalves && !kInputByColumns && shift == 0.0f;
+  DEVICE void stage(Real shift) const {
+    const bool overlaps = kInHalves && !kInputByColumns && shift == 0;
     if (overlaps) this->request_top_half();
     this->request(overlaps ? kBlock : skip, end);
     overlaps ? cp_async_wait<1>() : cp_async_wait<0>();
     __syncwarp();
-    if (shift != 0.0f) this->shift_diagonal(shift);
+    if (shift != 0) this->shift_diagonal(shift);
     __syncwarp();
   }
 
   // Subtracts column k, times each row's entry in it, from the block's later columns.
   template <int k>
-  DEVICE void subtract_column(Rows& a, const float* finished) const {
+  DEVICE void subtract_column(Rows& a, const Real* finished) const {
 #pragma unroll
     for (int c = (k + 1) / 4 * 4; c < kBlock; c += 4) {
-      float below[4];
+      Real below[4];
       read_four(below, finished + c);
 #pragma unroll
       for (int j = c; j < c + 4; ++j)
 #pragma unroll
         for (int s = j / kLanes; s < kBlock / kLanes; ++s)
-          if (j > k) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
+          if (j > k) a[s][j] = fma(-a[s][k], below[j - c], a[s][j]);
     }
   }
 
   // Steps k to kEnd of the block at `corner`. The compiler will not unroll so long a loop.
   template <int k, int kEnd>
-  DEVICE void eliminate(Rows& a, int corner, float& pivot, float& own_pivot) const {
-    const float reciprocal = rsqrtf(pivot), root = root_by(pivot, reciprocal);
-    float* const finished = column(k) + corner * (N + 2);
+  DEVICE void eliminate(Rows& a, int corner, Real& pivot, Real& own_pivot) const {
+    const auto root = Root<Real>::of(pivot);
+    Real* const finished = column(k) + corner * (N + 2);
     if (lane == k) own_pivot = pivot;
 #pragma unroll
     for (int s = k / kLanes; s < kBlock / kLanes; ++s)
-      finished[s * kLanes + lane] = a[s][k] = quotient_by(a[s][k], root, reciprocal);
+      finished[s * kLanes + lane] = a[s][k] = root.divide(a[s][k]);
     if constexpr (k + 1 < kBlock) {
       // The next pivot needs only its own lane's numbers, so it need not wait for the broadcast.
-      const float* row = a[(k + 1) / kLanes];
-      pivot = __shfl_sync(kAllLanes, fmaf(-row[k], row[k], row[k + 1]), (k + 1) % kLanes, kLanes);
+      const Real* row = a[(k + 1) / kLanes];
+      pivot = __shfl_sync(kAllLanes, fma(-row[k], row[k], row[k + 1]), (k + 1) % kLanes, kLanes);
     }
     __syncwarp();
     subtract_column<k>(a, finished);
@@ -5662,9 +5771,9 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
   }
 
   // POTRF of the block at `corner`. Returns the pivot of this lane's first row.
-  DEVICE float factor_block(Rows& a, int corner) const {
+  DEVICE Real factor_block(Rows& a, int corner) const {
     const int first = max(skip, corner);
-    float pivot = staged_row(first)[first], own_pivot = 1.0f;
+    Real pivot = staged_row(first)[first], own_pivot = 1;
     __syncwarp();
     if (first == corner) eliminate<0, kGroup>(a, corner, pivot, own_pivot);
     if constexpr (kGroup < kMaxSkip)
@@ -5675,19 +5784,18 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
 
   // Steps k to kEnd of the TRSM of the block under the first. Lane k has that one's pivot k.
   template <int k, int kEnd>
-  DEVICE void solve(Rows& a, float root, float reciprocal) const {
-    a[0][k] = quotient_by(a[0][k], __shfl_sync(kAllLanes, root, k),
-                          __shfl_sync(kAllLanes, reciprocal, k));
+  DEVICE void solve(Rows& a, Root<Real> root) const {
+    a[0][k] = root.in_lane(k).divide(a[0][k]);
     subtract_column<k>(a, column(k));
-    if constexpr (k + 1 < kEnd) solve<k + 1, kEnd>(a, root, reciprocal);
+    if constexpr (k + 1 < kEnd) solve<k + 1, kEnd>(a, root);
   }
 
-  DEVICE void solve_lower_block(Rows& a, float pivot) const {
-    const float reciprocal = rsqrtf(pivot), root = root_by(pivot, reciprocal);
-    if (skip == 0) solve<0, kGroup>(a, root, reciprocal);
+  DEVICE void solve_lower_block(Rows& a, Real pivot) const {
+    const auto root = Root<Real>::of(pivot);
+    if (skip == 0) solve<0, kGroup>(a, root);
     if constexpr (kGroup < kMaxSkip)
-      if (skip < kMaxSkip) solve<kGroup, kMaxSkip>(a, root, reciprocal);
-    solve<kMaxSkip, kBlock>(a, root, reciprocal);
+      if (skip < kMaxSkip) solve<kGroup, kMaxSkip>(a, root);
+    solve<kMaxSkip, kBlock>(a, root);
 #pragma unroll
     for (int k = 0; k < kBlock; ++k) column(k)[kBlock + lane] = a[0][k];
   }
@@ -5695,19 +5803,19 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
   // SYRK of the last block, where it is staged. Patches of 4 x 8 need fewer reads than rows do.
   DEVICE void update_last_block() const {
     const int r = kBlock + lane % 8 * 4, c = kBlock + lane / 8 * 8;
-    float patch[8][4];
+    Real patch[8][4];
 #pragma unroll
     for (int i = 0; i < 8; ++i) read_four(patch[i], staged_row(c + i) + r);
 #pragma unroll 1
     for (int first = skip; first < kBlock; first += 8)
 #pragma unroll
       for (int k = 0; k < 8; ++k) {
-        const float* from = column(k) + first * (N + 1);
-        float across[4], down[8];
+        const Real* from = column(k) + first * (N + 1);
+        Real across[4], down[8];
         read_four(across, from + r), read_four(down, from + c), read_four(down + 4, from + c + 4);
 #pragma unroll
         for (int e = 0; e < 32; ++e)
-          patch[e / 4][e % 4] = fmaf(-down[e / 4], across[e % 4], patch[e / 4][e % 4]);
+          patch[e / 4][e % 4] = fma(-down[e / 4], across[e % 4], patch[e / 4][e % 4]);
       }
 #pragma unroll
     for (int i = 0; i < 8; ++i)
@@ -5724,7 +5832,7 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
 #pragma unroll
       for (int s = 0; s < kBlock / kLanes; ++s)
         this->template read_staged<kBlock>(a[s], corner + s * kLanes + lane, corner);
-      const float pivot = factor_block(a, corner);
+      const Real pivot = factor_block(a, corner);
       if (corner + kBlock == N) break;
       if constexpr (kInHalves) {
         cp_async_wait<0>();
@@ -5745,7 +5853,7 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
 #pragma unroll
     for (int s = kRows - 1; s >= 0; --s) {
       const int r = s * kLanes + lane;
-      if (this->holds(r) && !(column(r)[r] > 0.0f)) first = r;
+      if (this->holds(r) && !(column(r)[r] > 0)) first = r;
     }
 #pragma unroll
     for (int distance = 1; distance < kLanes; distance *= 2)
@@ -5757,9 +5865,10 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
 
 // Warps that should fit on a multiprocessor, which bounds their registers.
 template <int N>
-constexpr int kResidentWarps = N <= 16   ? 24
-                               : N <= 32 ? 16
-                                         : 12;
+constexpr int kResidentWarps = (N <= 16   ? 24
+                                : N <= 32 ? 16
+                                          : 12) *
+                               8 / (4 + sizeof(Real));
 
 // The matrix that this thread has a part of, and its place in the batch.
 template <int N, int kLanes, bool kWritesFactor = true>
@@ -5772,7 +5881,7 @@ DEVICE SmallMatrix<N, kLanes, kWritesFactor> own_matrix(const SmallParams& param
                                              : 0;
   const int64_t offset = index * n * n - skip * (n + 1);
   return {{params.operands.input + offset, params.operands.output + offset,
-           reinterpret_cast<float*>(pinned_shared_memory()) + place * Matrix::kFloats, n, skip,
+           reinterpret_cast<Real*>(pinned_shared_memory()) + place * Matrix::kEntries, n, skip,
            index < params.batch ? skip + n : 0, thread % kLanes,
            rows_are_aligned(params.operands, n)}};
 }
@@ -5783,7 +5892,7 @@ __global__ void __launch_bounds__(32, kResidentWarps<N>) small_kernel(const Smal
   int64_t index;
   int fault = 0;
 #pragma unroll 1
-  for (bool is_last = params.margins.shift == 0.0f;; is_last = true) {
+  for (bool is_last = params.margins.shift == 0;; is_last = true) {
     const auto matrix = own_matrix<N, kLanes>(params, index);
     matrix.stage(fault ? params.margins.shift : 0.0f);
     matrix.factor();
@@ -6007,7 +6116,8 @@ __global__ void __launch_bounds__(kThreads, 1)
 SOURCES["arch/mbarrier.cuh"] = r"""#line 1 "potrf/cuda/arch/mbarrier.cuh"
 // Barriers in shared memory, which count the warps that arrive and not those that wait.
 //
-// Each serves once. Whole warps make the calls, but for the first.
+// A phase ends when all its warps have arrived, and the next then begins. Whole warps make the
+// calls, but for the first.
 #pragma once
 
 #include "arch/base.cuh"
@@ -6033,9 +6143,11 @@ DEVICE void mbarrier_arrive(Mbarrier& barrier) {
 #define MBARRIER_WAIT "mbarrier.test_wait.parity.shared.b64"
 #endif
 
-DEVICE void mbarrier_wait(Mbarrier& barrier) {
+// For the end of a phase of this parity, which must be the present one or the one before.
+DEVICE void mbarrier_wait(Mbarrier& barrier, int parity = 0) {
   asm volatile("{.reg .pred p; again: " MBARRIER_WAIT
-               " p, [%0], 0; @!p bra again;}" ::"r"(shared_address(&barrier))
+               " p, [%0], %1; @!p bra again;}" ::"r"(shared_address(&barrier)),
+               "r"(parity)
                : "memory");
 }
 
@@ -6582,13 +6694,14 @@ class Kernel(NamedTuple):
     params: type[Struct]
     assumes: tuple[str, ...] = ()  # C++ conditions that hold Python's numbers to the device code's
     defines: tuple[str, ...] = ()  # macros, each a name, a space and a value
+    first_headers: tuple[str, ...] = ()  # included before its own
 
     def defining(self, macro: str) -> "Kernel":
-        return Kernel(self.header, self.name, self.params, self.assumes, (*self.defines, macro))
+        return self._replace(defines=(*self.defines, macro))
 
 
-def reached_headers(header: str, sources: Mapping[str, str]) -> list[str]:
-    """`header`, after all that it includes."""
+def reached_headers(headers: Iterable[str], sources: Mapping[str, str]) -> list[str]:
+    """Each of `headers`, after all that it includes."""
     order: list[str] = []
 
     def visit(name: str) -> None:
@@ -6597,7 +6710,8 @@ def reached_headers(header: str, sources: Mapping[str, str]) -> list[str]:
                 visit(included)
             order.append(name)
 
-    visit(header)
+    for header in headers:
+        visit(header)
     return order
 
 
@@ -6617,8 +6731,8 @@ def assertions(kernel: Kernel) -> str:
 
 def translation_unit(kernel: Kernel, sources: Mapping[str, str]) -> str:
     macros = "".join(f"#define {each}\n" for each in kernel.defines)
-    headers = join_headers(reached_headers(kernel.header, sources), sources)
-    return macros + headers + assertions(kernel)
+    headers = reached_headers((*kernel.first_headers, kernel.header), sources)
+    return macros + join_headers(headers, sources) + assertions(kernel)
 
 
 # ======== potrf/factor/attempts.py
@@ -6821,15 +6935,15 @@ class SmallConfig:
         return 32 // FRAME_LANES[self.frame]
 
     @property
-    def shared_bytes(self) -> int:
-        return 4 * self.per_warp * (self.frame * (self.frame + 4) + FRAME_LANES[self.frame])
+    def shared_entries(self) -> int:
+        return self.per_warp * (self.frame * (self.frame + 4) + FRAME_LANES[self.frame])
 
     @functools.cache  # noqa: B019, as there are few configs
     def kernel(self) -> Kernel:
         arguments = f"<{self.frame}, {FRAME_LANES[self.frame]}>"
         sizes = (
             f"SmallMatrix{arguments}::kPerWarp == {self.per_warp}",
-            f"SmallMatrix{arguments}::kSharedBytes == {self.shared_bytes}",
+            f"SmallMatrix{arguments}::kSharedBytes == {self.shared_entries} * sizeof(Real)",
         )
         name = f"small_kernel{arguments}"
         return Kernel("factor/small.cuh", name, SmallParams, (*sizes, *ATTEMPT_NUMBERS))
@@ -6837,7 +6951,7 @@ class SmallConfig:
     def launch(self, device: Device, batch: int, n: int, policy: AttemptPolicy) -> Launch:
         params = SmallParams(batch=batch, n=n, last_attempt=policy.last, margins=policy.margins(n))
         blocks = ceil_div(batch, self.per_warp)
-        return Launch(device, self.kernel(), blocks, 32, self.shared_bytes, params)
+        return Launch(device, self.kernel(), blocks, 32, 4 * self.shared_entries, params)
 
 
 # ======== potrf/factor/solo.py
@@ -6918,7 +7032,7 @@ class SoloConfig:
 
 TALLY_BYTES = 128
 ROW_FLAG_BYTES = 20
-UNDERFLOW_BYTES = 20
+UNDERFLOW_BYTES = 24
 TRIANGLE_SLOTS = 36
 SQUARE_SLOTS = 64
 ALIGNMENT = 512

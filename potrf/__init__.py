@@ -1,4 +1,4 @@
-"""Batched FP32 Cholesky factorization and solves for NVIDIA GPUs: a drop-in for torch's."""
+"""Batched Cholesky factorization and solves for NVIDIA GPUs: a drop-in for torch's."""
 
 from potrf.linalg import (
     CholeskyResult,
@@ -9,6 +9,8 @@ from potrf.linalg import (
     cholesky_inverse,
     cholesky_jittered,
     cholesky_solve,
+    cholesky_update,
+    gaussian_log_prob,
     patch,
     solve_triangular,
     spd_inverse,
@@ -26,6 +28,8 @@ __all__ = [
     "cholesky_inverse",
     "cholesky_jittered",
     "cholesky_solve",
+    "cholesky_update",
+    "gaussian_log_prob",
     "patch",
     "solve_triangular",
     "spd_inverse",

@@ -10,6 +10,7 @@ import torch
 import reference
 from potrf.factor.attempts import Attempt, Layout
 from potrf.factor.emulated import emulated_plan
+from potrf.factor.float64 import LARGE_SIDE, Float64Config
 from potrf.factor.gemms import choose_gemm
 from potrf.factor.plan import TiledPlan, make_plan
 from potrf.factor.rules import choose_config
@@ -31,6 +32,7 @@ from potrf.ops.operator import OPERATORS
 from potrf.runtime.driver import gpu_at
 from potrf.runtime.emulated import EmulatedGpu
 from potrf.runtime.launcher import launcher_for
+from potrf.solve import gemm, triangular
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -91,6 +93,20 @@ def forget_plans():
 
 
 @contextlib.contextmanager
+def large_float64_tiles():
+    """The library takes them however little work there is."""
+    rules = dict.fromkeys(("has_large_tiles", "has_large_bundles"), lambda *_: True)
+    forget_plans()
+    with (
+        mock.patch.object(factor_plans, "float64_rule", lambda *_: Float64Config(LARGE_SIDE)),
+        mock.patch.object(gemm, "has_large_tiles", lambda *_: True),
+        mock.patch.multiple(triangular, **rules),
+    ):
+        yield
+    forget_plans()
+
+
+@contextlib.contextmanager
 def library_on(backend):
     """With an emulator, the library and its patch take CPU tensors as they would CUDA ones."""
     if backend.device.type != "cpu":
@@ -116,6 +132,7 @@ def library_on(backend):
             check_card=lambda _: None,
             cards_left_to_torch=set(),
             has_fast_tf32=lambda _: True,
+            has_fast_fp64=lambda _: True,
         ),
         mock.patch.object(patch, "installed", install),
     ):

@@ -12,7 +12,7 @@ from potrf.factor.solo import SoloConfig
 from potrf.factor.tiled import TileConfig
 from potrf.leaderboard.runner import make_runner
 from tests import ranges
-from tests.backends import Gpu, assert_passes
+from tests.backends import Gpu, assert_passes, large_float64_tiles
 from tests.operations import random
 from tools.operations import OPERATIONS, TORCH
 
@@ -102,7 +102,54 @@ def run_verdicts(device, orders=(3, 17, 263)):
             torch.testing.assert_close(found, expected, check_device=False, rtol=1e-3, atol=1e-3)
 
 
-LIBRARY_GROUPS = {"solves": run_solves, "jitter": run_jitter, "verdicts": run_verdicts}
+def run_long_solves(device, n=1030):
+    """Chains of several blocks, with and without inverted tiles."""
+    lower = torch.linalg.cholesky(mixed_batch(n)[0])
+    for b in (lower[:, :1], lower[:, :5]):
+        found = potrf.cholesky_solve(b.to(device), lower.to(device))
+        torch.testing.assert_close(found.cpu(), torch.cholesky_solve(b, lower))
+
+
+def run_float64(device, orders=(3, 17, 50, 100, 199, 330)):
+    for n in orders:
+        a = mixed_batch(n).double()
+        assert potrf.cholesky_jittered(a.to(device), [0.5]).info.tolist() == [0, 0, 0, 1]
+        for operation, columns in itertools.product(OPERATIONS.values(), (3, n)):
+            if columns == n or "solve" in operation.name:
+                operands = operation.operands(a[0], a[0, :, :columns])
+                ours = operation(potrf, *(each.to(device) for each in operands)).cpu()
+                torch.testing.assert_close(ours, operation(TORCH, *operands))
+
+
+def run_large_float64(device):
+    """With the tiles that only much work gets."""
+    with large_float64_tiles():
+        run_float64(device, [263])
+
+
+def run_gaussians(device, orders=(3, 17, 64, 300)):
+    for n, dtype in itertools.product(orders, (torch.float32, torch.float64)):
+        a = mixed_batch(n)[::3].to(dtype).to(device).requires_grad_()
+        value = potrf.gaussian_log_prob(a.detach()[..., 0], a)
+        assert torch.autograd.grad(value.sum(), a)[0].isnan().any((1, 2)).tolist() == [False, True]
+        eye = torch.eye(n).to(a).expand(2, n, n)
+        for downdate in (False, True):
+            v = torch.tensor([0.1, 2]).to(a)[:, None, None] * eye[..., 1:3]
+            assert potrf.cholesky_update(eye, v, downdate=downdate).info.tolist() == [
+                0,
+                2 * downdate,
+            ]
+
+
+LIBRARY_GROUPS = {
+    "solves": run_solves,
+    "long solves": run_long_solves,
+    "jitter": run_jitter,
+    "verdicts": run_verdicts,
+    "float64": run_float64,
+    "large float64": run_large_float64,
+    "gaussians": run_gaussians,
+}
 
 if __name__ == "__main__":
     if sys.argv[1] in LIBRARY_GROUPS:

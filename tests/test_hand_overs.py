@@ -212,10 +212,10 @@ def test_too_little_shared_memory_is_found():
 
 
 def solved(columns, **settings):
-    """Both of cholesky_solve's chains, each of four tasks."""
-    lower = torch.linalg.cholesky(mixed_batch(430)[0])
+    """Both of cholesky_solve's chains, each of six tasks."""
+    lower = torch.linalg.cholesky(mixed_batch(650)[0])
     with library_on(Emulator(**settings)):
-        return potrf.cholesky_solve(random(lower, 430, columns), lower).view(torch.int32)
+        return potrf.cholesky_solve(random(lower, 650, columns), lower).view(torch.int32)
 
 
 @pytest.mark.parametrize("columns", [1, 11, 40])
@@ -226,11 +226,11 @@ def test_any_order_of_a_solves_blocks_gives_the_same_bits(columns):
 
 
 def test_a_missing_wait_in_a_solve_shows():
-    fault, right = "ld_acquire in subtract_chain", solved(40)
+    fault, right = "ld_acquire in await_progress", solved(40)
     assert torch.equal(solved(40, fault=fault, resident_blocks=1), right)
     assert not all(torch.equal(solved(40, fault=fault, seed=seed), right) for seed in range(3))
 
 
 def test_a_solves_flag_that_never_rises_is_a_deadlock():
     with pytest.raises(EmulatorError, match=r"trsm_kernel.*deadlock"):
-        solved(40, fault="st_release in trsm_kernel")
+        solved(40, fault="st_release in publish_progress")

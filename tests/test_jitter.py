@@ -54,6 +54,21 @@ def test_each_matrix_takes_the_first_jitter_that_serves(spd, n, upper):
     assert_close(source, pristine, rtol=0, atol=0, equal_nan=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("n", "upper"), [(8, False), (50, True), (100, True), (390, False)])
+def test_a_relative_jitter_goes_by_each_matrixs_mean_diagonal(spd, n, upper, dtype):
+    a = needy(spd, n).to(dtype)
+    a *= a.new_tensor([1, 1e-20, 1e37, 3, 1e10, 7])[:, None, None]
+    means = a.double().diagonal(0, 1, 2).mean(1)
+    for each in (a, a.cpu()):
+        factor, info, jitter = potrf.cholesky_jittered(each, JITTERS, upper=upper, relative=True)
+        wanted = means * means.new_tensor([0, *JITTERS, 0, JITTERS[-1]])
+        assert_close(jitter, wanted.to(each), rtol=1e-6, atol=0)
+        expected = potrf.cholesky_ex(shifted(each, jitter), upper=upper)
+        assert torch.equal(info, expected.info) and info.bool().tolist() == [False] * 5 + [True]
+        assert torch.equal(factor[:5], expected.L[:5])
+
+
 @pytest.mark.parametrize("n", [5, 100, 390])
 def test_the_default_mends_a_kernel_matrix_with_repeated_points(library, n):
     x = torch.linspace(0, 1, n, device=library.device).round(decimals=1)

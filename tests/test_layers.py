@@ -28,7 +28,17 @@ LAYERS = [
         )
     ),
 ]
-DEVICE_LAYERS = ["solve/", "factor/jitter/", "factor/tiled/", "factor/", "core/", "arch/"]
+DEVICE_LAYERS = [
+    "solve/",
+    "factor/float64/",
+    "factor/jitter/",
+    "factor/tiled/",
+    "factor/",
+    "pipeline/",
+    "schedule/",
+    "core/",
+    "arch/",
+]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path
     for path in (ROOT / "potrf").rglob("*.py")

@@ -55,7 +55,7 @@ def test_narrow_types_are_computed_in_float32(spd, dtype):
     assert_close(potrf.cholesky(a), potrf.cholesky(a.float()).to(dtype), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("dtype", [torch.float64, torch.complex64, torch.complex128])
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
 def test_other_types_go_to_torch(spd, dtype):
     a = spd(2, 20).to(dtype)
     assert torch.equal(potrf.cholesky(a), torch.linalg.cholesky(a))

@@ -64,6 +64,13 @@ def test_the_solves_are_as_accurate_as_torchs(other, operation):
     assert operation.error(potrf, *operands) <= 4 * operation.error(TORCH, *operands)
 
 
+@each_operation
+def test_so_they_are_in_float64(other, operation):
+    """An A100 has another instruction for its products."""
+    a = other.input(2, 400).double()
+    assert operation.error(potrf, *operation.operands(a, random(a, 2, 400, 400))) < 1e-13
+
+
 def test_a_card_newer_than_the_compiler_runs_ptx(monkeypatch):
     gpu = driver.Gpu(0)
     major, minor = gpu.card.capability

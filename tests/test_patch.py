@@ -276,7 +276,7 @@ def test_errors_are_torchs_own(spd, call):
 
 @each_operation
 def test_what_is_not_covered_stays_with_torch(spd, launches, operation):
-    for a in (spd(2, 5).double(), spd(2, 5).cfloat(), spd(0, 5), spd(2, 0)):
+    for a in (spd(2, 5).cdouble(), spd(2, 5).cfloat(), spd(0, 5), spd(2, 0)):
         given = operation.operands(a.real, a.real)
         given = [each.to(a) for each in given]
         expected = operation(TORCH, *given)
@@ -341,13 +341,13 @@ def test_a_report_counts_each_call_once_and_says_why_torch_took_it(spd):
     with potrf.patch() as outer:
         torch.linalg.cholesky(a).sum().backward()
         with potrf.patch() as inner:
-            for other in (a.double(), a.detach().double(), a[:0, :0]):
+            for other in (a.cdouble(), a.detach().cdouble(), a[:0, :0]):
                 torch.linalg.cholesky_ex(other)
             checkpoint(torch.linalg.cholesky, a, use_reentrant=False)
             torch.linalg.solve_triangular(a.detach(), spd(3), upper=True, out=spd(3))
     torch.linalg.cholesky(a)
     assert report_of(outer) == {
-        "cholesky": (2, 3, "torch.float64 (2); an empty operand (1)"),
+        "cholesky": (2, 3, "torch.complex128 (2); an empty operand (1)"),
         "cholesky_solve": (0, 0, ""),
         "cholesky_inverse": (0, 0, ""),
         "solve_triangular": (1, 0, ""),

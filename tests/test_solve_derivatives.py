@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from types import SimpleNamespace
 
 import pytest
@@ -36,6 +37,14 @@ def inverse_of_square(factor, upper=False):
 TORCH = SimpleNamespace(**vars(operations.TORCH) | {"cholesky_inverse": inverse_of_square})
 TORCH.spd_inverse = torch.linalg.inv
 TORCH.spd_logdet = lambda a: 2 * torch.linalg.cholesky(a).diagonal(0, -2, -1).log().sum(-1)
+TORCH.gaussian_log_prob = lambda x, a: (
+    -0.5
+    * (
+        (x[..., None, :] @ a.inverse() @ x[..., None])[..., 0, 0]
+        + TORCH.spd_logdet(2 * math.pi * a)
+    )
+)
+TORCH.cholesky_update = lambda a, v: torch.linalg.cholesky_ex(a.tril() @ a.tril().mT + v @ v.mT)
 
 
 def triangular(upper, left, unitriangular):
@@ -55,6 +64,10 @@ FUNCTIONS = {
     "spd_solve": lambda by, a, b: by.spd_solve_ex(a + a.mT, b)[0],
     "spd_inverse": lambda by, a, b: by.spd_inverse(a + a.mT),
     "spd_logdet": lambda by, a, b: by.spd_logdet(a + a.mT)[..., None, None] * b,
+    "gaussian_log_prob": lambda by, a, b: (
+        by.gaussian_log_prob(b[..., 0], a + a.mT)[..., None, None] * b
+    ),
+    "cholesky_update": lambda by, a, b: by.cholesky_update(a, b)[0],
 }
 VARIANTS = FUNCTIONS | {
     **{
@@ -171,7 +184,7 @@ def test_compile_makes_one_graph_for_any_size(spd, function):
         (SOLVE_TRIANGULAR, [False, True, False]),
         (CHOLESKY_SOLVE, [True]),
         (CHOLESKY_INVERSE, [False]),
-        (CHOLESKY_JITTERED, [[1e-3], False]),
+        (CHOLESKY_JITTERED, [[1e-3], False, True]),
         *((each, []) for each in SPD_SOLVES.values()),
         (SPD_INVERSE, []),
         (SPD_LOGDET, []),

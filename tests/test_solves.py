@@ -294,7 +294,8 @@ def test_a_symbolic_trace_keeps_our_functions(spd, name):
 
     a, traced = spd(2, 6), torch.fx.symbolic_trace(call)
     assert any(
-        getattr(node.target, "__module__", "") == "potrf.linalg" for node in traced.graph.nodes
+        getattr(node.target, "__module__", "").startswith("potrf.linalg")
+        for node in traced.graph.nodes
     )
     assert torch.equal(traced(a, a), call(a, a))
 

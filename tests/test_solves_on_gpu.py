@@ -109,3 +109,47 @@ def test_a_thousand_repeats_of_the_hand_overs_give_the_same_bits(batch, n, colum
     work = operation.prepare(potrf, *operands_for(operation, gpu.input(batch, n), columns))
     first = work()
     assert not torch.stack([(work() != first).any() for _ in range(1000)]).any()
+
+
+def density_with_gradient(a, b):
+    a = a.detach().requires_grad_()
+    return torch.autograd.grad(potrf.gaussian_log_prob(b[..., 0], a).sum(), a)[0]
+
+
+FUNCTIONS = {
+    "spd_solve in float64": lambda a, b: potrf.spd_solve_ex(a.double(), b.double()).X,
+    "log-density": density_with_gradient,
+    "update": lambda a, b: potrf.cholesky_update(a, b).L,
+}
+
+
+@pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
+@each_size
+def test_float64_and_the_gaussians_functions_keep_to_a_stream_and_can_be_captured(
+    function, batch, n
+):
+    a, later, graph = gpu.input(batch, n), gpu.input(batch, n, seed=2), torch.cuda.CUDAGraph()
+    b = a[..., :2].clone()
+    expected = function(later, b)
+    with torch.cuda.graph(graph):
+        result = function(a, b)
+    graph.replay()
+    a.copy_(later)
+    graph.replay()
+    assert torch.equal(result, expected)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        late = torch.zeros_like(a)
+        torch.cuda._sleep(10**7)
+        assert torch.equal(function(late.copy_(later), b), expected)
+
+
+@pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
+@pytest.mark.parametrize(("batch", "n"), [(2000, 32), (100, 128), (16, 512), (1, 3000)])
+def test_their_memory_grows_in_proportion(function, batch, n):
+    def peak(a):
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        function(a, a[..., :1])
+        return (torch.cuda.max_memory_allocated() - before) / a.nbytes
+
+    assert peak(gpu.input(10 * batch, n)) <= 1.05 * peak(gpu.input(batch, n)) < 6

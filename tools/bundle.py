@@ -43,9 +43,8 @@ def reached_modules(module: str = ENTRY, found: dict[str, str] | None = None) ->
 
 
 def device_code() -> str:
-    reached = (reached_headers(kernel.header, SOURCES) for kernel in entry_kernels())
     sections = ["# ======== potrf/cuda/\n\nSOURCES = {}"]
-    for name in dict.fromkeys(name for headers in reached for name in headers):
+    for name in reached_headers((kernel.header for kernel in entry_kernels()), SOURCES):
         if '"""' in SOURCES[name]:
             raise click.ClickException(f"{name} holds three quotes, which would end its string")
         sections.append(f'SOURCES["{name}"] = r"""{SOURCES[name]}"""')

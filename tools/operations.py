@@ -73,3 +73,4 @@ OPERATIONS = {
         ("backward", False, backward),
     )
 }
+FACTORING = Operation("cholesky_ex", False, lambda by, a, _: lambda: by.cholesky_ex(a).L)

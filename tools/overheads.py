@@ -65,8 +65,8 @@ def host_microseconds(name: str, problems: list[tuple[Tensor, Tensor]]) -> float
     return 1e6 * (time.perf_counter() - start) / len(problems)
 
 
-def float64_call(name: str, requires_grad: bool) -> float:
-    a = torch.eye(4, dtype=torch.float64, device="cuda", requires_grad=requires_grad)
+def complex_call(name: str, requires_grad: bool) -> float:
+    a = torch.eye(4, dtype=torch.complex64, device="cuda", requires_grad=requires_grad)
     return min(host_microseconds(name, [(a, a.detach())] * 30) for _ in range(8))
 
 
@@ -93,8 +93,8 @@ def main(turns: int, starts: int) -> None:
         raise click.ClickException(why_no_gpu())
     cases: dict[str, tuple[Any, ...]] = {}
     for name in CALLS:
-        cases[f"{name}, float64"] = float64_call, name, False
-        cases[f"{name}, float64 with a gradient"] = float64_call, name, True
+        cases[f"{name}, complex"] = complex_call, name, False
+        cases[f"{name}, complex with a gradient"] = complex_call, name, True
     cases |= {f"{name}, a new shape": (new_shape, name) for name in CALLS}
     cases |= {f"solve, not symmetric, {b}x{n}": (general_solve, b, n) for b, n in GENERAL_SHAPES}
     with processes("torch", "spd=True") as asks:

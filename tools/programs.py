@@ -131,9 +131,11 @@ def growing_from_stored_kernel(last: int) -> Work:
     return lambda: torch.cat([predict(n) for n in range(1, last + 1)])
 
 
-def normal_density(batch: int, n: int) -> Work:
+def normal_density(batch: int, n: int, by_hand: bool = False) -> Work:
     covariance, x = covariances(batch, n).requires_grad_(), torch.randn(batch, n)
     mean = torch.zeros(n)
+    if by_hand:
+        return lambda: gradient_in(potrf.gaussian_log_prob(x - mean, covariance).sum(), covariance)
     return lambda: gradient_in(MultivariateNormal(mean, covariance).log_prob(x).sum(), covariance)
 
 
@@ -281,12 +283,13 @@ PROGRAMS = (
     Program("The same, from a stored kernel matrix", growing_from_stored_kernel, (600,)),
     Program("CholeskyQR2", cholesky_qr2, (2**20, 64)),
     Program("A Gaussian mixture", gaussian_mixture, (32, 128)),
-    Program("`MultivariateNormal`'s density and gradient", normal_density, (256, 64)),
+    Program("`MultivariateNormal`'s density and gradient", normal_density, (256, 64), True),
     Program("Its KL divergence and gradient", normal_divergence, (256, 64)),
     Program("GPTQ of a whole layer", gptq_layer, (4096,)),
     Program("An interior-point QP, in float64", interior_point, (512, 64)),
     Program("GPyTorch's exact model", gpytorch_exact, (4096,), True, "gpytorch"),
     Program("GPyTorch's variational model", gpytorch_variational, (1024,), needs="gpytorch"),
+    Program("The same, with more inducing points", gpytorch_variational, (2500,), needs="gpytorch"),
     Program("BoTorch's fit, in float64", botorch_fit, (1024,), needs="botorch"),
 )
 

@@ -4,23 +4,23 @@ Exits 1 on a compiler's warning, or on spills past the budget. The compiler's re
 the build cache.
 """
 
-import itertools
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 
 import click
+import torch
 
 from potrf.cuda import SOURCES
 from potrf.factor.attempts import Attempt
+from potrf.factor.float64 import FRAMES, LARGE_SIDE, SIDE, for_dtype, potrf_block
 from potrf.factor.fp8_gemm import FP8_CAPABILITY, fp8_tile_kernel
 from potrf.factor.jitter import MARK_KERNEL, jitter_kernel, jitter_tile_kernel
-from potrf.factor.small import FRAME_LANES, SmallConfig
+from potrf.factor.small import SmallConfig
 from potrf.factor.solo import SOLO_KERNEL, SOLO_KERNELS
 from potrf.factor.tiled import (
     MAX_SLABS,
     PAIRED_KERNEL,
-    RESET_KERNEL,
     for_panels,
     plain_kernel,
     polling,
@@ -28,18 +28,19 @@ from potrf.factor.tiled import (
     wide_kernel,
 )
 from potrf.harness.cli.terminal import say, show_table
-from potrf.leaderboard.entry import NARROW_FRAMES, entry_kernels
+from potrf.leaderboard.entry import entry_kernels
+from potrf.ops.solve_plans import kernels_of_derivatives
 from potrf.runtime.cache import build_once
 from potrf.runtime.compiler import Nvrtc
 from potrf.runtime.errors import BuildError
 from potrf.runtime.kernel import Kernel, translation_unit
 from potrf.runtime.nvrtc import find_nvrtc, options_for
 from potrf.solve.asymmetry import asymmetry_block
-from potrf.solve.gemm import gemm_block
+from potrf.solve.gaussian import density_block, small_gaussian_block
 from potrf.solve.pivots import pivots_block
 from potrf.solve.posv import MAX_TINY_ORDER, posv_block
 from potrf.solve.sizes import STEPS
-from potrf.solve.triangular import solve_block
+from potrf.solve.update import update_block
 from tools import reporting_errors
 
 TARGETS = ("sm_80", "sm_90", "sm_90a", "sm_100")
@@ -52,25 +53,32 @@ SPILL_BYTES = 48
 WIDE_SPILL_BYTES = 96
 
 
+def kernels_in(dtype: torch.dtype) -> list[Kernel]:
+    """Those of the library that each scalar has."""
+    frames, both = FRAMES[dtype], (False, True)
+    small = [for_dtype(SmallConfig(frame).kernel(), dtype) for frame in frames]
+    orders = MAX_TINY_ORDER - 2, *frames
+    return [
+        *(each for steps in STEPS for each in kernels_of_derivatives(None, dtype, steps).kernels),
+        *small,
+        *map(jitter_kernel, small),
+        *(posv_block(dtype, n, 0, corrects)[0] for n in orders for corrects in both),
+        *(small_gaussian_block(dtype, n, 0, each)[0] for n in frames for each in both),
+        *(block(dtype, each)[0] for block in (density_block, update_block) for each in both),
+        asymmetry_block(dtype)[0],
+        pivots_block(dtype)[0],
+    ]
+
+
 def library_kernels() -> list[Kernel]:
     """Those that the submission lacks, but for the tile kernel's twins."""
-    frames = [SmallConfig(frame) for frame in FRAME_LANES]
-    solves = itertools.product(STEPS, (False, True), (False, True))
     return [
-        *(solve_block(*each)[0] for each in solves),
-        *(gemm_block(steps)[0] for steps in STEPS),
-        *(each.kernel() for each in NARROW_FRAMES),
-        *(
-            posv_block(n, 0, corrects)[0]
-            for n in (MAX_TINY_ORDER - 2, *FRAME_LANES)
-            for corrects in (False, True)
-        ),
-        asymmetry_block()[0],
-        pivots_block()[0],
-        *(jitter_kernel(each) for each in (*(frame.kernel() for frame in frames), SOLO_KERNEL)),
+        *kernels_in(torch.float32),
+        *kernels_in(torch.float64),
+        *(potrf_block(side)[0] for side in (SIDE, LARGE_SIDE)),
+        jitter_kernel(SOLO_KERNEL),
         *SOLO_KERNELS,
         MARK_KERNEL,
-        RESET_KERNEL,
         plain_kernel(MAX_SLABS),
         polling(jitter_tile_kernel(MAX_SLABS)),
     ]
@@ -82,12 +90,17 @@ def kernels_for(target: str) -> list[Kernel]:
     tiled = [tile_kernel(each, True, MAX_SLABS) for each in (Attempt.HIGH, Attempt.HIGHEST)]
     tiled += [for_panels(fp8_tile_kernel(MAX_SLABS))] * has_fp8
     tiled += [wide_kernel(Attempt.HIGHEST), PAIRED_KERNEL] * hopper
-    return [*entry_kernels(hopper=hopper), *map(polling, tiled), *library_kernels()]
+    return [
+        *dict.fromkeys((*entry_kernels(hopper=hopper), *map(polling, tiled), *library_kernels()))
+    ]
 
 
 def title(kernel: Kernel) -> str:
     """Its name, and the macros that tell it from its twins."""
-    macros = (each.removeprefix("POTRF_").removesuffix(" true").lower() for each in kernel.defines)
+    macros = (
+        each.removeprefix("POTRF_").removesuffix(" true").removeprefix("REAL ").lower()
+        for each in kernel.defines
+    )
     return " ".join([kernel.name, *(each for each in macros if not each.startswith("slabs"))])
 
 

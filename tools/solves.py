@@ -1,7 +1,7 @@
 """Measures the solves, the inverse and the backward pass beside the best of torch's ways.
 
-Each PART is a table; the default is all of them. Exits 1 if a call is slower than torch's, or has
-over four times its error.
+Each PART is a table; the default is all of them. With --float64 the first has the factorization
+too. Exits 1 if a call is slower than torch's, or has over four times its error.
 """
 
 import functools
@@ -28,9 +28,9 @@ from potrf.harness.runs.stopwatch import (
     wall_microseconds,
 )
 from tools import reporting_errors
-from tools.operations import DETOURS, OPERATIONS, TORCH, Operation, Work
+from tools.operations import DETOURS, FACTORING, OPERATIONS, TORCH, Operation, Work
 
-MAX_RANKED_ORDER = 8192
+MAX_RANKED_ORDER, MAX_FACTORED_ORDER = 8192, 16384
 MAX_LOOPED_BATCH = 8
 MAX_ERROR_RATIO = 4
 # For each operation, its number of right-hand sides; None stands for n.
@@ -64,7 +64,7 @@ def run_all(works: Sequence[Work]) -> Tensor:
 
 def race(name: str, a: Tensor, columns: int | None) -> tuple[float, float]:
     """Our time, and how many times faster that is than torch's best."""
-    operation = OPERATIONS[name]
+    operation = FACTORING if name == FACTORING.name else OPERATIONS[name]
     operands = operands_for(operation, a, columns)
     if operation.error(potrf, *(each[:2] for each in operands)) > 1e-3:
         raise click.ClickException(f"{name} is wrong at {tuple(operands[1].shape)}")
@@ -72,27 +72,38 @@ def race(name: str, a: Tensor, columns: int | None) -> tuple[float, float]:
     return ours, min(map(alone_microseconds, torchs_ways(operation, *operands))) / ours
 
 
-def show_ranked() -> bool:
-    rows, ratios = [], []
+def matrices(batch: int, n: int, dtype: torch.dtype, seed: int = 0) -> Tensor:
+    return reference.generate_input(batch, n, cond=2, seed=seed).to(dtype)
+
+
+def show_ranked(dtype: torch.dtype) -> bool:
+    columns = {FACTORING.name: None, **RANKED_COLUMNS} if dtype is torch.float64 else RANKED_COLUMNS
+    rows, ratios = [], {name: list[float]() for name in columns}
     for case in read_cases(packaged_file("shapes.yaml"))["benchmarks"]:
-        if case.n <= MAX_RANKED_ORDER:
-            a = reference.generate_input(case.batch, case.n, case.cond, case.seed)
-            found = [race(name, a, columns) for name, columns in RANKED_COLUMNS.items()]
-            rows.append([case.shape, *(f"{time:,.1f} ({ratio:.1f}×)" for time, ratio in found)])
-            ratios.append([ratio for _, ratio in found])
-    means = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    rows.append(["mean", *(f"{each:.2f}×" for each in means)])
-    show_table(("shape", *(f"{name}, µs" for name in RANKED_COLUMNS)), rows)
-    return min(map(min, ratios)) >= 1
+        names = [
+            name
+            for name in columns
+            if case.n <= (MAX_FACTORED_ORDER if name == FACTORING.name else MAX_RANKED_ORDER)
+        ]
+        if names:
+            a = matrices(case.batch, case.n, dtype, case.seed)
+            rows.append([case.shape, *[""] * len(columns)])
+        for place, name in enumerate(names, 1):
+            time, ratio = race(name, a, columns[name])
+            rows[-1][place] = f"{time:,.1f} ({ratio:.2f}×)"
+            ratios[name].append(ratio)
+    rows.append(["mean", *(f"{statistics.geometric_mean(each):.2f}×" for each in ratios.values())])
+    show_table(("shape", *(f"{name}, µs" for name in columns)), rows)
+    return min(map(min, ratios.values())) >= 1
 
 
-def show_sweep() -> bool:
+def show_sweep(dtype: torch.dtype) -> bool:
     """Odd orders and numbers of columns, the worst first."""
     solves = itertools.product(("cholesky_solve", "solve_triangular", "spd_solve"), ODD_COLUMNS)
-    calls = [*solves, ("cholesky_inverse", None), ("backward", None)]
+    calls = [*solves, *((name, None) for name in ("cholesky_ex", "cholesky_inverse", "backward"))]
     found = []
     for batch, n in ODD_SHAPES:
-        a = reference.generate_input(batch, n, cond=2, seed=n)
+        a = matrices(batch, n, dtype, n)
         for name, columns in calls:
             time, ratio = race(name, a, columns)
             found.append((ratio, name, f"{batch}x{n}", str(columns or n), f"{time:,.1f}"))
@@ -101,18 +112,18 @@ def show_sweep() -> bool:
     return min(found)[0] >= 1
 
 
-def show_fused() -> bool:
+def show_fused(dtype: torch.dtype) -> bool:
     """spd_solve_ex with one column, with the host given so long a start that it does not count."""
     rows = []
     for batch, n in ((100_000, 6), (16384, 32), (4096, 64)):
-        a = reference.generate_input(batch, n, cond=2, seed=0)
+        a = matrices(batch, n, dtype)
         solve = functools.partial(potrf.spd_solve_ex, B=torch.randn_like(a[..., :1]))
         rows.append([f"{batch}x{n}", f"{microseconds(solve, a, flushes=16):.1f}"])
     show_table(("spd_solve_ex", "the GPU's time, µs"), rows)
     return True
 
 
-def show_small() -> bool:
+def show_small(dtype: torch.dtype) -> bool:
     """cholesky, forward and backward, by the wall clock. The host's pace drifts, hence turns."""
 
     def step(by: Any, a: Tensor) -> object:
@@ -120,7 +131,7 @@ def show_small() -> bool:
 
     times = {}
     for batch, n in ((1, 10), (256, 8), (1, 64)):
-        a = reference.generate_input(batch, n, cond=2, seed=0).requires_grad_()
+        a = matrices(batch, n, dtype).requires_grad_()
         steps = [functools.partial(step, by, a) for by in (potrf, torch.linalg)]
         turns = [[wall_microseconds(each) for each in steps] for _ in range(5)]
         times[f"{batch}x{n}"] = [statistics.median(each) for each in zip(*turns, strict=True)]
@@ -161,11 +172,15 @@ PARTS = {"ranked": show_ranked, "sweep": show_sweep, "fused": show_fused, "small
     type=Path,
     help="Compare errors on this file's matrices, in place of the default tables.",
 )
+@click.option("--float64", is_flag=True, help="Time that dtype, and not float32.")
 @reporting_errors()
-def main(parts: Sequence[str], paths: Sequence[Path]) -> None:
+def main(parts: Sequence[str], paths: Sequence[Path], float64: bool) -> None:
     present_gpu()
     torch.manual_seed(0)
-    passed = [PARTS[part]() for part in (parts if parts or paths else PARTS)]
+    passed = [
+        PARTS[part](torch.float64 if float64 else torch.float32)
+        for part in (parts if parts or paths else PARTS)
+    ]
     passed += [show_errors(paths)] if paths else []
     say(f"Card: {torch.cuda.get_device_name()}")
     raise SystemExit(not all(passed))

@@ -12,7 +12,7 @@ namespace emulator {
 
 struct Barrier {
   int arrived = 0;
-  bool has_met = false;
+  int meetings = 0;
   std::vector<int> waiting;
 };
 
@@ -105,7 +105,7 @@ class Block {
     if (++barrier.arrived == threads) {
       for (int thread : barrier.waiting) ready_.push_front(thread);
       barrier.waiting.clear();
-      barrier.arrived = 0, barrier.has_met = true;
+      barrier.arrived = 0, ++barrier.meetings;
     } else if (wait) {
       sleep_at(barrier);
     }
@@ -119,10 +119,10 @@ class Block {
     if (wait) races_.learn(met);
   }
 
-  // Waits for a barrier's one meeting, without being counted.
-  void await(Barrier& barrier) {
-    if (!barrier.has_met) sleep_at(barrier);
-    if (races_.is_on()) races_.overhear(&barrier);
+  // Waits for a barrier's latest meeting of this parity, without being counted.
+  void await(Barrier& barrier, int parity) {
+    if (barrier.meetings % 2 == parity) sleep_at(barrier);
+    if (races_.is_on()) races_.overhear(&barrier, barrier.meetings - 1);
   }
 
   void sleep_until_next_turn() {

@@ -27,6 +27,26 @@ inline float logf(float x) { return __builtin_logf(x); }
 inline float sqrtf(float x) { return __builtin_sqrtf(x); }
 inline float rsqrtf(float x) { return 1 / __builtin_sqrt(x); }
 
+// CUDA's overloads, for code that serves both scalars.
+inline float fabs(float x) { return fabsf(x); }
+inline float fma(float x, float y, float z) { return fmaf(x, y, z); }
+inline float fmax(float x, float y) { return fmaxf(x, y); }
+inline float log(float x) { return logf(x); }
+inline float sqrt(float x) { return sqrtf(x); }
+inline float rsqrt(float x) { return rsqrtf(x); }
+inline double fabs(double x) { return __builtin_fabs(x); }
+inline double fma(double x, double y, double z) { return __builtin_fma(x, y, z); }
+inline double fmax(double x, double y) { return __builtin_fmax(x, y); }
+inline double log(double x) { return __builtin_log(x); }
+inline double sqrt(double x) { return __builtin_sqrt(x); }
+inline double rsqrt(double x) { return 1 / sqrt(x); }
+
+struct alignas(16) double2 {
+  double x, y;
+};
+struct alignas(16) ulonglong2 {
+  unsigned long long x, y;
+};
 struct alignas(8) float2 {
   float x, y;
 };
@@ -104,6 +124,9 @@ To reinterpret(From from) {
 
 inline float __uint_as_float(uint32_t bits) { return reinterpret<float>(bits); }
 inline uint32_t __float_as_uint(float x) { return reinterpret<uint32_t>(x); }
+inline double __longlong_as_double(long long bits) { return reinterpret<double>(bits); }
+inline int __double2hiint(double x) { return reinterpret<int64_t>(x) >> 32; }
+inline long long __double_as_longlong(double x) { return reinterpret<long long>(x); }
 
 inline uint32_t atomicAdd(uint32_t* word, uint32_t x) {
   return emulator::update(word, x, [](uint32_t a, uint32_t b) { return a + b; });

@@ -30,7 +30,7 @@ int& votes();
 void meet_warp();
 void meet_at_barrier(int name, int threads, bool waits);
 void arrive_at_latch(const void* latch, int threads);
-void await_latch(const void* latch);
+void await_latch(const void* latch, int parity);
 
 // Every lane offers some bytes, and gets all 32 offers. That orders nothing.
 using Offer = char[64];
@@ -62,6 +62,8 @@ enum Format { kFp16, kTf32 };
 
 // mma.sync: c += a b, from a lane's four words of a and two of b.
 void warp_product(float (&c)[4], const uint32_t* a, const uint32_t* b, Format format, int sum_bits);
+// The same in FP64, from a lane's four numbers of a and then two of b.
+void warp_product(double (&c)[4], const double (&operands)[6]);
 
 // wgmma, into a lane's 64 sums. An operand in shared memory is a quarter of each of its 128-byte
 // rows. At kFp16 it is c -= a b^T, and at kTf32 c += a b^T with a lane's four words of a.

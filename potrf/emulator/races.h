@@ -53,9 +53,9 @@ class RaceDetector {
 
   void learn(const std::array<int, 32>& met) { known_[threadIdx.x] = met; }
 
-  // The same, from the last meeting at a barrier that the thread did not arrive at.
-  void overhear(const void* barrier) {
-    const Counts& met = meetings_[barrier].back();
+  // The same, from a meeting that the thread waited for apart from any arrival.
+  void overhear(const void* barrier, int meeting) {
+    const Counts& met = meetings_[barrier][meeting];
     Counts& known = known_[threadIdx.x];
     for (size_t warp = 0; warp < met.size(); ++warp) known[warp] = std::max(known[warp], met[warp]);
   }

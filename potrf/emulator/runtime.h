@@ -23,7 +23,7 @@ void arrive_at_latch(const void* latch, int threads) {
   block().arrive(block().latch(latch), threads, false);
 }
 
-void await_latch(const void* latch) { block().await(block().latch(latch)); }
+void await_latch(const void* latch, int parity) { block().await(block().latch(latch), parity); }
 
 const Offer* exchange(const void* offer, size_t bytes) {
   Offer* const offers = block().warp().offers[block().thread().turn ^= 1];
@@ -52,6 +52,15 @@ void warp_product(float (&c)[4], const uint32_t* a, const uint32_t* b, Format fo
                   int sum_bits) {
   format == kFp16 ? multiply_in_warp<kFp16>(c, a, b, sum_bits)
                   : multiply_in_warp<kTf32>(c, a, b, sum_bits);
+}
+
+void warp_product(double (&c)[4], const double (&operands)[6]) {
+  const auto* of = reinterpret_cast<const double (*)[8]>(exchange(operands, sizeof operands));
+  const int g = threadIdx.x % 32 / 4, q = threadIdx.x % 4;
+  for (int i = 0; i < 4; ++i)
+    for (int k = 0; k < 8; ++k)
+      c[i] = std::fma(of[4 * g + k % 4][k / 4 * 2 + i / 2],
+                      of[4 * (2 * q + i % 2) + k % 4][4 + k / 4], c[i]);
 }
 
 void start_fp16_product(float* sums, Quarter a, Quarter b) {

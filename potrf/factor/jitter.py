@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import torch
 
 from potrf.factor.attempts import Attempt, Operands
+from potrf.factor.float64 import Float64Plan, Float64Retries
 from potrf.factor.plan import REPORTED, OneBlockPlan, Plan, TiledPlan
 from potrf.factor.small import SmallParams
 from potrf.factor.solo import SoloParams
@@ -23,11 +24,11 @@ MACRO = "POTRF_JITTERS true"
 
 
 class SmallJitterParams(Struct):
-    _fields_ = (("factoring", SmallParams), ("taken", ctypes.c_void_p))
+    _fields_ = (("factoring", SmallParams), ("taken", ctypes.c_void_p), ("jitter", ctypes.c_double))
 
 
 class SoloJitterParams(Struct):
-    _fields_ = (("factoring", SoloParams), ("taken", ctypes.c_void_p))
+    _fields_ = (("factoring", SoloParams), ("taken", ctypes.c_void_p), ("jitter", ctypes.c_double))
 
 
 class MarkParams(Struct):
@@ -70,14 +71,13 @@ class OneBlockRetries:
     def enqueue(
         self, source: int, target: int, info: int, taken: int, jitters: Sequence[float], queue: int
     ) -> None:
-        """Factors as the plan does, then retries. `taken` has a zero for each matrix."""
-        self.plan.enqueue(source, target, info, queue)
+        """It follows the plan's own `enqueue`. `taken` has a zero for each matrix."""
         params = self.launch.params
         with self.lock:
             params.factoring.operands = Operands(source, target)
             params.factoring.info, params.taken = info, taken
             for jitter in jitters:
-                params.factoring.margins.shift = jitter
+                params.jitter = jitter
                 self.launch.start(queue)
 
 
@@ -112,7 +112,6 @@ class TiledRetries:
         queue: int,
     ) -> None:
         layout = self.plan.layout
-        self.plan.enqueue_in(buffer, source, target, info, queue)
         workspace = layout.at(buffer.data_ptr())
         workspace.control.faults[REPORTED] = info
         marking, factoring = self.mark.params, self.launch.params
@@ -126,9 +125,11 @@ class TiledRetries:
                 self.launch.start(queue)
 
 
-Retries = OneBlockRetries | TiledRetries
+Retries = OneBlockRetries | TiledRetries | Float64Retries
 
 
-def with_retries(plan: Plan) -> Retries:
-    """`plan` must be the library's at `highest`."""
+def with_retries(plan: Plan | Float64Plan) -> Retries:
+    """`plan` must be the library's, at `highest` or in float64."""
+    if isinstance(plan, Float64Plan):
+        return Float64Retries(plan)
     return TiledRetries(plan) if isinstance(plan, TiledPlan) else OneBlockRetries(plan)

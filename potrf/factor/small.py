@@ -46,15 +46,15 @@ class SmallConfig:
         return 32 // FRAME_LANES[self.frame]
 
     @property
-    def shared_bytes(self) -> int:
-        return 4 * self.per_warp * (self.frame * (self.frame + 4) + FRAME_LANES[self.frame])
+    def shared_entries(self) -> int:
+        return self.per_warp * (self.frame * (self.frame + 4) + FRAME_LANES[self.frame])
 
     @functools.cache  # noqa: B019, as there are few configs
     def kernel(self) -> Kernel:
         arguments = f"<{self.frame}, {FRAME_LANES[self.frame]}>"
         sizes = (
             f"SmallMatrix{arguments}::kPerWarp == {self.per_warp}",
-            f"SmallMatrix{arguments}::kSharedBytes == {self.shared_bytes}",
+            f"SmallMatrix{arguments}::kSharedBytes == {self.shared_entries} * sizeof(Real)",
         )
         name = f"small_kernel{arguments}"
         return Kernel("factor/small.cuh", name, SmallParams, (*sizes, *ATTEMPT_NUMBERS))
@@ -62,4 +62,4 @@ class SmallConfig:
     def launch(self, device: Device, batch: int, n: int, policy: AttemptPolicy) -> Launch:
         params = SmallParams(batch=batch, n=n, last_attempt=policy.last, margins=policy.margins(n))
         blocks = ceil_div(batch, self.per_warp)
-        return Launch(device, self.kernel(), blocks, 32, self.shared_bytes, params)
+        return Launch(device, self.kernel(), blocks, 32, 4 * self.shared_entries, params)

@@ -13,7 +13,6 @@ from potrf.ops.dispatch import needs_gradient
 PRECISIONS: tuple[Precision, ...] = ("highest", "high", "medium")
 NARROW_DTYPES = (torch.float16, torch.bfloat16)
 DTYPES = (torch.float32, *NARROW_DTYPES, torch.float64, torch.complex64, torch.complex128)
-MAX_JITTER = torch.finfo(torch.float32).max
 C_NAMES = {
     torch.float32: "float",
     torch.float64: "double",
@@ -70,26 +69,43 @@ def check_squares(A: Tensor, name: str = "A", verb: str = "must") -> None:
         )
 
 
-def check_alike(B: Tensor, A: Tensor) -> None:
+def check_alike(B: Tensor, A: Tensor, b: str = "b", a: str = "A") -> None:
     if B.device != A.device:
         raise ArgumentError(
-            f"Expected b and A to be on the same device, but found b on {B.device} and A on "
-            f"{A.device} instead"
+            f"Expected {b} and {a} to be on the same device, but found {b} on {B.device} and {a} "
+            f"on {A.device} instead"
         )
     if B.dtype != A.dtype:
         raise ArgumentError(
-            f"Expected b and A to have the same dtype, but found b of type {B.dtype} and A of type "
-            f"{A.dtype} instead"
+            f"Expected {b} and {a} to have the same dtype, but found {b} of type {B.dtype} and {a} "
+            f"of type {A.dtype} instead"
         )
 
 
-def checked_jitters(jitter: float | Iterable[float]) -> list[float]:
+def check_points(x: Tensor, covariance: Tensor) -> None:
+    if not isinstance(x, Tensor):
+        raise TypeError(f"x must be a tensor, not {type(x).__name__}")
+    n = covariance.shape[-1]
+    if x.dim() == 0 or x.shape[-1] != n:
+        raise ArgumentError(
+            f"x must have shape (*, {n}), as the covariance is {n} by {n}, not {tuple(x.shape)}"
+        )
+    if x.layout != torch.strided:
+        raise ArgumentError(f"x must be dense, not {x.layout}: use x.to_dense()")
+    check_alike(x, covariance, "x", "covariance")
+    if x.is_complex():
+        raise ArgumentError(f"x and the covariance must be real, not {x.dtype}")
+
+
+def checked_jitters(jitter: float | Iterable[float], dtype: torch.dtype) -> list[float]:
     is_one = isinstance(jitter, str | bytes) or getattr(jitter, "ndim", None) == 0
     given = [*jitter] if isinstance(jitter, Iterable) and not is_one else [jitter]
     if not all(hasattr(each, "__float__") and not isinstance(each, str) for each in given):
         raise ArgumentError(f"jitter must be a number or several numbers, not {jitter!r}")
     jitters = [float(cast(float, each)) for each in given]
-    if not all(0 <= each <= MAX_JITTER for each in jitters):
+    if not all(
+        0 <= each <= torch.finfo(torch.promote_types(dtype, torch.float32)).max for each in jitters
+    ):
         raise ArgumentError(f"each jitter must be finite and not negative, unlike in {jitters}")
     return jitters
 

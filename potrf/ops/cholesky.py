@@ -14,7 +14,7 @@ from potrf.ops.dispatch import (
     needs_gradient,
     raise_as_torch_does,
 )
-from potrf.ops.enqueue import can_write, enqueue, enqueue_jittered, enqueue_solve
+from potrf.ops.enqueue import can_write, enqueue, enqueue_jittered, enqueue_solve, mean_diagonal
 from potrf.ops.operator import Operator
 from potrf.ops.plan_cache import once_loaded
 from potrf.ops.product import product
@@ -43,18 +43,39 @@ def run_kernels(
     return L, info
 
 
-def run_jittered(A: Tensor, jitters: Sequence[float], mirrored: bool) -> Tensors:
-    return enqueue_jittered(A.mT if mirrored else A, jitters)
+def run_jittered(A: Tensor, jitters: Sequence[float], mirrored: bool, relative: bool) -> Tensors:
+    return enqueue_jittered(A.mT if mirrored else A, jitters, relative)
 
 
-def jitter_by_torch(A: Tensor, jitters: Sequence[float], upper: bool) -> Tensors:
+def first_fault(L: Tensor, info: Tensor | None = None) -> Tensor:
+    """Each factor's `info` by its diagonal, or the one that is given if that is earlier."""
+    roots = L.detach().diagonal(0, -2, -1).real
+    sound = ((roots > 0) & roots.isfinite()).cumprod(-1).sum(-1)
+    if info is not None:
+        sound = torch.where(info == 0, sound, sound.minimum(info - 1))
+    return torch.where(sound == L.shape[-1], 0, sound + 1).int()
+
+
+def factor_by_torch(
+    A: Tensor, upper: bool = False, check_errors: bool = False
+) -> tuple[Tensor, Tensor]:
+    """For what the kernels do not cover. torch's own `info` can miss NaN and infinity."""
+    L, info = TORCH_CHOLESKY_EX(A, upper=upper, check_errors=check_errors)
+    info = first_fault(L, info)
+    if check_errors:
+        raise_as_torch_does(info)
+    return L, info
+
+
+def jitter_by_torch(A: Tensor, jitters: Sequence[float], upper: bool, relative: bool) -> Tensors:
     """For what the kernels do not cover. So as not to wait, it factors all at every jitter."""
     eye = torch.eye(A.shape[-1], dtype=A.real.dtype, device=A.device)
     taken = eye.new_zeros(A.shape[:-2])
+    scales = mean_diagonal(A.detach()) if relative else 1.0
     for jitter in jitters:
-        info = TORCH_CHOLESKY_EX(A.detach() + taken[..., None, None] * eye, upper=upper).info
-        taken = torch.where(info == 0, taken, jitter)
-    return *TORCH_CHOLESKY_EX(A + taken[..., None, None] * eye, upper=upper), taken
+        _, info = factor_by_torch(A.detach() + taken[..., None, None] * eye, upper)
+        taken = torch.where(info == 0, taken, jitter * scales)
+    return *factor_by_torch(A + taken[..., None, None] * eye, upper), taken
 
 
 # ---- With dA = dL Lᵀ + L dLᵀ, and so dL = L lower_half(L⁻¹ dA L⁻ᵀ)
@@ -95,7 +116,8 @@ CHOLESKY, WAITING_CHOLESKY = (
 )
 
 CHOLESKY_JITTERED = Operator(
-    "cholesky_jittered(Tensor A, float[] jitter, bool mirrored) -> (Tensor, Tensor, Tensor)",
+    "cholesky_jittered(Tensor A, float[] jitter, bool mirrored, bool relative) "
+    "-> (Tensor, Tensor, Tensor)",
     run_jittered,
     lambda A, *_: (A.new_empty(A.shape), empty_info(A), A.new_empty(A.shape[:-2])),
     FORMULAS,

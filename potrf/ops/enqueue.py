@@ -8,17 +8,25 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, float32
+from torch import Tensor
 
 from potrf.ops.arguments import ArgumentError
+from potrf.ops.coverage import KERNEL_DTYPES
 from potrf.ops.dispatch import current_queue
 from potrf.ops.factor_plans import INPUT_BY_COLUMNS, OUTPUT_BY_COLUMNS, Factoring, jitter_plan
 from potrf.ops.plan_cache import plan_for
-from potrf.ops.solve_plans import Inverse, correcting_plan, kernels_of_derivatives, solve_plan
+from potrf.ops.solve_plans import (
+    Inverse,
+    correcting_plan,
+    kernels_of_derivatives,
+    solve_plan,
+    update_plan,
+)
 from potrf.solve.operands import Sizes
 from potrf.solve.plan import SolvePlan
 from potrf.solve.posv import PosvPlan
 from potrf.solve.sizes import steps_for
+from potrf.solve.update import UpdatePlan
 
 
 def is_dense(matrices: Tensor) -> bool:
@@ -37,19 +45,21 @@ def can_write(out: Tensor, A: Tensor) -> bool:
 
 def device_of(first: Tensor, second: Tensor) -> int:
     """It checks for callers of the operators themselves. The public functions have done so."""
-    device = first.get_device()
-    if first.dtype is not float32 or second.dtype is not float32 or second.get_device() != device:
+    device, dtype = first.get_device(), first.dtype
+    if dtype not in KERNEL_DTYPES or second.dtype is not dtype or second.get_device() != device:
         found = " and ".join(f"{each.dtype} on {each.device}" for each in (first, second))
-        raise ArgumentError(f"the kernels take float32 matrices on one device, not {found}")
+        raise ArgumentError(
+            f"the kernels take matrices on one device, both float32 or both float64, not {found}"
+        )
     return device
 
 
 def as_dense(A: Tensor) -> tuple[Tensor, Sizes, int]:
-    """Square float32 matrices as the kernels that factor can read them, their shape and Layout."""
+    """Square matrices as the kernels that factor can read them, their shape and Layout."""
     shape = A.shape
-    if A.dtype is not float32 or len(shape) < 2 or shape[-1] != shape[-2]:
+    if A.dtype not in KERNEL_DTYPES or len(shape) < 2 or shape[-1] != shape[-2]:
         raise ArgumentError(
-            f"the kernels take square float32 matrices, not {A.dtype} {tuple(shape)}"
+            f"the kernels take square matrices of float32 or float64, not {A.dtype} {tuple(shape)}"
         )
     if A.is_contiguous():
         return A, shape, 0
@@ -64,20 +74,36 @@ def enqueue(
     if by_columns or (out is not None and not out.is_contiguous()):
         layout |= OUTPUT_BY_COLUMNS
     device = A.get_device()
-    plan: Factoring = plan_for(Factoring, device, shape, precision, layout)
+    plan: Factoring = plan_for(Factoring, device, A.dtype, shape, precision, layout)
     return plan.run(A, current_queue(device), out)
 
 
-def enqueue_jittered(A: Tensor, jitters: Sequence[float]) -> tuple[Tensor, Tensor, Tensor]:
+def mean_diagonal(A: Tensor) -> Tensor:
+    """What a relative jitter is multiplied by. The sum need not be in A's range."""
+    return (A.diagonal(0, -2, -1).real / A.shape[-1]).sum(-1)
+
+
+def enqueue_jittered(
+    A: Tensor, jitters: Sequence[float], is_relative: bool
+) -> tuple[Tensor, Tensor, Tensor]:
     """As `enqueue`, and the jitter that each matrix took."""
     taken = A.new_zeros(A.shape[:-2])
     if not (jitters and A.numel()):
         return *enqueue(A, "highest"), taken
     A, shape, layout = as_dense(A)
-    plan = plan_for(jitter_plan, A.get_device(), taken.numel(), shape[-1], layout)
+    retries = plan_for(jitter_plan, A.get_device(), A.dtype, taken.numel(), shape[-1], layout)
     L, info = A.new_empty(shape), torch.empty_like(taken, dtype=torch.int32)
-    addresses = A.data_ptr(), L.data_ptr(), info.data_ptr(), taken.data_ptr()
-    plan.enqueue(*addresses, jitters, current_queue(A.get_device()))
+    results, queue = (L.data_ptr(), info.data_ptr()), current_queue(A.get_device())
+    retries.plan.enqueue(A.data_ptr(), *results, queue)
+    if not is_relative:
+        retries.enqueue(A.data_ptr(), *results, taken.data_ptr(), jitters, queue)
+        return L, info, taken
+    # The kernels add one number to all matrices. So they get zero, and a copy that is shifted.
+    shifted, scales, zeros = A.clone(), mean_diagonal(A), torch.zeros_like(taken)
+    for jitter in jitters:
+        taken = torch.where(info == 0, taken, jitter * scales)
+        torch.add(A.diagonal(0, -2, -1), taken.unsqueeze(-1), out=shifted.diagonal(0, -2, -1))
+        retries.enqueue(shifted.data_ptr(), *results, zeros.data_ptr(), [0.0], queue)
     return L, info, taken
 
 
@@ -91,13 +117,13 @@ def enqueue_solve(
     """The result of the plan that `make` gives for these operands."""
     device = device_of(first, second)
     forms = (first.shape, first.stride()), (second.shape, second.stride())
-    plan: SolvePlan = plan_for(solve_plan, device, make, shape_of, *forms, *options)
+    plan: SolvePlan = plan_for(solve_plan, device, first.dtype, make, shape_of, *forms, *options)
     return plan.run(first, second, current_queue(device))
 
 
 def enqueue_inverse(factor: Tensor, upper: bool = False) -> Tensor:
     device = device_of(factor, factor)
-    plan: Inverse = plan_for(Inverse, device, (factor.shape, factor.stride()), upper)
+    plan: Inverse = plan_for(Inverse, device, factor.dtype, (factor.shape, factor.stride()), upper)
     return plan.run(factor, current_queue(device))
 
 
@@ -105,14 +131,14 @@ def enqueue_spd(make: Callable[..., object], A: Tensor, *more: int) -> Any:
     """The results of a plan that starts by factoring A. `more` is for its `run`."""
     A, shape, layout = as_dense(A)
     device = A.get_device()
-    return plan_for(make, device, shape, layout).run(A, current_queue(device), *more)
+    return plan_for(make, device, A.dtype, shape, layout).run(A, current_queue(device), *more)
 
 
 def enqueue_spd_solve(make: Callable[..., object], A: Tensor, B: Tensor) -> Any:
     """The same with right-hand sides."""
     A, shape, layout = as_dense(A)
     device = device_of(A, B)
-    plan = plan_for(make, device, shape, layout, (B.shape, B.stride()))
+    plan = plan_for(make, device, A.dtype, shape, layout, (B.shape, B.stride()))
     return plan.run(A, B, current_queue(device))
 
 
@@ -120,8 +146,24 @@ def enqueue_fused(A: Tensor, B: Tensor, max_correction: float | None, verdict: i
     """For shapes that a PosvPlan takes."""
     A, shape, layout = as_dense(A)
     device, form = A.get_device(), (B.shape, B.stride())
-    plan: PosvPlan = plan_for(correcting_plan, device, shape, layout, form, max_correction)
+    plan: PosvPlan = plan_for(correcting_plan, device, A.dtype, shape, layout, form, max_correction)
     return plan.run(A, B, current_queue(device), verdict)[0]
+
+
+def enqueue_density_gradient(
+    make: Callable[..., object], A: Tensor, X: Tensor, weights: Tensor
+) -> Any:
+    """A's and X's. A may be the matrices or their factors, as the plan takes them."""
+    A, shape, layout = as_dense(A)
+    device, forms = A.get_device(), ((X.shape, X.stride()), (weights.shape, weights.stride()))
+    plan = plan_for(make, device, A.dtype, shape, layout, *forms)
+    return plan.run_gradient(A, X, weights, current_queue(device))
+
+
+def enqueue_update(factor: Tensor, V: Tensor, downdates: bool) -> tuple[Tensor, Tensor]:
+    device, forms = device_of(factor, V), ((factor.shape, factor.stride()), (V.shape, V.stride()))
+    plan: UpdatePlan = plan_for(update_plan, device, V.dtype, *forms, downdates)
+    return plan.run(factor, V, current_queue(device))
 
 
 def require_derivatives(A: Tensor, B: Tensor) -> None:
@@ -131,4 +173,4 @@ def require_derivatives(A: Tensor, B: Tensor) -> None:
         n = A.shape[-1]
         k = B.shape[-2:].numel() // n
         steps = steps_for(n), steps_for(max(n, k)), steps_for(max(n, 2 * k))
-        plan_for(kernels_of_derivatives, A.get_device(), *steps)
+        plan_for(kernels_of_derivatives, A.get_device(), A.dtype, *steps)

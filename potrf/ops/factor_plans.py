@@ -5,10 +5,12 @@ import math
 from collections.abc import Callable
 from typing import cast
 
-from torch import Tensor, float32, int32
+import torch
+from torch import Tensor, float32, float64, int32
 
 from potrf.factor.attempts import MAX_WARY_ORDER, AttemptPolicy, Layout, Precision
 from potrf.factor.config import Config
+from potrf.factor.float64 import Float64Plan, float64_rule, small_float64_plan
 from potrf.factor.gemms import choose_gemm
 from potrf.factor.jitter import Retries, with_retries
 from potrf.factor.plan import Plan, TiledPlan, make_plan
@@ -61,15 +63,23 @@ def lean_form(plan: TiledPlan, may_poll: bool) -> TiledPlan:
     return TiledPlan(plan.device, plan.batch, plan.n, plan.policy, config, None, layout)
 
 
+def float64_plan(gpu: Device, batch: int, n: int, layout: int) -> Plan | Float64Plan:
+    if n <= MAX_SMALL_ORDER:
+        return cast(Plan, shared_plan(small_float64_plan, gpu, batch, planned_order(n), layout))
+    return Float64Plan(gpu, batch, n, layout, float64_rule(gpu.card, batch, n))
+
+
 class Factoring:
     """For dense matrices of shape (*, n, n). Its launches are shared with nearby orders.
 
-    They come from `make(gpu, batch, n, setting, layout)`, where `setting` is usually a precision.
+    In float32 they come from `make(gpu, batch, n, setting, layout)`, where `setting` is usually a
+    precision.
     """
 
     def __init__(
         self,
         gpu: Device,
+        dtype: torch.dtype,
         shape: Sizes,
         setting: object,
         layout: int,
@@ -77,14 +87,17 @@ class Factoring:
     ) -> None:
         batch, self.n, self.empty = tuple(shape[:-2]), shape[-1], empty_on(gpu.memory)
         by_columns = layout & OUTPUT_BY_COLUMNS > 0
-        self.factor_form = tuple(shape), dense_strides(shape, by_columns), float32
+        self.factor_form = tuple(shape), dense_strides(shape, by_columns), dtype
         self.info_form = batch, dense_strides(batch), int32
-        self.plan: Plan | None = None
+        self.plan: Plan | Float64Plan | None = None
         self.kernels: list[Kernel] = []
-        if 0 not in shape:
-            problem = math.prod(batch), planned_order(self.n), setting, layout
-            self.plan = plan = shared_plan(make, gpu, *problem)
-            self.kernels = plan.kernels
+        if 0 in shape:
+            return
+        if dtype is float64:
+            plan = float64_plan(gpu, math.prod(batch), self.n, layout)
+        else:
+            plan = shared_plan(make, gpu, math.prod(batch), planned_order(self.n), setting, layout)
+        self.plan, self.kernels = plan, plan.kernels
 
     def run(self, A: Tensor, queue: int, out: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The factor and `info`."""
@@ -95,18 +108,25 @@ class Factoring:
         return L, info
 
 
-def lean_factoring(gpu: Device, shape: Sizes, layout: int, room: int) -> Factoring:
+def lean_factoring(
+    gpu: Device, dtype: torch.dtype, shape: Sizes, layout: int, room: int
+) -> Factoring:
     """For factors that nobody sees, which may have longer columns than A's. The tile kernel does
     not poll if its mail would take more than `room` bytes."""
-    lean = Factoring(gpu, shape, True, layout, lean_plan)
+    lean = Factoring(gpu, dtype, shape, True, layout, lean_plan)
     if isinstance(lean.plan, TiledPlan):
         if lean.plan.layout.nbytes > room:
-            lean = Factoring(gpu, shape, False, layout, lean_plan)
+            lean = Factoring(gpu, dtype, shape, False, layout, lean_plan)
         padded = (*shape[:-2], *[ceil_div(shape[-1], 4) * 4] * 2)
         lean.factor_form = padded, dense_strides(padded, by_columns=True), float32
     return lean
 
 
-def jitter_plan(gpu: Device, batch: int, n: int, layout: int) -> Retries:
+def jitter_plan(gpu: Device, dtype: torch.dtype, batch: int, n: int, layout: int) -> Retries:
+    if dtype is float64:
+        is_small = n <= MAX_SMALL_ORDER
+        return with_retries(
+            (small_float64_plan if is_small else float64_plan)(gpu, batch, n, layout)
+        )
     config = choose_config(gpu.card, batch, n, "highest", saved_overrides(gpu.card))
     return with_retries(plan_by(gpu, config, batch, n, "highest", layout))

@@ -94,9 +94,9 @@ def gain_of(A: Tensor, apply: Callable[[Tensor], Tensor], power: int) -> float:
 
 
 @functools.cache
-def identity(device: torch.device, n: int) -> Tensor:
+def identity(dtype: torch.dtype, device: torch.device, n: int) -> Tensor:
     """The copy ends before any stream can use it."""
-    return torch.eye(n, dtype=torch.float32, device="cpu").to(device)
+    return torch.eye(n, dtype=dtype, device="cpu").to(device)
 
 
 def solve_fused(A: Tensor, B: Tensor, limit: float | None) -> Tensor:
@@ -113,7 +113,7 @@ def checked_split(A: Tensor, survey: Survey, for_logdet: bool = False) -> tuple[
     limit = max_correction(asymmetry) / max(n / 32 * for_logdet, 1)
     is_small = n <= MAX_SMALL_ORDER
     if asymmetry and is_small:  # a trial of the correction, in one launch
-        solve_fused(A, identity(A.device, n)[:, -1:], limit)
+        solve_fused(A, identity(A.dtype, A.device, n)[:, -1:], limit)
     elif asymmetry and n < MIN_CORRECTED_ORDER and A.numel() < MIN_CORRECTED_ENTRIES:
         raise Declined("only nearly symmetric, and too small to gain")
     symmetric = torch.lerp(A, A.mT, 0.5) if asymmetry else A
@@ -167,7 +167,7 @@ def linalg_solve(
 def linalg_inv(records: bool, survey: Survey, A: Tensor) -> Any:
     require_derivatives(A, A)
     if (n := A.shape[-1]) <= MAX_FUSED_SIDES:
-        X = solve_fused(A, identity(A.device, n), fused_limit(survey, n))
+        X = solve_fused(A, identity(A.dtype, A.device, n), fused_limit(survey, n))
     else:
         X = run_inverse(A, *checked_split(A, survey)[1])
     return record_inverse(X, A) if records else X

@@ -18,8 +18,9 @@ OPERATORS: list["Operator"] = []
 class Operator:
     """Its arguments are batches of matrices, which broadcast, and then options.
 
-    Its first result has the batch that they broadcast to, and any other has its first argument's.
-    Its kernel may raise NotLoaded.
+    Its results start with a batch's dimensions, and may go on with any number of their own. The
+    first has the batch that the arguments broadcast to. So has any other if it `broadcasts_all`,
+    and if not, that has the first argument's. Its kernel may raise NotLoaded.
     """
 
     def __init__(
@@ -29,11 +30,13 @@ class Operator:
         shapes: Callable[..., Results],
         formulas: Formulas,
         waits: bool = False,
+        broadcasts_all: bool = False,
     ) -> None:
         """torch.compile keeps an operator that `waits` for the GPU out of its CUDA graphs."""
         name = LIBRARY.define(schema, tags=[torch.Tag.cudagraph_unsafe] * waits)
         self.overload = getattr(torch.ops.potrf, name).default
         self.kernel, self.count = kernel, schema.partition("->")[0].count("Tensor ")
+        self.broadcasts_all = broadcasts_all
         self.record = recorder(f"potrf_{name}", self.count, formulas)
         LIBRARY.impl(name, functools.partial(once_loaded, kernel), "CUDA")
         LIBRARY.impl(name, self.differentiate, "Autograd", with_keyset=True)
@@ -62,7 +65,7 @@ class Operator:
             for tensor, dim in mapped
         ]
         results = self.overload(*tensors, *arguments[self.count :])
-        if isinstance(results, Tensor):
+        if isinstance(results, Tensor) or self.broadcasts_all:
             return results, 0
         first, *others = results
         if dims[0] is None:

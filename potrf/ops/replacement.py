@@ -14,12 +14,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, float32, is_grad_enabled
+from torch import Tensor, is_grad_enabled
 from torch.autograd import forward_ad
 
+from potrf.factor.schedule import TooLarge
 from potrf.ops.arguments import ArgumentError, fill_out
 from potrf.ops.cholesky_inverse import CHOLESKY_INVERSE
-from potrf.ops.coverage import UNSUPPORTED, Reason, leave_to_torch, why_torch
+from potrf.ops.coverage import KERNEL_DTYPES, UNSUPPORTED, Reason, leave_to_torch, why_torch
 from potrf.ops.derivatives import Results, Tensors
 from potrf.ops.dispatch import (
     call_below_autograd,
@@ -34,7 +35,6 @@ from potrf.ops.general import Declined
 from potrf.ops.plan_cache import NotLoaded
 from potrf.runtime.background import are_built
 from potrf.runtime.errors import BuildError
-from potrf.solve.operands import TooLarge
 
 DEVICE_KEY = "CUDA"
 BUILDING = "kernels were being built"
@@ -92,7 +92,7 @@ class Replacement:
         def at_autograd(*given: Any, **named: Any) -> Any:
             first = given[1]
             records = (first.requires_grad or given[last].requires_grad) and is_grad_enabled()
-            if first.dtype is float32 and self.patches:
+            if first.dtype in KERNEL_DTYPES and self.patches:
                 if given[0].raw_repr() != plain or forward_ad._current_level >= 0:
                     results = self.transformed(*given)
                 else:
@@ -110,7 +110,7 @@ class Replacement:
         def hook(attempt: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
             @untraced
             def at_device(*given: Any, **named: Any) -> Any:
-                if (dtype := given[1].dtype) is not float32:
+                if (dtype := given[1].dtype) not in KERNEL_DTYPES:
                     counts[dtype] += 1
                 elif self.patches and (results := attempt(False, given[1:], named)) is not None:
                     return results
@@ -175,7 +175,7 @@ class Replacement:
         options = {name: each for name, each in named.items() if type(each) is bool}
         check_errors = options.pop("check_errors", False)  # the outputs are filled first
         outs = [each for each in named.values() if type(each) is not bool]
-        for out, dtype in zip(outs, (float32, torch.int32), strict=False):
+        for out, dtype in zip(outs, (given[0].dtype, torch.int32), strict=False):
             if out.dtype is not dtype or out.get_device() != given[0].get_device():
                 self.counts["an out= of another dtype or device"] += 1
                 return None

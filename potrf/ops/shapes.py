@@ -45,6 +45,14 @@ def spd_solution_shape(a: Shape, b: Shape, *_: object) -> tuple[int, ...]:
     return broadcast(b, a, b[-2], b[-1])
 
 
+def update_shape(factor: Shape, v: Shape) -> tuple[int, ...]:
+    check_square(factor)
+    if len(v) < 2 or v[-2] != factor[-1]:
+        n = factor[-1]
+        raise ArgumentError(f"V must have shape (*, {n}, k), as L is {n} by {n}, not {tuple(v)}")
+    return broadcast(v, factor, factor[-1], factor[-1])
+
+
 def product_shape(a: Shape, b: Shape, *_: object) -> tuple[int, ...]:
     if a[-1] != b[-2]:
         raise ArgumentError(f"shapes {tuple(a)} and {tuple(b)} cannot be multiplied")

@@ -4,11 +4,13 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from torch import Tensor, float32
+import torch
+from torch import Tensor
 
+from potrf.factor.schedule import reset_block
 from potrf.ops.arguments import ArgumentError, check_square
 from potrf.ops.factor_plans import Factoring, factor_plan, lean_factoring, plain_plan
-from potrf.ops.shapes import spd_solution_shape
+from potrf.ops.shapes import spd_solution_shape, update_shape
 from potrf.runtime.allocator import allocator, dense_strides
 from potrf.runtime.device import Device
 from potrf.runtime.kernel import Kernel
@@ -16,15 +18,19 @@ from potrf.solve.asymmetry import AsymmetryPlan
 from potrf.solve.gemm import gemm_block
 from potrf.solve.operands import Form, Sizes
 from potrf.solve.pivots import PivotsPlan
-from potrf.solve.plan import SolvePlan, reset_block
+from potrf.solve.plan import SolvePlan
 from potrf.solve.posv import PosvPlan, is_fused
-from potrf.solve.triangular import potri_plan, potrs_plan, solve_block
+from potrf.solve.sizes import MAX_STEPS
+from potrf.solve.solve_kernels import solve_blocks
+from potrf.solve.triangular import potri_plan, potrs_plan
+from potrf.solve.update import UpdatePlan
 
 MAX_EXTRA_MEMORY = 1.25  # over that of a solve's operands
 
 
 def solve_plan(
     gpu: Device,
+    dtype: torch.dtype,
     make: Callable[..., SolvePlan],
     shape_of: Callable[..., Sizes],
     first: Form,
@@ -34,7 +40,7 @@ def solve_plan(
     """`shape_of` raises if the operands do not suit each other."""
     if len(first[0]) < 2 or len(second[0]) < 2:
         raise ArgumentError("the kernels take matrices, which have at least 2 dimensions")
-    return make(gpu, first, second, shape_of(first[0], second[0], *options), *options)
+    return make(gpu, dtype, first, second, shape_of(first[0], second[0], *options), *options)
 
 
 class Kernels(NamedTuple):
@@ -43,16 +49,25 @@ class Kernels(NamedTuple):
     kernels: list[Kernel]
 
 
-def kernels_of_derivatives(_: object, steps: int, *product_steps: int) -> Kernels:
-    """For solves with tiles of so many steps, and products with those or the others."""
-    blocks = [solve_block(steps, few, upper) for few in (False, True) for upper in (False, True)]
-    blocks += [*map(gemm_block, {steps, *product_steps}), reset_block()]
+def kernels_of_derivatives(
+    _: object, dtype: torch.dtype, steps: int, *product_steps: int
+) -> Kernels:
+    """For solves of an order that takes so many steps, and products with those or the others."""
+    blocks = [reset_block(), *solve_blocks(dtype, steps)]
+    for side in {steps, *product_steps}:
+        blocks += [gemm_block(dtype, each) for each in {side, min(side, MAX_STEPS[dtype])}]
     return Kernels([kernel for kernel, *_ in blocks])
 
 
-def asymmetry_plan(gpu: Device, shape: Sizes, strides: Sizes) -> AsymmetryPlan:
+def update_plan(
+    gpu: Device, dtype: torch.dtype, factor: Form, v: Form, downdates: bool
+) -> UpdatePlan:
+    return UpdatePlan(gpu, dtype, factor, v, update_shape(factor[0], v[0]), downdates)
+
+
+def asymmetry_plan(gpu: Device, dtype: torch.dtype, shape: Sizes, strides: Sizes) -> AsymmetryPlan:
     check_square(shape)
-    return AsymmetryPlan(gpu, (shape, strides))
+    return AsymmetryPlan(gpu, dtype, (shape, strides))
 
 
 # ---- Those that factor first, for a dense A in this layout
@@ -61,11 +76,15 @@ def asymmetry_plan(gpu: Device, shape: Sizes, strides: Sizes) -> AsymmetryPlan:
 class FactoredSolve:
     """A X = B in several launches, with the results of a PosvPlan."""
 
-    def __init__(self, gpu: Device, a: Sizes, layout: int, b: Form, shape: Sizes) -> None:
-        nbytes = 4 * math.prod(a)
-        room = int(MAX_EXTRA_MEMORY * (nbytes + 4 * math.prod(b[0]))) - nbytes
-        self.factoring = lean_factoring(gpu, a, layout, room)
-        self.solving = potrs_plan(gpu, (a, self.factoring.factor_form[1]), b, shape, upper=False)
+    def __init__(
+        self, gpu: Device, dtype: torch.dtype, a: Sizes, layout: int, b: Form, shape: Sizes
+    ) -> None:
+        nbytes = dtype.itemsize * math.prod(a)
+        room = int(MAX_EXTRA_MEMORY * (nbytes + dtype.itemsize * math.prod(b[0]))) - nbytes
+        self.factoring = lean_factoring(gpu, dtype, a, layout, room)
+        self.solving = potrs_plan(
+            gpu, dtype, (a, self.factoring.factor_form[1]), b, shape, upper=False
+        )
         self.kernels = self.factoring.kernels + self.solving.kernels
 
     def run(self, A: Tensor, B: Tensor, queue: int) -> tuple[Tensor, Tensor]:
@@ -73,24 +92,28 @@ class FactoredSolve:
         return self.solving.run(L, B, queue), info
 
 
-def spd_solve_plan(gpu: Device, a: Sizes, layout: int, b: Form) -> PosvPlan | FactoredSolve:
+def spd_solve_plan(
+    gpu: Device, dtype: torch.dtype, a: Sizes, layout: int, b: Form
+) -> PosvPlan | FactoredSolve:
     shape = spd_solution_shape(a, b[0])
     if is_fused(a, shape):
-        return PosvPlan(gpu, b, shape, layout)
-    return FactoredSolve(gpu, a, layout, b, shape)
+        return PosvPlan(gpu, dtype, b, shape, layout)
+    return FactoredSolve(gpu, dtype, a, layout, b, shape)
 
 
-def correcting_plan(gpu: Device, a: Sizes, layout: int, b: Form, limit: float | None) -> PosvPlan:
-    return PosvPlan(gpu, b, spd_solution_shape(a, b[0]), layout, limit)
+def correcting_plan(
+    gpu: Device, dtype: torch.dtype, a: Sizes, layout: int, b: Form, limit: float | None
+) -> PosvPlan:
+    return PosvPlan(gpu, dtype, b, spd_solution_shape(a, b[0]), layout, limit)
 
 
 class KeptFactorSolve:
     """The same, for a caller that keeps the factor."""
 
-    def __init__(self, gpu: Device, a: Sizes, layout: int, b: Form) -> None:
+    def __init__(self, gpu: Device, dtype: torch.dtype, a: Sizes, layout: int, b: Form) -> None:
         shape = spd_solution_shape(a, b[0])
-        self.factoring = Factoring(gpu, a, "highest", layout)
-        self.solving = potrs_plan(gpu, (a, dense_strides(a)), b, shape, upper=False)
+        self.factoring = Factoring(gpu, dtype, a, "highest", layout)
+        self.solving = potrs_plan(gpu, dtype, (a, dense_strides(a)), b, shape, upper=False)
         self.kernels = self.factoring.kernels + self.solving.kernels
 
     def run(self, A: Tensor, B: Tensor, queue: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -102,11 +125,11 @@ class KeptFactorSolve:
 class Inverse:
     """From a factor of this form."""
 
-    def __init__(self, gpu: Device, factor: Form, upper: bool) -> None:
+    def __init__(self, gpu: Device, dtype: torch.dtype, factor: Form, upper: bool) -> None:
         shape = factor[0]
         check_square(shape)
-        self.new_room = allocator(gpu.memory, shape, float32)
-        self.inverting = potri_plan(gpu, factor, (shape, dense_strides(shape)), shape, upper)
+        self.new_room = allocator(gpu.memory, shape, dtype)
+        self.inverting = potri_plan(gpu, dtype, factor, (shape, dense_strides(shape)), shape, upper)
         self.kernels = self.inverting.kernels
 
     def run(self, factor: Tensor, queue: int) -> Tensor:
@@ -114,9 +137,9 @@ class Inverse:
 
 
 class SpdInverse:
-    def __init__(self, gpu: Device, a: Sizes, layout: int) -> None:
-        self.factoring = Factoring(gpu, a, "highest", layout)
-        self.inverse = Inverse(gpu, (a, dense_strides(a)), upper=False)
+    def __init__(self, gpu: Device, dtype: torch.dtype, a: Sizes, layout: int) -> None:
+        self.factoring = Factoring(gpu, dtype, a, "highest", layout)
+        self.inverse = Inverse(gpu, dtype, (a, dense_strides(a)), upper=False)
         self.kernels = self.factoring.kernels + self.inverse.kernels
 
     def run(self, A: Tensor, queue: int) -> tuple[Tensor, Tensor]:
@@ -128,9 +151,9 @@ class SpdInverse:
 class SpdLogdet:
     make = staticmethod(factor_plan)
 
-    def __init__(self, gpu: Device, a: Sizes, layout: int) -> None:
-        self.factoring = Factoring(gpu, a, "highest", layout, self.make)
-        self.pivots = PivotsPlan(gpu, a)
+    def __init__(self, gpu: Device, dtype: torch.dtype, a: Sizes, layout: int) -> None:
+        self.factoring = Factoring(gpu, dtype, a, "highest", layout, self.make)
+        self.pivots = PivotsPlan(gpu, dtype, a)
         self.kernels = self.factoring.kernels + self.pivots.kernels
 
     def run(self, A: Tensor, queue: int, verdict: int = 0) -> tuple[Tensor, Tensor]:

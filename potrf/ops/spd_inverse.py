@@ -79,7 +79,12 @@ def inverse_by_torch(A: Tensor) -> Tensor:
     return 0.5 * X + 0.5 * X.mH
 
 
-def logdet_by_torch(A: Tensor) -> Tensor:
+def factor_or_nan_by_torch(A: Tensor) -> tuple[Tensor, Tensor]:
+    """The factor, and for each matrix 1 if that exists and NaN if not."""
     L, info = TORCH_CHOLESKY_EX(A)
-    logdet: Tensor = L.diagonal(0, -2, -1).real.log().sum(-1)
-    return logdet * torch.where(info == 0, 2.0, torch.nan).to(logdet.dtype)
+    return L, torch.where(info == 0, 1.0, torch.nan).to(A.real.dtype)
+
+
+def logdet_by_torch(A: Tensor) -> Tensor:
+    L, one_or_nan = factor_or_nan_by_torch(A)
+    return 2 * one_or_nan * L.diagonal(0, -2, -1).real.log().sum(-1)

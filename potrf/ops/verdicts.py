@@ -62,7 +62,7 @@ class Survey(NamedTuple):
 
 def survey_of(A: Tensor, device: int, queue: int) -> Survey | None:
     """None if the asymmetry is past the last finite level. One block's mark settles that."""
-    plan, marks = plan_for(asymmetry_plan, device, A.shape, A.stride()), clear_marks()
+    plan, marks = plan_for(asymmetry_plan, device, A.dtype, A.shape, A.stride()), clear_marks()
     plan.run(A, queue, ctypes.addressof(marks))
     for _ in MAX_LOOKS:
         if marks[-1] != b"\0":

@@ -58,7 +58,7 @@ def load_for_cpu(name: str, source: str, flags: str, mode: int = os.RTLD_LOCAL) 
 @functools.cache
 def load_runtime() -> ctypes.CDLL:
     """Kernels that are loaded later find its functions; see emulator/interface.h."""
-    source = join_headers(reached_headers("runtime.h", TWINS), TWINS)
+    source = join_headers(reached_headers(["runtime.h"], TWINS), TWINS)
     return load_for_cpu("the runtime", source, RUNTIME_FLAGS, os.RTLD_GLOBAL)
 
 

@@ -2,7 +2,7 @@
 
 import ctypes
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
@@ -42,13 +42,14 @@ class Kernel(NamedTuple):
     params: type[Struct]
     assumes: tuple[str, ...] = ()  # C++ conditions that hold Python's numbers to the device code's
     defines: tuple[str, ...] = ()  # macros, each a name, a space and a value
+    first_headers: tuple[str, ...] = ()  # included before its own
 
     def defining(self, macro: str) -> "Kernel":
-        return Kernel(self.header, self.name, self.params, self.assumes, (*self.defines, macro))
+        return self._replace(defines=(*self.defines, macro))
 
 
-def reached_headers(header: str, sources: Mapping[str, str]) -> list[str]:
-    """`header`, after all that it includes."""
+def reached_headers(headers: Iterable[str], sources: Mapping[str, str]) -> list[str]:
+    """Each of `headers`, after all that it includes."""
     order: list[str] = []
 
     def visit(name: str) -> None:
@@ -57,7 +58,8 @@ def reached_headers(header: str, sources: Mapping[str, str]) -> list[str]:
                 visit(included)
             order.append(name)
 
-    visit(header)
+    for header in headers:
+        visit(header)
     return order
 
 
@@ -77,5 +79,5 @@ def assertions(kernel: Kernel) -> str:
 
 def translation_unit(kernel: Kernel, sources: Mapping[str, str]) -> str:
     macros = "".join(f"#define {each}\n" for each in kernel.defines)
-    headers = join_headers(reached_headers(kernel.header, sources), sources)
-    return macros + headers + assertions(kernel)
+    headers = reached_headers((*kernel.first_headers, kernel.header), sources)
+    return macros + join_headers(headers, sources) + assertions(kernel)

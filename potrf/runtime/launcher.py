@@ -43,14 +43,19 @@ class Launcher:
         self.pointers = [offset // 8 for offset, field in fields if field is ctypes.c_void_p]
         self.lock = threading.Lock()
 
-    def start(self, blocks: int, packed: bytes, addresses: Sequence[int], queue: int) -> None:
-        """`packed` is from `pack`, and `addresses` go to the pointers, in their order."""
+    def start(
+        self, blocks: int, packed: bytes, addresses: Sequence[int], queue: int, early: bool = False
+    ) -> None:
+        """`packed` is from `pack`, and `addresses` go to the pointers, in their order.
+
+        An `early` launch may overlap the one before it; see cuda/arch/sync.cuh.
+        """
         words = self.words
         with self.lock:
             self.bytes[:] = packed
             for index, word in enumerate(self.pointers):
                 words[word] = addresses[index]
-            self.launch.start(queue, blocks)
+            (self.launch.start_early if early else self.launch.start)(queue, blocks)
 
 
 @functools.cache

@@ -5,12 +5,13 @@ import math
 
 import torch
 
+from potrf.factor.float64 import for_dtype
+from potrf.factor.schedule import check_grid
 from potrf.factor.sizes import REG_TILE, ceil_div
 from potrf.runtime.device import Device
 from potrf.runtime.kernel import Kernel, Struct
 from potrf.runtime.launcher import Block, launcher_for
 from potrf.solve.operands import BATCH_SIZES, Batch, Call, Form
-from potrf.solve.plan import check_grid
 
 ASYMMETRY_WARPS = 8
 PIECE_COLUMNS = 64
@@ -28,7 +29,7 @@ class AsymmetryParams(Struct):
     )
 
 
-def asymmetry_block() -> Block:
+def asymmetry_block(dtype: torch.dtype) -> Block:
     sizes = f"kAsymmetryWarps == {ASYMMETRY_WARPS} && kPieceColumns == {PIECE_COLUMNS}"
     assumes = (
         sizes,
@@ -36,19 +37,19 @@ def asymmetry_block() -> Block:
         *BATCH_SIZES,
     )
     kernel = Kernel("solve/asymmetry.cuh", "asymmetry_kernel", AsymmetryParams, assumes)
-    return kernel, 32 * ASYMMETRY_WARPS, 4 * ASYMMETRY_WARPS
+    return for_dtype(kernel, dtype), 32 * ASYMMETRY_WARPS, 4 * ASYMMETRY_WARPS
 
 
 class AsymmetryPlan:
     """For square matrices with any strides."""
 
-    def __init__(self, device: Device, a: Form) -> None:
-        call, n = Call(a, a, a[0], by_columns=False), a[0][-1]
+    def __init__(self, device: Device, dtype: torch.dtype, a: Form) -> None:
+        call, n = Call(dtype, a, a, a[0], by_columns=False), a[0][-1]
         pieces = call.count * ceil_div(n, REG_TILE) * ceil_div(n, PIECE_COLUMNS)
         check_grid(pieces, call.shape)
         pieces = ceil_div(pieces, 32) if n <= MAX_ORDER_OF_LANE else pieces
         self.blocks = min(ceil_div(pieces, ASYMMETRY_WARPS), 2 * device.card.multiprocessors)
-        self.launcher = launcher_for(device, asymmetry_block)
+        self.launcher = launcher_for(device, asymmetry_block, dtype)
         self.kernels = [self.launcher.kernel]
         batch = call.batch(call.first, call.first, call.first)
         self.packed = self.launcher.pack(*batch, call.count, pieces)

@@ -4,6 +4,9 @@ import ctypes
 import math
 import struct
 
+import torch
+
+from potrf.factor.schedule import TooLarge
 from potrf.runtime.allocator import dense_strides
 from potrf.runtime.kernel import Struct
 
@@ -24,10 +27,6 @@ PARTS: dict[str, Diagonals] = {
     "strictly lower": (-UNBOUNDED, -1),
     "strictly upper": (1, UNBOUNDED),
 }
-
-
-class TooLarge(ValueError, RuntimeError):
-    """A shape that the kernels cannot index."""
 
 
 class Band(Struct):
@@ -74,7 +73,9 @@ def transposed(operand: Operand) -> Operand:
 class Call:
     """Two operands and a dense result, to whose batch they are broadcast. None has an address."""
 
-    def __init__(self, first: Form, second: Form, shape: Sizes, by_columns: bool) -> None:
+    def __init__(
+        self, dtype: torch.dtype, first: Form, second: Form, shape: Sizes, by_columns: bool
+    ) -> None:
         (a, of_a), (b, of_b), of_c = first, second, dense_strides(shape, by_columns)
         if max(a[-2], a[-1], b[-2], b[-1]) > MAX_SIDE:
             raise TooLarge(f"potrf takes at most {MAX_SIDE} rows or columns: split {tuple(shape)}")
@@ -82,6 +83,7 @@ class Call:
         self.second: Operand = 1, of_b[-2], of_b[-1], b[-2], b[-1]
         self.result: Operand = 2, of_c[-2], of_c[-1], shape[-2], shape[-1]
         self.shape, self.strides, self.count = shape, of_c, math.prod(shape[:-2])
+        self.dtype = dtype
         self.dims = batch_dims(first, second, (shape, of_c)) if self.count > 1 else []
 
     def batch(

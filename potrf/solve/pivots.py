@@ -5,13 +5,14 @@ import math
 
 import torch
 
+from potrf.factor.float64 import for_dtype
+from potrf.factor.schedule import check_grid
 from potrf.factor.sizes import ceil_div
 from potrf.runtime.allocator import allocator
 from potrf.runtime.device import Device
 from potrf.runtime.kernel import Kernel, Struct
 from potrf.runtime.launcher import Block, launcher_for
 from potrf.solve.operands import Sizes
-from potrf.solve.plan import check_grid
 
 PIVOTS_WARPS = 4
 
@@ -29,20 +30,21 @@ class PivotsParams(Struct):
     )
 
 
-def pivots_block() -> Block:
+def pivots_block(dtype: torch.dtype) -> Block:
     assumes = (f"kPivotsWarps == {PIVOTS_WARPS}",)
-    return Kernel("solve/pivots.cuh", "pivots_kernel", PivotsParams, assumes), 32 * PIVOTS_WARPS, 0
+    kernel = Kernel("solve/pivots.cuh", "pivots_kernel", PivotsParams, assumes)
+    return for_dtype(kernel, dtype), 32 * PIVOTS_WARPS, 0
 
 
 class PivotsPlan:
     """For dense matrices of this shape, and their dense factors."""
 
-    def __init__(self, device: Device, shape: Sizes) -> None:
+    def __init__(self, device: Device, dtype: torch.dtype, shape: Sizes) -> None:
         batch, lanes_log2 = math.prod(shape[:-2]), min((shape[-1] // 4).bit_length(), 5)
         self.blocks = ceil_div(batch << lanes_log2, 32 * PIVOTS_WARPS)
         check_grid(self.blocks, shape)
-        self.new_logdet = allocator(device.memory, shape[:-2], torch.float32)
-        self.launcher = launcher_for(device, pivots_block)
+        self.new_logdet = allocator(device.memory, shape[:-2], dtype)
+        self.launcher = launcher_for(device, pivots_block, dtype)
         self.kernels = [self.launcher.kernel]
         self.packed = self.launcher.pack(batch, shape[-1], lanes_log2)
 

@@ -5,6 +5,8 @@ import ctypes
 import torch
 
 from potrf.factor.attempts import Layout
+from potrf.factor.float64 import FRAMES, for_dtype
+from potrf.factor.schedule import check_grid
 from potrf.factor.sizes import ceil_div
 from potrf.factor.small import FRAME_LANES, MAX_SMALL_ORDER, SmallConfig, SmallParams
 from potrf.runtime.allocator import allocator
@@ -13,13 +15,14 @@ from potrf.runtime.kernel import Kernel, Struct
 from potrf.runtime.launcher import Block, launcher_for
 from potrf.solve.operands import BATCH_SIZES, Batch, Call, Form, Sizes, transposed
 from potrf.solve.pivots import Verdict
-from potrf.solve.plan import check_grid
-from potrf.solve.sizes import DIVISOR_BYTES
+from potrf.solve.sizes import DIVISOR_ENTRIES
 
 MAX_TINY_ORDER = 8  # up to which one lane holds a matrix
 MAX_FUSED_SIDES = 16  # a matrix's lanes take them in turn, where TRSM takes a tile at a time
 # The orders that a kernel is compiled for. Each past the tiny ones is a frame of the small kernel.
-POSV_ORDERS = sorted({*range(1, MAX_TINY_ORDER + 1), *FRAME_LANES})
+POSV_ORDERS = {
+    dtype: sorted({*range(1, MAX_TINY_ORDER + 1), *frames}) for dtype, frames in FRAMES.items()
+}
 
 
 class PosvParams(Struct):
@@ -40,19 +43,30 @@ def is_fused(a_shape: Sizes, x_shape: Sizes) -> bool:
     )
 
 
-def posv_block(order: int, layout: int, corrects: bool) -> Block:
+def small_factor_sizes(dtype: torch.dtype, frame: int) -> tuple[str, int, tuple[str, ...]]:
+    """A SmallFactor's template arguments and shared bytes, and the assumptions behind them."""
+    small, arguments = SmallConfig(frame), f"{frame}, {FRAME_LANES[frame]}"
+    size = dtype.itemsize * (small.shared_entries + DIVISOR_ENTRIES * small.per_warp * frame)
+    return (
+        arguments,
+        size,
+        (*small.kernel().assumes, f"SmallFactor<{arguments}>::kSharedBytes == {size}"),
+    )
+
+
+def posv_block(dtype: torch.dtype, order: int, layout: int, corrects: bool) -> Block:
     if order <= MAX_TINY_ORDER:
-        family, factor, arguments = "tiny_posv", "TinyFactor", f"<{order}>"
-        shared_bytes, assumes = 4 * 32 * (order * order | 1), BATCH_SIZES
+        family, arguments, shared_bytes = (
+            "tiny_posv",
+            str(order),
+            dtype.itemsize * 32 * (order * order | 1),
+        )
+        assumes: tuple[str, ...] = (f"TinyFactor<{order}>::kSharedBytes == {shared_bytes}",)
     else:
-        small = SmallConfig(order)
-        family, factor, arguments = "posv", "SmallFactor", f"<{order}, {FRAME_LANES[order]}>"
-        shared_bytes = small.shared_bytes + DIVISOR_BYTES * small.per_warp * order
-        assumes = (*small.kernel().assumes, *BATCH_SIZES)
-    assumes += (f"{factor}{arguments}::kSharedBytes == {shared_bytes}",)
-    name = f"{family}_kernel{arguments[:-1]}, {str(corrects).lower()}>"
-    kernel = Kernel(f"solve/{family}.cuh", name, PosvParams, assumes)
-    return Layout(layout).of(kernel), 32, shared_bytes
+        family, (arguments, shared_bytes, assumes) = "posv", small_factor_sizes(dtype, order)
+    name = f"{family}_kernel<{arguments}, {str(corrects).lower()}>"
+    kernel = Kernel(f"solve/{family}.cuh", name, PosvParams, (*assumes, *BATCH_SIZES))
+    return Layout(layout).of(for_dtype(kernel, dtype)), 32, shared_bytes
 
 
 class PosvPlan:
@@ -64,18 +78,21 @@ class PosvPlan:
     def __init__(
         self,
         device: Device,
+        dtype: torch.dtype,
         b: Form,
         shape: Sizes,
         layout: int,
         max_correction: float | None = None,
     ) -> None:
-        self.new_result = allocator(device.memory, shape, torch.float32, by_columns=True)
+        self.new_result = allocator(device.memory, shape, dtype, by_columns=True)
         self.new_info = allocator(device.memory, shape[:-2], torch.int32)
-        call, n = Call(b, b, shape, by_columns=True), shape[-2]
-        order = next(each for each in POSV_ORDERS if n <= each)
+        call, n = Call(dtype, b, b, shape, by_columns=True), shape[-2]
+        order = next(each for each in POSV_ORDERS[dtype] if n <= each)
         self.blocks = ceil_div(call.count, 32 if n <= MAX_TINY_ORDER else 32 // FRAME_LANES[order])
         check_grid(self.blocks, shape)
-        self.launcher = launcher_for(device, posv_block, order, layout, max_correction is not None)
+        self.launcher = launcher_for(
+            device, posv_block, dtype, order, layout, max_correction is not None
+        )
         self.kernels = [self.launcher.kernel]
         x, factoring = transposed(call.result), (call.count, n, 0, 0.0, 0.0)
         self.packed = self.launcher.pack(

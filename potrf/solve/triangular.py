@@ -1,149 +1,163 @@
-"""Solves with a triangular matrix; see cuda/solve/task.cuh."""
+"""Plans that solve with a triangular matrix."""
 
-import ctypes
-import enum
+import torch
 
+from potrf.factor.float64 import LARGE_SIDE
+from potrf.factor.schedule import TICKET_WORDS, check_grid
 from potrf.factor.sizes import REG_TILE
 from potrf.runtime.device import Device
-from potrf.runtime.kernel import Kernel, Struct
-from potrf.runtime.launcher import Block, launcher_for
-from potrf.solve.gemm import gemm_step
-from potrf.solve.operands import (
-    BATCH_SIZES,
-    PARTS,
-    WHOLE,
-    Batch,
-    Call,
-    Form,
-    Operand,
-    Sizes,
-    transposed,
+from potrf.runtime.launcher import launcher_for
+from potrf.solve.gemm import gemm_step, has_large_tiles
+from potrf.solve.operands import PARTS, WHOLE, Call, Form, Operand, Sizes, transposed
+from potrf.solve.plan import SolvePlan, Step
+from potrf.solve.sizes import MAX_STEPS, steps_for
+from potrf.solve.solve_kernels import (
+    LONG_ROLES,
+    MAX_SHORT_CHAIN,
+    Known,
+    chained_trsv_block,
+    float64_trsm_block,
+    long_trsv_block,
+    trsm_block,
+    trsv_block,
 )
-from potrf.solve.plan import SolvePlan, Step, check_grid
-from potrf.solve.sizes import DIVISOR_BYTES, MAX_STEPS, steps_for
 
-TICKET_WORDS = 4
 # Each bundle of TRSV's reads T again, where TRSM's one bundle has room for 16 of them.
 MAX_TRSV_BUNDLES = 4
+# From so many tiles, and up to so many right-hand sides in all, inverting tiles repays its start.
+MIN_LONG_CHAIN, MAX_LONG_CHAINS = 9, 4
 # Of T, B and X, for a lower T and for an upper one.
 BANDS = [(PARTS[f"strictly {part}"], WHOLE, WHOLE) for part in ("lower", "upper")]
 
 
-class Known(enum.IntEnum):
-    """What is known of X beforehand."""
-
-    NOTHING = 0
-    INVERSE = 1
-    UPPER_PART = 2
-    SYMMETRY = 3
+def has_large_bundles(device: Device, count: int, sides: int, n: int) -> bool:
+    """For TRSM in float64. Their chains are slower, so there must be many."""
+    chains, multiprocessors = count * -(-sides // LARGE_SIDE), device.card.multiprocessors
+    tasks = chains * -(-n // LARGE_SIDE)
+    return min(sides, n) > 96 and 5 * chains > multiprocessors and tasks > 1.9 * multiprocessors
 
 
-KNOWN_NUMBERS = tuple(f"k{each.name.title().replace('_', '')} == {each.value}" for each in Known)
+def trsm_step(
+    device: Device,
+    call: Call,
+    operands: tuple[Operand, Operand, Operand],
+    upper: bool,
+    unit: bool = False,
+    known: int = 0,
+    scale: float = 1.0,
+) -> Step:
+    """X Tᵀ = scale B, for the operands T, B and X, of which T is read in one triangle."""
+    t, b, x = operands
+    sides, n = x[-2:]
+    side = min(steps_for(n), MAX_STEPS[call.dtype]) * REG_TILE
+    if call.dtype is torch.float32:
+        launcher = launcher_for(device, trsm_block, side // REG_TILE, upper)
+    else:
+        if (has_large_tiles if known else has_large_bundles)(device, call.count, sides, n):
+            side = LARGE_SIDE
+        launcher = launcher_for(device, float64_trsm_block, side, n > side)
+    tiles, chains = -(-n // side), call.count * -(-sides // side)
+    check_grid(chains * tiles, call.shape)
+    # A group is as many chains as the card holds blocks: fewer would wait, and more leave L2.
+    group = device.card.multiprocessors * (2 if side < LARGE_SIDE else 1)
+    packed = launcher.pack(*call.batch(t, b, x, BANDS[upper]), chains, group, unit, known, scale, 0)
+    words = TICKET_WORDS + chains if tiles > 1 else 0  # a flag for each chain
+    return launcher, chains * tiles, packed, (t[0], b[0], x[0]), words
 
 
-class SolveParams(Struct):
-    _fields_ = (
-        ("batch", Batch),
-        ("control", ctypes.c_void_p),
-        *((name, ctypes.c_uint32) for name in ("chains", "group")),
-        *((name, ctypes.c_int) for name in ("unit_diagonal", "known")),
-        ("scale", ctypes.c_float),
-    )
-
-
-def solve_block(steps: int, few: bool, upper: bool) -> Block:
-    """TRSV for `few` right-hand sides, or else TRSM."""
-    family, width = "trsv" if few else "trsm", steps * REG_TILE
-    shared_bytes = 4 * width * (width + 4) + DIVISOR_BYTES * width + 16 + few * 8 * steps * width
-    assumes = (
-        f"sizeof({family.title()}Shared<{steps}>) == {shared_bytes}",
-        f"kMaxSteps == {MAX_STEPS} && kTicketWords == {TICKET_WORDS}",
-        *BATCH_SIZES,
-        *KNOWN_NUMBERS,
-    )
-    name = f"{family}_kernel<{steps}, {str(upper).lower()}>"
-    return Kernel(f"solve/{family}.cuh", name, SolveParams, assumes), 32 * steps, shared_bytes
-
-
-class Solves:
-    """A call's solves of order n, for so many right-hand sides. Only TRSM uses what is known."""
-
-    def __init__(self, device: Device, call: Call, n: int, sides: int, knows: bool = False) -> None:
-        steps = steps_for(n)
-        width, few = steps * REG_TILE, not knows and sides <= MAX_TRSV_BUNDLES * steps
-        tiles, chains = -(-n // width), call.count * -(-sides // (steps if few else width))
-        check_grid(chains * tiles, call.shape)
-        self.call, self.kernel, self.blocks = (
-            call,
-            (device, solve_block, steps, few),
-            chains * tiles,
-        )
-        # A group is as many chains as the card holds blocks: fewer would wait, and more leave L2.
-        self.chains, self.group = chains, device.card.multiprocessors * (2 if few else 1)
-        # TRSV's mail takes each tile of X but the last; TRSM has a flag for each chain.
-        hand_overs = call.count * sides * (tiles - 1) * width if few else chains
-        self.words = TICKET_WORDS + (hand_overs + 3) // 4 * 4 if tiles > 1 else 0
-
-    def step(
-        self,
-        t: Operand,
-        b: Operand,
-        x: Operand,
-        upper: bool,
-        unit: bool = False,
-        known: int = 0,
-        scale: float = 1.0,
-    ) -> Step:
-        """X Tᵀ = scale B, where `t` is read in one triangle. A scale needs something `known`."""
-        launcher, batch = launcher_for(*self.kernel, upper), self.call.batch(t, b, x, BANDS[upper])
-        packed = launcher.pack(*batch, self.chains, self.group, unit, known, scale)
-        return launcher, self.blocks, packed, (t[0], b[0], x[0]), self.words
+def solve_steps(
+    device: Device,
+    call: Call,
+    t: Operand,
+    b: Operand,
+    x: Operand,
+    upper: bool,
+    unit: bool,
+    returns: bool,
+) -> tuple[Step, ...]:
+    """X Tᵀ = B. If it `returns`, T is lower, and a solve with its transpose follows in place."""
+    dtype, sides, n = call.dtype, x[-2], x[-1]
+    steps = min(steps_for(n), MAX_STEPS[dtype])
+    width, chains = steps * REG_TILE, call.count * -(-sides // steps)
+    tiles, solutions = -(-n // width), call.count * sides
+    is_many = sides > MAX_TRSV_BUNDLES * steps
+    is_long = tiles >= MIN_LONG_CHAIN and solutions <= MAX_LONG_CHAINS and dtype is torch.float32
+    is_short = tiles <= (MAX_SHORT_CHAIN if chains >= device.card.multiprocessors else 2)
+    if is_short and not is_many:
+        launcher, blocks, words = launcher_for(device, trsv_block, dtype, steps), chains, 0
+    elif is_long:
+        launcher, chains = launcher_for(device, long_trsv_block), solutions
+        blocks = chains * (1 + returns) * tiles * LONG_ROLES
+        words = TICKET_WORDS + blocks // LONG_ROLES * (LONG_ROLES + 1) * width  # the solver has two
+    elif returns:
+        forward = solve_steps(device, call, t, b, x, False, unit, False)
+        return *forward, *solve_steps(device, call, transposed(t), x, x, True, unit, False)
+    elif is_many:
+        return (trsm_step(device, call, (t, b, x), upper, unit),)
+    else:
+        launcher, blocks = launcher_for(device, chained_trsv_block, dtype, upper), chains * tiles
+        words = TICKET_WORDS + solutions * (tiles - 1) * width * dtype.itemsize // 4
+    check_grid(blocks, call.shape)
+    group = 2 * device.card.multiprocessors
+    packed = launcher.pack(*call.batch(t, b, x, BANDS[upper]), chains, group, unit, 0, 1.0, returns)
+    return ((launcher, blocks, packed, (t[0], b[0], x[0]), words),)
 
 
 def trsm_plan(
-    device: Device, a: Form, b: Form, shape: Sizes, upper: bool, left: bool, unit: bool
+    device: Device,
+    dtype: torch.dtype,
+    a: Form,
+    b: Form,
+    shape: Sizes,
+    upper: bool,
+    left: bool,
+    unit: bool,
 ) -> SolvePlan:
     """A X = B, or with `left` false X A = B."""
-    call = Call(a, b, shape, by_columns=True)
+    call = Call(dtype, a, b, shape, by_columns=True)
     t, given, x = call.first, call.second, call.result
     t, given, x = (t, transposed(given), transposed(x)) if left else (transposed(t), given, x)
-    step = Solves(device, call, x[-1], x[-2]).step(t, given, x, upper == left, unit)
-    return SolvePlan(device, shape, call.strides, step)
-
-
-def potrs_plan(device: Device, factor: Form, b: Form, shape: Sizes, upper: bool) -> SolvePlan:
-    """L Lᵀ X = B. The second solve is made in place."""
-    call = Call(factor, b, shape, by_columns=True)
-    solves, x = Solves(device, call, shape[-2], shape[-1]), transposed(call.result)
-    lower = transposed(call.first) if upper else call.first
-    forward = solves.step(lower, transposed(call.second), x, False)
     return SolvePlan(
-        device, shape, call.strides, forward, solves.step(transposed(lower), x, x, True)
+        device, call, *solve_steps(device, call, t, given, x, upper == left, unit, False)
     )
 
 
-def potri_plan(device: Device, factor: Form, w: Form, shape: Sizes, upper: bool) -> SolvePlan:
+def potrs_plan(
+    device: Device, dtype: torch.dtype, factor: Form, b: Form, shape: Sizes, upper: bool
+) -> SolvePlan:
+    """L Lᵀ X = B."""
+    call = Call(dtype, factor, b, shape, by_columns=True)
+    lower = transposed(call.first) if upper else call.first
+    given, x = transposed(call.second), transposed(call.result)
+    return SolvePlan(device, call, *solve_steps(device, call, lower, given, x, False, False, True))
+
+
+def potri_plan(
+    device: Device, dtype: torch.dtype, factor: Form, w: Form, shape: Sizes, upper: bool
+) -> SolvePlan:
     """The inverse of L Lᵀ, as W Wᵀ. The second operand is room for W, the upper triangle of L⁻ᵀ."""
-    call = Call(factor, w, shape, by_columns=True)
-    solves = Solves(device, call, shape[-1], shape[-1], knows=True)
+    call = Call(dtype, factor, w, shape, by_columns=True)
     room, lower = call.second, transposed(call.first) if upper else call.first
-    invert = solves.step(lower, room, room, upper=False, known=Known.INVERSE)
+    invert = trsm_step(device, call, (lower, room, room), upper=False, known=Known.INVERSE)
     operands = room, transposed(room), transposed(call.result)
     square = gemm_step(device, call, operands, ("upper", "lower", "symmetric"), 1.0)
-    return SolvePlan(device, shape, call.strides, invert, square)
+    return SolvePlan(device, call, invert, square)
 
 
-def gradient_plan(device: Device, factor: Form, gradient: Form, shape: Sizes) -> SolvePlan:
+def gradient_plan(
+    device: Device, dtype: torch.dtype, factor: Form, gradient: Form, shape: Sizes
+) -> SolvePlan:
     """A's gradient from L's, G: Y L⁻¹ / 2, where Lᵀ Y = S and S mirrors Lᵀ G's lower triangle.
 
     Y's lower triangle is G's, and the result is symmetric. All steps are made in its place.
     """
-    call = Call(factor, gradient, shape, by_columns=False)
-    solves = Solves(device, call, shape[-1], shape[-1], knows=True)
+    call = Call(dtype, factor, gradient, shape, by_columns=False)
     upper, g, x = transposed(call.first), call.second, call.result
     steps = (
         gemm_step(device, call, (upper, g, x), ("upper", "lower", "symmetric"), 1.0),
-        solves.step(upper, transposed(g), transposed(x), upper=True, known=Known.UPPER_PART),
-        solves.step(upper, x, x, upper=True, known=Known.SYMMETRY, scale=0.5),
+        trsm_step(
+            device, call, (upper, transposed(g), transposed(x)), upper=True, known=Known.UPPER_PART
+        ),
+        trsm_step(device, call, (upper, x, x), upper=True, known=Known.SYMMETRY, scale=0.5),
     )
-    return SolvePlan(device, shape, call.strides, *steps)
+    return SolvePlan(device, call, *steps)

@@ -18,9 +18,11 @@ DEVICE void cp_async_16_if(bool wanted, void* to, const void* from) {
       : "memory");
 }
 
+// One number, which should be the first to leave L2.
+//
 // Masking the address changes nothing. Without it ptxas may move a part of the address to a uniform
 // register, and with a cache hint that makes an illegal instruction.
-DEVICE void cp_async_4_evict_first(void* to, const void* from) {
+DEVICE void cp_async_once(float* to, const float* from) {
   uint32_t address;
   asm("and.b32 %0, %1, -4;" : "=r"(address) : "r"(shared_address(to)));
   uint64_t policy;

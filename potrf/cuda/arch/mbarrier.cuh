@@ -1,6 +1,7 @@
 // Barriers in shared memory, which count the warps that arrive and not those that wait.
 //
-// Each serves once. Whole warps make the calls, but for the first.
+// A phase ends when all its warps have arrived, and the next then begins. Whole warps make the
+// calls, but for the first.
 #pragma once
 
 #include "arch/base.cuh"
@@ -26,9 +27,11 @@ DEVICE void mbarrier_arrive(Mbarrier& barrier) {
 #define MBARRIER_WAIT "mbarrier.test_wait.parity.shared.b64"
 #endif
 
-DEVICE void mbarrier_wait(Mbarrier& barrier) {
+// For the end of a phase of this parity, which must be the present one or the one before.
+DEVICE void mbarrier_wait(Mbarrier& barrier, int parity = 0) {
   asm volatile("{.reg .pred p; again: " MBARRIER_WAIT
-               " p, [%0], 0; @!p bra again;}" ::"r"(shared_address(&barrier))
+               " p, [%0], %1; @!p bra again;}" ::"r"(shared_address(&barrier)),
+               "r"(parity)
                : "memory");
 }
 

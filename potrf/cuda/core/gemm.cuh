@@ -21,20 +21,6 @@ constexpr int kSlab = 32;
 constexpr int kSlabTiles = kSlab / kRegTile;
 constexpr int kSlabBarrier = 1;
 
-// A thread, by its warp and its lane.
-struct Seat {
-  int warp;
-  Lane lane;
-
-  // The shuffle shows the compiler that `warp` is the same in every lane.
-  DEVICE static Seat own() {
-    const int thread = fresh_thread_index();
-    return {__shfl_sync(kAllLanes, thread / 32, 0), {thread % 32}};
-  }
-
-  DEVICE int strip_top() const { return warp * kRegTile; }
-};
-
 // A slab in two parts, with 128 bytes to a row. Within a strip even rows come first, as the tensor
 // cores number them. Word q of a tile's chunk i is its column 4 q + i, and a row's eight chunks are
 // swizzled across the banks.
@@ -115,17 +101,11 @@ DEVICE void publish_stage(const SlabStage<8>&) { fence_proxy_async(); }
 
 #endif
 
-// A tile's rows of one operand.
-struct Factor {
-  View view;
-  int top;
-};
-
 // Subtracts columns [first, end) of a times the same of b, transposed, from the last slab if
 // kBackward. `first` is a multiple of kSlab. The stages must be free on entry, and are free again
 // after the block's next barrier.
 template <bool kBackward, int kSteps, class Split>
-DEVICE void subtract_gemm(RegTile (&strip)[kSteps], Factor a, Factor b, int first, int end,
+DEVICE void subtract_gemm(RegTile (&strip)[kSteps], Operand a, Operand b, int first, int end,
                           SlabStage<kSteps> (&stages)[2], Seat seat, Split split) {
   a.view.columns = b.view.columns = end;
   const ViewStrip of_a(a.view, a.top + seat.strip_top(), 0, seat.lane);

@@ -43,7 +43,7 @@ struct HalfTile {
 };
 
 // Entry by entry.
-DEVICE HalfTile fma(HalfTile a, HalfTile b, HalfTile c) {
+DEVICE HalfTile multiply_add(HalfTile a, HalfTile b, HalfTile c) {
   return {fma_f16x2(a.x, b.x, c.x), fma_f16x2(a.y, b.y, c.y), fma_f16x2(a.z, b.z, c.z),
           fma_f16x2(a.w, b.w, c.w)};
 }
@@ -139,7 +139,7 @@ struct Newton {
         if (!__any_sync(kAllLanes, overflows(e.squares(), tolerance) | is_hopeless)) return true;
         if (round == kMinNewtonRounds && __any_sync(kAllLanes, is_hopeless)) break;
       }
-      e = plus_product(product, fma(e, to_rest, product), g);
+      e = plus_product(product, multiply_add(e, to_rest, product), g);
       transpose = plus_product(transpose, transpose, g);
     }
     return false;

@@ -89,7 +89,7 @@ struct PlainTile {
   // Solves X T^T = x in place, for the triangle of register tile (j, j). `diagonal` is the whole
   // tile's.
   template <bool kUpper>
-  DEVICE void solve_step(RegTile& x, int j, const Divisor* diagonal, PairedLane lane) const {
+  DEVICE void solve_step(RegTile& x, int j, const Divisor<float>* diagonal, PairedLane lane) const {
     substitute_in_any_range<kUpper>(x.at, lane, 4, diagonal + j * kRegTile,
                                     [&](int r, int c) { return quads(4 * j + r, 4 * j + c); });
   }
@@ -108,7 +108,7 @@ struct PlainTile {
 
   // Solves for the first `steps` register tiles of a strip, and calls store(tile, column) for each.
   template <bool kUpper, class Store>
-  DEVICE void solve(const RegTile (&strip)[kSteps], int steps, const Divisor* diagonal,
+  DEVICE void solve(const RegTile (&strip)[kSteps], int steps, const Divisor<float>* diagonal,
                     Summing summing, PairedLane lane, Store store) const {
     RegTile rest[kSteps];
 #pragma unroll

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "arch/mma.cuh"
-#include "core/reg_tile.cuh"
+#include "core/fragment.cuh"
 
 namespace potrf {
 

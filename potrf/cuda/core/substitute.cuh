@@ -1,4 +1,4 @@
-// Substitution in plain FP32, for any triangular matrix T: nothing of T is scaled or inverted.
+// Substitution by plain FMAs, for any triangular matrix T: nothing of T is scaled or inverted.
 //
 // Layout. A group of lanes shares each right-hand side, and lane q of the group holds entries 4 q
 // to 4 q + 3. T is read in quads of 4 x 4 entries.
@@ -7,32 +7,13 @@
 // makes the call.
 #pragma once
 
+#include "core/divisor.cuh"
 #include "core/reg_tile.cuh"
 
 namespace potrf {
 
-// An entry of T's diagonal, as its reciprocal to twice FP32's precision. A quotient then takes the
-// time of two instructions, and one that FP32 can hold exactly comes out exactly.
-struct Divisor {
-  float scale;      // a power of two, which is 1 unless the reciprocal would leave FP32's range
-  float high, low;  // the reciprocal is scale high + low
-
-  DEVICE static Divisor of(float entry) {
-    const float size = fabsf(entry);
-    const float scale = size < 0x1p-120f ? 0x1p24f : size > 0x1p120f ? 0x1p-24f : 1.0f;
-    const float high = 1.0f / (entry * scale), low = fmaf(-entry * scale, high, 1.0f) * high;
-    return {scale, high, fabsf(low) <= kMaxFloat ? low * scale : 0.0f};
-  }
-
-  // A caller that knows the scale to be 1, as it is for any square root, may leave it out.
-  template <bool kScales>
-  DEVICE float divide(float x) const {
-    return fmaf(kScales ? x * scale : x, high, x * low);
-  }
-};
-
 struct Quad {
-  float at[4][4];
+  Real at[4][4];
 
   DEVICE Quad transposed() const {
     Quad other;
@@ -45,23 +26,34 @@ struct Quad {
 // A square of T in shared memory, in which the lanes read a column of quads on different banks.
 template <int kOrder>
 struct QuadMatrix {
-  float4 rows[kOrder / 4][4][kOrder / 4 + 1];  // by quad's column, row within it, and quad's row
+  // By quad's column, row within it, quad's row, and column within it.
+  alignas(16) Real rows[kOrder / 4][4][kOrder / 4 + 1][4];
 
   DEVICE void put(const RegTile& tile, int top, int left, Lane lane) {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       const int r = top + lane.row() + h;
-      const float* x = tile.at[h];
-      rows[(left + lane.column()) / 4][r % 4][r / 4] = {x[0], x[1], x[2], x[3]};
+      const Real* x = tile.at[h];
+      write_four(rows[(left + lane.column()) / 4][r % 4][r / 4], {x[0], x[1], x[2], x[3]});
     }
   }
 
-  DEVICE float at(int r, int c) const { return (&rows[c / 4][r % 4][r / 4].x)[c % 4]; }
+  DEVICE RegTile get(int top, int left, Lane lane) const {
+    RegTile tile;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const int r = top + lane.row() + h;
+      read_four(tile.at[h], rows[(left + lane.column()) / 4][r % 4][r / 4]);
+    }
+    return tile;
+  }
+
+  DEVICE Real at(int r, int c) const { return rows[c / 4][r % 4][r / 4][c % 4]; }
 
   DEVICE Quad operator()(int row, int column) const {
     Quad quad;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) unpack(quad.at[i], rows[column][i][row]);
+    for (int i = 0; i < 4; ++i) read_four(quad.at[i], rows[column][i][row]);
     return quad;
   }
 };
@@ -74,14 +66,14 @@ DEVICE int in_order(int i, int count) {
 
 // Finishes a lane's four entries, from which all earlier ones have been taken.
 template <bool kUpper, bool kScales>
-DEVICE void substitute_in_quad(float (&x)[4], const Quad& quad, const Divisor (&divisors)[4]) {
+DEVICE void substitute_in_quad(Real (&x)[4], const Quad& quad, const Divisor<Real> (&divisors)[4]) {
 #pragma unroll
   for (int k = 0; k < 4; ++k) {
     const int i = in_order<kUpper>(k, 4);
     x[i] = divisors[i].template divide<kScales>(x[i]);
 #pragma unroll
     for (int j = 0; j < 4; ++j)
-      if (kUpper ? j < i : j > i) x[j] = fmaf(-x[i], quad.at[j][i], x[j]);
+      if (kUpper ? j < i : j > i) x[j] = fma(-x[i], quad.at[j][i], x[j]);
   }
 }
 
@@ -92,34 +84,34 @@ struct Neighbours {
 
   int q;
 
-  DEVICE float from(int other, float x) const { return __shfl_sync(kAllLanes, x, other, kLanes); }
+  DEVICE Real from(int other, Real x) const { return __shfl_sync(kAllLanes, x, other, kLanes); }
 };
 
 // Turns kCount right-hand sides into their solutions. T has `turns` quads on a side, which
 // quad_at(row, column) reads, and its diagonal is in `diagonal`. The quads' own diagonals and T's
 // other triangle may hold anything.
 template <bool kUpper, bool kScales, int kCount, class Group, class QuadAt>
-DEVICE void substitute(float (&x)[kCount][4], Group group, int turns, const Divisor* diagonal,
+DEVICE void substitute(Real (&x)[kCount][4], Group group, int turns, const Divisor<Real>* diagonal,
                        const QuadAt& quad_at) {
   const int q = group.q;
   const Quad own = quad_at(q, q);
-  const Divisor divisors[4] = {diagonal[4 * q], diagonal[4 * q + 1], diagonal[4 * q + 2],
-                               diagonal[4 * q + 3]};
+  const Divisor<Real> divisors[4] = {diagonal[4 * q], diagonal[4 * q + 1], diagonal[4 * q + 2],
+                                     diagonal[4 * q + 3]};
 #pragma unroll(Group::kSize <= 4 ? 3 : 1)
   for (int done = 0; done + 1 < turns; ++done) {
     const int turn = in_order<kUpper>(done, turns);
     const Quad beside = quad_at(q, turn);
 #pragma unroll
     for (auto& rest : x) {
-      float finished[4] = {rest[0], rest[1], rest[2], rest[3]};
+      Real finished[4] = {rest[0], rest[1], rest[2], rest[3]};
       substitute_in_quad<kUpper, kScales>(finished, own, divisors);
 #pragma unroll
       for (int k = 0; k < 4; ++k) {
         const int i = in_order<kUpper>(k, 4);
-        const float passed = group.from(turn, finished[i]);
+        const Real passed = group.from(turn, finished[i]);
 #pragma unroll
         for (int j = 0; j < 4; ++j)
-          if (kUpper ? q < turn : q > turn) rest[j] = fmaf(-passed, beside.at[j][i], rest[j]);
+          if (kUpper ? q < turn : q > turn) rest[j] = fma(-passed, beside.at[j][i], rest[j]);
       }
     }
   }
@@ -129,11 +121,11 @@ DEVICE void substitute(float (&x)[kCount][4], Group group, int turns, const Divi
 
 // The same for a diagonal of any size.
 template <bool kUpper, int kCount, class Group, class QuadAt>
-DEVICE void substitute_in_any_range(float (&x)[kCount][4], Group group, int turns,
-                                    const Divisor* diagonal, const QuadAt& quad_at) {
+DEVICE void substitute_in_any_range(Real (&x)[kCount][4], Group group, int turns,
+                                    const Divisor<Real>* diagonal, const QuadAt& quad_at) {
   bool is_scaled = false;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) is_scaled |= diagonal[4 * group.q + i].scale != 1.0f;
+  for (int i = 0; i < 4; ++i) is_scaled |= diagonal[4 * group.q + i].scale != 1;
   __any_sync(kAllLanes, is_scaled) ? substitute<kUpper, true>(x, group, turns, diagonal, quad_at)
                                    : substitute<kUpper, false>(x, group, turns, diagonal, quad_at);
 }

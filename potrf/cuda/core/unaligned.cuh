@@ -5,7 +5,7 @@
 #pragma once
 
 #include "arch/global.cuh"
-#include "core/reg_tile.cuh"
+#include "core/fragment.cuh"
 
 namespace potrf {
 

@@ -32,42 +32,61 @@ struct Span {
   DEVICE Span from(int origin) const { return {begin - origin, end - origin}; }
 };
 
+struct alignas(2 * sizeof(Real)) Pair {
+  Real x, y;
+};
+
 struct View {
-  float* data;
+  Real* data;
   int64_t down, across;  // the strides, in entries
   int rows, columns;
   Band band;
 
-  DEVICE float& at(int r, int c) const { return data[r * down + c * across]; }
+  DEVICE Real& at(int r, int c) const { return data[r * down + c * across]; }
 
   DEVICE Span span(int r) const {
     const int end = r + min(band.highest, columns - 1 - r) + 1;
     return {r + max(band.lowest, -r), r < rows ? end : 0};
   }
 
+  DEVICE View within(Band other) const { return {data, down, across, rows, columns, other}; }
+
   DEVICE View transposed() const {
     return {data, across, down, columns, rows, {-band.highest, -band.lowest}};
   }
 
-  // Whether a patch is two runs of 16 bytes, or four of 8.
+  // With its rows and its columns in the opposite order, which makes an upper triangle a lower one.
+  // It must be square, or have no band.
+  DEVICE View reversed() const {
+    return {&at(rows - 1, columns - 1),   -down, -across, rows, columns,
+            {-band.highest, -band.lowest}};
+  }
+
+  // Whether a patch is two runs of whole chunks, or four pairs.
   DEVICE bool has_aligned_rows() const {
-    return across == 1 && (uintptr_t(data) | down * 4) % 16 == 0;
+    return across == 1 && (uintptr_t(data) | down * sizeof(Real)) % 16 == 0;
   }
   DEVICE bool has_aligned_columns() const {
-    return down == 1 && (uintptr_t(data) | across * 4) % 8 == 0;
+    return down == 1 && (uintptr_t(data) | across * sizeof(Real)) % sizeof(Pair) == 0;
   }
 };
 
+// One side of a product: a tile's rows of a view, from row `top` on.
+struct Operand {
+  View view;
+  int top;
+};
+
 // Of a matrix of order n, whose rows or columns are stored `pitch` apart.
-DEVICE View lower_triangle(const float* matrix, int n, int64_t pitch, bool by_columns) {
+DEVICE View lower_triangle(const Real* matrix, int n, int64_t pitch, bool by_columns) {
   const int64_t down = by_columns ? 1 : pitch, across = by_columns ? pitch : 1;
-  return {const_cast<float*>(matrix), down, across, n, n, {-kUnbounded, 0}};
+  return {const_cast<Real*>(matrix), down, across, n, n, {-kUnbounded, 0}};
 }
 
 // Register tiles side by side, whose loads may be in flight. Nothing waits until one is read.
 template <int kCount>
 struct Fetched {
-  float raw[kCount][8];
+  Real raw[kCount][8];
   bool by_columns;
 
   DEVICE RegTile operator[](int b) const {
@@ -85,12 +104,17 @@ struct FetchedRun {
   Fetched<1> tiles[kCount];
 
   DEVICE RegTile operator[](int b) const { return tiles[b][0]; }
+
+  DEVICE void arrange(RegTile (&strip)[kCount]) const {
+#pragma unroll
+    for (int b = 0; b < kCount; ++b) strip[b] = tiles[b][0];
+  }
 };
 
 // A warp's 16 rows of a view. Its methods name a register tile by its first column, counted from
 // `left`.
 struct ViewStrip {
-  float* patch;
+  Real* patch;
   int64_t down, across;
   Span own[2];  // the lane's rows, counted from its patch
   Span whole;   // where all 16 rows are there, and aligned
@@ -109,7 +133,7 @@ struct ViewStrip {
   // with the place of its upper entry.
   template <int kCount = 1, class Visit>
   DEVICE void for_columns(int column, Visit visit) const {
-    float* place = patch + column * across;
+    Real* place = patch + column * across;
 #pragma unroll
     for (int e = 0; e < 4 * kCount; ++e) {
       visit(e / 4, e % 4, place);
@@ -123,13 +147,13 @@ struct ViewStrip {
     Fetched<kCount> fetched{{}, is_whole && by_columns};
     auto& raw = fetched.raw;
     if (!is_whole) {
-      for_columns<kCount>(column, [&](int b, int i, const float* from) {
+      for_columns<kCount>(column, [&](int b, int i, const Real* from) {
         if (own[0].holds(column + b * kRegTile + i)) raw[b][i] = from[0];
         if (own[1].holds(column + b * kRegTile + i)) raw[b][4 + i] = from[down];
       });
     } else if (by_columns) {
-      for_columns<kCount>(column, [&](int b, int i, const float* from) {
-        const float2 pair = *reinterpret_cast<const float2*>(from);
+      for_columns<kCount>(column, [&](int b, int i, const Real* from) {
+        const Pair pair = *reinterpret_cast<const Pair*>(from);
         raw[b][2 * i] = pair.x, raw[b][2 * i + 1] = pair.y;
       });
     } else {
@@ -149,15 +173,15 @@ struct ViewStrip {
   }
 
   DEVICE void store(const RegTile& tile, int column) const {
-    const float *x = tile.at[0], *y = tile.at[1];
+    const Real *x = tile.at[0], *y = tile.at[1];
     if (!whole.holds(column, kRegTile)) {
-      for_columns(column, [&](int, int i, float* to) {
+      for_columns(column, [&](int, int i, Real* to) {
         if (own[0].holds(column + i)) to[0] = x[i];
         if (own[1].holds(column + i)) to[down] = y[i];
       });
     } else if (by_columns) {
       for_columns(column,
-                  [&](int, int i, float* to) { *reinterpret_cast<float2*>(to) = {x[i], y[i]}; });
+                  [&](int, int i, Real* to) { *reinterpret_cast<Pair*>(to) = {x[i], y[i]}; });
     } else {
       write_four(patch + column, {x[0], x[1], x[2], x[3]});
       write_four(patch + down + column, {y[0], y[1], y[2], y[3]});

@@ -40,13 +40,13 @@ DEVICE bool guards_underflow(Margins margins) {
 constexpr bool kJitters = POTRF_JITTERS;
 
 // A diagonal entry of A as kHighest takes it, and as kPlain does.
-DEVICE float jittered(float entry, float shift) { return kJitters ? entry + shift : entry; }
-DEVICE float shifted(float entry, float shift) {
-  return kJitters ? entry + shift : fmaf(shift, entry, entry);
+DEVICE Real jittered(Real entry, Real shift) { return kJitters ? entry + shift : entry; }
+DEVICE Real shifted(Real entry, Real shift) {
+  return kJitters ? entry + shift : fma(shift, entry, entry);
 }
 
 // The same for a register tile on the diagonal.
-DEVICE void jitter_diagonal(RegTile& tile, float shift, Lane lane) {
+DEVICE void jitter_diagonal(RegTile& tile, Real shift, Lane lane) {
 #pragma unroll
   for (int e = 0; e < 8; ++e)
     if (lane.row() + e / 4 == lane.column() + e % 4) tile.at[e / 4][e % 4] += shift;
@@ -68,18 +68,18 @@ DEVICE int stored_order(int n) { return kOutputHoldsHistory ? (n + 3) / 4 * 4 : 
 
 // Matrices of order n, one after another. Only the lower triangles of the input are used.
 struct Operands {
-  const float* input;
-  float* output;
+  const Real* input;
+  Real* output;
 
   DEVICE Operands matrix(int64_t index, int n) const {
     return {input + index * n * n, output + index * stored_order(n) * stored_order(n)};
   }
 
   // Entry (r, c) of the first matrix, and of its factor.
-  DEVICE const float& a(int r, int c, int64_t n) const {
+  DEVICE const Real& a(int r, int c, int64_t n) const {
     return kInputByColumns ? input[c * n + r] : input[r * n + c];
   }
-  DEVICE float& l(int r, int c, int64_t n) const {
+  DEVICE Real& l(int r, int c, int64_t n) const {
     return kOutputByColumns ? output[c * int64_t(stored_order(n)) + r] : output[r * n + c];
   }
 };
@@ -87,7 +87,7 @@ struct Operands {
 // Whether every row, as it is stored, starts on a 16-byte boundary.
 DEVICE bool rows_are_aligned(Operands operands, int n) {
   if (kRowsAreAligned || kRowsAreUnaligned) return kRowsAreAligned;
-  return (uintptr_t(operands.input) | uintptr_t(operands.output) | uintptr_t(n) * 4) % 16 == 0;
+  return (uintptr_t(operands.input) | uintptr_t(operands.output) | n * sizeof(Real)) % 16 == 0;
 }
 
 }  // namespace potrf

@@ -85,9 +85,9 @@ struct PlainMatrix {
     for (int k = 0; k < min(kSquare, n - left); ++k) {
       float y = top == left ? rest[0] : matrix.l(left + lane, left + k, n);
       const float pivot = __shfl_sync(kAllLanes, y, k);  // or, below the diagonal, its root
-      const float reciprocal = top == left ? rsqrtf(pivot) : rcp_approx(pivot);
-      const float x =
-          quotient_by(rest[0], top == left ? root_by(pivot, reciprocal) : pivot, reciprocal);
+      const auto root =
+          top == left ? Root<float>::of(pivot) : Root<float>{pivot, rcp_approx(pivot)};
+      const float x = root.divide(rest[0]);
       if (top == left) y = x;
       if (left + k <= r && r < n) matrix.l(r, left + k, n) = x;
 #pragma unroll

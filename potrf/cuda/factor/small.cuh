@@ -28,47 +28,47 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
 
   static constexpr bool kInHalves = kLanes == 32;
   static constexpr int kBlock = kInHalves ? N / 2 : N;  // the order of a block on the diagonal
-  using Rows = float[kBlock / kLanes][kBlock];          // this lane's part of a block
+  using Rows = Real[kBlock / kLanes][kBlock];           // this lane's part of a block
 
   // Returns when the first block is there.
-  DEVICE void stage(float shift) const {
-    const bool overlaps = kInHalves && !kInputByColumns && shift == 0.0f;
+  DEVICE void stage(Real shift) const {
+    const bool overlaps = kInHalves && !kInputByColumns && shift == 0;
     if (overlaps) this->request_top_half();
     this->request(overlaps ? kBlock : skip, end);
     overlaps ? cp_async_wait<1>() : cp_async_wait<0>();
     __syncwarp();
-    if (shift != 0.0f) this->shift_diagonal(shift);
+    if (shift != 0) this->shift_diagonal(shift);
     __syncwarp();
   }
 
   // Subtracts column k, times each row's entry in it, from the block's later columns.
   template <int k>
-  DEVICE void subtract_column(Rows& a, const float* finished) const {
+  DEVICE void subtract_column(Rows& a, const Real* finished) const {
 #pragma unroll
     for (int c = (k + 1) / 4 * 4; c < kBlock; c += 4) {
-      float below[4];
+      Real below[4];
       read_four(below, finished + c);
 #pragma unroll
       for (int j = c; j < c + 4; ++j)
 #pragma unroll
         for (int s = j / kLanes; s < kBlock / kLanes; ++s)
-          if (j > k) a[s][j] = fmaf(-a[s][k], below[j - c], a[s][j]);
+          if (j > k) a[s][j] = fma(-a[s][k], below[j - c], a[s][j]);
     }
   }
 
   // Steps k to kEnd of the block at `corner`. The compiler will not unroll so long a loop.
   template <int k, int kEnd>
-  DEVICE void eliminate(Rows& a, int corner, float& pivot, float& own_pivot) const {
-    const float reciprocal = rsqrtf(pivot), root = root_by(pivot, reciprocal);
-    float* const finished = column(k) + corner * (N + 2);
+  DEVICE void eliminate(Rows& a, int corner, Real& pivot, Real& own_pivot) const {
+    const auto root = Root<Real>::of(pivot);
+    Real* const finished = column(k) + corner * (N + 2);
     if (lane == k) own_pivot = pivot;
 #pragma unroll
     for (int s = k / kLanes; s < kBlock / kLanes; ++s)
-      finished[s * kLanes + lane] = a[s][k] = quotient_by(a[s][k], root, reciprocal);
+      finished[s * kLanes + lane] = a[s][k] = root.divide(a[s][k]);
     if constexpr (k + 1 < kBlock) {
       // The next pivot needs only its own lane's numbers, so it need not wait for the broadcast.
-      const float* row = a[(k + 1) / kLanes];
-      pivot = __shfl_sync(kAllLanes, fmaf(-row[k], row[k], row[k + 1]), (k + 1) % kLanes, kLanes);
+      const Real* row = a[(k + 1) / kLanes];
+      pivot = __shfl_sync(kAllLanes, fma(-row[k], row[k], row[k + 1]), (k + 1) % kLanes, kLanes);
     }
     __syncwarp();
     subtract_column<k>(a, finished);
@@ -77,9 +77,9 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
   }
 
   // POTRF of the block at `corner`. Returns the pivot of this lane's first row.
-  DEVICE float factor_block(Rows& a, int corner) const {
+  DEVICE Real factor_block(Rows& a, int corner) const {
     const int first = max(skip, corner);
-    float pivot = staged_row(first)[first], own_pivot = 1.0f;
+    Real pivot = staged_row(first)[first], own_pivot = 1;
     __syncwarp();
     if (first == corner) eliminate<0, kGroup>(a, corner, pivot, own_pivot);
     if constexpr (kGroup < kMaxSkip)
@@ -90,19 +90,18 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
 
   // Steps k to kEnd of the TRSM of the block under the first. Lane k has that one's pivot k.
   template <int k, int kEnd>
-  DEVICE void solve(Rows& a, float root, float reciprocal) const {
-    a[0][k] = quotient_by(a[0][k], __shfl_sync(kAllLanes, root, k),
-                          __shfl_sync(kAllLanes, reciprocal, k));
+  DEVICE void solve(Rows& a, Root<Real> root) const {
+    a[0][k] = root.in_lane(k).divide(a[0][k]);
     subtract_column<k>(a, column(k));
-    if constexpr (k + 1 < kEnd) solve<k + 1, kEnd>(a, root, reciprocal);
+    if constexpr (k + 1 < kEnd) solve<k + 1, kEnd>(a, root);
   }
 
-  DEVICE void solve_lower_block(Rows& a, float pivot) const {
-    const float reciprocal = rsqrtf(pivot), root = root_by(pivot, reciprocal);
-    if (skip == 0) solve<0, kGroup>(a, root, reciprocal);
+  DEVICE void solve_lower_block(Rows& a, Real pivot) const {
+    const auto root = Root<Real>::of(pivot);
+    if (skip == 0) solve<0, kGroup>(a, root);
     if constexpr (kGroup < kMaxSkip)
-      if (skip < kMaxSkip) solve<kGroup, kMaxSkip>(a, root, reciprocal);
-    solve<kMaxSkip, kBlock>(a, root, reciprocal);
+      if (skip < kMaxSkip) solve<kGroup, kMaxSkip>(a, root);
+    solve<kMaxSkip, kBlock>(a, root);
 #pragma unroll
     for (int k = 0; k < kBlock; ++k) column(k)[kBlock + lane] = a[0][k];
   }
@@ -110,19 +109,19 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
   // SYRK of the last block, where it is staged. Patches of 4 x 8 need fewer reads than rows do.
   DEVICE void update_last_block() const {
     const int r = kBlock + lane % 8 * 4, c = kBlock + lane / 8 * 8;
-    float patch[8][4];
+    Real patch[8][4];
 #pragma unroll
     for (int i = 0; i < 8; ++i) read_four(patch[i], staged_row(c + i) + r);
 #pragma unroll 1
     for (int first = skip; first < kBlock; first += 8)
 #pragma unroll
       for (int k = 0; k < 8; ++k) {
-        const float* from = column(k) + first * (N + 1);
-        float across[4], down[8];
+        const Real* from = column(k) + first * (N + 1);
+        Real across[4], down[8];
         read_four(across, from + r), read_four(down, from + c), read_four(down + 4, from + c + 4);
 #pragma unroll
         for (int e = 0; e < 32; ++e)
-          patch[e / 4][e % 4] = fmaf(-down[e / 4], across[e % 4], patch[e / 4][e % 4]);
+          patch[e / 4][e % 4] = fma(-down[e / 4], across[e % 4], patch[e / 4][e % 4]);
       }
 #pragma unroll
     for (int i = 0; i < 8; ++i)
@@ -139,7 +138,7 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
 #pragma unroll
       for (int s = 0; s < kBlock / kLanes; ++s)
         this->template read_staged<kBlock>(a[s], corner + s * kLanes + lane, corner);
-      const float pivot = factor_block(a, corner);
+      const Real pivot = factor_block(a, corner);
       if (corner + kBlock == N) break;
       if constexpr (kInHalves) {
         cp_async_wait<0>();
@@ -160,7 +159,7 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
 #pragma unroll
     for (int s = kRows - 1; s >= 0; --s) {
       const int r = s * kLanes + lane;
-      if (this->holds(r) && !(column(r)[r] > 0.0f)) first = r;
+      if (this->holds(r) && !(column(r)[r] > 0)) first = r;
     }
 #pragma unroll
     for (int distance = 1; distance < kLanes; distance *= 2)
@@ -172,9 +171,10 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
 
 // Warps that should fit on a multiprocessor, which bounds their registers.
 template <int N>
-constexpr int kResidentWarps = N <= 16   ? 24
-                               : N <= 32 ? 16
-                                         : 12;
+constexpr int kResidentWarps = (N <= 16   ? 24
+                                : N <= 32 ? 16
+                                          : 12) *
+                               8 / (4 + sizeof(Real));
 
 // The matrix that this thread has a part of, and its place in the batch.
 template <int N, int kLanes, bool kWritesFactor = true>
@@ -187,7 +187,7 @@ DEVICE SmallMatrix<N, kLanes, kWritesFactor> own_matrix(const SmallParams& param
                                              : 0;
   const int64_t offset = index * n * n - skip * (n + 1);
   return {{params.operands.input + offset, params.operands.output + offset,
-           reinterpret_cast<float*>(pinned_shared_memory()) + place * Matrix::kFloats, n, skip,
+           reinterpret_cast<Real*>(pinned_shared_memory()) + place * Matrix::kEntries, n, skip,
            index < params.batch ? skip + n : 0, thread % kLanes,
            rows_are_aligned(params.operands, n)}};
 }
@@ -198,7 +198,7 @@ __global__ void __launch_bounds__(32, kResidentWarps<N>) small_kernel(const Smal
   int64_t index;
   int fault = 0;
 #pragma unroll 1
-  for (bool is_last = params.margins.shift == 0.0f;; is_last = true) {
+  for (bool is_last = params.margins.shift == 0;; is_last = true) {
     const auto matrix = own_matrix<N, kLanes>(params, index);
     matrix.stage(fault ? params.margins.shift : 0.0f);
     matrix.factor();

@@ -17,25 +17,25 @@ template <int N, int kLanes, bool kWritesFactor>
 struct SmallFrame {
   static constexpr int kRows = N / kLanes;
   static constexpr int kPerWarp = 32 / kLanes;
-  static constexpr int kQuads = N % 3 ? N / 4 : kLanes;  // lanes that share a row in global memory
+  static constexpr int kRowLanes = N % 3 ? N / kPerChunk : kLanes;  // that share a stored row
   static constexpr bool kShortRows = N < 32;     // too short to move one at a time, unless aligned
   static constexpr int kGroup = N < 32 ? 4 : 8;  // steps between stores of finished rows
   static constexpr int kMaxSkip = (N > 48 && kWritesFactor ? 3 : 1) * kGroup;
   // The padding here, in staged_row and in column keeps accesses on different banks.
-  static constexpr int kFloats = N * (N + 4) + kLanes;
-  static constexpr int kSharedBytes = kPerWarp * kFloats * sizeof(float);
-  static_assert(kLanes % kQuads == 0 && kSharedBytes <= 48 * 1024);
+  static constexpr int kEntries = N * (N + 4) + kLanes;
+  static constexpr int kSharedBytes = kPerWarp * kEntries * sizeof(Real);
+  static_assert(kLanes % kRowLanes == 0 && kRowLanes * kPerChunk >= N && kSharedBytes <= 48 * 1024);
 
-  const float* input;  // row r of the N x N frame, as stored, is at r n, here and in the output
-  float* output;
-  float* buffer;
+  const Real* input;  // row r of the N x N frame, as stored, is at r n, here and in the output
+  Real* output;
+  Real* buffer;
   int n;
   int skip, end;  // the matrix's place in the frame; `end` is zero past the end of the batch
   int lane;
   bool aligned;
 
-  DEVICE float* staged_row(int r) const { return buffer + r * (N + 4); }
-  DEVICE float* column(int c) const { return buffer + c * N + c / 4 * 4; }
+  DEVICE Real* staged_row(int r) const { return buffer + r * (N + 4); }
+  DEVICE Real* column(int c) const { return buffer + c * N + c / 4 * 4; }
 
   DEVICE bool holds(int r) const { return r >= skip && r < end; }
 
@@ -60,18 +60,18 @@ struct SmallFrame {
   // Starts copying the stored rows from `top` to `bottom`.
   DEVICE void request(int top, int bottom) const {
     if (aligned) {
-      constexpr int kStride = kLanes / kQuads;
-      const int c = lane % kQuads * 4, first = top + lane / kQuads, last = holds(c) ? bottom : 0;
-      const float* from = input + (first * n + c);
+      constexpr int kStride = kLanes / kRowLanes;
+      const int c = lane % kRowLanes * kPerChunk, first = top + lane / kRowLanes,
+                last = holds(c) ? bottom : 0;
+      const Real* from = input + (first * n + c);
       // The widest frame is faster if it asks for its rows at a steady pace.
 #pragma unroll(N > 48 ? 1 : 16)
       for (int r = first; r < last; r += kStride, from += kStride * n)
-        if (is_read(r, c, 4)) cp_async_16(staged_row(r) + c, from);
+        if (is_read(r, c, kPerChunk)) cp_async_16(staged_row(r) + c, from);
     } else if constexpr (kShortRows) {
       for_entries_of_warp([&](int away, int r, int c) {
         if (is_read(r, c))
-          cp_async_4_evict_first(staged_row(r) + away * kFloats + c,
-                                 input + ((away * n + r) * n + c));
+          cp_async_once(staged_row(r) + away * kEntries + c, input + ((away * n + r) * n + c));
       });
     } else {
 #pragma unroll 4
@@ -80,29 +80,30 @@ struct SmallFrame {
         for (int s = 0; s < kRows; ++s)
           if (const int c = skip + s * kLanes + lane;
               is_read(r, c) && (!kInputByColumns || c < end))
-            cp_async_4_evict_first(staged_row(r) + c, input + r * n + c);
+            cp_async_once(staged_row(r) + c, input + r * n + c);
     }
     cp_async_commit();
   }
 
-  // The same for the top half of the widest frame, where eight lanes can take a row.
+  // The same for the top half of the widest frame, whose rows need half as many lanes.
   DEVICE void request_top_half() const {
     if (!aligned) return request(skip, min(N / 2, end));
-    const int c = lane % 8 * 4;
+    constexpr int kHalfRow = kRowLanes / 2;
+    const int c = lane % kHalfRow * kPerChunk;
 #pragma unroll
-    for (int top = 0; top < N / 2; top += 4)
-      if (const int r = top + lane / 8; holds(c) && c <= r && r < end)
+    for (int top = 0; top < N / 2; top += kLanes / kHalfRow)
+      if (const int r = top + lane / kHalfRow; holds(c) && c <= r && r < end)
         cp_async_16(staged_row(r) + c, input + r * n + c);
     cp_async_commit();
   }
 
-  DEVICE void shift_diagonal(float shift) const {
+  DEVICE void shift_diagonal(Real shift) const {
     for (int r = lane; r < end; r += kLanes) staged_row(r)[r] = shifted(staged_row(r)[r], shift);
   }
 
   // Reads kCount entries of row r of A, from column `left`.
   template <int kCount>
-  DEVICE void read_staged(float* entries, int r, int left) const {
+  DEVICE void read_staged(Real* entries, int r, int left) const {
 #pragma unroll
     for (int c = 0; c < kCount; ++c)
       if (kInputByColumns)
@@ -113,19 +114,21 @@ struct SmallFrame {
 
   // Writes out a group's rows, whose columns are all finished, if rows are aligned.
   DEVICE void flush_aligned(int first) const {
-    const int c = lane % kQuads * 4;
+    const int c = lane % kRowLanes * kPerChunk;
 #pragma unroll
-    for (int top = first; top < first + kGroup; top += kLanes / kQuads * 4) {
+    for (int top = first; top < first + kGroup; top += kLanes / kRowLanes * kPerChunk) {
       // A lane past the group reads its last rows again: later columns are still being written.
-      const int own = top + lane / kQuads * 4, r = min(own, first + kGroup - 4);
+      const int own = top + lane / kRowLanes * kPerChunk, r = min(own, first + kGroup - kPerChunk);
       const bool is_wanted = aligned && holds(c) && holds(r) && r == own;
-      float columns[4][4];
+      Real columns[kPerChunk][kPerChunk];
 #pragma unroll
-      for (int j = 0; j < 4; ++j) read_four(columns[j], column(min(c, r) + j) + r);
+      for (int j = 0; j < kPerChunk; ++j) read_chunk(columns[j], column(min(c, r) + j) + r);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const auto entry = [&](int j) { return (j <= i ? c <= r : c < r) ? columns[j][i] : 0.0f; };
-        st_cs_if(is_wanted, output + (r + i) * n + c, {entry(0), entry(1), entry(2), entry(3)});
+      for (int i = 0; i < kPerChunk; ++i) {
+        Real row[kPerChunk];
+#pragma unroll
+        for (int j = 0; j < kPerChunk; ++j) row[j] = (j <= i ? c <= r : c < r) ? columns[j][i] : 0;
+        st_cs_if(is_wanted, output + (r + i) * n + c, chunk_of(row));
       }
     }
   }
@@ -133,13 +136,13 @@ struct SmallFrame {
   DEVICE void flush_unaligned(int first) const {
 #pragma unroll 1
     for (int c = skip + lane; c < end; c += kLanes) {
-      float rows[kGroup] = {};
+      Real rows[kGroup] = {};
 #pragma unroll
       for (int i = 0; i < kGroup; i += 4)
         if (c < first + kGroup) read_four(rows + i, column(c) + first + i);
 #pragma unroll
       for (int r = first; r < first + kGroup; ++r)
-        if (r < end) output[r * n + c] = c <= r ? rows[r - first] : 0.0f;
+        if (r < end) output[r * n + c] = c <= r ? rows[r - first] : 0;
     }
   }
 
@@ -155,11 +158,11 @@ struct SmallFrame {
     if (!kWritesFactor) return;
     if (kOutputByColumns)
       for_entries_of_warp([&](int away, int c, int r) {
-        output[(away * n + c) * n + r] = c <= r ? column(c)[away * kFloats + r] : 0.0f;
+        output[(away * n + c) * n + r] = c <= r ? column(c)[away * kEntries + r] : 0;
       });
     else if (kShortRows && !aligned)
       for_entries_of_warp([&](int away, int r, int c) {
-        output[(away * n + r) * n + c] = c <= r ? column(c)[away * kFloats + r] : 0.0f;
+        output[(away * n + r) * n + c] = c <= r ? column(c)[away * kEntries + r] : 0;
       });
   }
 };

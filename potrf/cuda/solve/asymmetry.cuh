@@ -40,9 +40,9 @@ struct AsymmetrySums {
   float squares = 0, sum = 0, norm = 0;
   float count = 0, dense = 0;  // of all entries, and of those that are not tiny
 
-  DEVICE void add(float lower, float upper, float row_scale, float column_scale, float share) {
+  DEVICE void add(Real lower, Real upper, Real row_scale, Real column_scale, float share) {
     const float entry = lower * row_scale * column_scale;
-    const float difference = (lower - upper) * row_scale * 0x1p23f * column_scale;
+    const float difference = (lower - upper) * row_scale * (1 / kEpsilon) * column_scale;
     if (lower != upper) squares += difference * difference, sum += difference;
     norm += entry * entry + share, count += 1, dense += fabsf(entry) > 0x1p-12f;
   }
@@ -61,8 +61,7 @@ DEVICE float asymmetry_of_tiny(const View& a) {
   for (int r = 1; r < kMaxOrderOfLane; ++r)
 #pragma unroll
     for (int c = 0; c < r; ++c)
-      if (r < a.rows)
-        sums.add(a.at(r, c), a.at(c, r), rsqrtf(a.at(r, r)), rsqrtf(a.at(c, c)), share);
+      if (r < a.rows) sums.add(a.at(r, c), a.at(c, r), rsqrt(a.at(r, r)), rsqrt(a.at(c, c)), share);
   return sums.measure(a.rows);
 }
 
@@ -79,23 +78,23 @@ DEVICE float asymmetry_of_piece(View a, int top, int left, Lane lane, bool& is_s
   uint32_t zeros = 0;
 #pragma unroll
   for (int e = 0; e < 8 * kPieceTiles; ++e) {
-    const float entry = lower[e / 8].at[e / 4 % 2][e % 4];
+    const Real entry = lower[e / 8].at[e / 4 % 2][e % 4];
     differs |= entry != upper[e / 8].at[e / 4 % 2][e % 4], zeros |= (entry == 0) << e / 8;
   }
   const int corner = top + kRegTile <= n ? min((top - left) / kRegTile, kPieceTiles) : kPieceTiles;
   is_sparse |= __popc(__ballot_sync(kAllLanes, zeros >> corner & 1)) > 16;
   if (!__any_sync(kAllLanes, differs)) return 0.0f;
 
-  const auto scale = [&](int i) { return rsqrtf(a.at(min(i, n - 1), min(i, n - 1))); };
-  const float rows[2] = {scale(top + lane.row()), scale(top + lane.row() + 1)};
-  const float columns[2] = {scale(left + lane.index), scale(left + 32 + lane.index)};
+  const auto scale = [&](int i) { return rsqrt(a.at(min(i, n - 1), min(i, n - 1))); };
+  const Real rows[2] = {scale(top + lane.row()), scale(top + lane.row() + 1)};
+  const Real columns[2] = {scale(left + lane.index), scale(left + 32 + lane.index)};
   const float share = 1.0f / n;
   AsymmetrySums sums;
 #pragma unroll
   for (int e = 0; e < 8 * kPieceTiles; ++e) {
     const int b = e / 8, i = e / 2 % 4, h = e % 2;
     const int r = top + lane.row() + h, c = b * kRegTile + lane.column() + i;
-    const float column = __shfl_sync(kAllLanes, columns[b / 2], c % 32);
+    const Real column = __shfl_sync(kAllLanes, columns[b / 2], c % 32);
     if (r < n && left + c < r)
       sums.add(lower[b].at[h][i], upper[b].at[h][i], rows[h], column, share);
   }
@@ -104,7 +103,7 @@ DEVICE float asymmetry_of_piece(View a, int top, int left, Lane lane, bool& is_s
   return sums.measure(n);
 }
 
-__global__ void __launch_bounds__(32 * kAsymmetryWarps, 2)
+__global__ void __launch_bounds__(32 * kAsymmetryWarps, kPerChunk / 2)
     asymmetry_kernel(const __grid_constant__ AsymmetryParams params) {
   const Lane lane{int(threadIdx.x % 32)};
   const uint32_t n = params.batch.first.a.rows, warp = threadIdx.x / 32;

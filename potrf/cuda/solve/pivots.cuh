@@ -13,10 +13,10 @@ constexpr int kPivotsWarps = 4;
 
 // A and L are dense, so their diagonals lie in the same places by rows or by columns.
 struct PivotsParams {
-  const float* a;
-  float* l;  // a failed matrix's last entry becomes NaN, and with it all that is solved by it
+  const Real* a;
+  Real* l;  // a failed matrix's last entry becomes NaN, and with it all that is solved by it
   const int* info;
-  float* logdet;
+  Real* logdet;
   Verdict verdict;
   int64_t batch, n;
   int lanes_log2;  // of a group
@@ -32,15 +32,15 @@ __global__ void __launch_bounds__(32 * kPivotsWarps) pivots_kernel(const PivotsP
 #pragma unroll 4
   for (int64_t i = lane; own == matrix && i < n; i += lanes) {
     const int64_t place = matrix * n * n + i * (n + 1);
-    const float root = params.l[place];
-    sum += logf(root);
+    const Real root = params.l[place];
+    sum += log(root);
     if (params.verdict.mark) is_clear &= Verdict::is_clear(root, params.a[place]);
   }
   for (int distance = 1; distance < lanes; distance *= 2)
     sum += __shfl_sync(kAllLanes, sum, threadIdx.x % 32 ^ distance);
   if (params.verdict.mark) params.verdict.report(is_clear);
   if (lane > 0 || own != matrix) return;
-  params.logdet[matrix] = has_failed ? not_a_number() : float(2 * sum);
+  params.logdet[matrix] = has_failed ? not_a_number() : Real(2 * sum);
   if (has_failed) params.l[(matrix + 1) * n * n - 1] = not_a_number();
 }
 

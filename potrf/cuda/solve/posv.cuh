@@ -27,27 +27,28 @@ struct PosvParams {
 template <int N, int kLanes>
 struct SmallFactor {
   using Matrix = SmallMatrix<N, kLanes, false>;
-  static constexpr int kSharedBytes = Matrix::kSharedBytes + Matrix::kPerWarp * N * sizeof(Divisor);
+  static constexpr int kSharedBytes =
+      Matrix::kSharedBytes + Matrix::kPerWarp * N * sizeof(Divisor<Real>);
 
   const Matrix& matrix;
-  Divisor* diagonal;
+  Divisor<Real>* diagonal;
   int turns;
 
-  DEVICE float* column(int c) const { return matrix.column(matrix.skip + c) + matrix.skip; }
+  DEVICE Real* column(int c) const { return matrix.column(matrix.skip + c) + matrix.skip; }
 
   // Continues L by the identity, to a whole number of quads.
   DEVICE explicit SmallFactor(const Matrix& factored)
       : matrix(factored), turns((matrix.n + 3) / 4) {
-    diagonal = reinterpret_cast<Divisor*>(shared_memory() + Matrix::kSharedBytes) +
+    diagonal = reinterpret_cast<Divisor<Real>*>(shared_memory() + Matrix::kSharedBytes) +
                threadIdx.x / kLanes * N;
 #pragma unroll
     for (int s = 0; s < Matrix::kRows; ++s) {
       const int c = s * kLanes + matrix.lane;
       if (c >= 4 * turns) break;
-      diagonal[c] = Divisor::of(c < matrix.n ? column(c)[c] : 1.0f);
+      diagonal[c] = Divisor<Real>::of(c < matrix.n ? column(c)[c] : 1);
 #pragma unroll
       for (int i = 1; i < 4; ++i)
-        if (4 * turns - i >= matrix.n) column(c)[4 * turns - i] = 0.0f;
+        if (4 * turns - i >= matrix.n) column(c)[4 * turns - i] = 0;
     }
     __syncwarp();
   }
@@ -60,45 +61,50 @@ struct SmallFactor {
   }
 
   template <int kSides>
-  DEVICE void solve(float (&x)[kSides][4], int q) const {
+  DEVICE void solve_forward(Real (&x)[kSides][4], int q) const {
     substitute<false, false>(x, Neighbours<kLanes>{q}, turns, diagonal,
                              [&](int r, int c) { return quad_of_transpose(c, r).transposed(); });
+  }
+
+  template <int kSides>
+  DEVICE void solve(Real (&x)[kSides][4], int q) const {
+    solve_forward(x, q);
     substitute<true, false>(x, Neighbours<kLanes>{q}, turns, diagonal,
                             [&](int r, int c) { return quad_of_transpose(r, c); });
   }
 
   // See PosvParams. Returns whether the corrections are small enough.
   template <int kSides>
-  DEVICE bool correct(float (&x)[kSides][4], int q, Operands own, float limit) const {
+  DEVICE bool correct(Real (&x)[kSides][4], int q, Operands own, Real limit) const {
     const int n = matrix.n;
-    float change[kSides][4] = {};
+    Real change[kSides][4] = {};
 #pragma unroll 1
     for (int turn = 0; turn < turns; ++turn) {
       Quad rest;
 #pragma unroll
       for (int e = 0; e < 16; ++e) {
         const int r = 4 * q + e / 4, c = 4 * turn + e % 4;
-        rest.at[e / 4][e % 4] = r < c && c < n ? own.a(r, c, n) - own.a(c, r, n) : 0.0f;
+        rest.at[e / 4][e % 4] = r < c && c < n ? own.a(r, c, n) - own.a(c, r, n) : 0;
       }
 #pragma unroll
       for (int e = 0; e < 4 * kSides; ++e) {
-        const float known = __shfl_sync(kAllLanes, x[e / 4][e % 4], turn, kLanes);
+        const Real known = __shfl_sync(kAllLanes, x[e / 4][e % 4], turn, kLanes);
 #pragma unroll
         for (int i = 0; i < 4; ++i) change[e / 4][i] -= rest.at[i][e % 4] * known;
       }
     }
     solve(change, q);
-    float roots[4];
+    Real roots[4];
 #pragma unroll
     for (int i = 0, r = 4 * q; i < 4; ++i, ++r)
-      roots[i] = r < n && q == matrix.lane ? sqrtf(own.a(r, r, n)) : 0.0f;
+      roots[i] = r < n && q == matrix.lane ? sqrt(own.a(r, r, n)) : 0;
     bool are_small = true;
 #pragma unroll
     for (int s = 0; s < kSides; ++s) {
-      float room = 0;
+      Real room = 0;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        room += (limit * fabsf(x[s][i]) - fabsf(change[s][i])) * roots[i];
+        room += (limit * fabs(x[s][i]) - fabs(change[s][i])) * roots[i];
         x[s][i] += change[s][i];
       }
       are_small &= sum_across(room, {int(threadIdx.x % 32)}, 1, kLanes) >= 0;
@@ -108,13 +114,13 @@ struct SmallFactor {
 
   // Takes kSides right-hand sides from B to X, and returns as `correct` does.
   template <int kSides, bool kCorrects>
-  DEVICE bool take(const Views& views, int first, Operands own, float limit) const {
+  DEVICE bool take(const Views& views, int first, Operands own, Real limit) const {
     const int q = min(matrix.lane, turns - 1);
     const int count = matrix.end && q == matrix.lane ? matrix.n - 4 * q : 0;
-    float x[kSides][4];
+    Real x[kSides][4];
 #pragma unroll
     for (int e = 0; e < 4 * kSides; ++e)
-      x[e / 4][e % 4] = e % 4 < count ? views.b.at(first + e / 4, 4 * q + e % 4) : 0.0f;
+      x[e / 4][e % 4] = e % 4 < count ? views.b.at(first + e / 4, 4 * q + e % 4) : 0;
     solve(x, q);
     const bool is_trusted = !kCorrects || !limit || correct(x, q, own, limit);
 #pragma unroll
@@ -132,7 +138,7 @@ __global__ void __launch_bounds__(32, kResidentWarps<N>*(kCorrects ? 2 : 3) / 3)
   const auto first = own_matrix<N, kLanes, false>(params.factoring, index);
   if (first.end && 4 * first.lane < first.n && params.batch.first.b.rows)
     prefetch_l2(&params.batch[index].b.at(0, 4 * first.lane));
-  first.stage(0.0f);
+  first.stage(0);
   first.factor();
 
   // Its addresses are found anew, to leave the factoring its registers.

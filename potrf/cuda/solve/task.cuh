@@ -4,21 +4,18 @@
 // tile's width of one bundle's solutions. A chain is all the tasks of one bundle, which go from the
 // first columns if T is lower triangular, and from the last if it is upper. X may be B itself.
 //
-// Waiting. A block runs one task, which waits only for those before it in its chain. It draws a
-// ticket to learn which. Tickets go group by group of chains, and then position by position, so a
-// launch cannot deadlock however few blocks are resident.
+// Waiting. A block runs one task, which waits only for those before it in its chain. Its ticket
+// has the chain as its item, and the position as its step; see schedule/tickets.cuh.
 #pragma once
 
-#include "arch/sync.cuh"
-#include "core/gemm.cuh"
 #include "core/substitute.cuh"
+#include "schedule/tickets.cuh"
 #include "solve/batch.cuh"
 
 namespace potrf {
 
 // A narrower tile serves only a T that it covers.
-constexpr int kMaxSteps = 8;
-constexpr int kTicketWords = 4;
+constexpr int kMaxSteps = 32 / sizeof(Real);
 
 // What is known of X beforehand, which spares some of its tiles. For the last two T is upper, and X
 // takes B's place.
@@ -31,17 +28,24 @@ enum Known : int {
 
 struct SolveParams {
   Batch batch;        // T without its diagonal, B and X
-  uint32_t* control;  // zeros, if T has several tiles: the tickets, then the chains' hand-overs
-  uint32_t chains, group;
+  uint32_t* control;  // zeros, if a chain has several blocks: the tickets, then the hand-overs
+  Tickets chains;
   int unit_diagonal;
   int known;    // for TRSM, as is
   float scale;  // B's factor
+  int returns;  // for TRSV: whether a lower T's solve is followed by one with its transpose
 };
+
+DEVICE int tiles_along(const SolveParams& params, int width) {
+  return (params.batch.first.a.rows + width - 1) / width;
+}
+
+DEVICE bool is_upper(const SolveParams& params) { return params.batch.first.a.band.lowest > 0; }
 
 template <int kSteps, bool kUpper>
 struct SolveTask {
   static constexpr int kWidth = kSteps * kRegTile;
-  static constexpr bool kHasChains = kSteps == kMaxSteps;
+  static constexpr bool kHasChains = kSteps >= kMaxSteps;
 
   View t, b, x;
   Seat seat;
@@ -50,22 +54,24 @@ struct SolveTask {
   int position;   // in the chain
   int top, left;  // its first right-hand side, and its first column
 
-  DEVICE SolveTask(const SolveParams& params, int bundle, uint32_t& drawn) : seat(Seat::own()) {
-    tiles = kHasChains ? (params.batch.first.a.rows + kWidth - 1) / kWidth : 1;
-    chain = blockIdx.x, position = 0;
-    if (tiles > 1) {
-      if (threadIdx.x == 0) drawn = atomicAdd(params.control, 1u);
-      __syncthreads();
-      const uint32_t ticket = __shfl_sync(kAllLanes, drawn, 0);
-      const uint32_t first = ticket / tiles / params.group * params.group;
-      const uint32_t size = min(params.group, params.chains - first), rest = ticket - first * tiles;
-      chain = first + rest % size, position = rest / size;
-    }
+  DEVICE static int tiles_of(const SolveParams& params) {
+    return kHasChains ? tiles_along(params, kWidth) : 1;
+  }
+
+  DEVICE SolveTask(const SolveParams& params, int bundle, Ticket ticket)
+      : seat(Seat::own()), tiles(tiles_of(params)), chain(ticket.item), position(ticket.step) {
     const uint32_t bundles = (params.batch.first.c.rows + bundle - 1) / bundle;
     matrix = chain / bundles, top = chain % bundles * bundle, left = left_at(position);
     const Views views = params.batch[matrix];
     t = views.a, b = views.b, x = views.c;
   }
+
+  // Makes it a task of the second solve, which is in place.
+  DEVICE void turn_back() { t = t.transposed(), b = x; }
+
+  // For a launch with one block for each task.
+  DEVICE SolveTask(const SolveParams& params, int bundle, uint32_t& drawn)
+      : SolveTask(params, bundle, params.chains.draw(params.control, tiles_of(params), drawn)) {}
 
   // A choice between references would put both in local memory.
   DEVICE View b_or_x(bool takes_b) const {
@@ -78,12 +84,12 @@ struct SolveTask {
 
   // T's diagonal in this task's columns, continued by ones. It may be read after a barrier. Returns
   // this thread's entry, or zero if T has none for it.
-  DEVICE float put_diagonal(Divisor (&diagonal)[kWidth], bool is_unit) const {
-    if (threadIdx.x >= kWidth) return 0.0f;
+  DEVICE Real put_diagonal(Divisor<Real> (&diagonal)[kWidth], bool is_unit) const {
+    if (threadIdx.x >= kWidth) return 0;
     const int i = left + threadIdx.x;
-    const float entry = is_unit || i >= t.rows ? 1.0f : t.at(i, i);
-    diagonal[threadIdx.x] = Divisor::of(entry);
-    return i < t.rows ? entry : 0.0f;
+    const Real entry = is_unit || i >= t.rows ? 1 : t.at(i, i);
+    diagonal[threadIdx.x] = Divisor<Real>::of(entry);
+    return i < t.rows ? entry : 0;
   }
 
   // This warp's strip of the tile of T that has this task's rows and these columns.

@@ -13,48 +13,48 @@ namespace potrf {
 template <int N>
 struct TinyFactor {
   static constexpr int kEntries = N * N, kPitch = kEntries | 1;
-  static constexpr int kSharedBytes = 32 * kPitch * sizeof(float);
+  static constexpr int kSharedBytes = 32 * kPitch * sizeof(Real);
 
-  float at[N][N];
-  Divisor diagonal[N];
+  Real at[N][N];
+  Divisor<Real> diagonal[N];
   int fault = 0;
 
-  DEVICE explicit TinyFactor(const float* matrix) {
+  DEVICE explicit TinyFactor(const Real* matrix) {
 #pragma unroll
     for (int e = 0; e < kEntries; ++e)
       if (e % N <= e / N) at[e / N][e % N] = matrix[kInputByColumns ? e % N * N + e / N : e];
 #pragma unroll
     for (int k = 0; k < N; ++k) {
-      const float reciprocal = rsqrtf(at[k][k]), root = root_by(at[k][k], reciprocal);
+      const auto root = Root<Real>::of(at[k][k]);
 #pragma unroll
       for (int i = k; i < N; ++i) {
-        at[i][k] = quotient_by(at[i][k], root, reciprocal);
+        at[i][k] = root.divide(at[i][k]);
 #pragma unroll
-        for (int j = k + 1; j <= i; ++j) at[i][j] = fmaf(-at[i][k], at[j][k], at[i][j]);
+        for (int j = k + 1; j <= i; ++j) at[i][j] = fma(-at[i][k], at[j][k], at[i][j]);
       }
-      if (!fault && !(at[k][k] > 0.0f)) fault = k + 1;
-      diagonal[k] = Divisor::of(at[k][k]);
+      if (!fault && !(at[k][k] > 0)) fault = k + 1;
+      diagonal[k] = Divisor<Real>::of(at[k][k]);
     }
   }
 
   // By L, or with kUpper by its transpose.
   template <bool kUpper>
-  DEVICE void substitute(float (&x)[N]) const {
+  DEVICE void substitute(Real (&x)[N]) const {
 #pragma unroll
     for (int done = 0; done < N; ++done) {
       const int i = in_order<kUpper>(done, N);
       x[i] = diagonal[i].template divide<false>(x[i]);
 #pragma unroll
       for (int j = 0; j < N; ++j)
-        if (kUpper ? j < i : j > i) x[j] = fmaf(-x[i], kUpper ? at[i][j] : at[j][i], x[j]);
+        if (kUpper ? j < i : j > i) x[j] = fma(-x[i], kUpper ? at[i][j] : at[j][i], x[j]);
     }
   }
 
-  DEVICE void solve(float (&x)[N]) const { substitute<false>(x), substitute<true>(x); }
+  DEVICE void solve(Real (&x)[N]) const { substitute<false>(x), substitute<true>(x); }
 
   // As SmallFactor's.
-  DEVICE bool correct(float (&x)[N], Operands own, float limit) const {
-    float change[N] = {}, room = 0;
+  DEVICE bool correct(Real (&x)[N], Operands own, Real limit) const {
+    Real change[N] = {}, room = 0;
 #pragma unroll
     for (int e = 0; e < kEntries; ++e)
       if (const int r = e / N, c = e % N; r < c)
@@ -62,7 +62,7 @@ struct TinyFactor {
     solve(change);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      room += (limit * fabsf(x[i]) - fabsf(change[i])) * sqrtf(own.a(i, i, N));
+      room += (limit * fabs(x[i]) - fabs(change[i])) * sqrt(own.a(i, i, N));
       x[i] += change[i];
     }
     return room >= 0;
@@ -72,11 +72,11 @@ struct TinyFactor {
 template <int N, bool kCorrects>
 __global__ void __launch_bounds__(32) tiny_posv_kernel(const __grid_constant__ PosvParams params) {
   using Tiny = TinyFactor<N>;
-  float* const staged = reinterpret_cast<float*>(shared_memory());
+  Real* const staged = reinterpret_cast<Real*>(shared_memory());
   const int64_t first = int64_t(blockIdx.x) * 32;
   const uint32_t lane = threadIdx.x % 32, count = min(params.factoring.batch - first, int64_t(32));
-  const float* input = params.factoring.operands.input + first * Tiny::kEntries + lane;
-  float loaded[Tiny::kEntries] = {};
+  const Real* input = params.factoring.operands.input + first * Tiny::kEntries + lane;
+  Real loaded[Tiny::kEntries] = {};
 #pragma unroll
   for (int i = 0; i < Tiny::kEntries; ++i)
     if (32 * i < int(count * Tiny::kEntries - lane)) loaded[i] = input[32 * i];
@@ -87,7 +87,7 @@ __global__ void __launch_bounds__(32) tiny_posv_kernel(const __grid_constant__ P
     staged[e + e / Tiny::kEntries * (Tiny::kPitch - Tiny::kEntries)] = loaded[i];
   __syncwarp();
 
-  const float* const own = staged + min(lane, count - 1) * Tiny::kPitch;
+  const Real* const own = staged + min(lane, count - 1) * Tiny::kPitch;
   const Tiny factor(own);
   bool is_clear = true;
 #pragma unroll
@@ -96,7 +96,7 @@ __global__ void __launch_bounds__(32) tiny_posv_kernel(const __grid_constant__ P
   if (lane < count) params.factoring.info[first + lane] = factor.fault;
 #pragma unroll 1
   for (int side = 0; lane < count && side < views.b.rows; ++side) {
-    float x[N];
+    Real x[N];
 #pragma unroll
     for (int i = 0; i < N; ++i) x[i] = views.b.at(side, i);
     factor.solve(x);

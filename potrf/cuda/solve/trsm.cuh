@@ -6,10 +6,12 @@
 // truncation would add up over its many steps, each of which may pass most of its solutions on to
 // the next.
 //
-// Waiting. Each chain has a flag, which counts its finished tasks. One thread polls it.
+// Waiting. Each chain has a flag, which counts its finished tasks.
 #pragma once
 
+#include "core/gemm.cuh"
 #include "core/plain_tile.cuh"
+#include "schedule/progress.cuh"
 #include "solve/task.cuh"
 
 namespace potrf {
@@ -17,8 +19,8 @@ namespace potrf {
 template <int kSteps>
 struct TrsmShared {
   PlainTile<kSteps> triangle;  // until the chain has been subtracted, its stages
-  Divisor diagonal[kSteps * kRegTile];
-  uint32_t ticket, finished;
+  Divisor<float> diagonal[kSteps * kRegTile];
+  uint32_t ticket, polled[2];
 };
 
 template <int kSteps, bool kUpper>
@@ -63,13 +65,8 @@ DEVICE void subtract_chain(RegTile (&strip)[kMaxSteps], const SolveTask<kMaxStep
   const ForSolve split{scale_for(strip, diagonal)};
 #pragma unroll 1
   for (int done = kUpper ? 0 : start; done < task.position;) {
-    if (threadIdx.x == 0) {
-      int seen = start;
-      while (seen <= done) seen = ld_acquire(flag);
-      shared.finished = min(seen, task.position);
-    }
-    __syncthreads();
-    const int finished = __shfl_sync(kAllLanes, shared.finished, 0);
+    const int seen = done < start ? start : await_progress(flag, flag, done + 1, shared.polled);
+    const int finished = min(seen, task.position);
     const int one = task.left_at(done), other = task.left_at(finished - 1);
     subtract_gemm<kUpper>(strip, {task.b_or_x(kUpper && done < start), task.top},
                           {task.t, task.left}, min(one, other),
@@ -121,9 +118,7 @@ __global__ void __launch_bounds__(32 * kSteps, kSteps == kMaxSteps ? 1 : 16 / kS
     shared.triangle.template solve<kUpper>(strip, steps, shared.diagonal, Summing::kInBlocks, lane,
                                            store);
   }
-  if (task.position + 1 == task.tiles) return;
-  __syncthreads();
-  if (threadIdx.x == 0) st_release(flag, task.position + 1);
+  if (task.position + 1 < task.tiles) publish_progress(flag, task.position + 1);
 }
 
 }  // namespace potrf

@@ -1,77 +1,106 @@
-// TRSV: a triangular solve with few right-hand sides, in plain FP32. See solve/task.cuh.
+// TRSV: a triangular solve with few right-hand sides, by plain FMAs. See solve/task.cuh.
 //
 // Layout. A bundle has as many right-hand sides as the block has warps. To subtract what the chain
 // has found, warp w takes the w-th strip of each tile of T, for all of them. To substitute, it
 // takes the w-th right-hand side, and each lane four of its entries.
 //
-// Waiting. Solutions pass along a chain by mail. No word of mail is zero, so a task polls the words
-// themselves, with the tile of T that they will multiply already in its registers.
+// Waiting. One block runs all of a short chain, and keeps its solutions in shared memory. A longer
+// chain has a block for each task. They forward their solutions, a tile's width for each position;
+// see schedule/sentinel.cuh. A task polls those with the tile of T that they will multiply already
+// in its registers.
 #pragma once
 
+#include "schedule/sentinel.cuh"
 #include "solve/task.cuh"
 
 namespace potrf {
 
-template <int kSteps>
+constexpr int kMaxShortChain = 5;
+
+template <int kSteps, int kPositions = kSteps == kMaxSteps ? kMaxShortChain : 1>
 struct TrsvShared {
   static constexpr int kWidth = kSteps * kRegTile;
 
   QuadMatrix<kWidth> triangle;
-  Divisor diagonal[kWidth];
-  alignas(16) float known[2][kSteps][kWidth];  // by parity of position, and by right-hand side
+  Divisor<Real> diagonal[kWidth];
+  alignas(16)
+      Real known[kPositions][kSteps][kWidth];  // by position, or its parity, and by right-hand side
   uint32_t ticket;
 };
 
-// One lane's words of one right-hand side's mail, which has a tile's width for each position.
-struct Letters {
-  uint4* first;
-
-  // The complement of a NaN that no arithmetic makes is zero, and becomes that of another NaN.
-  DEVICE static uint32_t seal(float x) { return max(~__float_as_uint(x), 1u); }
-  DEVICE static float open(uint32_t word) { return __uint_as_float(~word); }
-
-  DEVICE void send(int position, const float (&x)[4]) const {
-    st_relaxed_if(true, first + 32 * position, {seal(x[0]), seal(x[1]), seal(x[2]), seal(x[3])});
+// Adds a lane's part of the product of a strip and a vector in shared memory, for each of its rows.
+template <int kSteps, class Term>
+DEVICE void add_row_products(Real (&sums)[2], const RegTile (&strip)[kSteps], const Real* vector,
+                             Lane lane, Term term) {
+  Real parts[2][2] = {};
+#pragma unroll
+  for (int b = 0; b < kSteps; ++b) {
+    Real x[4];
+    read_four(x, vector + b * kRegTile + lane.column());
+#pragma unroll
+    for (int e = 0; e < 8; ++e)
+      parts[e / 4][b % 2] =
+          fma(term(strip[b].at[e / 4][e % 4]), term(x[e % 4]), parts[e / 4][b % 2]);
   }
+#pragma unroll
+  for (int h = 0; h < 2; ++h) sums[h] += parts[h][0] + parts[h][1];
+}
 
-  DEVICE float4 receive(int position) const {
-    uint4 words{};
-    do ld_relaxed_if(true, words, first + 32 * position);
-    while (!(words.x && words.y && words.z && words.w));
-    return {open(words.x), open(words.y), open(words.z), open(words.w)};
-  }
-};
+template <int kSteps>
+DEVICE void add_row_products(Real (&sums)[2], const RegTile (&strip)[kSteps], const Real* vector,
+                             Lane lane) {
+  add_row_products(sums, strip, vector, lane, [](Real x) { return x; });
+}
+
+// Turns one warp's right-hand side into its solution, where T's tile on the diagonal has this
+// order.
+template <bool kUpper, int kWidth>
+DEVICE void substitute_in_tile(Real (&x)[1][4], int q, int order,
+                               const QuadMatrix<kWidth>& triangle, const Divisor<Real>* diagonal) {
+  // The triangle from this lane's row of quads on. Unless that address is pinned, the compiler
+  // reads a slow special register for it at every turn.
+  const auto& below = shared_at<QuadMatrix<kWidth>>(pinned(shared_address(triangle.rows[0][0][q])));
+  substitute_in_any_range<kUpper>(x, Neighbours<32>{q}, (min(kWidth, order) + 3) / 4, diagonal,
+                                  [&](int, int column) { return below(0, column); });
+}
+
+// A lane's four entries of a right-hand side, from column `first`.
+DEVICE void load_four(Real (&x)[4], const View& view, int side, int first) {
+  const Span span = view.span(side).from(first);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) x[i] = span.holds(i) ? view.at(side, first + i) : 0;
+}
+
+DEVICE void store_four(const Real (&x)[4], const View& view, int side, int first) {
+  const Span span = view.span(side).from(first);
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    if (span.holds(i)) view.at(side, first + i) = x[i];
+}
 
 // Leaves, for each of `count` right-hand sides, the product of the chain's solutions with this
-// task's rows of T. It lies in `known`, at the parity of the task's own position.
-template <bool kUpper>
-DEVICE void multiply_chain(const SolveTask<kMaxSteps, kUpper>& task, int count, Letters letters,
-                           TrsvShared<kMaxSteps>& shared) {
-  const auto [warp, lane] = task.seat;
-  float sums[kMaxSteps][2] = {};
+// task's rows of T. It lies in `known`, at the task's own position.
+template <bool kForwards, bool kUpper, int kPositions>
+DEVICE void multiply_chain(const SolveTask<kMaxSteps, kUpper>& task, int count,
+                           const Real* forwarded, TrsvShared<kMaxSteps, kPositions>& shared) {
+  const Seat seat = task.seat;
+  Real sums[kMaxSteps][2] = {};
 #pragma unroll 1
   for (int position = 0; position < task.position; ++position) {
-    auto& known = shared.known[position % 2];
+    auto& known = shared.known[uint32_t(position) % kPositions];
     const auto fetched = task.fetch_of_t(task.left_at(position));
-    if (warp < count) write_four(known[warp] + 4 * lane.index, letters.receive(position));
-    __syncthreads();
+    if (kForwards && seat.warp < count && 4 * seat.lane.index < task.kWidth) {
+      Real x[4];
+      HandOff<Real>{}.take(x, forwarded + position * task.kWidth);
+      write_four(known[seat.warp] + 4 * seat.lane.index, {x[0], x[1], x[2], x[3]});
+    }
+    if (kForwards) __syncthreads();
     RegTile strip[kMaxSteps];
-#pragma unroll
-    for (int b = 0; b < kMaxSteps; ++b) strip[b] = fetched[b];
+    fetched.arrange(strip);
 #pragma unroll
     for (int s = 0; s < kMaxSteps; ++s) {
       if (s >= count) break;
-      float parts[2][2] = {};
-#pragma unroll
-      for (int b = 0; b < kMaxSteps; ++b) {
-        float x[4];
-        read_four(x, known[s] + b * kRegTile + lane.column());
-#pragma unroll
-        for (int e = 0; e < 8; ++e)
-          parts[e / 4][b % 2] = fmaf(strip[b].at[e / 4][e % 4], x[e % 4], parts[e / 4][b % 2]);
-      }
-#pragma unroll
-      for (int h = 0; h < 2; ++h) sums[s][h] += parts[h][0] + parts[h][1];
+      add_row_products(sums[s], strip, known[s], seat.lane);
     }
   }
 #pragma unroll
@@ -79,56 +108,108 @@ DEVICE void multiply_chain(const SolveTask<kMaxSteps, kUpper>& task, int count, 
     if (s >= count) break;
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      float sum = sums[s][h];
-      sum += __shfl_sync(kAllLanes, sum, lane.index ^ 1);
-      sum += __shfl_sync(kAllLanes, sum, lane.index ^ 2);
-      if (lane.column() == 0)
-        shared.known[task.position % 2][s][task.seat.strip_top() + lane.row() + h] = sum;
+      const Real sum = sum_across(sums[s][h], seat.lane, 1, 4);
+      if (seat.lane.column() == 0)
+        shared.known[uint32_t(task.position) % kPositions][s]
+                    [seat.strip_top() + seat.lane.row() + h] = sum;
     }
   }
 }
 
+// One warp's right-hand side in a task.
 template <int kSteps, bool kUpper>
-__global__ void __launch_bounds__(32 * kSteps, 16 / kSteps)
-    trsv_kernel(const __grid_constant__ SolveParams params) {
-  using Task = SolveTask<kSteps, kUpper>;
-  auto& shared = *reinterpret_cast<TrsvShared<kSteps>*>(pinned_shared_memory());
-  const Task task(params, kSteps, shared.ticket);
-  const auto [warp, lane] = task.seat;
-  const int count = min(kSteps, task.x.rows - task.top), own = task.top + warp;
-  const int q = lane.index % (Task::kWidth / 4), first = task.left + 4 * q;
-  const int64_t box = int64_t(task.matrix) * task.x.rows + own;
-  const Letters letters{reinterpret_cast<uint4*>(params.control + kTicketWords) +
-                        box * (task.tiles - 1) * 32 + lane.index};
+struct TrsvWarp {
+  static constexpr int kWidth = kSteps * kRegTile;
 
-  const Span span = task.x.span(own).from(first);
-  float x[1][4];
-#pragma unroll
-  for (int i = 0; i < 4; ++i) x[0][i] = span.holds(i) ? task.b.at(own, first + i) : 0;
-  const auto triangle = task.fetch_of_t(task.left);
-  task.put_diagonal(shared.diagonal, params.unit_diagonal);
-#pragma unroll
-  for (int b = 0; b < kSteps; ++b)
-    shared.triangle.put(triangle[b], task.seat.strip_top(), b * kRegTile, lane);
-  if constexpr (Task::kHasChains) multiply_chain(task, count, letters, shared);
-  __syncthreads();
-  if (warp >= count) return;
+  const SolveTask<kSteps, kUpper>& task;
+  Seat seat = task.seat;
+  int count = min(kSteps, task.x.rows - task.top), own = task.top + seat.warp;
+  int q = seat.lane.index % (kWidth / 4), first = task.left + 4 * q;  // a lane's first column
 
-  if constexpr (Task::kHasChains) {
+  template <class Shared>
+  DEVICE void put_triangle(Shared& shared, bool is_unit) const {
+    const auto triangle = task.fetch_of_t(task.left);
+    task.put_diagonal(shared.diagonal, is_unit);
 #pragma unroll
-    for (int i = 0; i < 4; ++i) x[0][i] -= shared.known[task.position % 2][warp][4 * q + i];
+    for (int b = 0; b < kSteps; ++b)
+      shared.triangle.put(triangle[b], seat.strip_top(), b * kRegTile, seat.lane);
   }
-  const int turns = (min(Task::kWidth, task.t.rows - task.left) + 3) / 4;
-  // The triangle from this lane's row of quads on. Unless that address is pinned, the compiler
-  // reads a slow special register for it at every turn.
-  const auto& below =
-      shared_at<QuadMatrix<Task::kWidth>>(pinned(shared_address(&shared.triangle.rows[0][0][q])));
-  substitute_in_any_range<kUpper>(x, Neighbours<32>{q}, turns, shared.diagonal,
-                                  [&](int, int column) { return below(0, column); });
-  if (task.position + 1 < task.tiles) letters.send(task.position, x[0]);
+
+  // Turns B's entries into X's, and returns whether this lane is to store them. The block meets
+  // here.
+  template <int kPositions>
+  DEVICE bool solve(Real (&x)[1][4], TrsvShared<kSteps, kPositions>& shared) const {
+    __syncthreads();
+    if (seat.warp >= count) return false;
+    if constexpr (kSteps == kMaxSteps) {
 #pragma unroll
-  for (int i = 0; i < 4; ++i)
-    if (q == lane.index && span.holds(i)) task.x.at(own, first + i) = x[0][i];
+      for (int i = 0; i < 4; ++i)
+        x[0][i] -= shared.known[uint32_t(task.position) % kPositions][seat.warp][4 * q + i];
+    }
+    substitute_in_tile<kUpper>(x, q, task.t.rows - task.left, shared.triangle, shared.diagonal);
+    __syncwarp();
+    return q == seat.lane.index;
+  }
+};
+
+template <int kSteps>
+constexpr int kResidentTrsvBlocks = (8 + 2 * kPerChunk) / kSteps;
+
+template <int kSteps, bool kUpper>
+DEVICE void run_whole_chain(const SolveParams& params, TrsvShared<kSteps>& shared) {
+  using Task = SolveTask<kSteps, kUpper>;
+#pragma unroll 1
+  for (uint32_t position = 0; position < Task::tiles_of(params); ++position) {
+    // Each part finds its addresses anew, or they would take registers throughout.
+    const auto make_task = [&] {
+      Task task(params, kSteps, Ticket{made_now(blockIdx.x), position});
+      if (kUpper && params.returns) task.turn_back();
+      return task;
+    };
+    const Task early = make_task();
+    const TrsvWarp<kSteps, kUpper> multiplying{early};
+    Real x[1][4];
+    if constexpr (kSteps < kMaxSteps) load_four(x[0], early.b, multiplying.own, multiplying.first);
+    multiplying.put_triangle(shared, params.unit_diagonal);
+    if constexpr (kSteps == kMaxSteps)
+      multiply_chain<false>(make_task(), multiplying.count, nullptr, shared);
+    const Task task = kSteps == kMaxSteps ? make_task() : early;
+    const TrsvWarp<kSteps, kUpper> warp{task};
+    if constexpr (kSteps == kMaxSteps) load_four(x[0], task.b, warp.own, warp.first);
+    if (warp.solve(x, shared)) {
+      write_four(shared.known[position][warp.seat.warp] + 4 * warp.q,
+                 {x[0][0], x[0][1], x[0][2], x[0][3]});
+      store_four(x[0], task.x, warp.own, warp.first);
+    }
+    __syncthreads();
+  }
+}
+
+template <int kSteps>
+__global__ void __launch_bounds__(32 * kSteps, kResidentTrsvBlocks<kSteps>)
+    trsv_kernel(const __grid_constant__ SolveParams params) {
+  auto& shared = *reinterpret_cast<TrsvShared<kSteps>*>(pinned_shared_memory());
+  if (!is_upper(params)) run_whole_chain<kSteps, false>(params, shared);
+  if (is_upper(params) || params.returns) run_whole_chain<kSteps, true>(params, shared);
+}
+
+template <bool kUpper>
+__global__ void __launch_bounds__(32 * kMaxSteps, kResidentTrsvBlocks<kMaxSteps>)
+    chained_trsv_kernel(const __grid_constant__ SolveParams params) {
+  auto& shared = *reinterpret_cast<TrsvShared<kMaxSteps, 2>*>(pinned_shared_memory());
+  const SolveTask<kMaxSteps, kUpper> task(params, kMaxSteps, shared.ticket);
+  const TrsvWarp<kMaxSteps, kUpper> warp{task};
+  const int64_t box = (int64_t(task.matrix) * task.x.rows + warp.own) * (task.tiles - 1);
+  Real* const forwarded =
+      reinterpret_cast<Real*>(params.control + kTicketWords) + box * task.kWidth + 4 * warp.q;
+  Real x[1][4];
+  load_four(x[0], task.b, warp.own, warp.first);
+  warp.put_triangle(shared, params.unit_diagonal);
+  multiply_chain<true>(task, warp.count, forwarded, shared);
+  if (!warp.solve(x, shared)) return;
+  if (task.position + 1 < task.tiles)
+    HandOff<Real>::send(forwarded + task.position * task.kWidth, x[0]);
+  store_four(x[0], task.x, warp.own, warp.first);
 }
 
 }  // namespace potrf

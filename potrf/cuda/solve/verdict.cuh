@@ -7,13 +7,13 @@
 namespace potrf {
 
 // The least pivot, over its entry of A's diagonal, that is clear of its rounding errors.
-constexpr float kMinClearPivot = 0x1p-15f;
+constexpr Real kMinClearPivot = 256 * kEpsilon;
 
 struct Verdict {
   char* mark;  // null if nobody asks
 
-  DEVICE static bool is_clear(float of_l, float of_a) {
-    return of_l > 0.0f && of_l / of_a * of_l > kMinClearPivot;
+  DEVICE static bool is_clear(Real of_l, Real of_a) {
+    return of_l > 0 && of_l / of_a * of_l > kMinClearPivot;
   }
 
   // The whole warp calls this, so that at most one store crosses the bus.

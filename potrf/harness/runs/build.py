@@ -6,19 +6,23 @@ import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
+import torch
+
 from potrf.cuda import SOURCES
 from potrf.factor.attempts import AttemptPolicy, Layout, Precision
+from potrf.factor.float64 import FRAMES, LARGE_SIDE, SIDE, for_dtype, potrf_block
 from potrf.factor.gemms import choose_gemm
 from potrf.factor.jitter import TiledRetries, jitter_kernel
 from potrf.factor.plan import TiledPlan
 from potrf.factor.rules import has_wgmma, shipped_overrides
 from potrf.factor.sizes import TILE
-from potrf.factor.small import FRAME_LANES, SmallConfig
+from potrf.factor.small import SmallConfig
 from potrf.factor.solo import SOLO_KERNELS
 from potrf.factor.tiled import TileConfig
 from potrf.factor.tuning import saved_overrides
 from potrf.harness.errors import BadInput
 from potrf.ops.arguments import PRECISIONS
+from potrf.ops.coverage import FAST_FP64
 from potrf.ops.factor_plans import lean_form, plain_plan
 from potrf.ops.solve_plans import kernels_of_derivatives
 from potrf.runtime.background import build_apart, kill_compilers
@@ -27,9 +31,11 @@ from potrf.runtime.emulated import EmulatedGpu
 from potrf.runtime.kernel import Kernel
 from potrf.runtime.nvrtc import Recipe, target_for
 from potrf.solve.asymmetry import asymmetry_block
+from potrf.solve.gaussian import density_block, small_gaussian_block
 from potrf.solve.pivots import pivots_block
 from potrf.solve.posv import POSV_ORDERS, posv_block
 from potrf.solve.sizes import STEPS
+from potrf.solve.update import update_block
 
 INPUT_LAYOUTS = Layout.BY_ROWS, Layout.INPUT_BY_COLUMNS
 LAYOUTS = *INPUT_LAYOUTS, *(each | Layout.OUTPUT_BY_COLUMNS for each in INPUT_LAYOUTS)
@@ -77,18 +83,30 @@ def tile_kernels(card: Card) -> Iterator[Kernel]:
                     yield from lean_form(plan, polls).kernels
 
 
+def kernels_in(dtype: torch.dtype) -> Iterator[Kernel]:
+    """All but the tile kernels."""
+    small = [SmallConfig(frame).kernel() for frame in FRAMES[dtype]]
+    one_block = [*SOLO_KERNELS, *small] if dtype is torch.float32 else small
+    for kernel in (for_dtype(each, dtype) for each in one_block):
+        yield from (layout.of(kernel) for layout in LAYOUTS)
+        yield from (jitter_kernel(layout.of(kernel)) for layout in INPUT_LAYOUTS)
+    for steps in STEPS:
+        yield from kernels_of_derivatives(None, dtype, steps).kernels
+    for settings in itertools.product(POSV_ORDERS[dtype], INPUT_LAYOUTS, (False, True)):
+        yield posv_block(dtype, *settings)[0]
+    for settings in itertools.product(FRAMES[dtype], INPUT_LAYOUTS, (False, True)):
+        yield small_gaussian_block(dtype, *settings)[0]
+    for setting in (False, True):
+        yield from (density_block(dtype, setting)[0], update_block(dtype, setting)[0])
+    yield from (asymmetry_block(dtype)[0], pivots_block(dtype)[0])
+
+
 def library_kernels(card: Card) -> list[Kernel]:
     """The slowest to build come first."""
-    kernels = [*tile_kernels(card)]
-    for kernel in (*SOLO_KERNELS, *(SmallConfig(frame).kernel() for frame in FRAME_LANES)):
-        kernels += [layout.of(kernel) for layout in LAYOUTS]
-        kernels += [jitter_kernel(layout.of(kernel)) for layout in INPUT_LAYOUTS]
-    for steps in STEPS:
-        kernels += kernels_of_derivatives(None, steps).kernels
-    blocks = [
-        posv_block(*each) for each in itertools.product(POSV_ORDERS, INPUT_LAYOUTS, (False, True))
-    ]
-    kernels += [kernel for kernel, *_ in (*blocks, asymmetry_block(), pivots_block())]
+    kernels = [*tile_kernels(card), *kernels_in(torch.float32)]
+    if card.capability in FAST_FP64:
+        kernels += [potrf_block(side)[0] for side in (LARGE_SIDE, SIDE)]
+        kernels += kernels_in(torch.float64)
     return list(dict.fromkeys(kernels))
 
 

@@ -7,7 +7,8 @@ namespace potrf {
 
 struct SmallJitterParams {
   SmallParams factoring;
-  float* taken;  // each matrix's latest jitter
+  Real* taken;  // each matrix's latest jitter
+  double jitter;
 };
 
 // The warp goes round together. A sound matrix is redone as it was last done, to the same bits.
@@ -18,9 +19,7 @@ __global__ void __launch_bounds__(32, kResidentWarps<N>)
   const auto matrix = own_matrix<N, kLanes>(params.factoring, index);
   const bool has_failed = matrix.end && params.factoring.info[index];
   if (!__any_sync(kAllLanes, has_failed)) return;
-  const float jitter = has_failed   ? params.factoring.margins.shift
-                       : matrix.end ? params.taken[index]
-                                    : 0.0f;
+  const Real jitter = has_failed ? Real(params.jitter) : matrix.end ? params.taken[index] : 0;
   matrix.stage(jitter);
   matrix.factor();
   const int fault = matrix.fault();

@@ -125,7 +125,7 @@ struct TileView {
 #pragma unroll
       for (int c = 0; c < kTile; c += 32)
         if (left + c + lane.index <= first + r)
-          cp_async_4_evict_first(rows + r * kTile + c + lane.index, from + c);
+          cp_async_once(rows + r * kTile + c + lane.index, from + c);
     cp_async_commit();
     cp_async_wait<0>();
     __syncwarp();

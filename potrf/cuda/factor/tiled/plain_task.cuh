@@ -16,7 +16,7 @@ namespace potrf {
 
 struct PlainShared {
   PlainTile<kSteps> tile;
-  Divisor diagonal[kTile];
+  Divisor<float> diagonal[kTile];
 };
 static_assert(sizeof(PlainShared) <= sizeof(TileShared::slabs));
 
@@ -29,12 +29,12 @@ DEVICE void factor_plainly(RegTile& x, int rows, PairedLane lane) {
     const int q = k / 4, i = k % 4;
     const float found = lane.from_patch(k / 2 * 4 + q, x.at[k % 2][i]);
     const float pivot = k < rows ? found : 1.0f;
-    const float reciprocal = rsqrtf(pivot), root = root_by(pivot, reciprocal);
+    const auto root = Root<float>::of(pivot);
     float own[2];
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      own[h] = quotient_by(lane.from(q, x.at[h][i]), root, reciprocal);
-      if (lane.q == q) x.at[h][i] = top + h == k ? root : own[h];
+      own[h] = root.divide(lane.from(q, x.at[h][i]));
+      if (lane.q == q) x.at[h][i] = top + h == k ? root.root : own[h];
     }
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
@@ -121,7 +121,7 @@ struct PlainWarp {
   DEVICE float put_divisors() const {
     const int r = view.warp * kRegTile + view.thread % kRegTile;
     const float root = shared.tile.quads.at(r, r);
-    if (view.thread % 32 < kRegTile) shared.diagonal[r] = Divisor::of(root);
+    if (view.thread % 32 < kRegTile) shared.diagonal[r] = Divisor<float>::of(root);
     return root;
   }
 
@@ -169,9 +169,9 @@ DEVICE uint32_t remaining_doubts(const Task<Highest>& task) {
   const Workspace& workspace = task.params.workspace;
   const uint32_t doubts = ld_acquire(Faults{workspace, kHighest, task.matrix}.word());
   const Underflow& record = workspace.control.underflows[task.matrix];
-  const Underflow all{ld_relaxed(&record.loss), ld_relaxed(&record.largest),
+  const Underflow all{ld_relaxed(&record.loss),      ld_relaxed(&record.largest),
                       ld_relaxed(&record.weak_rows), ld_relaxed(&record.empty_rows),
-                      ld_relaxed(&record.excess)};
+                      ld_relaxed(&record.excess),    ld_relaxed(&record.fading)};
   return all.matters(task.view.n) ? doubts : doubts & ~kUnderflow;
 }
 
