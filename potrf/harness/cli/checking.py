@@ -15,9 +15,8 @@ from potrf.harness.worker.stage import describe_machine
 
 
 @click.command(epilog=EXITS)
-@options.selects_cases
+@options.takes_entry_and_cases
 @options.inputs
-@options.submission
 @options.max_distance
 @options.timeout
 def test(selection: Selection, entry: Path, max_distance: float | None, timeout: float) -> None:
@@ -25,15 +24,14 @@ def test(selection: Selection, entry: Path, max_distance: float | None, timeout:
     cases = selection.cases("tests")
     with Child(entry, timeout) as child:
         run = new_run(child, QUICK)
-        report.show_machine(run.machine)
+        report.show_start(entry, run.machine)
         evaluate(child, run, (cases, []), QUICK, max_distance, report.show_progress)
     timings.show_run(run)
     finish(run.tests)
 
 
 @click.command("audit", epilog=f"Families: {', '.join(audit.CONDS)}.\n\n{EXITS}")
-@options.selects_cases
-@options.submission
+@options.takes_entry_and_cases
 @click.option(
     "--max-n",
     type=click.IntRange(1),
@@ -52,7 +50,7 @@ def run_audit(selection: Selection, entry: Path, max_n: int, timeout: float) -> 
     shapes = selection.listed("benchmarks")
     with Child(entry, timeout) as child:
         machine = child.call(describe_machine)
-        report.show_machine(machine)
+        report.show_start(entry, machine)
         if not selection.shapes:
             shapes = audit.with_neighbours(
                 [case for case in shapes if case.n <= max_n], machine.has_gpu
@@ -63,19 +61,19 @@ def run_audit(selection: Selection, entry: Path, max_n: int, timeout: float) -> 
             )
         cases = audit.audit_cases(shapes, selection.family, selection.cond, selection.seed)
         outcomes = audit.audit(child, cases, report.show_audit_progress)
-    report.show_audit(outcomes, machine, str(entry))
+    report.show_audit(outcomes, machine, options.entry_argument(entry))
     finish(outcomes)
 
 
 @click.command(epilog=EXITS)
-@options.submission
+@options.takes_entry
 @options.timeout
 def validate(entry: Path, timeout: float) -> None:
     """Run the organizers' training validation on an entry."""
     results = []
     with Child(entry, timeout) as child:
         machine = child.call(describe_machine)
-        report.show_machine(machine)
+        report.show_start(entry, machine)
         for case in validation.CASES:
             results.append(validation.validate(child, case))
             report.show_progress("validate", len(results), len(validation.CASES), results[-1][0])

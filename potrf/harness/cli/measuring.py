@@ -22,9 +22,8 @@ from potrf.harness.runs.evaluate import evaluate, new_run
 
 def timing_command(name: str, with_tests: bool, summary: str) -> click.Command:
     @click.command(name, help=summary, epilog=EXITS)
-    @options.selects_cases
+    @options.takes_entry_and_cases
     @options.inputs
-    @options.submission
     @options.official
     @options.max_distance
     @click.option("--json", "saved", type=FILE, metavar="FILE", help="Save the run, for compare.")
@@ -48,7 +47,7 @@ def timing_command(name: str, with_tests: bool, summary: str) -> click.Command:
             check_plottable(plot)
         with Child(entry, timeout) as child:
             run = new_run(child, rule)
-            report.show_machine(run.machine)
+            report.show_start(entry, run.machine)
             evaluate(child, run, cases, rule, max_distance, report.show_progress)
         timings.show_run(run)
         if saved:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -31,13 +32,29 @@ def positive(_: click.Context, __: click.Parameter, value: float | None) -> floa
     return value
 
 
+def is_entry(argument: str) -> bool:
+    return argument.lower().endswith(".py")
+
+
+def entry_argument(entry: Path) -> str:
+    """How to name it in a shell."""
+    is_plain = is_entry(str(entry)) and not str(entry).startswith("-")
+    return "--submission " * (not is_plain) + shlex.quote(str(entry))
+
+
+def chosen_entry(*given: Path | None) -> Path:
+    entries = [*dict.fromkeys(filter(None, given))]
+    if len(entries) > 1:
+        raise BadInput(f"give one entry, not {entries[0]} and {entries[1]}; `compare` takes two")
+    return entries[0] if entries else problem_file("submission.py")
+
+
 submission = click.option(
     "--submission",
     "entry",
     type=FILE,
     metavar="FILE",
-    default=lambda: problem_file("submission.py"),
-    help="The entry. Default: ./submission.py, or else potrf's own.",
+    help="The entry, if not given as ENTRY. Default: ./submission.py, or else potrf's own.",
 )
 timeout = click.option(
     "--timeout",
@@ -113,11 +130,35 @@ class Selection:
         return typed and all(wanted in (None, found) for wanted, found in pairs)
 
 
-def selects_cases(command: Command) -> Command:
+def takes_entry(command: Command) -> Command:
+    """For a command that has no other arguments."""
+
+    @click.argument("file", type=FILE, required=False, metavar="[ENTRY]")
+    @submission
+    @functools.wraps(command)
+    def with_entry(file: Path | None, entry: Path | None, **others: Any) -> None:
+        command(entry=chosen_entry(file, entry), **others)
+
+    return with_entry
+
+
+def takes_entry_and_cases(command: Command) -> Command:
+    """As `selects_cases`, where an argument that ends in .py is the command's `entry`."""
+    selecting = selects_cases(submission(command), "[ENTRY] [SHAPE]...")
+
+    @functools.wraps(selecting)
+    def with_entry(shapes: Sequence[str], entry: Path | None, **others: Any) -> None:
+        entry = chosen_entry(*map(Path, filter(is_entry, shapes)), entry)
+        selecting(shapes=[each for each in shapes if not is_entry(each)], entry=entry, **others)
+
+    return with_entry
+
+
+def selects_cases(command: Command, usage: str = "[SHAPE]...") -> Command:
     """Adds the arguments and options that make up the command's `selection`, which also takes in
     the `inputs` option if the command has it."""
 
-    @click.argument("shapes", nargs=-1, metavar="[SHAPE]...")
+    @click.argument("shapes", nargs=-1, metavar=usage)
     @click.option(
         "--shapes", "file", type=FILE, metavar="FILE", help="Cases. Default: shapes.yaml."
     )

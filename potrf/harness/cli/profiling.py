@@ -31,9 +31,8 @@ def run_under_ncu(arguments: Sequence[str]) -> None:
 
 
 @click.command(epilog=EXITS)
-@options.selects_cases
+@options.takes_entry_and_cases
 @options.inputs
-@options.submission
 @click.option("--trace", type=FILE, metavar="FILE", help="Write a Chrome trace of the call.")
 @click.option("--ncu", is_flag=True, help="Also run Nsight Compute on that call alone.")
 @click.option("--once", is_flag=True, help="Only make the call, in this process, for a profiler.")
@@ -62,7 +61,7 @@ def profile(
         machine = child.call(describe_machine)
         if ncu and not machine.has_gpu:
             raise BadInput("--ncu needs a GPU, and none was found")
-        report.show_machine(machine)
+        report.show_start(entry, machine)
         texts = [child.call(tracing.trace_case, case) for case in cases]
     if trace:
         with replacing(trace) as draft:

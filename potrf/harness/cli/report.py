@@ -2,10 +2,11 @@
 
 import collections
 import math
-import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
 from potrf.factor.config import Override
+from potrf.harness.cases.problem import packaged_file
 from potrf.harness.cli.terminal import say, show_table
 from potrf.harness.results.records import (
     FLAGGED_DISTANCE,
@@ -47,11 +48,21 @@ def tally(outcomes: Sequence[Outcome]) -> str:
     return f"{count['pass']} passed, {count['fail']} failed, {count['skip']} skipped"
 
 
+def show_entry(entry: Path) -> None:
+    is_ours = entry.resolve() == packaged_file("submission.py")
+    say(f"Entry: {entry}" + ", which is potrf's own" * is_ours)
+
+
+def show_start(entry: Path, machine: Machine) -> None:
+    show_entry(entry)
+    show_machine(machine)
+
+
 def show_machine(machine: Machine) -> None:
     if not machine.has_gpu and (cause := why_no_gpu()) != NO_GPU:
         say(f"{cause}.")
     if machine.host_build:
-        say("No GPU found: the entry's kernels run on the CPU, in the emulator, untimed.")
+        say("No GPU found: the entry's kernels run on the CPU, in an emulator, untimed.")
     elif not machine.has_gpu:
         say("No GPU found: the entry runs on CPU tensors.")
 
@@ -94,7 +105,7 @@ def show_audit(outcomes: Sequence[Outcome], machine: Machine, entry: str) -> Non
             case = outcome.case
             choice = f"{case.shape} --case {case.family} --cond {case.cond} --seed {case.seed}"
             say(f"FAIL {case.label}: {outcome.message}")
-            say(f"  potrf audit {choice} --submission {shlex.quote(entry)}")
+            say(f"  potrf audit {entry} {choice}")
     if skipped := {each.case.shape: each.message for each in legal if each.status == "skip"}:
         say("\n".join(f"skipped {shape}: {message}" for shape, message in skipped.items()))
     say(

@@ -6,45 +6,47 @@ import click
 import torch
 
 from potrf.factor.tuning import save_overrides
+from potrf.harness.cases.problem import PACKAGE, packaged_file
 from potrf.harness.cli import report
-from potrf.harness.cli.options import FILE
+from potrf.harness.cli.options import FILE, entry_argument
 from potrf.harness.cli.terminal import progress_bar, say
 from potrf.harness.errors import BadInput
 from potrf.harness.runs.build import build_library, card_of
 from potrf.harness.runs.stopwatch import present_gpu
 from potrf.harness.runs.tune import tune
 from potrf.harness.upload.doctor import examine_machine
-from potrf.harness.upload.upload_rules import DIRECTIVES
 from potrf.runtime.cache import unsaved_builds, writable_folder
 from potrf.runtime.driver import describe_gpu, why_no_gpu
 from potrf.runtime.errors import BuildError
 
-STARTING_ENTRY = "".join(f"#!POPCORN {name} {value}\n" for name, value in DIRECTIVES.items())
-STARTING_ENTRY += '''"""An entry for GPU MODE's cholesky leaderboard."""
-
-import torch
-
-from task import input_t, output_t
-
-
-def custom_kernel(data: input_t) -> output_t:
-    """A new tensor of lower triangular L with A = L L^T, for batch x n x n float32 matrices."""
-    return torch.linalg.cholesky_ex(data).L
-'''
+TEMPLATES = {
+    **{
+        name: PACKAGE / f"harness/templates/{name}_entry.py" for name in ("torch", "triton", "cuda")
+    },
+    "potrf": packaged_file("submission.py"),
+}
 
 
 @click.command(epilog="Exit 0: it was written. 2: it exists, or cannot be written.")
 @click.argument("file", type=FILE, default="submission.py")
-def init(file: Path) -> None:
+@click.option(
+    "--template",
+    type=click.Choice(list(TEMPLATES), case_sensitive=False),
+    default="torch",
+    show_default=True,
+    help="One call of torch, short kernels in Triton or in CUDA, or potrf's own entry.",
+)
+def init(file: Path, template: str) -> None:
     """Write a starting entry to FILE, or else to submission.py. Never overwrites."""
+    source = TEMPLATES[template].read_bytes()
     try:
-        with file.open("x", encoding="utf-8") as entry:
-            entry.write(STARTING_ENTRY)
+        with file.open("xb") as entry:
+            entry.write(source)
     except FileExistsError:
         raise BadInput(f"{file} exists, and is left as it is: give another name") from None
     except OSError as error:
         raise BadInput(f"{file}: cannot be written: {error.strerror}") from None
-    say(f"Wrote {file}. Check and time it with: potrf eval --submission {file}")
+    say(f"Wrote {file}. Check and time it with: potrf eval {entry_argument(file)}")
 
 
 @click.command(epilog="Exit 0: the kernels can run on a GPU here. 1: they cannot.")

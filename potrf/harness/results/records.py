@@ -19,7 +19,7 @@ Status = Literal["pass", "fail", "skip"]
 class Machine:
     card: str  # "CPU" where there is no GPU
     has_gpu: bool
-    host_build: bool  # the emulator stands in for the entry
+    host_build: bool  # the kernels run in our emulator, or in Triton's interpreter
     versions: dict[str, str]
 
 

@@ -35,13 +35,17 @@ Kernel = Callable[[torch.Tensor], Any]
 
 # The most work, as batch n^3 over all of a case's calls, that is worth waiting for on a CPU.
 EMULATOR_WORK = 3 * 2048**3
+INTERPRETER_WORK = 3 * 4 * 128**3
 CPU_WORK = 3 * 4096**3
 
-NAMES_A_GPU = re.compile(r"cuda|gpu|nvidia|nvcc|nvrtc|triton|cupy", re.IGNORECASE)
+IMPORTS_TRITON = re.compile(r"^\s*(from|import .*?)\s*\btriton\b", re.MULTILINE)
+NAMES_A_GPU = re.compile(
+    r"cuda|gpu|nvidia|nvcc|nvrtc|cupy|named 'triton'|active driver|interpreter mode", re.IGNORECASE
+)
 NEEDS_A_GPU = (
     "the entry needs a GPU, and none was found ({}). Run it on a machine that has one; "
-    "`potrf preflight` needs none. Only potrf's own submission.py, as `make submission` writes it, "
-    "runs in the emulator"
+    "`potrf preflight` needs none. Only Triton's kernels, and potrf's own submission.py as "
+    "`make submission` writes it, can run without one"
 )
 
 
@@ -69,8 +73,7 @@ def lacks_a_gpu(error: BaseException) -> bool:
     if isinstance(error, SyntaxError | NameError):
         return False
     frames = traceback.extract_tb(error.__traceback__)
-    in_triton = any("triton" in Path(frame.filename).parts for frame in frames)
-    return in_triton or bool(NAMES_A_GPU.search(f"{error} {frames[-1].line}"))
+    return bool(NAMES_A_GPU.search(f"{error} {frames[-1].line}"))
 
 
 def as_tensor(output: Any) -> torch.Tensor:
@@ -99,7 +102,11 @@ class Stage:
         self.announce = announce
         self.has_gpu = torch.cuda.is_available()
         self.device = torch.device("cuda" if self.has_gpu else "cpu")
-        self.host_build = not self.has_gpu and is_sealed(entry.read_text("utf-8", "replace"))
+        text = entry.read_text("utf-8", "replace")
+        self.is_emulated = not self.has_gpu and is_sealed(text)
+        self.host_build = self.is_emulated or (
+            not self.has_gpu and bool(IMPORTS_TRITON.search(text))
+        )
         import_problem_file("task", "input_t", "output_t")
         self.reference = import_problem_file(
             "reference", "generate_input", "ref_kernel", "check_implementation"
@@ -113,12 +120,14 @@ class Stage:
 
     @functools.cached_property
     def kernel(self) -> Kernel:
-        if self.host_build:
+        if self.is_emulated:
             try:
                 EmulatedGpu().load(RESET_KERNEL)  # a missing compiler is no fault of the entry's
             except BuildError as error:
                 raise BadInput(str(error)) from None
             return emulated.custom_kernel
+        if self.host_build:
+            os.environ["TRITON_INTERPRET"] = "1"
         sys.path.insert(0, str(self.entry.parent))
         # An entry that calls load_inline needs this environment's ninja.
         os.environ["PATH"] = f"{os.environ.get('PATH', '')}:{Path(sys.executable).parent}"
@@ -181,7 +190,8 @@ class Stage:
             # On a busy machine, waking more threads takes far longer than a small case does.
             torch.set_num_threads(self.threads if case.n > 512 else 1)
             work = calls * case.batch * case.n**2 * max(case.n, 128)
-            if work > (EMULATOR_WORK if self.host_build else CPU_WORK):
+            emulated_work = EMULATOR_WORK if self.is_emulated else INTERPRETER_WORK
+            if work > (emulated_work if self.host_build else CPU_WORK):
                 raise Skipped("too large to run on a CPU")
         if (needed := copies * case.nbytes) > free:
             raise Skipped(

@@ -1,0 +1,1 @@
+"""The entries that `potrf init` copies. Nothing imports them."""
