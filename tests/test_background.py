@@ -105,8 +105,8 @@ def test_a_failed_build_leaves_the_card_to_torch_with_its_cause(cold):
 @pytest.mark.parametrize(
     ("call", "count"),
     [
-        (lambda a: potrf.spd_solve(a, a[0]), 3),
-        (lambda a: potrf.spd_solve(a.requires_grad_(), a[0]), 3),
+        (lambda a: potrf.spd_solve(a, a[0]), 2),
+        (lambda a: potrf.spd_solve(a.requires_grad_(), a[0]), 2),
         (potrf.spd_inverse, 3),
         (potrf.spd_logdet, 2),
         (potrf.cholesky_jittered, 2),

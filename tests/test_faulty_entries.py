@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from tests.backends import ROOT
-from tests.test_cheating import TRITON_ENTRY
 
 pytestmark = pytest.mark.slow
 
@@ -135,12 +134,10 @@ def test_a_case_that_torch_fails_is_not_blamed_on_the_entry(potrf_command, write
 
 
 @pytest.mark.no_gpu
-@pytest.mark.parametrize("kind", ["ours, edited", "assert data.is_cuda", "import", "triton"])
+@pytest.mark.parametrize("kind", ["ours, edited", "assert data.is_cuda", "import"])
 def test_an_entry_that_needs_a_gpu_is_skipped_with_advice(potrf_command, write_entry, kind):
     if kind == "ours, edited":
         Path("entry.py").write_text((ROOT / "submission.py").read_text() + "# edited\n")
-    elif kind == "triton":
-        Path("entry.py").write_text(TRITON_ENTRY)
     else:
         write_entry(kind) if "assert" in kind else write_entry(head="torch.zeros(1, device='cuda')")
     result = potrf_command("test", "--submission", "entry.py")

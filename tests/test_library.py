@@ -182,6 +182,14 @@ def test_it_can_take_the_place_of_torchs_functions(monkeypatch, to):
     assert_close((torch.linalg.cholesky(a), torch.linalg.cholesky_ex(a).L), (a / 2, a / 2))
 
 
+@pytest.mark.parametrize(
+    "transform", [torch.vmap, lambda f: torch.compile(f, fullgraph=True, backend="aot_eager")]
+)
+def test_what_goes_to_torch_nests_as_torchs_does(transform):
+    a = 4 * torch.eye(3)[None]
+    assert_close(transform(lambda a: potrf.cholesky(a))(a), a / 2)
+
+
 def test_an_object_that_stands_in_for_a_tensor_gets_the_call_that_torch_would_give_it():
     class StandIn:
         @classmethod

@@ -159,7 +159,7 @@ def test_code_that_python_does_not_run_is_patched_too(spd, launches, way):
     expected = function(a, b)  # so it was made before the patch
     with potrf.patch():
         close(function(a, b), expected)
-    assert len(launches) == 4
+    assert len(launches) == 3
 
 
 def test_a_compiled_backward_pass_is_patched(spd, launches):

@@ -48,7 +48,7 @@ def test_pieces_give_the_whole_batchs_bits(spd, room, call):
     for found, expected in zip(call(a), whole, strict=True):
         sound = whole.info == 0 if found.dim() > 1 else slice(None)
         assert torch.equal(found[sound], expected[sound])
-    assert room["refused"] == 2
+    assert room["refused"] == (4 if hasattr(whole, "jitter") else 2)  # the retries ask again
 
 
 def test_with_no_room_for_one_matrix_the_patch_leaves_the_call_to_torch(spd, room):

@@ -65,7 +65,7 @@ FUNCTIONS = {
     "spd_inverse": lambda by, a, b: by.spd_inverse(a + a.mT),
     "spd_logdet": lambda by, a, b: by.spd_logdet(a + a.mT)[..., None, None] * b,
     "gaussian_log_prob": lambda by, a, b: (
-        by.gaussian_log_prob(b[..., 0], a + a.mT)[..., None, None] * b
+        by.gaussian_log_prob(b[..., 0], a + a.mT)[..., None, None] * b / b.shape[-2]
     ),
     "cholesky_update": lambda by, a, b: by.cholesky_update(a, b)[0],
 }

@@ -10,6 +10,7 @@ from potrf.ops.derivatives import Changes, Formulas, Tensors, Wanted
 from potrf.ops.dispatch import (
     TORCH_CHOLESKY_EX,
     are_plain,
+    check_by_torch,
     is_capturing,
     needs_gradient,
     raise_as_torch_does,
@@ -63,7 +64,7 @@ def factor_by_torch(
     L, info = TORCH_CHOLESKY_EX(A, upper=upper, check_errors=check_errors)
     info = first_fault(L, info)
     if check_errors:
-        raise_as_torch_does(info)
+        check_by_torch(info)
     return L, info
 
 

@@ -41,13 +41,15 @@ def is_capturing(tensor: Tensor) -> bool:
     return tensor.is_cuda and torch._C._cuda_isCurrentStreamCapturing()
 
 
-def raise_as_torch_does(info: Tensor, caller: str = "potrf.linalg.cholesky") -> None:
-    """Waits for a factorization's `info`, and raises LinAlgError unless it is all zero.
+def check_by_torch(info: Tensor, caller: str = "potrf.linalg.cholesky") -> None:
+    """Waits for a factorization's `info`, and raises LinAlgError unless it is all zero."""
+    torch._linalg_check_errors(info, caller, is_matrix=info.dim() == 0)
 
-    torch's check starts with a reduction on the GPU, which one matrix can do without.
-    """
+
+def raise_as_torch_does(info: Tensor, caller: str = "potrf.linalg.cholesky") -> None:
+    """The same for a real tensor. It spares one matrix the reduction that torch starts with."""
     if info.numel() != 1 or info.item():
-        torch._linalg_check_errors(info, caller, is_matrix=info.dim() == 0)
+        check_by_torch(info, caller)
 
 
 def active_modes() -> bool:
