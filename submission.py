@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 9bda48957a86f06dae8d3e66b1202827
+# potrf bundle, sha256 of what follows: 93e9f7cfdedc4632df64d25d24574065
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -5727,7 +5727,8 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
   // Returns when the first block is there.
   DEVICE void stage(Real shift) const {
     const bool overlaps = kInHalves && !kInputByColumns && shift == 0;
-    if (overlaps) this->request_top_half();
+    if constexpr (kInHalves)
+      if (overlaps) this->request_top_half();
     this->request(overlaps ? kBlock : skip, end);
     overlaps ? cp_async_wait<1>() : cp_async_wait<0>();
     __syncwarp();
@@ -6144,10 +6145,17 @@ DEVICE void mbarrier_arrive(Mbarrier& barrier) {
 #endif
 
 // For the end of a phase of this parity, which must be the present one or the one before.
-DEVICE void mbarrier_wait(Mbarrier& barrier, int parity = 0) {
+DEVICE void mbarrier_wait(Mbarrier& barrier, int parity) {
   asm volatile("{.reg .pred p; again: " MBARRIER_WAIT
                " p, [%0], %1; @!p bra again;}" ::"r"(shared_address(&barrier)),
                "r"(parity)
+               : "memory");
+}
+
+// For the first phase. With the parity in a register, the solo kernel would spill.
+DEVICE void mbarrier_wait(Mbarrier& barrier) {
+  asm volatile("{.reg .pred p; again: " MBARRIER_WAIT
+               " p, [%0], 0; @!p bra again;}" ::"r"(shared_address(&barrier))
                : "memory");
 }
 
@@ -6483,8 +6491,9 @@ struct SoloMatrix {
     const uint32_t unlinked =
         unlinked_rows(corner, diagonal, row_scales(step), top, view.n, view.lane);
     if (shared.is_far[step]) weigh(seen, corner, step, step, true);
-    seen.fading = unscaled().fading_of(corner, diagonal, top, view.lane);
-    if (!__any_sync(kAllLanes, seen.loss | seen.fading | unlinked)) return;
+    const int fading = unscaled().fading_of(corner, diagonal, top, view.lane);
+    if (fading && view.lane.index == 0) atomicAdd(&shared.underflow.fading, fading);
+    if (!__any_sync(kAllLanes, seen.loss | unlinked)) return;
     if (unlinked) seen.search<4>(unscaled(), top, unlinked, view.lane);
     seen.add_to(shared.underflow, view.lane);
   }

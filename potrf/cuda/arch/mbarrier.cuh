@@ -28,10 +28,17 @@ DEVICE void mbarrier_arrive(Mbarrier& barrier) {
 #endif
 
 // For the end of a phase of this parity, which must be the present one or the one before.
-DEVICE void mbarrier_wait(Mbarrier& barrier, int parity = 0) {
+DEVICE void mbarrier_wait(Mbarrier& barrier, int parity) {
   asm volatile("{.reg .pred p; again: " MBARRIER_WAIT
                " p, [%0], %1; @!p bra again;}" ::"r"(shared_address(&barrier)),
                "r"(parity)
+               : "memory");
+}
+
+// For the first phase. With the parity in a register, the solo kernel would spill.
+DEVICE void mbarrier_wait(Mbarrier& barrier) {
+  asm volatile("{.reg .pred p; again: " MBARRIER_WAIT
+               " p, [%0], 0; @!p bra again;}" ::"r"(shared_address(&barrier))
                : "memory");
 }
 

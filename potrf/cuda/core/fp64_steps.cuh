@@ -93,6 +93,12 @@ struct Triangle {
   }
 };
 
+template <int kSide>
+struct StepsShared {
+  StepColumns<kSide> columns;
+  Triangle<kSide> triangle;
+};
+
 // For a tile with so many real columns. Each step starts with prepare(step), after which that
 // column of the triangle must be there, and gives its slice to store(slice, step). divide(x, c,
 // entry) divides by T's diagonal in column c, where the triangle has that entry.
@@ -121,7 +127,8 @@ DEVICE void solve_tile(Strip<kSide>& strip, int width, Triangle<kSide>& triangle
     __syncwarp();
     const Slice left = read_left_operand(solved, seat);
 #pragma unroll
-    for (int s = step + 1; s < kSide / kSlice; ++s) {
+    for (int s = 1; s < kSide / kSlice; ++s) {  // from step + 1, sm_100 would not unroll it
+      if (s <= step) continue;
       subtract_product(strip[s], left, multipliers[s].pair(seat.lane));
       if (s == step + 1) write_slice(columns.updated, strip[s], seat);
     }
@@ -198,7 +205,8 @@ DEVICE void factor_tile(Strip<kSide>& strip, int width, StepColumns<kSide>& colu
     for_entries(x, step, seat, [](double& entry, int r, int c) { entry = c > r ? 0 : entry; });
     store(x, step);
 #pragma unroll
-    for (int s = step + 2; s < kSide / kSlice; ++s) {
+    for (int s = 2; s < kSide / kSlice; ++s) {
+      if (s < step + 2) continue;
       if (s / 2 > seat.warp) break;
       update(s);
     }

@@ -23,7 +23,9 @@ constexpr int kMaxSide = 128;
 template <int kSide>
 constexpr int kThreads = 2 * kSide;
 template <int kSide>
-constexpr int kResidentBlocks = kSide == kMaxSide ? 1 : 192 / kSide;
+constexpr int kResidentBlocks = kSide == kMaxSide ? 1
+                                : kSide == 16     ? 8
+                                                  : 192 / kSide;
 
 struct Slice {
   double at[2][2];  // by row and by column

@@ -33,7 +33,8 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
   // Returns when the first block is there.
   DEVICE void stage(Real shift) const {
     const bool overlaps = kInHalves && !kInputByColumns && shift == 0;
-    if (overlaps) this->request_top_half();
+    if constexpr (kInHalves)
+      if (overlaps) this->request_top_half();
     this->request(overlaps ? kBlock : skip, end);
     overlaps ? cp_async_wait<1>() : cp_async_wait<0>();
     __syncwarp();

@@ -195,8 +195,9 @@ struct SoloMatrix {
     const uint32_t unlinked =
         unlinked_rows(corner, diagonal, row_scales(step), top, view.n, view.lane);
     if (shared.is_far[step]) weigh(seen, corner, step, step, true);
-    seen.fading = unscaled().fading_of(corner, diagonal, top, view.lane);
-    if (!__any_sync(kAllLanes, seen.loss | seen.fading | unlinked)) return;
+    const int fading = unscaled().fading_of(corner, diagonal, top, view.lane);
+    if (fading && view.lane.index == 0) atomicAdd(&shared.underflow.fading, fading);
+    if (!__any_sync(kAllLanes, seen.loss | unlinked)) return;
     if (unlinked) seen.search<4>(unscaled(), top, unlinked, view.lane);
     seen.add_to(shared.underflow, view.lane);
   }

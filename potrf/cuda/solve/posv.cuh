@@ -132,7 +132,7 @@ struct SmallFactor {
 
 // Correcting takes more registers, and so a kernel of its own.
 template <int N, int kLanes, bool kCorrects>
-__global__ void __launch_bounds__(32, kResidentWarps<N>*(kCorrects ? 2 : 3) / 3)
+__global__ void __launch_bounds__(32, kResidentWarps<N>*(kCorrects ? 8 / sizeof(Real) : 3) / 3)
     posv_kernel(const __grid_constant__ PosvParams params) {
   int64_t index;
   const auto first = own_matrix<N, kLanes, false>(params.factoring, index);

@@ -162,7 +162,7 @@ DEVICE void run_whole_chain(const SolveParams& params, TrsvShared<kSteps>& share
   for (uint32_t position = 0; position < Task::tiles_of(params); ++position) {
     // Each part finds its addresses anew, or they would take registers throughout.
     const auto make_task = [&] {
-      Task task(params, kSteps, Ticket{made_now(blockIdx.x), position});
+      Task task(params, kSteps, Ticket{made_now(blockIdx.x), made_now(position)});
       if (kUpper && params.returns) task.turn_back();
       return task;
     };
@@ -203,8 +203,8 @@ __global__ void __launch_bounds__(32 * kMaxSteps, kResidentTrsvBlocks<kMaxSteps>
   Real* const forwarded =
       reinterpret_cast<Real*>(params.control + kTicketWords) + box * task.kWidth + 4 * warp.q;
   Real x[1][4];
-  load_four(x[0], task.b, warp.own, warp.first);
   warp.put_triangle(shared, params.unit_diagonal);
+  load_four(x[0], task.b, warp.own, warp.first);
   multiply_chain<true>(task, warp.count, forwarded, shared);
   if (!warp.solve(x, shared)) return;
   if (task.position + 1 < task.tiles)

@@ -56,10 +56,7 @@ template <int kSide>
 struct PotrfShared {
   union {
     Stages<kSide> stages;
-    struct {
-      StepColumns<kSide> columns;
-      Triangle<kSide> triangle;
-    };
+    StepsShared<kSide> steps;
   };
   Mbarrier filled;
   uint32_t ticket, polled[2];
@@ -137,8 +134,9 @@ struct PotrfTask {
     const Forwarded<kSide> outgoing = forwarded(row, column);
     const int width = params.n - left();
     __syncthreads();
-    if (forwards() && column > 0) forwarded(row, column - 1).subtract_square(strip, shared.columns);
-    factor_tile<kSide>(strip, width, shared.columns, seat, [&](const Slice& x, int s) {
+    if (forwards() && column > 0)
+      forwarded(row, column - 1).subtract_square(strip, shared.steps.columns);
+    factor_tile<kSide>(strip, width, shared.steps.columns, seat, [&](const Slice& x, int s) {
       if (forwards() && width > kSide && s / 2 <= seat.warp) outgoing.send(x, s);
       kIsLargest ? output.store(x, s) : void(strip[s] = x);
     });
@@ -146,14 +144,14 @@ struct PotrfTask {
       output.store(strip);  // last, as stores hold up the steps' reads of shared memory
     const int last = width - 1;
     if (seat.thread() != last || last >= kSide) return false;
-    return !(shared.columns.solved[last / kSlice % 2][last / kSlice].at(last % kSlice,
-                                                                        last % kSlice) > 0);
+    return !(shared.steps.columns.solved[last / kSlice % 2][last / kSlice].at(last % kSlice,
+                                                                              last % kSlice) > 0);
   }
 
   DEVICE void solve(Strip<kSide>& strip) const {
     Forwarded<kSide> incoming = forwarded(column, column);
     if (forwards()) incoming.ask_for_first();
-    if (!forwards()) await(column, column + 1), shared.triangle.fetch(l(), left(), seat);
+    if (!forwards()) await(column, column + 1), shared.steps.triangle.fetch(l(), left(), seat);
     if (kIsLargest) add_input(strip);
     const StripInView<kSide> output(l(), top(), left(), seat);
     const StripInView<kSide> zeros = across_diagonal();
@@ -161,7 +159,7 @@ struct PotrfTask {
     cp_async_wait<0>();
     __syncthreads();
     const auto prepare = [&](int step) {
-      if (forwards()) incoming.fill(shared.triangle, step);
+      if (forwards()) incoming.fill(shared.steps.triangle, step);
     };
     const auto divide = [](double x, int, double root) {
       return Root<double>::from(root).divide(x);
@@ -171,7 +169,8 @@ struct PotrfTask {
       output.store(x, s);
       if (kIsLargest) zeros.store({}, s);
     };
-    solve_tile<kSide>(strip, kSide, shared.triangle, shared.columns, seat, prepare, divide, store);
+    solve_tile<kSide>(strip, kSide, shared.steps.triangle, shared.steps.columns, seat, prepare,
+                      divide, store);
   }
 
   // The order of the first leading minor that is not positive definite, of which there is one.

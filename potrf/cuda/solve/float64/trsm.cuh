@@ -21,11 +21,14 @@ struct TrsmShared {
   Divisor<double> diagonal[kSide];
   Mbarrier filled;
   uint32_t ticket, polled[2];
-  alignas(128) Triangle<kSide> triangle;  // which comes while the task waits
+  alignas(128) Triangle<kSide> early_triangle;  // which comes while the task waits
   union {
-    StepColumns<kSide> columns;
+    StepColumns<kSide> step_columns;
     Stages<kSide> stages;
   };
+
+  DEVICE Triangle<kSide>& triangle() { return early_triangle; }
+  DEVICE StepColumns<kSide>& columns() { return step_columns; }
 };
 
 // The largest tile has no room for both at once.
@@ -36,11 +39,11 @@ struct TrsmShared<kMaxSide> {
   uint32_t ticket, polled[2];
   union {
     Stages<kMaxSide> stages;
-    struct {
-      StepColumns<kMaxSide> columns;
-      Triangle<kMaxSide> triangle;
-    };
+    StepsShared<kMaxSide> steps;
   };
+
+  DEVICE Triangle<kMaxSide>& triangle() { return steps.triangle; }
+  DEVICE StepColumns<kMaxSide>& columns() { return steps.columns; }
 };
 
 template <int kSide>
@@ -58,7 +61,7 @@ __global__ void __launch_bounds__(kThreads<kSide>, kResidentBlocks<kSide>)
   // The position of the chain's first task that has any work.
   const int start = is_given || params.known == kInverse ? top / kSide : 0;
   if (position < start || (mirrors && left > top)) return;
-  if (!kIsLargest) shared.triangle.fetch(task.t, left, seat);
+  if (!kIsLargest) shared.triangle().fetch(task.t, left, seat);
   task.put_diagonal(shared.diagonal, params.unit_diagonal);
 
   // As in factor/float64/potrf.cuh, B's entries come late. Their addresses are found anew, or
@@ -70,7 +73,7 @@ __global__ void __launch_bounds__(kThreads<kSide>, kResidentBlocks<kSide>)
 #pragma unroll 1
   for (int done = is_given ? 0 : start;;) {
     if (kIsLargest && done == position)
-      __syncthreads(), shared.triangle.fetch(task.t, left, Seat::own());
+      __syncthreads(), shared.triangle().fetch(task.t, left, Seat::own());
     if (done == adds_at && params.known == kInverse)
       for_entries(strip, Seat::own(),
                   [&](double& entry, int r, int c) { entry += top + r == left + c; });
@@ -97,7 +100,7 @@ __global__ void __launch_bounds__(kThreads<kSide>, kResidentBlocks<kSide>)
     return shared.diagonal[c].template divide<true>(x);
   };
   solve_tile<kSide>(
-      strip, wanted, shared.triangle, shared.columns, seat, [](int) {}, divide, store);
+      strip, wanted, shared.triangle(), shared.columns(), seat, [](int) {}, divide, store);
   if (position + 1 < task.tiles) publish_progress(flag, position + 1);
 }
 
