@@ -48,10 +48,12 @@ def cold(monkeypatch):
     wait(background.builds.values())
 
 
-def test_torch_runs_until_the_kernel_is_built(cold, capfd):
+def test_torch_runs_until_the_kernel_is_built(cold, capfd, monkeypatch):
     expected = torch.linalg.cholesky(A)
+    monkeypatch.setattr(background, "cores", threading.Semaphore(0))  # or a build could be first
     with potrf.patch() as handle:
         assert torch.equal(torch.linalg.cholesky(A), expected) and not cold.loaded
+        background.cores.release()
         wait(background.builds.values())
         assert not capfd.readouterr().err
         assert_close(torch.linalg.cholesky(A), expected)

@@ -130,6 +130,7 @@ def assert_as_accurate_as_torchs_recipe(n, device):
 
 
 @pytest.mark.parametrize("n", [30, 100])
+@pytest.mark.slow
 def test_the_errors_are_at_most_four_times_those_of_torchs_recipe(library, n):
     assert_as_accurate_as_torchs_recipe(n, library.device)
 

@@ -8,6 +8,8 @@ from tests import ranges
 from tests.backends import Emulator, library_on
 from tests.operations import random, upper_junk
 
+pytestmark = pytest.mark.slow
+
 N = 1100
 
 

@@ -128,6 +128,7 @@ def rotate(lower, v, sign):
 
 @each_dtype
 @pytest.mark.parametrize("size", [0.03, 1])
+@pytest.mark.slow
 def test_a_thousand_updates_and_downdates_drift_no_more_than_plain_rotations(spd, dtype, size):
     start = torch.linalg.cholesky(spd(24).to(dtype))
     ours, plain = start, start.cpu().numpy().copy()
