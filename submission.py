@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 93e9f7cfdedc4632df64d25d24574065
+# potrf bundle, sha256 of what follows: b3d2eaa1109d40ff80c9fc57305a5bf6
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -30,12 +30,14 @@ from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import torch
 from cuda import pathfinder
+from cuda.bindings import driver, nvrtc
 
 # ======== potrf/cuda/
 
 SOURCES = {}
 
-SOURCES["arch/base.cuh"] = r"""#line 1 "potrf/cuda/arch/base.cuh"
+SOURCES["arch/base.cuh"] = (
+    r"""#line 1 "potrf/cuda/arch/base.cuh"
 // What all device code needs: integer types, a block's shared memory and a thread's index.
 //
 // This folder has every line of PTX, in wrappers named after their instructions. The emulator has a
@@ -107,45 +109,41 @@ DEVICE Value& shared_at(uint32_t address) {
 
 }  // namespace potrf
 """
+)
 
-SOURCES["arch/mma.cuh"] = r"""#line 1 "potrf/cuda/arch/mma.cuh"
-// The tensor cores, as one warp drives them on any card.
+SOURCES["arch/setmaxnreg.cuh"] = (
+    r"""#line 1 "potrf/cuda/arch/setmaxnreg.cuh"
+// A warpgroup gives up registers, or takes those that others have given up. On other cards than
+// Hopper and the B200, all warps keep the same number.
 #pragma once
 
 #include "arch/base.cuh"
 
+#if __CUDA_ARCH__ >= 900 && \
+    (defined(__CUDA_ARCH_FEAT_SM90_ALL) || defined(__CUDA_ARCH_FEAT_SM100_ALL))
+#define SETMAXNREG(way, count) asm volatile("setmaxnreg." way ".sync.aligned.u32 %0;" ::"n"(count))
+#else
+#define SETMAXNREG(way, count)
+#endif
+
 namespace potrf {
 
-// c += a b for a 16 x 16 FP16 matrix a and a 16 x 8 one b, spread over the warp.
-DEVICE void mma_m16n8k16(float& c0, float& c1, float& c2, float& c3, uint4 a, uint2 b) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+template <int kRegisters>
+DEVICE void setmaxnreg_dec() {
+  SETMAXNREG("dec", kRegisters);
 }
 
-// The same with sums in FP16, where c0 and c1 are one word, and c2 and c3 another.
-DEVICE void mma_m16n8k16_f16(uint32_t& upper, uint32_t& lower, uint4 a, uint2 b) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 "
-      "{%0, %1}, {%2, %3, %4, %5}, {%6, %7}, {%0, %1};"
-      : "+r"(upper), "+r"(lower)
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
-}
-
-// Four 8 x 8 FP16 matrices from shared memory. Lane 8 i + r points at row r of matrix i.
-DEVICE uint4 ldmatrix_x4(const void* row) {
-  uint4 m;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-               : "r"(shared_address(row))
-               : "memory");
-  return m;
+template <int kRegisters>
+DEVICE void setmaxnreg_inc() {
+  SETMAXNREG("inc", kRegisters);
 }
 
 }  // namespace potrf
 """
+)
 
-SOURCES["arch/math.cuh"] = r"""#line 1 "potrf/cuda/arch/math.cuh"
+SOURCES["arch/math.cuh"] = (
+    r"""#line 1 "potrf/cuda/arch/math.cuh"
 // Approximate functions, conversions to and from FP16, and arithmetic on its pairs.
 #pragma once
 
@@ -193,8 +191,10 @@ DEVICE uint32_t fma_f16x2(uint32_t a, uint32_t b, uint32_t c) {
 
 }  // namespace potrf
 """
+)
 
-SOURCES["core/scalars.cuh"] = r"""#line 1 "potrf/cuda/core/scalars.cuh"
+SOURCES["core/scalars.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/scalars.cuh"
 // Constants and helpers for single numbers and short runs of them.
 #pragma once
 
@@ -275,8 +275,48 @@ DEVICE void write_four(float* aligned, float4 v) { *reinterpret_cast<float4*>(al
 
 }  // namespace potrf
 """
+)
 
-SOURCES["core/reg_tile.cuh"] = r"""#line 1 "potrf/cuda/core/reg_tile.cuh"
+SOURCES["core/divisor.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/divisor.cuh"
+// Dividing by an entry of a triangular matrix's diagonal, which may be any number.
+#pragma once
+
+#include "core/scalars.cuh"
+
+namespace potrf {
+
+// The entry's reciprocal to twice the scalar's precision. A quotient then takes the time of two
+// instructions, and one that the scalar can hold exactly comes out exactly.
+template <class Scalar>
+struct Divisor {
+  static constexpr Scalar kLarge = sizeof(Scalar) == 4 ? 0x1p120 : 0x1p960;
+  static constexpr Scalar kScale = sizeof(Scalar) == 4 ? 0x1p24 : 0x1p64;
+
+  Scalar scale;      // a power of two, which is 1 unless the reciprocal would leave the range
+  Scalar high, low;  // the reciprocal is scale high + low
+
+  DEVICE static Divisor of(Scalar entry) {
+    const Scalar size = fabs(entry), scale = size < 1 / kLarge ? kScale
+                                             : size > kLarge   ? 1 / kScale
+                                                               : 1;
+    const Scalar high = 1 / (entry * scale), low = fma(-entry * scale, high, Scalar(1)) * high;
+    return {scale, high, low == low ? low * scale : 0};
+  }
+
+  // A caller that knows the scale to be 1, as it is for any square root, may leave it out.
+  template <bool kScales>
+  DEVICE Scalar divide(Scalar x) const {
+    return fma(kScales ? x * scale : x, high, x * low);
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["core/reg_tile.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/reg_tile.cuh"
 // Register tiles: 16 x 16 numbers spread over a warp.
 //
 // Layout. Lane 4 g + q holds the 2 x 4 patch at row 2 g, column 4 q. The tensor cores number rows
@@ -373,239 +413,10 @@ DEVICE void for_reg_tiles(int end, Body body) {
 
 }  // namespace potrf
 """
+)
 
-SOURCES["core/fragment.cuh"] = r"""#line 1 "potrf/cuda/core/fragment.cuh"
-// Register tiles in FP16, and their form in memory.
-#pragma once
-
-#include "core/reg_tile.cuh"
-
-namespace potrf {
-
-// A register tile in FP16: x and y are the patch's first row, z and w its second.
-using Fragment = uint4;
-
-// A register tile as a sum of FP16 parts: the rounded value, then what the rounding lost.
-template <int kParts>
-struct SplitFragment {
-  Fragment part[kParts];
-};
-
-DEVICE Fragment round_to_halves(const RegTile& b) {
-  return {cvt_f16x2(b.at[0][0], b.at[0][1]), cvt_f16x2(b.at[0][2], b.at[0][3]),
-          cvt_f16x2(b.at[1][0], b.at[1][1]), cvt_f16x2(b.at[1][2], b.at[1][3])};
-}
-
-DEVICE RegTile widen(Fragment f) {
-  const float2 a = cvt_f32x2(f.x), b = cvt_f32x2(f.y);
-  const float2 c = cvt_f32x2(f.z), d = cvt_f32x2(f.w);
-  return {{{a.x, a.y, b.x, b.y}, {c.x, c.y, d.x, d.y}}};
-}
-
-// widen(round_to_halves(b)), with each pair swapped, so that the compiler keeps no earlier
-// fragment for it. Pairs from two rows would make paired blocks spill.
-DEVICE RegTile rounded(RegTile b) {
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    float* const two = &b.at[i / 2][i % 2 * 2];
-    const float2 pair = cvt_f32x2(cvt_f16x2(two[1], two[0]));
-    two[1] = pair.x, two[0] = pair.y;
-  }
-  return b;
-}
-
-template <int kParts>
-DEVICE SplitFragment<kParts> split(const RegTile& b) {
-  SplitFragment<kParts> result;
-  result.part[0] = round_to_halves(b);
-  if constexpr (kParts == 2) result.part[1] = round_to_halves(b - widen(result.part[0]));
-  return result;
-}
-
-// One register tile's worth of shared or global memory: two parts of 16 bytes for each lane.
-struct Slot {
-  uint4 part[2][32];
-
-  template <int kParts>
-  DEVICE SplitFragment<kParts> read(Lane lane) const {
-    SplitFragment<kParts> f;
-#pragma unroll
-    for (int p = 0; p < kParts; ++p) f.part[p] = part[p][lane.index];
-    return f;
-  }
-
-  template <int kParts>
-  DEVICE void write(const SplitFragment<kParts>& f, Lane lane) {
-#pragma unroll
-    for (int p = 0; p < kParts; ++p) part[p][lane.index] = f.part[p];
-  }
-
-  DEVICE RegTile read_tile(Lane lane) const {
-    RegTile tile;
-#pragma unroll
-    for (int h = 0; h < 2; ++h)
-      read_four(tile.at[h], reinterpret_cast<const float*>(&part[h][lane.index]));
-    return tile;
-  }
-
-  DEVICE void write_tile(const RegTile& tile, Lane lane) {
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      const float* x = tile.at[h];
-      write_four(reinterpret_cast<float*>(&part[h][lane.index]), {x[0], x[1], x[2], x[3]});
-    }
-  }
-
-  // The slot as a 16 x 16 FP32 matrix, in which a lane's two parts are its patch.
-  DEVICE float* row(int r) { return reinterpret_cast<float*>(&part[r & 1][(r >> 1) * 4]); }
-};
-
-}  // namespace potrf
-"""
-
-SOURCES["core/product.cuh"] = r"""#line 1 "potrf/cuda/core/product.cuh"
-// Products of register tiles on the tensor cores, at each precision.
-#pragma once
-
-#include "arch/mma.cuh"
-#include "core/fragment.cuh"
-
-namespace potrf {
-
-// The two ways to run the tensor cores. Rows are scaled to a norm just under 2^kRowNormLog2.
-struct High {
-  static constexpr int kParts = 1;
-  // The solve rounds entries of A itself to FP16, so the norm's square must fit as well.
-  static constexpr int kRowNormLog2 = 6;
-};
-
-struct Highest {
-  static constexpr int kParts = 2;
-  static constexpr int kRowNormLog2 = 12;
-};
-
-template <class Precision>
-constexpr bool kIsHigh = Precision::kParts == 1;
-
-// A left operand in the tensor cores' order of registers, and negated, so that adding a product
-// subtracts it.
-template <int kParts>
-struct NegatedA {
-  uint4 part[kParts];
-
-  DEVICE explicit NegatedA(const SplitFragment<kParts>& a) {
-    constexpr uint32_t kSigns = 0x80008000u;
-#pragma unroll
-    for (int p = 0; p < kParts; ++p)
-      part[p] = {a.part[p].x ^ kSigns, a.part[p].z ^ kSigns, a.part[p].y ^ kSigns,
-                 a.part[p].w ^ kSigns};
-  }
-};
-
-// sum += a b^T, for an `a` in the tensor cores' order.
-DEVICE void add_product(RegTile& sum, uint4 a, Fragment b) {
-  mma_m16n8k16(sum.at[0][0], sum.at[0][2], sum.at[1][0], sum.at[1][2], a, {b.x, b.y});
-  mma_m16n8k16(sum.at[0][1], sum.at[0][3], sum.at[1][1], sum.at[1][3], a, {b.z, b.w});
-}
-
-// c - a b^T
-DEVICE RegTile subtract_product(RegTile c, const NegatedA<1>& a, const SplitFragment<1>& b) {
-  add_product(c, a.part[0], b.part[0]);
-  return c;
-}
-
-// c minus the sum of a[i] b[i]^T, by three products each. Tensor cores truncate as they add, so c
-// stays out of them, and the small terms go first.
-template <int kCount>
-DEVICE RegTile subtract_products(const RegTile& c, const NegatedA<2>* a,
-                                 const SplitFragment<2>* b) {
-  RegTile sum{};
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    add_product(sum, a[i].part[1], b[i].part[0]);
-    add_product(sum, a[i].part[0], b[i].part[1]);
-  }
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) add_product(sum, a[i].part[0], b[i].part[0]);
-  return c + sum;
-}
-
-DEVICE RegTile subtract_product(const RegTile& c, const NegatedA<2>& a, const SplitFragment<2>& b) {
-  return subtract_products<1>(c, &a, &b);
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["core/scaling.cuh"] = r"""#line 1 "potrf/cuda/core/scaling.cuh"
-// Scales, which fit a matrix to FP16 without changing its factor.
-//
-// Between loading and storing, row and column i of a matrix are multiplied by a scale taken from
-// A's diagonal, which puts every row of L well inside FP16's range.
-#pragma once
-
-#include "core/product.cuh"
-
-namespace potrf {
-
-constexpr float kHighestRowNorm = 1 << Highest::kRowNormLog2;
-
-// A hash, which lies in (0.5, 1].
-DEVICE float dither(uint32_t index, uint32_t seed) {
-  uint32_t hash = (index + 1) * 0x9e3779b1u ^ seed;
-  hash = (hash ^ hash >> 15) * 0x85ebca6bu;
-  hash = (hash ^ hash >> 13) * 0xc2b2ae35u;
-  return 1.0f - (hash >> 9) * 0x1p-24f;
-}
-
-// `high` scrambles its roundings by a factor for each row, so that equal rows do not err alike.
-template <class Precision>
-DEVICE float row_scale(float diagonal, int row, uint32_t seed) {
-  const int exponent = __float_as_uint(diagonal) >> 23 & 0xff;
-  const float power = __uint_as_float((190 + Precision::kRowNormLog2 - (exponent + 1) / 2) << 23);
-  return kIsHigh<Precision> ? power * dither(row, seed) : power;
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["core/divisor.cuh"] = r"""#line 1 "potrf/cuda/core/divisor.cuh"
-// Dividing by an entry of a triangular matrix's diagonal, which may be any number.
-#pragma once
-
-#include "core/scalars.cuh"
-
-namespace potrf {
-
-// The entry's reciprocal to twice the scalar's precision. A quotient then takes the time of two
-// instructions, and one that the scalar can hold exactly comes out exactly.
-template <class Scalar>
-struct Divisor {
-  static constexpr Scalar kLarge = sizeof(Scalar) == 4 ? 0x1p120 : 0x1p960;
-  static constexpr Scalar kScale = sizeof(Scalar) == 4 ? 0x1p24 : 0x1p64;
-
-  Scalar scale;      // a power of two, which is 1 unless the reciprocal would leave the range
-  Scalar high, low;  // the reciprocal is scale high + low
-
-  DEVICE static Divisor of(Scalar entry) {
-    const Scalar size = fabs(entry), scale = size < 1 / kLarge ? kScale
-                                             : size > kLarge   ? 1 / kScale
-                                                               : 1;
-    const Scalar high = 1 / (entry * scale), low = fma(-entry * scale, high, Scalar(1)) * high;
-    return {scale, high, low == low ? low * scale : 0};
-  }
-
-  // A caller that knows the scale to be 1, as it is for any square root, may leave it out.
-  template <bool kScales>
-  DEVICE Scalar divide(Scalar x) const {
-    return fma(kScales ? x * scale : x, high, x * low);
-  }
-};
-
-}  // namespace potrf
-"""
-
-SOURCES["core/substitute.cuh"] = r"""#line 1 "potrf/cuda/core/substitute.cuh"
+SOURCES["core/substitute.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/substitute.cuh"
 // Substitution by plain FMAs, for any triangular matrix T: nothing of T is scaled or inverted.
 //
 // Layout. A group of lanes shares each right-hand side, and lane q of the group holds entries 4 q
@@ -740,8 +551,10 @@ DEVICE void substitute_in_any_range(Real (&x)[kCount][4], Group group, int turns
 
 }  // namespace potrf
 """
+)
 
-SOURCES["core/plain_tile.cuh"] = r"""#line 1 "potrf/cuda/core/plain_tile.cuh"
+SOURCES["core/plain_tile.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/plain_tile.cuh"
 // A square tile in shared memory, and a warp's products and solves with it in plain FP32.
 //
 // Layout. The tile is a QuadMatrix of kSteps register tiles on a side. A warp holds a strip of 16
@@ -876,2279 +689,10 @@ struct PlainTile {
 
 }  // namespace potrf
 """
+)
 
-SOURCES["factor/attempt.cuh"] = r"""#line 1 "potrf/cuda/factor/attempt.cuh"
-// What every kernel that factors is given: its matrices, and the attempts that it may make.
-#pragma once
-
-#include "core/reg_tile.cuh"
-
-namespace potrf {
-
-// A matrix that faults in one attempt is factored again in the next.
-enum Attempt : int {
-  kHigh,       // one FP16 product; faults when a guard doubts the result
-  kHighest,    // three FP16 products; faults on a pivot that is not clear of zero
-  kPlain,      // FP32 arithmetic alone; faults on a pivot that is not positive
-  kAbandoned,  // the matrix is filled with NaN
-  kAttempts
-};
-
-// How a caller treats a matrix that is nearly singular.
-struct Margins {
-  float min_pivot;  // for kHighest, which scales each diagonal entry to between 2^22 and 2^24
-  float shift;      // the part of itself that kPlain adds to each diagonal entry
-};
-
-// A kernel compiled with this macro is the leaderboard's: kHigh keeps the rules of
-// tiled/guards.cuh.
-#ifndef POTRF_GUARDS
-#define POTRF_GUARDS false
-#endif
-constexpr bool kGuardsResidual = POTRF_GUARDS;
-
-// The leaderboard takes any positive pivot and wants only a small residual, which FP16's underflow
-// cannot spoil. Any other caller needs underflow.cuh.
-DEVICE bool guards_underflow(Margins margins) {
-  return !kGuardsResidual && margins.min_pivot > 0.0f;
-}
-
-// A kernel compiled with this macro takes the shift as a jitter: every attempt factors A + shift I.
-#ifndef POTRF_JITTERS
-#define POTRF_JITTERS false
-#endif
-constexpr bool kJitters = POTRF_JITTERS;
-
-// A diagonal entry of A as kHighest takes it, and as kPlain does.
-DEVICE Real jittered(Real entry, Real shift) { return kJitters ? entry + shift : entry; }
-DEVICE Real shifted(Real entry, Real shift) {
-  return kJitters ? entry + shift : fma(shift, entry, entry);
-}
-
-// The same for a register tile on the diagonal.
-DEVICE void jitter_diagonal(RegTile& tile, Real shift, Lane lane) {
-#pragma unroll
-  for (int e = 0; e < 8; ++e)
-    if (lane.row() + e / 4 == lane.column() + e % 4) tile.at[e / 4][e % 4] += shift;
-}
-
-// A kernel is compiled for one layout of its input and one of its output.
-#ifndef POTRF_LAYOUT
-#define POTRF_LAYOUT 0
-#endif
-constexpr bool kInputByColumns = POTRF_LAYOUT & 1;
-constexpr bool kOutputByColumns = POTRF_LAYOUT & 2;
-// Only the tile kernel takes this, and only with an output by columns; see tiled/history.cuh.
-constexpr bool kOutputHoldsHistory = POTRF_LAYOUT & 4;
-// The caller's word, if it gives one, spares a kernel the code for the other case.
-constexpr bool kRowsAreAligned = POTRF_LAYOUT & 8, kRowsAreUnaligned = POTRF_LAYOUT & 16;
-
-// The order of the square in which a factor is stored.
-DEVICE int stored_order(int n) { return kOutputHoldsHistory ? (n + 3) / 4 * 4 : n; }
-
-// Matrices of order n, one after another. Only the lower triangles of the input are used.
-struct Operands {
-  const Real* input;
-  Real* output;
-
-  DEVICE Operands matrix(int64_t index, int n) const {
-    return {input + index * n * n, output + index * stored_order(n) * stored_order(n)};
-  }
-
-  // Entry (r, c) of the first matrix, and of its factor.
-  DEVICE const Real& a(int r, int c, int64_t n) const {
-    return kInputByColumns ? input[c * n + r] : input[r * n + c];
-  }
-  DEVICE Real& l(int r, int c, int64_t n) const {
-    return kOutputByColumns ? output[c * int64_t(stored_order(n)) + r] : output[r * n + c];
-  }
-};
-
-// Whether every row, as it is stored, starts on a 16-byte boundary.
-DEVICE bool rows_are_aligned(Operands operands, int n) {
-  if (kRowsAreAligned || kRowsAreUnaligned) return kRowsAreAligned;
-  return (uintptr_t(operands.input) | uintptr_t(operands.output) | n * sizeof(Real)) % 16 == 0;
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/plain.cuh"] = r"""#line 1 "potrf/cuda/factor/plain.cuh"
-// The attempt in plain FP32, which has FP32's range, and the last word on whether a matrix is
-// definite. This is the solo kernel's; tiled/plain_task.cuh has the tile kernel's.
-//
-// Roots and quotients are exact where they can be. In a matrix that may be singular, each entry
-// takes its products off in turn, in the order of their columns. So a factor that FP32 can hold is
-// found exactly, and rounding errors shrink as the entries do. Any other sums them in blocks.
-//
-// Layout. The work is done in place in the output, whose zeros an earlier attempt has written. A
-// warp takes one square of 32 x 32 entries at a time. It needs no shared memory.
-//
-// Waiting. A whole block makes each call, and meets at its barriers.
-#pragma once
-
-#include "core/plain_tile.cuh"
-#include "factor/attempt.cuh"
-
-namespace potrf {
-
-constexpr int kSquare = 32;
-
-struct PlainMatrix {
-  Operands matrix;
-  int n;
-  float shift;
-  Summing summing;
-  int warp, warps;
-
-  DEVICE static int own_lane() { return fresh_thread_index() % 32; }
-
-  // Calls body(entry, r, c) for this lane's part of a square's lower triangle. Lane 4 g + q holds
-  // rows g, g + 8, ... of columns q, q + 4, ...
-  template <class Body>
-  DEVICE void for_entries(float (&part)[4][8], int top, int left, Body body) const {
-    const int lane = own_lane();
-#pragma unroll
-    for (int e = 0; e < 32; ++e) {
-      const int r = top + lane / 4 + e / 8 * 8, c = left + lane % 4 + e % 8 * 4;
-      if (c <= r && r < n) body(part[e / 8][e % 8], r, c);
-    }
-  }
-
-  // Subtracts the products of L's columns [first, end). If `first` is zero, it starts from A.
-  DEVICE void subtract_in_square(int top, int left, int first, int end) const {
-    const int g = own_lane() / 4, q = own_lane() % 4;
-    float rest[4][8] = {};
-    if (first == 0)
-      for_entries(rest, top, left, [&](float& entry, int r, int c) {
-        entry = r == c ? shifted(matrix.a(r, c, n), shift) : matrix.a(r, c, n);
-      });
-#pragma unroll 1
-    for (int k = first + q; k < end; k += 4) {
-      float rows[4], columns[4];
-#pragma unroll
-      for (int h = 0; h < 4; ++h) {
-        rows[h] = matrix.l(min(top + g + 8 * h, n - 1), k, n);
-        columns[h] = matrix.l(min(left + g + 8 * h, n - 1), k, n);
-      }
-#pragma unroll
-      for (int turn = 0; turn < 4; ++turn) {
-        float x[4];
-#pragma unroll
-        for (int h = 0; h < 4; ++h) x[h] = __shfl_sync(kAllLanes, rows[h], turn, 4);
-#pragma unroll
-        for (int i = 0; i < 8; ++i) {
-          const float y = __shfl_sync(kAllLanes, columns[i / 2], i % 2 * 16 + 4 * q + turn);
-#pragma unroll
-          for (int h = 0; h < 4; ++h) rest[h][i] = fmaf(-x[h], y, rest[h][i]);
-        }
-      }
-    }
-    if (first > 0)
-      for_entries(rest, top, left, [&](float& entry, int r, int c) { entry += matrix.l(r, c, n); });
-    for_entries(rest, top, left, [&](float entry, int r, int c) { matrix.l(r, c, n) = entry; });
-  }
-
-  // Factors a square on the diagonal, or solves one against the square that is. A lane holds a row,
-  // and shifts it left at each step.
-  DEVICE void finish_square(int top, int left) const {
-    const int lane = own_lane(), r = top + lane;
-    float rest[kSquare];
-#pragma unroll
-    for (int j = 0; j < kSquare; ++j)
-      rest[j] = left + j <= r && r < n ? matrix.l(r, left + j, n) : 0.0f;
-#pragma unroll 1
-    for (int k = 0; k < min(kSquare, n - left); ++k) {
-      float y = top == left ? rest[0] : matrix.l(left + lane, left + k, n);
-      const float pivot = __shfl_sync(kAllLanes, y, k);  // or, below the diagonal, its root
-      const auto root =
-          top == left ? Root<float>::of(pivot) : Root<float>{pivot, rcp_approx(pivot)};
-      const float x = root.divide(rest[0]);
-      if (top == left) y = x;
-      if (left + k <= r && r < n) matrix.l(r, left + k, n) = x;
-#pragma unroll
-      for (int j = 1; j < kSquare; ++j)
-        rest[j - 1] = fmaf(-x, __shfl_sync(kAllLanes, y, k + j), rest[j]);
-    }
-  }
-
-  // Subtracts all columns left of a column of squares from it.
-  DEVICE void subtract(int left) const {
-    const int block = summing == Summing::kInTurn ? n : kSquare;
-#pragma unroll 1
-    for (int top = left + warp * kSquare; top < n; top += warps * kSquare)
-#pragma unroll 1
-      for (int first = 0; first == 0 || first < left; first += block)
-        subtract_in_square(top, left, first, min(first + block, left));
-    __syncthreads();
-  }
-
-  // Returns the order of the first leading minor that is not positive definite, or zero.
-  DEVICE int factor() const {
-#pragma unroll 1
-    for (int left = 0; left < n; left += kSquare) {
-      subtract(left);
-      // The square on the diagonal goes first, and alone.
-#pragma unroll 1
-      for (int top = left; top < n;) {
-        const int end = top == left ? top + kSquare : min(n, top + warps * kSquare);
-        if (top + warp * kSquare < end) finish_square(top + warp * kSquare, left);
-        __syncthreads();
-        top = end;
-      }
-      const int r = left + own_lane();
-      const uint32_t faults = __ballot_sync(kAllLanes, r < n && !(matrix.l(r, r, n) > 0.0f));
-      if (faults) return left + __ffs(faults);
-    }
-    return 0;
-  }
-};
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/probe.cuh"] = r"""#line 1 "potrf/cuda/factor/probe.cuh"
-// Whether a matrix that has factored is singular to working precision, though no pivot was tiny.
-//
-// A pivot's relative error is about eps times the squared norm of its row of L's inverse, when L's
-// rows have norm 1. That can be huge while every pivot is fair. So a block solves L y = b for a few
-// random b, and looks at the size of each row of y.
-//
-// Layout. Shared memory has a row's entries of every b side by side, and they turn into y's. One
-// warp substitutes against a square on the diagonal, and then all take the squares under it.
-//
-// Waiting. The whole block meets before and after each substitution.
-#pragma once
-
-#include "core/scaling.cuh"
-#include "factor/plain.cuh"
-
-namespace potrf {
-
-constexpr int kMaxProbedOrder = 4096;
-constexpr int kProbes = 4;
-// For a row's root mean square. A singular matrix gives about 1 / sqrt(eps), which is 2,900.
-constexpr float kMaxProbe = 400.0f;
-
-// Whether L's first register tile, as `highest` scales it, is FP16 numbers but for rounding errors,
-// and not nearly diagonal. Then kPlain may make no error at all, and is worth a probe at any order.
-DEVICE bool starts_exact(const RegTile& corner, Lane lane) {
-  const RegTile errors = corner - rounded(corner);
-  bool is_inexact = false, is_linked = false;
-#pragma unroll
-  for (int e = 0; e < 8; ++e) {
-    const int h = e / 4, i = e % 4;
-    is_inexact |= !(fabsf(errors.at[h][i]) <= kHighestRowNorm * 0x1p-16f);
-    is_linked |=
-        lane.row() + h > lane.column() + i && fabsf(corner.at[h][i]) >= kHighestRowNorm / 64;
-  }
-  return !__any_sync(kAllLanes, is_inexact) && __any_sync(kAllLanes, is_linked);
-}
-
-struct Probe {
-  static constexpr int kRowBytes = kProbes * sizeof(float);
-
-  Operands matrix;
-  int n;
-  float shift;
-  int warp, warps;
-  Lane lane;
-
-  DEVICE static float* row(int r) {
-    return reinterpret_cast<float*>(shared_memory()) + kProbes * r;
-  }
-
-  // Entries have a variance of 1, times their row's squared norm.
-  DEVICE void draw() const {
-#pragma unroll 1
-    for (int top = kSquare * warp; top < n; top += kSquare * warps) {
-      const int r = top + lane.index, real = min(r, n - 1);
-      const float scale =
-          sqrtf(48.0f) * rcp_approx(rsqrtf(jittered(matrix.a(real, real, n), shift)));
-#pragma unroll
-      for (int p = 0; p < kProbes; ++p) row(r)[p] = (dither(kProbes * r + p, 0) - 0.75f) * scale;
-    }
-  }
-
-  // A lane takes a row. Returns whether that is too large.
-  DEVICE bool substitute(int left) const {
-    const int r = min(left + lane.index, n - 1);
-    const float reciprocal = rcp_approx(matrix.l(r, r, n));
-    float y[kProbes], multipliers[kSquare], squares = 0.0f;
-#pragma unroll
-    for (int k = 0; k < kSquare; ++k)
-      multipliers[k] = left + k < r ? matrix.l(r, left + k, n) * reciprocal : 0.0f;
-#pragma unroll
-    for (int p = 0; p < kProbes; ++p) y[p] = row(r)[p] * reciprocal;
-    __syncwarp();
-#pragma unroll
-    for (int k = 0; k < kSquare; ++k)
-#pragma unroll
-      for (float& entry : y) entry = fmaf(-multipliers[k], __shfl_sync(kAllLanes, entry, k), entry);
-#pragma unroll
-    for (int p = 0; p < kProbes; ++p) {
-      if (left + lane.index < n) row(r)[p] = y[p];
-      squares = fmaf(y[p], y[p], squares);
-    }
-    return !(squares <= kProbes * kMaxProbe * kMaxProbe);
-  }
-
-  // So many lanes share a row that their loads lie side by side.
-  DEVICE void subtract(int top, int left) const {
-    constexpr int kLanes = kOutputByColumns ? 1 : 8;
-#pragma unroll
-    for (int pass = 0; pass < kLanes; ++pass) {
-      const int r = top + pass * (32 / kLanes) + lane.index / kLanes;
-      float sums[kProbes] = {};
-#pragma unroll
-      for (int k = 0; k < kSquare; k += kLanes) {
-        const int c = left + k + lane.index % kLanes;
-        const float entry = matrix.l(min(r, n - 1), c, n);
-#pragma unroll
-        for (int p = 0; p < kProbes; ++p) sums[p] = fmaf(entry, row(c)[p], sums[p]);
-      }
-#pragma unroll
-      for (int p = 0; p < kProbes; ++p) {
-        const float sum = sum_across(sums[p], lane, 1, kLanes);
-        if (r < n && lane.index % kLanes == 0) row(r)[p] -= sum;
-      }
-    }
-  }
-
-  // It overwrites the first kRowBytes n bytes of shared memory.
-  DEVICE bool grows() const {
-    __syncthreads();
-    draw();
-#pragma unroll 1
-    for (int left = 0; left < n; left += kSquare) {
-      __syncthreads();
-      // The vote shows the compiler that all lanes agree.
-      if (__any_sync(kAllLanes, __syncthreads_or(warp == 0 && substitute(left)))) return true;
-#pragma unroll 1
-      for (int top = left + (warp + 1) * kSquare; top < n; top += warps * kSquare)
-        subtract(top, left);
-    }
-    return false;
-  }
-};
-
-}  // namespace potrf
-"""
-
-SOURCES["core/newton.cuh"] = r"""#line 1 "potrf/cuda/core/newton.cuh"
-// POTRF of one register tile at `high` by Newton's iteration, which has no chain of 16 pivots.
-//
-// It looks for the inverse W of the tile's factor. Let W D W^T = I + E, and let G be minus E's
-// lower triangle, with half of its diagonal. Then (I + G) W leaves an E of second order. E is kept
-// in FP16 and W in FP32, so the errors that stay are about 2^-11 of the first E.
-//
-// Layout. One warp works, with each matrix in a register tile.
-#pragma once
-
-#include "core/product.cuh"
-
-namespace potrf {
-
-// The size of E is the largest sum of squares in a 2 x 2 part of it. A last round from that size
-// leaves errors of about that size. Past these limits the iteration would be slower than pivots, or
-// might not settle at all.
-constexpr float kMaxNewtonTolerance = 0x1p-13f, kMaxNewtonSize = 0.25f;
-// A test after fewer rounds would cost more than it spares.
-constexpr int kMinNewtonRounds = 3, kMaxNewtonRounds = 5;
-
-// A register tile in FP16, paired as the tensor cores leave their sums: x has columns 0 and 2 of
-// the patch's first row, and y columns 1 and 3. A product does not mind, as both operands agree.
-struct HalfTile {
-  uint32_t x, y, z, w;
-
-  DEVICE static HalfTile of(const RegTile& tile) {
-    const auto& [upper, lower] = tile.at;
-    return {cvt_f16x2(upper[0], upper[2]), cvt_f16x2(upper[1], upper[3]),
-            cvt_f16x2(lower[0], lower[2]), cvt_f16x2(lower[1], lower[3])};
-  }
-
-  DEVICE HalfTile pin() const { return {pinned(x), pinned(y), pinned(z), pinned(w)}; }
-
-  // Entry by entry.
-  DEVICE HalfTile operator*(HalfTile b) const {
-    return {mul_f16x2(x, b.x), mul_f16x2(y, b.y), mul_f16x2(z, b.z), mul_f16x2(w, b.w)};
-  }
-
-  // Of each half of the patch.
-  DEVICE uint32_t squares() const {
-    return fma_f16x2(x, x, fma_f16x2(y, y, fma_f16x2(z, z, mul_f16x2(w, w))));
-  }
-};
-
-// Entry by entry.
-DEVICE HalfTile multiply_add(HalfTile a, HalfTile b, HalfTile c) {
-  return {fma_f16x2(a.x, b.x, c.x), fma_f16x2(a.y, b.y, c.y), fma_f16x2(a.z, b.z, c.z),
-          fma_f16x2(a.w, b.w, c.w)};
-}
-
-// c + a b^T
-DEVICE RegTile plus_product(RegTile c, HalfTile a, HalfTile b) {
-  add_product(c, {a.x, a.z, a.y, a.w}, {b.x, b.y, b.z, b.w});
-  return c;
-}
-
-DEVICE HalfTile plus_product(HalfTile c, HalfTile a, HalfTile b) {
-  mma_m16n8k16_f16(c.x, c.z, {a.x, a.z, a.y, a.w}, {b.x, b.y});
-  mma_m16n8k16_f16(c.y, c.w, {a.x, a.z, a.y, a.w}, {b.z, b.w});
-  return c;
-}
-
-// Added to two sizes in FP16, this carries into the sign of any that is over the limit, or NaN.
-DEVICE uint32_t headroom(float limit) { return 0x7fff7fffu - cvt_f16x2(limit, limit); }
-
-DEVICE uint32_t overflows(uint32_t sizes, uint32_t headroom) {
-  return (sizes + headroom) & 0x80008000u;
-}
-
-// What all of a warp's iterations have in common.
-struct Newton {
-  // The first W: a diagonal, in numbers that FP16 holds. A tile may take a small update after it.
-  struct Guess {
-    float rows[2];
-    RegTile scales;  // of each entry: its row's times its column's
-
-    // The iteration will refuse a tile that is not whole.
-    DEVICE Guess(const RegTile& tile, bool is_whole, Lane lane) {
-      const int g = lane.index / 4, q = lane.index % 4;
-      const uint32_t own = cvt_f16x2(rsqrt_approx(g % 2 ? tile.at[0][2] : tile.at[0][0]),
-                                     rsqrt_approx(g % 2 ? tile.at[1][3] : tile.at[1][1]));
-      const auto fill = [&](float* pair, int from) {
-        const float2 both = cvt_f32x2(__shfl_sync(kAllLanes, is_whole ? own : 0, from));
-        pair[0] = both.x, pair[1] = both.y;
-      };
-      float columns[4];
-      fill(rows, 4 * g + g / 2), fill(columns, 9 * q), fill(columns + 2, 9 * q + 4);
-#pragma unroll
-      for (int k = 0; k < 8; ++k) scales.at[k / 4][k % 4] = made_now(rows[k / 4] * columns[k % 4]);
-    }
-  };
-
-  float minus_one[2];      // -I, in the first row's columns 0 and 2. The second has it in 1 and 3
-  HalfTile to_g, to_rest;  // E times these is G, and E + G
-  uint32_t tolerance;
-
-  Newton() = default;
-
-  DEVICE Newton(Lane lane, float tolerated) : tolerance(pinned(headroom(tolerated))) {
-    RegTile factors, rest;
-#pragma unroll
-    for (int e = 0; e < 8; ++e) {
-      const int below = lane.row() + e / 4 - lane.column() - e % 4;
-      factors.at[e / 4][e % 4] = below > 0 ? -1.0f : below ? 0.0f : -0.5f;
-      rest.at[e / 4][e % 4] = 1.0f + factors.at[e / 4][e % 4];
-    }
-    to_g = HalfTile::of(factors).pin(), to_rest = HalfTile::of(rest).pin();
-#pragma unroll
-    for (int i = 0; i < 2; ++i)
-      minus_one[i] = pinned(lane.row() == lane.column() + 2 * i ? -1.0f : 0.0f);
-  }
-
-  DEVICE RegTile diagonal(float upper, float lower) const {
-    const float near = -minus_one[0], far = -minus_one[1];
-    return {{{near * upper, 0.0f, far * upper, 0.0f}, {0.0f, near * lower, 0.0f, far * lower}}};
-  }
-
-  // Whether it has found the inverse, which is then the last W that it has offered. An offer comes
-  // before its test, and so hides that. It reads both of the tile's triangles.
-  template <class Offer>
-  DEVICE bool invert(const RegTile& tile, const Guess& guess, Offer offer) const {
-    RegTile w = diagonal(guess.rows[0], guess.rows[1]);
-    HalfTile transpose = HalfTile::of(w);
-    RegTile first = diagonal(-1.0f, -1.0f);
-#pragma unroll
-    for (int k = 0; k < 8; ++k) {
-      const int h = k / 4, i = k % 4;
-      first.at[h][i] = fmaf(tile.at[h][i], guess.scales.at[h][i], first.at[h][i]);
-    }
-    HalfTile e = HalfTile::of(first);
-    const uint32_t is_hopeless = overflows(e.squares(), headroom(kMaxNewtonSize));
-#pragma unroll
-    for (int round = 1; round <= kMaxNewtonRounds; ++round) {
-      // As E + G + G^T is zero, the next E is G E + (E + G + G E) G^T.
-      const HalfTile g = e * to_g, product = plus_product(HalfTile{}, g, e);
-      w = plus_product(w, g, transpose);
-      if (round >= kMinNewtonRounds) {
-        offer(w);
-        if (!__any_sync(kAllLanes, overflows(e.squares(), tolerance) | is_hopeless)) return true;
-        if (round == kMinNewtonRounds && __any_sync(kAllLanes, is_hopeless)) break;
-      }
-      e = plus_product(product, multiply_add(e, to_rest, product), g);
-      transpose = plus_product(transpose, transpose, g);
-    }
-    return false;
-  }
-};
-
-}  // namespace potrf
-"""
-
-SOURCES["arch/cp_async.cuh"] = r"""#line 1 "potrf/cuda/arch/cp_async.cuh"
-// Asynchronous copies from global to shared memory.
-#pragma once
-
-#include "arch/base.cuh"
-
-namespace potrf {
-
-DEVICE void cp_async_16(void* to, const void* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from)
-               : "memory");
-}
-
-DEVICE void cp_async_16_if(bool wanted, void* to, const void* from) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p cp.async.cg.shared.global [%1], [%2], 16;}" ::"r"(
-          int(wanted)),
-      "r"(shared_address(to)), "l"(from)
-      : "memory");
-}
-
-// One number, which should be the first to leave L2.
-//
-// Masking the address changes nothing. Without it ptxas may move a part of the address to a uniform
-// register, and with a cache hint that makes an illegal instruction.
-DEVICE void cp_async_once(float* to, const float* from) {
-  uint32_t address;
-  asm("and.b32 %0, %1, -4;" : "=r"(address) : "r"(shared_address(to)));
-  uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  asm volatile("cp.async.ca.shared.global.L2::cache_hint [%0], [%1], 4, %2;" ::"r"(address),
-               "l"(from), "l"(policy)
-               : "memory");
-}
-
-DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-// Waits until at most kPending of this thread's committed groups are unfinished.
-template <int kPending>
-DEVICE void cp_async_wait() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["arch/global.cuh"] = r"""#line 1 "potrf/cuda/arch/global.cuh"
-// Global memory, with hints for L2.
-#pragma once
-
-#include "arch/base.cuh"
-
-namespace potrf {
-
-// A pointer that the compiler will count from, in place of adding up its parts for each access.
-template <class Value>
-DEVICE Value* settled(Value* pointer) {
-  asm("" : "+l"(pointer));
-  return pointer;
-}
-
-// Also brings the rest of the 128-byte line into L2. Gives zeros if not wanted.
-DEVICE float4 ld_l2_128b_if(bool wanted, const float* from) {
-  float4 v{};
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.L2::128B.v4.f32 {%0, %1, %2, %3}, [%5];}"
-      : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
-      : "r"(int(wanted)), "l"(from));
-  return v;
-}
-
-DEVICE float ld_one_l2_128b_if(bool wanted, const float* from) {
-  float x = 0.0f;
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p ld.global.L2::128B.f32 %0, [%2];}"
-               : "+f"(x)
-               : "r"(int(wanted)), "l"(from));
-  return x;
-}
-
-// An `if` around a store may become a branch, with the address worked out anew inside it.
-DEVICE void st_if(bool wanted, float* to, float x) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.f32 [%1], %2;}" ::"r"(int(wanted)),
-      "l"(to), "f"(x));
-}
-
-DEVICE void prefetch_l2(const void* place) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(place));
-}
-
-// Lets L2 drop a line of 128 bytes without writing it back. That counts as a store of junk.
-DEVICE void discard_l2(void* line) {
-  asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
-}
-
-// ---- Data that passes through once, and should be the first to leave L2
-
-// Gives zeros if not wanted.
-DEVICE float4 ld_cs_if(bool wanted, const float* from) {
-  float4 v{};
-  asm("{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.cs.v4.f32 {%0, %1, %2, %3}, [%5];}"
-      : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
-      : "r"(int(wanted)), "l"(from));
-  return v;
-}
-
-DEVICE void st_cs_if(bool wanted, float* to, float4 v) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.cs.v4.f32 [%1], {%2, %3, %4, %5};}" ::"r"(
-          int(wanted)),
-      "l"(to), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w));
-}
-
-DEVICE void st_cs(float* to, float x) {
-  asm volatile("st.global.cs.f32 [%0], %1;" ::"l"(to), "f"(x));
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["core/transposed.cuh"] = r"""#line 1 "potrf/cuda/core/transposed.cuh"
-// Register tiles of a matrix that is stored column by column.
-//
-// A lane's patch is four pairs of neighbours, and one access of a warp covers four whole columns.
-// The tile's corner is entry (top, left) of a matrix of order n. Places past n are left out.
-#pragma once
-
-#include "core/reg_tile.cuh"
-
-namespace potrf {
-
-// Gives zeros above the diagonal.
-DEVICE RegTile load_by_columns(const float* matrix, int n, int top, int left, Lane lane) {
-  const int r = top + lane.row(), c = left + lane.column();
-  const float* from = matrix + int64_t(c) * n + r;
-  RegTile tile;
-#pragma unroll
-  for (int i = 0; i < 4; ++i, from += n)
-#pragma unroll
-    for (int h = 0; h < 2; ++h) tile.at[h][i] = r + h < n && c + i <= r + h ? from[h] : 0.0f;
-  return tile;
-}
-
-DEVICE void store_by_columns(const RegTile& tile, float* matrix, int n, int top, int left,
-                             Lane lane, bool aligned) {
-  const int r = top + lane.row(), c = left + lane.column();
-  float* to = matrix + int64_t(c) * n + r;
-#pragma unroll
-  for (int i = 0; i < 4; ++i, to += n) {
-    if (max(r, c + i) >= n) continue;
-    if (aligned) {
-      *reinterpret_cast<float2*>(to) = {tile.at[0][i], tile.at[1][i]};
-    } else {
-      to[0] = tile.at[0][i];
-      if (r + 1 < n) to[1] = tile.at[1][i];
-    }
-  }
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/tiled/strip.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/strip.cuh"
-// Tiles of 128 x 128 numbers, spread over a block.
-//
-// Layout. A tile is cut into strips of 16 rows, and warp w holds strip w. A strip is a row of
-// register tiles, one for each step of 16 columns.
-#pragma once
-
-#include "core/product.cuh"
-
-namespace potrf {
-
-constexpr int kTile = 128;
-constexpr int kSteps = kTile / kRegTile;
-constexpr int kStrips = kTile / kRegTile;
-
-constexpr int kWarps = kStrips;
-constexpr int kThreads = 32 * kWarps;
-
-constexpr int kLineBytes = 128;  // of L2
-
-using Strip = RegTile[kSteps];
-
-// The finished register tiles of a tile in shared memory, by 16-column step and then by strip.
-using SlotTable = Slot[kSteps][kStrips];
-
-// The same memory as 128-wide rows of FP32 numbers: those of one strip.
-DEVICE float* staging_rows(SlotTable& table, int strip) {
-  return reinterpret_cast<float*>(table) + strip * kRegTile * kTile;
-}
-
-// Takes a step's solved register tile out of those to its right, up to `end`, and shifts them left.
-// The step's own is thus always strip[0], and one short loop serves all steps.
-template <int kParts>
-DEVICE void eliminate_step(Strip& strip, const SplitFragment<kParts>& solved, int step, int end,
-                           const SlotTable& table, Lane lane) {
-  const NegatedA<kParts> left(solved);
-  const Slot* below = reinterpret_cast<const Slot*>(table) + step * (kStrips + 1);
-  for_reg_tiles<1, kSteps>(end - step, [&](int b) {
-    strip[b - 1] = subtract_product(strip[b], left, below[b].template read<kParts>(lane));
-  });
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/tiled/io.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/io.cuh"
-// A tile's way in from A, and the scales that it is given there.
-#pragma once
-
-#include "arch/cp_async.cuh"
-#include "arch/global.cuh"
-#include "core/scaling.cuh"
-#include "core/transposed.cuh"
-#include "factor/attempt.cuh"
-#include "factor/tiled/strip.cuh"
-
-namespace potrf {
-
-struct Scales {
-  union {
-    float column[kTile];    // for a tile under the diagonal, until it is scaled
-    float diagonal[kTile];  // for one on it: its diagonal entries, scaled
-  };
-  float row[kTile];
-};
-
-struct TaskPlace {
-  int matrix, row, column;
-};
-
-// Asks L2 for one of a tile's 128 rows, as it is stored.
-DEVICE void prefetch_line(Operands operands, int n, TaskPlace place, int line) {
-  const int row = (kInputByColumns ? place.column : place.row) * kTile + line;
-  const int left = (kInputByColumns ? place.row : place.column) * kTile;
-  const float* from = operands.input + (int64_t(place.matrix) * n + row) * n;
-#pragma unroll
-  for (int c = left; c < left + kTile; c += 32)
-    if (kInputByColumns ? c < n && row < min(n, c + 32) : row < n && c <= row)
-      prefetch_l2(from + c);
-}
-
-// One tile of one matrix, as one thread sees it.
-struct TileView {
-  const float* input;  // the matrix
-  float* output;
-  int n;
-  int top, left;  // the tile's first row and column
-  bool aligned;
-  int thread, warp;
-  Lane lane;
-
-  // The shuffle shows the compiler that `warp` is the same in every lane.
-  DEVICE TileView(Operands operands, int n, int64_t matrix, int row, int column)
-      : input(operands.matrix(matrix, n).input),
-        output(operands.matrix(matrix, n).output),
-        n(n),
-        top(row * kTile),
-        left(column * kTile),
-        aligned(rows_are_aligned(operands, n)),
-        thread(fresh_thread_index()),
-        warp(__shfl_sync(kAllLanes, thread / 32, 0)),
-        lane{thread % 32} {}
-
-  DEVICE TileView to_the_right() const {
-    TileView next = *this;
-    next.left += kTile;
-    return next;
-  }
-
-  DEVICE int live_strips() const { return min(kStrips, (n - top + kRegTile - 1) / kRegTile); }
-  DEVICE int local_row() const { return warp * kRegTile + lane.row(); }
-  DEVICE int row() const { return top + local_row(); }
-  DEVICE int column() const { return left + lane.column(); }
-
-  // The diagonal entry that this thread turns into a scale: a row's, or else a column's.
-  DEVICE int scaled_index() const { return thread < kTile ? top + thread : left + thread - kTile; }
-
-  DEVICE float load_diagonal() const {
-    return scaled_index() < n ? input[scaled_index() * (n + int64_t(1))] : 1.0f;
-  }
-
-  template <class Precision>
-  DEVICE void fill_scales(Scales& scales, float diagonal, uint32_t seed) const {
-    const float scale = row_scale<Precision>(diagonal, scaled_index(), seed);
-    if (thread < kTile)
-      scales.row[thread] = scale;
-    else
-      scales.column[thread - kTile] = top == left ? diagonal * scale * scale : scale;
-  }
-
-  // Places above the diagonal or past n get junk, which never reaches a real entry. Rows that are
-  // not aligned come in through `staging`, which is free again after the block's next barrier.
-  DEVICE void load(Strip& strip, SlotTable& staging) const {
-    if (kInputByColumns) return load_transposed(strip);
-    aligned ? load_aligned(strip) : load_staged(strip, staging_rows(staging, warp));
-  }
-
-  // The same, with no wait and no shared memory. Rows that are not aligned are slow.
-  DEVICE void load_unstaged(Strip& strip) const {
-    if (kInputByColumns) return load_transposed(strip);
-    if (aligned) return load_aligned(strip);
-#pragma unroll
-    for (int e = 0; e < 8 * kSteps; ++e) {
-      const int r = row() + e / 4 % 2, c = column() + e / 8 * kRegTile + e % 4;
-      strip[e / 8].at[e / 4 % 2][e % 4] = r < n && c <= r ? input[int64_t(r) * n + c] : 0.0f;
-    }
-  }
-
-  DEVICE void load_aligned(Strip& strip) const {
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      const float* from = input + int64_t(row() + h) * n + column();
-      const int room = row() + h < n ? row() + h + 1 - column() : 0;
-#pragma unroll
-      for (int b = 0; b < kSteps; ++b)
-        unpack(strip[b].at[h], ld_cs_if(b * kRegTile < room, from + b * kRegTile));
-    }
-  }
-
-  DEVICE void load_transposed(Strip& strip) const {
-#pragma unroll
-    for (int b = 0; b < kSteps; ++b)
-      strip[b] = load_by_columns(input, n, top + warp * kRegTile, left + b * kRegTile, lane);
-  }
-
-  DEVICE void load_staged(Strip& strip, float* rows) const {
-    const int first = top + warp * kRegTile;
-    const float* from = input + int64_t(first) * n + left + lane.index;
-#pragma unroll 1
-    for (int r = 0; r < min(kRegTile, n - first); ++r, from += n)
-#pragma unroll
-      for (int c = 0; c < kTile; c += 32)
-        if (left + c + lane.index <= first + r)
-          cp_async_once(rows + r * kTile + c + lane.index, from + c);
-    cp_async_commit();
-    cp_async_wait<0>();
-    __syncwarp();
-#pragma unroll
-    for (int i = 0; i < 2 * kSteps; ++i)
-      read_four(strip[i / 2].at[i % 2],
-                rows + (lane.row() + i % 2) * kTile + i / 2 * kRegTile + lane.column());
-  }
-
-  // A branch on `b` would become an index, and put the strip in local memory.
-  DEVICE void jitter(Strip& strip, float shift) const {
-#pragma unroll
-    for (int b = 0; b < kSteps; ++b) jitter_diagonal(strip[b], b == warp ? shift : 0.0f, lane);
-  }
-
-  DEVICE void apply_scales(Strip& strip, const Scales& scales) const {
-    const float rows[2] = {scales.row[local_row()], scales.row[local_row() + 1]};
-    const float* across = top == left ? scales.row : scales.column;
-#pragma unroll
-    for (int b = 0; b < kSteps; ++b) {
-      float columns[4];
-      read_four(columns, across + b * kRegTile + lane.column());
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        float& entry = strip[b].at[i / 4][i % 4];
-        entry = entry * rows[i / 4] * columns[i % 4];
-      }
-    }
-  }
-
-  // Clears what lies above the diagonal: the mirror of this tile, or the rest of a diagonal one.
-  DEVICE void clear_mirror() const {
-    if (kOutputHoldsHistory) return;
-    kOutputByColumns ? fill(top, left, 0.0f) : fill(left, top, 0.0f);
-  }
-
-  // The mirror tiles that share a diagonal tile's rows, as they are stored.
-  DEVICE void clear_mirrors_beside(bool wanted) const {
-    if (kOutputHoldsHistory) return;
-    const int end = kOutputByColumns ? left : n;
-#pragma unroll 1
-    for (int first = kOutputByColumns ? 0 : left + kTile; wanted && first < end; first += kTile)
-      fill(top, first, 0.0f);
-  }
-
-  DEVICE void clear_above_diagonal() const {
-    kOutputByColumns ? fill(top, left, 0.0f, 0, warp * kRegTile)
-                     : fill(top, left, 0.0f, (warp + 1) * kRegTile);
-  }
-
-  // Fills columns [skip, end) of this warp's 16 rows of a tile, all as they are stored.
-  DEVICE void fill(int first_row, int first_column, float value, int skip = 0,
-                   int end = kTile) const {
-    const int n = stored_order(this->n), rows = min(kRegTile, n - first_row - warp * kRegTile);
-    end = min(end, n - first_column);
-    float* to = output + int64_t(first_row + warp * kRegTile) * n + first_column;
-    if (aligned) {
-      const int c = 4 * lane.index;
-#pragma unroll
-      for (int r = 0; r < kRegTile; ++r, to += n)
-        st_cs_if(r < rows && c >= skip && c < end, to + c, {value, value, value, value});
-    } else {
-#pragma unroll 1
-      for (int r = 0; r < rows; ++r, to += n)
-#pragma unroll
-        for (int first = 0; first < kTile; first += 32)
-          if (const int c = first + lane.index; c >= skip && c < end) st_cs(to + c, value);
-    }
-  }
-};
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/tiled/guards.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/guards.cuh"
-// The guards of `high` for a call that must keep the residual under 20 n eps ||A||.
-//
-// `high` rounds each solved register tile X to FP16, and the rounded tile is both what it subtracts
-// and what it stores. So a rounding error E spoils one register tile of the residual, and no other:
-// that is E D^T, where D is the register tile of L on the diagonal above X.
-//
-// The guards measure E. Call the largest absolute row or column sum of D its norm. The *allowance*
-// of a column of tiles is kMaxResidual eps ||A|| over the largest such norm in it. If the mean of
-// |E| is within the allowance along each row of a strip, and down each column of a register tile,
-// then no column of the residual sums to more than kMaxResidual n eps ||A||.
-//
-// Newton's iteration spoils the register tile on the diagonal, and no other. That part of the
-// residual is worked out, and held to kMaxUnsettled n eps ||A||.
-#pragma once
-
-#include "core/newton.cuh"
-#include "factor/tiled/io.cuh"
-
-namespace potrf {
-
-// The rest of the 20 is for FP32's own errors.
-constexpr float kMaxResidual = 17.5f, kMaxUnsettled = 0.5f;
-
-// The reasons to redo a matrix.
-enum Doubts : uint32_t {
-  kSmallPivot = 1,
-  kLargeInverse = 2,
-  kRowErrors = 4,
-  kColumnErrors = 8,
-  kUnsettled = 16,
-  kExactStart = 32,  // at `highest`; on its own it only calls for the probe
-  kLargeEntry = 64,
-  kUnderflow = 128  // at `highest`, in some part; the whole matrix may still be sound
-};
-
-// A lower bound on ||A||: each warp adds up the end of one of the last rows.
-struct NormSample {
-  static constexpr int kLength = 512;
-
-  float entries[kLength / 32];
-
-  DEVICE NormSample(const TileView& view, bool wanted) {
-    const int row = view.n - 1 - view.warp, last = row - view.lane.index;
-    const Operands matrix{view.input, nullptr};
-#pragma unroll
-    for (int i = 0; i < kLength / 32; ++i)
-      entries[i] = wanted && 32 * i <= last ? matrix.a(row, last - 32 * i, view.n) : 0.0f;
-  }
-
-  DEVICE float sum(Lane lane) const {
-    float sum = 0.0f;
-#pragma unroll
-    for (const float entry : entries) sum += fabsf(entry);
-    return fminf(sum_across(sum, lane, 1, 32), kMaxFloat);
-  }
-};
-
-// Absolute sums over some register tiles of a strip, with the rows' scales undone.
-struct StripSums {
-  Lane lane;
-  bool is_real[2];  // a row past n may hold anything
-  float unscale[2];
-  float rows[2] = {};
-  float column = 0.0f;  // the largest that this lane has seen, of one register tile's column
-
-  DEVICE StripSums(const TileView& view, const Scales& scales) : lane(view.lane) {
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      is_real[h] = view.row() + h < view.n;
-      unscale[h] = rcp_approx(scales.row[view.local_row() + h]);
-    }
-  }
-
-  // Of two columns, one lane of a pair goes on to sum the first, and the other the second.
-  DEVICE float share(float first, float second, int distance) const {
-    const bool odd = lane.index & distance;
-    return (odd ? second : first) +
-           __shfl_sync(kAllLanes, odd ? first : second, lane.index ^ distance);
-  }
-
-  DEVICE void add(const RegTile& x) {
-    float columns[4] = {};
-#pragma unroll
-    for (int e = 0; e < 8; ++e) {
-      const int h = e / 4, i = e % 4;
-      rows[h] += fabsf(x.at[h][i]);
-      if (is_real[h]) columns[i] = fmaf(fabsf(x.at[h][i]), unscale[h], columns[i]);
-    }
-    const float half = share(share(columns[0], columns[1], 4), share(columns[2], columns[3], 4), 8);
-    column = fmaxf(column, sum_across(half, lane, 16, 32));
-  }
-
-  DEVICE float row(int h) const {
-    const float sum = sum_across(rows[h], lane, 1, 4);
-    return is_real[h] ? sum * unscale[h] : 0.0f;
-  }
-
-  // The larger of this lane's two.
-  DEVICE float row() const { return fmaxf(row(0), row(1)); }
-
-  // The largest sum in the whole warp.
-  DEVICE float norm() const {
-    return __uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(fmaxf(row(), column))));
-  }
-};
-
-// Sums of rounding errors: along a row of so many register tiles, and down a column of one.
-struct Errors {
-  float row, column;
-  int reg_tiles;
-
-  DEVICE uint32_t doubts(float allowance) const {
-    return (row <= allowance * (kRegTile * reg_tiles) ? 0 : kRowErrors) |
-           (column <= allowance * kRegTile ? 0 : kColumnErrors);
-  }
-};
-
-// Rounds a solved strip as the history has it.
-DEVICE Errors round_strip(Strip& solved, const TileView& view, const Scales& scales) {
-  StripSums errors(view, scales);
-#pragma unroll
-  for (RegTile& x : solved) errors.add(x - rounded(x)), x = rounded(x);
-  return {errors.row(), errors.column, kSteps};
-}
-
-// The tolerance at which Newton's iteration should stay within its limit, in this lane's rows.
-// `norm` is a lower bound on ||A||.
-DEVICE float newton_tolerance(float norm, const TileView& view, const Scales& scales) {
-  const float scale = scales.row[view.local_row()];
-  const float room =
-      fmaxf(1.0f, norm * scale * scale * rcp_approx(scales.diagonal[view.local_row()]));
-  return fminf(room * view.n * (kMaxUnsettled * 0x1p-23f / 8), kMaxNewtonTolerance);
-}
-
-// What one warp of a diagonal task finds. Only `high` needs more than the doubts.
-struct Findings {
-  uint32_t doubts = 0;         // this lane's
-  RegTile corner{};            // the register tile of L on the diagonal
-  RegTile unsettled{};         // the residual there, if Newton's iteration made it
-  float column_errors = 0.0f;  // the largest sum in the register tiles under it
-
-  // For one of those, whose rows are in this view. Their sums go to the half of `slot` that no
-  // update reads.
-  DEVICE void note_errors(const RegTile& errors, const TileView& view, const Scales& scales,
-                          Slot& slot) {
-    StripSums sums(view, scales);
-    sums.add(errors);
-    column_errors = fmaxf(column_errors, sums.column);
-    reinterpret_cast<float2&>(slot.part[1][view.lane.index]) = {sums.row(0), sums.row(1)};
-  }
-
-  // Once the block has met. `slots` are those of this warp's strip.
-  DEVICE Errors errors(const TileView& view, const Slot* slots) const {
-    float2 rows{};
-#pragma unroll
-    for (int step = 0; step + 1 < kSteps; ++step) {
-      if (step >= view.warp || view.warp >= view.live_strips()) continue;
-      const float2 sums = reinterpret_cast<const float2&>(slots[step].part[1][view.lane.index]);
-      rows.x += sums.x, rows.y += sums.y;
-    }
-    return {fmaxf(rows.x, rows.y), column_errors, view.warp};
-  }
-
-  // Whether the unsettled part is over its limit. Each diagonal entry is a lower bound on ||A||
-  // too.
-  DEVICE bool is_unsettled(float norm, const TileView& view, const Scales& scales) const {
-    float columns[4];
-    read_four(columns, &scales.row[view.warp * kRegTile + view.lane.column()]);
-    bool is_over = false;
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      float sum = 0.0f;
-#pragma unroll
-      for (int i = 0; i < 4; ++i)
-        sum = fmaf(fabsf(unsettled.at[h][i]), rcp_approx(columns[i]), sum);
-      const float unscale = rcp_approx(scales.row[view.local_row() + h]);
-      const float own = scales.diagonal[view.local_row() + h] * unscale * unscale;
-      is_over |= sum_across(sum, view.lane, 1, 4) * unscale >
-                 fmaxf(norm, own) * (view.n * kMaxUnsettled * 0x1p-23f);
-    }
-    return is_over;
-  }
-};
-
-// What the warps of a diagonal task pool.
-struct Norms {
-  float of_input[kWarps];
-  float of_pivots[kWarps];
-
-  // Returns this warp's bound.
-  DEVICE float note_input(const NormSample& sample, const TileView& view) {
-    const float sum = sample.sum(view.lane);
-    if (view.lane.index == 0) of_input[view.warp] = sum;
-    return sum;
-  }
-
-  DEVICE float input() const {
-    float largest = 0.0f;
-#pragma unroll
-    for (const float each : of_input) largest = fmaxf(largest, each);
-    return largest;
-  }
-
-  // Adds the guards' doubts to the findings, and returns the column's allowance, which is never
-  // zero. The whole block meets here.
-  DEVICE float judge(Findings& found, const TileView& view, const Scales& scales,
-                     const SlotTable& table) {
-    StripSums sums(view, scales);
-    sums.add(found.corner);
-    const float norm = sums.norm();
-    if (view.lane.index == 0) of_pivots[view.warp] = norm;
-    __syncthreads();
-    const float input = this->input();
-    float pivots = 0.0f;
-#pragma unroll
-    for (const float each : of_pivots) pivots = fmaxf(pivots, each);
-    const float allowance = __uint_as_float(
-        __float_as_uint(input * rcp_approx(pivots) * (kMaxResidual * 0x1p-23f)) | 1);
-    found.doubts |= found.errors(view, table[view.warp]).doubts(allowance) |
-                    found.is_unsettled(input, view, scales) * kUnsettled;
-    return allowance;
-  }
-};
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/tiled/large_entries.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/large_entries.cuh"
-// Entries of A that `high` would round, and whose rounding errors alone are likely to be over a
-// column's allowance; see guards.cuh. Finding one only spares an attempt that the guards would end.
-//
-// Waiting. The whole block meets in each search.
-#pragma once
-
-#include "factor/tiled/guards.cuh"
-
-namespace potrf {
-
-constexpr float kMaxEntry = 0.125f;  // of the lower bound on ||A||
-
-// `largest` is what this thread has seen. The block's warps have noted their norms.
-DEVICE bool any_is_large(float largest, const Norms& norms) {
-  __syncthreads();
-  return __any_sync(kAllLanes, __syncthreads_or(largest > kMaxEntry * norms.input()));
-}
-
-// Searches a diagonal tile that is not yet scaled.
-DEVICE bool has_large_entry(const Strip& strip, const TileView& view, const Norms& norms) {
-  float largest = 0.0f;
-#pragma unroll
-  for (int i = 0; i < 2 * (kSteps - 1); ++i) {
-    const float* x = strip[i / 2].at[i % 2];
-    const float own = fmaxf(fmaxf(fabsf(x[0]), fabsf(x[1])), fmaxf(fabsf(x[2]), fabsf(x[3])));
-    if (i / 2 < view.warp && view.row() + i % 2 < view.n) largest = fmaxf(largest, own);
-  }
-  return any_is_large(largest, norms);
-}
-
-// Searches the ends of 64 rows from all along the diagonal, each the first of a strip. That is so
-// little that every block can do it, and they all agree without a word.
-DEVICE bool glimpses_large_entry(const TileView& view, Norms& norms) {
-  constexpr int kRows = 64;
-  const NormSample sample(view, true);
-  const Operands matrix{view.input, nullptr};
-  const int strips = (view.n - 1) / kRegTile;
-  float largest = 0.0f;
-#pragma unroll
-  for (int i = 0; i < kRows; i += kWarps) {
-    const int row = (1 + (i + view.warp) * strips / kRows) * kRegTile;
-    const int column = row - 1 - view.lane.index;
-    const float entry = row < view.n && column >= 0 ? matrix.a(row, column, view.n) : 0.0f;
-    largest = fmaxf(largest, fabsf(entry));
-  }
-  norms.note_input(sample, view);
-  return any_is_large(largest, norms);
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["arch/sync.cuh"] = r"""#line 1 "potrf/cuda/arch/sync.cuh"
-// Barriers within a block, words that blocks share, and the order of launches.
-#pragma once
-
-#include "arch/base.cuh"
-
-namespace potrf {
-
-// ---- Barriers among some warps of a block
-
-// All the warps that wait must do so at one place in the code.
-template <int kBarrier>
-DEVICE void bar_sync(int warps) {
-  asm volatile("bar.sync %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
-}
-
-template <int kBarrier>
-DEVICE void barrier_sync(int warps) {
-  asm volatile("barrier.sync %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
-}
-
-template <int kBarrier>
-DEVICE void bar_arrive(int warps) {
-  asm volatile("bar.arrive %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
-}
-
-DEVICE void nanosleep(uint32_t nanoseconds) { __nanosleep(nanoseconds); }
-
-// ---- Words that another block reads or writes at the same time
-
-DEVICE uint32_t ld_acquire(const uint32_t* from) {
-  uint32_t word;
-  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
-  return word;
-}
-
-DEVICE void st_release(uint32_t* to, uint32_t word) {
-  asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
-}
-
-DEVICE void red_release_max_if(bool wanted, uint32_t* to, uint32_t word) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p red.release.gpu.global.max.u32 [%1], %2;}" ::"r"(
-          int(wanted)),
-      "l"(to), "r"(word)
-      : "memory");
-}
-
-DEVICE void red_relaxed_max_if(bool wanted, uint32_t* to, uint32_t word) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p red.relaxed.gpu.global.max.u32 [%1], %2;}" ::"r"(
-          int(wanted)),
-      "l"(to), "r"(word));
-}
-
-DEVICE void fence_acq_rel_if(bool wanted) {
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p fence.acq_rel.gpu;}" ::"r"(int(wanted))
-               : "memory");
-}
-
-DEVICE uint32_t ld_relaxed(const uint32_t* from) {
-  uint32_t word;
-  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
-  return word;
-}
-
-DEVICE void st_relaxed(uint32_t* to, uint32_t word) {
-  asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
-}
-
-// Leaves `v` as it is if not wanted.
-DEVICE void ld_relaxed_if(bool wanted, uint4& v, const void* from) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %4, 0; "
-      "@p ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%5];}"
-      : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
-      : "r"(int(wanted)), "l"(from));
-}
-
-DEVICE void st_relaxed_if(bool wanted, void* to, uint4 v) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %0, 0; "
-      "@p st.relaxed.gpu.global.v4.u32 [%1], {%2, %3, %4, %5};}" ::"r"(int(wanted)),
-      "l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
-}
-
-// ---- A launch that starts early: while the one before it runs, once that has let it
-
-DEVICE void griddepcontrol_launch_dependents() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
-// Returns when that one has ended. For any other launch it does nothing.
-DEVICE void griddepcontrol_wait() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["core/pivot.cuh"] = r"""#line 1 "potrf/cuda/core/pivot.cuh"
-// POTRF of one register tile on the diagonal.
-//
-// Layout. One warp factors, a row to a lane, and the spare 16 lanes carry the identity through the
-// same steps. It leaves a *pivot slot*, which is all that a solve needs, and a *companion*.
-//
-// At `high` the slot is the inverse of the tile's factor, and the companion has the factor's
-// columns.
-//
-// At `highest` the factor is M S, where M is unit lower triangular and S is diagonal. Row k of the
-// slot holds pivot k and then column k of M, for FP32 substitution. The companion is M's inverse,
-// times kMoved and without its diagonal. A product with that is far cheaper, but multiplies its own
-// rounding errors by M's condition number. So its first word is zero only if that is small.
-//
-// Waiting. Every other pivot of the matrix waits for these, so latency is all that counts here.
-#pragma once
-
-#include "core/product.cuh"
-
-namespace potrf {
-
-// The guards of `high`: the least part of its diagonal entry that a pivot may keep, and the
-// largest entry of an inverse when rows have norm 1.
-constexpr float kMinPivot = 1.0f / 64;
-constexpr float kMaxInverse = 32.0f;
-
-// The most that a row of M, or a column of its inverse, may add up to beside the diagonal.
-constexpr float kMaxMultipliers = 3.0f;
-// Entries of A are under 2^24. This factor moves from them to M's inverse, so that both suit FP16.
-constexpr float kMoved = 512.0f;
-
-// Warps take turns at this, as they do at the pivots.
-struct PivotScratch {
-  float rows[kRegTile][kRegTile + 4];
-  float pairs[kRegTile / 2][2 * 32];  // each lane's entries in two columns
-};
-
-// A lane's absolute sums: of its whole row, and of the part left of its pivot.
-struct RowSums {
-  float running = 0.0f, own = 0.0f;
-
-  // Returns what the lane keeps of this column.
-  DEVICE float add(float entry, bool is_pivot, float pivot) {
-    if (is_pivot) own = running;
-    running += fabsf(entry);
-    return is_pivot ? pivot : entry;
-  }
-};
-
-// The factorization of one tile by one warp.
-template <class Precision>
-struct PivotTile {
-  Lane lane;
-  Slot& slot;
-  Slot& companion;
-
-  // Fills the slot.
-  DEVICE void factor(const RegTile& tile, PivotScratch& scratch) const {
-    const int r = lane.index % kRegTile;
-    const bool spare = lane.index >= kRegTile;
-    const auto& [upper, lower] = tile.at;
-    if (lane.column() == 0)
-      write_four(&scratch.pairs[0][2 * lane.row()], {upper[0], upper[1], lower[0], lower[1]});
-    write_four(&scratch.rows[lane.row()][lane.column()], {upper[0], upper[1], upper[2], upper[3]});
-    write_four(&scratch.rows[lane.row() + 1][lane.column()],
-               {lower[0], lower[1], lower[2], lower[3]});
-    __syncwarp();
-    float a[kRegTile];
-#pragma unroll
-    for (int c = 0; c < kRegTile; ++c) a[c] = c != r ? 0.0f : kIsHigh<Precision> ? 1.0f : kMoved;
-#pragma unroll
-    for (int c = 0; c < kRegTile; c += 4)
-      if (!spare) read_four(&a[c], &scratch.rows[r][c]);
-
-    RowSums sums;
-    Slot& results = spare == kIsHigh<Precision> ? slot : companion;
-#pragma unroll
-    for (int k = 0; k < kRegTile; k += 2) {
-      float pair[kRegTile][2];
-      // `highest` does more with the pivots before it needs the rest of their columns,
-      // so it gains by having them sooner.
-      const int first_shared = k > 0 && !kIsHigh<Precision> ? k + 2 : k;
-      if (first_shared > k) {
-        pair[k][0] = __shfl_sync(kAllLanes, a[k], k);
-        pair[k + 1][0] = __shfl_sync(kAllLanes, a[k], k + 1);
-        pair[k + 1][1] = __shfl_sync(kAllLanes, a[k + 1], k + 1);
-      }
-      if (k > 0 && first_shared < kRegTile) {
-        *reinterpret_cast<float2*>(&scratch.pairs[k / 2][2 * lane.index]) = {a[k], a[k + 1]};
-        __syncwarp();
-      }
-#pragma unroll
-      for (int j = first_shared; j < kRegTile; j += 2)
-        read_four(&pair[0][0] + 2 * j, &scratch.pairs[k / 2][2 * j]);
-      // Results go out a step late: a store ahead of the loads above would hold them up.
-      if (k > 0) results.row(k - 2)[r] = a[k - 2], results.row(k - 1)[r] = a[k - 1];
-      eliminate_pair(a, pair, k, sums);
-    }
-    results.row(kRegTile - 2)[r] = a[kRegTile - 2], results.row(kRegTile - 1)[r] = a[kRegTile - 1];
-    if constexpr (!kIsHigh<Precision>) {
-      const float limit = spare ? (kMaxMultipliers + 1) * kMoved : kMaxMultipliers;
-      const bool is_unfit = __any_sync(kAllLanes, !((spare ? sums.running : sums.own) <= limit));
-      if (spare) companion.row(r)[r] = is_unfit;
-    }
-    __syncwarp();
-  }
-
-  // Takes columns k and k + 1, which every lane has in `pair`, out of this lane's row `a`. The
-  // second pivot is the pair's determinant over the first, so neither waits for the other.
-  DEVICE void eliminate_pair(float (&a)[kRegTile], const float (&pair)[kRegTile][2], int k,
-                             RowSums& sums) const {
-    const float pivot = pair[k][0], link = pair[k + 1][0], last = pair[k + 1][1];
-    const float determinant = fmaf(pivot, last, -(link * link));
-    const float over_determinant = rcp_approx(determinant);
-    if constexpr (kIsHigh<Precision>) {
-      // Cramer's rule, which the guard on the pivots makes safe. The next pair is needed soonest,
-      // so it takes the reciprocal last.
-      const float first = fmaf(a[k], last, -(a[k + 1] * link));
-      const float second = fmaf(a[k + 1], pivot, -(a[k] * link));
-#pragma unroll
-      for (int j = k + 2; j < kRegTile; ++j)
-        a[j] = j < k + 4
-                   ? fmaf(-over_determinant, fmaf(first, pair[j][0], second * pair[j][1]), a[j])
-                   : fmaf(-(first * over_determinant), pair[j][0],
-                          fmaf(-(second * over_determinant), pair[j][1], a[j]));
-      const float scale = rsqrt_approx(pivot);
-      a[k] *= scale, a[k + 1] = second * scale * rsqrt_approx(determinant);
-    } else {
-      const float reciprocal = rcp_approx(pivot), ratio = link * reciprocal;
-      const float first = a[k] * reciprocal;
-      const float rest = fmaf(-a[k], ratio, a[k + 1]), second = rest * (pivot * over_determinant);
-#pragma unroll
-      for (int j = k + 2; j < kRegTile; ++j)
-        a[j] = fmaf(-second, fmaf(-pair[j][0], ratio, pair[j][1]), fmaf(-first, pair[j][0], a[j]));
-      const bool spare = lane.index >= kRegTile;
-      a[k] = sums.add(spare ? a[k] : first, lane.index == k, pivot);
-      a[k + 1] = sums.add(spare ? rest : second, lane.index == k + 1, determinant * reciprocal);
-    }
-  }
-
-  // At `high`, fills the slot and its companion from an inverse that was found another way. The
-  // factor is whatever has that inverse, and a lane finds one of its columns.
-  DEVICE void recover(const RegTile& inverse) const {
-    const int c = lane.index % kRegTile;
-    float x[kRegTile];
-    slot.write_tile(inverse, lane);
-    __syncwarp();
-#pragma unroll
-    for (int r = 0; r < kRegTile; ++r) {
-      float w[kRegTile], rest = r == c;
-#pragma unroll
-      for (int j = 0; j <= r; j += 4) read_four(w + j, slot.row(r) + j);
-#pragma unroll
-      for (int j = 0; j < r; ++j) rest = fmaf(-w[j], x[j], rest);
-      x[r] = rest * rcp_approx(w[r]);
-    }
-#pragma unroll
-    for (int r = 0; r < kRegTile; r += 4)
-      if (lane.index < kRegTile)
-        write_four(companion.row(c) + r, {x[r], x[r + 1], x[r + 2], x[r + 3]});
-    __syncwarp();
-  }
-
-  // ---- Tests of this lane's row. `originals` are the tile's diagonal entries before any update.
-
-  // NaN and infinity fail.
-  DEVICE bool has_pivot_over(float floor) const {
-    const int r = lane.index % kRegTile;
-    const float pivot =
-        kIsHigh<Precision> ? companion.row(r)[r] * companion.row(r)[r] : slot.row(r)[r];
-    return pivot > floor && pivot <= kMaxFloat;
-  }
-
-  DEVICE bool has_small_pivot(const float* originals) const {
-    return !has_pivot_over(kMinPivot * originals[lane.index % kRegTile]);
-  }
-
-  DEVICE bool has_large_inverse(const float* originals) const {
-    static_assert(kIsHigh<Precision>);
-    float largest = 0.0f;
-#pragma unroll
-    for (int c = 0; c < kRegTile; c += 4) {
-      float inverse[4], original[4];
-      read_four(inverse, slot.row(lane.index % kRegTile) + c);
-      read_four(original, originals + c);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) largest = fmaxf(largest, inverse[i] * inverse[i] * original[i]);
-    }
-    return largest > kMaxInverse * kMaxInverse;
-  }
-
-  // The factor that was found, with zeros above the diagonal.
-  DEVICE RegTile result() const {
-    RegTile factor;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int c = lane.column() + i;
-      const float* column = (kIsHigh<Precision> ? companion : slot).row(c);
-      const float root = kIsHigh<Precision> ? column[c] : column[c] * rsqrt_refined(column[c]);
-#pragma unroll
-      for (int h = 0; h < 2; ++h) {
-        const int r = lane.row() + h;
-        factor.at[h][i] = r < c    ? 0.0f
-                          : r == c ? root
-                                   : column[r] * (kIsHigh<Precision> ? 1.0f : root);
-      }
-    }
-    return factor;
-  }
-};
-
-}  // namespace potrf
-"""
-
-SOURCES["core/trsm.cuh"] = r"""#line 1 "potrf/cuda/core/trsm.cuh"
-// TRSM of one register tile against a pivot slot; see core/pivot.cuh.
-#pragma once
-
-#include "core/product.cuh"
-
-namespace potrf {
-
-// A left operand in two parts, in the tensor cores' order of registers.
-struct SplitA {
-  uint4 high, low;
-
-  DEVICE explicit SplitA(const RegTile& a) {
-    const auto [h, l] = split<2>(a).part;
-    high = {h.x, h.z, h.y, h.w}, low = {l.x, l.z, l.y, l.w};
-  }
-
-  // a b^T. Tensor cores truncate as they add, so `highest` has both small terms go first. `high`
-  // has no time for a chain of three.
-  template <class Precision>
-  DEVICE RegTile times(const SplitFragment<2>& b) const {
-    RegTile x{}, apart{};
-    add_product(kIsHigh<Precision> ? apart : x, low, b.part[0]);
-    add_product(x, high, b.part[!kIsHigh<Precision>]);
-    add_product(x, high, b.part[kIsHigh<Precision>]);
-    return kIsHigh<Precision> ? x + apart : x;
-  }
-};
-
-// Solves X L^T = tile for the L of a pivot slot at `highest`.
-// The four lanes of a row take turns: each finishes its four columns and passes them on.
-// A copy in each caller would make the tile kernel outgrow the instruction cache.
-OUT_OF_LINE RegTile substitute_right_at(RegTile tile, uint32_t own_word, Lane lane) {
-  Slot& slot = shared_at<Slot>(own_word - sizeof(uint4) * lane.index);
-  const int first = lane.column();
-  float own[4][4];
-#pragma unroll
-  for (int i = 0; i < 4; ++i)
-    read_four(own[i], slot.row(first) + first + (slot.row(i) - slot.row(0)));
-  RegTile rest = tile, x;
-#pragma unroll
-  for (int turn = 0; turn < 4; ++turn) {
-    x = rest;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      float multipliers[4];
-      if (turn < 3) read_four(multipliers, slot.row(4 * turn + i) + first);
-#pragma unroll
-      for (int h = 0; h < 2; ++h) {
-#pragma unroll
-        for (int j = i + 1; j < 4; ++j) x.at[h][j] = fmaf(-x.at[h][i], own[i][j], x.at[h][j]);
-        if (turn == 3) continue;
-        const float passed = __shfl_sync(kAllLanes, x.at[h][i], turn, 4);
-#pragma unroll
-        for (int j = 0; j < 4; ++j)
-          if (first > 4 * turn) rest.at[h][j] = fmaf(-passed, multipliers[j], rest.at[h][j]);
-      }
-    }
-  }
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const float scale = rsqrt_refined(own[i][i]);
-    x.at[0][i] *= scale, x.at[1][i] *= scale;
-  }
-  return x;
-}
-
-// It passes the address of the lane's own word. The slot's is the same in every task, so the
-// compiler would keep each step's in a register all through the tile kernel.
-DEVICE RegTile substitute_right(const RegTile& tile, Slot& slot, Lane lane) {
-  return substitute_right_at(tile, shared_address(&slot.part[0][lane.index]), lane);
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["core/packed.cuh"] = r"""#line 1 "potrf/cuda/core/packed.cuh"
-// Solves against a pivot slot, as it is or *packed*: with what each of many solves would work out
-// from it done once.
-//
-// Layout. At `high` a packed slot is the slot's inverse, split for the tensor cores.
-//
-// At `highest` it is the companion, split in the same way, if that is fit for use. Any other slot
-// stays as it is. The first word tells which: a zero, or a pivot. Four lanes whose patches lie
-// above the companion's diagonal carry the inverse of S in their high parts:
-//
-//     lane  0   1   2   3*       * lane 4 q + 3 has entries 4 q to 4 q + 3, in FP32
-//           4   5   6   7*
-//           8   9  10  11*
-//          12  13  14  15*
-//          ...
-#pragma once
-
-#include "core/pivot.cuh"
-#include "core/trsm.cuh"
-
-namespace potrf {
-
-DEVICE bool carries_scales(Lane lane) { return lane.index % 4 == 3 && lane.index < 16; }
-
-// A lane's part of what a solve at `highest` works out from the pivots.
-struct PivotInverse {
-  Lane lane;
-  Slot& slot;
-  SplitFragment<2> words;  // the companion
-  float4 scales;           // the inverse of S, in this lane's columns
-  bool is_unfit;
-
-  DEVICE explicit PivotInverse(const PivotTile<Highest>& pivots)
-      : lane(pivots.lane),
-        slot(pivots.slot),
-        words(split<2>(pivots.companion.read_tile(lane))),
-        scales(scales_of(lane.index % 4)),
-        is_unfit(pivots.companion.part[0][0].x) {}
-
-  // Entries 4 q to 4 q + 3 of the inverse of S.
-  DEVICE float4 scales_of(int q) const {
-    const auto scale = [&](int i) {
-      return rsqrt_refined((slot.row(4 * q) + 4 * q + (slot.row(i) - slot.row(0)))[i]);
-    };
-    return {scale(0), scale(1), scale(2), scale(3)};
-  }
-
-  // This lane's words of the packed slot.
-  DEVICE SplitFragment<2> packed() const {
-    if (is_unfit) return slot.read<2>(lane);
-    const float4 s = scales_of(lane.index % kRegTile / 4);
-    const uint4 bits{__float_as_uint(s.x), __float_as_uint(s.y), __float_as_uint(s.z),
-                     __float_as_uint(s.w)};
-    return {carries_scales(lane) ? bits : words.part[0], words.part[1]};
-  }
-
-  // The whole packed slot, in shared memory. It needs no more roots than a solve does.
-  DEVICE void pack_into(Slot& to) const {
-    if (is_unfit) return to.write(slot.read<2>(lane), lane);
-    if (!carries_scales(lane)) to.part[0][lane.index] = words.part[0];
-    to.part[1][lane.index] = words.part[1];
-    if (lane.index < 4) reinterpret_cast<float4&>(to.part[0][lane.column() + 3]) = scales;
-  }
-};
-
-// Solves X L^T = tile. Building one does the work that needs no slot.
-template <class Precision>
-struct RightSolver {
-  SplitA tile;
-
-  DEVICE explicit RightSolver(const RegTile& b) : tile(b) {}
-
-  DEVICE RegTile solve(Slot& packed, Lane lane) const {
-    return tile.times<Precision>(packed.read<2>(lane));
-  }
-};
-
-template <>
-struct RightSolver<Highest> {
-  RegTile tile;
-  SplitA moved;
-
-  DEVICE explicit RightSolver(const RegTile& b) : tile(b), moved(b * (1 / kMoved)) {}
-
-  // The inverse's diagonal of ones stays out of the product, and so stays exact.
-  DEVICE RegTile times(const SplitFragment<2>& inverse, float4 scales) const {
-    RegTile x = tile + moved.times<Highest>(inverse);
-#pragma unroll
-    for (float* row : x.at)
-      row[0] *= scales.x, row[1] *= scales.y, row[2] *= scales.z, row[3] *= scales.w;
-    return x;
-  }
-
-  DEVICE RegTile solve(const PivotInverse& inverse) const {
-    const RegTile x = times(inverse.words, inverse.scales);
-    return inverse.is_unfit ? substitute_right(tile, inverse.slot, inverse.lane) : x;
-  }
-
-  // Substitution goes on through a product with zero, so that no branch comes between the product
-  // and the caller's next work, which can then overlap.
-  DEVICE RegTile solve(Slot& packed, Lane lane) const {
-    RightSolver rest = *this;
-    SplitFragment<2> inverse = packed.read<2>(carries_scales(lane) ? Lane{1} : lane);
-    float4 scales = reinterpret_cast<float4&>(packed.part[0][lane.column() + 3]);
-    if (packed.part[0][0].x) {
-      rest.tile = substitute_right(tile, packed, lane);
-      rest.moved = SplitA(RegTile{}), inverse = {}, scales = {1.0f, 1.0f, 1.0f, 1.0f};
-    }
-    return rest.times(inverse, scales);
-  }
-};
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/tiled/blanks.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/blanks.cuh"
-// Blanks: words that stand where numbers are still to come, so that a reader can poll for those.
-#pragma once
-
-#include "core/scalars.cuh"
-
-namespace potrf {
-
-constexpr uint32_t kBlank = 0xffffffffu;
-
-DEVICE uint4 blanks() { return {kBlank, kBlank, kBlank, kBlank}; }
-
-DEVICE uint32_t largest_word(uint4 v) { return max(max(v.x, v.y), max(v.z, v.w)); }
-
-// In any lane's `count` runs of four words.
-DEVICE bool any_blank(const uint4* runs, int count) {
-  uint32_t largest = 0;
-#pragma unroll
-  for (int i = 0; i < count; ++i) largest = max(largest, largest_word(runs[i]));
-  return __any_sync(kAllLanes, largest == kBlank);
-}
-
-// Rounding to FP16 never gives a blank. In FP32 a blank is a NaN, and so is the word below it.
-DEVICE uint4 without_blanks(uint4 v) {
-  return {min(v.x, kBlank - 1), min(v.y, kBlank - 1), min(v.z, kBlank - 1), min(v.w, kBlank - 1)};
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/tiled/options.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/options.cuh"
-// What a tile kernel is compiled to do. Even a branch that is never taken costs the chain time.
-#pragma once
-
-#ifndef POTRF_POLLS
-#define POTRF_POLLS false
-#endif
-#ifndef POTRF_PAIRED
-#define POTRF_PAIRED false
-#endif
-#ifndef POTRF_PANELS
-#define POTRF_PANELS false
-#endif
-
-namespace potrf {
-
-constexpr bool kPollsData = POTRF_POLLS;     // tasks take mail while it is being written
-constexpr bool kIsPaired = POTRF_PAIRED;     // two blocks share a multiprocessor's registers
-constexpr bool kTakesPanels = POTRF_PANELS;  // or else only whole matrices
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/tiled/mail.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/mail.cuh"
-// Mail: finished register tiles on their way to the tasks that are next in the pivots' chain.
-//
-// Layout. A mailbox is an array of slots in global memory. The warp that holds strip w of the
-// sending tile writes one run of them, a slot per 16-column step, and warp w of each receiving
-// task copies that run to its slot table.
-//
-// Waiting. A flag behind a fence costs two trips to L2 more than the data alone. So where
-// tasks poll data, a sender first blanks its mailbox and raises a flag, long before it
-// has anything to say, and receivers then poll the slots themselves until no word is blank.
-// Otherwise a sender skips the blanking and raises the flag last.
-#pragma once
-
-#include "arch/sync.cuh"
-#include "core/packed.cuh"
-#include "factor/tiled/blanks.cuh"
-#include "factor/tiled/io.cuh"
-#include "factor/tiled/options.cuh"
-
-namespace potrf {
-
-constexpr int kMailBarrier = 3;
-
-// A diagonal tile sends its lower triangle; the tile under it sends all of itself.
-constexpr int kTriangleSlots = kSteps * (kSteps + 1) / 2;
-constexpr int kSquareSlots = kSteps * kStrips;
-
-// One warp's run of slots. A triangle's run ends with a packed pivot slot, which has two parts.
-template <class Precision, bool kTriangle>
-struct MailRun {
-  uint4* first;  // this lane's first word
-  int warp;
-  Lane lane;
-
-  MailRun() = default;
-
-  DEVICE MailRun(Slot* mailbox, const TileView& view) : warp(view.warp), lane(view.lane) {
-    first = &mailbox[kTriangle ? warp * (warp + 1) / 2 : warp * kSteps].part[0][lane.index];
-    if (kPollsData) first = pinned(first);
-  }
-
-  DEVICE bool has(int step, int part) const {
-    return part < Precision::kParts ? !kTriangle || step <= warp : kTriangle && step == warp;
-  }
-
-  DEVICE uint4* word(int step, int part) const { return first + (2 * step + part) * 32; }
-};
-
-// The sender's end.
-template <class Precision, bool kTriangle>
-struct Mail : MailRun<Precision, kTriangle> {
-  bool is_read;
-  uint32_t* flag = nullptr;  // if set, is to become `raised` when the mail is complete
-  uint32_t raised = 0;
-
-  // `mailbox` is null if nobody will read it.
-  DEVICE Mail(Slot* mailbox, const TileView& view)
-      : MailRun<Precision, kTriangle>(mailbox, view), is_read(mailbox) {}
-
-  DEVICE void blank() const {
-#pragma unroll
-    for (int i = 0; i < 2 * kSteps; ++i)
-      if (kTriangle || i % 2 < Precision::kParts)
-        st_relaxed_if(is_read && this->has(i / 2, i % 2), this->word(0, i), blanks());
-  }
-
-  // Raises the flag once every warp has sent its pivot slot. The first has time to wait for that.
-  DEVICE void announce() const {
-    if (!flag || this->warp > 0) return;
-    bar_sync<kMailBarrier>(kWarps);
-    red_release_max_if(this->lane.index == 0, flag, raised);
-  }
-
-  // Sends zeros, for any receiver that is already polling.
-  DEVICE void cancel() const {
-#pragma unroll 1
-    for (int i = 0; i < 2 * kSteps; ++i)
-      st_relaxed_if(is_read && this->has(i / 2, i % 2), this->word(0, i), uint4{});
-  }
-
-  template <int kParts>
-  DEVICE void send(int step, const SplitFragment<kParts>& fragment) const {
-#pragma unroll
-    for (int p = 0; p < kParts; ++p) st_relaxed_if(is_read, this->word(step, p), fragment.part[p]);
-  }
-
-  DEVICE void send_pivot(SplitFragment<2> words) const {
-    if (!kIsHigh<Precision>) words = {without_blanks(words.part[0]), without_blanks(words.part[1])};
-    send<2>(this->warp, words);
-    if (flag && this->warp > 0) bar_arrive<kMailBarrier>(kWarps);
-  }
-};
-
-// A receiver's end. One that polls takes a *delivery* of up to kMaxSteps at a time, through
-// registers. Asking for any but the next would only make its wait longer.
-template <class Precision, bool kTriangle>
-struct Inbox : MailRun<Precision, kTriangle> {
-  static constexpr int kMaxSteps = 2, kParts = kTriangle ? 2 : Precision::kParts;
-
-  uint4 words[kMaxSteps * kParts] = {};
-
-  using MailRun<Precision, kTriangle>::MailRun;
-
-  DEVICE uint4& place(SlotTable& table, int step, int part) const {
-    return table[step][this->warp].part[part][this->lane.index];
-  }
-
-  // Starts copying a whole run that is known to be there.
-  DEVICE void copy_to(SlotTable& table) const {
-    const auto copy = [&](int step, int part) {
-      cp_async_16_if(this->has(step, part), &place(table, step, part), this->word(step, part));
-    };
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step)
-#pragma unroll
-      for (int part = 0; part < Precision::kParts; ++part) copy(step, part);
-    if (kParts > Precision::kParts) copy(this->warp, 1);
-    cp_async_commit();
-  }
-
-  // Starts loading a delivery, written or not.
-  DEVICE void ask(int step, int count = 1) {
-#pragma unroll
-    for (int i = 0; i < count * kParts; ++i)
-      ld_relaxed_if(this->has(step + i / kParts, i % kParts), words[i],
-                    this->word(step + i / kParts, i % kParts));
-  }
-
-  // Returns once the delivery that it has asked for is in the table.
-  DEVICE void take(SlotTable& table, int step, int count = 1) {
-    while (any_blank(words, count * kParts)) ask(step, count);
-#pragma unroll
-    for (int i = 0; i < count * kParts; ++i)
-      if (this->has(step + i / kParts, i % kParts))
-        place(table, step + i / kParts, i % kParts) = words[i];
-  }
-};
-
-}  // namespace potrf
-"""
-
-SOURCES["core/unaligned.cuh"] = r"""#line 1 "potrf/cuda/core/unaligned.cuh"
-// Register tiles of a matrix whose rows do not start on 16-byte boundaries.
-//
-// A lane's patch would take eight accesses that each touch eight rows. So a tile goes through a
-// slot in shared memory, and meets global memory *strung out*: an access is two whole rows of it.
-#pragma once
-
-#include "arch/global.cuh"
-#include "core/fragment.cuh"
-
-namespace potrf {
-
-struct StrungTile {
-  float at[8];
-
-  DEVICE static int row(int access, Lane lane) {
-    return access % 4 * 4 + access / 4 + lane.index / kRegTile * 2;
-  }
-  DEVICE static int column(Lane lane) { return lane.index % kRegTile; }
-
-  DEVICE static StrungTile from_patches(const RegTile& tile, Slot& slot, Lane lane) {
-    StrungTile strung;
-    slot.write_tile(tile, lane);
-    __syncwarp();
-#pragma unroll
-    for (int a = 0; a < 8; ++a) strung.at[a] = slot.row(0)[32 * a + lane.index];
-    __syncwarp();
-    return strung;
-  }
-
-  DEVICE RegTile to_patches(Slot& slot, Lane lane) const {
-#pragma unroll
-    for (int a = 0; a < 8; ++a) slot.row(0)[32 * a + lane.index] = at[a];
-    __syncwarp();
-    const RegTile tile = slot.read_tile(lane);
-    __syncwarp();
-    return tile;
-  }
-
-  // Calls body(access, is_inside, place) for the tile whose corner is entry (top, left) of a matrix
-  // of order n.
-  template <class Float, class Body>
-  DEVICE static void for_places(Float* matrix, int n, int top, int left, Lane lane, Body body) {
-    const int r = top + row(0, lane), c = left + column(lane), rows = c < n ? n - r : 0;
-    Float* const first = settled(matrix + (int64_t(r) * n + c));
-#pragma unroll
-    for (int a = 0; a < 8; ++a) body(a, row(a, {0}) < rows, first + row(a, {0}) * n);
-  }
-
-  DEVICE static StrungTile load(const float* matrix, int n, int top, int left, Lane lane) {
-    StrungTile strung;
-    for_places(matrix, n, top, left, lane, [&](int a, bool is_inside, const float* from) {
-      strung.at[a] = ld_one_l2_128b_if(is_inside, from);
-    });
-    return strung;
-  }
-
-  DEVICE void store(float* matrix, int n, int top, int left, Lane lane) const {
-    for_places(matrix, n, top, left, lane,
-               [&](int a, bool is_inside, float* to) { st_if(is_inside, to, at[a]); });
-  }
-
-  DEVICE void store_evict_first(float* matrix, int n, int top, int left, Lane lane) const {
-    for_places(matrix, n, top, left, lane, [&](int a, bool is_inside, float* to) {
-      if (is_inside) st_cs(to, at[a]);
-    });
-  }
-};
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/tiled/writer.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/writer.cuh"
-// A tile's way out to L: each warp stores its strip, undoing the rows' scales.
-//
-// Rows that are not aligned go through shared memory, so that an access is a run of one row.
-#pragma once
-
-#include "core/unaligned.cuh"
-#include "factor/tiled/io.cuh"
-
-namespace potrf {
-
-struct StripWriter {
-  const TileView& view;
-  float* to[2];
-  float unscale[2];
-  int room;  // columns of the matrix from this lane's next on; none in a row past n
-  int left;
-
-  DEVICE StripWriter(const TileView& view, const Scales& scales, int step = 0)
-      : view(view),
-        room(view.row() < view.n ? view.n - view.column() - step * kRegTile : 0),
-        left(view.left + step * kRegTile) {
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      to[h] = view.output + int64_t(view.row() + h) * view.n + view.column() + step * kRegTile;
-      unscale[h] = rcp_approx(scales.row[view.local_row() + h]);
-    }
-  }
-
-  DEVICE float4 unscaled(const RegTile& x, int h) const {
-    const float *row = x.at[h], s = unscale[h];
-    return {row[0] * s, row[1] * s, row[2] * s, row[3] * s};
-  }
-
-  // Stores the strip's next register tile, from left to right.
-  DEVICE void append(const RegTile& x, Slot& spare) {
-    const int top = view.top + view.warp * kRegTile;
-    RegTile entries;
-#pragma unroll
-    for (int h = 0; h < 2; ++h) unpack(entries.at[h], unscaled(x, h));
-    if (kOutputByColumns) {
-      store_by_columns(entries, view.output, stored_order(view.n), top, left, view.lane,
-                       view.aligned);
-    } else if (view.aligned) {
-#pragma unroll
-      for (int h = 0; h < 2; ++h) st_cs_if(room > 0, to[h], unscaled(x, h));
-    } else {
-      StrungTile::from_patches(entries, spare, view.lane)
-          .store_evict_first(view.output, view.n, top, left, view.lane);
-    }
-    to[0] += kRegTile, to[1] += kRegTile, room -= kRegTile, left += kRegTile;
-  }
-
-  // Stores a whole strip under the diagonal. It may overwrite this warp's rows of `staging`.
-  DEVICE void store(const Strip& strip, SlotTable& staging) {
-    if (kOutputByColumns) {
-#pragma unroll
-      for (const RegTile& x : strip) append(x, staging[0][0]);
-    } else if (view.aligned) {
-#pragma unroll
-      for (int h = 0; h < 2; ++h)
-#pragma unroll
-        for (int b = 0; b < kSteps; ++b)
-          st_cs_if(room > 0, to[h] + b * kRegTile, unscaled(strip[b], h));
-    } else {
-      store_staged(strip, staging_rows(staging, view.warp));
-    }
-  }
-
-  DEVICE void store_staged(const Strip& strip, float* rows) const {
-    const Lane lane = view.lane;
-    __syncwarp();
-#pragma unroll
-    for (int i = 0; i < 2 * kSteps; ++i)
-      write_four(rows + (lane.row() + i % 2) * kTile + i / 2 * kRegTile + lane.column(),
-                 unscaled(strip[i / 2], i % 2));
-    __syncwarp();
-    const int first = view.top + view.warp * kRegTile;
-    float* row = view.output + int64_t(first) * view.n + view.left + lane.index;
-#pragma unroll 2
-    for (int r = 0; r < min(kRegTile, view.n - first); ++r, row += view.n) {
-      float entries[kTile / 32];
-#pragma unroll
-      for (int i = 0; i < kTile / 32; ++i) entries[i] = rows[r * kTile + 32 * i + lane.index];
-#pragma unroll
-      for (int i = 0; i < kTile / 32; ++i) st_cs(row + 32 * i, entries[i]);
-    }
-  }
-};
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/tiled/diagonal.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/diagonal.cuh"
-// POTRF of a tile on the diagonal, in eight steps of 16 columns.
-//
-// Layout. Finished register tiles go to the lower triangle of a slot table, with pivot slots on its
-// diagonal, which are packed at `high`. Each also waits in FP32 in its mirror's slot, to be stored.
-//
-// Waiting. At step k, warp k leads: it factors its pivots, and the warps below wait for it. They
-// solve, and wait for each other's results before they update. Warp k + 1 needs only its own
-// result, so it goes straight on to lead. Warp k waits for the results too, to store them.
-#pragma once
-
-#include "factor/tiled/guards.cuh"
-#include "factor/tiled/mail.cuh"
-#include "factor/tiled/writer.cuh"
-
-namespace potrf {
-
-constexpr int kPivotBarrier = 1, kColumnBarrier = 2;
-
-struct DiagonalScratch {
-  PivotScratch pivot;
-  Slot spares[kWarps];      // one for each warp
-  float stagger[kRegTile];  // puts a slot's row and its companion's on different banks
-  Slot companions[kSteps];
-};
-
-// One warp's part of the work. Building one does what need not wait for the tile.
-template <class Precision>
-struct DiagonalWarp {
-  static constexpr int kParts = Precision::kParts;
-
-  const TileView& view;
-  const Scales& scales;
-  SlotTable& table;
-  DiagonalScratch& scratch;
-  const Mail<Precision, true>& mail;
-  const int warps = view.live_strips();
-  Newton newton;
-
-  // `norm` is a lower bound on ||A||, or huge if the residual has no limit.
-  DEVICE DiagonalWarp(Strip& strip, const TileView& view, const Scales& scales, SlotTable& table,
-                      DiagonalScratch& scratch, const Mail<Precision, true>& mail, float norm)
-      : view(view), scales(scales), table(table), scratch(scratch), mail(mail) {
-    if constexpr (kIsHigh<Precision>) {
-      newton = Newton(view.lane, newton_tolerance(norm, view, scales));
-      mirror_corner(strip);
-    }
-  }
-
-  // Copies the lower triangle of the strip's register tile on the diagonal to its upper one. A
-  // branch on `b` would become an index, and put the strip in local memory.
-  DEVICE void mirror_corner(Strip& strip) const {
-    Slot& spare = scratch.spares[view.warp];
-    RegTile corner = strip[0];
-#pragma unroll
-    for (int e = 8; e < 8 * kSteps; ++e) {
-#if __CUDA_ARCH__ >= 1000  // for which a choice between references becomes one too
-      const float entry = strip[e / 8].at[e / 4 % 2][e % 4];
-      if (e / 8 == view.warp) corner.at[e / 4 % 2][e % 4] = entry;
-#else
-      corner.at[e / 4 % 2][e % 4] =
-          e / 8 == view.warp ? strip[e / 8].at[e / 4 % 2][e % 4] : corner.at[e / 4 % 2][e % 4];
-#endif
-    }
-    spare.write_tile(corner, view.lane);
-    __syncwarp();
-#pragma unroll
-    for (int e = 0; e < 8; ++e) {
-      const int r = view.lane.row() + e / 4, c = view.lane.column() + e % 4;
-      const float entry = spare.row(max(r, c))[min(r, c)];
-#pragma unroll
-      for (int b = 0; b < kSteps; ++b)
-        strip[b].at[e / 4][e % 4] = b == view.warp ? entry : strip[b].at[e / 4][e % 4];
-    }
-    __syncwarp();
-  }
-
-  DEVICE PivotTile<Precision> pivots(int step) const {
-    Slot& slot = kIsHigh<Precision> ? scratch.spares[step] : table[step][step];
-    return {view.lane, slot, scratch.companions[step]};
-  }
-
-  DEVICE RegTile solve(const RightSolver<Precision>& solver, int step) const {
-    barrier_sync<kPivotBarrier>(warps - step);
-    if constexpr (kIsHigh<Precision>)
-      return solver.solve(table[step][step], view.lane);
-    else
-      return solver.solve(PivotInverse(pivots(step)));
-  }
-
-  DEVICE void share(const RegTile& x, int step) const {
-    table[step][view.warp].write(split<kParts>(x), view.lane);
-    table[view.warp][step].write_tile(x, view.lane);
-  }
-
-  // Takes every step before this warp's own but the last.
-  DEVICE void follow(Strip& strip) const {
-#pragma unroll 1
-    for (int step = 0; step + 1 < view.warp; ++step) {
-      const RegTile x = solve(RightSolver<Precision>(strip[0]), step);
-      share(x, step);
-      barrier_sync<kColumnBarrier>(warps - step);
-      mail.send(step, split<kParts>(x));
-      eliminate_step(strip, split<kParts>(x), step, view.warp + 1, table, view.lane);
-    }
-  }
-
-  // Takes that last step, if any, out of the register tile on the diagonal.
-  DEVICE void take_over(const RightSolver<Precision>& left, RegTile& tile) const {
-    const int step = view.warp - 1;
-    if (step < 0) return;
-    const RegTile x = solve(left, step);
-    tile = subtract_product(tile, NegatedA<kParts>(split<kParts>(x)), split<kParts>(x));
-    share(x, step);
-    bar_arrive<kColumnBarrier>(warps - step);
-    mail.send(step, split<kParts>(x));
-  }
-
-  // The last step has none, and its barrier may still be gathering for the step before.
-  DEVICE void await_results() const {
-    if (view.warp + 1 < warps) barrier_sync<kColumnBarrier>(warps - view.warp);
-  }
-
-  // Takes this warp's own step.
-  template <class Update>
-  DEVICE void lead(const RegTile& left, RegTile tile, Update last_update, float min_pivot,
-                   Findings& found) const {
-    const PivotTile<Precision> own = pivots(view.warp);
-    const int rows = view.n - view.top - view.warp * kRegTile;
-    const bool is_real = view.lane.index % kRegTile < rows;
-    if constexpr (kIsHigh<Precision>) {
-      const Newton::Guess guess(tile, rows >= kRegTile, view.lane);
-      RightSolver<Precision> solver(left);
-      uint4& low = solver.tile.low;
-      low = {made_now(low.x), made_now(low.y), made_now(low.z), made_now(low.w)};
-      last_update(tile);
-      take_over(solver, tile);
-      RegTile inverse;
-      SplitFragment<2> packed;
-      const auto offer = [&](const RegTile& w) {
-        inverse = w, packed = split<2>(w);
-        table[view.warp][view.warp].write(packed, view.lane);
-      };
-      const bool has_settled = newton.invert(tile, guess, offer);
-      if (!has_settled) own.factor(tile, scratch.pivot), offer(own.slot.read_tile(view.lane));
-      barrier_sync<kPivotBarrier>(warps - view.warp);
-      mail.send_pivot(packed);
-      await_results();
-
-      if (has_settled) own.recover(inverse);
-      found.corner = own.result();
-      const SplitFragment<2> factor = split<2>(found.corner);
-      if (has_settled) found.unsettled = subtract_product(tile, NegatedA<2>(factor), factor);
-      const float* originals = scales.diagonal + view.warp * kRegTile;
-      if (is_real)
-        found.doubts = own.has_small_pivot(originals) * kSmallPivot |
-                       own.has_large_inverse(originals) * kLargeInverse;
-    } else {
-      last_update(tile);
-      take_over(RightSolver<Precision>(left), tile);
-      own.factor(tile, scratch.pivot);
-      barrier_sync<kPivotBarrier>(warps - view.warp);
-      if (mail.is_read) mail.send_pivot(PivotInverse(own).packed());
-      await_results();
-      found.corner = own.result();
-      if (is_real && !own.has_pivot_over(min_pivot)) found.doubts = kSmallPivot;
-    }
-  }
-
-  // Stores the step that this warp has led.
-  DEVICE void store(Findings& found) const {
-    const int step = view.warp;
-    Slot& spare = scratch.spares[step];
-    __syncwarp();  // at `high` that has been the pivot slot
-    StripWriter(view, scales, step).append(found.corner, spare);
-#pragma unroll 1
-    for (TileView below = view; ++below.warp < warps;) {
-      Slot& parked = table[below.warp][step];
-      const RegTile x = parked.read_tile(view.lane);
-      StripWriter(below, scales, step).append(kIsHigh<Precision> ? rounded(x) : x, spare);
-      if constexpr (kIsHigh<Precision>) found.note_errors(x - rounded(x), below, scales, parked);
-    }
-    view.clear_above_diagonal();
-  }
-
-  // `last_update` may take a little more off the first register tile, once all else is ready.
-  template <class Update>
-  DEVICE Findings factor(Strip& strip, float min_pivot, Update last_update) const {
-    Findings found;
-    if (view.warp >= warps) return found;
-    follow(strip);
-    if (view.warp == 0) strip[1] = strip[0];
-    lead(strip[0], strip[1], last_update, min_pivot, found);
-    store(found);
-    mail.announce();
-    return found;
-  }
-};
-
-}  // namespace potrf
-"""
-
-SOURCES["core/view.cuh"] = r"""#line 1 "potrf/cuda/core/view.cuh"
+SOURCES["core/view.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/view.cuh"
 // Views: matrices in global memory with any strides, read and written a register tile at a time.
 //
 // A view may hold only a band of diagonals, such as a triangle. Entries outside its band or its
@@ -3348,8 +892,342 @@ struct ViewStrip {
 
 }  // namespace potrf
 """
+)
 
-SOURCES["factor/underflow.cuh"] = r"""#line 1 "potrf/cuda/factor/underflow.cuh"
+SOURCES["factor/attempt.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/attempt.cuh"
+// What every kernel that factors in float32 is given: its matrices, and the attempts it may make.
+#pragma once
+
+#include "core/view.cuh"
+
+namespace potrf {
+
+// A matrix that faults in one attempt is factored again in the next.
+enum Attempt : int {
+  kHigh,       // one FP16 product; faults when a guard doubts the result
+  kHighest,    // three FP16 products; faults on a pivot that is not clear of zero
+  kPlain,      // FP32 arithmetic alone; faults on a pivot that is not positive
+  kAbandoned,  // the matrix is filled with NaN
+  kAttempts
+};
+
+// How a caller treats a matrix that is nearly singular.
+struct Margins {
+  float min_pivot;  // for kHighest, which scales each diagonal entry to between 2^22 and 2^24
+  float shift;      // the part of itself that kPlain adds to each diagonal entry
+};
+
+enum Layout : int {
+  kInputIsByColumns = 1,
+  kOutputIsByColumns = 2,
+  kOutputHoldsPackedL = 4  // only in the tile kernel; see tiled/packed_l.cuh
+};
+
+// A matrix and its factor, which may be the first of a batch. Only A's lower triangle is used.
+struct Matrix {
+  const Real* input;
+  Real* output;
+  int n;
+  int layout;
+  float jitter;  // every attempt factors A + jitter I
+
+  DEVICE bool has(Layout bit) const { return layout & bit; }
+
+  // The order of the square in which the factor is stored.
+  DEVICE int pitch() const { return has(kOutputHoldsPackedL) ? (n + kRegTile - 1) & -kRegTile : n; }
+
+  DEVICE Matrix operator[](int64_t index) const {
+    return {input + index * n * n, output + index * pitch() * pitch(), n, layout, jitter};
+  }
+
+  DEVICE const Real& a(int r, int c) const {
+    return has(kInputIsByColumns) ? input[int64_t(c) * n + r] : input[int64_t(r) * n + c];
+  }
+  DEVICE Real& l(int r, int c) const {
+    return has(kOutputIsByColumns) ? output[int64_t(c) * pitch() + r] : output[int64_t(r) * n + c];
+  }
+  DEVICE Real diagonal(int i) const { return a(i, i) + jitter; }
+
+  // A diagonal entry of A as kPlain takes it.
+  DEVICE Real shifted(Real entry, Real shift) const { return fma(shift, entry, entry) + jitter; }
+
+  DEVICE View a_view() const { return lower_triangle(input, n, n, has(kInputIsByColumns)); }
+  DEVICE View l_view() const { return lower_triangle(output, n, pitch(), has(kOutputIsByColumns)); }
+
+  // Whether every row, as it is stored, starts on a 16-byte boundary.
+  DEVICE bool has_aligned_rows() const {
+    return (uintptr_t(input) | uintptr_t(output) | n * sizeof(Real)) % 16 == 0;
+  }
+};
+
+// For a register tile on the diagonal.
+DEVICE void jitter_diagonal(RegTile& tile, Real jitter, Lane lane) {
+#pragma unroll
+  for (int e = 0; e < 8; ++e)
+    if (lane.row() + e / 4 == lane.column() + e % 4) tile.at[e / 4][e % 4] += jitter;
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["arch/mma.cuh"] = (
+    r"""#line 1 "potrf/cuda/arch/mma.cuh"
+// The tensor cores, as one warp drives them on any card.
+#pragma once
+
+#include "arch/base.cuh"
+
+namespace potrf {
+
+// c += a b for a 16 x 16 FP16 matrix a and a 16 x 8 one b, spread over the warp.
+DEVICE void mma_m16n8k16(float& c0, float& c1, float& c2, float& c3, uint4 a, uint2 b) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
+
+// The same with sums in FP16, where c0 and c1 are one word, and c2 and c3 another.
+DEVICE void mma_m16n8k16_f16(uint32_t& upper, uint32_t& lower, uint4 a, uint2 b) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 "
+      "{%0, %1}, {%2, %3, %4, %5}, {%6, %7}, {%0, %1};"
+      : "+r"(upper), "+r"(lower)
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
+
+// Four 8 x 8 FP16 matrices from shared memory. Lane 8 i + r points at row r of matrix i.
+DEVICE uint4 ldmatrix_x4(const void* row) {
+  uint4 m;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+               : "r"(shared_address(row))
+               : "memory");
+  return m;
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["core/fragment.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/fragment.cuh"
+// Register tiles in FP16, and their form in memory.
+#pragma once
+
+#include "core/reg_tile.cuh"
+
+namespace potrf {
+
+// A register tile in FP16: x and y are the patch's first row, z and w its second.
+using Fragment = uint4;
+
+// A register tile as a sum of FP16 parts: the rounded value, then what the rounding lost.
+template <int kParts>
+struct SplitFragment {
+  Fragment part[kParts];
+};
+
+DEVICE Fragment round_to_halves(const RegTile& b) {
+  return {cvt_f16x2(b.at[0][0], b.at[0][1]), cvt_f16x2(b.at[0][2], b.at[0][3]),
+          cvt_f16x2(b.at[1][0], b.at[1][1]), cvt_f16x2(b.at[1][2], b.at[1][3])};
+}
+
+DEVICE RegTile widen(Fragment f) {
+  const float2 a = cvt_f32x2(f.x), b = cvt_f32x2(f.y);
+  const float2 c = cvt_f32x2(f.z), d = cvt_f32x2(f.w);
+  return {{{a.x, a.y, b.x, b.y}, {c.x, c.y, d.x, d.y}}};
+}
+
+// widen(round_to_halves(b)), with each pair swapped, so that the compiler keeps no earlier
+// fragment for it. Pairs from two rows would make paired blocks spill.
+DEVICE RegTile rounded(RegTile b) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    float* const two = &b.at[i / 2][i % 2 * 2];
+    const float2 pair = cvt_f32x2(cvt_f16x2(two[1], two[0]));
+    two[1] = pair.x, two[0] = pair.y;
+  }
+  return b;
+}
+
+template <int kParts>
+DEVICE SplitFragment<kParts> split(const RegTile& b) {
+  SplitFragment<kParts> result;
+  result.part[0] = round_to_halves(b);
+  if constexpr (kParts == 2) result.part[1] = round_to_halves(b - widen(result.part[0]));
+  return result;
+}
+
+// One register tile's worth of shared or global memory: two parts of 16 bytes for each lane.
+struct Slot {
+  uint4 part[2][32];
+
+  template <int kParts>
+  DEVICE SplitFragment<kParts> read(Lane lane) const {
+    SplitFragment<kParts> f;
+#pragma unroll
+    for (int p = 0; p < kParts; ++p) f.part[p] = part[p][lane.index];
+    return f;
+  }
+
+  template <int kParts>
+  DEVICE void write(const SplitFragment<kParts>& f, Lane lane) {
+#pragma unroll
+    for (int p = 0; p < kParts; ++p) part[p][lane.index] = f.part[p];
+  }
+
+  DEVICE RegTile read_tile(Lane lane) const {
+    RegTile tile;
+#pragma unroll
+    for (int h = 0; h < 2; ++h)
+      read_four(tile.at[h], reinterpret_cast<const float*>(&part[h][lane.index]));
+    return tile;
+  }
+
+  DEVICE void write_tile(const RegTile& tile, Lane lane) {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const float* x = tile.at[h];
+      write_four(reinterpret_cast<float*>(&part[h][lane.index]), {x[0], x[1], x[2], x[3]});
+    }
+  }
+
+  // The same in the order of the tensor cores' sums, which spares moving them between registers.
+  DEVICE RegTile read_sums(Lane lane) const {
+    const RegTile sums = read_tile(lane);
+    const auto& [even, odd] = sums.at;
+    return {{{even[0], odd[0], even[1], odd[1]}, {even[2], odd[2], even[3], odd[3]}}};
+  }
+
+  DEVICE void write_sums(const RegTile& tile, Lane lane) {
+    const auto& [upper, lower] = tile.at;
+    write_tile(
+        {{{upper[0], upper[2], lower[0], lower[2]}, {upper[1], upper[3], lower[1], lower[3]}}},
+        lane);
+  }
+
+  // The slot as a 16 x 16 FP32 matrix, in which a lane's two parts are its patch.
+  DEVICE float* row(int r) { return reinterpret_cast<float*>(&part[r & 1][(r >> 1) * 4]); }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["core/product.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/product.cuh"
+// Products of register tiles on the tensor cores, at each precision.
+#pragma once
+
+#include "arch/mma.cuh"
+#include "core/fragment.cuh"
+
+namespace potrf {
+
+// The two ways to run the tensor cores. Rows are scaled to a norm just under 2^kRowNormLog2.
+struct High {
+  static constexpr int kParts = 1;
+  // The solve rounds entries of A itself to FP16, so the norm's square must fit as well.
+  static constexpr int kRowNormLog2 = 6;
+};
+
+struct Highest {
+  static constexpr int kParts = 2;
+  static constexpr int kRowNormLog2 = 12;
+};
+
+template <class Precision>
+constexpr bool kIsHigh = Precision::kParts == 1;
+
+// A left operand in the tensor cores' order of registers, and negated, so that adding a product
+// subtracts it.
+template <int kParts>
+struct NegatedA {
+  uint4 part[kParts];
+
+  DEVICE explicit NegatedA(const SplitFragment<kParts>& a) {
+    constexpr uint32_t kSigns = 0x80008000u;
+#pragma unroll
+    for (int p = 0; p < kParts; ++p)
+      part[p] = {a.part[p].x ^ kSigns, a.part[p].z ^ kSigns, a.part[p].y ^ kSigns,
+                 a.part[p].w ^ kSigns};
+  }
+};
+
+// sum += a b^T, for an `a` in the tensor cores' order.
+DEVICE void add_product(RegTile& sum, uint4 a, Fragment b) {
+  mma_m16n8k16(sum.at[0][0], sum.at[0][2], sum.at[1][0], sum.at[1][2], a, {b.x, b.y});
+  mma_m16n8k16(sum.at[0][1], sum.at[0][3], sum.at[1][1], sum.at[1][3], a, {b.z, b.w});
+}
+
+// c - a b^T
+DEVICE RegTile subtract_product(RegTile c, const NegatedA<1>& a, const SplitFragment<1>& b) {
+  add_product(c, a.part[0], b.part[0]);
+  return c;
+}
+
+// c minus the sum of a[i] b[i]^T, by three products each. Tensor cores truncate as they add, so c
+// stays out of them, and the small terms go first.
+template <int kCount>
+DEVICE RegTile subtract_products(const RegTile& c, const NegatedA<2>* a,
+                                 const SplitFragment<2>* b) {
+  RegTile sum{};
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    add_product(sum, a[i].part[1], b[i].part[0]);
+    add_product(sum, a[i].part[0], b[i].part[1]);
+  }
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) add_product(sum, a[i].part[0], b[i].part[0]);
+  return c + sum;
+}
+
+DEVICE RegTile subtract_product(const RegTile& c, const NegatedA<2>& a, const SplitFragment<2>& b) {
+  return subtract_products<1>(c, &a, &b);
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["core/scaling.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/scaling.cuh"
+// Scales, which fit a matrix to FP16 without changing its factor.
+//
+// Between loading and storing, row and column i of a matrix are multiplied by a scale taken from
+// A's diagonal, which puts every row of L well inside FP16's range.
+#pragma once
+
+#include "core/product.cuh"
+
+namespace potrf {
+
+constexpr float kHighestRowNorm = 1 << Highest::kRowNormLog2;
+
+// A hash, which lies in (0.5, 1].
+DEVICE float dither(uint32_t index, uint32_t seed) {
+  uint32_t hash = (index + 1) * 0x9e3779b1u ^ seed;
+  hash = (hash ^ hash >> 15) * 0x85ebca6bu;
+  hash = (hash ^ hash >> 13) * 0xc2b2ae35u;
+  return 1.0f - (hash >> 9) * 0x1p-24f;
+}
+
+// `high` scrambles its roundings by a factor for each row, so that equal rows do not err alike.
+template <class Precision>
+DEVICE float row_scale(float diagonal, int row, uint32_t seed) {
+  const int exponent = __float_as_uint(diagonal) >> 23 & 0xff;
+  const float power = __uint_as_float((190 + Precision::kRowNormLog2 - (exponent + 1) / 2) << 23);
+  return kIsHigh<Precision> ? power * dither(row, seed) : power;
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/underflow.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/underflow.cuh"
 // Whether FP16's underflow has cost `highest` entries of L that a solve needs.
 //
 // A product drops what is under about 2^-35 of its operand's row. That is far below the rounding
@@ -3425,14 +1303,10 @@ DEVICE uint32_t unlinked_rows(const RegTile& corner, float2 diagonal, float2 sca
 
 // A as it is factored, before any scales.
 struct Unscaled {
-  Operands matrix;
-  int n;
-  float shift;
+  Matrix matrix;
+  int n = matrix.n;
 
-  DEVICE float diagonal(int i) const {
-    const int real = min(max(i, 0), n - 1);
-    return jittered(matrix.a(real, real, n), shift);
-  }
+  DEVICE float diagonal(int i) const { return matrix.diagonal(min(max(i, 0), n - 1)); }
   DEVICE float2 diagonal_pair(int i) const { return {diagonal(i), diagonal(i + 1)}; }
   DEVICE float root(int i) const { return rcp_approx(rsqrtf(diagonal(i))); }
 
@@ -3452,7 +1326,7 @@ struct Unscaled {
 #pragma unroll 1
     for (int e = 0; e < 8; ++e) {
       const int r = top + lane.row() + e / 4, c = top + lane.column() + e % 4;
-      const float size = c < r && r < n ? fabsf(matrix.a(r, c, n)) : 1.0f;
+      const float size = c < r && r < n ? fabsf(matrix.a(r, c)) : 1.0f;
       is_fill |= size == 0 && faded >> e & 1, is_own |= size > 0 && size < kMinStrong * kMinLarge;
     }
     return __any_sync(kAllLanes, is_own) ? -kRegTile : __any_sync(kAllLanes, is_fill);
@@ -3465,7 +1339,7 @@ struct Unscaled {
     uint32_t found = 0;
     while (!found && j > 0) {
       j -= 32;
-      found = __ballot_sync(kAllLanes, j + lane.index >= 0 && matrix.a(i, j + lane.index, n));
+      found = __ballot_sync(kAllLanes, j + lane.index >= 0 && matrix.a(i, j + lane.index));
     }
     j = max(j + __ffs(found) - 1, 0);
     int excess = 0;
@@ -3473,7 +1347,7 @@ struct Unscaled {
     for (int first = i + 1; first < n && abs(excess) < kMaxExcess; first += 32) {
       const int k = first + lane.index;
       const auto size = [&](int c) {
-        return k < n ? fabsf(matrix.a(k, c, n)) * rsqrtf(diagonal(k)) * rsqrtf(diagonal(c)) : 0.0f;
+        return k < n ? fabsf(matrix.a(k, c)) * rsqrtf(diagonal(k)) * rsqrtf(diagonal(c)) : 0.0f;
       };
       const float own = size(i), other = size(j);
       if (__any_sync(kAllLanes, own > kMinStrong && other > kMinStrong)) return 0;
@@ -3518,7 +1392,7 @@ struct Underflow {
   // time.
   template <int kTiles>
   DEVICE void search(const Unscaled& a, int top, uint32_t unlinked, Lane lane) {
-    View part = lower_triangle(a.matrix.input, a.n, a.n, kInputByColumns);
+    View part = a.matrix.a_view();
     part.band.highest = -1;
     uint32_t filled = 0, starts = 0;  // the latter have only tiny entries to the left
 #pragma unroll 1
@@ -3579,37 +1453,33 @@ struct Underflow {
 
 }  // namespace potrf
 """
+)
 
-SOURCES["factor/tiled/workspace.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/workspace.cuh"
+SOURCES["factor/tiled/workspace.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/tiled/workspace.cuh"
 // The tile kernel's memory beside A and L. factor/workspace.py places each array.
-//
-// Each matrix has a triangle mailbox for each tile column but the last and, where tasks poll data,
-// a square one after each.
 #pragma once
 
 #include "factor/attempt.cuh"
-#include "factor/tiled/mail.cuh"
 #include "factor/underflow.cuh"
 
 namespace potrf {
 
 struct Tally {
   uint32_t tickets;
-  uint32_t verdicts;  // tasks that have reported, plus kFaulted if any had a fault
-  uint32_t finished;  // tasks whose every store is visible; counted only after a fault
-  uint32_t mirrors;   // tickets for those that are cleared late
-  uint32_t padding[28];
+  uint32_t verdicts;  // tickets whose work has reported, plus kFaulted if any had a fault
+  uint32_t finished;  // those whose every store is visible; counted only after a fault
+  uint32_t padding[29];
 };
 
 constexpr uint32_t kFaulted = 1u << 31;
 
-// Words only rise during a call. The first four hold stamp(attempt) plus their count.
-struct RowFlags {
-  uint32_t columns;        // tiles of this row that are in the history
-  uint32_t coming;         // those and the next, once that is blanked and nearly solved
-  uint32_t triangle_open;  // the mailbox of this row's diagonal tile may be read
-  uint32_t square_open;    // so may that of the tile to its left
-  uint32_t allowance;      // for the tiles under this row's diagonal tile; see guards.cuh
+// Words only rise during a call. The first three hold stamp(attempt) plus their count. Each row
+// has a line of L2 to itself, since writes to a line that many blocks poll take turns, and slowly.
+struct alignas(128) RowFlags {
+  uint32_t progress;   // this row's finished tiles. Its diagonal tile is the last
+  uint32_t open[2];    // whether that tile, or the one to its left, may be polled
+  uint32_t allowance;  // for the tiles under this row's diagonal tile; see guards/residual.cuh
 };
 
 DEVICE uint32_t stamp(int attempt) { return attempt << 16; }
@@ -3625,52 +1495,194 @@ struct Control {
 
 struct Workspace {
   Control control;
-  char* history;
-  char* gemm_history;   // for a precision whose GEMMs read a copy of their own
-  const float* update;  // for a panel after the first, the product of all columns left of it
-  Slot* mail;
-  int tiles;       // along a matrix's side
-  int mail_slots;  // for each tile column
+  char *triangles, *packed_l;  // see packed_l.cuh
+  char* gemm_operand;          // this and the next are for panels; see panels.cuh
+  const float* update;
+  int64_t tiles;  // along a matrix's side
 
-  DEVICE RowFlags& flags(int64_t matrix, int row) const {
-    return control.flags[matrix * tiles + row];
-  }
-
-  DEVICE Slot* triangle(int64_t matrix, int column) const {
-    return mail + (matrix * (tiles - 1) + column) * mail_slots;
-  }
-
-  DEVICE Slot* square(int64_t matrix, int column) const {
-    return triangle(matrix, column) + kTriangleSlots;
-  }
-
-  // Frees their room in L2, once nobody reads them. A block's threads share the work.
-  DEVICE void discard_mailboxes(int64_t matrix, int thread) const {
-    char* const start = reinterpret_cast<char*>(triangle(matrix, 0));
-    const int bytes = (tiles - 1) * mail_slots * sizeof(Slot);
-#pragma unroll 1
-    for (int at = thread * kLineBytes; at < bytes; at += kThreads * kLineBytes)
-      discard_l2(start + at);
-  }
+  DEVICE RowFlags& flags(int matrix, int row) const { return control.flags[matrix * tiles + row]; }
 };
 
 }  // namespace potrf
 """
+)
 
-SOURCES["factor/tiled/faults.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/faults.cuh"
+SOURCES["arch/sync.cuh"] = (
+    r"""#line 1 "potrf/cuda/arch/sync.cuh"
+// Barriers within a block, words that blocks share, and the order of launches.
+#pragma once
+
+#include "arch/base.cuh"
+
+namespace potrf {
+
+// ---- Barriers among some warps of a block
+
+DEVICE void barrier_sync(int barrier, int warps) {
+  asm volatile("barrier.sync %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory");
+}
+
+DEVICE void barrier_arrive(int barrier, int warps) {
+  asm volatile("barrier.arrive %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory");
+}
+
+DEVICE void nanosleep(uint32_t nanoseconds) { __nanosleep(nanoseconds); }
+
+// ---- Words that another block reads or writes at the same time
+
+DEVICE uint32_t ld_acquire(const uint32_t* from) {
+  uint32_t word;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
+  return word;
+}
+
+DEVICE void st_release(uint32_t* to, uint32_t word) {
+  asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
+}
+
+DEVICE void red_release_max_if(bool wanted, uint32_t* to, uint32_t word) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p red.release.gpu.global.max.u32 [%1], %2;}" ::"r"(
+          int(wanted)),
+      "l"(to), "r"(word)
+      : "memory");
+}
+
+DEVICE uint32_t ld_relaxed(const uint32_t* from) {
+  uint32_t word;
+  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
+  return word;
+}
+
+DEVICE void st_relaxed(uint32_t* to, uint32_t word) {
+  asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
+}
+
+// Leaves `v` as it is if not wanted.
+DEVICE void ld_relaxed_if(bool wanted, uint4& v, const void* from) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %4, 0; "
+      "@p ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%5];}"
+      : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
+      : "r"(int(wanted)), "l"(from));
+}
+
+DEVICE void st_relaxed_if(bool wanted, void* to, uint4 v) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; "
+      "@p st.relaxed.gpu.global.v4.u32 [%1], {%2, %3, %4, %5};}" ::"r"(int(wanted)),
+      "l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
+}
+
+DEVICE void st_relaxed_if(bool wanted, void* to, uint2 v) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.relaxed.gpu.global.v2.u32 [%1], {%2, %3};}" ::"r"(
+          int(wanted)),
+      "l"(to), "r"(v.x), "r"(v.y));
+}
+
+// ---- A launch that starts early: while the one before it runs, once that has let it
+
+DEVICE void griddepcontrol_launch_dependents() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Returns when that one has ended. For any other launch it does nothing.
+DEVICE void griddepcontrol_wait() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["schedule/progress.cuh"] = (
+    r"""#line 1 "potrf/cuda/schedule/progress.cuh"
+// Progress flags: counts in global memory that only rise, each of which publishes some stores.
+//
+// A flag may start as a sentinel, which counts as -1.
+#pragma once
+
+#include "arch/sync.cuh"
+#include "core/reg_tile.cuh"
+
+namespace potrf {
+
+// This bit is above every count. So setting it ends every wait for the flag.
+constexpr uint32_t kAborted = 1 << 15;
+
+// ---- For a warp that waits on behalf of others. One trip to L2 reads all of its flags.
+
+// Gives every lane a word that the first works out.
+template <class Function>
+DEVICE uint32_t in_first_lane(Lane lane, Function work_out) {
+  return __shfl_sync(kAllLanes, lane.index == 0 ? work_out() : 0, 0);
+}
+
+// Returns the least of the flags that the first `lanes` lanes name, once that is at least `count`.
+DEVICE int await_all(const uint32_t* flag, int lanes, int count, Lane lane) {
+  int least;
+  do least = __reduce_min_sync(kAllLanes, lane.index < lanes ? int(ld_acquire(flag)) : 0x7fffffff);
+  while (least < count);
+  __syncwarp();
+  return least;
+}
+
+// Returns the first of two flags, once either has reached its count.
+DEVICE uint32_t await_either(const uint32_t* first, uint32_t first_count, const uint32_t* second,
+                             uint32_t second_count, Lane lane) {
+  const uint32_t count = lane.index ? second_count : first_count;
+  uint32_t seen = 0;
+  do
+    if (lane.index < 2) seen = ld_acquire(lane.index ? second : first);
+  while (!__any_sync(kAllLanes, seen >= count));
+  __syncwarp();
+  return __shfl_sync(kAllLanes, seen, 0);
+}
+
+// ---- For a whole block, which meets in each call
+
+// Publishes all that the block has stored.
+DEVICE void publish_progress(uint32_t* flag, int count) {
+  __syncthreads();
+  if (threadIdx.x == 0) st_release(flag, count);
+}
+
+// Returns the lesser of two flags, once that is at least `count`. They may be the same flag. The
+// block must meet again before the next call with these words of its shared memory.
+DEVICE int await_progress(const uint32_t* first, const uint32_t* second, int count,
+                          uint32_t (&shared)[2]) {
+  if (threadIdx.x < 2) {
+    int seen;
+    do seen = ld_acquire(threadIdx.x ? second : first);
+    while (seen < count);
+    shared[threadIdx.x] = seen;
+  }
+  __syncthreads();
+  return __shfl_sync(kAllLanes, min(shared[0], shared[1]), 0);
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/attempts/faults.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/attempts/faults.cuh"
 // How a block tells the others, and the next attempt, that a matrix has faulted.
 //
-// Waiting. The first doubt at `high` also calls the attempt off for its matrix: it raises all the
+// Waiting. The first doubt at `high` also aborts the attempt for its matrix: it raises all the
 // matrix's flags at once, which ends every wait on them. A factor that stands after all does the
 // same to the attempt in plain FP32.
 #pragma once
 
 #include "factor/tiled/workspace.cuh"
+#include "schedule/progress.cuh"
 
 namespace potrf {
-
-// Above every count of an attempt's, and below the next attempt's stamp.
-constexpr uint32_t kCalledOff = 1 << 15;
 
 // One matrix's faults in one attempt.
 struct Faults {
@@ -3693,12 +1705,13 @@ struct Faults {
 
   // The lanes leave the loop together, or the compiler would guard each later shuffle against
   // divergence.
-  DEVICE void call_off(Lane lane) const {
-    uint32_t* const words = &workspace.flags(matrix, 0).columns;
-    const int last = workspace.tiles * int(sizeof(RowFlags) / 4) - 1;
+  DEVICE void abort_attempt(Lane lane) const {
+    const int last = workspace.tiles - 1;
 #pragma unroll 1
-    for (int i = 0; i <= last; i += 32)
-      atomicMax(words + min(i + lane.index, last), stamp(attempt) + kCalledOff);
+    for (int first = 0; first <= last; first += 32) {
+      RowFlags& flags = workspace.flags(matrix, min(first + lane.index, last));
+      atomicMax(&flags.progress, stamp(attempt) + kAborted), atomicMax(&flags.allowance, 1u);
+    }
   }
 
   // A whole warp makes the call. `high` keeps only its first doubts: later ones may be about junk.
@@ -3709,32 +1722,133 @@ struct Faults {
     const bool is_first = lane.index == 0 && !(kIsHigh<Precision> ? atomicCAS(word(), 0u, doubts)
                                                                   : atomicOr(word(), doubts));
     if (!__any_sync(kAllLanes, is_first)) return;
-    if (kIsHigh<Precision>) call_off(lane);
+    if (kIsHigh<Precision>) abort_attempt(lane);
     announce();
   }
 };
 
 }  // namespace potrf
 """
+)
 
-SOURCES["arch/wgmma.cuh"] = r"""#line 1 "potrf/cuda/arch/wgmma.cuh"
-// Hopper's tensor cores, which four warps drive together and which read shared memory.
+SOURCES["arch/mbarrier.cuh"] = (
+    r"""#line 1 "potrf/cuda/arch/mbarrier.cuh"
+// Barriers in shared memory, which count the warps that arrive and not those that wait.
+//
+// A phase ends when all its warps have arrived, and the next then begins. Whole warps make the
+// calls, but for the first.
 #pragma once
 
 #include "arch/base.cuh"
 
 namespace potrf {
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#define POTRF_HAS_WGMMA
+using Mbarrier = uint64_t;
 
-// Call between writing shared memory and the barrier after which warpgroup products read it.
-DEVICE void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
-// Describes 128-byte rows whose 16-byte chunks are swizzled in groups of eight rows.
-DEVICE uint64_t wgmma_descriptor(const void* rows) {
-  return shared_address(rows) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
+// The block must meet before any other call.
+DEVICE void mbarrier_init(Mbarrier& barrier, int warps) {
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(&barrier)), "r"(32 * warps)
+               : "memory");
 }
+
+// Each lane arrives for itself: compute-sanitizer does not see that one could speak for the rest.
+DEVICE void mbarrier_arrive(Mbarrier& barrier) {
+  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(&barrier)) : "memory");
+}
+
+#if __CUDA_ARCH__ >= 900
+#define MBARRIER_WAIT "mbarrier.try_wait.parity.shared.b64"  // which sleeps meanwhile
+#else
+#define MBARRIER_WAIT "mbarrier.test_wait.parity.shared.b64"
+#endif
+
+// For the end of a phase of this parity, which must be the present one or the one before. Without
+// the vote, ptxas moves the loop to the kernel's end, where it misses the instruction cache.
+DEVICE void mbarrier_wait(Mbarrier& barrier, int parity) {
+  asm volatile(
+      "{.reg .pred p; again: " MBARRIER_WAIT
+      " p, [%0], %1; vote.sync.all.pred p, p, -1; @!p bra again;}" ::"r"(shared_address(&barrier)),
+      "r"(parity)
+      : "memory");
+}
+
+// For the first phase. With the parity in a register, the solo kernel would spill.
+DEVICE void mbarrier_wait(Mbarrier& barrier) {
+  asm volatile("{.reg .pred p; again: " MBARRIER_WAIT
+               " p, [%0], 0; @!p bra again;}" ::"r"(shared_address(&barrier))
+               : "memory");
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["arch/bulk.cuh"] = (
+    r"""#line 1 "potrf/cuda/arch/bulk.cuh"
+// Bulk copies from global to shared memory, which a warp starts and an mbarrier counts.
+#pragma once
+
+#include "arch/mbarrier.cuh"
+
+namespace potrf {
+
+// GeForce cards have the instruction from sm_120 on, but only as a slow call.
+constexpr bool kHasBulkCopies = __CUDA_ARCH__ >= 900 && __CUDA_ARCH__ < 1200;
+
+// The barrier's present phase also waits for these bytes. The whole warp makes the call, and then
+// arrives there.
+DEVICE void cp_async_bulk(void* to, const void* from, int bytes, Mbarrier& barrier) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "{.reg .pred p; elect.sync _|p, 0xffffffff; @p mbarrier.expect_tx.shared::cta.b64 [%3], %2;"
+      "@p cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, "
+      "[%3];}" ::"r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(shared_address(&barrier))
+      : "memory");
+#endif
+}
+
+// Bulk copies and warpgroup products reach memory by the async proxy. These fences order them after
+// the ordinary accesses that this thread has made or has waited for.
+DEVICE void fence_proxy_async() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+DEVICE void fence_proxy_async_global() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.proxy.async.global;" ::: "memory");
+#endif
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["arch/wgmma.cuh"] = (
+    r"""#line 1 "potrf/cuda/arch/wgmma.cuh"
+// Hopper's tensor cores, which four warps drive together and which read shared memory.
+#pragma once
+
+#include "arch/bulk.cuh"
+
+namespace potrf {
+
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL) && !defined(POTRF_PORTABLE)
+#define POTRF_HAS_WGMMA
+constexpr bool kHasWgmma = true;
+
+// Describes rows of 32 bytes in core matrices, each of which is 16 bytes of 8 rows. The two of a
+// group of 8 rows are adjacent, and groups lie `group_bytes` apart.
+struct Descriptor {
+  uint32_t low, high;
+
+  DEVICE Descriptor(const void* rows, int group_bytes)
+      : low(shared_address(rows) / 16 + (8 << 16)), high(group_bytes / 16) {}
+
+  DEVICE uint64_t moved_by(int bytes) const { return uint64_t(high) << 32 | low + bytes / 16; }
+};
 
 #define HALF_PATCH(p, h) "+f"(p[0][h]), "+f"(p[0][2 + h]), "+f"(p[1][h]), "+f"(p[1][2 + h])
 #define PATCH(b) HALF_PATCH(c[b].at, 0), HALF_PATCH(c[b].at, 1)
@@ -3746,10 +1860,10 @@ DEVICE void wgmma_fence(Strip& c) {
   asm volatile("wgmma.fence.sync.aligned;" : ALL_PATCHES::"memory");
 }
 
-// Starts c -= a b^T, for one quarter each of 64 rows a and 128 rows b of 64 FP16 numbers. Unless
-// it keeps c, that counts as zero.
+// Starts c -= a b^T, for 64 rows a and 128 rows b of 16 FP16 numbers. Unless it keeps c, that
+// counts as zero.
 template <bool kKeeps = true, class Strip>
-DEVICE void wgmma(Strip& c, const void* a, int a_quarter, const void* b, int b_quarter) {
+DEVICE void wgmma(Strip& c, uint64_t a, uint64_t b) {
   asm volatile(
       "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
       "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
@@ -3758,8 +1872,7 @@ DEVICE void wgmma(Strip& c, const void* a, int a_quarter, const void* b, int b_q
       "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
       "%64, %65, %66, -1, 1, 0, 0;"
       : ALL_PATCHES
-      : "l"(wgmma_descriptor(a) + 2 * a_quarter), "l"(wgmma_descriptor(b) + 2 * b_quarter),
-        "n"(int(kKeeps)));
+      : "l"(a), "l"(b), "n"(int(kKeeps)));
 }
 
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -3773,92 +1886,229 @@ DEVICE void wgmma_wait(Strip& c) {
 DEVICE void wgmma_wait_for_earlier() {
   asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
 }
+#else
+constexpr bool kHasWgmma = false;
 #endif
 
 }  // namespace potrf
 """
+)
 
-SOURCES["factor/tiled/slab.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/slab.cuh"
-// Slabs: 128 bytes of each of a tile's rows in FP16, and their products in shared memory.
+SOURCES["pipeline/ring.cuh"] = (
+    r"""#line 1 "potrf/cuda/pipeline/ring.cuh"
+// A ring of stages in shared memory, which producers fill and consumers drain.
 //
-// Layout. A slab has 64 columns at `high`; at `highest` 32 high parts, then their 32 low parts.
-// Each 32 columns are in the order in which lanes hold them, which no product of two rows can tell.
+// Waiting. Each stage has two mbarriers. Whole warps make the calls, and each keeps its own place.
 //
-// In shared memory a strip's even rows come first, as the tensor cores number them, and 16-byte
-// chunks are swizzled across the banks.
+//     producer   acquire ... fill ... commit                         acquire ...
+//                                        \ full                      / empty
+//     consumer                           wait ... use ... release ---
 #pragma once
 
-#include "arch/wgmma.cuh"
-#include "factor/tiled/io.cuh"
+#include "arch/mbarrier.cuh"
 
 namespace potrf {
 
-constexpr int kSlabBytes = 128;
+template <int kMaxStages>
+struct RingBarriers {
+  struct {
+    Mbarrier full, empty;
+  } of[kMaxStages];
 
-using Slab = char[kTile * kSlabBytes];
-
-// A lane's share of two steps in its first or its second row.
-DEVICE uint4 chunk_of(int row, Fragment earlier, Fragment later) {
-  return row ? uint4{earlier.z, earlier.w, later.z, later.w}
-             : uint4{earlier.x, earlier.y, later.x, later.y};
-}
-
-// At `high`, puts an odd step and the one before it in a tile's slabs in shared memory.
-DEVICE void stage_steps(Slab* slabs, const TileView& view, int step, Fragment earlier,
-                        Fragment later) {
-  const int line = view.lane.index / 4, chunk = step / 2 % 2 * 4 + view.lane.index % 4;
-  char* const to = slabs[step / 4] + (view.warp * kRegTile + line) * kSlabBytes;
+  // One thread makes the call. The counts are of warps.
+  DEVICE void init(int producers, int consumers) {
 #pragma unroll
-  for (int h = 0; h < 2; ++h)
-    reinterpret_cast<uint4*>(to + 8 * h * kSlabBytes)[chunk ^ line] = chunk_of(h, earlier, later);
+    for (auto& stage : of)
+      mbarrier_init(stage.full, producers), mbarrier_init(stage.empty, consumers);
+  }
+};
+
+// One warp's place in a ring.
+template <int kMaxStages>
+struct Ring {
+  RingBarriers<kMaxStages>& barriers;
+  int stages = kMaxStages;
+  int stage = 0;
+  uint32_t parities = 0;  // bit s counts the uses of stage s
+
+  DEVICE Mbarrier& full() const { return barriers.of[stage].full; }
+
+  DEVICE void acquire() const { mbarrier_wait(barriers.of[stage].empty, ~parities >> stage & 1); }
+  DEVICE void commit() { mbarrier_arrive(full()), advance(); }
+
+  DEVICE void wait() const { mbarrier_wait(full(), parities >> stage & 1); }
+  DEVICE void release(int used) const { mbarrier_arrive(barriers.of[used].empty); }
+
+  // Returns the stage that it leaves.
+  DEVICE int advance() {
+    const int left = stage;
+    parities ^= 1 << stage, stage = stage + 1 == stages ? 0 : stage + 1;
+    return left;
+  }
+
+  // Moves to where `count` more stages will end the round. All warps must do so alike.
+  DEVICE void end_round_after(int count) { stage = stages - 1 - (count + stages - 1) % stages; }
+};
+
+// A ring whose stages are small messages.
+template <class Message, int kStages>
+struct Channel {
+  RingBarriers<kStages> barriers;
+  Message messages[kStages];
+
+  // One warp's end of it.
+  struct End {
+    Channel& channel;
+    Ring<kStages> ring{channel.barriers};
+
+    // Every sending warp makes the call, and one of their threads writes.
+    DEVICE void send(const Message& message, bool writes) {
+      ring.acquire();
+      if (writes) channel.messages[ring.stage] = message;
+      ring.commit();
+    }
+
+    // The message stays until this warp has called `pop`.
+    DEVICE const Message& front() const { return ring.wait(), channel.messages[ring.stage]; }
+    DEVICE void pop() { ring.release(ring.advance()); }
+  };
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["pipeline/fp16.cuh"] = (
+    r"""#line 1 "potrf/cuda/pipeline/fp16.cuh"
+// The main loop in FP16: products of k-blocks in a ring's stages, taken off tiles of 128 x 128.
+//
+// Layout. Eight consumer warps hold a tile, 16 rows each. An operand is 128 rows, *packed* a step
+// of 16 columns at a time. A k-block is 16 KiB of it: four steps at `high`, and two at `highest`,
+// which has a high and a low part. A stage has one k-block of the left operand, and then one of
+// each right operand.
+//
+//     step      = 16 groups of 8 rows: a warp's even rows, then its odd ones
+//     group     = its high part, then any low part
+//     part      = columns 0 to 7, then 8 to 15, each a core matrix of 8 rows x 16 bytes
+//
+// wgmma and ldmatrix both read core matrices without bank conflicts. So a k-block needs no swizzle,
+// and one bulk copy brings it from global memory as it is.
+#pragma once
+
+#include "arch/wgmma.cuh"
+#include "core/product.cuh"
+#include "pipeline/ring.cuh"
+
+namespace potrf {
+
+constexpr int kTile = 128;
+constexpr int kSteps = kTile / kRegTile;
+constexpr int kWarps = kTile / kRegTile;  // that hold a tile
+constexpr int kThreads = 32 * kWarps;
+constexpr int kBlockBytes = 16 << 10;
+constexpr int kMaxStages = 4;  // more would leave L1 too little room for a tile's loads
+
+using Strip = RegTile[kSteps];
+
+template <class Precision>
+struct PackedStep {
+  static constexpr int kParts = Precision::kParts, kGroupBytes = 256 * kParts;
+  static constexpr int kInBlock = kBlockBytes / (2 * kWarps * kGroupBytes);
+
+  uint2 words[kWarps][2][kParts][32];
+
+  // Where a lane's four entries of a row lie in a part.
+  DEVICE static int word_of(Lane lane) {
+    return lane.index % 4 / 2 * 16 + lane.index / 4 * 2 + lane.index % 2;
+  }
+
+  DEVICE static uint2 row_of(Fragment f, int h) { return h ? uint2{f.z, f.w} : uint2{f.x, f.y}; }
+
+  DEVICE void write(int warp, const SplitFragment<kParts>& x, Lane lane) {
+#pragma unroll
+    for (int i = 0; i < 2 * kParts; ++i)
+      words[warp][i % 2][i / 2][word_of(lane)] = row_of(x.part[i / 2], i % 2);
+  }
+
+  // With the columns in another order, which a product of two such fragments cannot tell.
+  DEVICE SplitFragment<kParts> read(int warp, Lane lane) const {
+    SplitFragment<kParts> x;
+#pragma unroll
+    for (int p = 0; p < kParts; ++p)
+      x.part[p] = ldmatrix_x4(&words[warp][lane.index / 16][p][lane.index % 16 * 2]);
+    return x;
+  }
+};
+
+// By mma.sync: takes kCount steps' product off at least the first `count` register tiles.
+template <int kCount, class Precision>
+DEVICE void subtract_steps(Strip& strip, const PackedStep<Precision>* left,
+                           const PackedStep<Precision>* right, int count, Seat seat) {
+  if constexpr (kCount == 2 && !kIsHigh<Precision>) {
+    const NegatedA<2> own[2] = {NegatedA<2>(left[0].read(seat.warp, seat.lane)),
+                                NegatedA<2>(left[1].read(seat.warp, seat.lane))};
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b) {
+      if (b >= count) continue;
+      const SplitFragment<2> other[2] = {right[0].read(b, seat.lane), right[1].read(b, seat.lane)};
+      strip[b] = subtract_products<2>(strip[b], own, other);
+    }
+  } else {
+#pragma unroll
+    for (int s = 0; s < kCount; ++s) {
+      const NegatedA<Precision::kParts> own(left[s].read(seat.warp, seat.lane));
+      for_reg_tiles<0, kSteps>(count, [&](int b) {
+        strip[b] = subtract_product(strip[b], own, right[s].read(b, seat.lane));
+      });
+    }
+  }
 }
 
-// Call publish_slabs between writing slabs and the barrier after which they are read.
-//
-// subtract_slab takes the product of `rows` by each of kCount slabs off a strip, in at least its
-// first `count` register tiles. It calls `meanwhile` once. Where products overlap, it waits
-// only for the one before, and finish_products for the last. All have two twins.
+// start_products takes the product of one k-block by each of kTiles others off a tile each, in at
+// least their first `count` register tiles. Where kOverlaps, it returns when the call before it has
+// ended, and finish_products waits for the last.
 #ifdef POTRF_HAS_WGMMA
 
 template <class Precision>
-constexpr bool kMayOverlap = kIsHigh<Precision>;
+constexpr bool kOverlaps = kIsHigh<Precision>;
 
-DEVICE void publish_slabs() { fence_proxy_async(); }
-
-template <int kCount>
+template <class Precision, int kTiles>
 DEVICE void finish_products(Strip* strips) {
 #pragma unroll
-  for (int s = 0; s < kCount; ++s) wgmma_wait(strips[s]);
+  for (int t = 0; t < kTiles * kOverlaps<Precision>; ++t) wgmma_wait(strips[t]);
 }
 
-template <class Precision, int kCount = 1, bool kOverlaps = false, class Meanwhile>
-DEVICE void subtract_slab(Strip* strips, const char* rows, const Slab* columns,
-                          const TileView& view, int /* count */, Meanwhile meanwhile) {
-  rows += view.warp / 4 * 64 * kSlabBytes;
+template <int kTiles, class Precision>
+DEVICE void start_products(Strip* strips, const PackedStep<Precision>* left,
+                           const PackedStep<Precision>* right, int /* count */, Seat seat) {
+  using Step = PackedStep<Precision>;
+  constexpr int kInBlock = Step::kInBlock;
+  const Descriptor a{left->words[seat.warp & 4], Step::kGroupBytes}, b{right, Step::kGroupBytes};
+  const auto rows = [&](int s, int part) { return a.moved_by(s * sizeof(Step) + 256 * part); };
+  const auto columns = [&](int t, int s, int part) {
+    return b.moved_by(t * kBlockBytes + s * sizeof(Step) + 256 * part);
+  };
   if constexpr (kIsHigh<Precision>) {
 #pragma unroll
-    for (int s = 0; s < kCount; ++s) wgmma_fence(strips[s]);
+    for (int t = 0; t < kTiles; ++t) wgmma_fence(strips[t]);
 #pragma unroll
-    for (int i = 0; i < 4 * kCount; ++i)
-      wgmma(strips[i % kCount], rows, i / kCount, columns[i % kCount], i / kCount);
+    for (int i = 0; i < kInBlock * kTiles; ++i)
+      wgmma(strips[i % kTiles], rows(i / kTiles, 0), columns(i % kTiles, i / kTiles, 0));
     wgmma_commit();
-    meanwhile();
-    kOverlaps ? wgmma_wait_for_earlier() : finish_products<kCount>(strips);
+    wgmma_wait_for_earlier();
   } else {
-    Strip sum{};  // which must stay out of the strip
+    Strip sum{};  // as in subtract_products, the tile stays out of the tensor cores
 #pragma unroll
-    for (int s = 0; s < kCount; ++s) {
+    for (int t = 0; t < kTiles; ++t) {
       wgmma_fence(sum);
-      wgmma<false>(sum, rows, 2, columns[s], 0);
+      wgmma<false>(sum, rows(0, 1), columns(t, 0, 0));
+      wgmma(sum, rows(1, 1), columns(t, 1, 0));
 #pragma unroll
-      for (int q = 1; q < 4; ++q) wgmma(sum, rows, q ^ 2, columns[s], q);
-#pragma unroll
-      for (int q = 0; q < 2; ++q) wgmma(sum, rows, q, columns[s], q);
+      for (int i = 0; i < 4; ++i) wgmma(sum, rows(i % 2, 0), columns(t, i % 2, i < 2));
       wgmma_commit();
-      if (s == 0) meanwhile();
       wgmma_wait(sum);
 #pragma unroll
-      for (int b = 0; b < kSteps; ++b) strips[s][b] = strips[s][b] + sum[b];
+      for (int b = 0; b < kSteps; ++b) strips[t][b] = strips[t][b] + sum[b];
     }
   }
 }
@@ -3866,299 +2116,166 @@ DEVICE void subtract_slab(Strip* strips, const char* rows, const Slab* columns,
 #else
 
 template <class Precision>
-constexpr bool kMayOverlap = false;
+constexpr bool kOverlaps = false;
 
-DEVICE void publish_slabs() {}
-
-template <int kCount>
+template <class Precision, int kTiles>
 DEVICE void finish_products(Strip*) {}
 
-// The 16 x 16 fragment of a staged slab at this strip and quarter.
-DEVICE Fragment staged_fragment(const char* slab, int strip, int quarter, int lane) {
-  const int place = lane / 16 * 8 + lane % 8, chunk = 2 * quarter + lane / 8 % 2;
-  return ldmatrix_x4(slab + (strip * kRegTile + place) * kSlabBytes + (chunk ^ lane % 8) * 16);
-}
-
-template <class Precision>
-DEVICE void subtract_fragments(Strip& strip, const char* rows, const char* columns,
-                               const TileView& view, int count) {
-  // `highest` has no registers in which to keep its fragments' addresses.
-  const int warp = view.warp,
-            lane = kIsHigh<Precision> ? view.lane.index : fresh_thread_index() % 32;
-  if constexpr (kIsHigh<Precision>) {
+template <int kTiles, class Precision>
+DEVICE void start_products(Strip* strips, const PackedStep<Precision>* left,
+                           const PackedStep<Precision>* right, int count, Seat seat) {
+  constexpr int kInBlock = PackedStep<Precision>::kInBlock;
 #pragma unroll
-    for (int quarter = 0; quarter < 4; ++quarter) {
-      const NegatedA<1> a(SplitFragment<1>{staged_fragment(rows, warp, quarter, lane)});
-      for_reg_tiles<0, kSteps>(count, [&](int b) {
-        strip[b] = subtract_product(strip[b], a, {staged_fragment(columns, b, quarter, lane)});
-      });
-    }
-  } else {
-    const auto read = [lane](SplitFragment<2>(&pair)[2], const char* slab, int which) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) pair[i % 2].part[i / 2] = staged_fragment(slab, which, i, lane);
-    };
-    SplitFragment<2> pair[2];
-    read(pair, rows, warp);
-    const NegatedA<2> left[2] = {NegatedA<2>(pair[0]), NegatedA<2>(pair[1])};
-#pragma unroll
-    for (int b = 0; b < kSteps; ++b) {
-      if (b >= count) continue;
-      read(pair, columns, b);
-      strip[b] = subtract_products<2>(strip[b], left, pair);
-    }
-  }
-}
-
-template <class Precision, int kCount = 1, bool kOverlaps = false, class Meanwhile>
-DEVICE void subtract_slab(Strip* strips, const char* rows, const Slab* columns,
-                          const TileView& view, int count, Meanwhile meanwhile) {
-  meanwhile();
-#pragma unroll
-  for (int s = 0; s < kCount; ++s)
-    subtract_fragments<Precision>(strips[s], rows, columns[s], view, count);
+  for (int t = 0; t < kTiles; ++t)
+    count > kSteps / 2
+        ? subtract_steps<kInBlock>(strips[t], left, right + t * kInBlock, kSteps, seat)
+        : subtract_steps<kInBlock>(strips[t], left, right + t * kInBlock, kSteps / 2, seat);
 }
 
 #endif
 
+// What the consumers need to know of the stages that they are about to drain.
+struct KBlocks {
+  int count;
+  bool is_symmetric;  // the left operand is the right one too, and only the lower triangle counts
+  bool needs_fence;   // they come by cp.async, which is not in the async proxy
+};
+
+template <class Precision, int kTiles, class Stage>
+DEVICE void subtract_k_blocks(Strip* strips, KBlocks blocks, Ring<kMaxStages>& ring,
+                              const Stage* stages, Seat seat) {
+  using Step = PackedStep<Precision>;
+  if (blocks.count == 0) return;
+  int k = 0, held = 0;
+#pragma unroll 1
+  do {
+    const Step* const left = reinterpret_cast<const Step*>(stages + ring.stage);
+    ring.wait();
+    if (blocks.needs_fence) fence_proxy_async();
+    start_products<kTiles>(strips, left, left + (blocks.is_symmetric ? 0 : Step::kInBlock),
+                           blocks.is_symmetric ? seat.warp + 1 : kSteps, seat);
+    if (!kOverlaps<Precision> || k > 0) ring.release(kOverlaps<Precision> ? held : ring.stage);
+    held = ring.advance();
+  } while (++k < blocks.count);
+  finish_products<Precision, kTiles>(strips);
+  if (kOverlaps<Precision>) ring.release(held);
+}
+
 }  // namespace potrf
 """
+)
 
-SOURCES["factor/tiled/history.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/history.cuh"
-// History: the finished tiles of L in FP16, and the update of a tile from them.
-//
-// Layout. History is a row-major matrix, so that a library GEMM can read it too. It leaves out the
-// first tile row and the last tile column, which nobody reads. A row is a run of slabs.
-// An output that is stored by columns leaves just this triangle free. If it holds the history, it
-// gets no zeros there, and rows past n are not kept.
+SOURCES["factor/tiled/barriers.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/tiled/barriers.cuh"
+// The named barriers of a block that factors tiles. Barrier 0 is __syncthreads's.
 #pragma once
 
 #include "arch/sync.cuh"
-#include "factor/tiled/slab.cuh"
+#include "pipeline/fp16.cuh"
 
 namespace potrf {
 
-constexpr int kStagedSlabs = POTRF_SLABS;  // which Python chooses for the card
-
-template <class Precision>
-struct History {
-  static constexpr int kTileBytes = kTile * 2 * Precision::kParts;
-  static constexpr int kTileSlabs = kTileBytes / kSlabBytes;
-
-  char* matrix;
-  int pitch, n;
-
-  DEVICE History(char* all, int64_t index, int tiles, const TileView& view) : n(view.n) {
-    pitch = kOutputHoldsHistory ? 4 * stored_order(n) : (tiles - 1) * kTileBytes;
-    matrix = kOutputHoldsHistory ? reinterpret_cast<char*>(view.output) + int64_t(kTile) * pitch
-                                 : all + index * (tiles - 1) * kTile * pitch;
-  }
-
-  DEVICE char* row(int r) const {
-    return matrix + int64_t((kOutputHoldsHistory ? min(r, n - 1) : r) - kTile) * pitch;
-  }
-
-  // Of a tile's first entry in this row.
-  DEVICE char* at(int r, const TileView& view) const {
-    return row(r) + view.left * 2 * Precision::kParts;
-  }
-
-  DEVICE bool keeps(int r) const { return !kOutputHoldsHistory || r < n; }
-
-  // Frees its room in L2, once nobody reads it. A block's threads share the work.
-  DEVICE void discard(int tiles, int thread) const {
-#pragma unroll 1
-    for (int i = 1; i < tiles; ++i) {
-      char* const own = row(i * kTile + thread / 2) + thread % 2 * kLineBytes;
-#pragma unroll 1
-      for (int at = 0; at < i * kTileBytes; at += 2 * kLineBytes) discard_l2(own + at);
-    }
-  }
+enum Barriers : int {
+  kConsumerBarrier = 1,
+  kHandedBarrier,  // this and the next two are for a diagonal tile's steps
+  kSolvedBarrier,
+  kColumnBarrier,
+  kSentinelBarrier,  // the receivers have written a tile's sentinels
+  kStoredBarrier,    // the consumers have stored a tile that other tasks read
+  kTradeBarrier,     // two warps exchange their strips
+  kVerdictBarrier
 };
 
-// Stores one lane's share of a tile, two steps at a time.
-template <class Precision>
-struct HistoryWriter {
-  using Step = SplitFragment<Precision::kParts>;
-
-  char* first;
-  int pitch;
-  bool is_read;
-
-  HistoryWriter() = default;
-
-  DEVICE HistoryWriter(const History<Precision>& history, const TileView& view, bool has_readers)
-      : first(pinned(history.at(view.row(), view) + view.lane.column() * 4)),
-        pitch(history.pitch),
-        is_read(has_readers && history.keeps(view.row())) {}
-
-  // Of an odd step and the step before it.
-  DEVICE void store(int step, const Step& earlier, const Step& later) const {
-    char* to = first + (step - 1) * kRegTile * 2 * Precision::kParts;
-#pragma unroll
-    for (int p = 0; p < Precision::kParts; ++p, to += kSlabBytes / 2)
-#pragma unroll
-      for (int h = 0; h < 2; ++h)
-        st_relaxed_if(is_read, to + h * pitch, chunk_of(h, earlier.part[p], later.part[p]));
-  }
-};
-
-// One thread's share of the 128 rows of history from `top`. Their addresses are ready before the
-// task waits.
-struct HistoryRows {
-  static constexpr int kChunks = kTile * kSlabBytes / 16 / kThreads;
-
-  const char* first;
-  uint32_t steps[kChunks];  // from there to each of its rows
-  int place;                // in a stage
-
-  template <class Precision>
-  DEVICE HistoryRows(const History<Precision>& history, int top, int thread) {
-    const int line = thread / 8, r = top + line / kRegTile * kRegTile + line % 8 * 2 + line / 8 % 2;
-    first = history.row(r) + thread % 8 * 16, place = (thread ^ line % 8) * 16;
-#pragma unroll
-    for (int i = 0; i < kChunks; ++i)
-      steps[i] = kOutputHoldsHistory ? history.row(r + i * kTile / kChunks) - history.row(r)
-                                     : i * kTile / kChunks * history.pitch;
-    first = pinned(first), place = pinned(place);
-  }
-
-  DEVICE const char* chunk(int i, uint32_t slab) const {
-    return first + (steps[i] + slab * kSlabBytes);
-  }
-
-  DEVICE uint4& staged(int i, char* stage) const {
-    return reinterpret_cast<uint4*>(stage + place)[i * kThreads];
-  }
-
-  // Starts copying one slab.
-  DEVICE void fetch(char* stage, uint32_t slab) const {
-#pragma unroll
-    for (int i = 0; i < kChunks; ++i) cp_async_16(&staged(i, stage), chunk(i, slab));
-  }
-};
-
-// Subtracts the products of tile columns [first, end): of rows[0] by each of the others, from a
-// strip each, or by itself if it is alone. A *stage* is a slab of each. `slabs` must be free on
-// entry, and are free again after the block's next barrier. A slot table's worth are when it calls
-// `meanwhile`.
-template <class Precision, int kRows, class Meanwhile>
-DEVICE void subtract_columns(Strip* strips, const HistoryRows (&rows)[kRows], const TileView& view,
-                             int first, int end, Slab* slabs, Meanwhile meanwhile) {
-  constexpr int kCount = kRows > 1 ? kRows - 1 : 1, kStages = kStagedSlabs / (kCount + 1);
-  // With stages to spare, a product runs on through the next barrier, which hides that.
-  constexpr bool kOverlaps = kMayOverlap<Precision> && kStages > 3;
-  constexpr int kAhead = kStages - 1 - kOverlaps;
-  using Stage = Slab[kCount + 1];
-  static_assert(sizeof(SlotTable) <= kAhead * sizeof(Stage));
-  Stage* const stages = reinterpret_cast<Stage*>(slabs);
-  constexpr int kSlabs = History<Precision>::kTileSlabs;
-  const int first_slab = first * kSlabs, count = (end - first) * kSlabs;
-  const auto fetch = [&](int slab, int stage) {
-#pragma unroll
-    for (int r = 0; r < kRows; ++r)
-      if (slab < count) rows[r].fetch(stages[stage][r], first_slab + slab);
-    cp_async_commit();
-  };
-  const auto after = [](int stage) { return stage + 1 == kStages ? 0 : stage + 1; };
-  int stage = kStages - 1 - (count - 1) % kStages, spare = stage;
-#pragma unroll 1
-  for (int slab = 0; slab < kAhead; ++slab) fetch(slab, spare), spare = after(spare);
-  assume(count > 0);  // or ptxas would make each product wait for the last
-#pragma unroll 1
-  for (int slab = 0; slab < count; ++slab) {
-    cp_async_wait<kAhead - 1>();
-    publish_slabs();
-    __syncthreads();
-    subtract_slab<Precision, kCount, kOverlaps>(
-        strips, stages[stage][0], &stages[stage][kRows > 1], view,
-        kRows > 1 ? kSteps : view.warp + 1,
-        [&] { slab + 1 < count ? fetch(slab + kAhead, spare) : meanwhile(); });
-    spare = after(spare), stage = after(stage);
-  }
-  if constexpr (kOverlaps) finish_products<kCount>(strips);
-}
+DEVICE void meet_consumers() { barrier_sync(kConsumerBarrier, kWarps); }
 
 }  // namespace potrf
 """
+)
 
-SOURCES["factor/tiled/fresh.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/fresh.cuh"
-// A *fresh* tile of the history, at `high`: one that the task to its right reads as it is written.
+SOURCES["schedule/tickets.cuh"] = (
+    r"""#line 1 "potrf/cuda/schedule/tickets.cuh"
+// Tickets, which decide the task that a block runs.
 //
-// Waiting. The flag that vouches for a tile comes two trips to L2 after its last word. So the task
-// that makes a fresh tile blanks it first, and says that it is *coming* a few steps before its end.
-// The next tasks of its row, and of the column that its row starts, then poll it until no word is
-// blank. Later tasks go by the flag.
+// A launch has some items, such as matrices, and each item has the same number of steps. A task is
+// one step of one item, and may wait for that item's earlier steps. A block draws its ticket when
+// it starts, so all earlier tickets belong to blocks that are running or done. Thus a launch cannot
+// deadlock, whichever blocks the card holds.
+//
+// Items go group by group, and those of a group take turns. A larger group has fewer waits, and a
+// smaller one keeps more of its data in L2.
+//
+//     item      0   1   2     3   4
+//     step 0    0   1   2     6   7         Five items of two steps, in groups of three.
+//     step 1    3   4   5     8   9
 #pragma once
 
-#include "factor/tiled/blanks.cuh"
-#include "factor/tiled/history.cuh"
+#include "core/scalars.cuh"
 
 namespace potrf {
 
-constexpr int kComingStep = 5;
+constexpr int kTicketWords = 4;  // the counter and its padding, which start the control words
 
-// The block meets here. Whatever its last thread says later vouches for the blanks.
-template <class Precision>
-DEVICE void blank_tile(const History<Precision>& history, const TileView& view) {
-  constexpr int kRowChunks = History<Precision>::kTileBytes / 16;
-  const int top = view.top + view.thread / kRowChunks;
-  char* const to = history.at(top, view) + view.thread % kRowChunks * 16;
-#pragma unroll
-  for (int r = 0; r < kTile; r += kThreads / kRowChunks)
-    st_relaxed_if(history.keeps(top + r), to + r * int64_t(history.pitch), blanks());
-  __syncthreads();
-  fence_acq_rel_if(view.thread == kThreads - 1);
-}
+struct Ticket {
+  uint32_t item, step;
+};
 
-// One thread's share of a stage, on its way through registers.
-struct FreshStage {
-  static constexpr int kChunks = 2 * HistoryRows::kChunks;
+struct Tickets {
+  uint32_t items, group;
 
-  const HistoryRows (&rows)[2];
-  uint4 chunks[kChunks];
-
-  // Starts loading them all, or only those that have come with blanks.
-  DEVICE void ask(int slab, bool all = true) {
-#pragma unroll
-    for (int i = 0; i < kChunks; ++i)
-      ld_relaxed_if(all || largest_word(chunks[i]) == kBlank, chunks[i],
-                    rows[i % 2].chunk(i / 2, slab));
+  DEVICE Ticket decode(uint32_t number, uint32_t steps) const {
+    const uint32_t first = number / steps / group * group;
+    const uint32_t size = min(group, items - first), rest = number - first * steps;
+    return {first + rest % size, rest / size};
   }
 
-  // Returns once the slabs that it has asked for are in the stage.
-  DEVICE void take(Slab* stage, int slab) {
-    while (any_blank(chunks, kChunks)) ask(slab, false);
-#pragma unroll
-    for (int i = 0; i < kChunks; ++i) rows[i % 2].staged(i / 2, stage[i % 2]) = chunks[i];
+  // The whole block makes the call, and meets unless there is only one step. The counter starts as
+  // a sentinel, which is -1. `shared` is a word of the block's shared memory.
+  DEVICE Ticket draw(uint32_t* counter, uint32_t steps, uint32_t& shared) const {
+    if (steps == 1) return {blockIdx.x, 0};
+    if (threadIdx.x == 0) shared = atomicAdd(counter, 1u) + 1;
+    __syncthreads();
+    return decode(__shfl_sync(kAllLanes, shared, 0), steps);
   }
 };
 
-// As subtract_columns, to the same bits, for one column whose two tiles are coming.
-template <class Meanwhile>
-DEVICE void subtract_fresh_column(Strip& strip, const HistoryRows (&rows)[2], const TileView& view,
-                                  int column, Slab* slabs, Meanwhile meanwhile) {
-  FreshStage fresh{rows};
-  fresh.ask(2 * column);
-#pragma unroll(kMayOverlap<High> ? 2 : 1)  // the portable product would spill
-  for (int half = 0; half < 2; ++half) {
-    Slab* const stage = slabs + kStagedSlabs - 4 + 2 * half;
-    fresh.take(stage, 2 * column + half);
-    publish_slabs();
-    __syncthreads();
-    subtract_slab<High>(&strip, stage[0], stage + 1, view, kSteps,
-                        [&] { half ? meanwhile() : fresh.ask(2 * column + 1); });
+}  // namespace potrf
+"""
+)
+
+SOURCES["schedule/words.cuh"] = (
+    r"""#line 1 "potrf/cuda/schedule/words.cuh"
+// A run of control words in global memory.
+#pragma once
+
+#include "arch/sync.cuh"
+
+namespace potrf {
+
+struct Words {
+  uint32_t* start;
+  int64_t count;
+
+  // The whole grid shares the work.
+  DEVICE void fill(uint32_t value) const {
+#pragma unroll 1
+    for (int64_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x)
+      start[i] = value;
   }
-}
+};
 
 }  // namespace potrf
 """
+)
 
-SOURCES["factor/tiled/params.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/params.cuh"
+SOURCES["factor/tiled/params.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/tiled/params.cuh"
 // What a launch of the tile kernel is told.
 #pragma once
 
 #include "factor/tiled/workspace.cuh"
+#include "pipeline/fp16.cuh"
+#include "schedule/tickets.cuh"
+#include "schedule/words.cuh"
 
 namespace potrf {
 
@@ -4176,44 +2293,1996 @@ struct Panel {
 };
 
 struct Schedule {
-  int group;         // matrices whose tasks are drawn together
-  int prefetch;      // whether blocks ask L2 for the tiles of tasks yet to be drawn
+  Tickets matrices;
   int wide_columns;  // the first so many have wide tasks: a multiple of 4, and not all
-  int first_fresh;   // the first tile column whose tiles are fresh, where a kernel has any
-  int late_mirrors;  // so many of the last tasks leave their mirror tiles to tickets of their own
-};
-
-struct Words {
-  uint32_t* start;
-  int64_t count;
+  int late_fills;    // so many of the last tasks leave their zero fill to tickets of their own
+  int stages;        // in the ring
 };
 
 struct TileParams {
-  Operands operands;
+  Matrix matrices;
   Words next_control;  // zeroed for the next call
   Workspace workspace;
   Panel panel;
   AttemptRange attempts;
   Schedule schedule;
-  int batch, n;
+
+  DEVICE int tiles() const { return workspace.tiles; }
+  DEVICE int batch() const { return schedule.matrices.items; }
 };
 
-DEVICE int first_column(const TileParams& params) { return kTakesPanels ? params.panel.first : 0; }
-DEVICE int end_column(const TileParams& params) {
-  return kTakesPanels ? params.panel.end : params.workspace.tiles;
+// A build that guards the residual takes matrices by rows alone. With the code for the other
+// layouts too, it would not fit in the instruction cache.
+template <bool kGuardsResidual>
+DEVICE Matrix matrices_of(const TileParams& params) {
+  Matrix matrices = params.matrices;
+  if (kGuardsResidual) matrices.layout = 0;
+  return matrices;
 }
 
-// The whole grid shares the work.
-DEVICE void clear(Words words) {
-#pragma unroll 1
-  for (int64_t i = blockIdx.x * kThreads + threadIdx.x; i < words.count; i += gridDim.x * kThreads)
-    words.start[i] = 0;
+struct TilePlace {
+  int matrix, row, column;
+
+  DEVICE bool is_diagonal() const { return row == column; }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/attempts/verdict.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/attempts/verdict.cuh"
+// The end of an attempt: all blocks agree on whether another must follow.
+//
+// Waiting. Each block adds its tickets to the attempt's tally, and waits for the rest. So a launch
+// with no fault ends one trip to L2 after its last task. The next attempt writes to the same
+// places, so after a fault the blocks also wait until every store is visible.
+#pragma once
+
+#include "factor/attempts/faults.cuh"
+#include "factor/tiled/barriers.cuh"
+#include "factor/tiled/params.cuh"
+
+namespace potrf {
+
+DEVICE uint32_t draw_ticket(const TileParams& params, int attempt) {
+  const Control& control = params.workspace.control;
+  const int first = params.panel.first;
+  return atomicAdd(first > 0 ? control.panel_tickets + first : &control.tallies[attempt].tickets,
+                   1u);
+}
+
+// A launch that starts with a later attempt has work only if some matrix has faulted.
+DEVICE bool has_work(const TileParams& params) {
+  const AttemptRange& attempts = params.attempts;
+  return attempts.first == attempts.base ||
+         params.workspace.control.tallies[attempts.first - 1].verdicts >= kFaulted;
+}
+
+// Whether the attempt must take this matrix. One thread makes the call.
+DEVICE bool is_redone(const TileParams& params, int attempt, int matrix) {
+  return attempt == params.attempts.base || params.batch() == 1 ||
+         ld_acquire(Faults{params.workspace, attempt - 1, matrix}.word());
+}
+
+// An attempt's tickets, in a block's shared memory.
+struct Drawn {
+  uint32_t by_block, in_all;
+  uint32_t has_faulted;
+};
+
+// For one warp. Returns whether any matrix has faulted.
+DEVICE bool pool_verdicts(Tally& tally, Drawn drawn, Lane lane) {
+  const auto add = [&](uint32_t& count) {
+    return in_first_lane(lane, [&] { return atomicAdd(&count, drawn.by_block) + drawn.by_block; });
+  };
+  const auto read = [&](uint32_t& count) {
+    return in_first_lane(lane, [&] { return ld_acquire(&count); });
+  };
+  uint32_t verdicts = add(tally.verdicts);
+  while (__any_sync(kAllLanes, verdicts < drawn.in_all)) verdicts = read(tally.verdicts);
+  if (verdicts < kFaulted) return false;
+  __threadfence();
+  add(tally.finished);
+  while (__any_sync(kAllLanes, read(tally.finished) < drawn.in_all)) {
+  }
+  return true;
+}
+
+// All of the block's live warps make the call.
+DEVICE bool needs_next_attempt(const TileParams& params, int attempt, int warps, Drawn& drawn) {
+  if (attempt == params.attempts.last) return false;
+  const Seat seat = Seat::own();
+  barrier_sync(kVerdictBarrier, warps);
+  if (seat.warp == 0) {
+    const bool has_faulted =
+        pool_verdicts(params.workspace.control.tallies[attempt], drawn, seat.lane);
+    if (seat.lane.index == 0) drawn.has_faulted = has_faulted;
+  }
+  barrier_sync(kVerdictBarrier, warps);
+  return __any_sync(kAllLanes, drawn.has_faulted);
 }
 
 }  // namespace potrf
 """
+)
 
-SOURCES["factor/tiled/order.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/order.cuh"
+SOURCES["core/newton.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/newton.cuh"
+// POTRF of one register tile at `high` by Newton's iteration, which has no chain of 16 pivots.
+//
+// It looks for the inverse W of the tile's factor. Let W D W^T = I + E, and let G be minus E's
+// lower triangle, with half of its diagonal. Then (I + G) W leaves an E of second order. E is kept
+// in FP16 and W in FP32, so the errors that stay are about 2^-11 of the first E.
+//
+// Layout. One warp works, with each matrix in a register tile.
+#pragma once
+
+#include "core/product.cuh"
+
+namespace potrf {
+
+// The size of E is the largest sum of squares in a 2 x 2 part of it. A last round from that size
+// leaves errors of about that size. Past these limits the iteration would be slower than pivots, or
+// might not settle at all.
+constexpr float kMaxNewtonTolerance = 0x1p-13f, kMaxNewtonSize = 0.25f;
+// A test after fewer rounds would cost more than it spares.
+constexpr int kMinNewtonRounds = 3, kMaxNewtonRounds = 5;
+
+// A register tile in FP16, paired as the tensor cores leave their sums: x has columns 0 and 2 of
+// the patch's first row, and y columns 1 and 3. A product does not mind, as both operands agree.
+struct HalfTile {
+  uint32_t x, y, z, w;
+
+  DEVICE static HalfTile of(const RegTile& tile) {
+    const auto& [upper, lower] = tile.at;
+    return {cvt_f16x2(upper[0], upper[2]), cvt_f16x2(upper[1], upper[3]),
+            cvt_f16x2(lower[0], lower[2]), cvt_f16x2(lower[1], lower[3])};
+  }
+
+  DEVICE HalfTile pin() const { return {pinned(x), pinned(y), pinned(z), pinned(w)}; }
+
+  // Entry by entry.
+  DEVICE HalfTile operator*(HalfTile b) const {
+    return {mul_f16x2(x, b.x), mul_f16x2(y, b.y), mul_f16x2(z, b.z), mul_f16x2(w, b.w)};
+  }
+
+  // Of each half of the patch.
+  DEVICE uint32_t squares() const {
+    return fma_f16x2(x, x, fma_f16x2(y, y, fma_f16x2(z, z, mul_f16x2(w, w))));
+  }
+};
+
+// Entry by entry.
+DEVICE HalfTile multiply_add(HalfTile a, HalfTile b, HalfTile c) {
+  return {fma_f16x2(a.x, b.x, c.x), fma_f16x2(a.y, b.y, c.y), fma_f16x2(a.z, b.z, c.z),
+          fma_f16x2(a.w, b.w, c.w)};
+}
+
+// c + a b^T
+DEVICE RegTile plus_product(RegTile c, HalfTile a, HalfTile b) {
+  add_product(c, {a.x, a.z, a.y, a.w}, {b.x, b.y, b.z, b.w});
+  return c;
+}
+
+DEVICE HalfTile plus_product(HalfTile c, HalfTile a, HalfTile b) {
+  mma_m16n8k16_f16(c.x, c.z, {a.x, a.z, a.y, a.w}, {b.x, b.y});
+  mma_m16n8k16_f16(c.y, c.w, {a.x, a.z, a.y, a.w}, {b.z, b.w});
+  return c;
+}
+
+// Added to two sizes in FP16, this carries into the sign of any that is over the limit, or NaN.
+DEVICE uint32_t headroom(float limit) { return 0x7fff7fffu - cvt_f16x2(limit, limit); }
+
+DEVICE uint32_t overflows(uint32_t sizes, uint32_t headroom) {
+  return (sizes + headroom) & 0x80008000u;
+}
+
+// The factor whose inverse the iteration has found, to FP32's accuracy. With L = D W^T, which is
+// off by what is left unsettled, one step of refinement gives L + L (I - W L).
+DEVICE RegTile factor_from_inverse(const RegTile& tile, const SplitFragment<2>& inverse,
+                                   Lane lane) {
+  const SplitFragment<2> d = split<2>(tile);
+  const RegTile minus_l = subtract_product({}, NegatedA<2>(d), inverse);
+  const RegTile minus_transpose = subtract_product({}, NegatedA<2>(inverse), d);
+  RegTile minus_one;
+#pragma unroll
+  for (int e = 0; e < 8; ++e)
+    minus_one.at[e / 4][e % 4] = lane.row() + e / 4 == lane.column() + e % 4 ? -1.0f : 0.0f;
+  const RegTile error =
+      subtract_product(minus_one, NegatedA<2>(split<2>(minus_transpose)), inverse);
+  RegTile factor = subtract_product(minus_l, NegatedA<1>(split<1>(minus_l)), split<1>(error));
+#pragma unroll
+  for (int e = 0; e < 8; ++e)
+    factor.at[e / 4][e % 4] =
+        lane.row() + e / 4 < lane.column() + e % 4 ? 0.0f : -factor.at[e / 4][e % 4];
+  return factor;
+}
+
+// What all of a warp's iterations have in common.
+struct Newton {
+  // What an iteration needs beside its tile. One warp may prepare it in shared memory for another.
+  struct alignas(8) Start {
+    uint32_t scales[kRegTile / 2];      // the first W, a diagonal in FP16
+    uint32_t tolerances[kRegTile / 2];  // for each pair of rows
+
+    // The tile may take a small update afterward. The iteration will refuse one that is not whole.
+    DEVICE void put_scales(const RegTile& tile, bool is_whole, Lane lane) {
+      const int g = lane.index / 4;
+      const uint32_t own = cvt_f16x2(rsqrt_approx(g % 2 ? tile.at[0][2] : tile.at[0][0]),
+                                     rsqrt_approx(g % 2 ? tile.at[1][3] : tile.at[1][1]));
+      if (lane.index % 4 == g / 2) scales[g] = is_whole ? own : 0;
+    }
+
+    DEVICE void put_tolerance(float tolerated, Lane lane) {
+      if (lane.index % 4 == 0) tolerances[lane.index / 4] = headroom(tolerated);
+    }
+  };
+
+  // A lane's share of that.
+  struct Guess {
+    float2 rows;
+    RegTile scales;  // of each entry: its row's times its column's
+    uint32_t tolerance;
+
+    Guess() = default;
+
+    DEVICE Guess(const Start& start, Lane lane)
+        : rows(cvt_f32x2(start.scales[lane.index / 4])),
+          tolerance(start.tolerances[lane.index / 4]) {
+      const uint2 pairs = reinterpret_cast<const uint2*>(start.scales)[lane.index % 4];
+      const float2 near = cvt_f32x2(pairs.x), far = cvt_f32x2(pairs.y);
+      const float columns[4] = {near.x, near.y, far.x, far.y};
+#pragma unroll
+      for (int k = 0; k < 8; ++k)
+        scales.at[k / 4][k % 4] = (k / 4 ? rows.y : rows.x) * columns[k % 4];
+    }
+  };
+
+  float minus_one[2];      // -I, in the first row's columns 0 and 2. The second has it in 1 and 3
+  HalfTile to_g, to_rest;  // E times these is G, and E + G
+
+  DEVICE explicit Newton(Lane lane) {
+    RegTile factors, rest;
+#pragma unroll
+    for (int e = 0; e < 8; ++e) {
+      const int below = lane.row() + e / 4 - lane.column() - e % 4;
+      factors.at[e / 4][e % 4] = below > 0 ? -1.0f : below ? 0.0f : -0.5f;
+      rest.at[e / 4][e % 4] = 1.0f + factors.at[e / 4][e % 4];
+    }
+    to_g = HalfTile::of(factors).pin(), to_rest = HalfTile::of(rest).pin();
+#pragma unroll
+    for (int i = 0; i < 2; ++i)
+      minus_one[i] = pinned(lane.row() == lane.column() + 2 * i ? -1.0f : 0.0f);
+  }
+
+  DEVICE RegTile diagonal(float upper, float lower) const {
+    const float near = -minus_one[0], far = -minus_one[1];
+    return {{{near * upper, 0.0f, far * upper, 0.0f}, {0.0f, near * lower, 0.0f, far * lower}}};
+  }
+
+  // Returns whether `w` is the inverse. It reads both of the tile's triangles.
+  DEVICE bool invert(const RegTile& tile, const Guess& guess, RegTile& w) const {
+    w = diagonal(guess.rows.x, guess.rows.y);
+    HalfTile transpose = HalfTile::of(w);
+    RegTile first = diagonal(-1.0f, -1.0f);
+#pragma unroll
+    for (int k = 0; k < 8; ++k) {
+      const int h = k / 4, i = k % 4;
+      first.at[h][i] = fmaf(tile.at[h][i], guess.scales.at[h][i], first.at[h][i]);
+    }
+    HalfTile e = HalfTile::of(first);
+    const uint32_t is_hopeless = overflows(e.squares(), headroom(kMaxNewtonSize));
+#pragma unroll
+    for (int round = 1; round <= kMaxNewtonRounds; ++round) {
+      // As E + G + G^T is zero, the next E is G E + (E + G + G E) G^T.
+      const HalfTile g = e * to_g, product = plus_product(HalfTile{}, g, e);
+      w = plus_product(w, g, transpose);
+      if (round >= kMinNewtonRounds) {
+        const uint32_t is_over = overflows(e.squares(), guess.tolerance) | is_hopeless;
+        if (__builtin_expect(!__any_sync(kAllLanes, is_over), true)) return true;
+        if (round == kMinNewtonRounds && __any_sync(kAllLanes, is_hopeless)) break;
+      }
+      e = plus_product(product, multiply_add(e, to_rest, product), g);
+      transpose = plus_product(transpose, transpose, g);
+    }
+    return false;
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["core/pivot.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/pivot.cuh"
+// POTRF of one register tile on the diagonal.
+//
+// Layout. One warp factors, a row to a lane, and the spare 16 lanes carry the identity through the
+// same steps. It leaves a *pivot slot*, which is all that a solve needs, and a *companion*.
+//
+// At `high` the slot is the inverse of the tile's factor, and the companion has the factor's
+// columns.
+//
+// At `highest` the factor is M S, where M is unit lower triangular and S is diagonal. Row k of the
+// slot holds pivot k and then column k of M, for FP32 substitution. The companion is M's inverse,
+// times kMoved and without its diagonal. A product with that is far cheaper, but multiplies its own
+// rounding errors by M's condition number. So its first word is zero only if that is small.
+//
+// Waiting. Every other pivot of the matrix waits for these, so latency is all that counts here.
+#pragma once
+
+#include "core/product.cuh"
+
+namespace potrf {
+
+// The most that a row of M, or a column of its inverse, may add up to beside the diagonal.
+constexpr float kMaxMultipliers = 3.0f;
+// Entries of A are under 2^24. This factor moves from them to M's inverse, so that both suit FP16.
+constexpr float kMoved = 512.0f;
+
+// Warps take turns at this, as they do at the pivots.
+struct PivotScratch {
+  float rows[kRegTile][kRegTile + 4];
+  float pairs[kRegTile / 2][2 * 32];  // each lane's entries in two columns
+};
+
+// A lane's absolute sums: of its whole row, and of the part left of its pivot.
+struct RowSums {
+  float running = 0.0f, own = 0.0f;
+
+  // Returns what the lane keeps of this column.
+  DEVICE float add(float entry, bool is_pivot, float pivot) {
+    if (is_pivot) own = running;
+    running += fabsf(entry);
+    return is_pivot ? pivot : entry;
+  }
+};
+
+// The factorization of one tile by one warp.
+template <class Precision>
+struct PivotTile {
+  Lane lane;
+  Slot& slot;
+  Slot& companion;
+
+  // Fills the slot.
+  DEVICE void factor(const RegTile& tile, PivotScratch& scratch) const {
+    const int r = lane.index % kRegTile;
+    const bool spare = lane.index >= kRegTile;
+    const auto& [upper, lower] = tile.at;
+    if (lane.column() == 0)
+      write_four(&scratch.pairs[0][2 * lane.row()], {upper[0], upper[1], lower[0], lower[1]});
+    write_four(&scratch.rows[lane.row()][lane.column()], {upper[0], upper[1], upper[2], upper[3]});
+    write_four(&scratch.rows[lane.row() + 1][lane.column()],
+               {lower[0], lower[1], lower[2], lower[3]});
+    __syncwarp();
+    float a[kRegTile];
+#pragma unroll
+    for (int c = 0; c < kRegTile; ++c) a[c] = c != r ? 0.0f : kIsHigh<Precision> ? 1.0f : kMoved;
+#pragma unroll
+    for (int c = 0; c < kRegTile; c += 4)
+      if (!spare) read_four(&a[c], &scratch.rows[r][c]);
+
+    RowSums sums;
+    Slot& results = spare == kIsHigh<Precision> ? slot : companion;
+#pragma unroll
+    for (int k = 0; k < kRegTile; k += 2) {
+      float pair[kRegTile][2];
+      // `highest` does more with the pivots before it needs the rest of their columns,
+      // so it gains by having them sooner.
+      const int first_shared = k > 0 && !kIsHigh<Precision> ? k + 2 : k;
+      if (first_shared > k) {
+        pair[k][0] = __shfl_sync(kAllLanes, a[k], k);
+        pair[k + 1][0] = __shfl_sync(kAllLanes, a[k], k + 1);
+        pair[k + 1][1] = __shfl_sync(kAllLanes, a[k + 1], k + 1);
+      }
+      if (k > 0 && first_shared < kRegTile) {
+        *reinterpret_cast<float2*>(&scratch.pairs[k / 2][2 * lane.index]) = {a[k], a[k + 1]};
+        __syncwarp();
+      }
+#pragma unroll
+      for (int j = first_shared; j < kRegTile; j += 2)
+        read_four(&pair[0][0] + 2 * j, &scratch.pairs[k / 2][2 * j]);
+      // Results go out a step late: a store ahead of the loads above would hold them up.
+      if (k > 0) results.row(k - 2)[r] = a[k - 2], results.row(k - 1)[r] = a[k - 1];
+      eliminate_pair(a, pair, k, sums);
+    }
+    results.row(kRegTile - 2)[r] = a[kRegTile - 2], results.row(kRegTile - 1)[r] = a[kRegTile - 1];
+    if constexpr (!kIsHigh<Precision>) {
+      const float limit = spare ? (kMaxMultipliers + 1) * kMoved : kMaxMultipliers;
+      const bool is_unfit = __any_sync(kAllLanes, !((spare ? sums.running : sums.own) <= limit));
+      if (spare) companion.row(r)[r] = is_unfit;
+    }
+    __syncwarp();
+  }
+
+  // Takes columns k and k + 1, which every lane has in `pair`, out of this lane's row `a`. The
+  // second pivot is the pair's determinant over the first, so neither waits for the other.
+  DEVICE void eliminate_pair(float (&a)[kRegTile], const float (&pair)[kRegTile][2], int k,
+                             RowSums& sums) const {
+    const float pivot = pair[k][0], link = pair[k + 1][0], last = pair[k + 1][1];
+    const float determinant = fmaf(pivot, last, -(link * link));
+    const float over_determinant = rcp_approx(determinant);
+    if constexpr (kIsHigh<Precision>) {
+      // Cramer's rule, which the guard on the pivots makes safe. The next pair is needed soonest,
+      // so it takes the reciprocal last.
+      const float first = fmaf(a[k], last, -(a[k + 1] * link));
+      const float second = fmaf(a[k + 1], pivot, -(a[k] * link));
+#pragma unroll
+      for (int j = k + 2; j < kRegTile; ++j)
+        a[j] = j < k + 4
+                   ? fmaf(-over_determinant, fmaf(first, pair[j][0], second * pair[j][1]), a[j])
+                   : fmaf(-(first * over_determinant), pair[j][0],
+                          fmaf(-(second * over_determinant), pair[j][1], a[j]));
+      const float scale = rsqrt_approx(pivot);
+      a[k] *= scale, a[k + 1] = second * scale * rsqrt_approx(determinant);
+    } else {
+      const float reciprocal = rcp_approx(pivot), ratio = link * reciprocal;
+      const float first = a[k] * reciprocal;
+      const float rest = fmaf(-a[k], ratio, a[k + 1]), second = rest * (pivot * over_determinant);
+#pragma unroll
+      for (int j = k + 2; j < kRegTile; ++j)
+        a[j] = fmaf(-second, fmaf(-pair[j][0], ratio, pair[j][1]), fmaf(-first, pair[j][0], a[j]));
+      const bool spare = lane.index >= kRegTile;
+      a[k] = sums.add(spare ? a[k] : first, lane.index == k, pivot);
+      a[k + 1] = sums.add(spare ? rest : second, lane.index == k + 1, determinant * reciprocal);
+    }
+  }
+
+  // At `highest`, for this lane's row. NaN and infinity fail.
+  DEVICE bool has_pivot_over(float floor) const {
+    const int r = lane.index % kRegTile;
+    return slot.row(r)[r] > floor && slot.row(r)[r] <= kMaxFloat;
+  }
+
+  // The factor that was found, with zeros above the diagonal.
+  DEVICE RegTile result() const {
+    RegTile factor;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int c = lane.column() + i;
+      const float* column = (kIsHigh<Precision> ? companion : slot).row(c);
+      const float root = kIsHigh<Precision> ? column[c] : column[c] * rsqrt_refined(column[c]);
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        const int r = lane.row() + h;
+        factor.at[h][i] = r < c    ? 0.0f
+                          : r == c ? root
+                                   : column[r] * (kIsHigh<Precision> ? 1.0f : root);
+      }
+    }
+    return factor;
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["core/trsm.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/trsm.cuh"
+// TRSM of one register tile against a pivot slot; see core/pivot.cuh.
+#pragma once
+
+#include "core/product.cuh"
+
+namespace potrf {
+
+// A left operand in two parts, in the tensor cores' order of registers.
+struct SplitA {
+  uint4 high, low;
+
+  DEVICE SplitA(const Slot& from, Lane lane)
+      : high(from.part[0][lane.index]), low(from.part[1][lane.index]) {}
+
+  DEVICE void store(Slot& to, Lane lane) const { to.write<2>({high, low}, lane); }
+
+  DEVICE explicit SplitA(const RegTile& a) {
+    const auto [h, l] = split<2>(a).part;
+    high = {h.x, h.z, h.y, h.w}, low = {l.x, l.z, l.y, l.w};
+  }
+
+  // a b^T. Tensor cores truncate as they add, so `highest` has both small terms go first. `high`
+  // has no time for a chain of three.
+  template <class Precision>
+  DEVICE RegTile times(const SplitFragment<2>& b) const {
+    RegTile x{}, apart{};
+    add_product(kIsHigh<Precision> ? apart : x, low, b.part[0]);
+    add_product(x, high, b.part[!kIsHigh<Precision>]);
+    add_product(x, high, b.part[kIsHigh<Precision>]);
+    return kIsHigh<Precision> ? x + apart : x;
+  }
+};
+
+// Solves X L^T = tile for the L of a pivot slot at `highest`.
+// The four lanes of a row take turns: each finishes its four columns and passes them on.
+// A copy in each caller would make the tile kernel outgrow the instruction cache.
+OUT_OF_LINE RegTile substitute_right_at(RegTile tile, uint32_t own_word, Lane lane) {
+  Slot& slot = shared_at<Slot>(own_word - sizeof(uint4) * lane.index);
+  const int first = lane.column();
+  float own[4][4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    read_four(own[i], slot.row(first) + first + (slot.row(i) - slot.row(0)));
+  RegTile rest = tile, x;
+#pragma unroll
+  for (int turn = 0; turn < 4; ++turn) {
+    x = rest;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      float multipliers[4];
+      if (turn < 3) read_four(multipliers, slot.row(4 * turn + i) + first);
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+#pragma unroll
+        for (int j = i + 1; j < 4; ++j) x.at[h][j] = fmaf(-x.at[h][i], own[i][j], x.at[h][j]);
+        if (turn == 3) continue;
+        const float passed = __shfl_sync(kAllLanes, x.at[h][i], turn, 4);
+#pragma unroll
+        for (int j = 0; j < 4; ++j)
+          if (first > 4 * turn) rest.at[h][j] = fmaf(-passed, multipliers[j], rest.at[h][j]);
+      }
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float scale = rsqrt_refined(own[i][i]);
+    x.at[0][i] *= scale, x.at[1][i] *= scale;
+  }
+  return x;
+}
+
+// It passes the address of the lane's own word. The slot's is the same in every task, so the
+// compiler would keep each step's in a register all through the tile kernel.
+DEVICE RegTile substitute_right(const RegTile& tile, Slot& slot, Lane lane) {
+  return substitute_right_at(tile, shared_address(&slot.part[0][lane.index]), lane);
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["core/packed.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/packed.cuh"
+// Solves against a pivot slot, as it is or *packed*: with what each of many solves would work out
+// from it done once.
+//
+// Layout. At `high` a packed slot is the slot's inverse, split for the tensor cores.
+//
+// At `highest` it is the companion, split in the same way, if that is fit for use. Any other slot
+// stays as it is. The first word tells which: a zero, or a pivot. Four lanes whose patches lie
+// above the companion's diagonal carry the inverse of S in their high parts:
+//
+//     lane  0   1   2   3*       * lane 4 q + 3 has entries 4 q to 4 q + 3, in FP32
+//           4   5   6   7*
+//           8   9  10  11*
+//          12  13  14  15*
+//          ...
+#pragma once
+
+#include "core/pivot.cuh"
+#include "core/trsm.cuh"
+
+namespace potrf {
+
+DEVICE bool carries_scales(Lane lane) { return lane.index % 4 == 3 && lane.index < 16; }
+
+// A lane's part of what a solve at `highest` works out from the pivots.
+struct PivotInverse {
+  Lane lane;
+  Slot& slot;
+  SplitFragment<2> words;  // the companion
+  float4 scales;           // the inverse of S, in this lane's columns
+  bool is_unfit;
+
+  DEVICE explicit PivotInverse(const PivotTile<Highest>& pivots)
+      : lane(pivots.lane),
+        slot(pivots.slot),
+        words(split<2>(pivots.companion.read_tile(lane))),
+        scales(scales_of(lane.index % 4)),
+        is_unfit(pivots.companion.part[0][0].x) {}
+
+  // Entries 4 q to 4 q + 3 of the inverse of S.
+  DEVICE float4 scales_of(int q) const {
+    const auto scale = [&](int i) {
+      return rsqrt_refined((slot.row(4 * q) + 4 * q + (slot.row(i) - slot.row(0)))[i]);
+    };
+    return {scale(0), scale(1), scale(2), scale(3)};
+  }
+
+  // The whole packed slot, in shared memory. It needs no more roots than a solve does.
+  DEVICE void pack_into(Slot& to) const {
+    if (is_unfit) return to.write(slot.read<2>(lane), lane);
+    if (!carries_scales(lane)) to.part[0][lane.index] = words.part[0];
+    to.part[1][lane.index] = words.part[1];
+    if (lane.index < 4) reinterpret_cast<float4&>(to.part[0][lane.column() + 3]) = scales;
+  }
+};
+
+// Solves X L^T = tile. Building one does the work that needs no slot.
+template <class Precision>
+struct RightSolver {
+  SplitA tile;
+
+  DEVICE explicit RightSolver(const RegTile& b) : tile(b) {}
+
+  // One warp may build it for another, and pass it through shared memory.
+  struct Stored {
+    Slot tile;
+  };
+
+  DEVICE RightSolver(const Stored& from, Lane lane) : tile(from.tile, lane) {}
+  DEVICE void store(Stored& to, Lane lane) const { tile.store(to.tile, lane); }
+
+  DEVICE RegTile solve(Slot& packed, Lane lane) const {
+    return tile.times<Precision>(packed.read<2>(lane));
+  }
+};
+
+template <>
+struct RightSolver<Highest> {
+  RegTile tile;
+  SplitA moved;
+
+  DEVICE explicit RightSolver(const RegTile& b) : tile(b), moved(b * (1 / kMoved)) {}
+
+  struct Stored {
+    Slot tile, moved;
+  };
+
+  DEVICE RightSolver(const Stored& from, Lane lane)
+      : tile(from.tile.read_tile(lane)), moved(from.moved, lane) {}
+
+  DEVICE void store(Stored& to, Lane lane) const {
+    to.tile.write_tile(tile, lane), moved.store(to.moved, lane);
+  }
+
+  // The inverse's diagonal of ones stays out of the product, and so stays exact.
+  DEVICE RegTile times(const SplitFragment<2>& inverse, float4 scales) const {
+    RegTile x = tile + moved.times<Highest>(inverse);
+#pragma unroll
+    for (float* row : x.at)
+      row[0] *= scales.x, row[1] *= scales.y, row[2] *= scales.z, row[3] *= scales.w;
+    return x;
+  }
+
+  DEVICE RegTile solve(const PivotInverse& inverse) const {
+    const RegTile x = times(inverse.words, inverse.scales);
+    return inverse.is_unfit ? substitute_right(tile, inverse.slot, inverse.lane) : x;
+  }
+
+  // Substitution goes on through a product with zero, so that no branch comes between the product
+  // and the caller's next work, which can then overlap.
+  DEVICE RegTile solve(Slot& packed, Lane lane) const {
+    RightSolver rest = *this;
+    SplitFragment<2> inverse = packed.read<2>(carries_scales(lane) ? Lane{1} : lane);
+    float4 scales = reinterpret_cast<float4&>(packed.part[0][lane.column() + 3]);
+    if (packed.part[0][0].x) {
+      rest.tile = substitute_right(tile, packed, lane);
+      rest.moved = SplitA(RegTile{}), inverse = {}, scales = {1.0f, 1.0f, 1.0f, 1.0f};
+    }
+    return rest.times(inverse, scales);
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["arch/cp_async.cuh"] = (
+    r"""#line 1 "potrf/cuda/arch/cp_async.cuh"
+// Asynchronous copies from global to shared memory.
+#pragma once
+
+#include "arch/mbarrier.cuh"
+
+namespace potrf {
+
+DEVICE void cp_async_16(void* to, const void* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from)
+               : "memory");
+}
+
+// One number, which should be the first to leave L2.
+//
+// Masking the address changes nothing. Without it ptxas may move a part of the address to a uniform
+// register, and with a cache hint that makes an illegal instruction.
+DEVICE void cp_async_once(float* to, const float* from) {
+  uint32_t address;
+  asm("and.b32 %0, %1, -4;" : "=r"(address) : "r"(shared_address(to)));
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile("cp.async.ca.shared.global.L2::cache_hint [%0], [%1], 4, %2;" ::"r"(address),
+               "l"(from), "l"(policy)
+               : "memory");
+}
+
+// The barrier's present phase also waits for this thread's copies so far. Call before arriving.
+DEVICE void cp_async_mbarrier_arrive(Mbarrier& barrier) {
+  asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(&barrier))
+               : "memory");
+}
+
+DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits until at most kPending of this thread's committed groups are unfinished.
+template <int kPending>
+DEVICE void cp_async_wait() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["pipeline/copies.cuh"] = (
+    r"""#line 1 "potrf/cuda/pipeline/copies.cuh"
+// One warp's asynchronous copies to shared memory, for which the next phase of an mbarrier waits.
+//
+// They go in *segments* of 512 bytes, a warp's widest access. Where the card has bulk copies, one
+// instruction starts each long run of segments. Otherwise every lane uses cp.async.
+#pragma once
+
+#include "arch/bulk.cuh"
+#include "arch/cp_async.cuh"
+#include "core/reg_tile.cuh"
+
+namespace potrf {
+
+constexpr int kSegmentBytes = 512;
+
+// Segments in global memory, which lie in contiguous runs.
+struct Segments {
+  char* first;
+  int run_log2 = 16;
+  int pitch = 0;  // from one run to the next, in bytes
+
+  DEVICE char* at(int i) const {
+    return first + ((i >> run_log2) * pitch + (i & (1 << run_log2) - 1) * kSegmentBytes);
+  }
+
+  // A bulk copy takes as long to start as two or three segments do by cp.async.
+  DEVICE bool goes_in_bulk() const { return kHasBulkCopies && run_log2 >= 2; }
+
+  // `start` is in the first run, or starts one. The warp arrives at the barrier afterward.
+  DEVICE void copy(char* to, int start, int count, Mbarrier& barrier, Lane lane) const {
+    if (goes_in_bulk()) {
+      const int run = min(count, 1 << run_log2);
+      const char* from = at(start);
+#pragma unroll 1
+      for (; count > 0; count -= run, to += run * kSegmentBytes, from += pitch)
+        cp_async_bulk(to, from, run * kSegmentBytes, barrier);
+    } else {
+      to += 16 * lane.index;
+      const char* from = at(start) + 16 * lane.index;
+      const int second = at(1) - first, pair = at(2) - first;
+#pragma unroll 4
+      for (int i = 0; i < count; i += 2, to += 2 * kSegmentBytes, from += pair) {
+        cp_async_16(to, from);
+        if (i + 1 < count) cp_async_16(to + kSegmentBytes, from + second);
+      }
+      cp_async_mbarrier_arrive(barrier);
+    }
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/tiled/triangle.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/tiled/triangle.cuh"
+// A factored diagonal tile in the form that a solve needs, and TRSM against it.
+//
+// Layout. It is a run of segments for each step: the packed pivots, and then the split register
+// tiles under them. It has the same form in shared and in global memory.
+#pragma once
+
+#include "core/packed.cuh"
+#include "pipeline/copies.cuh"
+#include "pipeline/fp16.cuh"
+
+namespace potrf {
+
+template <class Precision>
+struct Triangle {
+  static constexpr int kParts = Precision::kParts;
+  static constexpr int kFirstRun = 2 + (kSteps - 1) * kParts;  // each later one is kParts shorter
+  static constexpr int kSegments = kSteps * kFirstRun - kParts * kSteps * (kSteps - 1) / 2;
+
+  uint4 segments[kSegments][32];
+
+  DEVICE auto* run(int step) {
+    return segments + (step * kFirstRun - kParts * (step * (step - 1) >> 1));
+  }
+
+  DEVICE Slot& pivots(int step) { return reinterpret_cast<Slot&>(*run(step)); }
+
+  // Only its first kParts parts are its own.
+  DEVICE Slot& under(int step, int strip) {
+    return reinterpret_cast<Slot&>(run(step)[2 + (strip - step - 1) * kParts]);
+  }
+};
+
+// Solves a strip against a triangle. It calls await_step(step) before it reads that step, and
+// on_solved(step, x) with each result as it is rounded.
+template <class Precision, class Await, class OnSolved>
+DEVICE void solve_strip(Strip& strip, Triangle<Precision>& triangle, Lane lane, Await await_step,
+                        OnSolved on_solved) {
+  constexpr int kParts = Precision::kParts;
+  const auto eliminate = [&](const SplitFragment<kParts>& solved, int step, int b) {
+    const auto below = triangle.under(step, b).template read<kParts>(lane);
+    strip[b] = subtract_product(strip[b], NegatedA<kParts>(solved), below);
+  };
+  // A step needs only its own register tile, so the others take the last step while it solves.
+  SplitFragment<kParts> earlier{};
+#pragma unroll
+  for (int step = 0; step < kSteps; ++step) {
+    const RightSolver<Precision> solver(strip[step]);
+    await_step(step);
+    strip[step] = solver.solve(triangle.pivots(step), lane);
+#pragma unroll
+    for (int b = 1; b < kSteps; ++b)
+      if (step > 0 && b > step) eliminate(earlier, step - 1, b);
+    earlier = split<kParts>(strip[step]);
+    if (step + 1 < kSteps) eliminate(earlier, step, step + 1);
+    on_solved(step, earlier);
+  }
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["core/transposed.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/transposed.cuh"
+// Register tiles of a matrix that is stored column by column.
+//
+// A lane's patch is four pairs of neighbours, and one access of a warp covers four whole columns.
+// The tile's corner is entry (top, left) of a matrix of order n. Places past n are left out.
+#pragma once
+
+#include "core/reg_tile.cuh"
+
+namespace potrf {
+
+// Gives zeros above the diagonal.
+DEVICE RegTile load_by_columns(const float* matrix, int n, int top, int left, Lane lane) {
+  const int r = top + lane.row(), c = left + lane.column();
+  const float* from = matrix + int64_t(c) * n + r;
+  RegTile tile;
+#pragma unroll
+  for (int i = 0; i < 4; ++i, from += n)
+#pragma unroll
+    for (int h = 0; h < 2; ++h) tile.at[h][i] = r + h < n && c + i <= r + h ? from[h] : 0.0f;
+  return tile;
+}
+
+DEVICE void store_by_columns(const RegTile& tile, float* matrix, int n, int top, int left,
+                             Lane lane, bool aligned) {
+  const int r = top + lane.row(), c = left + lane.column();
+  float* to = matrix + int64_t(c) * n + r;
+#pragma unroll
+  for (int i = 0; i < 4; ++i, to += n) {
+    if (max(r, c + i) >= n) continue;
+    if (aligned) {
+      *reinterpret_cast<float2*>(to) = {tile.at[0][i], tile.at[1][i]};
+    } else {
+      to[0] = tile.at[0][i];
+      if (r + 1 < n) to[1] = tile.at[1][i];
+    }
+  }
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["arch/global.cuh"] = (
+    r"""#line 1 "potrf/cuda/arch/global.cuh"
+// Global memory, with hints for L2.
+#pragma once
+
+#include "arch/base.cuh"
+
+namespace potrf {
+
+// A pointer that the compiler will count from, in place of adding up its parts for each access.
+template <class Value>
+DEVICE Value* settled(Value* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
+// Also brings the rest of the 128-byte line into L2. Gives zeros if not wanted.
+DEVICE float4 ld_l2_128b_if(bool wanted, const float* from) {
+  float4 v{};
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.L2::128B.v4.f32 {%0, %1, %2, %3}, [%5];}"
+      : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
+      : "r"(int(wanted)), "l"(from));
+  return v;
+}
+
+DEVICE float ld_one_l2_128b_if(bool wanted, const float* from) {
+  float x = 0.0f;
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p ld.global.L2::128B.f32 %0, [%2];}"
+               : "+f"(x)
+               : "r"(int(wanted)), "l"(from));
+  return x;
+}
+
+// An `if` around a store may become a branch, with the address worked out anew inside it.
+DEVICE void st_if(bool wanted, float* to, float x) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.f32 [%1], %2;}" ::"r"(int(wanted)),
+      "l"(to), "f"(x));
+}
+
+DEVICE void prefetch_l2(const void* place) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(place));
+}
+
+// Lets L2 drop a line of 128 bytes without writing it back. That counts as a store of junk.
+DEVICE void discard_l2(void* line) {
+  asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
+}
+
+// ---- Data that passes through once, and should be the first to leave L2
+
+// Gives zeros if not wanted.
+DEVICE float4 ld_cs_if(bool wanted, const float* from) {
+  float4 v{};
+  asm("{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.cs.v4.f32 {%0, %1, %2, %3}, [%5];}"
+      : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
+      : "r"(int(wanted)), "l"(from));
+  return v;
+}
+
+DEVICE void st_cs_if(bool wanted, float* to, float4 v) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.cs.v4.f32 [%1], {%2, %3, %4, %5};}" ::"r"(
+          int(wanted)),
+      "l"(to), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w));
+}
+
+DEVICE void st_cs(float* to, float x) {
+  asm volatile("st.global.cs.f32 [%0], %1;" ::"l"(to), "f"(x));
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["core/unaligned.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/unaligned.cuh"
+// Register tiles of a matrix whose rows do not start on 16-byte boundaries.
+//
+// A lane's patch would take eight accesses that each touch eight rows. So a tile goes through a
+// slot in shared memory, and meets global memory *strung out*: an access is two whole rows of it.
+#pragma once
+
+#include "arch/global.cuh"
+#include "core/fragment.cuh"
+
+namespace potrf {
+
+struct StrungTile {
+  float at[8];
+
+  DEVICE static int row(int access, Lane lane) {
+    return access % 4 * 4 + access / 4 + lane.index / kRegTile * 2;
+  }
+  DEVICE static int column(Lane lane) { return lane.index % kRegTile; }
+
+  DEVICE static StrungTile from_patches(const RegTile& tile, Slot& slot, Lane lane) {
+    StrungTile strung;
+    slot.write_tile(tile, lane);
+    __syncwarp();
+#pragma unroll
+    for (int a = 0; a < 8; ++a) strung.at[a] = slot.row(0)[32 * a + lane.index];
+    __syncwarp();
+    return strung;
+  }
+
+  DEVICE RegTile to_patches(Slot& slot, Lane lane) const {
+#pragma unroll
+    for (int a = 0; a < 8; ++a) slot.row(0)[32 * a + lane.index] = at[a];
+    __syncwarp();
+    const RegTile tile = slot.read_tile(lane);
+    __syncwarp();
+    return tile;
+  }
+
+  // Calls body(access, is_inside, place) for the tile whose corner is entry (top, left) of a matrix
+  // of order n.
+  template <class Float, class Body>
+  DEVICE static void for_places(Float* matrix, int n, int top, int left, Lane lane, Body body) {
+    const int r = top + row(0, lane), c = left + column(lane), rows = c < n ? n - r : 0;
+    Float* const first = settled(matrix + (int64_t(r) * n + c));
+#pragma unroll
+    for (int a = 0; a < 8; ++a) body(a, row(a, {0}) < rows, first + row(a, {0}) * n);
+  }
+
+  DEVICE static StrungTile load(const float* matrix, int n, int top, int left, Lane lane) {
+    StrungTile strung;
+    for_places(matrix, n, top, left, lane, [&](int a, bool is_inside, const float* from) {
+      strung.at[a] = ld_one_l2_128b_if(is_inside, from);
+    });
+    return strung;
+  }
+
+  DEVICE void store(float* matrix, int n, int top, int left, Lane lane) const {
+    for_places(matrix, n, top, left, lane,
+               [&](int a, bool is_inside, float* to) { st_if(is_inside, to, at[a]); });
+  }
+
+  DEVICE void store_evict_first(float* matrix, int n, int top, int left, Lane lane) const {
+    for_places(matrix, n, top, left, lane, [&](int a, bool is_inside, float* to) {
+      if (is_inside) st_cs(to, at[a]);
+    });
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/tiled/view.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/tiled/view.cuh"
+// A tile's way in from A, and the scales that it is given there.
+//
+// Layout. Warp w holds strip w of a tile: 16 rows, as a register tile for each step of 16 columns.
+#pragma once
+
+#include "core/scaling.cuh"
+#include "core/transposed.cuh"
+#include "core/unaligned.cuh"
+#include "factor/tiled/params.cuh"
+
+namespace potrf {
+
+struct Scales {
+  union {
+    float column[kTile];    // for a tile under the diagonal
+    float diagonal[kTile];  // for one on it: its diagonal entries, scaled
+  };
+  float row[kTile];
+};
+
+// Asks L2 for one of a tile's 128 rows, as it is stored.
+DEVICE void prefetch_line(const Matrix& matrices, TilePlace place, int line) {
+  const bool by_columns = matrices.has(kInputIsByColumns);
+  const int n = matrices.n, row = (by_columns ? place.column : place.row) * kTile + line;
+  const int left = (by_columns ? place.row : place.column) * kTile;
+  const float* from = matrices.input + (int64_t(place.matrix) * n + row) * n;
+#pragma unroll
+  for (int c = left; c < left + kTile; c += 32)
+    if (by_columns ? c < n && row < min(n, c + 32) : row < n && c <= row) prefetch_l2(from + c);
+}
+
+// One tile of one matrix, as one thread sees it.
+struct TileView : Seat {
+  Matrix matrix;
+  int top, left;  // the tile's first row and column
+  bool aligned;
+
+  DEVICE TileView(const Matrix& matrices, TilePlace place, Seat seat = Seat::own())
+      : Seat(seat),
+        matrix(matrices[place.matrix]),
+        top(place.row * kTile),
+        left(place.column * kTile),
+        aligned(matrices.has_aligned_rows()) {}
+
+  DEVICE int live_strips() const { return min(kWarps, (matrix.n - top + kRegTile - 1) / kRegTile); }
+  DEVICE int local_row() const { return strip_top() + lane.row(); }
+  DEVICE int row() const { return top + local_row(); }
+  DEVICE int column() const { return left + lane.column(); }
+
+  DEVICE const float* column_scales(const Scales& scales) const {
+    return top == left ? scales.row : scales.column;
+  }
+
+  // The diagonal entry that this thread turns into a scale: a row's, or else a column's.
+  DEVICE int scaled_index() const { return (warp < kWarps / 2 ? top : left - kTile) + thread(); }
+
+  DEVICE float load_diagonal() const {
+    return scaled_index() < matrix.n ? matrix.input[scaled_index() * (matrix.n + int64_t(1))]
+                                     : 1.0f;
+  }
+
+  template <class Precision>
+  DEVICE void fill_scales(Scales& scales, float loaded, uint32_t seed) const {
+    const float diagonal = loaded + matrix.jitter;
+    const float scale = row_scale<Precision>(diagonal, scaled_index(), seed);
+    if (warp < kWarps / 2)
+      scales.row[thread()] = scale;
+    else
+      scales.column[thread() - kTile] = top == left ? diagonal * scale * scale : scale;
+  }
+
+  // Starts the loads that `arrange` takes. Places above the diagonal or past n get junk, which
+  // never reaches a real entry.
+  DEVICE void load(Strip& strip) const {
+    const int n = matrix.n, first_row = top + strip_top();
+    if (matrix.has(kInputIsByColumns)) {
+#pragma unroll
+      for (int b = 0; b < kSteps; ++b)
+        strip[b] = load_by_columns(matrix.input, n, first_row, left + b * kRegTile, lane);
+    } else if (aligned) {
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        const float* from = matrix.input + int64_t(row() + h) * n + column();
+        const int room = row() + h < n ? row() + h + 1 - column() : 0;
+#pragma unroll
+        for (int b = 0; b < kSteps; ++b)
+          unpack(strip[b].at[h], ld_cs_if(b * kRegTile < room, from + b * kRegTile));
+      }
+    } else {
+      const int c = left + StrungTile::column(lane);
+#pragma unroll
+      for (int a = 0; a < 8; ++a) {
+        const int r = first_row + StrungTile::row(a, lane), room = r < n ? r + 1 - c : 0;
+        const float* from = matrix.input + int64_t(r) * n + c;
+#pragma unroll
+        for (int b = 0; b < kSteps; ++b)
+          strip[b].at[a / 4][a % 4] = ld_one_l2_128b_if(b * kRegTile < room, from + b * kRegTile);
+      }
+    }
+  }
+
+  // Makes a loaded strip ready for its updates. Rows that are not aligned pass through `spare`.
+  DEVICE void arrange(Strip& strip, Slot& spare) const {
+    if (aligned || matrix.has(kInputIsByColumns)) return;
+#pragma unroll
+    for (RegTile& tile : strip) {
+      StrungTile strung;
+#pragma unroll
+      for (int a = 0; a < 8; ++a) strung.at[a] = tile.at[a / 4][a % 4];
+      tile = strung.to_patches(spare, lane);
+    }
+  }
+
+  // A branch on `b` would become an index, and put the strip in local memory.
+  DEVICE void jitter(Strip& strip) const {
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b)
+      jitter_diagonal(strip[b], b == warp ? matrix.jitter : 0.0f, lane);
+  }
+
+  DEVICE void apply_scales(Strip& strip, const Scales& scales) const {
+    const float rows[2] = {scales.row[local_row()], scales.row[local_row() + 1]};
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b) {
+      float columns[4];
+      read_four(columns, column_scales(scales) + b * kRegTile + lane.column());
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        float& entry = strip[b].at[i / 4][i % 4];
+        entry = entry * rows[i / 4] * columns[i % 4];
+      }
+    }
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["arch/fp64.cuh"] = (
+    r"""#line 1 "potrf/cuda/arch/fp64.cuh"
+// Instructions for float64: the tensor cores, estimates, and accesses to memory.
+#pragma once
+
+#include "arch/base.cuh"
+
+namespace potrf {
+
+// c += a b for a 16 x 8 matrix a and an 8 x 8 one b, spread over the warp, with the roundings of
+// FMAs. Lane 4 g + q has a's entries (g, q), (g + 8, q), (g, q + 4) and (g + 8, q + 4), b's (q, g)
+// and (q + 4, g), and c's (g, 2 q), (g, 2 q + 1), (g + 8, 2 q) and (g + 8, 2 q + 1).
+DEVICE void mma_m16n8k8(double (&c)[2][2], const double (&a)[4], double2 b) {
+#if __CUDA_ARCH__ >= 900
+  asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+d"(c[0][0]), "+d"(c[0][1]), "+d"(c[1][0]), "+d"(c[1][1])
+      : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b.x), "d"(b.y));
+#else
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+        : "+d"(c[i % 2][0]), "+d"(c[i % 2][1])
+        : "d"(a[i]), "d"(i < 2 ? b.x : b.y));
+#endif
+}
+
+// Each is good to 20 bits, and its last 32 are zeros. Both flush subnormal numbers to zero.
+DEVICE double rcp_approx(double x) {
+  asm("rcp.approx.ftz.f64 %0, %0;" : "+d"(x));
+  return x;
+}
+
+DEVICE double rsqrt_approx(double x) {
+  asm("rsqrt.approx.ftz.f64 %0, %0;" : "+d"(x));
+  return x;
+}
+
+// Copies one number, or writes a zero and reads nothing.
+DEVICE void cp_async_or_zero(bool wanted, double* to, const double* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(wanted ? 8 : 0)
+               : "memory");
+}
+
+DEVICE void cp_async_once(double* to, const double* from) { cp_async_or_zero(true, to, from); }
+
+DEVICE double2 ld_cs(const double2* from) { return __ldcs(from); }
+
+DEVICE void st_if(bool wanted, double* to, double x) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.f64 [%1], %2;}" ::"r"(int(wanted)),
+      "l"(to), "d"(x)
+      : "memory");
+}
+
+DEVICE void st_cs_if(bool wanted, double* to, double2 v) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.cs.v2.f64 [%1], {%2, %3};}" ::"r"(
+                   int(wanted)),
+               "l"(to), "d"(v.x), "d"(v.y));
+}
+
+// Each word is read, or written, all at once.
+DEVICE ulonglong2 ld_relaxed(const ulonglong2* from) {
+  ulonglong2 v;
+  asm volatile("ld.relaxed.gpu.global.v2.u64 {%0, %1}, [%2];" : "=l"(v.x), "=l"(v.y) : "l"(from));
+  return v;
+}
+
+DEVICE void st_relaxed(ulonglong2* to, ulonglong2 v) {
+  asm volatile("st.relaxed.gpu.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(v.x), "l"(v.y));
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["core/doubles.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/doubles.cuh"
+// The twins for float64 of core/scalars.cuh's functions.
+#pragma once
+
+#include "arch/fp64.cuh"
+#include "core/scalars.cuh"
+
+namespace potrf {
+
+template <>
+struct Root<double> {
+  double high, low;  // the reciprocal is their sum, and `high` has 21 bits
+
+  // With e = 1 - pivot high^2, the reciprocal is high (1 + e / 2 + 3 e^2 / 8) to 57 bits.
+  DEVICE static Root refined(double pivot, double high) {
+    const double error = fma(-(pivot * high), high, 1.0);
+    return {high, fma(error, 0.375, 0.5) * (high * error)};
+  }
+
+  // From the root itself.
+  DEVICE static Root from(double root) {
+    const double high = rcp_approx(root), error = fma(-root, high, 1.0);
+    return {high, fma(error, error, error) * high};
+  }
+
+  // PTX's own way with subnormal numbers is a call, round which registers spill.
+  DEVICE static Root of(double pivot) {
+    const bool is_subnormal = pivot < 0x1p-1022;
+    const double estimate = rsqrt_approx(is_subnormal ? pivot * 0x1p64 : pivot);
+    return refined(pivot, is_subnormal ? estimate * 0x1p32 : estimate);
+  }
+
+  DEVICE Root in_lane(int lane) const {
+    return {__shfl_sync(kAllLanes, high, lane), __shfl_sync(kAllLanes, low, lane)};
+  }
+
+  DEVICE double divide(double x) const { return fma(x, high, x * low); }
+};
+
+struct FourDoubles {
+  double x, y, z, w;
+};
+
+DEVICE double2 chunk_of(const double* x) { return {x[0], x[1]}; }
+
+DEVICE void read_chunk(double* x, const double* aligned) {
+  const double2 v = *reinterpret_cast<const double2*>(aligned);
+  x[0] = v.x, x[1] = v.y;
+}
+
+DEVICE void read_four(double* four, const double* aligned) {
+  read_chunk(four, aligned), read_chunk(four + 2, aligned + 2);
+}
+
+DEVICE void write_four(double* aligned, FourDoubles v) {
+  double2* const to = reinterpret_cast<double2*>(aligned);
+  to[0] = {v.x, v.y}, to[1] = {v.z, v.w};
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["schedule/sentinel.cuh"] = (
+    r"""#line 1 "potrf/cuda/schedule/sentinel.cuh"
+// Numbers that a block hands to others with no flag, and so in one trip through L2.
+//
+// Their place is first filled with sentinels, a word that no number is sent as. So a reader polls
+// the numbers themselves.
+#pragma once
+
+#include "arch/sync.cuh"
+#include "core/doubles.cuh"
+
+namespace potrf {
+
+constexpr uint32_t kSentinel = 0xffffffffu;
+
+DEVICE uint32_t largest_word(uint4 v) { return max(max(v.x, v.y), max(v.z, v.w)); }
+
+// In any lane's chunks.
+template <int kCount>
+DEVICE bool any_sentinel(const uint4 (&chunks)[kCount]) {
+  uint32_t largest = 0;
+#pragma unroll
+  for (const uint4& chunk : chunks) largest = max(largest, largest_word(chunk));
+  return __any_sync(kAllLanes, largest == kSentinel);
+}
+
+// Rounding to FP16 never gives a sentinel. In FP32 it is a NaN, and so is the word below it.
+DEVICE uint4 without_sentinels(uint4 v) {
+  constexpr uint32_t kMost = kSentinel - 1;
+  return {min(v.x, kMost), min(v.y, kMost), min(v.z, kMost), min(v.w, kMost)};
+}
+
+// One chunk, as it is sent.
+template <class Scalar>
+struct Sent;
+
+template <>
+struct Sent<float> {
+  uint4 words{kSentinel};
+
+  DEVICE static void send(float* to, const float* x) {
+    const auto word = [&](int i) { return __float_as_uint(x[i]); };
+    st_relaxed_if(true, to, without_sentinels({word(0), word(1), word(2), word(3)}));
+  }
+
+  DEVICE void ask(const float* from) { ld_relaxed_if(true, words, from); }
+  DEVICE bool has_arrived() const { return largest_word(words) != kSentinel; }
+
+  DEVICE void open(float* x) const {
+    const auto number = [](uint32_t word) { return __uint_as_float(word); };
+    unpack(x, {number(words.x), number(words.y), number(words.z), number(words.w)});
+  }
+};
+
+// Here the sentinel is two words, which are written and read together.
+template <>
+struct Sent<double> {
+  ulonglong2 words{~0ull};
+
+  DEVICE static void send(double* to, const double* x) {
+    const auto word = [&](int i) { return min(0ull + __double_as_longlong(x[i]), ~1ull); };
+    st_relaxed(reinterpret_cast<ulonglong2*>(to), {word(0), word(1)});
+  }
+
+  DEVICE void ask(const double* from) {
+    words = ld_relaxed(reinterpret_cast<const ulonglong2*>(from));
+  }
+  DEVICE bool has_arrived() const { return ~words.x && ~words.y; }
+
+  DEVICE void open(double* x) const {
+    x[0] = __longlong_as_double(words.x), x[1] = __longlong_as_double(words.y);
+  }
+};
+
+// Four numbers, whose chunks lie kPitch apart. A reader may ask for them well before it takes them.
+template <class Scalar, int kPitch = 16 / sizeof(Scalar)>
+struct HandOff {
+  static constexpr int kInChunk = 16 / sizeof(Scalar);
+
+  Sent<Scalar> chunks[4 / kInChunk];
+
+  DEVICE static void send(Scalar* to, const Scalar* four) {
+#pragma unroll
+    for (int i = 0; i < 4; i += kInChunk) Sent<Scalar>::send(to + i / kInChunk * kPitch, four + i);
+  }
+
+  DEVICE void ask(const Scalar* from) {
+#pragma unroll
+    for (int i = 0; i < 4; i += kInChunk) chunks[i / kInChunk].ask(from + i / kInChunk * kPitch);
+  }
+
+  DEVICE bool has_arrived() const {
+    return chunks[0].has_arrived() && chunks[3 / kInChunk].has_arrived();
+  }
+
+  DEVICE void take(Scalar* four, const Scalar* from) {
+    while (!has_arrived()) ask(from);
+#pragma unroll
+    for (int i = 0; i < 4; i += kInChunk) chunks[i / kInChunk].open(four + i);
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/tiled/diagonal.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/tiled/diagonal.cuh"
+// POTRF of a tile on the diagonal, in eight steps of 16 columns.
+//
+// Layout. The result goes to a Triangle in shared memory, and to one in global memory if later
+// tasks need it. A strip's *corner* is its register tile on the diagonal.
+//
+// Waiting. Strip 0 is only a corner, so warp 0 is free to be the *pivot warp*, which runs the whole
+// critical path in its registers. The others are *followers*, which take the steps left of their
+// corners. A step before its last, a follower hands its last two register tiles to the pivot warp,
+// which looks ahead by making that last step itself.
+//
+//     pivot warp   factor k | handed | solved   solve (k + 1, k), update, factor k + 1 | handed
+//                                        |                                                |
+//     followers                       solved | solve | column | update; k + 2 hands over -+
+//
+// The pivot warp's time is that of its instructions, issued one after another. Few blocks run this
+// code, and mostly from a cold instruction cache, so its loops stay rolled.
+#pragma once
+
+#include "core/newton.cuh"
+#include "factor/tiled/barriers.cuh"
+#include "factor/tiled/triangle.cuh"
+#include "factor/tiled/view.cuh"
+#include "schedule/sentinel.cuh"
+
+namespace potrf {
+
+// The arrays go by strip.
+struct DiagonalScratch {
+  PivotScratch pivot;
+  Slot pivots[kWarps];
+  float stagger[kRegTile];  // puts a slot's row and its companion's on different banks
+  Slot companions[kWarps];  // each first carries its corner to the pivot warp
+  RightSolver<Highest>::Stored handed;
+  Newton::Start starts[kWarps];
+  uint32_t has_settled[kWarps];  // at `high`, whether Newton's iteration found the pivots
+};
+
+// Where Newton's iteration gives up. Returns the inverse of the tile's factor. Inlined, its
+// preparations would be hoisted onto the critical path.
+OUT_OF_LINE RegTile invert_by_pivots(RegTile tile, uint32_t scratch_address, int step, Lane lane) {
+  DiagonalScratch& scratch = shared_at<DiagonalScratch>(scratch_address);
+  PivotTile<High>{lane, scratch.pivots[step], scratch.companions[step]}.factor(tile, scratch.pivot);
+  if (lane.index == 0) scratch.has_settled[step] = false;
+  return scratch.pivots[step].read_tile(lane);
+}
+
+// A branch on `b` would become an index, and put the strip in local memory.
+DEVICE RegTile corner_of(const Strip& strip, int warp) {
+  RegTile corner = strip[0];
+#pragma unroll
+  for (int e = 8; e < 8 * kSteps; ++e) {
+    const float entry = made_now(strip[e / 8].at[e / 4 % 2][e % 4]);
+    if (e / 8 == warp) corner.at[e / 4 % 2][e % 4] = entry;
+  }
+  return corner;
+}
+
+// Copies a register tile's lower triangle to its upper one.
+DEVICE RegTile symmetric(RegTile tile, Slot& spare, Lane lane) {
+  spare.write_tile(tile, lane);
+  __syncwarp();
+#pragma unroll
+  for (int e = 0; e < 8; ++e) {
+    const int r = lane.row() + e / 4, c = lane.column() + e % 4;
+    tile.at[e / 4][e % 4] = spare.row(max(r, c))[min(r, c)];
+  }
+  __syncwarp();
+  return tile;
+}
+
+// Warps are dealt to four schedulers in turn, and whatever warp 4 does slows warp 0. So it trades
+// its strip for warp 1's, which has only one step to take. Returns the thread's new place.
+DEVICE Seat trade_strips(Strip& strip, Seat seat, DiagonalScratch& scratch) {
+  constexpr int kShort = 1, kLong = 4;
+  if (seat.warp != kShort && seat.warp != kLong) return seat;
+  const auto place = [&](int warp) {
+    return (warp == kShort ? scratch.pivots : scratch.companions) + 3;
+  };
+  const int other = kShort + kLong - seat.warp;
+#pragma unroll
+  for (int b = 0; b <= kLong; ++b) place(seat.warp)[b].write_sums(strip[b], seat.lane);
+  barrier_sync(kTradeBarrier, 2);
+#pragma unroll
+  for (int b = 0; b <= kLong; ++b) strip[b] = place(other)[b].read_sums(seat.lane);
+  return {other, seat.lane};
+}
+
+// One warp's part of the work.
+template <class Precision>
+struct DiagonalWarp {
+  static constexpr int kParts = Precision::kParts;
+  using Split = SplitFragment<kParts>;
+
+  const TileView& view;
+  Triangle<Precision>& triangle;
+  Triangle<Precision>& published;
+  bool is_published;
+  DiagonalScratch& scratch;
+  const int warps = view.live_strips();
+  const Lane lane = view.lane;
+
+  DEVICE PivotTile<Precision> pivots(int step) const {
+    return {lane, scratch.pivots[step], scratch.companions[step]};
+  }
+
+  template <int kCount>
+  DEVICE void publish(Slot& to, const SplitFragment<kCount>& x) const {
+#pragma unroll
+    for (int p = 0; p < kCount; ++p)
+      st_relaxed_if(is_published, &to.part[p][lane.index], x.part[p]);
+  }
+
+  DEVICE void publish_pivots(int step) const {
+    const auto [first, second] = triangle.pivots(step).template read<2>(lane).part;
+    publish<2>(published.pivots(step), {without_sentinels(first), without_sentinels(second)});
+  }
+
+  DEVICE auto& handed() const {
+    return reinterpret_cast<typename RightSolver<Precision>::Stored&>(scratch.handed);
+  }
+
+  // For the iteration at `high`. The corner may yet take one step's update.
+  DEVICE void put_first_guess(const RegTile& corner) const {
+    if (!kIsHigh<Precision>) return;
+    const bool is_whole = view.top + view.strip_top() + kRegTile <= view.matrix.n;
+    scratch.starts[view.warp].put_scales(corner, is_whole, lane);
+    if (lane.index == 0) scratch.has_settled[view.warp] = true;
+  }
+
+  // At the first step this waits for every warp, so the triangle may overwrite what they have read.
+  DEVICE void await_handed(int step) const { barrier_sync(kHandedBarrier, step ? 2 : warps); }
+
+  // For the pivot warp at `high`. It first calls last_update(corner, near_end), which must call
+  // near_end() before it takes its last step's product off the corner.
+  template <class LastUpdate>
+  DEVICE void iterate_pivots(RegTile tile, LastUpdate last_update) const {
+    const Newton newton(lane);
+    Newton::Guess guess;
+    last_update(tile, [&] {
+      put_first_guess(tile);
+      __syncwarp();
+      guess = Newton::Guess(scratch.starts[0], lane);
+    });
+#pragma unroll 1
+    for (int step = 0;; ++step) {
+      RegTile inverse;
+      if (!newton.invert(tile, guess, inverse))
+        inverse = invert_by_pivots(tile, shared_address(&scratch), step, lane);
+      if (step + 1 == warps) {
+        publish(published.pivots(step), split<2>(inverse));
+        return triangle.pivots(step).write(split<2>(inverse), lane);
+      }
+      await_handed(step);
+      const RightSolver<High> solver(handed(), lane);
+      const SplitFragment<2> packed = split<2>(inverse);
+      triangle.pivots(step).write(packed, lane);
+      barrier_arrive(kSolvedBarrier, warps - step);
+      tile = scratch.companions[step + 1].read_sums(lane);
+      guess = Newton::Guess(scratch.starts[step + 1], lane);
+      const Split x = split<1>(solver.tile.times<High>(packed));
+      tile = subtract_product(tile, NegatedA<1>(x), x);
+    }
+  }
+
+  // The same at `highest`. Its loop is long, so step -1 rehearses it while there is nothing else to
+  // do, which brings it to the instruction cache.
+  template <class LastUpdate>
+  DEVICE void eliminate_pivots(RegTile tile, bool rehearses, LastUpdate last_update) const {
+#pragma unroll 1
+    for (int step = -1;; ++step) {
+      if (step >= 0 || rehearses) pivots(max(step, 0)).factor(tile, scratch.pivot);
+      if (step < 0) {
+        last_update(tile, [] {});
+        continue;
+      }
+      if (step + 1 < warps) await_handed(step);
+      const RightSolver<Highest> solver(handed(), lane);
+      tile = scratch.companions[min(step + 1, warps - 1)].read_sums(lane);
+      const PivotInverse inverse(pivots(step));
+      inverse.pack_into(triangle.pivots(step));
+      if (step + 1 == warps) return __syncwarp(), publish_pivots(step);
+      barrier_arrive(kSolvedBarrier, warps - step);
+      const Split x = split<2>(solver.solve(inverse));
+      tile = subtract_product(tile, NegatedA<2>(x), x);
+    }
+  }
+
+  DEVICE void hand_over(const RightSolver<Precision>& solver, const RegTile& corner) const {
+    put_first_guess(corner);
+    solver.store(handed(), lane);
+    scratch.companions[view.warp].write_sums(corner, lane);
+  }
+
+  // For a follower. It calls on_solved(step, x) for each register tile left of its corner. Each
+  // step shifts the strip left, so that one loop serves them all.
+  template <class OnSolved>
+  DEVICE void follow(Strip& strip, RegTile& corner, OnSolved on_solved) const {
+    const int own = view.warp;
+    RightSolver<Precision> solver(strip[0]);
+    if (own == 1) hand_over(solver, corner);
+    barrier_arrive(kHandedBarrier, warps);
+#pragma unroll 1
+    for (int step = 0;; ++step) {
+      barrier_sync(kSolvedBarrier, warps - step);
+      const RegTile x = solver.solve(triangle.pivots(step), lane);
+      const Split solved = split<kParts>(x);
+      const NegatedA<kParts> left(solved);
+      triangle.under(step, own).write(solved, lane);
+      corner = subtract_product(corner, left, solved);
+      if (step + 1 == own) {
+        barrier_arrive(kColumnBarrier, warps - step - 1);
+        publish(published.under(step, own), solved), publish_pivots(step);
+        return on_solved(step, x);
+      }
+      barrier_sync(kColumnBarrier, warps - step - 1);
+      const auto updated = [&](int b) {
+        return subtract_product(strip[b], left,
+                                triangle.under(step, step + b).template read<kParts>(lane));
+      };
+      solver = RightSolver<Precision>(updated(1));
+      publish(published.under(step, own), solved);
+      if (step + 2 == own) {
+        hand_over(solver, corner);
+        barrier_arrive(kHandedBarrier, 2);
+      } else {
+        for_reg_tiles<1, kSteps - 2>(own - step - 1, [&](int b) { strip[b] = updated(b + 1); });
+      }
+      on_solved(step, x);
+    }
+  }
+
+  // This warp's corner's factor, once the consumers have met. At `high`, `corner` is symmetric.
+  DEVICE RegTile factor_of(const RegTile& corner) const {
+    if (!kIsHigh<Precision> || !has_settled()) return pivots(view.warp).result();
+    return factor_from_inverse(corner, triangle.pivots(view.warp).template read<2>(lane), lane);
+  }
+
+  // The vote shows the compiler that all lanes agree.
+  DEVICE bool has_settled() const { return __any_sync(kAllLanes, scratch.has_settled[view.warp]); }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/guards/pivots.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/guards/pivots.cuh"
+// The reasons to redo a matrix, and the guards on a diagonal tile's pivots.
+#pragma once
+
+#include "factor/tiled/diagonal.cuh"
+
+namespace potrf {
+
+enum Doubts : uint32_t {
+  kSmallPivot = 1,
+  kLargeInverse = 2,
+  kRowErrors = 4,
+  kColumnErrors = 8,
+  kUnsettled = 16,
+  kExactStart = 32,  // at `highest`; on its own it only calls for the probe
+  kLargeEntry = 64,
+  kUnderflow = 128  // at `highest`, in some part; the whole matrix may still be sound
+};
+
+// For `high`: the least part of its diagonal entry that a pivot may keep, and the largest entry of
+// a corner's inverse when rows have norm 1.
+constexpr float kMinPivot = 1.0f / 64, kMaxInverse = 32.0f;
+
+// This lane's doubts about its warp's corner of L. NaN and infinity fail.
+DEVICE uint32_t pivot_doubts(const DiagonalWarp<High>& own, const RegTile& factor,
+                             const Scales& scales) {
+  const TileView& view = own.view;
+  const RegTile inverse = widen(own.triangle.pivots(view.warp).part[0][view.lane.index]);
+  float originals[4];
+  read_four(originals, scales.diagonal + view.strip_top() + view.lane.column());
+  uint32_t doubts = 0;
+#pragma unroll
+  for (int e = 0; e < 8; ++e) {
+    const int h = e / 4, i = e % 4, below = view.lane.row() + h - view.lane.column() - i;
+    if (view.row() + h >= view.matrix.n || below < 0) continue;
+    const float pivot = factor.at[h][i] * factor.at[h][i];
+    if (below == 0 && !(pivot > kMinPivot * originals[i] && pivot <= kMaxFloat))
+      doubts |= kSmallPivot;
+    if (inverse.at[h][i] * inverse.at[h][i] * originals[i] > kMaxInverse * kMaxInverse)
+      doubts |= kLargeInverse;
+  }
+  return doubts;
+}
+
+DEVICE uint32_t pivot_doubts(const DiagonalWarp<Highest>& own, float min_pivot) {
+  const TileView& view = own.view;
+  const bool is_real = view.top + view.strip_top() + view.lane.index % kRegTile < view.matrix.n;
+  return is_real && !own.pivots(view.warp).has_pivot_over(min_pivot) ? kSmallPivot : 0;
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/plain.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/plain.cuh"
+// The attempt in plain FP32, which has FP32's range, and the last word on whether a matrix is
+// definite. This is the solo kernel's; attempts/plain_task.cuh has the tile kernel's.
+//
+// Roots and quotients are exact where they can be. In a matrix that may be singular, each entry
+// takes its products off in turn, in the order of their columns. So a factor that FP32 can hold is
+// found exactly, and rounding errors shrink as the entries do. Any other sums them in blocks.
+//
+// Layout. The work is done in place in the output, whose zeros an earlier attempt has written. A
+// warp takes one square of 32 x 32 entries at a time. It needs no shared memory.
+//
+// Waiting. A whole block makes each call, and meets at its barriers.
+#pragma once
+
+#include "core/plain_tile.cuh"
+#include "factor/attempt.cuh"
+
+namespace potrf {
+
+constexpr int kSquare = 32;
+
+struct PlainMatrix {
+  Matrix matrix;
+  float shift;
+  Summing summing;
+  int warp, warps;
+  int n = matrix.n;
+
+  DEVICE static int own_lane() { return fresh_thread_index() % 32; }
+
+  // Calls body(entry, r, c) for this lane's part of a square's lower triangle. Lane 4 g + q holds
+  // rows g, g + 8, ... of columns q, q + 4, ...
+  template <class Body>
+  DEVICE void for_entries(float (&part)[4][8], int top, int left, Body body) const {
+    const int lane = own_lane();
+#pragma unroll
+    for (int e = 0; e < 32; ++e) {
+      const int r = top + lane / 4 + e / 8 * 8, c = left + lane % 4 + e % 8 * 4;
+      if (c <= r && r < n) body(part[e / 8][e % 8], r, c);
+    }
+  }
+
+  // Subtracts the products of L's columns [first, end). If `first` is zero, it starts from A.
+  DEVICE void subtract_in_square(int top, int left, int first, int end) const {
+    const int g = own_lane() / 4, q = own_lane() % 4;
+    float rest[4][8] = {};
+    if (first == 0)
+      for_entries(rest, top, left, [&](float& entry, int r, int c) {
+        entry = r == c ? matrix.shifted(matrix.a(r, c), shift) : matrix.a(r, c);
+      });
+#pragma unroll 1
+    for (int k = first + q; k < end; k += 4) {
+      float rows[4], columns[4];
+#pragma unroll
+      for (int h = 0; h < 4; ++h) {
+        rows[h] = matrix.l(min(top + g + 8 * h, n - 1), k);
+        columns[h] = matrix.l(min(left + g + 8 * h, n - 1), k);
+      }
+#pragma unroll
+      for (int turn = 0; turn < 4; ++turn) {
+        float x[4];
+#pragma unroll
+        for (int h = 0; h < 4; ++h) x[h] = __shfl_sync(kAllLanes, rows[h], turn, 4);
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          const float y = __shfl_sync(kAllLanes, columns[i / 2], i % 2 * 16 + 4 * q + turn);
+#pragma unroll
+          for (int h = 0; h < 4; ++h) rest[h][i] = fmaf(-x[h], y, rest[h][i]);
+        }
+      }
+    }
+    if (first > 0)
+      for_entries(rest, top, left, [&](float& entry, int r, int c) { entry += matrix.l(r, c); });
+    for_entries(rest, top, left, [&](float entry, int r, int c) { matrix.l(r, c) = entry; });
+  }
+
+  // Factors a square on the diagonal, or solves one against the square that is. A lane holds a row,
+  // and shifts it left at each step.
+  DEVICE void finish_square(int top, int left) const {
+    const int lane = own_lane(), r = top + lane;
+    float rest[kSquare];
+#pragma unroll
+    for (int j = 0; j < kSquare; ++j)
+      rest[j] = left + j <= r && r < n ? matrix.l(r, left + j) : 0.0f;
+#pragma unroll 1
+    for (int k = 0; k < min(kSquare, n - left); ++k) {
+      float y = top == left ? rest[0] : matrix.l(left + lane, left + k);
+      const float pivot = __shfl_sync(kAllLanes, y, k);  // or, below the diagonal, its root
+      const auto root =
+          top == left ? Root<float>::of(pivot) : Root<float>{pivot, rcp_approx(pivot)};
+      const float x = root.divide(rest[0]);
+      if (top == left) y = x;
+      if (left + k <= r && r < n) matrix.l(r, left + k) = x;
+#pragma unroll
+      for (int j = 1; j < kSquare; ++j)
+        rest[j - 1] = fmaf(-x, __shfl_sync(kAllLanes, y, k + j), rest[j]);
+    }
+  }
+
+  // Subtracts all columns left of a column of squares from it.
+  DEVICE void subtract(int left) const {
+    const int block = summing == Summing::kInTurn ? n : kSquare;
+#pragma unroll 1
+    for (int top = left + warp * kSquare; top < n; top += warps * kSquare)
+#pragma unroll 1
+      for (int first = 0; first == 0 || first < left; first += block)
+        subtract_in_square(top, left, first, min(first + block, left));
+    __syncthreads();
+  }
+
+  // Returns the order of the first leading minor that is not positive definite, or zero.
+  DEVICE int factor() const {
+#pragma unroll 1
+    for (int left = 0; left < n; left += kSquare) {
+      subtract(left);
+      // The square on the diagonal goes first, and alone.
+#pragma unroll 1
+      for (int top = left; top < n;) {
+        const int end = top == left ? top + kSquare : min(n, top + warps * kSquare);
+        if (top + warp * kSquare < end) finish_square(top + warp * kSquare, left);
+        __syncthreads();
+        top = end;
+      }
+      const int r = left + own_lane();
+      const uint32_t faults = __ballot_sync(kAllLanes, r < n && !(matrix.l(r, r) > 0.0f));
+      if (faults) return left + __ffs(faults);
+    }
+    return 0;
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/probe.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/probe.cuh"
+// Whether a matrix that has factored is singular to working precision, though no pivot was tiny.
+//
+// A pivot's relative error is about eps times the squared norm of its row of L's inverse, when L's
+// rows have norm 1. That can be huge while every pivot is fair. So a block solves L y = b for a few
+// random b, and looks at the size of each row of y.
+//
+// Layout. Shared memory has a row's entries of every b side by side, and they turn into y's. One
+// warp substitutes against a square on the diagonal, and then all take the squares under it.
+//
+// Waiting. The whole block meets before and after each substitution.
+#pragma once
+
+#include "core/scaling.cuh"
+#include "factor/plain.cuh"
+
+namespace potrf {
+
+constexpr int kMaxProbedOrder = 4096;
+constexpr int kProbes = 4;
+// For a row's root mean square. A singular matrix gives about 1 / sqrt(eps), which is 2,900.
+constexpr float kMaxProbe = 400.0f;
+
+// Whether L's first register tile, as `highest` scales it, is FP16 numbers but for rounding errors,
+// and not nearly diagonal. Then kPlain may make no error at all, and is worth a probe at any order.
+DEVICE bool starts_exact(const RegTile& corner, Lane lane) {
+  const RegTile errors = corner - rounded(corner);
+  bool is_inexact = false, is_linked = false;
+#pragma unroll
+  for (int e = 0; e < 8; ++e) {
+    const int h = e / 4, i = e % 4;
+    is_inexact |= !(fabsf(errors.at[h][i]) <= kHighestRowNorm * 0x1p-16f);
+    is_linked |=
+        lane.row() + h > lane.column() + i && fabsf(corner.at[h][i]) >= kHighestRowNorm / 64;
+  }
+  return !__any_sync(kAllLanes, is_inexact) && __any_sync(kAllLanes, is_linked);
+}
+
+struct Probe {
+  static constexpr int kRowBytes = kProbes * sizeof(float);
+
+  Matrix matrix;
+  float* rows;  // in shared memory: kRowBytes for each
+  int warp, warps;
+  Lane lane;
+  int n = matrix.n;
+
+  DEVICE float* row(int r) const { return rows + kProbes * r; }
+
+  // Entries have a variance of 1, times their row's squared norm.
+  DEVICE void draw() const {
+#pragma unroll 1
+    for (int top = kSquare * warp; top < n; top += kSquare * warps) {
+      const int r = top + lane.index, real = min(r, n - 1);
+      const float scale = sqrtf(48.0f) * rcp_approx(rsqrtf(matrix.diagonal(real)));
+#pragma unroll
+      for (int p = 0; p < kProbes; ++p) row(r)[p] = (dither(kProbes * r + p, 0) - 0.75f) * scale;
+    }
+  }
+
+  // A lane takes a row. Returns whether that is too large.
+  DEVICE bool substitute(int left) const {
+    const int r = min(left + lane.index, n - 1);
+    const float reciprocal = rcp_approx(matrix.l(r, r));
+    float y[kProbes], multipliers[kSquare], squares = 0.0f;
+#pragma unroll
+    for (int k = 0; k < kSquare; ++k)
+      multipliers[k] = left + k < r ? matrix.l(r, left + k) * reciprocal : 0.0f;
+#pragma unroll
+    for (int p = 0; p < kProbes; ++p) y[p] = row(r)[p] * reciprocal;
+    __syncwarp();
+#pragma unroll
+    for (int k = 0; k < kSquare; ++k)
+#pragma unroll
+      for (float& entry : y) entry = fmaf(-multipliers[k], __shfl_sync(kAllLanes, entry, k), entry);
+#pragma unroll
+    for (int p = 0; p < kProbes; ++p) {
+      if (left + lane.index < n) row(r)[p] = y[p];
+      squares = fmaf(y[p], y[p], squares);
+    }
+    return !(squares <= kProbes * kMaxProbe * kMaxProbe);
+  }
+
+  // So many lanes share a row that their loads lie side by side.
+  template <int kLanes>
+  DEVICE void subtract(int top, int left) const {
+#pragma unroll
+    for (int pass = 0; pass < kLanes; ++pass) {
+      const int r = top + pass * (32 / kLanes) + lane.index / kLanes;
+      float sums[kProbes] = {};
+#pragma unroll
+      for (int k = 0; k < kSquare; k += kLanes) {
+        const int c = left + k + lane.index % kLanes;
+        const float entry = matrix.l(min(r, n - 1), c);
+#pragma unroll
+        for (int p = 0; p < kProbes; ++p) sums[p] = fmaf(entry, row(c)[p], sums[p]);
+      }
+#pragma unroll
+      for (int p = 0; p < kProbes; ++p) {
+        const float sum = sum_across(sums[p], lane, 1, kLanes);
+        if (r < n && lane.index % kLanes == 0) row(r)[p] -= sum;
+      }
+    }
+  }
+
+  DEVICE bool grows() const {
+    __syncthreads();
+    draw();
+#pragma unroll 1
+    for (int left = 0; left < n; left += kSquare) {
+      __syncthreads();
+      // The vote shows the compiler that all lanes agree.
+      if (__any_sync(kAllLanes, __syncthreads_or(warp == 0 && substitute(left)))) return true;
+#pragma unroll 1
+      for (int top = left + (warp + 1) * kSquare; top < n; top += warps * kSquare)
+        matrix.has(kOutputIsByColumns) ? subtract<1>(top, left) : subtract<8>(top, left);
+    }
+    return false;
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/tiled/order.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/tiled/order.cuh"
 // The order of the tile kernel's tickets. A task needs only those before it.
 //
 // Matrices go group by group, and those of a group take turns. After its first tile, a matrix's
@@ -4221,7 +4290,7 @@ SOURCES["factor/tiled/order.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/order.c
 // its column will wait for, is drawn early in the run.
 //
 // Where tasks are wide, a run has two columns. Two such runs take turns, a few rows at a time, so
-// that the second finds those rows' history in L2.
+// that the second finds those rows of packed L in L2.
 //
 //      0                             0
 //      1   2                         1   2
@@ -4242,45 +4311,42 @@ struct TaskOrder {
 
   DEVICE int wide_columns() const { return kMayBeWide ? params.schedule.wide_columns : 0; }
 
-  DEVICE bool is_wide(TaskPlace place) const {
+  DEVICE bool is_wide(TilePlace place) const {
     return kMayBeWide && place.column < wide_columns() && place.row > place.column + 1;
   }
 
   DEVICE uint32_t per_matrix() const {
-    const int columns = end_column(params) - first_column(params), pairs = wide_columns() / 2;
-    const int rows = params.workspace.tiles - first_column(params);
+    const int columns = params.panel.end - params.panel.first, pairs = wide_columns() / 2;
+    const int rows = params.tiles() - params.panel.first;
     return columns * rows - columns * (columns - 1) / 2 - pairs * (rows - pairs - 1);
   }
 
-  DEVICE uint32_t count() const { return per_matrix() * params.batch; }
+  DEVICE uint32_t count() const { return per_matrix() * params.batch(); }
 
   // The task with this index in the run of one column.
-  DEVICE TaskPlace in_run(int matrix, int column, int index) const {
-    // A diagonal task that does not poll can only start on the tile to its left once that is done.
-    const int diagonal = min(kPollsData ? 1 : 4, params.workspace.tiles - column - 1);
-    if (index < diagonal || column + 1 == end_column(params))
+  DEVICE TilePlace in_run(int matrix, int column, int index) const {
+    const int diagonal = min(1, params.tiles() - column - 1);
+    if (index < diagonal || column + 1 == params.panel.end)
       return {matrix, column + index + 1, column};
-    return index > diagonal ? TaskPlace{matrix, column + index, column}
-                            : TaskPlace{matrix, column + 1, column + 1};
+    return index > diagonal ? TilePlace{matrix, column + index, column}
+                            : TilePlace{matrix, column + 1, column + 1};
   }
 
   // The same for the two wide runs that start at this column. The first is longer by two.
-  DEVICE TaskPlace in_wide_runs(int matrix, int column, int index) const {
+  DEVICE TilePlace in_wide_runs(int matrix, int column, int index) const {
     if (index >= 2) {
       const int top = (index - 2) / (2 * kTurn) * kTurn, own = (index - 2) % (2 * kTurn);
-      const int turn = min(kTurn, params.workspace.tiles - column - 1 - top);
+      const int turn = min(kTurn, params.tiles() - column - 1 - top);
       index = top + own + (own < turn ? 2 : -turn), column += own < turn ? 0 : 2;
     }
     if (index < 2) return {matrix, column + 1, column + index};
     return {matrix, column + max(index - 1, 2), index == 3 ? column + 2 : column};
   }
 
-  DEVICE TaskPlace place(uint32_t ticket) const {
-    const uint32_t first = ticket / (per_matrix() * params.schedule.group) * params.schedule.group;
-    const uint32_t size = min(uint32_t(params.schedule.group), uint32_t(params.batch) - first);
-    ticket -= first * per_matrix();
-    int index = ticket / size, column = first_column(params);
-    const int matrix = first + ticket % size, tiles = params.workspace.tiles;
+  DEVICE TilePlace place(uint32_t ticket) const {
+    const Ticket decoded = params.schedule.matrices.decode(ticket, per_matrix());
+    const int matrix = decoded.item, tiles = params.tiles();
+    int index = decoded.step, column = params.panel.first;
     if (index-- == 0) return {matrix, column, column};
     for (; kMayBeWide && column < wide_columns(); index -= 2 * (tiles - column), column += 4)
       if (index < 2 * (tiles - column)) return in_wide_runs(matrix, column, index);
@@ -4291,781 +4357,133 @@ struct TaskOrder {
 
 }  // namespace potrf
 """
+)
 
-SOURCES["factor/tiled/signals.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/signals.cuh"
-// Signals of the tile kernel: flags between blocks, and broadcasts within one.
-//
-// Waiting. A few threads poll, and the rest of their block waits for them at a barrier.
+SOURCES["factor/tiled/writer.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/tiled/writer.cuh"
+// A tile's way out to L, and the zeros across the diagonal from it.
 #pragma once
 
-#include "arch/sync.cuh"
-#include "factor/tiled/strip.cuh"
+#include "factor/tiled/view.cuh"
 
 namespace potrf {
 
-// Hands the whole block words that its first threads work out side by side.
-struct Broadcaster {
-  using Words = uint32_t[4];
+// Stores a warp's strip, undoing the rows' scales. Rows that are not aligned pass through `spare`.
+struct StripWriter {
+  const TileView& view;
+  Slot& spare;
+  float unscale[2];
 
-  Words* words;  // two sets, so that a slow reader of one is safe from the next post
-  int turn = 0;
-
-  // The words may be read after the block's next barrier.
-  template <int kCount, class Function>
-  DEVICE const Words& post(Function work_out) {
-    turn ^= 1;
-    if (threadIdx.x < kCount) words[turn][threadIdx.x] = work_out(threadIdx.x);
-    return words[turn];
-  }
-
-  // One word, barrier included.
-  template <class Function>
-  DEVICE uint32_t operator()(Function work_out) {
-    const Words& posted = post<1>([&](int) { return work_out(); });
-    __syncthreads();
-    return posted[0];
-  }
-};
-
-DEVICE uint32_t await_flag(const uint32_t* flag, uint32_t minimum) {
-  uint32_t seen;
-  do seen = ld_acquire(flag);
-  while (seen < minimum);
-  return seen;
-}
-
-// Raises `flag`, if any, which publishes all that the block stored before its last barrier. The
-// last thread fences, as it is needed last. A flag that has been raised further stays there.
-DEVICE void raise_flag(uint32_t* flag, uint32_t value) {
-  red_release_max_if(flag && threadIdx.x == kThreads - 1, flag, value);
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/tiled/tallies.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/tallies.cuh"
-// The counts that all blocks keep of an attempt: its tickets, and what has become of them.
-#pragma once
-
-#include "factor/tiled/order.cuh"
-#include "factor/tiled/signals.cuh"
-
-namespace potrf {
-
-DEVICE uint32_t draw_ticket(const TileParams& params, int attempt) {
-  const Control& control = params.workspace.control;
-  const int first = first_column(params);
-  return atomicAdd(first > 0 ? control.panel_tickets + first : &control.tallies[attempt].tickets,
-                   1u);
-}
-
-// Up to so many of an attempt's last tasks leave their mirror tiles to the idle blocks.
-DEVICE uint32_t late_mirrors(const TileParams& params, int attempt) {
-  return attempt <= kHighest ? params.schedule.late_mirrors : 0;
-}
-
-DEVICE uint32_t draw_mirror(const TileParams& params, int attempt) {
-  return atomicAdd(&params.workspace.control.tallies[attempt].mirrors, 1u);
-}
-
-// How many of an attempt's tasks and late mirror tiles there are to finish.
-DEVICE uint32_t all_stores(const TileParams& params, int attempt) {
-  const uint32_t tasks = TaskOrder<false>{params}.count();
-  return tasks + min(late_mirrors(params, attempt), tasks);
-}
-
-// Waits until all the stores of an attempt that has faulted are visible.
-DEVICE uint32_t await_stores(const TileParams& params, int attempt) {
-  return await_flag(&params.workspace.control.tallies[attempt].finished,
-                    all_stores(params, attempt));
-}
-
-// Whether this attempt's first tasks load their tiles while the one before it ends. In a batch they
-// could not yet tell which matrices to redo.
-DEVICE bool starts_early(const TileParams& params, int attempt) {
-  return attempt == kHighest && params.attempts.first == kHigh && params.batch == 1;
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/tiled/task.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/task.cuh"
-// A task of the tile kernel takes one tile of one matrix from A to L. This is what the tasks on the
-// diagonal and those under it have in common.
-//
-// Waiting. The task for tile (i, j) takes tiles (i, k) and (j, k), k < j, from the history as their
-// rows' flags rise. Below the diagonal it then solves against tile (j, j), which comes by mail.
-// Where tasks poll data, diagonal tile (j, j) gets tile (j, j - 1) by mail as well. So the chain
-// from one diagonal tile to the next runs through mail alone, 16 columns at a time. Along a row it
-// may run through fresh tiles; see fresh.cuh.
-//
-// A task that is called off before its steps cancels its mail and ends. Any other carries on with
-// junk, as all do after a fault at `highest`. So nobody waits in vain.
-#pragma once
-
-#include "factor/tiled/diagonal.cuh"
-#include "factor/tiled/faults.cuh"
-#include "factor/tiled/fresh.cuh"
-#include "factor/tiled/tallies.cuh"
-
-namespace potrf {
-
-struct StepMemory {
-  SlotTable table;
-  DiagonalScratch scratch;
-};
-
-// The scales start in the last slab, which only a scaled tile under the diagonal fills. Without
-// that overlap, a pair of blocks would leave L1 half the room.
-struct BeforeScales {
-  char gap[kStagedSlabs * sizeof(Slab) - sizeof(Scales::column)];
-};
-struct OverlappingScales : BeforeScales, Scales {};
-static_assert(sizeof(StepMemory) <= sizeof(BeforeScales));
-
-struct TileShared {
-  union {
-    Slab slabs[kStagedSlabs];
-    StepMemory steps;
-    OverlappingScales scales;
-  };
-  Norms norms;
-  // At `highest`, those of the columns' scales: four to a word, by the parity of their tile column.
-  uint32_t exponents[2][kTile / 4];
-  Broadcaster::Words agreed[2];
-};
-
-// What a task waits for: a count of tile columns in the history, and one mailbox. Both are stamped.
-struct Progress {
-  uint32_t columns, mailbox;
-};
-
-// The points that a task passes, whose times only timeline.cuh takes.
-enum Moment { kDrawn, kLoaded, kLastColumnSeen, kUpdated, kMailed, kSolved, kStored, kMoments };
-
-DEVICE void note_moment(const TileParams&, int matrix, int row, int column, Moment);
-#ifndef POTRF_TIMELINE
-DEVICE void note_moment(const TileParams&, int, int, int, Moment) {}
-#endif
-
-template <class Precision, bool kMayBeWide = false>
-struct Task {
-  const TileParams& params;
-  TileShared& shared;
-  Broadcaster& broadcast;
-  int attempt;
-  int matrix;
-  int row, column;  // in tiles
-  TileView view;
-  bool has_right_tile;  // still to make
-  bool clears_mirror;   // or else leaves that to a block that has run out of tasks
-  bool is_early;        // the attempt before may still be storing
-  Progress seen{};
-  bool has_asked = false;  // for its mail
-  // What the steps under the diagonal read and write.
-  Inbox<Precision, true> inbox;
-  HistoryWriter<Precision> writer;
-  RowFlags* own_flags;
-
-  // For its mail, during the last product. A delivery needs registers to spare there.
-  static constexpr bool kAsksEarly = !kPollsData || (kIsHigh<Precision> && !kIsPaired);
-  // Those of its steps, before its waits and so off the chain. They too need spare registers.
-  static constexpr bool kFindsAddressesEarly = kPollsData && kAsksEarly;
-  static constexpr bool kMayBeFresh = kPollsData && kIsHigh<Precision> && !kMayBeWide && !kIsPaired;
-
-  // Whether that column's tiles are. The last two columns have no task to their right.
-  DEVICE bool is_fresh(int tile_column) const {
-    return kMayBeFresh && tile_column >= params.schedule.first_fresh &&
-           tile_column + 2 < end_column(params);
-  }
-
-  DEVICE bool is_wide() const { return kMayBeWide && has_right_tile; }
-
-  // Frees the registers that would have kept it until now.
-  DEVICE void renew_view() { view = TileView(params.operands, params.n, matrix, row, column); }
-
-  DEVICE RowFlags& flags(int tile_row) const { return params.workspace.flags(matrix, tile_row); }
-  DEVICE History<Precision> history() const {
-    return {params.workspace.history, matrix, params.workspace.tiles, view};
-  }
-
-  DEVICE uint32_t* exponents(const TileView& of) const {
-    return shared.exponents[of.left / kTile % 2];
-  }
-
-  DEVICE void fill_scales(const TileView& of, Scales& scales, float diagonal) const {
-    of.fill_scales<Precision>(scales, diagonal, params.attempts.seed);
-    if (kIsHigh<Precision> || kGuardsResidual) return;
-    uint32_t word = exponent_of(row_scale<Highest>(diagonal, 0, 0)) << of.thread % 4 * 8;
-    word |= __shfl_sync(kAllLanes, word, of.lane.index ^ 1);
-    word |= __shfl_sync(kAllLanes, word, of.lane.index ^ 2);
-    if (of.thread >= kTile && of.thread % 4 == 0) exponents(of)[of.thread % kTile / 4] = word;
-  }
-
-  DEVICE void pass(Moment moment) const { note_moment(params, matrix, row, column, moment); }
-
-  DEVICE static bool guards_residual() { return kIsHigh<Precision> && kGuardsResidual; }
-
-  DEVICE Faults faults() const { return {params.workspace, attempt, matrix}; }
-
-  // The vote shows the compiler that all lanes agree.
-  DEVICE bool is_called_off() const {
-    return kIsHigh<Precision> && __any_sync(kAllLanes, seen.mailbox & kCalledOff);
-  }
-
-  // Polls until progress reaches `minimum`. A trip to L2 is slow, so each one reads all the flags:
-  // the mailbox's, then those of the rows that the update reads.
-  DEVICE const Broadcaster::Words& poll(Progress minimum) const {
-    return broadcast.post<3 + kMayBeWide>([&](int which) {
-      RowFlags& of = flags(which == 1 ? row : column + (is_wide() && which == 3));
-      const uint32_t* mailbox = row == column ? &of.square_open : &of.triangle_open;
-      return await_flag(which ? &of.columns : mailbox, which ? minimum.columns : minimum.mailbox);
-    });
-  }
-
-  DEVICE void note(const Broadcaster::Words& polled) {
-    const uint32_t last = polled[2 + kMayBeWide];
-    seen = {min(polled[1], min(polled[2], last)), polled[0]};
-    if (kIsHigh<Precision>) seen.mailbox |= (polled[1] | polled[2] | last) & kCalledOff;
-  }
-
-  // Acts as a barrier, and polls only if it must.
-  DEVICE void await(Progress minimum) {
-    if (seen.columns >= minimum.columns && seen.mailbox >= minimum.mailbox) return __syncthreads();
-    const auto& polled = poll(minimum);
-    __syncthreads();
-    note(polled);
-  }
-
-  DEVICE void await_mailbox() { await({0, stamp(attempt) + 1}); }
-
-  // Loads the tile and finds its scales. A sender whose data is polled blanks its mailbox too.
-  template <class Outgoing>
-  DEVICE void begin(Strip& strip, const Outgoing& mail) {
-    pass(kDrawn);
-    const float diagonal = jittered(view.load_diagonal(), params.attempts.margins.shift);
-    view.load(strip, shared.steps.table);
-    if (!kIsHigh<Precision> && is_early) broadcast([&] { return await_stores(params, kHigh); });
-    if (kPollsData && mail.is_read) mail.blank();
-    const auto& polled = poll({});
-    fill_scales(view, shared.scales, diagonal);
-    __syncthreads();
-    note(polled);
-  }
-
-  // Lets the receivers poll that mailbox.
-  template <class Outgoing>
-  DEVICE void open(const Outgoing& mail, uint32_t* flag) const {
-    raise_flag(kPollsData && mail.is_read ? flag : nullptr, stamp(attempt) + 1);
-  }
-
-  // Scales the tile, and subtracts the columns left of the panel.
-  DEVICE void prepare(Strip& strip) const {
-    if (kJitters && row == column) view.jitter(strip, params.attempts.margins.shift);
-    view.apply_scales(strip, shared.scales);
-    if (first_column(params) > 0) subtract_panel_update(strip);
-    pass(kLoaded);
-  }
-
-  // The update is a row-major matrix with the shape of the panel, padded to whole tiles.
-  DEVICE void subtract_panel_update(Strip& strip) const {
-    const int corner = first_column(params) * kTile;
-    const int64_t height = params.workspace.tiles * kTile - corner;
-    const int width = end_column(params) * kTile - corner;
-    const float* from = params.workspace.update + (matrix * height + view.row() - corner) * width +
-                        view.column() - corner;
+  DEVICE StripWriter(const TileView& view, const Scales& scales, Slot& spare)
+      : view(view), spare(spare) {
 #pragma unroll
-    for (int b = 0; b < kSteps; ++b) {
+    for (int h = 0; h < 2; ++h) unscale[h] = rcp_approx(scales.row[view.local_row() + h]);
+  }
+
+  // From the strip's register tile `first` on.
+  template <int kCount>
+  DEVICE void store(const RegTile (&tiles)[kCount], int first = 0) const {
+    const Matrix& matrix = view.matrix;
+    const int n = matrix.n, top = view.top + view.strip_top(), left = view.left + first * kRegTile;
+    const auto for_unscaled = [&](auto body) {
 #pragma unroll
-      for (int h = 0; h < 2; ++h) {
-        const float4 v = ld_cs_if(true, from + h * width + b * kRegTile);
-        float* x = strip[b].at[h];
-        x[0] -= v.x, x[1] -= v.y, x[2] -= v.z, x[3] -= v.w;
+      for (int b = 0; b < kCount; ++b) {
+        RegTile x = tiles[b];
+#pragma unroll
+        for (int e = 0; e < 8; ++e) x.at[e / 4][e % 4] *= unscale[e / 4];
+        body(x, b);
       }
-    }
-  }
-
-  DEVICE void find_inbox() { inbox = {params.workspace.triangle(matrix, column), view}; }
-
-  // A tile in the last row that goes by mail has no reader in the history.
-  DEVICE void find_outlets(bool sends_mail) {
-    writer = {history(), view, !sends_mail || row + 1 < params.workspace.tiles};
-    own_flags = pinned(&flags(row));
-  }
-
-  DEVICE void ask_for_mail() {
-    if (!kFindsAddressesEarly) find_inbox();
-    if (!kPollsData) find_outlets(false);
-    kPollsData ? inbox.ask(0, inbox.kMaxSteps) : inbox.copy_to(shared.steps.table);
-    has_asked = true;
-  }
-
-  // Subtracts tile columns [done, end), as many at a time as are ready. Under the diagonal, `lefts`
-  // has the first column of each strip.
-  template <class... Int>
-  DEVICE void subtract_history(Strip* strips, int done, int end, Int... lefts) {
-    constexpr bool kEndsInSteps = sizeof...(lefts) == 1;
-    pass(kLastColumnSeen);
-    if (!kEndsInSteps && end <= done) return;
-    const HistoryRows rows[] = {{history(), view.top, view.thread},
-                                {history(), lefts, view.thread}...};
-    while (done < end - (kEndsInSteps && is_fresh(end - 1))) {
-      await({stamp(attempt) + done + 1, 0});
-      if (is_called_off()) return;
-      pass(kLastColumnSeen);
-      const int next = min(int(seen.columns - stamp(attempt)), end);
-      subtract_columns<Precision>(strips, rows, view, done, next, shared.slabs, [&] {
-        if (kEndsInSteps && kAsksEarly && next == end && seen.mailbox > stamp(attempt))
-          ask_for_mail();
+    };
+    if (matrix.has(kOutputIsByColumns)) {
+      for_unscaled([&](const RegTile& x, int b) {
+        store_by_columns(x, matrix.output, matrix.pitch(), top, left + b * kRegTile, view.lane,
+                         view.aligned);
       });
-      done = next;
-    }
-    if constexpr (kEndsInSteps && kMayBeFresh) {
-      if (is_fresh(column)) blank_tile(history(), view);
-      if (done < end && await_coming())
-        subtract_fresh_column(*strips, rows, view, done, shared.slabs, [&] { ask_for_mail(); });
-    }
-  }
-
-  // Of the last update's two tiles. Returns false if the attempt is called off.
-  DEVICE bool await_coming() {
-    const auto& polled = broadcast.post<2>([&](int which) {
-      return await_flag(&flags(which ? row : column).coming, stamp(attempt) + column);
-    });
-    __syncthreads();
-    seen.mailbox |= (polled[0] | polled[1]) & kCalledOff;
-    pass(kLastColumnSeen);
-    return !is_called_off();
-  }
-};
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/tiled/underflow.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/underflow.cuh"
-// The tile kernel's part in factor/underflow.cuh. Each warp looks at what it has just stored, and
-// adds that to its matrix's record. The next attempt judges the whole record.
-#pragma once
-
-#include "factor/tiled/task.cuh"
-
-namespace potrf {
-
-// One warp's look at one tile.
-template <class Task>
-struct UnderflowGuard {
-  const Task& task;
-  Underflow seen{};
-
-  DEVICE bool is_wanted() const { return guards_underflow(task.params.attempts.margins); }
-
-  DEVICE int row_exponent(int row) const { return exponent_of(task.shared.scales.row[row]); }
-
-  DEVICE void read_exponents(int (&four)[4], int column) const {
-    const uint32_t word = task.exponents(task.view)[column / 4];
+    } else if (view.aligned) {
+      const int c = left + view.lane.column();
+      const bool is_inside = view.row() < n && c < n;
+      float* const to = matrix.output + int64_t(view.row()) * n + c;
+      for_unscaled([&](const RegTile& x, int b) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) four[i] = word >> 8 * i & 0xff;
-  }
-
-  // Whether any weight in the tile may count.
-  DEVICE bool is_uneven() const {
-    const TileView& view = task.view;
-    const int chosen = task.exponents(view)[0] & 0xff, first = 4 * view.lane.index;
-    int columns[4];
-    read_exponents(columns, first);
-    bool is_far = false;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      is_far |= view.left + first + i < view.n && are_far_apart(columns[i], chosen);
-      is_far |= view.top + first + i < view.n && are_far_apart(row_exponent(first + i), chosen);
-    }
-    return __any_sync(kAllLanes, is_far);
-  }
-
-  DEVICE void weigh(const RegTile& x, int strip, int step, bool is_corner = false) {
-    const TileView& view = task.view;
-    int columns[4];
-    read_exponents(columns, step * kRegTile + view.lane.column());
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      const int row = strip * kRegTile + view.lane.row() + h;
-      if (view.top + row < view.n)
-        seen.weigh(x.at[h], row_exponent(row), columns,
-                   count_left_of_diagonal(is_corner, h, view.lane));
-    }
-  }
-
-  // Returns this warp's doubts.
-  DEVICE uint32_t report() {
-    seen.add_to(task.params.workspace.control.underflows[task.matrix], task.view.lane);
-    return seen.matters(task.view.n) || int(seen.fading) > 0 ? kUnderflow : 0;
-  }
-
-  DEVICE uint32_t under_diagonal(const Strip& solved) {
-    if (!is_wanted() || !is_uneven()) return 0;
-#pragma unroll
-    for (int b = 0; b < kSteps; ++b) weigh(solved[b], task.view.warp, b);
-    return report();
-  }
-
-  // For the step that this warp has led, whose other register tiles are still in the slot table.
-  DEVICE uint32_t on_diagonal(const RegTile& corner) {
-    const TileView& view = task.view;
-    const int step = view.warp, top = view.top + step * kRegTile;
-    if (!is_wanted() || top >= view.n) return 0;
-    const Unscaled a{{view.input, nullptr}, view.n, task.params.attempts.margins.shift};
-    const float* scales = task.shared.scales.row + step * kRegTile + view.lane.row();
-    const float2 diagonal = a.diagonal_pair(top + view.lane.row());
-    const uint32_t unlinked =
-        unlinked_rows(corner, diagonal, {scales[0], scales[1]}, top, view.n, view.lane);
-    seen.fading = a.fading_of(corner, diagonal, top, view.lane);
-    if (is_uneven()) {
-      weigh(corner, step, step, true);
-#pragma unroll 1
-      for (int strip = step + 1; strip < view.live_strips(); ++strip)
-        weigh(task.shared.steps.table[strip][step].read_tile(view.lane), strip, step);
-    } else if (!unlinked && !seen.fading) {
-      return 0;
-    }
-    if (unlinked) seen.search<kSteps>(a, top, unlinked, view.lane);
-    return report();
-  }
-};
-
-template <class Task>
-DEVICE UnderflowGuard<Task> underflow_guard(const Task& task) {
-  return {task};
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/tiled/diagonal_task.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/diagonal_task.cuh"
-// The task for a tile on the diagonal: SYRK, then POTRF. See task.cuh for what it waits for.
-#pragma once
-
-#include "factor/probe.cuh"
-#include "factor/tiled/large_entries.cuh"
-#include "factor/tiled/task.cuh"
-#include "factor/tiled/underflow.cuh"
-
-namespace potrf {
-
-// In a large batch, finished matrices' history would crowd the others' out of L2. With more tiles
-// than this, discarding it takes longer than it saves.
-constexpr int kMaxDiscardedTiles = 5;
-
-// One warp's part in taking the tile to the left from the mail, a step at a time. The first pivots
-// wait for this, so the first warp leaves its last steps until it is ready to make them.
-template <class Precision>
-struct LeftTile {
-  static constexpr int kParts = Precision::kParts, kFirstLate = 4;
-
-  Inbox<Precision, false> inbox;
-  SlotTable& table;
-
-  // Returns this warp's own slot.
-  DEVICE SplitFragment<kParts> receive(int step, bool waits = true) {
-    inbox.take(table, step);
-    SplitFragment<kParts> own;
-#pragma unroll
-    for (int p = 0; p < kParts; ++p) own.part[p] = inbox.words[p];
-    if (step + 1 < kSteps) inbox.ask(step + 1);
-    waits ? barrier_sync<kMailBarrier>(kWarps) : bar_arrive<kMailBarrier>(kWarps);
-    return own;
-  }
-
-  DEVICE void subtract(Strip& strip) {
-    inbox.ask(0);
-#pragma unroll 1
-    for (int step = 0; step < (inbox.warp ? kSteps : kFirstLate); ++step) {
-      const NegatedA<kParts> own(receive(step));
-      for_reg_tiles<0, kSteps>(inbox.warp + 1, [&](int b) {
-        strip[b] =
-            subtract_product(strip[b], own, table[step][b].template read<kParts>(inbox.lane));
+        for (int h = 0; h < 2; ++h)
+          st_cs_if(is_inside, to + h * n + b * kRegTile, chunk_of(x.at[h]));
+      });
+    } else {
+      for_unscaled([&](const RegTile& x, int b) {
+        StrungTile::from_patches(x, spare, view.lane)
+            .store_evict_first(matrix.output, n, top, left + b * kRegTile, view.lane);
       });
     }
   }
 
-  DEVICE void subtract_late(RegTile& corner) {
-#pragma unroll
-    for (int step = kFirstLate; step < kSteps; ++step) {
-      const SplitFragment<kParts> own = receive(step, step + 1 < kSteps);
-      corner = subtract_product(corner, NegatedA<kParts>(own), own);
-    }
+  DEVICE void store(const RegTile& tile, int step) const {
+    const RegTile one[1] = {tile};
+    store(one, step);
   }
 };
 
-template <class Precision, bool kMayBeWide>
-DEVICE void run_on_diagonal(Task<Precision, kMayBeWide>& task) {
-  const TileParams& params = task.params;
-  const TileView& view = task.view;
-  TileShared& shared = task.shared;
-  const int matrix = task.matrix, column = task.column;
-  RowFlags& flags = task.flags(column);
-  const bool is_last = column + 1 == params.workspace.tiles;
-  const bool follows = kPollsData && column > first_column(params);
-  Mail<Precision, true> mail(is_last ? nullptr : params.workspace.triangle(matrix, column), view);
-  if (!kPollsData && !is_last)
-    mail.flag = &flags.triangle_open, mail.raised = stamp(task.attempt) + 1;
-  Strip strip;
-  const NormSample sample(view, task.guards_residual());
-  task.begin(strip, mail);
-  const float norm = task.guards_residual() ? shared.norms.note_input(sample, view) : kMaxFloat;
-  // The first tile has no time to spare for this.
-  if (task.guards_residual() && column > 0 && has_large_entry(strip, view, shared.norms))
-    return task.faults().template report_doubts<Precision>(kLargeEntry, view.lane);
-  task.open(mail, &flags.triangle_open);
-  task.prepare(strip);
-  if (kIsPaired) task.renew_view();
-
-  SlotTable& table = shared.steps.table;
-  const DiagonalWarp<Precision> own(strip, view, shared.scales, table, shared.steps.scratch, mail,
-                                    norm);
-  if (follows) task.await_mailbox();
-  task.subtract_history(&strip, first_column(params), column - follows);
-  if (task.is_called_off()) return mail.cancel();
-  __syncthreads();
-  task.pass(kUpdated);
-  LeftTile<Precision> left{{params.workspace.square(matrix, column - 1), view}, table};
-  // The vote keeps the compiler from joining this test to those of the other warps' paths.
-  const bool is_late = __any_sync(kAllLanes, follows && view.thread < 32);
-  if (follows) left.subtract(strip);
-  task.pass(kMailed);
-  const float min_pivot = params.attempts.margins.min_pivot;
-  Findings found = own.factor(strip, min_pivot, [&](RegTile& corner) {
-    if (kPollsData && is_late) left.subtract_late(corner);
-  });
-  task.pass(kSolved);
-  // The last task has waited, at first hand or not, until every other has done its reading.
-  if (!kPollsData && !kOutputHoldsHistory && is_last && column < kMaxDiscardedTiles) {
-    task.history().discard(params.workspace.tiles, view.thread);
-    params.workspace.discard_mailboxes(matrix, view.thread);
-    __syncwarp();
-  }
-  if (!kIsHigh<Precision> && column + view.warp == 0 && min_pivot > 0.0f &&
-      view.n <= kMaxProbedOrder && starts_exact(found.corner, view.lane))
-    found.doubts |= kExactStart;
-  if constexpr (!kIsHigh<Precision>)
-    found.doubts |= underflow_guard(task).on_diagonal(found.corner);
-  if (task.guards_residual()) {
-    const float allowance = shared.norms.judge(found, view, shared.scales, table);
-    if (view.thread == 32) atomicCAS(&flags.allowance, 0u, __float_as_uint(allowance));
-  }
-  task.faults().template report_doubts<Precision>(found.doubts, view.lane);
-  task.pass(kStored);
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/tiled/lower_task.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/lower_task.cuh"
-// The task for a tile under the diagonal: GEMM, then TRSM. See task.cuh for what it waits for.
-//
-// A *wide* task makes two tiles side by side, and so reads its own row's history once for both. It
-// updates them together, parks the right one in shared memory, finishes the left one, and goes on
-// as the right one's task.
-#pragma once
-
-#include "factor/tiled/task.cuh"
-#include "factor/tiled/underflow.cuh"
-
-namespace potrf {
-
-// A precision whose GEMMs cannot read the history itself overloads this.
-template <class Precision>
-DEVICE void copy_for_gemms(Precision, const Workspace&, int64_t, const TileView&, const Strip&) {}
-
-// Returns once every warp's slot of this step is in the table. The first steps have had time to
-// arrive, and come together. So do later ones where tasks may be wide, and the chain matters less.
-template <bool kMayBeWide, class Precision>
-DEVICE void receive(Inbox<Precision, true>& inbox, int step, SlotTable& table) {
-  constexpr int kFirst = Inbox<Precision, true>::kMaxSteps, kLater = kMayBeWide ? kFirst : 1;
-  if (!kPollsData) return cp_async_wait<0>(), __syncthreads();
-  const auto starts_delivery = [](int at) { return at >= kFirst && at % kLater == 0; };
-  if (step == 0 || starts_delivery(step))
-    inbox.take(table, step, step ? kLater : kFirst), __syncthreads();
-  if (step + kLater < kSteps && starts_delivery(step + kLater)) inbox.ask(step + kLater, kLater);
-}
-
-// Solves the strip against the column's diagonal tile. The output can wait, so only the mail and
-// the history are stored here, and the row's flags raised.
-template <class Precision, bool kMayBeWide>
-DEVICE void solve_strip(Task<Precision, kMayBeWide>& task, Strip& strip,
-                        const Mail<Precision, false>& outgoing) {
-  constexpr int kParts = Precision::kParts;
-  const TileView& view = task.view;
-  if (!task.kAsksEarly) task.find_outlets(outgoing.is_read);
-  const uint32_t count = stamp(task.attempt) + task.column + 1;
-  SlotTable& table = task.shared.steps.table;
-  const auto eliminate = [&](const SplitFragment<kParts>& solved, int step, int b) {
-    const auto below = table[step][b].template read<kParts>(view.lane);
-    strip[b] = subtract_product(strip[b], NegatedA<kParts>(solved), below);
-  };
-  // A step needs only its own register tile, so the others take the last step while it solves.
-  SplitFragment<kParts> earlier{};
+// A warp fills the columns [first, end) of the 16 rows from `top`, all as they are stored. There
+// are at most 128 of them.
+DEVICE void fill_rows(const Matrix& matrix, int top, int first, int end, float value, Lane lane) {
+  const int n = matrix.pitch(), rows = min(kRegTile, n - top), width = min(end, n) - first;
+  float* to = matrix.output + int64_t(top) * n + first;
+  if (matrix.has_aligned_rows()) {
+    const int c = 4 * lane.index;
 #pragma unroll
-  for (int step = 0; step < kSteps; ++step) {
-    const RightSolver<Precision> solver(strip[step]);
-    if (kPollsData || step == 0) receive<kMayBeWide>(task.inbox, step, table);
-    if (step == 0) task.pass(kMailed);
-    if (step == kComingStep && task.kMayBeFresh)
-      red_relaxed_max_if(task.is_fresh(task.column) && view.thread == kThreads - 1,
-                         &task.own_flags->coming, count);
-    strip[step] = solver.solve(table[step][step], view.lane);
-#pragma unroll
-    for (int b = 1; b < kSteps; ++b)
-      if (step > 0 && b > step) eliminate(earlier, step - 1, b);
-    const SplitFragment<kParts> solved = split<kParts>(strip[step]);
-    if (step + 1 < kSteps) eliminate(solved, step, step + 1);
-    outgoing.send(step, solved);
-    if (step % 2) task.writer.store(step, earlier, solved);
-    earlier = solved;
-  }
-  task.pass(kSolved);
-  if (kIsPaired) task.renew_view();
-  __syncthreads();
-  raise_flag(&task.own_flags->columns, count);
-}
-
-// Rounds a solved strip as `high` has rounded it for the history. Returns false if the attempt is
-// called off, which then shows in place of the allowance.
-template <class Precision, bool kMayBeWide>
-DEVICE bool round_and_guard(const Task<Precision, kMayBeWide>& task, Strip& solved) {
-  if (!task.guards_residual()) {
-#pragma unroll
-    for (RegTile& x : solved) x = rounded(x);
-    return true;
-  }
-  const uint32_t* const word = &task.flags(task.column).allowance;
-  uint32_t allowance = ld_relaxed(word);
-  const Errors errors = round_strip(solved, task.view, task.shared.scales);
-  while (!allowance) allowance = ld_relaxed(word);
-  if (__any_sync(kAllLanes, allowance == stamp(kHigh) + kCalledOff)) return false;
-  task.faults().template report_doubts<Precision>(errors.doubts(__uint_as_float(allowance)),
-                                                  task.view.lane);
-  return true;
-}
-
-// What a wide task keeps in the slabs.
-struct WideMemory {
-  SlotTable table, parked;
-  Scales right_scales;
-};
-
-// Loads a wide task's right tile, subtracts the columns left of both, and parks that one.
-template <class Precision, bool kMayBeWide>
-DEVICE void update_both(Task<Precision, kMayBeWide>& task, Strip (&strips)[2]) {
-  static_assert(!kMayBeWide || sizeof(WideMemory) <= sizeof(BeforeScales));
-  WideMemory& memory = reinterpret_cast<WideMemory&>(task.shared.slabs);
-  const TileView &view = task.view, right = view.to_the_right();
-  const float diagonal = right.load_diagonal();
-  right.load(strips[1], memory.table);
-  if (task.clears_mirror) right.clear_mirror();
-  task.fill_scales(right, memory.right_scales, diagonal);
-  __syncthreads();
-  right.apply_scales(strips[1], memory.right_scales);
-  if (kPollsData) task.await_mailbox();
-  task.subtract_history(strips, 0, task.column, view.left, right.left);
-  __syncthreads();
-#pragma unroll
-  for (int b = 0; b < kSteps; ++b) memory.parked[b][view.warp].write_tile(strips[1][b], view.lane);
-}
-
-// Makes a wide task, whose left tile is done, its right tile's task.
-template <class Precision, bool kMayBeWide>
-DEVICE void move_right(Task<Precision, kMayBeWide>& task, Strip& strip) {
-  const SlotTable& parked = reinterpret_cast<WideMemory&>(task.shared.slabs).parked;
-#pragma unroll
-  for (int b = 0; b < kSteps; ++b) strip[b] = parked[b][task.view.warp].read_tile(task.view.lane);
-  ++task.column, task.view = task.view.to_the_right();
-  task.seen = {}, task.has_right_tile = task.has_asked = false;
-  task.pass(kDrawn);
-}
-
-// Takes a strip that has had all its updates to L. Returns false if the attempt is called off.
-template <class Precision, bool kMayBeWide>
-DEVICE bool finish_strip(Task<Precision, kMayBeWide>& task, Strip& strip,
-                         const Mail<Precision, false>& outgoing) {
-  const TileParams& params = task.params;
-  task.pass(kUpdated);
-  if (!task.has_asked) task.await_mailbox();
-  if (task.is_called_off()) return false;
-  if (!task.has_asked) task.ask_for_mail();
-
-  solve_strip(task, strip, outgoing);
-  // The flag must not queue behind the stores. Where there are guards, they give it time enough.
-  if (kPollsData && !task.guards_residual()) __syncthreads();
-  if constexpr (kIsHigh<Precision>)
-    if (!round_and_guard(task, strip)) return false;
-  StripWriter(task.view, task.shared.scales).store(strip, task.shared.steps.table);
-  copy_for_gemms(Precision{}, params.workspace, task.matrix, task.view, strip);
-  if constexpr (!kIsHigh<Precision>)
-    if (const uint32_t doubts = underflow_guard(task).under_diagonal(strip))
-      task.faults().template report_doubts<Precision>(doubts, task.view.lane);
-  return true;
-}
-
-template <class Precision, bool kMayBeWide>
-DEVICE void run_under_diagonal(Task<Precision, kMayBeWide>& task) {
-  const TileParams& params = task.params;
-  const TileView& view = task.view;
-  const int last = task.column + task.is_wide();
-  const bool leads = kPollsData && task.row == last + 1 && task.row < end_column(params);
-  const Mail<Precision, false> outgoing(
-      leads ? params.workspace.square(task.matrix, last) : nullptr, view);
-  Strip strips[2];
-  Strip& strip = strips[0];
-  task.begin(strip, outgoing);
-  task.open(outgoing, &task.flags(task.row).square_open);
-  task.prepare(strip);
-  // The mirror tile is cleared while the task would otherwise wait.
-  const bool is_urgent = kPollsData && last == first_column(params);
-  if (task.clears_mirror && !is_urgent && !task.is_called_off()) view.clear_mirror();
-  if constexpr (kMayBeWide)
-    if (task.is_wide() && !task.is_called_off()) update_both(task, strips);
-
+    for (int r = 0; r < kRegTile; ++r, to += n)
+      st_cs_if(r < rows && c < width, to + c, {value, value, value, value});
+  } else {
 #pragma unroll 1
-  for (const int done = task.is_wide() ? task.column : first_column(params);;
-       move_right(task, strip)) {
-    if (task.kFindsAddressesEarly) task.find_inbox(), task.find_outlets(leads && !task.is_wide());
-    if (kPollsData) task.await_mailbox();
-    task.subtract_history(&strip, done, task.column, view.left);
-    if (!finish_strip(task, strip,
-                      task.is_wide() ? Mail<Precision, false>(nullptr, view) : outgoing))
-      return outgoing.cancel();
-    if (task.clears_mirror && is_urgent) view.clear_mirror();
-    task.pass(kStored);
-    if (!task.is_wide()) return;
-    __syncwarp();
+    for (int r = 0; r < rows; ++r, to += n)
+#pragma unroll
+      for (int c = 0; c < kTile; c += 32)
+        if (c + lane.index < width) st_cs(to + c + lane.index, value);
   }
+}
+
+// One strip's share of a tile's zero fill: that of the tile across the diagonal, or for a diagonal
+// tile that of its own register tiles above the diagonal.
+DEVICE void fill_zeros(const Matrix& matrices, TilePlace place, int strip, Lane lane) {
+  if (matrices.has(kOutputHoldsPackedL)) return;
+  const bool by_columns = matrices.has(kOutputIsByColumns);
+  const int top = (by_columns ? place.row : place.column) * kTile + strip * kRegTile;
+  const int left = (by_columns ? place.column : place.row) * kTile;
+  fill_rows(matrices[place.matrix], top, by_columns ? left : max(left, top + kRegTile),
+            by_columns ? min(left + kTile, top) : left + kTile, 0.0f, lane);
 }
 
 }  // namespace potrf
 """
+)
 
-SOURCES["factor/tiled/plain_task.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/plain_task.cuh"
+SOURCES["factor/attempts/plain_task.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/attempts/plain_task.cuh"
 // A task of the tile kernel in the attempt kPlain; see factor/plain.cuh for its arithmetic.
 //
 // Layout. Warp w holds strip w of the tile, unscaled. The right operand of each product, or the
 // triangle of a solve, is a tile of L in shared memory. The zeros are an earlier attempt's.
 //
-// Waiting. As any task's, but by flags alone: the output is its history and its mail. No task but
-// a matrix's first writes before it has waited, so that one may still keep kHighest's factor.
+// Waiting. A block has no producer here, and waits by progress flags alone: updates read the output
+// itself. No task but a matrix's first writes before it has waited, so that one may still keep
+// kHighest's factor.
 #pragma once
 
 #include "core/plain_tile.cuh"
-#include "core/view.cuh"
+#include "factor/attempts/verdict.cuh"
+#include "factor/guards/pivots.cuh"
 #include "factor/probe.cuh"
-#include "factor/tiled/task.cuh"
+#include "factor/tiled/order.cuh"
+#include "factor/tiled/writer.cuh"
 
 namespace potrf {
 
 struct PlainShared {
   PlainTile<kSteps> tile;
   Divisor<float> diagonal[kTile];
+  uint32_t polled[2], agreed;
+  Drawn drawn;
 };
-static_assert(sizeof(PlainShared) <= sizeof(TileShared::slabs));
+static_assert(Probe::kRowBytes * kMaxProbedOrder <= sizeof(PlainShared::tile));
 
 // POTRF of a register tile, with `rows` real rows. Its upper triangle may hold anything, before
 // and after.
@@ -5107,18 +4525,20 @@ struct PlainWarp {
 
   // This warp's strip of the tile of L at (top, left).
   DEVICE ViewStrip of_l(int top, int left) const {
-    const View l = lower_triangle(view.output, view.n, stored_order(view.n), kOutputByColumns);
-    return {l, top + view.warp * kRegTile, left, view.lane};
+    return {view.matrix.l_view(), top + view.warp * kRegTile, left, view.lane};
   }
 
   DEVICE void add_input(Strip& strip, float shift) const {
-    Strip input;
-    view.load_unstaged(input);
+    const ViewStrip a(view.matrix.a_view(), view.top + view.strip_top(), view.left, view.lane);
 #pragma unroll
-    for (int e = 0; e < 8 * kSteps; ++e) {
-      const float entry = input[e / 8].at[e / 4 % 2][e % 4];
-      const bool is_diagonal = view.row() + e / 4 % 2 == view.column() + e / 8 * kRegTile + e % 4;
-      strip[e / 8].at[e / 4 % 2][e % 4] += is_diagonal ? shifted(entry, shift) : entry;
+    for (int b = 0; b < kSteps; ++b) {
+      const RegTile input = a.fetch<1>(b * kRegTile)[0];
+#pragma unroll
+      for (int e = 0; e < 8; ++e) {
+        const float entry = input.at[e / 4][e % 4];
+        const bool is_diagonal = view.row() + e / 4 == view.column() + b * kRegTile + e % 4;
+        strip[b].at[e / 4][e % 4] += is_diagonal ? view.matrix.shifted(entry, shift) : entry;
+      }
     }
   }
 
@@ -5166,9 +4586,9 @@ struct PlainWarp {
   // Call with this warp's register tile on the diagonal in shared memory. Returns entry i to lane
   // i.
   DEVICE float put_divisors() const {
-    const int r = view.warp * kRegTile + view.thread % kRegTile;
+    const int r = view.warp * kRegTile + fresh_thread_index() % kRegTile;
     const float root = shared.tile.quads.at(r, r);
-    if (view.thread % 32 < kRegTile) shared.diagonal[r] = Divisor<float>::of(root);
+    if (fresh_thread_index() % 32 < kRegTile) shared.diagonal[r] = Divisor<float>::of(root);
     return root;
   }
 
@@ -5192,7 +4612,7 @@ struct PlainWarp {
 #pragma unroll 1
     for (int step = 0; step < view.live_strips(); ++step) {
       if (view.warp == step) {
-        factor_plainly(strip[0], view.n - top, lane);
+        factor_plainly(strip[0], view.matrix.n - top, lane);
         shared.tile.put(strip[0], step, step, view.lane);
         __syncwarp();
         faults = __ballot_sync(kAllLanes, !(put_divisors() > 0.0f));
@@ -5211,314 +4631,2445 @@ struct PlainWarp {
   }
 };
 
-// kHighest's doubts, less any that the whole matrix's record of underflow dispels.
-DEVICE uint32_t remaining_doubts(const Task<Highest>& task) {
-  const Workspace& workspace = task.params.workspace;
-  const uint32_t doubts = ld_acquire(Faults{workspace, kHighest, task.matrix}.word());
-  const Underflow& record = workspace.control.underflows[task.matrix];
-  const Underflow all{ld_relaxed(&record.loss),      ld_relaxed(&record.largest),
-                      ld_relaxed(&record.weak_rows), ld_relaxed(&record.empty_rows),
-                      ld_relaxed(&record.excess),    ld_relaxed(&record.fading)};
-  return all.matters(task.view.n) ? doubts : doubts & ~kUnderflow;
-}
-
-// Whether kHighest's factor stands after all. If so, this attempt is called off.
-DEVICE bool stands(Task<Highest>& task, uint32_t doubts) {
-  static_assert(Probe::kRowBytes * kMaxProbedOrder <= sizeof(TileShared::slabs));
-  const TileView& view = task.view;
-  const float shift = task.params.attempts.margins.shift;
-  const Probe probe{{view.input, view.output}, view.n, shift, view.warp, kWarps, view.lane};
-  if (doubts && (doubts != kExactStart || probe.grows())) return false;
-  if (view.thread == 0) st_relaxed(Faults{task.params.workspace, kHighest, task.matrix}.word(), 0);
-  if (view.warp == 0) task.faults().call_off(view.lane);
-  return true;
-}
-
-template <bool kIsFirst>
-DEVICE void run_plain(Task<Highest>& task) {
-  const TileView& view = task.view;
-  const uint32_t doubts = kIsFirst ? 0 : task.broadcast([&] { return remaining_doubts(task); });
-  if (!kIsFirst && task.row == 0 && stands(task, doubts)) return;
-  // The votes show the compiler that all lanes agree.
-  const bool may_be_singular = !kIsFirst && __any_sync(kAllLanes, doubts != kUnderflow);
-  // Each use finds its addresses anew, or they would all take registers throughout.
-  const auto plain = [&] {
-    task.renew_view();
-    return PlainWarp(view, reinterpret_cast<PlainShared&>(task.shared.slabs),
-                     may_be_singular ? Summing::kInTurn : Summing::kInBlocks);
-  };
-  // After a fault only the flags matter, and they must still rise in their order.
-  const bool is_moot =
-      __any_sync(kAllLanes, task.broadcast([&] { return ld_acquire(task.faults().word()); }));
-  const bool is_diagonal = task.row == task.column;
-  const uint32_t zero = stamp(kPlain);
-  const auto is_called_off = [&] {
-    return __any_sync(kAllLanes, max(task.seen.columns, task.seen.mailbox) == zero + kCalledOff);
-  };
-
-  // Sums in blocks take A's entry last, or it would absorb many small terms.
-  Strip strip{};
-#pragma unroll 1
-  for (int done = 0;; ++done) {
-    if (done == (may_be_singular ? 0 : task.column))
-      plain().add_input(strip, task.params.attempts.margins.shift);
-    if (done == task.column) break;
-    task.await({zero + done + 1, 0});
-    if (is_called_off()) return;
-    if (is_moot) continue;
-    plain().subtract(strip, done * kTile);
-    if (!may_be_singular) plain().accumulate(strip, done);
-  }
-  if (!is_diagonal) task.await_mailbox();
-  if (is_called_off()) return;
-  if (!is_moot && !is_diagonal) plain().solve(strip);
-  const int order = !is_moot && is_diagonal ? plain().factor(strip) : 0;
-  if (order && view.lane.index == 0) task.faults().report_breakdown(order);
-  RowFlags& flags = task.flags(task.row);
+// Gives the whole block a word that its first thread works out.
+template <class Function>
+DEVICE uint32_t agree_on(PlainShared& shared, Function work_out) {
   __syncthreads();
-  is_diagonal ? raise_flag(&flags.triangle_open, zero + 1)
-              : raise_flag(&flags.columns, zero + task.column + 1);
+  if (threadIdx.x == 0) shared.agreed = work_out();
+  __syncthreads();
+  return __shfl_sync(kAllLanes, shared.agreed, 0);
+}
+
+struct PlainTask {
+  const TileParams& params;
+  PlainShared& shared;
+  TilePlace place;
+
+  DEVICE Faults faults(int attempt) const { return {params.workspace, attempt, place.matrix}; }
+  DEVICE uint32_t* progress(int row) const {
+    return &params.workspace.flags(place.matrix, row).progress;
+  }
+
+  // kHighest's doubts, less any that the whole matrix's record of underflow dispels.
+  DEVICE uint32_t remaining_doubts() const {
+    const uint32_t doubts = ld_acquire(faults(kHighest).word());
+    const Underflow& record = params.workspace.control.underflows[place.matrix];
+    const Underflow all{ld_relaxed(&record.loss),      ld_relaxed(&record.largest),
+                        ld_relaxed(&record.weak_rows), ld_relaxed(&record.empty_rows),
+                        ld_relaxed(&record.excess),    ld_relaxed(&record.fading)};
+    return all.matters(params.matrices.n) ? doubts : doubts & ~kUnderflow;
+  }
+
+  // Whether kHighest's factor stands after all. If so, this attempt is aborted.
+  DEVICE bool stands(uint32_t doubts) const {
+    const TileView view(params.matrices, place);
+    const Probe probe{view.matrix, reinterpret_cast<float*>(&shared.tile), view.warp, kWarps,
+                      view.lane};
+    if (doubts && (doubts != kExactStart || probe.grows())) return false;
+    if (view.thread() == 0) st_relaxed(faults(kHighest).word(), 0);
+    if (view.warp == 0) faults(kPlain).abort_attempt(view.lane);
+    return true;
+  }
+
+  // Returns the lesser progress of this row and of its column's diagonal tile's, once that is at
+  // least `count`.
+  DEVICE int await(int row, int count) const {
+    __syncthreads();
+    return await_progress(progress(row), progress(place.column), stamp(kPlain) + count,
+                          shared.polled) -
+           stamp(kPlain);
+  }
+
+  template <bool kIsFirst>
+  DEVICE void run() const {
+    const uint32_t doubts = kIsFirst ? 0 : agree_on(shared, [&] { return remaining_doubts(); });
+    if (!kIsFirst && place.row == 0 && stands(doubts)) return;
+    const bool may_be_singular = !kIsFirst && doubts != kUnderflow;
+    // Each use finds its addresses anew, or they would all take registers throughout.
+    const auto plain = [&] {
+      return PlainWarp({params.matrices, place}, shared,
+                       may_be_singular ? Summing::kInTurn : Summing::kInBlocks);
+    };
+    // After a fault only the flags matter, and they must still rise in their order.
+    const bool is_moot = agree_on(shared, [&] { return ld_acquire(faults(kPlain).word()); });
+
+    // Sums in blocks take A's entry last, or it would absorb many small terms.
+    Strip strip{};
+#pragma unroll 1
+    for (int done = 0, seen = 0;; ++done) {
+      if (done == (may_be_singular ? 0 : place.column))
+        plain().add_input(strip, params.attempts.margins.shift);
+      if (done == place.column) break;
+      if (seen <= done) seen = await(place.row, done + 1);
+      if (seen == kAborted) return;
+      if (is_moot) continue;
+      plain().subtract(strip, done * kTile);
+      if (!may_be_singular) plain().accumulate(strip, done);
+    }
+    if (!place.is_diagonal() && await(place.column, place.column + 1) == kAborted) return;
+    if (!is_moot && !place.is_diagonal()) plain().solve(strip);
+    const int order = !is_moot && place.is_diagonal() ? plain().factor(strip) : 0;
+    if (order && threadIdx.x % 32 == 0) faults(kPlain).report_breakdown(order);
+    publish_progress(progress(place.row), stamp(kPlain) + place.column + 1);
+  }
+
+  // For kAbandoned: the tile, and the one across the diagonal.
+  DEVICE void fill_with_nan() const {
+    const TileView view(params.matrices, place);
+    const auto fill = [&](int top, int left) {
+      fill_rows(view.matrix, top + view.strip_top(), left, left + kTile, not_a_number(), view.lane);
+    };
+    fill(view.top, view.left), fill(view.left, view.top);
+  }
+};
+
+// Runs kPlain and any attempt after it, in a block of consumers alone.
+template <bool kIsFirst>
+DEVICE void run_plain_attempts(const TileParams& params, PlainShared& shared) {
+  const TaskOrder<false> order{params};
+#pragma unroll 1
+  for (int attempt = kPlain;; ++attempt) {
+    uint32_t drawn = 0;
+#pragma unroll 1
+    for (;; ++drawn) {
+      const uint32_t ticket = agree_on(shared, [&] { return draw_ticket(params, attempt); });
+      if (ticket >= order.count()) break;
+      const PlainTask task{params, shared, order.place(ticket)};
+      if (!agree_on(shared, [&] { return is_redone(params, attempt, task.place.matrix); }))
+        continue;
+      attempt == kPlain ? task.run<kIsFirst>() : task.fill_with_nan();
+      __syncwarp();
+    }
+    if (threadIdx.x == 0) shared.drawn.by_block = drawn, shared.drawn.in_all = order.count();
+    if (!needs_next_attempt(params, attempt, kWarps, shared.drawn)) return;
+  }
 }
 
 }  // namespace potrf
 """
+)
 
-SOURCES["factor/tiled/kernel.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/kernel.cuh"
-// The tile kernel: one launch factors a panel of tile columns, or whole matrices, left-looking.
+SOURCES["factor/guards/residual.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/guards/residual.cuh"
+// The guards of `high` for a call that must keep the residual under 20 n eps ||A||.
 //
-// Waiting. Blocks draw tasks from a ticket counter, in the order of order.cuh. A task waits only
-// for earlier tickets, so the launch cannot deadlock however few blocks are resident. When the
-// tickets run out, blocks clear the last tasks' mirror tiles and wait for every task's verdict. If
-// a matrix faulted, they all draw again in the next attempt, for those matrices alone.
+// `high` rounds each solved register tile X to FP16, and the rounded tile is both what it subtracts
+// and what it stores. So a rounding error E spoils one register tile of the residual, and no other:
+// that is E D^T, where D is the register tile of L on the diagonal above X.
+//
+// The guards measure E. Call the largest absolute row or column sum of D its norm. The *allowance*
+// of a column of tiles is kMaxResidual eps ||A|| over the largest such norm in it. If the mean of
+// |E| is within the allowance along each row of a strip, and down each column of a register tile,
+// then no column of the residual sums to more than kMaxResidual n eps ||A||.
+//
+// Newton's iteration spoils the register tile on the diagonal, and no other. That part of the
+// residual is worked out, and held to kMaxUnsettled n eps ||A||.
 #pragma once
 
-#include "factor/tiled/diagonal_task.cuh"
-#include "factor/tiled/lower_task.cuh"
-#include "factor/tiled/plain_task.cuh"
+#include "factor/guards/pivots.cuh"
 
 namespace potrf {
 
-// Asks L2 for the tile that some block will load about half a task after this one has ended.
-// The first warp is drawing a ticket and the last is raising a flag, so those between do it.
-DEVICE void prefetch_tile(const TileParams& params, uint32_t ticket) {
-  const TaskOrder<false> order{params};
-  const uint32_t line = fresh_thread_index() - 32, ahead = ticket + gridDim.x * 3 / 2;
-  if (line >= kTile || ahead >= order.count()) return;
-  prefetch_line(params.operands, params.n, order.place(ahead), line);
-}
+// The rest of the 20 is for FP32's own errors.
+constexpr float kMaxResidual = 17.5f, kMaxUnsettled = 0.5f;
 
-// Asks L2 for the first two tiles of each matrix while the first tickets are being drawn.
-DEVICE void prefetch_first_column(const TileParams& params) {
-  const int line = threadIdx.x - kTile, group = params.schedule.group, row = blockIdx.x / group;
-  if (line >= 0 && row < 2 && first_column(params) == 0)
-    prefetch_line(params.operands, params.n, {int(blockIdx.x) % group, row, 0}, line);
-}
+// A lower bound on ||A||: each warp adds up the end of one of the last rows.
+struct NormSample {
+  static constexpr int kLength = 512;
 
-// Clears late mirror tiles, from a ticket that has been drawn until there are none. Returns how
-// many.
-template <bool kMayBeWide>
-DEVICE uint32_t clear_late_mirrors(const TileParams& params, int attempt, uint32_t ticket,
-                                   Broadcaster& broadcast) {
-  const TaskOrder<kMayBeWide> order{params};
-  uint32_t cleared = 0;
-#pragma unroll 1
-  for (; ticket < min(late_mirrors(params, attempt), order.count()); ++cleared) {
-    const TaskPlace place = order.place(order.count() - 1 - ticket);
-    const TileView view(params.operands, params.n, place.matrix, place.row, place.column);
-    if (place.row != place.column) view.clear_mirror();
-    if (order.is_wide(place)) view.to_the_right().clear_mirror();
-    __syncwarp();
-    ticket = broadcast([&] { return draw_mirror(params, attempt); });
+  float entries[kLength / 32];
+
+  DEVICE explicit NormSample(const TileView& view, bool wanted = true) {
+    const int row = view.matrix.n - 1 - view.warp, last = row - view.lane.index;
+#pragma unroll
+    for (int i = 0; i < kLength / 32; ++i)
+      entries[i] = wanted && 32 * i <= last ? view.matrix.a(row, last - 32 * i) : 0.0f;
   }
-  return cleared;
-}
 
-// Draws and runs tasks until there are none. Returns how many this block drew.
-template <class Precision, bool kMayBeWide = false>
-DEVICE uint32_t run_attempt(const TileParams& params, TileShared& shared, Broadcaster& broadcast) {
-  constexpr int attempt = kIsHigh<Precision> ? kHigh : kHighest;
-  const Control& control = params.workspace.control;
-  const TaskOrder<kMayBeWide> order{params};
-  uint32_t drawn = 0;
-  bool is_wary = false;  // a block that has met a matrix that is called off looks before it loads
-  for (uint32_t ticket = 0; ticket + 1 < order.count() || drawn == 0; ++drawn) {
-    ticket = broadcast([&] { return draw_ticket(params, attempt); });
-    if (ticket >= order.count()) break;
-    const TaskPlace place = order.place(ticket);
-    const int matrix = place.matrix, row = place.row, column = place.column;
-    const TileView view(params.operands, params.n, matrix, row, column);
-    const bool clears_mirror = ticket + late_mirrors(params, attempt) < order.count();
-    Task<Precision, kMayBeWide> task{params,
-                                     shared,
-                                     broadcast,
-                                     attempt,
-                                     matrix,
-                                     row,
-                                     column,
-                                     view,
-                                     order.is_wide(place),
-                                     clears_mirror,
-                                     drawn == 0 && starts_early(params, attempt)};
-    // At the start all blocks would load at once. The first column gets the memory bus to itself.
-    if (kPollsData && attempt == params.attempts.base && drawn == 0 &&
-        column > first_column(params) && row != column)
-      is_wary =
-          kCalledOff & broadcast([&] {
-            return await_flag(&task.flags(first_column(params)).triangle_open, stamp(attempt) + 1);
-          });
-    const auto has_faulted = [&] {
-      return broadcast([&] { return ld_acquire(control.faults[kHigh] + matrix); });
-    };
-    if constexpr (kIsHigh<Precision> && !kMayBeWide)
-      if (is_wary && has_faulted()) continue;
-    if constexpr (!kIsHigh<Precision> && !kMayBeWide)
-      if (attempt > params.attempts.base && params.batch > 1 && !has_faulted()) continue;
-    row == column ? run_on_diagonal(task) : run_under_diagonal(task);
-    is_wary = task.is_called_off();
-    if (!kMayBeWide && !kPollsData && params.schedule.prefetch && attempt == params.attempts.base)
-      prefetch_tile(params, ticket);
-    __syncwarp();  // shows the compiler that the lanes go round together
+  DEVICE float sum(Lane lane) const {
+    float sum = 0.0f;
+#pragma unroll
+    for (const float entry : entries) sum += fabsf(entry);
+    return fminf(sum_across(sum, lane, 1, 32), kMaxFloat);
   }
-  return drawn;
-}
+};
 
-// The same for kPlain and kAbandoned. In the loop above they would cost kHighest registers.
-template <bool kIsFirst = false>
-DEVICE uint32_t run_late_attempt(const TileParams& params, int attempt, TileShared& shared,
-                                 Broadcaster& broadcast) {
-  const TaskOrder<false> order{params};
-  uint32_t drawn = 0;
-#pragma unroll 1
-  for (;; ++drawn) {
-    const uint32_t ticket = broadcast([&] { return draw_ticket(params, attempt); });
-    if (ticket >= order.count()) return drawn;
-    const TaskPlace place = order.place(ticket);
-    const int matrix = place.matrix, row = place.row, column = place.column;
-    const uint32_t* const faults = params.workspace.control.faults[attempt - 1] + matrix;
-    if (!kIsFirst && params.batch > 1 && !broadcast([&] { return ld_acquire(faults); })) continue;
-    const TileView view(params.operands, params.n, matrix, row, column);
-    if (attempt == kPlain) {
-      Task<Highest> task{params, shared, broadcast, attempt, matrix, row, column, view};
-      run_plain<kIsFirst>(task);
-    } else {
-      view.fill(view.top, view.left, not_a_number());
-      view.fill(view.left, view.top, not_a_number());
+// Absolute sums over some register tiles of a strip, with the rows' scales undone. Rows past n must
+// be zeros, as they are left of the diagonal.
+struct StripSums {
+  Lane lane;
+  float unscale[2];
+  float rows[2] = {};
+  float column = 0.0f;  // the largest that this lane has seen, of one register tile's column
+
+  DEVICE StripSums(const TileView& view, const Scales& scales) : lane(view.lane) {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) unscale[h] = rcp_approx(scales.row[view.local_row() + h]);
+  }
+
+  // Of two columns, one lane of a pair goes on to sum the first, and the other the second.
+  DEVICE float share(float first, float second, int distance) const {
+    const bool odd = lane.index & distance;
+    return (odd ? second : first) +
+           __shfl_sync(kAllLanes, odd ? first : second, lane.index ^ distance);
+  }
+
+  DEVICE void add(const RegTile& x) {
+    float columns[4] = {};
+#pragma unroll
+    for (int e = 0; e < 8; ++e) {
+      const int h = e / 4, i = e % 4;
+      rows[h] += fabsf(x.at[h][i]);
+      columns[i] = fmaf(fabsf(x.at[h][i]), unscale[h], columns[i]);
     }
-    __syncwarp();
+    const float half = share(share(columns[0], columns[1], 4), share(columns[2], columns[3], 4), 8);
+    column = fmaxf(column, sum_across(half, lane, 16, 32));
   }
-}
 
-// Returns whether another attempt must follow. That one writes to the same places, so unless it
-// starts early, this returns only when this one's last store is visible.
+  DEVICE float row(int h) const { return sum_across(rows[h], lane, 1, 4) * unscale[h]; }
+
+  // The larger of this lane's two.
+  DEVICE float row() const { return fmaxf(row(0), row(1)); }
+
+  // The largest sum in the whole warp.
+  DEVICE float norm() const {
+    return __uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(fmaxf(row(), column))));
+  }
+};
+
+// The rounding errors of a strip's register tiles left of the diagonal.
+struct RoundingErrors : StripSums {
+  using StripSums::StripSums;
+
+  // Returns the register tile as packed L has it.
+  DEVICE RegTile round(const RegTile& x) { return add(x - rounded(x)), rounded(x); }
+
+  DEVICE uint32_t doubts(float allowance, int reg_tiles) const {
+    return (row() <= allowance * (kRegTile * reg_tiles) ? 0 : kRowErrors) |
+           (column <= allowance * kRegTile ? 0 : kColumnErrors);
+  }
+};
+
+// Sets the tolerance at which Newton's iteration should stay within its limit, in this warp's rows.
+// `norm` is a lower bound on ||A||, or huge if the residual has no limit.
 template <class Precision>
-DEVICE bool end_attempt(const TileParams& params, int attempt, uint32_t drawn,
-                        Broadcaster& broadcast) {
-  Tally& tally = params.workspace.control.tallies[attempt];
-  const TaskOrder<false> order{params};
-  __syncthreads();
-  // The launch ends when the last block has made this one trip to L2.
-  const auto& before = broadcast.post<2>([&](int which) {
-    return atomicAdd(which ? &tally.verdicts : &tally.mirrors, which ? drawn : 1u);
-  });
-  __syncthreads();
-  uint32_t verdicts = before[1] + drawn, finished = drawn;
-  const uint32_t ticket = before[0], late = min(late_mirrors(params, attempt), order.count());
-  const bool is_last = attempt == params.attempts.last;
-  // An attempt at `highest` will clear the same mirror tiles, so those that are left are given up.
-  const bool gives_up = kIsHigh<Precision> && !is_last && verdicts >= kFaulted;
-  if (!gives_up) finished += clear_late_mirrors<false>(params, attempt, ticket, broadcast);
-  if (is_last) return false;
-  return broadcast([&] {
-    if (gives_up && ticket < late)
-      finished += 1 + late - min(atomicAdd(&tally.mirrors, late), late);
-    while (verdicts < order.count()) verdicts = ld_acquire(&tally.verdicts);
-    if (verdicts < kFaulted) return false;
-    __threadfence();
-    atomicAdd(&tally.finished, finished);
-    if (!starts_early(params, attempt + 1)) await_stores(params, attempt);
-    return true;
-  });
+DEVICE void put_tolerance(const DiagonalWarp<Precision>& own, float norm, const Scales& scales) {
+  const TileView& view = own.view;
+  const float scale = scales.row[view.local_row()];
+  const float room =
+      fmaxf(1.0f, norm * scale * scale * rcp_approx(scales.diagonal[view.local_row()]));
+  const float tolerance = room * view.matrix.n * (kMaxUnsettled * 0x1p-23f / 8);
+  own.scratch.starts[view.warp].put_tolerance(fminf(tolerance, kMaxNewtonTolerance), view.lane);
 }
 
-// Whether a lone matrix goes straight to its second attempt. The first then counts as finished,
-// and every block says so, as none can count on another's being resident.
-DEVICE bool skips_high(const TileParams& params, TileShared& shared) {
-  if (!kGuardsResidual || params.batch > 1 || params.attempts.last == kHigh) return false;
-  if (!glimpses_large_entry({params.operands, params.n, 0, 0, 0}, shared.norms)) return false;
-  if (threadIdx.x == 0) {
-    st_relaxed(params.workspace.control.faults[kHigh], kLargeEntry);
-    st_relaxed(&params.workspace.control.tallies[kHigh].finished, all_stores(params, kHigh));
+// Whether the residual of a corner is over its limit. Each diagonal entry is a lower bound on ||A||
+// too.
+DEVICE bool is_unsettled(const RegTile& corner, const RegTile& factor, float norm,
+                         const TileView& view, const Scales& scales) {
+  const RegTile residual =
+      subtract_product(corner, NegatedA<2>(split<2>(factor)), split<2>(factor));
+  float columns[4];
+  read_four(columns, &scales.row[view.strip_top() + view.lane.column()]);
+  bool is_over = false;
+#pragma unroll
+  for (int h = 0; h < 2; ++h) {
+    float sum = 0.0f;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sum = fmaf(fabsf(residual.at[h][i]), rcp_approx(columns[i]), sum);
+    const float unscale = rcp_approx(scales.row[view.local_row() + h]);
+    const float own = scales.diagonal[view.local_row() + h] * unscale * unscale;
+    is_over |= sum_across(sum, view.lane, 1, 4) * unscale >
+               fmaxf(norm, own) * (view.matrix.n * kMaxUnsettled * 0x1p-23f);
   }
-  __syncwarp();
-  return true;
+  return is_over;
 }
 
-// Readies a block for its first task.
-DEVICE TileShared& start_block(const TileParams& params) {
-  griddepcontrol_wait();
-  clear(params.next_control);
-  return *reinterpret_cast<TileShared*>(pinned_shared_memory());
-}
+// The largest of a number that each warp gives. It may be read once the consumers have met.
+struct LargestOfWarps {
+  alignas(16) float of_warp[kWarps];
 
-// `First` is the precision of the launch's first attempt.
-template <class First, bool kRetries>
-__global__ void __launch_bounds__(kThreads, 1)
-    tile_kernel(const __grid_constant__ TileParams params) {
-  TileShared& shared = start_block(params);
-  Broadcaster broadcast{shared.agreed};
-  int attempt = params.attempts.first;
-  if (attempt == params.attempts.base) prefetch_first_column(params);
-  if constexpr (kIsHigh<First>) {
-    if (!kRetries || !skips_high(params, shared)) {
-      const uint32_t drawn = run_attempt<First>(params, shared, broadcast);
-      if (!kRetries || !end_attempt<First>(params, kHigh, drawn, broadcast)) return;
-    }
-    ++attempt;
-  } else if (attempt > params.attempts.base) {
-    const Tally& earlier = params.workspace.control.tallies[attempt - 1];
-    if (broadcast([&] { return ld_acquire(&earlier.verdicts); }) < kFaulted) return;
+  DEVICE void give(float x, Seat seat) {
+    if (seat.lane.index == 0) of_warp[seat.warp] = x;
   }
-  if constexpr (kRetries) {
-    if (attempt == kHighest) {
-      const uint32_t drawn = run_attempt<Highest>(params, shared, broadcast);
-      if (!end_attempt<Highest>(params, attempt++, drawn, broadcast)) return;
-    }
-#pragma unroll 1
-    for (;; ++attempt) {
-      const uint32_t drawn = run_late_attempt(params, attempt, shared, broadcast);
-      if (!end_attempt<Highest>(params, attempt, drawn, broadcast)) return;
-    }
+
+  DEVICE float get() const {
+    float largest = 0.0f;
+#pragma unroll
+    for (const float each : of_warp) largest = fmaxf(largest, each);
+    return largest;
   }
-}
+};
 
-// A call's first attempt alone, for a launch that has no registers to spare for the later ones.
-template <class Precision, bool kMayBeWide>
-DEVICE void run_first_attempt(const TileParams& params) {
-  TileShared& shared = start_block(params);
-  Broadcaster broadcast{shared.agreed};
-  constexpr int kAttempt = kIsHigh<Precision> ? kHigh : kHighest;
-  run_attempt<Precision, kMayBeWide>(params, shared, broadcast);
-  const uint32_t ticket = broadcast([&] { return draw_mirror(params, kAttempt); });
-  clear_late_mirrors<kMayBeWide>(params, kAttempt, ticket, broadcast);
-}
+// What the warps of a diagonal task pool.
+struct Norms {
+  LargestOfWarps input, pivots;
 
-template <class Precision>
-__global__ void __launch_bounds__(kThreads, 1)
-    wide_kernel(const __grid_constant__ TileParams params) {
-  run_first_attempt<Precision, true>(params);
-}
+  // The column's allowance, which is never zero, from each warp's corner of L. The consumers meet.
+  DEVICE float allowance(RegTile factor, const TileView& view, const Scales& scales) {
+#pragma unroll
+    for (int e = 0; e < 8; ++e)
+      if (view.row() + e / 4 >= view.matrix.n) factor.at[e / 4][e % 4] = 0.0f;
+    StripSums sums(view, scales);
+    sums.add(factor);
+    pivots.give(sums.norm(), view);
+    meet_consumers();
+    const float found = input.get() * rcp_approx(pivots.get()) * (kMaxResidual * 0x1p-23f);
+    return __uint_as_float(__float_as_uint(found) | 1);
+  }
+};
 
-// Two blocks share a multiprocessor, so that one can compute while the other loads or stores.
-template <class Precision>
-__global__ void __launch_bounds__(kThreads, 2)
-    paired_kernel(const __grid_constant__ TileParams params) {
-  run_first_attempt<Precision, false>(params);
+// This lane's doubts about a live warp's corner at `high`, as it was updated and as it is factored.
+template <bool kGuardsResidual>
+DEVICE uint32_t corner_doubts(const DiagonalWarp<High>& own, const RegTile& corner,
+                              const RegTile& factor, const Scales& scales, const Norms& norms) {
+  const bool is_over = kGuardsResidual && own.has_settled() &&
+                       is_unsettled(corner, factor, norms.input.get(), own.view, scales);
+  return pivot_doubts(own, factor, scales) | is_over * kUnsettled;
 }
 
 }  // namespace potrf
 """
+)
 
-SOURCES["factor/small_io.cuh"] = r"""#line 1 "potrf/cuda/factor/small_io.cuh"
+SOURCES["factor/guards/precheck.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/guards/precheck.cuh"
+// The pre-check: a search for entries of A whose rounding errors at `high` would alone be likely to
+// pass a column's allowance; see residual.cuh. Finding one only ends that attempt sooner.
+#pragma once
+
+#include "factor/guards/residual.cuh"
+
+namespace potrf {
+
+constexpr float kMaxEntry = 0.125f;  // of the lower bound on ||A||
+// The first diagonal tile that has time to spare for a look at the rest of the diagonal.
+constexpr int kSamplingColumn = 2;
+
+// In this lane's part of a diagonal tile that is not yet scaled.
+DEVICE float largest_left_of_corner(const Strip& strip, const TileView& view) {
+  float largest = 0.0f;
+#pragma unroll
+  for (int i = 0; i < 2 * (kSteps - 1); ++i) {
+    const float* x = strip[i / 2].at[i % 2];
+    const float own = fmaxf(fmaxf(fabsf(x[0]), fabsf(x[1])), fmaxf(fabsf(x[2]), fabsf(x[3])));
+    if (i / 2 < view.warp && view.row() + i % 2 < view.matrix.n) largest = fmaxf(largest, own);
+  }
+  return largest;
+}
+
+// In this lane's part of the ends of 64 rows from all along the diagonal, each the first of a
+// strip.
+DEVICE float largest_sampled(const TileView& view) {
+  constexpr int kRows = 64;
+  const int n = view.matrix.n, strips = (n - 1) / kRegTile;
+  float largest = 0.0f;
+#pragma unroll
+  for (int i = 0; i < kRows; i += kWarps) {
+    const int row = (1 + (i + view.warp) * strips / kRows) * kRegTile;
+    const int column = row - 1 - view.lane.index;
+    largest = fmaxf(largest, fabsf(row < n && column >= 0 ? view.matrix.a(row, column) : 0.0f));
+  }
+  return largest;
+}
+
+// This lane's doubts. `norm` is a lower bound on ||A||.
+DEVICE uint32_t precheck(const Strip& strip, const TileView& view, float norm) {
+  float largest = largest_left_of_corner(strip, view);
+  if (view.left == kSamplingColumn * kTile) largest = fmaxf(largest, largest_sampled(view));
+  return largest > kMaxEntry * norm ? kLargeEntry : 0;
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/guards/underflow.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/guards/underflow.cuh"
+// The tile kernel's part in factor/underflow.cuh. Each warp looks at what it has just stored, and
+// adds that to its matrix's record. The next attempt judges the whole record.
+#pragma once
+
+#include "factor/guards/pivots.cuh"
+
+namespace potrf {
+
+// One warp's look at one tile. Each method that reports returns the warp's doubts.
+struct UnderflowGuard {
+  const TileView& view;
+  const Scales& scales;
+  Underflow& record;
+  Underflow seen{};
+
+  DEVICE static void read_exponents(int (&four)[4], const float* scales) {
+    float numbers[4];
+    read_four(numbers, scales);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) four[i] = exponent_of(numbers[i]);
+  }
+
+  // Whether any weight in the tile may count.
+  DEVICE bool is_uneven() const {
+    const int chosen = exponent_of(view.column_scales(scales)[0]), first = 4 * view.lane.index;
+    int rows[4], columns[4];
+    read_exponents(rows, scales.row + first);
+    read_exponents(columns, view.column_scales(scales) + first);
+    bool is_far = false;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      is_far |= view.left + first + i < view.matrix.n && are_far_apart(columns[i], chosen);
+      is_far |= view.top + first + i < view.matrix.n && are_far_apart(rows[i], chosen);
+    }
+    return __any_sync(kAllLanes, is_far);
+  }
+
+  DEVICE void weigh(const RegTile& x, int step, bool is_corner) {
+    int columns[4];
+    read_exponents(columns, view.column_scales(scales) + step * kRegTile + view.lane.column());
+#pragma unroll
+    for (int h = 0; h < 2; ++h)
+      if (view.row() + h < view.matrix.n)
+        seen.weigh(x.at[h], exponent_of(scales.row[view.local_row() + h]), columns,
+                   count_left_of_diagonal(is_corner, h, view.lane));
+  }
+
+  DEVICE uint32_t report() {
+    seen.add_to(record, view.lane);
+    return seen.matters(view.matrix.n) || int(seen.fading) > 0 ? kUnderflow : 0;
+  }
+
+  DEVICE uint32_t under_diagonal(const Strip& solved) {
+    if (!is_uneven()) return 0;
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b) weigh(solved[b], b, false);
+    return report();
+  }
+
+  // `solved` has the strip's register tiles left of its corner.
+  DEVICE uint32_t on_diagonal(const RegTile& corner, const Slot* solved) {
+    const int top = view.top + view.strip_top();
+    const Unscaled a{view.matrix};
+    const float* own = scales.row + view.local_row();
+    const float2 diagonal = a.diagonal_pair(view.row());
+    const uint32_t unlinked =
+        unlinked_rows(corner, diagonal, {own[0], own[1]}, top, a.n, view.lane);
+    seen.fading = a.fading_of(corner, diagonal, top, view.lane);
+    if (is_uneven()) {
+      weigh(corner, view.warp, true);
+#pragma unroll 1
+      for (int step = 0; step < view.warp; ++step)
+        weigh(solved[step].read_sums(view.lane), step, false);
+    } else if (!unlinked && !seen.fading) {
+      return 0;
+    }
+    if (unlinked) seen.search<kSteps>(a, top, unlinked, view.lane);
+    return report();
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/tile_kernel/traits.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/tile_kernel/traits.cuh"
+// All that tells one build of the tile kernel from another.
+#pragma once
+
+#include "factor/tiled/params.cuh"
+
+namespace potrf {
+
+// The points that a task passes, whose times only timeline.cuh takes.
+enum Moment { kAssigned, kLoaded, kUpdated, kFirstStep, kSolved, kStored, kMoments };
+
+enum Feature : int {
+  kWideTasks = 1,        // a task may make two tiles of a row, and read that row once for both
+  kResidualGuards = 2,   // at `high`, for the leaderboard; see guards/residual.cuh
+  kPackedLInOutput = 4,  // at `highest`; see tiled/packed_l.cuh
+};
+
+template <class TensorPrecision, int kFeatures>
+struct TileTraits {
+  using Precision = TensorPrecision;
+  using GemmFormat = TensorPrecision;  // of the operand that a panel leaves for later panels
+  static constexpr int kAttempt = kIsHigh<Precision> ? kHigh : kHighest;
+  static constexpr int kTiles = kFeatures & kWideTasks ? 2 : 1;  // the most that a task makes
+  static constexpr bool kGuardsResidual = kFeatures & kResidualGuards;
+  static constexpr bool kPacksInOutput = kFeatures & kPackedLInOutput;
+  static constexpr bool kTakesPanels = kTiles == 1 && !kPacksInOutput;
+  // Whether the same launch can make the later attempts too.
+  static constexpr bool kRetries = kTiles == 1;
+
+  // Where warps can trade registers, 504 are shared by two consumers and one of the other warps.
+  static constexpr int kConsumerRegisters = kIsHigh<Precision> || kTiles == 1 ? 216 : 232;
+  static constexpr int kProducerRegisters = 504 - 2 * kConsumerRegisters;
+  // The segments that a receiver has in flight.
+  static constexpr int kPollDepth = kIsHigh<Precision> ? 9 : kTiles == 1 ? 8 : 4;
+
+  DEVICE static Matrix matrices(const TileParams& params) {
+    return matrices_of<kGuardsResidual>(params);
+  }
+  DEVICE static void mark(const TileParams&, TilePlace, Moment) {}
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/tiled/packed_l.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/tiled/packed_l.cuh"
+// Packed L: the finished tiles in FP16, from which later tasks read.
+//
+// Layout. A tile under the diagonal is eight packed steps; see pipeline/fp16.cuh. The workspace has
+// those of the launch's panel, column by column. Each diagonal tile but the last is a Triangle.
+//
+// A factor that nobody sees needs no zeros. If it is stored by columns, a row's packed tiles at
+// `highest` can lie where its zeros would. Neighbours pool their places in powers of two, so that
+// their segments make long runs. A last row that is not whole has only its live strips.
+#pragma once
+
+#include "arch/global.cuh"
+#include "factor/tiled/params.cuh"
+#include "factor/tiled/triangle.cuh"
+
+namespace potrf {
+
+struct PackedTile : Segments {
+  int step_segments;
+};
+
+template <class Precision, bool kIsInOutput>
+struct PackedL {
+  static constexpr int kParts = Precision::kParts;
+  static constexpr int kStepSegments = sizeof(PackedStep<Precision>) / kSegmentBytes;
+  static constexpr int kTileBytes = kSteps * sizeof(PackedStep<Precision>);
+
+  const TileParams& params;
+
+  // Of the panel's columns left of this one.
+  DEVICE int tiles_before(int column) const {
+    const int columns = column - params.panel.first;
+    return columns * (params.tiles() - params.panel.first) - (columns * (columns + 1) >> 1);
+  }
+
+  DEVICE PackedTile tile(TilePlace place) const {
+    const auto [matrix, row, column] = place;
+    if (kIsInOutput) {
+      const int pitch = params.matrices.pitch(), rows = min(kTile, pitch - row * kTile);
+      // The tile next to the diagonal, which is polled, stays alone.
+      const int run_log2 = rows < kTile ? 0 : min(4, 31 - __clz((row - 1 ^ column) | 1));
+      const int pool = column >> run_log2 << run_log2;
+      const int top = row * kTile + ((column - pool) * kTile >> run_log2);
+      float* const first = params.matrices[matrix].output + int64_t(top) * pitch + pool * kTile;
+      return {{reinterpret_cast<char*>(first), run_log2, 4 * pitch}, rows / kSteps};
+    }
+    const int64_t index = int64_t(matrix) * tiles_before(params.panel.end) +
+                          (tiles_before(column) + row - column - 1);
+    return {{params.workspace.packed_l + index * kTileBytes}, kStepSegments};
+  }
+
+  DEVICE Triangle<Precision>* triangle(int matrix, int column) const {
+    return reinterpret_cast<Triangle<Precision>*>(params.workspace.triangles) +
+           (int64_t(matrix) * (params.tiles() - 1) + column);
+  }
+
+  // Frees a whole matrix's room in L2, once nobody reads it. The consumers share the work.
+  DEVICE void discard(int matrix, int thread) const {
+    constexpr int kLineBytes = 128;
+    const auto discard_bytes = [&](void* first, int bytes) {
+#pragma unroll 1
+      for (int at = thread * kLineBytes; at < bytes; at += kThreads * kLineBytes)
+        discard_l2(static_cast<char*>(first) + at);
+    };
+    discard_bytes(tile({matrix, 1, 0}).first, tiles_before(params.tiles()) * kTileBytes);
+    discard_bytes(triangle(matrix, 0), (params.tiles() - 1) * sizeof(Triangle<Precision>));
+    __syncwarp();
+  }
+};
+
+// Stores one lane's share of a packed tile.
+template <class Precision>
+struct PackedWriter {
+  using Step = PackedStep<Precision>;
+  static constexpr int kParts = Precision::kParts;
+
+  char* first;
+  int group_bytes, step_bytes;
+  bool is_wanted;
+
+  DEVICE PackedWriter(PackedTile tile, Seat seat, bool is_read)
+      : first(pinned(tile.at(seat.warp * kParts) + 8 * Step::word_of(seat.lane))),
+        group_bytes(kParts == 1 ? Step::kGroupBytes : tile.at(1) - tile.first),
+        step_bytes(tile.at(tile.step_segments) - tile.first),
+        is_wanted(is_read && seat.warp * kParts < tile.step_segments) {}
+
+  DEVICE void store(int step, const SplitFragment<kParts>& x) const {
+#pragma unroll
+    for (int i = 0; i < 2 * kParts; ++i)
+      st_relaxed_if(is_wanted, first + (step * step_bytes + i % 2 * group_bytes) + i / 2 * 256,
+                    Step::row_of(x.part[i / 2], i % 2));
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["pipeline/receiver.cuh"] = (
+    r"""#line 1 "potrf/cuda/pipeline/receiver.cuh"
+// Receivers: warps that bring another block's result to shared memory while it is being written.
+//
+// Layout. The result is a run of segments for each of its steps. Receivers take pieces of those
+// runs in turn, so that several trips to L2 overlap. Each step has an mbarrier, which counts two
+// warps, and for which the consumers wait.
+//
+// Waiting. The sender fills its result's place with sentinels and raises `open`, long before it has
+// anything to send. A receiver then polls the segments themselves; see schedule/sentinel.cuh. Once
+// the progress flag vouches for the whole result, it copies what is left instead.
+#pragma once
+
+#include "pipeline/copies.cuh"
+#include "schedule/progress.cuh"
+#include "schedule/sentinel.cuh"
+
+namespace potrf {
+
+constexpr int kReceivers = 3;
+
+struct HandOffPlan {
+  Segments from;  // either in one run, or each in a run of its own
+  const uint32_t *open, *progress;
+  uint32_t opened, complete;  // what those flags must reach
+  // Step s has count - s * shrink segments. In global memory it starts where the last has ended,
+  // and in shared memory `gap` segments later.
+  int count, shrink, gap;
+};
+
+// The i-th piece of a hand-off, whose steps have kPieces each: one, or two of up to 8 segments.
+template <int kPieces>
+struct Piece {
+  int step, start, length;
+  char* to;
+
+  DEVICE Piece(const HandOffPlan& plan, int i, char* area) : step(i / kPieces) {
+    const int before = i % kPieces * 8, rest = plan.count - step * plan.shrink - before;
+    start = step * plan.count - plan.shrink * (step * (step - 1) >> 1) + before;
+    length = kPieces == 1 ? rest : min(rest, 8);
+    to = area + (start + step * plan.gap) * kSegmentBytes;
+  }
+
+  DEVICE void announce(Mbarrier* arrived) const {
+#pragma unroll
+    for (int i = 0; i < 2; i += kPieces) mbarrier_arrive(arrived[step]);
+  }
+};
+
+// The receivers share the work. Their segments are either in one run, or each in a run of its own.
+DEVICE void fill_with_sentinels(Segments to, int count, int receiver, Lane lane) {
+  const int pitch = to.at(1) - to.first;
+  char* place = to.first + receiver * pitch + 16 * lane.index;
+#pragma unroll 4
+  for (int i = receiver; i < count; i += kReceivers, place += kReceivers * pitch)
+    st_relaxed_if(true, place, uint4{kSentinel, kSentinel, kSentinel, kSentinel});
+}
+
+// Polls a receiver's pieces from the i-th on, kDepth segments at a time. If it polls long enough to
+// see the progress flag rise, it returns the piece that it has not ended.
+template <int kPieces, int kDepth, int kSteps>
+DEVICE int poll_pieces(const HandOffPlan& plan, int pitch, int i, char* area,
+                       Mbarrier (&arrived)[kSteps], Lane lane) {
+  constexpr int kTriesPerFlag = 8;
+  uint4 words[kDepth] = {};
+#pragma unroll 1
+  for (; i < kSteps * kPieces; i += kReceivers) {
+    const Piece<kPieces> piece(plan, i, area);
+    uint4* to = reinterpret_cast<uint4*>(piece.to) + lane.index;
+    const char* from = plan.from.first + (piece.start * pitch + 16 * lane.index);
+#pragma unroll 1
+    for (int left = piece.length; left > 0; left -= kDepth) {
+#pragma unroll 1
+      for (int tries = 1;; ++tries) {
+#pragma unroll
+        for (int s = 0; s < kDepth; ++s) ld_relaxed_if(s < left, words[s], from + s * pitch);
+        if (!any_sentinel(words)) break;
+        if (tries % kTriesPerFlag == 0 && await_all(plan.progress, 1, 0, lane) >= plan.complete)
+          return i;
+      }
+#pragma unroll
+      for (int s = 0; s < kDepth; ++s)
+        if (s < left) to[32 * s] = words[s];
+      to += 32 * kDepth, from += kDepth * pitch;
+    }
+    piece.announce(arrived);
+  }
+  return i;
+}
+
+// One receiver's share of the steps. It calls await_room() before it writes to `area`. If the work
+// is aborted, that is left with junk.
+template <int kPieces, int kDepth, int kSteps, class AwaitRoom>
+DEVICE void receive(const HandOffPlan& plan, char* area, Mbarrier (&arrived)[kSteps], int receiver,
+                    Lane lane, AwaitRoom await_room) {
+  uint32_t progress = kAborted;
+  if (plan.count > 0)
+    progress = await_either(plan.progress, plan.complete, plan.open, plan.opened, lane);
+  await_room();
+  int i = receiver;
+  if (progress < plan.complete) {
+    // Segments that lie apart take registers for their addresses.
+    i = plan.from.run_log2 > 0
+            ? poll_pieces<kPieces, kDepth>(plan, kSegmentBytes, i, area, arrived, lane)
+            : poll_pieces<kPieces, kDepth / 2>(plan, plan.from.pitch, i, area, arrived, lane);
+    if (i >= kSteps * kPieces) return;
+    progress = await_all(plan.progress, 1, plan.complete, lane);
+    fence_proxy_async();
+  }
+  fence_proxy_async_global();
+#pragma unroll 1
+  for (; i < kSteps * kPieces; i += kReceivers) {
+    const Piece<kPieces> piece(plan, i, area);
+    if (piece.length > 0 && !(progress & kAborted))
+      plan.from.copy(piece.to, piece.start, piece.length, arrived[piece.step], lane);
+    piece.announce(arrived);
+  }
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/tile_kernel/shared.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/tile_kernel/shared.cuh"
+// A block's shared memory, and the messages by which its warps pass work to each other.
+#pragma once
+
+#include "factor/attempts/verdict.cuh"
+#include "factor/guards/residual.cuh"
+#include "factor/tile_kernel/traits.cuh"
+#include "factor/tiled/packed_l.cuh"
+#include "pipeline/receiver.cuh"
+
+namespace potrf {
+
+template <class Traits>
+using PackedLOf = PackedL<typename Traits::Precision, Traits::kPacksInOutput>;
+
+// From the producer to the consumers and the receivers.
+struct Assignment {
+  enum Work : int { kNone, kTask = 1, kWide = 2, kZeroFill = 4, kRehearsal = 8 };
+
+  TilePlace place;
+  int work;  // kNone ends the attempt
+
+  // The shuffles show the compiler that all lanes agree.
+  DEVICE Assignment agreed() const {
+    const auto first = [](int x) { return __shfl_sync(kAllLanes, x, 0); };
+    return {{first(place.matrix), first(place.row), first(place.column)}, first(work)};
+  }
+
+  DEVICE int tiles() const { return work & kWide ? 2 : 1; }
+  DEVICE TilePlace tile(int t) const { return {place.matrix, place.row, place.column + t}; }
+};
+
+// The ring's first two stages, when a task's updates are done. They bring it the triangle to solve
+// against or, on the diagonal, the tile to its left. The latter then makes way for its own result.
+constexpr int kHandOffStages = 2;
+
+template <class Traits>
+union HandOffArea {
+  PackedStep<typename Traits::Precision> left_tile[kSteps];
+  struct {
+    Triangle<typename Traits::Precision> triangle;
+    // Register tiles in FP32: those of a diagonal tile's strips, or those that a wide task parks.
+    Slot parked[Traits::kTiles * kWarps * (kSteps - 1) / 2];
+  } own;
+};
+
+template <class Traits>
+struct TileShared {
+  struct alignas(128) Stage {
+    char k_blocks[1 + Traits::kTiles][kBlockBytes];
+  };
+  static_assert(sizeof(HandOffArea<Traits>) <= kHandOffStages * sizeof(Stage));
+
+  // Each attempt's mbarriers have a place of their own, as a used one may not be set up anew.
+  Mbarrier of_earlier_attempt[kIsHigh<typename Traits::Precision> ? 1 : 32];
+  RingBarriers<kMaxStages> ring;
+  Mbarrier has_room;         // for the hand-off
+  Mbarrier arrived[kSteps];  // each step of the hand-off
+  Channel<Assignment, 1> assignments;
+  Drawn drawn;
+
+  // A warp may start a task while another is still ending the one before.
+  struct alignas(16) {
+    Scales scales[Traits::kTiles];
+    Norms norms;
+  } of_task[2];
+  Slot spares[kWarps];
+  DiagonalScratch scratch;
+
+  // The ring's stages follow.
+  DEVICE Stage* stages() {
+    return reinterpret_cast<Stage*>(reinterpret_cast<char*>(this) + kBytes);
+  }
+  static constexpr int kBytes = 35 << 10;
+
+  DEVICE HandOffArea<Traits>& hand_off() {
+    return *reinterpret_cast<HandOffArea<Traits>*>(stages());
+  }
+
+  // For a whole warp. The counts are of warps.
+  DEVICE void init(Lane lane) {
+    static_assert(sizeof(TileShared) <= kBytes);
+    if (lane.index > 0) return;
+    ring.init(1, kWarps);
+#pragma unroll
+    for (Mbarrier& step : arrived) mbarrier_init(step, 2);
+    assignments.barriers.init(1, kWarps + kReceivers);
+    mbarrier_init(has_room, 1);
+    fence_proxy_async();
+  }
+};
+
+// What all of a block's warps must agree on about one tile of a task.
+struct TileWork {
+  TilePlace place;
+  bool is_wide;  // whether the tile to its right is updated too, and is the next
+  bool is_rehearsal;
+  int first;  // tile column that it has yet to subtract
+
+  DEVICE TileWork(const TileParams& params, const Assignment& given, bool may_be_wide)
+      : place(given.place),
+        is_wide(may_be_wide && given.tiles() > 1),
+        is_rehearsal(given.work & Assignment::kRehearsal),
+        first(is_rehearsal ? place.column : params.panel.first) {}
+
+  // Whether another of this launch's tasks reads the tile.
+  DEVICE bool is_read(const TileParams& params) const {
+    return !is_rehearsal &&
+           place.column + 1 < (place.is_diagonal() ? params.tiles() : params.panel.end);
+  }
+
+  // The tile to a diagonal one's left is handed off, and so does not go through the ring.
+  DEVICE bool has_left_tile() const { return place.is_diagonal() && place.column > first; }
+  DEVICE int end() const { return place.column - has_left_tile(); }
+
+  template <class Precision>
+  DEVICE int k_blocks() const {
+    return (end() - first) * (kSteps / PackedStep<Precision>::kInBlock);
+  }
+
+  DEVICE void move_right() { is_wide = false, first = place.column++; }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/tile_kernel/task.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/tile_kernel/task.cuh"
+// What a consumer warp needs to end a task, whether its tile is on the diagonal or under it.
+#pragma once
+
+#include "factor/attempts/faults.cuh"
+#include "factor/guards/underflow.cuh"
+#include "factor/tile_kernel/shared.cuh"
+#include "factor/tiled/writer.cuh"
+
+namespace potrf {
+
+// A consumer warp's ends of its block's rings, which outlast its tasks.
+template <class Traits>
+struct ConsumerPorts {
+  const TileParams& params;
+  TileShared<Traits>& shared;
+  Ring<kMaxStages> ring{shared.ring, params.schedule.stages};
+  Channel<Assignment, 1>::End assignments{shared.assignments};
+  int hand_offs = 0;  // that it has taken
+};
+
+template <class Traits>
+struct TileTask {
+  using Precision = typename Traits::Precision;
+  static constexpr bool kGuardsResidual = Traits::kGuardsResidual;
+  static constexpr bool kGuardsUnderflow = !kIsHigh<Precision>;
+
+  ConsumerPorts<Traits>& ports;
+  const TileWork& work;
+  const Scales& scales;
+  Norms& norms;
+  Seat seat = Seat::own();
+  const TileParams& params = ports.params;
+  TileShared<Traits>& shared = ports.shared;
+  const TilePlace place = work.place;
+  const TileView view{Traits::matrices(params), place, seat};
+
+  DEVICE void mark(Moment moment) const { Traits::mark(params, place, moment); }
+  DEVICE bool is_read() const { return work.is_read(params); }
+  DEVICE PackedLOf<Traits> packed_l() const { return {params}; }
+  // It stays with the warp, whichever strip that has.
+  DEVICE Slot& spare() const { return shared.spares[fresh_thread_index() / 32]; }
+  DEVICE StripWriter writer() const { return {view, scales, spare()}; }
+
+  DEVICE HandOffArea<Traits>& area() const { return shared.hand_off(); }
+  DEVICE void await_step(int step) const {
+    mbarrier_wait(shared.arrived[step], ports.hand_offs % 2);
+  }
+
+  // Gives the hand-off's stages back to the ring, whose bulk copies must follow these accesses.
+  DEVICE void release_area() const {
+    fence_proxy_async();
+#pragma unroll
+    for (int i = 0; i < kHandOffStages; ++i) ports.ring.release(ports.ring.advance());
+    ++ports.hand_offs;
+  }
+
+  // Has a receiver raise the row's flag, once this warp has stored its share of packed L.
+  DEVICE void publish() const {
+    if (is_read()) barrier_arrive(kStoredBarrier, kWarps + 1);
+  }
+
+  // Returns a register tile as packed L has it.
+  DEVICE static RegTile round(const RegTile& x, RoundingErrors& errors) {
+    return kGuardsResidual ? errors.round(x) : kIsHigh<Precision> ? rounded(x) : x;
+  }
+
+  DEVICE uint32_t* allowance() const {
+    return &params.workspace.flags(place.matrix, place.column).allowance;
+  }
+
+  DEVICE bool guards_underflow() const {
+    return kGuardsUnderflow && params.attempts.margins.min_pivot > 0.0f;
+  }
+  DEVICE UnderflowGuard underflow_guard() const {
+    return {view, scales, params.workspace.control.underflows[place.matrix]};
+  }
+
+  DEVICE void report(uint32_t doubts) const {
+    const Faults faults{params.workspace, Traits::kAttempt, place.matrix};
+    faults.report_doubts<Precision>(doubts, view.lane);
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/tile_kernel/diagonal_task.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/tile_kernel/diagonal_task.cuh"
+// The end of a task on the diagonal: SYRK by the tile to its left, as that is handed off, and
+// POTRF.
+#pragma once
+
+#include "factor/probe.cuh"
+#include "factor/tile_kernel/task.cuh"
+
+namespace potrf {
+
+// In a large batch, finished matrices' packed L would crowd the others' out of L2. With more tiles
+// than this, discarding it takes longer than it saves.
+constexpr int kMaxDiscardedTiles = 5;
+
+template <class Traits>
+struct DiagonalTask {
+  using Precision = typename Traits::Precision;
+  static constexpr bool kGuardsResidual = TileTask<Traits>::kGuardsResidual;
+  static constexpr int kParts = Precision::kParts;
+
+  const TileTask<Traits>& task;
+  const TileParams& params = task.params;
+  const TileView& view = task.view;
+  const TilePlace place = task.place;
+  const DiagonalWarp<Precision> own{view, task.area().own.triangle,
+                                    *task.packed_l().triangle(place.matrix, place.column),
+                                    task.is_read(), task.shared.scratch};
+  const int left_steps = task.work.has_left_tile() ? kSteps : 0;
+
+  // A strip's register tiles left of its corner.
+  DEVICE Slot* solved(int strip) const {
+    return task.area().own.parked + (strip * (strip - 1) >> 1);
+  }
+
+  // Steps [first, end) of the last update, for the corner and the strip's first kCount register
+  // tiles.
+  template <int kCount>
+  DEVICE void subtract_left_tile(RegTile* strip, RegTile& corner, int first, int end) const {
+#pragma unroll 1
+    for (int step = first; step < end; ++step) {
+      const PackedStep<Precision>& left = task.area().left_tile[step];
+      task.await_step(step);
+      const SplitFragment<kParts> rows = left.read(view.warp, view.lane);
+      corner = subtract_product(corner, NegatedA<kParts>(rows), rows);
+#pragma unroll
+      for (int b = 0; b < kCount; ++b)
+        strip[b] = subtract_product(strip[b], NegatedA<kParts>(rows), left.read(b, view.lane));
+    }
+  }
+
+  DEVICE void run_pivots(RegTile& corner) const {
+    const auto last_update = [&](RegTile& tile, auto near_end) {
+      subtract_left_tile<0>(nullptr, tile, 0, left_steps - 1);
+      near_end();
+      subtract_left_tile<0>(nullptr, tile, kSteps - 1, left_steps);
+      corner = tile;
+      task.mark(kFirstStep);
+    };
+    if constexpr (kIsHigh<Precision>)
+      own.iterate_pivots(corner, last_update);
+    else
+      own.eliminate_pivots(corner, left_steps > 0, last_update);
+    // The receivers must not fall a whole hand-off behind, even an empty one.
+    for (int step = kSteps - kReceivers; left_steps == 0 && step < kSteps; ++step)
+      task.await_step(step);
+  }
+
+  DEVICE void follow(Strip& strip, RegTile& corner) const {
+    view.warp < kWarps / 2 ? subtract_left_tile<kSteps / 2 - 1>(strip, corner, 0, left_steps)
+                           : subtract_left_tile<kSteps - 1>(strip, corner, 0, left_steps);
+    own.follow(strip, corner, [&](int step, const RegTile& x) {
+      solved(view.warp)[step].write_sums(x, view.lane);
+    });
+  }
+
+  // Stores one register tile left of the diagonal. Its sums along the rows take its place.
+  DEVICE void store_solved(int strip, int step, RoundingErrors& errors) const {
+    TileView of = view;
+    of.warp = strip;
+    Slot& slot = solved(strip)[step];
+    RoundingErrors found(of, task.scales);
+    StripWriter(of, task.scales, task.spare())
+        .store(task.round(slot.read_sums(view.lane), found), step);
+    if (!kGuardsResidual) return;
+    errors.column = fmaxf(errors.column, found.column);
+    reinterpret_cast<float2&>(slot.part[0][view.lane.index]) = {found.rows[0], found.rows[1]};
+  }
+
+  // A follower that has ended stores the last column that it knows to be whole, from its own strip
+  // down, and then its own last register tile. So the last follower has little left to do.
+  DEVICE void store_column(RoundingErrors& errors) const {
+#pragma unroll 1
+    for (int i = view.warp > 1 ? view.warp : own.warps; i <= own.warps; ++i)
+      store_solved(i < own.warps ? i : view.warp, view.warp - 1 - (i < own.warps), errors);
+  }
+
+  // Call once the consumers have met.
+  DEVICE void gather_row_sums(RoundingErrors& errors) const {
+#pragma unroll
+    for (int step = 0; step + 1 < kSteps; ++step) {
+      if (step >= view.warp) continue;
+      const float2 sums =
+          reinterpret_cast<float2&>(solved(view.warp)[step].part[0][view.lane.index]);
+      errors.rows[0] += sums.x, errors.rows[1] += sums.y;
+    }
+  }
+
+  // Stores a live warp's corner, and returns its factor. It adds this lane's doubts.
+  DEVICE RegTile store_corner(const RegTile& corner, uint32_t& doubts) const {
+    const RegTile factor = own.factor_of(corner);
+    task.writer().store(factor, view.warp);
+    if constexpr (kIsHigh<Precision>)
+      doubts |= corner_doubts<kGuardsResidual>(own, corner, factor, task.scales, task.norms);
+    else
+      doubts |= pivot_doubts(own, params.attempts.margins.min_pivot);
+    if (!task.guards_underflow()) return factor;
+    doubts |= task.underflow_guard().on_diagonal(factor, solved(view.warp));
+    if (place.column + view.warp == 0 && view.matrix.n <= kMaxProbedOrder &&
+        starts_exact(factor, view.lane))
+      doubts |= kExactStart;
+    return factor;
+  }
+
+  // A matrix's last task has waited, at first hand or not, until every other has done its reading.
+  DEVICE void discard_packed_l() const {
+    const bool is_crowded = params.batch() > params.schedule.matrices.group;
+    if (place.row + 1 == params.tiles() && is_crowded && params.panel.first == 0 &&
+        params.tiles() <= kMaxDiscardedTiles && !Traits::kPacksInOutput)
+      task.packed_l().discard(place.matrix, view.thread());
+  }
+
+  DEVICE void finish(Strip& strip) const {
+    const bool is_live = view.warp < own.warps;
+    RegTile corner = corner_of(strip, view.warp), factor{};
+    if (kIsHigh<Precision>) {
+      corner = symmetric(corner, task.spare(), view.lane);
+      put_tolerance(own, kGuardsResidual ? task.norms.input.get() : kMaxFloat, task.scales);
+    }
+    task.await_step(0);
+    if (view.warp == 0)
+      run_pivots(corner);
+    else if (is_live)
+      follow(strip, corner);
+    task.mark(kSolved);
+    task.publish();
+    task.ports.assignments.pop();
+    if (task.work.is_rehearsal) return task.release_area();
+
+    RoundingErrors errors(view, task.scales);
+    if (is_live && view.warp > 0) store_column(errors);
+    meet_consumers();
+    uint32_t doubts = 0;
+    if (is_live && kGuardsResidual) gather_row_sums(errors);
+    if (is_live) factor = store_corner(corner, doubts);
+    task.release_area();
+    if (kGuardsResidual) {
+      const float allowance = task.norms.allowance(factor, view, task.scales);
+      if (view.thread() == 0) atomicMax(task.allowance(), __float_as_uint(allowance));
+      doubts |= errors.doubts(allowance, view.warp);
+    }
+    task.report(doubts);
+    discard_packed_l();
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/tiled/panels.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/tiled/panels.cuh"
+// Where a launch factors one panel, a GEMM first multiplies all the columns left of it.
+//
+// Layout. The GEMM's operand is L without its first tile row and last tile column, row-major. Each
+// 32 columns are in the order in which lanes hold them, which no product of two rows can tell. At
+// `highest` their high parts come first, and then their low ones. The GEMM's result, the *update*,
+// is row-major too. It has the shape of the panel, padded to whole tiles.
+#pragma once
+
+#include "factor/tiled/view.cuh"
+
+namespace potrf {
+
+DEVICE void subtract_panel_update(Strip& strip, const TileParams& params, int matrix,
+                                  const TileView& view) {
+  const int corner = params.panel.first * kTile, width = params.panel.end * kTile - corner;
+  const int64_t height = params.tiles() * kTile - corner;
+  const float* from = params.workspace.update + (matrix * height + view.row() - corner) * width +
+                      view.column() - corner;
+#pragma unroll
+  for (int i = 0; i < 2 * kSteps; ++i) {
+    const float4 v = ld_cs_if(true, from + i % 2 * width + i / 2 * kRegTile);
+    float* x = strip[i / 2].at[i % 2];
+    x[0] -= v.x, x[1] -= v.y, x[2] -= v.z, x[3] -= v.w;
+  }
+}
+
+// Where the tile's first column lies in row h of this lane's patch.
+DEVICE uint4* gemm_operand_row(const TileParams& params, int matrix, const TileView& view, int h,
+                               int entry_bytes) {
+  const int64_t side = (params.tiles() - 1) * kTile;
+  const int64_t entry = (matrix * side + view.row() + h - kTile) * side + view.left;
+  return reinterpret_cast<uint4*>(params.workspace.gemm_operand + entry * entry_bytes);
+}
+
+// Another format overloads this.
+template <class Precision>
+DEVICE void store_gemm_operand(Precision, const Strip& strip, const TileParams& params, int matrix,
+                               const TileView& view) {
+  constexpr int kParts = Precision::kParts;
+#pragma unroll
+  for (int b = 0; b < kSteps; b += 2) {
+    const SplitFragment<kParts> left = split<kParts>(strip[b]), right = split<kParts>(strip[b + 1]);
+#pragma unroll
+    for (int i = 0; i < 2 * kParts; ++i) {
+      const int h = i % 2, p = i / 2;
+      const uint2 first = PackedStep<Precision>::row_of(left.part[p], h);
+      const uint2 second = PackedStep<Precision>::row_of(right.part[p], h);
+      uint4* const row = gemm_operand_row(params, matrix, view, h, 2 * kParts);
+      row[2 * b * kParts + 4 * p + view.lane.index % 4] = {first.x, first.y, second.x, second.y};
+    }
+  }
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/tile_kernel/lower_task.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/tile_kernel/lower_task.cuh"
+// The end of a task under the diagonal: TRSM against its column's triangle, as that is handed off.
+#pragma once
+
+#include "factor/tile_kernel/task.cuh"
+#include "factor/tiled/panels.cuh"
+
+namespace potrf {
+
+// `packed` is made before the updates, and so off the critical path.
+template <class Traits, class Precision>
+DEVICE void finish_under_diagonal(const TileTask<Traits>& task, Strip* strips,
+                                  const PackedWriter<Precision>& packed) {
+  const TileView& view = task.view;
+  Strip& strip = strips[0];
+  // At `highest` the solve needs the registers of a wide task's right tile.
+  constexpr int kParked = Traits::kTiles > 1 && !kIsHigh<Precision> ? kSteps - 1 : 0;
+  Slot* const parked = task.area().own.parked + view.warp * kParked;
+  if (kParked > 0) task.await_step(0);
+#pragma unroll
+  for (int b = 1; b <= kParked; ++b)
+    parked[b - 1].write_tile(strips[Traits::kTiles - 1][b], view.lane);
+  const auto await_step = [&](int step) {
+    task.await_step(step);
+    if (step > 0) return;
+    task.mark(kFirstStep);
+    // From here on it waits for little, so the producer may draw the next task.
+    if (!task.work.is_wide) task.ports.assignments.pop();
+  };
+  solve_strip(strip, task.area().own.triangle, view.lane, await_step,
+              [&](int step, const auto& x) { packed.store(step, x); });
+  task.mark(kSolved);
+  task.publish();
+#pragma unroll
+  for (int b = 1; b <= kParked; ++b)
+    strips[Traits::kTiles - 1][b] = parked[b - 1].read_tile(view.lane);
+  task.release_area();
+
+  RoundingErrors errors(view, task.scales);
+#pragma unroll
+  for (RegTile& x : strip) x = task.round(x, errors);
+  uint32_t allowance = task.kGuardsResidual ? ld_relaxed(task.allowance()) : 0;
+  task.writer().store(strip);
+  if (Traits::kTakesPanels && task.place.row >= task.params.panel.end)
+    store_gemm_operand(typename Traits::GemmFormat{}, strip, task.params, task.place.matrix, view);
+
+  if (task.guards_underflow()) task.report(task.underflow_guard().under_diagonal(strip));
+  if (task.kGuardsResidual) {
+    while (!__any_sync(kAllLanes, allowance)) allowance = ld_relaxed(task.allowance());
+    task.report(errors.doubts(__uint_as_float(__reduce_max_sync(kAllLanes, allowance)), kSteps));
+  }
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/tile_kernel/consumer.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/tile_kernel/consumer.cuh"
+// The consumer warps: they take assignments from the producer, and hold a task's tiles throughout.
+#pragma once
+
+#include "factor/guards/precheck.cuh"
+#include "factor/tile_kernel/diagonal_task.cuh"
+#include "factor/tile_kernel/lower_task.cuh"
+
+namespace potrf {
+
+template <class Traits>
+struct Consumer {
+  using Precision = typename Traits::Precision;
+  static constexpr int kTiles = Traits::kTiles;
+
+  const TileParams& params;
+  TileShared<Traits>& shared;
+  ConsumerPorts<Traits> ports{params, shared};
+  int tasks = 0;
+
+  // Loads the task's tiles and scales them. The consumers meet here.
+  DEVICE void load(Strip (&strips)[kTiles], const TileWork& work, Scales* scales, Norms& norms) {
+    const TileTask<Traits> task{ports, work, scales[0], norms};
+    const auto for_tiles = [&](auto body) {
+#pragma unroll
+      for (int t = 0; t < kTiles; ++t) {
+        TileView view = task.view;
+        view.left += t * kTile;
+        if (t == 0 || work.is_wide) body(t, view);
+      }
+    };
+    const bool samples = task.kGuardsResidual && work.place.is_diagonal();
+    float diagonals[kTiles] = {};
+    for_tiles([&](int t, const TileView& view) {
+      diagonals[t] = view.load_diagonal();
+      view.load(strips[t]);
+    });
+    if (samples) norms.input.give(NormSample(task.view).sum(task.view.lane), task.view);
+    for_tiles([&](int t, const TileView& view) {
+      view.template fill_scales<Precision>(scales[t], diagonals[t], params.attempts.seed);
+      view.arrange(strips[t], shared.spares[view.warp]);
+    });
+    meet_consumers();
+    // The first tile has no time to spare for this.
+    if (samples && work.place.column > 0)
+      task.report(precheck(strips[0], task.view, norms.input.get()));
+    if (!kIsHigh<Precision> && params.matrices.jitter && work.place.is_diagonal())
+      task.view.jitter(strips[0]);
+    for_tiles([&](int t, const TileView& view) { view.apply_scales(strips[t], scales[t]); });
+    if (Traits::kTakesPanels && params.panel.first > 0)
+      subtract_panel_update(strips[0], params, work.place.matrix, task.view);
+  }
+
+  DEVICE void update(Strip* strips, const TileWork& work) {
+    const KBlocks blocks{work.k_blocks<Precision>(), work.place.is_diagonal(),
+                         Traits::kPacksInOutput};
+    ports.ring.end_round_after(blocks.count);
+    if (kTiles > 1 && work.is_wide)
+      subtract_k_blocks<Precision, kTiles>(strips, blocks, ports.ring, shared.stages(),
+                                           Seat::own());
+    else
+      subtract_k_blocks<Precision, 1>(strips, blocks, ports.ring, shared.stages(), Seat::own());
+  }
+
+  DEVICE void run_task(TileWork work) {
+    auto& own = shared.of_task[++tasks % 2];
+    Strip strips[kTiles] = {};
+    Traits::mark(params, work.place, kAssigned);
+    load(strips, work, own.scales, own.norms);
+#pragma unroll 1
+    for (const Scales* scales = own.scales;; ++scales) {
+      Traits::mark(params, work.place, kLoaded);
+      const PackedWriter<Precision> packed(PackedLOf<Traits>{params}.tile(work.place), Seat::own(),
+                                           work.is_read(params));
+      update(strips, work);
+      Traits::mark(params, work.place, kUpdated);
+      Seat seat = Seat::own();
+      if (work.place.is_diagonal()) seat = trade_strips(strips[0], seat, shared.scratch);
+      const TileTask<Traits> task{ports, work, *scales, own.norms, seat};
+      if (work.place.is_diagonal())
+        DiagonalTask<Traits>{task}.finish(strips[0]);
+      else
+        finish_under_diagonal(task, strips, packed);
+      Traits::mark(params, work.place, kStored);
+      if (!work.is_wide) return;
+#pragma unroll
+      for (int b = 0; b < kSteps; ++b) strips[0][b] = strips[kTiles - 1][b];
+      work.move_right();
+      Traits::mark(params, work.place, kAssigned);
+    }
+  }
+
+  DEVICE void run() {
+#pragma unroll 1
+    for (;;) {
+      const Assignment given = ports.assignments.front().agreed();
+      if (given.work & Assignment::kTask) {
+        run_task({params, given, kTiles > 1});
+        continue;
+      }
+      ports.assignments.pop();
+      if (given.work == Assignment::kNone) return;
+      const Seat seat = Seat::own();
+#pragma unroll 1
+      for (int t = 0; t < given.tiles(); ++t)
+        fill_zeros(Traits::matrices(params), given.tile(t), seat.warp, seat.lane);
+      __syncwarp();
+    }
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/tile_kernel/producer.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/tile_kernel/producer.cuh"
+// The producer warp: it draws tickets, waits for what each task reads, and copies that to the ring.
+//
+// Waiting. The task for tile (i, j) reads tiles (i, k) and (j, k), k < j, as their rows' flags
+// rise. The producer draws again when the consumers are near the task's end. So a ticket seldom
+// lies behind a wait, and its tile is on its way to L2 in good time.
+//
+// An attempt that is aborted raises all of its matrix's flags. A task that is under way then runs
+// on junk, so that nobody waits for it in vain.
+#pragma once
+
+#include "factor/tile_kernel/shared.cuh"
+#include "factor/tiled/order.cuh"
+
+namespace potrf {
+
+template <class Traits>
+struct Producer {
+  using Precision = typename Traits::Precision;
+  const TileParams& params;
+  TileShared<Traits>& shared;
+  Lane lane;
+  Ring<kMaxStages> ring{shared.ring, params.schedule.stages};
+  Channel<Assignment, 1>::End assignments{shared.assignments};
+  bool expects_aborts = params.panel.first > 0;  // or else it spares itself the look
+
+  DEVICE void copy_k_block(char* to, PackedTile tile, int k) const {
+    constexpr int kInBlock = PackedStep<Precision>::kInBlock;
+    constexpr int kWhole = PackedLOf<Traits>::kStepSegments;
+    if (tile.step_segments == kWhole)
+      return tile.copy(to, k * kInBlock * kWhole, kInBlock * kWhole, ring.full(), lane);
+#pragma unroll 1
+    for (int i = 0; i < kInBlock; ++i, to += sizeof(PackedStep<Precision>))
+      tile.copy(to, (k * kInBlock + i) * tile.step_segments, tile.step_segments, ring.full(), lane);
+  }
+
+  // Operand 0 is the task's own row, and each other is that of a diagonal tile above it.
+  DEVICE void feed(const TileWork& work) {
+    const auto [matrix, own_row, column] = work.place;
+    int operands = work.place.is_diagonal() ? 1 : 2 + work.is_wide;
+    const auto row_of = [&, own_row = own_row, column = column](int operand) {
+      return operand ? column + operand - 1 : own_row;
+    };
+    const uint32_t zero = stamp(Traits::kAttempt);
+    const uint32_t* const flag = &params.workspace.flags(matrix, row_of(lane.index)).progress;
+    ring.end_round_after(work.k_blocks<Precision>());
+    constexpr int kBlocks = kSteps / PackedStep<Precision>::kInBlock;  // in a tile
+    uint32_t ready = 0;
+#pragma unroll 1
+    for (int k = work.first; k < work.end(); ++k) {
+      PackedTile tiles[1 + Traits::kTiles];
+#pragma unroll
+      for (int i = 0; i <= Traits::kTiles; ++i)
+        tiles[i] = PackedLOf<Traits>{params}.tile({matrix, row_of(i), k});
+      if (ready <= k) {
+        ready = await_all(flag, operands, zero + k + 1, lane) - zero;
+        fence_proxy_async_global();
+        if (ready == kAborted) expects_aborts = true, operands = 0;
+      }
+#pragma unroll(kIsHigh<Precision> ? 2 : 1)
+      for (int block = 0; block < kBlocks; ++block) {
+        ring.acquire();
+#pragma unroll
+        for (int i = 0; i <= Traits::kTiles; ++i)
+          if (i < operands) copy_k_block(shared.stages()[ring.stage].k_blocks[i], tiles[i], block);
+        ring.commit();
+      }
+    }
+    // The next stages are the ring's first, which the receivers fill.
+#pragma unroll
+    for (int i = 0; i < kHandOffStages; ++i) ring.acquire(), ring.commit();
+    mbarrier_arrive(shared.has_room);
+  }
+
+  // All blocks would load their first tiles at once, and so hold up the first column's.
+  DEVICE void yield_to_first_columns(TilePlace place) const {
+    constexpr int kHeadStartNanoseconds = 1500;
+    if (place.column > params.panel.first + place.is_diagonal()) nanosleep(kHeadStartNanoseconds);
+  }
+
+  // A launch starts with cold instruction caches, each shared by some multiprocessors. Each would
+  // cost the critical path 2 us. So a block whose first task is not yet due *rehearses*: it factors
+  // its row's diagonal tile as that stands in A, and drops the result.
+  DEVICE bool has_time_to_rehearse(TilePlace place) const {
+    return params.panel.first == 0 && place.column > 0 && place.row > place.column + 1 &&
+           place.row % 4 == 0;
+  }
+
+  DEVICE bool is_wanted(int matrix, int attempt) const {
+    return in_first_lane(lane, [&] {
+      const Faults faults{params.workspace, attempt, matrix};
+      return expects_aborts ? !ld_acquire(faults.word()) : is_redone(params, attempt, matrix);
+    });
+  }
+
+  DEVICE void assign(const Assignment& given, bool prefetches) {
+    assignments.send(given, lane.index == 0);
+    if (!(given.work & Assignment::kTask)) return;
+#pragma unroll 1
+    for (int line = lane.index; prefetches && line < kTile; line += 32)
+      prefetch_line(Traits::matrices(params), given.place, line);
+    __syncwarp();
+#pragma unroll 1
+    for (TileWork work{params, given, Traits::kTiles > 1};; work.move_right()) {
+      feed(work);
+      if (!work.is_wide) break;
+    }
+  }
+
+  // The last tasks are on the critical path, while other blocks have run out of work. So their zero
+  // fills have tickets of their own, which come last.
+  DEVICE void run() {
+    constexpr int kAttempt = Traits::kAttempt;
+    const TaskOrder<(Traits::kTiles > 1)> order{params};
+    const uint32_t tasks = order.count(), late = min(uint32_t(params.schedule.late_fills), tasks);
+    uint32_t drawn = 0;
+#pragma unroll 1
+    for (;; ++drawn) {
+      assignments.ring.acquire();
+      const uint32_t ticket = in_first_lane(lane, [&] { return draw_ticket(params, kAttempt); });
+      if (ticket >= tasks + late) break;
+      const bool is_task = ticket < tasks, fills = !is_task || ticket + late < tasks;
+      const TilePlace place = order.place(is_task ? ticket : 2 * tasks - 1 - ticket);
+      if (!is_wanted(place.matrix, kAttempt)) continue;
+      const int work = is_task * Assignment::kTask | order.is_wide(place) * Assignment::kWide |
+                       fills * Assignment::kZeroFill;
+      const bool rehearses = drawn == 0 && is_task && has_time_to_rehearse(place);
+      if (drawn == 0 && !rehearses) yield_to_first_columns(place);
+      const Assignment rehearsal{{place.matrix, place.row, place.row},
+                                 Assignment::kTask | Assignment::kRehearsal};
+#pragma unroll 1
+      for (int left = rehearses; left >= 0; --left)
+        assign(left ? rehearsal : Assignment{place, work}, drawn > 0 || left < rehearses);
+    }
+    assignments.send({{}, Assignment::kNone}, lane.index == 0);
+    if (lane.index == 0) shared.drawn.by_block = drawn, shared.drawn.in_all = tasks + late;
+    __syncwarp();
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/tile_kernel/receiver.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/tile_kernel/receiver.cuh"
+// The receiver warps do all of a task's dealings with the critical path, and write its zeros.
+//
+// Waiting. They take each task through the same stages:
+//
+//     sentinels, `open` | zeros | the hand-off | await the consumers' stores, `progress`
+#pragma once
+
+#include "factor/tile_kernel/shared.cuh"
+#include "factor/tiled/barriers.cuh"
+#include "factor/tiled/writer.cuh"
+
+namespace potrf {
+
+template <class Traits>
+struct Receiver {
+  using Precision = typename Traits::Precision;
+  const TileParams& params;
+  TileShared<Traits>& shared;
+  int index;
+  Lane lane;
+  Channel<Assignment, 1>::End assignments{shared.assignments};
+  int hand_offs = 0;  // that it has brought
+
+  DEVICE RowFlags& flags(int matrix, int row) const { return params.workspace.flags(matrix, row); }
+
+  // Lets the next task on the critical path poll for this tile. The consumers store it only after
+  // the first step of their own hand-off, and so after its sentinels.
+  DEVICE void open(TilePlace place) const {
+    const PackedLOf<Traits> packed{params};
+    const PackedTile tile = packed.tile(place);
+    if (place.is_diagonal())
+      fill_with_sentinels({reinterpret_cast<char*>(packed.triangle(place.matrix, place.column))},
+                          Triangle<Precision>::kSegments, index, lane);
+    else
+      fill_with_sentinels(tile, kSteps * tile.step_segments, index, lane);
+    barrier_sync(kSentinelBarrier, kReceivers);
+    red_release_max_if(index == kReceivers - 1 && lane.index == 0,
+                       &flags(place.matrix, place.row).open[place.row - place.column],
+                       stamp(Traits::kAttempt) + 1);
+  }
+
+  // It pauses before each strip, so that the block's loads never queue behind many stores.
+  DEVICE void write_zeros(const Assignment& given) const {
+    constexpr int kPauseNanoseconds = 1000;
+#pragma unroll 1
+    for (int i = index; i < given.tiles() * kWarps; i += kReceivers) {
+      nanosleep(kPauseNanoseconds);
+      fill_zeros(Traits::matrices(params), given.tile(i / kWarps), i % kWarps, lane);
+      __syncwarp();
+    }
+  }
+
+  // Of the column's triangle or, for a diagonal tile, of the tile to its left. The panel's first
+  // tile has an empty one.
+  DEVICE HandOffPlan plan_for(const TileWork& work) const {
+    const TilePlace place = work.place;
+    const PackedLOf<Traits> packed{params};
+    const RowFlags& of = flags(place.matrix, place.column);
+    const uint32_t zero = stamp(Traits::kAttempt);
+    if (!place.is_diagonal())
+      return {{reinterpret_cast<char*>(packed.triangle(place.matrix, place.column))},
+              &of.open[0],
+              &of.progress,
+              zero + 1,
+              zero + place.column + 1,
+              Triangle<Precision>::kFirstRun,
+              Precision::kParts,
+              0};
+    if (!work.has_left_tile()) return {};
+    const PackedTile left = packed.tile({place.matrix, place.row, place.column - 1});
+    return {left,
+            &of.open[1],
+            &of.progress,
+            zero + 1,
+            zero + place.column,
+            left.step_segments,
+            0,
+            packed.kStepSegments - left.step_segments};
+  }
+
+  // The flag waits for the consumers' stores to land, and they go on meanwhile.
+  DEVICE void publish(TilePlace place) const {
+    uint32_t* const flag = pinned(&flags(place.matrix, place.row).progress);
+    const uint32_t count = pinned(stamp(Traits::kAttempt) + place.column + 1);
+    barrier_sync(kStoredBarrier, kWarps + 1);
+    red_release_max_if(lane.index == 0, flag, count);
+  }
+
+  DEVICE void run() {
+#pragma unroll 1
+    for (;;) {
+      const Assignment given = assignments.front().agreed();
+      assignments.pop();
+      if (given.work == Assignment::kNone) return;
+      if (!(given.work & Assignment::kTask)) continue;
+      TileWork work{params, given, Traits::kTiles > 1}, last = work;
+      if (last.is_wide) last.move_right();
+      if (last.is_read(params) && last.place.row <= last.place.column + 1) open(last.place);
+      if (given.work & Assignment::kZeroFill) write_zeros(given);
+#pragma unroll 1
+      for (;; work.move_right()) {
+        receive<Precision::kParts, Traits::kPollDepth>(
+            plan_for(work), shared.stages()->k_blocks[0], shared.arrived, index, lane,
+            [&] { mbarrier_wait(shared.has_room, hand_offs++ % 2); });
+        if (index == 0 && work.is_read(params)) publish(work.place);
+        __syncwarp();
+        if (!work.is_wide) break;
+      }
+    }
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/tile_kernel/kernel.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/tile_kernel/kernel.cuh"
+// The tile kernel: one launch factors whole matrices, or a panel of their tile columns,
+// left-looking.
+//
+// A block stays for the whole launch, and its twelve warps have three roles:
+//
+//     tickets, flags, packed L --> producer ---- assignments, k-blocks --> 8 consumers --> L
+//     a tile being written ------> 3 receivers -- its steps -------------> 8 consumers --> packed L
+//
+// Waiting. Blocks draw tasks from a ticket counter, in the order of tiled/order.cuh. A task waits
+// only for earlier tickets, so the launch cannot deadlock however few blocks are resident. If a
+// matrix faults, all blocks draw again in the next attempt, for those matrices alone.
+#pragma once
+
+#include "arch/setmaxnreg.cuh"
+#include "factor/attempts/plain_task.cuh"
+#include "factor/tile_kernel/consumer.cuh"
+#include "factor/tile_kernel/producer.cuh"
+#include "factor/tile_kernel/receiver.cuh"
+
+namespace potrf {
+
+constexpr int kProducerWarp = kWarps, kBlockWarps = kWarps + 1 + kReceivers;
+constexpr int kEvenRegisters = 168;  // with which every warp starts
+
+// Asks L2 for the first two tiles of each matrix while the first tickets are being drawn.
+DEVICE void prefetch_first_column(const TileParams& params) {
+  const int group = params.schedule.matrices.group, row = blockIdx.x / group;
+  if (threadIdx.x < kTile && row < 2 && params.panel.first == 0)
+    prefetch_line(params.matrices, {int(blockIdx.x) % group, row, 0}, threadIdx.x);
+}
+
+// Returns whether this launch must go on to the next attempt. The block has met since `init`.
+template <class Traits>
+DEVICE bool run_attempt(const TileParams& params, TileShared<Traits>& shared) {
+  const Seat seat = Seat::own();
+  const auto faults = [&] {
+    return Traits::kRetries &&
+           needs_next_attempt(params, Traits::kAttempt, kBlockWarps, shared.drawn);
+  };
+  if (seat.warp >= kWarps) {
+    setmaxnreg_dec<Traits::kProducerRegisters>();
+    if (seat.warp == kProducerWarp)
+      Producer<Traits>{params, shared, seat.lane}.run();
+    else
+      Receiver<Traits>{params, shared, seat.warp - kProducerWarp - 1, seat.lane}.run();
+    if (!faults()) return false;
+    setmaxnreg_inc<kEvenRegisters>();
+  } else {
+    setmaxnreg_inc<Traits::kConsumerRegisters>();
+    Consumer<Traits>{params, shared}.run();
+    if (!faults()) return false;
+    setmaxnreg_dec<kEvenRegisters>();
+  }
+  return true;
+}
+
+// The attempts after the first are for a few hard matrices. They come last in the code, so that
+// they stay out of the instruction cache.
+template <class Traits>
+DEVICE void run_later_attempts(const TileParams& params, char* memory) {
+  using Second = TileTraits<Highest, 0>;
+  auto& shared = *reinterpret_cast<TileShared<Second>*>(memory);
+  const Seat seat = Seat::own();
+  if constexpr (kIsHigh<typename Traits::Precision>) {
+    __syncthreads();
+    if (seat.warp == kProducerWarp) shared.init(seat.lane);
+    __syncthreads();
+    if (params.attempts.first <= kHighest && !run_attempt(params, shared)) return;
+  }
+  if (seat.warp >= kWarps) return setmaxnreg_dec<Second::kProducerRegisters>();
+  setmaxnreg_inc<Second::kConsumerRegisters>();
+  run_plain_attempts<false>(params, reinterpret_cast<PlainShared&>(shared.spares));
+}
+
+template <class Traits>
+__global__ void __launch_bounds__(32 * kBlockWarps, 1)
+    tile_kernel(const __grid_constant__ TileParams params) {
+  char* const memory = pinned_shared_memory();
+  auto& shared = *reinterpret_cast<TileShared<Traits>*>(memory);
+  const Seat seat = Seat::own();
+  if (seat.warp == kProducerWarp) shared.init(seat.lane);
+  griddepcontrol_wait();
+  if (!__any_sync(kAllLanes, has_work(params))) return;
+  if (params.attempts.first == params.attempts.base) prefetch_first_column(params);
+  params.next_control.fill(0);
+  __syncthreads();
+  if (params.attempts.first == Traits::kAttempt && !run_attempt(params, shared)) return;
+  if constexpr (Traits::kRetries) run_later_attempts<Traits>(params, memory);
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/resident/kernel.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/resident/kernel.cuh"
+// The resident kernel: the attempt kHigh for a large batch, with a whole matrix to each block. The
+// tile kernel makes the later attempts.
+//
+// Layout. A block takes a matrix's tiles column by column, and then its next matrix's. While it
+// works on one tile, the next is on its way to registers, and the one after that to L2. Packed L
+// stays in shared memory, where a tile takes the home of one that is no longer read:
+//
+//     .
+//     0 .
+//     1 3 .
+//     2 0 1 .
+//
+// Waiting. The block meets before each tile, and before it gives a home away. Blocks wait for
+// nobody.
+#pragma once
+
+#include "factor/attempts/faults.cuh"
+#include "factor/guards/residual.cuh"
+#include "factor/tiled/writer.cuh"
+
+namespace potrf {
+
+constexpr int kMaxResidentTiles = 4;
+constexpr int kHomes = 4;
+// A block writes so many matrices' zeros in the time that it takes to factor one.
+constexpr int kFillsPerMatrix = 12;
+
+struct ResidentShared {
+  PackedStep<High> homes[kHomes][kSteps];
+  Triangle<High> triangle;  // the column's diagonal tile
+  Slot spares[kWarps];
+  DiagonalScratch scratch;
+  alignas(16) Scales scales[2];  // a tile's are filled while the last one's are still read
+  Norms norms;
+};
+
+// The work on one tile. Each part returns this lane's Doubts.
+template <bool kGuardsResidual>
+struct ResidentTask {
+  const TileParams& params;
+  ResidentShared& shared;
+  const Scales& scales;
+  TilePlace place;
+  TileView view;
+
+  // Counts the tiles under the diagonal, column by column.
+  DEVICE static int rank(int row, int column) { return column * (5 - column) / 2 + row - 1; }
+
+  DEVICE PackedStep<High>* home(int row, int column) const {
+    return shared.homes[rank(row, column) % kHomes];
+  }
+
+  DEVICE void update(Strip& strip) const {
+#pragma unroll 1
+    for (int step = 0; step < place.column * kSteps; step += PackedStep<High>::kInBlock) {
+      start_products<1>(&strip, home(place.row, step / kSteps) + step % kSteps,
+                        home(place.column, step / kSteps) + step % kSteps,
+                        place.is_diagonal() ? view.warp + 1 : kSteps, view);
+      finish_products<High, 1>(&strip);
+    }
+  }
+
+  // A follower that has ended its steps writes its share of the column's zeros.
+  DEVICE uint32_t factor(Strip& strip, float& allowance, bool fills_zeros) const {
+    const bool samples = kGuardsResidual && place.column == 0;
+    const NormSample sample(view, samples);
+    const DiagonalWarp<High> own{view, shared.triangle, shared.triangle, false, shared.scratch};
+    put_tolerance(own,
+                  !kGuardsResidual ? kMaxFloat
+                  : samples        ? 0.0f
+                                   : shared.norms.input.get(),
+                  scales);
+    const bool is_live = view.warp < own.warps;
+    const StripWriter writer(view, scales, shared.spares[view.warp]);
+    RoundingErrors errors(view, scales);
+    RegTile corner = symmetric(corner_of(strip, view.warp), writer.spare, view.lane), factor{};
+    if (view.warp == 0)
+      own.iterate_pivots(corner, [](RegTile&, auto near_end) { near_end(); });
+    else if (is_live)
+      own.follow(strip, corner,
+                 [&](int step, const RegTile& x) { writer.store(errors.round(x), step); });
+#pragma unroll 1
+    for (int row = place.row; fills_zeros && row < params.tiles(); ++row)
+      fill_zeros(matrices_of<kGuardsResidual>(params), {place.matrix, row, place.column}, view.warp,
+                 view.lane);
+    if (samples) shared.norms.input.give(sample.sum(view.lane), view);
+    __syncwarp();
+    meet_consumers();
+    uint32_t doubts = 0;
+    if (is_live) {
+      factor = own.factor_of(corner);
+      doubts = corner_doubts<kGuardsResidual>(own, corner, factor, scales, shared.norms);
+      writer.store(factor, view.warp);
+    }
+    if (!kGuardsResidual) return doubts;
+    allowance = shared.norms.allowance(factor, view, scales);
+    return doubts | errors.doubts(allowance, view.warp);
+  }
+
+  DEVICE uint32_t solve(Strip& strip, float allowance) const {
+    if (rank(place.row, place.column) >= kHomes) __syncthreads();
+    PackedStep<High>* const packed = home(place.row, place.column);
+    solve_strip(
+        strip, shared.triangle, view.lane, [](int) {},
+        [&](int step, const SplitFragment<1>& x) { packed[step].write(view.warp, x, view.lane); });
+    fence_proxy_async();
+    RoundingErrors errors(view, scales);
+#pragma unroll
+    for (RegTile& x : strip) x = errors.round(x);
+    StripWriter(view, scales, shared.spares[view.warp]).store(strip);
+    return kGuardsResidual ? errors.doubts(allowance, kSteps) : 0;
+  }
+};
+
+// The places that one block takes in turn.
+struct ResidentOrder {
+  const TileParams& params;
+
+  DEVICE static TilePlace next_matrix(TilePlace place) {
+    return {place.matrix + int(gridDim.x), 0, 0};
+  }
+
+  DEVICE TilePlace after(TilePlace place) const {
+    const auto [matrix, row, column] = place;
+    if (row + 1 < params.tiles()) return {matrix, row + 1, column};
+    return column < row ? TilePlace{matrix, column + 1, column + 1} : next_matrix(place);
+  }
+};
+
+template <bool kGuardsResidual>
+__global__ void __launch_bounds__(kThreads, 1)
+    resident_kernel(const __grid_constant__ TileParams params) {
+  auto& shared = *reinterpret_cast<ResidentShared*>(pinned_shared_memory());
+  griddepcontrol_wait();
+  params.next_control.fill(0);
+  const ResidentOrder order{params};
+  const Matrix matrices = matrices_of<kGuardsResidual>(params);
+  const int batch = params.batch();
+
+  // In the last round, the idle blocks write the others' zeros.
+  const int busy = batch % gridDim.x, idle = busy ? gridDim.x - busy : 0;
+  const int first_late = batch - min(busy, idle * kFillsPerMatrix);
+  Strip coming;
+  float diagonal, allowance = 0.0f;
+  // A place past the batch repeats its last matrix.
+  const auto fetch = [&](TilePlace place) {
+    const TileView view(matrices, {min(place.matrix, batch - 1), place.row, place.column});
+    diagonal = view.load_diagonal();
+    view.load(coming);
+  };
+  TilePlace place{int(blockIdx.x), 0, 0};
+  fetch(place);
+  uint32_t doubts = 0;
+#pragma unroll 1
+  for (int turn = 0; place.matrix < batch; turn ^= 1) {
+    const ResidentTask<kGuardsResidual> task{
+        params, shared, shared.scales[turn], place, {matrices, place}};
+    const TileView& view = task.view;
+    view.fill_scales<High>(shared.scales[turn], diagonal, params.attempts.seed);
+    // The vote shows the compiler that all lanes agree.
+    const bool is_moot = __any_sync(kAllLanes, __syncthreads_or(doubts)) && place.row > 0;
+    Strip strip;
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b) strip[b] = coming[b];
+    view.arrange(strip, shared.spares[view.warp]);
+    view.apply_scales(strip, task.scales);
+
+    place = is_moot ? order.next_matrix(place) : order.after(place);
+    fetch(place);
+    if (const TilePlace later = order.after(place); later.matrix < batch && view.thread() < kTile)
+      prefetch_line(matrices, later, view.thread());
+    __syncwarp();
+    if (is_moot) continue;
+
+    task.update(strip);
+    doubts = task.place.is_diagonal()
+                 ? task.factor(strip, allowance, task.place.matrix < first_late)
+                 : task.solve(strip, allowance);
+    Faults{params.workspace, kHigh, task.place.matrix}.report_doubts<High>(doubts, view.lane);
+  }
+  if (blockIdx.x < busy) return;
+  const Seat seat = Seat::own();
+#pragma unroll 1
+  for (int matrix = first_late + blockIdx.x - busy; matrix < batch; matrix += idle)
+#pragma unroll 1
+    for (place = {matrix, 0, 0}; place.matrix == matrix; place = order.after(place))
+      fill_zeros(matrices, place, seat.warp, seat.lane);
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["core/operand.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/operand.cuh"
+// Split register tiles that wait in shared memory to be multiplied, on either side.
+//
+// Layout. Each part of a slot holds a fragment's first word for all lanes, then its second, and so
+// on. So ldmatrix can read it in the order of either operand, and no register has to be moved.
+#pragma once
+
+#include "core/product.cuh"
+
+namespace potrf {
+
+DEVICE void write_operand(Slot& slot, const SplitFragment<2>& x, Lane lane) {
+#pragma unroll
+  for (int p = 0; p < 2; ++p) {
+    uint32_t* const to = reinterpret_cast<uint32_t*>(slot.part[p]) + lane.index;
+    to[0] = x.part[p].x, to[32] = x.part[p].y, to[64] = x.part[p].z, to[96] = x.part[p].w;
+  }
+}
+
+// As subtract_products. Where there are several, the large terms have a sum of their own, so that
+// two chains of products overlap.
+template <int kCount>
+DEVICE RegTile subtract_operands(const RegTile& c, const Slot* left, const Slot* right, Lane lane) {
+  const int crossed = lane.index % 8 + lane.index / 8 % 2 * 16 + lane.index / 16 * 8;
+  RegTile large{}, sum{};
+#pragma unroll
+  for (int k = 0; k < kCount; ++k) {
+    uint4 a[2], b[2];
+#pragma unroll
+    for (int p = 0; p < 2; ++p) {
+      a[p] = ldmatrix_x4(left[k].part[p] + crossed);
+      b[p] = ldmatrix_x4(right[k].part[p] + lane.index);
+    }
+    add_product(sum, a[1], b[0]);
+    add_product(sum, a[0], b[1]);
+    add_product(kCount > 1 ? large : sum, a[0], b[0]);
+  }
+  return c - (kCount > 1 ? large + sum : sum);
+}
+
+DEVICE RegTile subtract_operands(RegTile c, const Slot* left, const Slot* right, int count,
+                                 Lane lane) {
+#pragma unroll 1
+  for (; count >= 4; count -= 4, left += 4, right += 4)
+    c = subtract_operands<4>(c, left, right, lane);
+  if (count & 2) c = subtract_operands<2>(c, left, right, lane), left += 2, right += 2;
+  return count & 1 ? subtract_operands<1>(c, left, right, lane) : c;
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/operands.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/operands.cuh"
+// The operands of a kernel whose blocks take whole matrices. Such a kernel is quick to build and
+// short of registers, so it is compiled for each kind of call.
+#pragma once
+
+#include "factor/attempt.cuh"
+
+// One layout of the input, and one of the output.
+#ifndef POTRF_LAYOUT
+#define POTRF_LAYOUT 0
+#endif
+// The leaderboard wants only a small residual, which FP16's underflow cannot spoil.
+#ifndef POTRF_RANKED
+#define POTRF_RANKED false
+#endif
+// Whether the margins' shift is a jitter instead.
+#ifndef POTRF_JITTERS
+#define POTRF_JITTERS false
+#endif
+
+namespace potrf {
+
+constexpr bool kInputByColumns = POTRF_LAYOUT & kInputIsByColumns;
+constexpr bool kOutputByColumns = POTRF_LAYOUT & kOutputIsByColumns;
+// The caller's word, if it gives one, spares a kernel the code for the other case.
+constexpr bool kRowsAreAligned = POTRF_LAYOUT & 8, kRowsAreUnaligned = POTRF_LAYOUT & 16;
+constexpr bool kJitters = POTRF_JITTERS;
+
+DEVICE bool guards_underflow(Margins margins) { return !POTRF_RANKED && margins.min_pivot > 0.0f; }
+
+// A diagonal entry of A as kPlain takes it.
+DEVICE Real shifted(Real entry, Real shift) {
+  return kJitters ? entry + shift : fma(shift, entry, entry);
+}
+
+// Matrices of order n, one after another.
+struct Operands {
+  const Real* input;
+  Real* output;
+
+  DEVICE Operands matrix(int64_t index, int n) const {
+    return {input + index * n * n, output + index * n * n};
+  }
+
+  // Adding minus zero compiles to nothing.
+  DEVICE Matrix first(int n, float shift = 0.0f) const {
+    return {input, output, n, POTRF_LAYOUT, kJitters ? shift : -0.0f};
+  }
+
+  DEVICE const Real& a(int r, int c, int n) const { return first(n).a(r, c); }
+};
+
+DEVICE bool rows_are_aligned(Operands operands, int n) {
+  if (kRowsAreAligned || kRowsAreUnaligned) return kRowsAreAligned;
+  return operands.first(n).has_aligned_rows();
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/solo_io.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/solo_io.cuh"
+// The solo kernel's way in from A and out to L, a register tile at a time.
+#pragma once
+
+#include "arch/global.cuh"
+#include "core/transposed.cuh"
+#include "core/unaligned.cuh"
+#include "factor/operands.cuh"
+
+namespace potrf {
+
+// One matrix, as one lane sees it. Places above the diagonal or past n get junk, which never
+// reaches a real entry. A `spare` slot may be overwritten.
+template <bool kAligned>
+struct SoloView {
+  Operands matrix;
+  int n;
+  Lane lane;
+
+  // Gives what `arrange` takes. Nothing waits for the load until then.
+  DEVICE auto load(int i, int j) const {
+    if constexpr (kInputByColumns) {
+      return load_by_columns(matrix.input, n, i * kRegTile, j * kRegTile, lane);
+    } else if constexpr (!kAligned) {
+      return StrungTile::load(matrix.input, n, i * kRegTile, j * kRegTile, lane);
+    } else {
+      const int r = i * kRegTile + lane.row(), c = j * kRegTile + lane.column();
+      RegTile tile;
+#pragma unroll
+      for (int h = 0; h < 2; ++h)
+        unpack(tile.at[h], ld_l2_128b_if(r < n && c <= r, matrix.input + ((r + h) * n + c)));
+      return tile;
+    }
+  }
+
+  DEVICE RegTile arrange(const RegTile& loaded, Slot&) const { return loaded; }
+
+  DEVICE RegTile arrange(const StrungTile& loaded, Slot& spare) const {
+    return loaded.to_patches(spare, lane);
+  }
+
+  DEVICE void store(const RegTile& tile, int i, int j, Slot& spare) const {
+    const int top = i * kRegTile, left = j * kRegTile;
+    if constexpr (kOutputByColumns) {
+      store_by_columns(tile, matrix.output, n, top, left, lane, kAligned);
+    } else if constexpr (kAligned) {
+      const int r = top + lane.row(), c = left + lane.column();
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        const float* x = tile.at[h];
+        st_cs_if(max(r, c) < n, matrix.output + ((r + h) * n + c), {x[0], x[1], x[2], x[3]});
+      }
+    } else {
+      StrungTile::from_patches(tile, spare, lane).store(matrix.output, n, top, left, lane);
+    }
+  }
+
+  // Clears the tiles above the diagonal in the i-th 16 rows, as they are stored.
+  DEVICE void clear_strip(int i) const {
+    constexpr int kRun = kAligned ? 4 : 1;
+    const int top = i * kRegTile, rows = min(kRegTile, n - top);
+    const int first = kOutputByColumns ? 0 : top + kRegTile, end = kOutputByColumns ? top : n;
+#pragma unroll 1
+    for (int left = first; left < end; left += 32 * kRun) {
+      const int c = left + kRun * lane.index;
+      float* to = matrix.output + (top * n + c);
+#pragma unroll
+      for (int r = 0; r < kRegTile; ++r, to += n) {
+        const bool is_wanted = c < end && (!kOutputByColumns || r < rows);
+        if (kAligned) st_cs_if(is_wanted, to, {});
+        if (!kAligned && is_wanted) *to = 0.0f;
+      }
+    }
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/solo.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/solo.cuh"
+// The solo kernel: one block factors a whole matrix, 16 columns a step, left-looking. A tile here
+// is a register tile, and a strip is a row of them.
+//
+// Layout. Finished tiles lie strip after strip in shared memory, as `l_shared`, with packed pivots
+// on the diagonal. A is read, and L written, a tile at a time as the steps reach it, so memory
+// traffic runs beside the arithmetic. In between, rows and columns are scaled. It has no attempt at
+// `high`.
+//
+// Waiting. Warp 0 runs the chain of pivots and does nothing else. The other warps, the workers,
+// take the strips in turn, each from left to right. Tile (i, k) waits for strip k to be updated,
+// and for pivots k to be solved. A worker hands its strip's last two tiles to warp 0, which solves
+// the first for itself and factors the second. What warp 0 shares comes in pairs, by the step's
+// parity. Blocks wait for nobody.
+#pragma once
+
+#include "arch/mbarrier.cuh"
+#include "arch/sync.cuh"
+#include "core/operand.cuh"
+#include "core/packed.cuh"
+#include "core/scaling.cuh"
+#include "factor/plain.cuh"
+#include "factor/probe.cuh"
+#include "factor/solo_io.cuh"
+#include "factor/underflow.cuh"
+
+namespace potrf {
+
+constexpr int kMaxSoloWarps = 20;
+constexpr int kMaxSoloOrder = 368;
+constexpr int kSoloFixedBytes = 14 * 1024;
+// The first two strips' loads get this much of a start, or they would queue behind the rest.
+constexpr int kHeadStartNs = 300;
+
+// Warps are dealt to four schedulers in turn. In a kernel compiled with this macro, the others on
+// warp 0's take no strips.
+#ifndef POTRF_RESTS
+#define POTRF_RESTS false
+#endif
+constexpr bool kRests = POTRF_RESTS;
+
+// In a kernel compiled with this macro, the strips above the middle one lie in the ends of those
+// under it. So those all meet at the middle step, and each needs a worker of its own.
+#ifndef POTRF_FOLDS
+#define POTRF_FOLDS false
+#endif
+constexpr bool kFolds = POTRF_FOLDS;
+
+DEVICE int slots_above(int strip) { return strip * (strip + 1) >> 1; }
+
+DEVICE int workers_up_to(int warp) { return kRests ? warp - warp / 4 : warp; }
+
+struct SoloParams {
+  Operands operands;
+  int* info;  // if set, takes each matrix's fault
+  int n;
+  int last_attempt;
+  Margins margins;
+  int warps;
+};
+
+// The worst that an attempt has seen of its pivots. Suspect ones call for the probe: an exact
+// start, or up to kMaxWaryOrder any that keeps under 1/32 to 1/128 of its diagonal entry.
+enum Pivots : uint32_t { kFair, kSuspect, kFaulty };
+constexpr float kMinFairPivot = 0x1p17f;
+constexpr int kMaxWaryOrder = 192;
+
+// Each is complete when that part of step k is.
+struct StepBarriers {
+  Mbarrier strip;   // strip k is in l_shared, but for its pivots, and so are its scales and is_far
+  Mbarrier pivots;  // are packed
+  Mbarrier handed;  // strip k + 1 has been handed over, and pivots k - 1 are no longer read
+};
+
+// `l_shared` follows this in shared memory.
+struct SoloShared {
+  Slot pivots[2];
+  RightSolver<Highest>::Stored handed[2];  // a strip's last tile left of the diagonal, updated
+  PivotScratch scratch;
+  float stagger[kRegTile];  // puts a slot's row and its companion's on different banks
+  Slot companions[2];
+  float scales[kMaxSoloOrder];
+  uint32_t worst[2];  // of Pivots
+  StepBarriers steps[kMaxSoloOrder / kRegTile];
+  Underflow underflow;
+  uint32_t
+      is_far[kMaxSoloOrder / kRegTile];  // whether a strip has a row that is far from the first
+};
+static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
+static_assert(Probe::kRowBytes * (kMaxSoloOrder + kSquare) <= OFFSET_OF(SoloShared, steps));
+
+template <bool kAligned>
+struct SoloMatrix {
+  using Loaded = decltype(SoloView<kAligned>{}.load(0, 0));
+
+  SoloShared& shared;
+  Slot* l_shared;
+  SoloView<kAligned> view;
+  int steps, workers;
+  Margins margins;
+
+  DEVICE int middle() const { return (steps - 1) / 2; }
+
+  DEVICE Slot* strip(int i) const {
+    if (!kFolds) return l_shared + slots_above(i);
+    const int start = i < middle() ? slots_above(i + middle() + 1) + middle() + 1 : slots_above(i);
+    return l_shared + (start - slots_above(middle()));
+  }
+
+  // The slot under tile (i, j)'s.
+  DEVICE Slot* under(Slot* slot, int i, int j) const {
+    return kFolds ? strip(i + 1) + j : slot + i + 1;
+  }
+
+  DEVICE float2 row_scales(int i) const {
+    return reinterpret_cast<const float2&>(shared.scales[i * kRegTile + view.lane.row()]);
+  }
+
+  DEVICE PivotTile<Highest> pivots(int step) const {
+    return {view.lane, shared.pivots[step & 1], shared.companions[step & 1]};
+  }
+
+  DEVICE RegTile scaled(RegTile tile, float2 rows, int j) const {
+    float columns[4];
+    read_four(columns, &shared.scales[j * kRegTile + view.lane.column()]);
+#pragma unroll
+    for (int e = 0; e < 8; ++e)
+      tile.at[e / 4][e % 4] = tile.at[e / 4][e % 4] * (e / 4 ? rows.y : rows.x) * columns[e % 4];
+    return tile;
+  }
+
+  // Finds a strip's scales from its tile on the diagonal, and returns that one, scaled.
+  DEVICE RegTile begin_strip(const Loaded& loaded, int i) const {
+    const Lane lane = view.lane;
+    RegTile corner = view.arrange(loaded, *strip(i));
+    if (kJitters) jitter_diagonal(corner, margins.shift, lane);
+    const bool is_near = lane.row() == lane.column();
+    if (is_near || lane.row() == lane.column() + 2)
+      reinterpret_cast<float2&>(shared.scales[i * kRegTile + lane.row()]) = {
+          row_scale<Highest>(is_near ? corner.at[0][0] : corner.at[0][2], 0, 0),
+          row_scale<Highest>(is_near ? corner.at[1][1] : corner.at[1][3], 0, 0)};
+    __syncwarp();
+    return scaled(corner, row_scales(i), i);
+  }
+
+  DEVICE void store(RegTile tile, float2 rows, int i, int j, Slot& spare) const {
+    const float unscale[2] = {rcp_approx(rows.x), rcp_approx(rows.y)};
+#pragma unroll
+    for (int e = 0; e < 8; ++e) tile.at[e / 4][e % 4] *= unscale[e / 4];
+    view.store(tile, i, j, spare);
+  }
+
+  // Call once the first strip has its scales.
+  DEVICE bool note_if_far(int i) const {
+    const int row = min(i * kRegTile + view.lane.index % kRegTile, view.n - 1);
+    const bool is_far = __any_sync(
+        kAllLanes, are_far_apart(exponent_of(shared.scales[row]), exponent_of(shared.scales[0])));
+    if (view.lane.index == 0) shared.is_far[i] = is_far;
+    return is_far;
+  }
+
+  DEVICE void weigh(Underflow& seen, const RegTile& x, int i, int j, bool is_corner) const {
+    const float2 rows = row_scales(i);
+    float scales[4];
+    read_four(scales, &shared.scales[j * kRegTile + view.lane.column()]);
+    const int columns[4] = {exponent_of(scales[0]), exponent_of(scales[1]), exponent_of(scales[2]),
+                            exponent_of(scales[3])};
+#pragma unroll
+    for (int h = 0; h < 2; ++h)
+      if (i * kRegTile + view.lane.row() + h < view.n)
+        seen.weigh(x.at[h], exponent_of(h ? rows.y : rows.x), columns,
+                   count_left_of_diagonal(is_corner, h, view.lane));
+  }
+
+  DEVICE Unscaled unscaled() const { return {view.matrix.first(view.n, margins.shift)}; }
+
+  // Ends a worker's look for underflow, in a strip and in the register tile above its last.
+  DEVICE void guard_step(Underflow seen, int step, const RegTile& corner, float2 diagonal) const {
+    const int top = step * kRegTile;
+    const uint32_t unlinked =
+        unlinked_rows(corner, diagonal, row_scales(step), top, view.n, view.lane);
+    if (shared.is_far[step]) weigh(seen, corner, step, step, true);
+    const int fading = unscaled().fading_of(corner, diagonal, top, view.lane);
+    if (fading && view.lane.index == 0) atomicAdd(&shared.underflow.fading, fading);
+    if (!__any_sync(kAllLanes, seen.loss | unlinked)) return;
+    if (unlinked) seen.search<4>(unscaled(), top, unlinked, view.lane);
+    seen.add_to(shared.underflow, view.lane);
+  }
+
+  DEVICE void run_pivots(const Loaded& corner) const {
+    RegTile tile = begin_strip(corner, 0);
+    if (guards_underflow(margins)) note_if_far(0);
+    mbarrier_arrive(shared.steps[0].strip);
+    Slot* place = strip(0);
+#pragma unroll 1
+    for (int step = 0;; ++step) {
+      const PivotTile<Highest> own = pivots(step);
+      own.factor(tile, shared.scratch);
+      const PivotInverse inverse(own);
+      inverse.pack_into(*place);
+      mbarrier_arrive(shared.steps[step].pivots);
+      if (step + 1 == steps) return;
+      place = under(place, step, step) + 1;
+      mbarrier_wait(shared.steps[step].handed);
+      const SplitFragment<2> x =
+          split<2>(RightSolver<Highest>(shared.handed[step & 1], view.lane).solve(inverse));
+      tile = subtract_product(place->read_tile(view.lane), NegatedA<2>(x), x);
+    }
+  }
+
+  // Stores a step's tile on the diagonal, and judges its pivots.
+  DEVICE void finish_pivots(int step, const RegTile& corner) const {
+    store(corner, row_scales(step), step, step, shared.companions[step & 1]);
+    const bool is_real = step * kRegTile + view.lane.index % kRegTile < view.n;
+    const auto any_under = [&](float floor) {
+      return __any_sync(kAllLanes, is_real && !pivots(step).has_pivot_over(floor));
+    };
+    const bool is_exact = step == 0 && margins.min_pivot > 0.0f && starts_exact(corner, view.lane);
+    if (!is_exact && !any_under(kMinFairPivot)) return;
+    const bool is_suspect = is_exact || (margins.min_pivot > 0.0f && view.n <= kMaxWaryOrder);
+    const uint32_t worst = any_under(margins.min_pivot) ? kFaulty : is_suspect ? kSuspect : kFair;
+    if (view.lane.index == 0) shared.worst[step & 1] = max(shared.worst[step & 1], worst);
+  }
+
+  // Takes a strip's tiles left of the diagonal from A to L. Rows that are not aligned pass through
+  // a tile's place before it is filled.
+  DEVICE void make_strip(int i, RegTile corner, Loaded loaded, Underflow& seen) const {
+    const Lane lane = view.lane;
+    const float2 rows = row_scales(i);
+    Slot *const own = strip(i), *above = strip(0);
+    bool is_far = false;
+#pragma unroll 1
+    for (int k = 0; k < i; above = under(above, k++, 0)) {
+      StepBarriers& barriers = shared.steps[k];
+      if (kFolds && k == middle()) mbarrier_arrive(barriers.strip);
+      mbarrier_wait(barriers.strip);
+      if (k == 0 && guards_underflow(margins)) is_far = note_if_far(i);
+      const RegTile tile = scaled(view.arrange(loaded, own[k]), rows, k);
+      loaded = view.load(i, k + 1);
+      const RightSolver<Highest> solver(subtract_operands(tile, own, above, k, lane));
+      if (k + 1 == i) {
+        solver.store(shared.handed[k & 1], lane), own[i].write_tile(corner, lane);
+        mbarrier_arrive(barriers.handed);
+      }
+      mbarrier_wait(barriers.pivots);
+      const RegTile x = solver.solve(above[k], lane);
+      const SplitFragment<2> parts = split<2>(x);
+      if (!kAligned) store(x, rows, i, k, own[k]);
+      write_operand(own[k], parts, lane);
+      __syncwarp();
+      if (k + 1 == i) mbarrier_arrive(shared.steps[i].strip);
+      if (kAligned) store(x, rows, i, k, own[k]);
+      corner = subtract_product(corner, NegatedA<2>(parts), parts);
+      if (guards_underflow(margins) && (is_far || shared.is_far[k])) weigh(seen, x, i, k, false);
+    }
+  }
+
+  // Whoever has strip i finishes step i - 1. For the last step, that is a strip of nothing.
+  DEVICE void run_worker(int i, Loaded corner, Loaded first) const {
+#pragma unroll 1
+    for (; i <= steps; i += workers) {
+      Underflow seen{};
+      if (i < steps) make_strip(i, begin_strip(corner, i), first, seen);
+      corner = view.load(i + workers, i + workers), first = view.load(i + workers, 0);
+      float2 entries{};
+      if (guards_underflow(margins))
+        entries = unscaled().diagonal_pair((i - 1) * kRegTile + view.lane.row());
+      if (i == steps) mbarrier_wait(shared.steps[i - 1].pivots);
+      const RegTile finished = pivots(i - 1).result();
+      finish_pivots(i - 1, finished);
+      if (i < steps) mbarrier_arrive(shared.steps[i].handed);
+      if (guards_underflow(margins)) guard_step(seen, i - 1, finished, entries);
+      view.clear_strip(kOutputByColumns ? steps - i : i - 1);
+    }
+  }
+};
+
+// Returns one of Pivots.
+template <bool kAligned>
+DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, Margins margins) {
+  char* const memory = pinned_shared_memory();
+  auto& shared = *reinterpret_cast<SoloShared*>(memory);
+  const int thread = fresh_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
+  const SoloView<kAligned> view{
+      {pinned_global(matrix.input), pinned_global(matrix.output)}, n, {thread % 32}};
+  const SoloMatrix<kAligned> solo{shared,
+                                  reinterpret_cast<Slot*>(memory + kSoloFixedBytes),
+                                  view,
+                                  (n + kRegTile - 1) / kRegTile,
+                                  workers_up_to(warps - 1),
+                                  margins};
+  const int i = kRests && warp > 0 && warp % 4 == 0 ? solo.steps + 1 : workers_up_to(warp);
+  if (i > 1) nanosleep(kHeadStartNs);
+  const auto corner = view.load(i, i), first = view.load(i, 0);
+  // A warp's lanes would take turns at this.
+#pragma unroll 1
+  for (int step = warp; step < solo.steps; step += warps) {
+    if (view.lane.index > 0) continue;
+    mbarrier_init(shared.steps[step].strip,
+                  kFolds && step == solo.middle() ? solo.steps - step : 1);
+    mbarrier_init(shared.steps[step].pivots, 1);
+    mbarrier_init(shared.steps[step].handed, step ? 2 : 1);
+  }
+  if (thread < 2) shared.worst[thread] = kFair;
+  if (guards_underflow(margins) && thread == 0) shared.underflow = {};
+  __syncthreads();
+  warp ? solo.run_worker(i, corner, first) : solo.run_pivots(corner);
+  __syncthreads();
+  // The shuffle shows the compiler that all lanes agree.
+  return __shfl_sync(kAllLanes, max(shared.worst[0], shared.worst[1]), 0);
+}
+
+DEVICE void factor_solo(const SoloParams& params) {
+  const int n = params.n, warps = params.warps;
+  const Operands matrix = params.operands.matrix(blockIdx.x, n);
+  const Margins margins = params.margins;
+  const uint32_t worst = rows_are_aligned(params.operands, n)
+                             ? attempt_solo<true>(matrix, n, warps, margins)
+                             : attempt_solo<false>(matrix, n, warps, margins);
+
+  const int thread = fresh_thread_index(), warp = thread / 32;
+  const Matrix own = matrix.first(n, margins.shift);
+  const Probe probe{own, reinterpret_cast<float*>(shared_memory()), warp, warps, {thread % 32}};
+  const Underflow& record = reinterpret_cast<SoloShared*>(shared_memory())->underflow;
+  const bool underflows = guards_underflow(margins) && __any_sync(kAllLanes, record.matters(n));
+  const Summing summing = worst == kFair ? Summing::kInBlocks : Summing::kInTurn;
+  int fault = 0;
+  if (worst == kFaulty || underflows || (worst == kSuspect && probe.grows()))
+    fault = PlainMatrix{own, kJitters ? 0 : margins.shift, summing, warp, warps}.factor();
+  if (fault && params.last_attempt == kAbandoned) {
+    __syncthreads();
+#pragma unroll 1
+    for (int i = thread; i < n * n; i += 32 * warps) matrix.output[i] = not_a_number();
+  }
+  if (params.info && thread == 0) params.info[blockIdx.x] = fault;
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/solo_kernel.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/solo_kernel.cuh"
+// The solo kernel's entry point, apart from factor/solo.cuh so that others can include that.
+#pragma once
+
+#include "factor/solo.cuh"
+
+namespace potrf {
+
+__global__ void __launch_bounds__(32 * kMaxSoloWarps, 1) solo_kernel(const SoloParams params) {
+  factor_solo(params);
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/small_io.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/small_io.cuh"
 // A small matrix's way from A to shared memory, and from there to L.
 //
 // Layout. Each matrix has one buffer in shared memory. It first stages the input by rows, so that
@@ -5530,7 +7081,7 @@ SOURCES["factor/small_io.cuh"] = r"""#line 1 "potrf/cuda/factor/small_io.cuh"
 
 #include "arch/cp_async.cuh"
 #include "arch/global.cuh"
-#include "factor/attempt.cuh"
+#include "factor/operands.cuh"
 
 namespace potrf {
 
@@ -5690,8 +7241,10 @@ struct SmallFrame {
 
 }  // namespace potrf
 """
+)
 
-SOURCES["factor/small.cuh"] = r"""#line 1 "potrf/cuda/factor/small.cuh"
+SOURCES["factor/small.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/small.cuh"
 // The small kernel: a matrix of order n <= N lives in the registers of kLanes lanes of one warp.
 //
 // Layout. Lane l holds rows l, l + kLanes, ... up to the diagonal. A matrix that has a whole warp
@@ -5910,757 +7463,7 @@ __global__ void __launch_bounds__(32, kResidentWarps<N>) small_kernel(const Smal
 
 }  // namespace potrf
 """
-
-SOURCES["factor/tiled/resident.cuh"] = r"""#line 1 "potrf/cuda/factor/tiled/resident.cuh"
-// The resident kernel: the attempt kHigh for a large batch, with a whole matrix to each block. The
-// tile kernel makes the later attempts.
-//
-// Layout. A block takes a matrix's tiles column by column, and then its next matrix's.
-// While it works on one tile, the next is on its way to registers, and the one after that to L2.
-// The history stays in shared memory, where a tile takes the home of one that is no longer
-// read:
-//
-//     .
-//     0 .
-//     1 3 .
-//     2 0 1 .
-//
-// Loads on their way need room in L1, which is what shared memory leaves. So a diagonal tile takes
-// its scratch from the last home. Where that is in use, the workspace holds its contents meanwhile.
-//
-// Waiting. The block meets before each tile, and before it gives a home away. Blocks wait for
-// nobody.
-#pragma once
-
-#include "factor/tiled/diagonal.cuh"
-#include "factor/tiled/faults.cuh"
-#include "factor/tiled/params.cuh"
-#include "factor/tiled/slab.cuh"
-
-namespace potrf {
-
-constexpr int kMaxResidentTiles = 4;
-constexpr int kHomes = 4;
-// A block clears so many matrices' mirror tiles in the time that it takes to factor one.
-constexpr int kClearedPerMatrix = 12;
-
-struct ResidentShared {
-  Slab history[kHomes][2];
-  SlotTable table;   // the column's diagonal tile
-  Scales scales[2];  // a tile's are filled while the last one's are still read
-  Norms norms;
-};
-
-// The work on one tile. Each part returns this lane's Doubts.
-struct ResidentTask {
-  const TileParams& params;
-  ResidentShared& shared;
-  const Scales& scales;
-  TaskPlace place;
-  TileView view;
-
-  // Counts the tiles under the diagonal, column by column.
-  DEVICE static int rank(int row, int column) { return column * (5 - column) / 2 + row - 1; }
-
-  DEVICE auto& home(int row, int column) const {
-    return shared.history[rank(row, column) % kHomes];
-  }
-
-  DEVICE void subtract_history(Strip& strip) const {
-    const int count = place.row == place.column ? view.warp + 1 : kSteps;
-#pragma unroll 1
-    for (int slab = 0; slab < 2 * place.column; ++slab)
-      subtract_slab<High>(&strip, home(place.row, slab / 2)[slab % 2],
-                          &home(place.column, slab / 2)[slab % 2], view, count, [] {});
-  }
-
-  DEVICE DiagonalScratch& scratch() const {
-    return reinterpret_cast<DiagonalScratch&>(shared.history[kHomes - 1]);
-  }
-
-  // Calls move(home, kept) for this thread's words of the scratch, and their places in the
-  // workspace.
-  template <class Move>
-  DEVICE void for_scratch(Move move) const {
-    constexpr int kWords = (sizeof(DiagonalScratch) / 16 + kThreads - 1) / kThreads * kThreads;
-    uint4* const kept = reinterpret_cast<uint4*>(params.workspace.history) + blockIdx.x * kWords;
-#pragma unroll
-    for (int first = 0; first < kWords; first += kThreads)
-      move(reinterpret_cast<uint4*>(&scratch())[first + view.thread], kept[first + view.thread]);
-  }
-
-  // A warp that has led its step clears its rows of the mirror tiles, while the others go on.
-  DEVICE uint32_t factor(Strip& strip, float& allowance, bool clears_mirrors) const {
-    const bool samples = kGuardsResidual && place.column == 0;
-    const NormSample sample(view, samples);
-    // The last home has tile (2, 1), which tile (2, 2) has just read and tile (3, 2) still needs.
-    const bool borrows = place.column == 2 && params.workspace.tiles > 3;
-    if (borrows) for_scratch([](uint4& home, uint4& kept) { kept = home; });
-    if (place.column == 2) __syncthreads();
-    const Mail<High, true> no_mail(nullptr, view);
-    const float norm = !kGuardsResidual ? kMaxFloat
-                       : samples        ? 0.0f
-                                        : shared.norms.of_input[view.warp];
-    Findings found = DiagonalWarp<High>(strip, view, scales, shared.table, scratch(), no_mail, norm)
-                         .factor(strip, 0.0f, [](RegTile&) {});
-    view.clear_mirrors_beside(clears_mirrors);
-    if (samples) shared.norms.note_input(sample, view);
-    if (kGuardsResidual) allowance = shared.norms.judge(found, view, scales, shared.table);
-    if (borrows) {
-      __syncthreads();
-      for_scratch([](uint4& home, uint4& kept) { cp_async_16(&home, &kept); });
-      cp_async_commit(), cp_async_wait<0>(), publish_slabs();
-    }
-    return found.doubts;
-  }
-
-  DEVICE uint32_t solve(Strip& strip, float allowance) const {
-    if (rank(place.row, place.column) >= kHomes) __syncthreads();
-    Strip results;
-    Fragment earlier{};
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      results[step] = RightSolver<High>(strip[0]).solve(shared.table[step][step], view.lane);
-      const SplitFragment<1> solved = split<1>(results[step]);
-      if (step % 2) stage_steps(home(place.row, place.column), view, step, earlier, solved.part[0]);
-      earlier = solved.part[0];
-      if (step + 1 < kSteps) eliminate_step(strip, solved, step, kSteps, shared.table, view.lane);
-    }
-    publish_slabs();
-    const uint32_t doubts = round_strip(results, view, scales).doubts(allowance);
-    StripWriter writer(view, scales);
-    // No solve reads these slots.
-    Slot& spare = shared.table[kSteps - 1 - view.warp / 4][1 + view.warp % 4];
-#pragma unroll
-    for (const RegTile& x : results) writer.append(x, spare);
-    return kGuardsResidual ? doubts : 0;
-  }
-};
-
-// The places that one block takes in turn. Those past the batch repeat its last matrix.
-struct ResidentOrder {
-  const TileParams& params;
-
-  DEVICE static TaskPlace next_matrix(TaskPlace place) {
-    return {place.matrix + int(gridDim.x), 0, 0};
-  }
-
-  DEVICE TaskPlace after(TaskPlace place) const {
-    const auto [matrix, row, column] = place;
-    if (row + 1 < params.workspace.tiles) return {matrix, row + 1, column};
-    return column < row ? TaskPlace{matrix, column + 1, column + 1} : next_matrix(place);
-  }
-
-  DEVICE TileView view(Operands operands, TaskPlace place) const {
-    return {operands, params.n, min(place.matrix, params.batch - 1), place.row, place.column};
-  }
-};
-
-__global__ void __launch_bounds__(kThreads, 1)
-    resident_kernel(const __grid_constant__ TileParams params) {
-  auto& shared = *reinterpret_cast<ResidentShared*>(pinned_shared_memory());
-  griddepcontrol_wait();
-  clear(params.next_control);
-  const Operands operands = params.operands;
-  const ResidentOrder order{params};
-
-  // In the last round, the idle blocks clear the others' mirror tiles.
-  const int busy = params.batch % gridDim.x, idle = busy ? gridDim.x - busy : 0;
-  const int first_late = params.batch - min(busy, idle * kClearedPerMatrix);
-  Strip coming;
-  float diagonal, allowance = 0.0f;
-  const auto fetch = [&](TaskPlace place) {
-    const TileView view = order.view(operands, place);
-    diagonal = view.load_diagonal();
-    view.load_unstaged(coming);
-  };
-  TaskPlace place{int(blockIdx.x), 0, 0};
-  fetch(place);
-  uint32_t doubts = 0;
-#pragma unroll 1
-  for (int turn = 0; place.matrix < params.batch; turn ^= 1) {
-    const ResidentTask task{params, shared, shared.scales[turn], place,
-                            order.view(operands, place)};
-    task.view.fill_scales<High>(shared.scales[turn], diagonal, params.attempts.seed);
-    // The vote shows the compiler that all lanes agree.
-    const bool is_moot = __any_sync(kAllLanes, __syncthreads_or(doubts)) && place.row > 0;
-    Strip strip;
-#pragma unroll
-    for (int b = 0; b < kSteps; ++b) strip[b] = coming[b];
-    task.view.apply_scales(strip, task.scales);
-
-    place = is_moot ? order.next_matrix(place) : order.after(place);
-    fetch(place);
-    if (const TaskPlace later = order.after(place);
-        later.matrix < params.batch && task.view.thread < kTile)
-      prefetch_line(operands, params.n, later, task.view.thread);
-    __syncwarp();
-    if (is_moot) continue;
-
-    const bool is_diagonal = task.place.row == task.place.column;
-    task.subtract_history(strip);
-    doubts = is_diagonal ? task.factor(strip, allowance, task.place.matrix < first_late)
-                         : task.solve(strip, allowance);
-    Faults{params.workspace, kHigh, task.place.matrix}.report_doubts<High>(doubts, task.view.lane);
-  }
-  if (blockIdx.x < busy) return;
-#pragma unroll 1
-  for (int matrix = first_late + blockIdx.x - busy; matrix < params.batch; matrix += idle)
-#pragma unroll 1
-    for (place = {matrix, 0, 0}; place.matrix == matrix; place = order.after(place))
-      if (place.row != place.column) order.view(operands, place).clear_mirror();
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["arch/mbarrier.cuh"] = r"""#line 1 "potrf/cuda/arch/mbarrier.cuh"
-// Barriers in shared memory, which count the warps that arrive and not those that wait.
-//
-// A phase ends when all its warps have arrived, and the next then begins. Whole warps make the
-// calls, but for the first.
-#pragma once
-
-#include "arch/base.cuh"
-
-namespace potrf {
-
-using Mbarrier = uint64_t;
-
-// The block must meet before any other call.
-DEVICE void mbarrier_init(Mbarrier& barrier, int warps) {
-  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(&barrier)), "r"(32 * warps)
-               : "memory");
-}
-
-// Each lane arrives for itself: compute-sanitizer does not see that one could speak for the rest.
-DEVICE void mbarrier_arrive(Mbarrier& barrier) {
-  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(&barrier)) : "memory");
-}
-
-#if __CUDA_ARCH__ >= 900
-#define MBARRIER_WAIT "mbarrier.try_wait.parity.shared.b64"  // which sleeps meanwhile
-#else
-#define MBARRIER_WAIT "mbarrier.test_wait.parity.shared.b64"
-#endif
-
-// For the end of a phase of this parity, which must be the present one or the one before.
-DEVICE void mbarrier_wait(Mbarrier& barrier, int parity) {
-  asm volatile("{.reg .pred p; again: " MBARRIER_WAIT
-               " p, [%0], %1; @!p bra again;}" ::"r"(shared_address(&barrier)),
-               "r"(parity)
-               : "memory");
-}
-
-// For the first phase. With the parity in a register, the solo kernel would spill.
-DEVICE void mbarrier_wait(Mbarrier& barrier) {
-  asm volatile("{.reg .pred p; again: " MBARRIER_WAIT
-               " p, [%0], 0; @!p bra again;}" ::"r"(shared_address(&barrier))
-               : "memory");
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["core/operand.cuh"] = r"""#line 1 "potrf/cuda/core/operand.cuh"
-// Split register tiles that wait in shared memory to be multiplied, on either side.
-//
-// Layout. Each part of a slot holds a fragment's first word for all lanes, then its second, and so
-// on. So ldmatrix can read it in the order of either operand, and no register has to be moved.
-#pragma once
-
-#include "core/product.cuh"
-
-namespace potrf {
-
-DEVICE void write_operand(Slot& slot, const SplitFragment<2>& x, Lane lane) {
-#pragma unroll
-  for (int p = 0; p < 2; ++p) {
-    uint32_t* const to = reinterpret_cast<uint32_t*>(slot.part[p]) + lane.index;
-    to[0] = x.part[p].x, to[32] = x.part[p].y, to[64] = x.part[p].z, to[96] = x.part[p].w;
-  }
-}
-
-// As subtract_products. Where there are several, the large terms have a sum of their own, so that
-// two chains of products overlap.
-template <int kCount>
-DEVICE RegTile subtract_operands(const RegTile& c, const Slot* left, const Slot* right, Lane lane) {
-  const int crossed = lane.index % 8 + lane.index / 8 % 2 * 16 + lane.index / 16 * 8;
-  RegTile large{}, sum{};
-#pragma unroll
-  for (int k = 0; k < kCount; ++k) {
-    uint4 a[2], b[2];
-#pragma unroll
-    for (int p = 0; p < 2; ++p) {
-      a[p] = ldmatrix_x4(left[k].part[p] + crossed);
-      b[p] = ldmatrix_x4(right[k].part[p] + lane.index);
-    }
-    add_product(sum, a[1], b[0]);
-    add_product(sum, a[0], b[1]);
-    add_product(kCount > 1 ? large : sum, a[0], b[0]);
-  }
-  return c - (kCount > 1 ? large + sum : sum);
-}
-
-DEVICE RegTile subtract_operands(RegTile c, const Slot* left, const Slot* right, int count,
-                                 Lane lane) {
-#pragma unroll 1
-  for (; count >= 4; count -= 4, left += 4, right += 4)
-    c = subtract_operands<4>(c, left, right, lane);
-  if (count & 2) c = subtract_operands<2>(c, left, right, lane), left += 2, right += 2;
-  return count & 1 ? subtract_operands<1>(c, left, right, lane) : c;
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/solo_io.cuh"] = r"""#line 1 "potrf/cuda/factor/solo_io.cuh"
-// The solo kernel's way in from A and out to L, a register tile at a time.
-#pragma once
-
-#include "arch/global.cuh"
-#include "core/transposed.cuh"
-#include "core/unaligned.cuh"
-#include "factor/attempt.cuh"
-
-namespace potrf {
-
-// One matrix, as one lane sees it. Places above the diagonal or past n get junk, which never
-// reaches a real entry. A `spare` slot may be overwritten.
-template <bool kAligned>
-struct SoloView {
-  Operands matrix;
-  int n;
-  Lane lane;
-
-  // Gives what `arrange` takes. Nothing waits for the load until then.
-  DEVICE auto load(int i, int j) const {
-    if constexpr (kInputByColumns) {
-      return load_by_columns(matrix.input, n, i * kRegTile, j * kRegTile, lane);
-    } else if constexpr (!kAligned) {
-      return StrungTile::load(matrix.input, n, i * kRegTile, j * kRegTile, lane);
-    } else {
-      const int r = i * kRegTile + lane.row(), c = j * kRegTile + lane.column();
-      RegTile tile;
-#pragma unroll
-      for (int h = 0; h < 2; ++h)
-        unpack(tile.at[h], ld_l2_128b_if(r < n && c <= r, matrix.input + ((r + h) * n + c)));
-      return tile;
-    }
-  }
-
-  DEVICE RegTile arrange(const RegTile& loaded, Slot&) const { return loaded; }
-
-  DEVICE RegTile arrange(const StrungTile& loaded, Slot& spare) const {
-    return loaded.to_patches(spare, lane);
-  }
-
-  DEVICE void store(const RegTile& tile, int i, int j, Slot& spare) const {
-    const int top = i * kRegTile, left = j * kRegTile;
-    if constexpr (kOutputByColumns) {
-      store_by_columns(tile, matrix.output, n, top, left, lane, kAligned);
-    } else if constexpr (kAligned) {
-      const int r = top + lane.row(), c = left + lane.column();
-#pragma unroll
-      for (int h = 0; h < 2; ++h) {
-        const float* x = tile.at[h];
-        st_cs_if(max(r, c) < n, matrix.output + ((r + h) * n + c), {x[0], x[1], x[2], x[3]});
-      }
-    } else {
-      StrungTile::from_patches(tile, spare, lane).store(matrix.output, n, top, left, lane);
-    }
-  }
-
-  // Clears the tiles above the diagonal in the i-th 16 rows, as they are stored.
-  DEVICE void clear_strip(int i) const {
-    constexpr int kRun = kAligned ? 4 : 1;
-    const int top = i * kRegTile, rows = min(kRegTile, n - top);
-    const int first = kOutputByColumns ? 0 : top + kRegTile, end = kOutputByColumns ? top : n;
-#pragma unroll 1
-    for (int left = first; left < end; left += 32 * kRun) {
-      const int c = left + kRun * lane.index;
-      float* to = matrix.output + (top * n + c);
-#pragma unroll
-      for (int r = 0; r < kRegTile; ++r, to += n) {
-        const bool is_wanted = c < end && (!kOutputByColumns || r < rows);
-        if (kAligned) st_cs_if(is_wanted, to, {});
-        if (!kAligned && is_wanted) *to = 0.0f;
-      }
-    }
-  }
-};
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/solo.cuh"] = r"""#line 1 "potrf/cuda/factor/solo.cuh"
-// The solo kernel: one block factors a whole matrix, 16 columns a step, left-looking. A tile here
-// is a register tile, and a strip is a row of them.
-//
-// Layout. Finished tiles lie strip after strip in shared memory, as `l_shared`, with packed pivots
-// on the diagonal. A is read, and L written, a tile at a time as the steps reach it, so memory
-// traffic runs beside the arithmetic. In between, rows and columns are scaled. It has no attempt at
-// `high`.
-//
-// Waiting. Warp 0 runs the chain of pivots and does nothing else. The other warps, the workers,
-// take the strips in turn, each from left to right. Tile (i, k) waits for strip k to be updated,
-// and for pivots k to be solved. A worker hands its strip's last two tiles to warp 0, which solves
-// the first for itself and factors the second. What warp 0 shares comes in pairs, by the step's
-// parity. Blocks wait for nobody.
-#pragma once
-
-#include "arch/mbarrier.cuh"
-#include "arch/sync.cuh"
-#include "core/operand.cuh"
-#include "core/packed.cuh"
-#include "core/scaling.cuh"
-#include "factor/plain.cuh"
-#include "factor/probe.cuh"
-#include "factor/solo_io.cuh"
-#include "factor/underflow.cuh"
-
-namespace potrf {
-
-constexpr int kMaxSoloWarps = 20;
-constexpr int kMaxSoloOrder = 368;
-constexpr int kSoloFixedBytes = 14 * 1024;
-// The first two strips' loads get this much of a start, or they would queue behind the rest.
-constexpr int kHeadStartNs = 300;
-
-// Warps are dealt to four schedulers in turn. In a kernel compiled with this macro, the others on
-// warp 0's take no strips.
-#ifndef POTRF_RESTS
-#define POTRF_RESTS false
-#endif
-constexpr bool kRests = POTRF_RESTS;
-
-// In a kernel compiled with this macro, the strips above the middle one lie in the ends of those
-// under it. So those all meet at the middle step, and each needs a worker of its own.
-#ifndef POTRF_FOLDS
-#define POTRF_FOLDS false
-#endif
-constexpr bool kFolds = POTRF_FOLDS;
-
-DEVICE int slots_above(int strip) { return strip * (strip + 1) >> 1; }
-
-DEVICE int workers_up_to(int warp) { return kRests ? warp - warp / 4 : warp; }
-
-struct SoloParams {
-  Operands operands;
-  int* info;  // if set, takes each matrix's fault
-  int n;
-  int last_attempt;
-  Margins margins;
-  int warps;
-};
-
-// The worst that an attempt has seen of its pivots. Suspect ones call for the probe: an exact
-// start, or up to kMaxWaryOrder any that keeps under 1/32 to 1/128 of its diagonal entry.
-enum Pivots : uint32_t { kFair, kSuspect, kFaulty };
-constexpr float kMinFairPivot = 0x1p17f;
-constexpr int kMaxWaryOrder = 192;
-
-// Each is complete when that part of step k is.
-struct StepBarriers {
-  Mbarrier strip;   // strip k is in l_shared, but for its pivots, and so are its scales and is_far
-  Mbarrier pivots;  // are packed
-  Mbarrier handed;  // strip k + 1 has been handed over, and pivots k - 1 are no longer read
-};
-
-// The last tile left of the diagonal, updated.
-struct HandedTile {
-  Slot tile, moved;
-
-  DEVICE void put(const RightSolver<Highest>& solver, Lane lane) {
-    tile.write_tile(solver.tile, lane);
-    moved.write<2>({solver.moved.high, solver.moved.low}, lane);
-  }
-
-  DEVICE RightSolver<Highest> take(Lane lane) const {
-    RightSolver<Highest> solver(tile.read_tile(lane));
-    solver.moved.high = moved.part[0][lane.index], solver.moved.low = moved.part[1][lane.index];
-    return solver;
-  }
-};
-
-// `l_shared` follows this in shared memory.
-struct SoloShared {
-  Slot pivots[2];
-  HandedTile handed[2];
-  PivotScratch scratch;
-  float stagger[kRegTile];  // puts a slot's row and its companion's on different banks
-  Slot companions[2];
-  float scales[kMaxSoloOrder];
-  uint32_t worst[2];  // of Pivots
-  StepBarriers steps[kMaxSoloOrder / kRegTile];
-  Underflow underflow;
-  uint32_t
-      is_far[kMaxSoloOrder / kRegTile];  // whether a strip has a row that is far from the first
-};
-static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
-static_assert(Probe::kRowBytes * (kMaxSoloOrder + kSquare) <= OFFSET_OF(SoloShared, steps));
-
-template <bool kAligned>
-struct SoloMatrix {
-  using Loaded = decltype(SoloView<kAligned>{}.load(0, 0));
-
-  SoloShared& shared;
-  Slot* l_shared;
-  SoloView<kAligned> view;
-  int steps, workers;
-  Margins margins;
-
-  DEVICE int middle() const { return (steps - 1) / 2; }
-
-  DEVICE Slot* strip(int i) const {
-    if (!kFolds) return l_shared + slots_above(i);
-    const int start = i < middle() ? slots_above(i + middle() + 1) + middle() + 1 : slots_above(i);
-    return l_shared + (start - slots_above(middle()));
-  }
-
-  // The slot under tile (i, j)'s.
-  DEVICE Slot* under(Slot* slot, int i, int j) const {
-    return kFolds ? strip(i + 1) + j : slot + i + 1;
-  }
-
-  DEVICE float2 row_scales(int i) const {
-    return reinterpret_cast<const float2&>(shared.scales[i * kRegTile + view.lane.row()]);
-  }
-
-  DEVICE PivotTile<Highest> pivots(int step) const {
-    return {view.lane, shared.pivots[step & 1], shared.companions[step & 1]};
-  }
-
-  DEVICE RegTile scaled(RegTile tile, float2 rows, int j) const {
-    float columns[4];
-    read_four(columns, &shared.scales[j * kRegTile + view.lane.column()]);
-#pragma unroll
-    for (int e = 0; e < 8; ++e)
-      tile.at[e / 4][e % 4] = tile.at[e / 4][e % 4] * (e / 4 ? rows.y : rows.x) * columns[e % 4];
-    return tile;
-  }
-
-  // Finds a strip's scales from its tile on the diagonal, and returns that one, scaled.
-  DEVICE RegTile begin_strip(const Loaded& loaded, int i) const {
-    const Lane lane = view.lane;
-    RegTile corner = view.arrange(loaded, *strip(i));
-    if (kJitters) jitter_diagonal(corner, margins.shift, lane);
-    const bool is_near = lane.row() == lane.column();
-    if (is_near || lane.row() == lane.column() + 2)
-      reinterpret_cast<float2&>(shared.scales[i * kRegTile + lane.row()]) = {
-          row_scale<Highest>(is_near ? corner.at[0][0] : corner.at[0][2], 0, 0),
-          row_scale<Highest>(is_near ? corner.at[1][1] : corner.at[1][3], 0, 0)};
-    __syncwarp();
-    return scaled(corner, row_scales(i), i);
-  }
-
-  DEVICE void store(RegTile tile, float2 rows, int i, int j, Slot& spare) const {
-    const float unscale[2] = {rcp_approx(rows.x), rcp_approx(rows.y)};
-#pragma unroll
-    for (int e = 0; e < 8; ++e) tile.at[e / 4][e % 4] *= unscale[e / 4];
-    view.store(tile, i, j, spare);
-  }
-
-  // Call once the first strip has its scales.
-  DEVICE bool note_if_far(int i) const {
-    const int row = min(i * kRegTile + view.lane.index % kRegTile, view.n - 1);
-    const bool is_far = __any_sync(
-        kAllLanes, are_far_apart(exponent_of(shared.scales[row]), exponent_of(shared.scales[0])));
-    if (view.lane.index == 0) shared.is_far[i] = is_far;
-    return is_far;
-  }
-
-  DEVICE void weigh(Underflow& seen, const RegTile& x, int i, int j, bool is_corner) const {
-    const float2 rows = row_scales(i);
-    float scales[4];
-    read_four(scales, &shared.scales[j * kRegTile + view.lane.column()]);
-    const int columns[4] = {exponent_of(scales[0]), exponent_of(scales[1]), exponent_of(scales[2]),
-                            exponent_of(scales[3])};
-#pragma unroll
-    for (int h = 0; h < 2; ++h)
-      if (i * kRegTile + view.lane.row() + h < view.n)
-        seen.weigh(x.at[h], exponent_of(h ? rows.y : rows.x), columns,
-                   count_left_of_diagonal(is_corner, h, view.lane));
-  }
-
-  DEVICE Unscaled unscaled() const { return {view.matrix, view.n, margins.shift}; }
-
-  // Ends a worker's look for underflow, in a strip and in the register tile above its last.
-  DEVICE void guard_step(Underflow seen, int step, const RegTile& corner, float2 diagonal) const {
-    const int top = step * kRegTile;
-    const uint32_t unlinked =
-        unlinked_rows(corner, diagonal, row_scales(step), top, view.n, view.lane);
-    if (shared.is_far[step]) weigh(seen, corner, step, step, true);
-    const int fading = unscaled().fading_of(corner, diagonal, top, view.lane);
-    if (fading && view.lane.index == 0) atomicAdd(&shared.underflow.fading, fading);
-    if (!__any_sync(kAllLanes, seen.loss | unlinked)) return;
-    if (unlinked) seen.search<4>(unscaled(), top, unlinked, view.lane);
-    seen.add_to(shared.underflow, view.lane);
-  }
-
-  DEVICE void run_pivots(const Loaded& corner) const {
-    RegTile tile = begin_strip(corner, 0);
-    if (guards_underflow(margins)) note_if_far(0);
-    mbarrier_arrive(shared.steps[0].strip);
-    Slot* place = strip(0);
-#pragma unroll 1
-    for (int step = 0;; ++step) {
-      const PivotTile<Highest> own = pivots(step);
-      own.factor(tile, shared.scratch);
-      const PivotInverse inverse(own);
-      inverse.pack_into(*place);
-      mbarrier_arrive(shared.steps[step].pivots);
-      if (step + 1 == steps) return;
-      place = under(place, step, step) + 1;
-      mbarrier_wait(shared.steps[step].handed);
-      const SplitFragment<2> x = split<2>(shared.handed[step & 1].take(view.lane).solve(inverse));
-      tile = subtract_product(place->read_tile(view.lane), NegatedA<2>(x), x);
-    }
-  }
-
-  // Stores a step's tile on the diagonal, and judges its pivots.
-  DEVICE void finish_pivots(int step, const RegTile& corner) const {
-    store(corner, row_scales(step), step, step, shared.companions[step & 1]);
-    const bool is_real = step * kRegTile + view.lane.index % kRegTile < view.n;
-    const auto any_under = [&](float floor) {
-      return __any_sync(kAllLanes, is_real && !pivots(step).has_pivot_over(floor));
-    };
-    const bool is_exact = step == 0 && margins.min_pivot > 0.0f && starts_exact(corner, view.lane);
-    if (!is_exact && !any_under(kMinFairPivot)) return;
-    const bool is_suspect = is_exact || (margins.min_pivot > 0.0f && view.n <= kMaxWaryOrder);
-    const uint32_t worst = any_under(margins.min_pivot) ? kFaulty : is_suspect ? kSuspect : kFair;
-    if (view.lane.index == 0) shared.worst[step & 1] = max(shared.worst[step & 1], worst);
-  }
-
-  // Takes a strip's tiles left of the diagonal from A to L. Rows that are not aligned pass through
-  // a tile's place before it is filled.
-  DEVICE void make_strip(int i, RegTile corner, Loaded loaded, Underflow& seen) const {
-    const Lane lane = view.lane;
-    const float2 rows = row_scales(i);
-    Slot *const own = strip(i), *above = strip(0);
-    bool is_far = false;
-#pragma unroll 1
-    for (int k = 0; k < i; above = under(above, k++, 0)) {
-      StepBarriers& barriers = shared.steps[k];
-      if (kFolds && k == middle()) mbarrier_arrive(barriers.strip);
-      mbarrier_wait(barriers.strip);
-      if (k == 0 && guards_underflow(margins)) is_far = note_if_far(i);
-      const RegTile tile = scaled(view.arrange(loaded, own[k]), rows, k);
-      loaded = view.load(i, k + 1);
-      const RightSolver<Highest> solver(subtract_operands(tile, own, above, k, lane));
-      if (k + 1 == i) {
-        shared.handed[k & 1].put(solver, lane), own[i].write_tile(corner, lane);
-        mbarrier_arrive(barriers.handed);
-      }
-      mbarrier_wait(barriers.pivots);
-      const RegTile x = solver.solve(above[k], lane);
-      const SplitFragment<2> parts = split<2>(x);
-      if (!kAligned) store(x, rows, i, k, own[k]);
-      write_operand(own[k], parts, lane);
-      __syncwarp();
-      if (k + 1 == i) mbarrier_arrive(shared.steps[i].strip);
-      if (kAligned) store(x, rows, i, k, own[k]);
-      corner = subtract_product(corner, NegatedA<2>(parts), parts);
-      if (guards_underflow(margins) && (is_far || shared.is_far[k])) weigh(seen, x, i, k, false);
-    }
-  }
-
-  // Whoever has strip i finishes step i - 1. For the last step, that is a strip of nothing.
-  DEVICE void run_worker(int i, Loaded corner, Loaded first) const {
-#pragma unroll 1
-    for (; i <= steps; i += workers) {
-      Underflow seen{};
-      if (i < steps) make_strip(i, begin_strip(corner, i), first, seen);
-      corner = view.load(i + workers, i + workers), first = view.load(i + workers, 0);
-      float2 entries{};
-      if (guards_underflow(margins))
-        entries = unscaled().diagonal_pair((i - 1) * kRegTile + view.lane.row());
-      if (i == steps) mbarrier_wait(shared.steps[i - 1].pivots);
-      const RegTile finished = pivots(i - 1).result();
-      finish_pivots(i - 1, finished);
-      if (i < steps) mbarrier_arrive(shared.steps[i].handed);
-      if (guards_underflow(margins)) guard_step(seen, i - 1, finished, entries);
-      view.clear_strip(kOutputByColumns ? steps - i : i - 1);
-    }
-  }
-};
-
-// Returns one of Pivots.
-template <bool kAligned>
-DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, Margins margins) {
-  char* const memory = pinned_shared_memory();
-  auto& shared = *reinterpret_cast<SoloShared*>(memory);
-  const int thread = fresh_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
-  const SoloView<kAligned> view{
-      {pinned_global(matrix.input), pinned_global(matrix.output)}, n, {thread % 32}};
-  const SoloMatrix<kAligned> solo{shared,
-                                  reinterpret_cast<Slot*>(memory + kSoloFixedBytes),
-                                  view,
-                                  (n + kRegTile - 1) / kRegTile,
-                                  workers_up_to(warps - 1),
-                                  margins};
-  const int i = kRests && warp > 0 && warp % 4 == 0 ? solo.steps + 1 : workers_up_to(warp);
-  if (i > 1) nanosleep(kHeadStartNs);
-  const auto corner = view.load(i, i), first = view.load(i, 0);
-  // A warp's lanes would take turns at this.
-#pragma unroll 1
-  for (int step = warp; step < solo.steps; step += warps) {
-    if (view.lane.index > 0) continue;
-    mbarrier_init(shared.steps[step].strip,
-                  kFolds && step == solo.middle() ? solo.steps - step : 1);
-    mbarrier_init(shared.steps[step].pivots, 1);
-    mbarrier_init(shared.steps[step].handed, step ? 2 : 1);
-  }
-  if (thread < 2) shared.worst[thread] = kFair;
-  if (guards_underflow(margins) && thread == 0) shared.underflow = {};
-  __syncthreads();
-  warp ? solo.run_worker(i, corner, first) : solo.run_pivots(corner);
-  __syncthreads();
-  // The shuffle shows the compiler that all lanes agree.
-  return __shfl_sync(kAllLanes, max(shared.worst[0], shared.worst[1]), 0);
-}
-
-DEVICE void factor_solo(const SoloParams& params) {
-  const int n = params.n, warps = params.warps;
-  const Operands matrix = params.operands.matrix(blockIdx.x, n);
-  const Margins margins = params.margins;
-  const uint32_t worst = rows_are_aligned(params.operands, n)
-                             ? attempt_solo<true>(matrix, n, warps, margins)
-                             : attempt_solo<false>(matrix, n, warps, margins);
-
-  const int thread = fresh_thread_index(), warp = thread / 32;
-  const Probe probe{matrix, n, margins.shift, warp, warps, {thread % 32}};
-  const Underflow& record = reinterpret_cast<SoloShared*>(shared_memory())->underflow;
-  const bool underflows = guards_underflow(margins) && __any_sync(kAllLanes, record.matters(n));
-  const Summing summing = worst == kFair ? Summing::kInBlocks : Summing::kInTurn;
-  int fault = 0;
-  if (worst == kFaulty || underflows || (worst == kSuspect && probe.grows()))
-    fault = PlainMatrix{matrix, n, margins.shift, summing, warp, warps}.factor();
-  if (fault && params.last_attempt == kAbandoned) {
-    __syncthreads();
-#pragma unroll 1
-    for (int i = thread; i < n * n; i += 32 * warps) matrix.output[i] = not_a_number();
-  }
-  if (params.info && thread == 0) params.info[blockIdx.x] = fault;
-}
-
-}  // namespace potrf
-"""
-
-SOURCES["factor/solo_kernel.cuh"] = r"""#line 1 "potrf/cuda/factor/solo_kernel.cuh"
-// The solo kernel's entry point, apart from factor/solo.cuh so that others can include that.
-#pragma once
-
-#include "factor/solo.cuh"
-
-namespace potrf {
-
-__global__ void __launch_bounds__(32 * kMaxSoloWarps, 1) solo_kernel(const SoloParams params) {
-  factor_solo(params);
-}
-
-}  // namespace potrf
-"""
+)
 
 
 # ======== potrf/runtime/kernel.py
@@ -6679,7 +7482,7 @@ class Struct(ctypes.Structure):
         return copy
 
     @classmethod
-    def layout(cls) -> Iterator[tuple[str, int]]:
+    def places(cls) -> Iterator[tuple[str, int]]:
         """C++ expressions for the sizes and offsets, each with the value that Python has."""
         yield f"sizeof({cls.__name__})", ctypes.sizeof(cls)
         for name, kind, *_ in cls._fields_:
@@ -6687,7 +7490,7 @@ class Struct(ctypes.Structure):
             yield f"sizeof({cls.__name__}::{name})", ctypes.sizeof(kind)
             element: Any = kind._type_ if issubclass(kind, ctypes.Array) else kind
             if issubclass(element, Struct):
-                yield from element.layout()
+                yield from element.places()
 
 
 def words_of(struct: ctypes.Structure) -> memoryview:
@@ -6730,7 +7533,7 @@ def join_headers(names: list[str], sources: Mapping[str, str]) -> str:
 
 
 def assertions(kernel: Kernel) -> str:
-    conditions = [f"{each} == {value}" for each, value in dict(kernel.params.layout()).items()]
+    conditions = [f"{each} == {value}" for each, value in dict(kernel.params.places()).items()]
     lines = (
         f'static_assert({each}, "Python assumes {each}");\n'
         for each in (*conditions, *kernel.assumes)
@@ -6795,9 +7598,9 @@ class AttemptPolicy:
         return Margins(MIN_PIVOT_IF_PROBED if n <= MAX_WARY_ORDER else MIN_PIVOT, 0)
 
 
-def guarding(kernel: Kernel) -> Kernel:
-    """The leaderboard's twin: its `high` keeps the check's limit, and nothing guards underflow."""
-    return kernel.defining("POTRF_GUARDS true")
+def ranked(kernel: Kernel) -> Kernel:
+    """The leaderboard's build of a kernel with no attempt at `high`: nothing guards underflow."""
+    return kernel.defining("POTRF_RANKED true")
 
 
 class Operands(Struct):
@@ -6810,12 +7613,12 @@ class Layout(enum.IntFlag):
     BY_ROWS = 0
     INPUT_BY_COLUMNS = 1
     OUTPUT_BY_COLUMNS = 2
-    OUTPUT_HOLDS_HISTORY = 4  # in its other triangle; its order is rounded up to a multiple of 4
+    OUTPUT_HOLDS_PACKED_L = 4  # in its other triangle; its order is rounded up to a multiple of 16
     ROWS_ALIGNED = 8  # each starts on a 16-byte boundary
     ROWS_UNALIGNED = 16  # some may not; with neither of these, the kernel finds out
 
     def of(self, kernel: Kernel) -> Kernel:
-        """The same kernel, compiled for this layout."""
+        """The same kernel, compiled for this layout; see cuda/factor/operands.cuh."""
         return kernel.defining(f"POTRF_LAYOUT {self.value}") if self else kernel
 
 
@@ -7029,9 +7832,37 @@ class SoloConfig:
             kernel, warps = RESTING_SOLO_KERNEL, steps + (steps - 2) // 3  # every fourth rests
         else:
             kernel, warps = SOLO_KERNEL, min(self.warps, steps)
-        kernel = guarding(kernel) if policy.guards_residual else kernel
+        kernel = ranked(kernel) if policy.guards_residual else kernel
         params = SoloParams(n=n, last_attempt=policy.last, margins=policy.margins(n), warps=warps)
         return Launch(device, kernel, batch, 32 * warps, self.shared_bytes(n), params)
+
+
+# ======== potrf/factor/schedule.py
+# What the tasks of a launch share to order their work; see cuda/schedule/.
+
+RESET_THREADS = 256
+RESET_WORDS = 8 * RESET_THREADS  # that a block fills
+
+
+class Tickets(Struct):
+    _fields_ = (("items", ctypes.c_uint32), ("group", ctypes.c_uint32))
+
+
+class Words(Struct):
+    _fields_ = (("start", ctypes.c_void_p), ("count", ctypes.c_int64))
+
+
+class ResetParams(Struct):
+    _fields_ = (("sentinels", Words), ("zeros", Words), ("info", Words))
+
+
+RESET_KERNEL = Kernel("factor/reset.cuh", "reset_kernel", ResetParams)
+
+
+def reset_launch(device: Device, words: int) -> Launch:
+    """It zeroes so many control words, once it is told where they start."""
+    params = ResetParams(zeros=Words(None, words))
+    return Launch(device, RESET_KERNEL, ceil_div(words, RESET_WORDS), RESET_THREADS, 0, params)
 
 
 # ======== potrf/factor/workspace.py
@@ -7040,17 +7871,16 @@ class SoloConfig:
 # cuda/factor/tiled/workspace.cuh says what the arrays hold.
 
 TALLY_BYTES = 128
-ROW_FLAG_BYTES = 20
+ROW_FLAG_BYTES = 128
 UNDERFLOW_BYTES = 24
-TRIANGLE_SLOTS = 36
-SQUARE_SLOTS = 64
+TRIANGLE_BYTES = 36 << 10  # at `highest`, as is the next
+PACKED_TILE_BYTES = 4 * TILE**2
 ALIGNMENT = 512
 
 WORKSPACE_SIZES = (
-    f"kTile == {TILE} && sizeof(Slot) == {SLOT_BYTES}",
+    f"kTile == {TILE} && sizeof(Triangle<Highest>) == {TRIANGLE_BYTES}",
     f"sizeof(Tally) == {TALLY_BYTES} && sizeof(RowFlags) == {ROW_FLAG_BYTES}",
     f"sizeof(Underflow) == {UNDERFLOW_BYTES}",
-    f"kTriangleSlots == {TRIANGLE_SLOTS} && kSquareSlots == {SQUARE_SLOTS}",
 )
 
 
@@ -7067,39 +7897,48 @@ class Control(Struct):
 class Workspace(Struct):
     _fields_ = (
         ("control", Control),
-        ("history", ctypes.c_void_p),
-        ("gemm_history", ctypes.c_void_p),
-        ("update", ctypes.c_void_p),
-        ("mail", ctypes.c_void_p),
-        ("tiles", ctypes.c_int),
-        ("mail_slots", ctypes.c_int),
+        *((name, ctypes.c_void_p) for name in ("triangles", "packed_l", "gemm_operand", "update")),
+        ("tiles", ctypes.c_int64),
     )
+
+
+class PanelRoom(NamedTuple):
+    """What one matrix needs in a plan with panels."""
+
+    packed_tiles: int = 0  # of the panel that has most
+    operand_bytes: int = 0
+    update_entries: int = 0
 
 
 class WorkspaceLayout:
     """Offsets in bytes, for `batch` matrices of order `n`. The control words come first."""
 
-    def __init__(
-        self, batch: int, n: int, polls_data: bool, update_entries: int, has_history: bool = True
-    ) -> None:
+    def __init__(self, batch: int, n: int, has_packed_l: bool, panels: PanelRoom) -> None:
         self.batch = batch
         self.tiles = ceil_div(n, TILE)
-        self.side = (self.tiles - 1) * TILE  # of a matrix's history
-        self.mail_slots = TRIANGLE_SLOTS + polls_data * SQUARE_SLOTS
 
         self.panel_tickets = len(Attempt) * TALLY_BYTES
         self.faults = [self.panel_tickets + 4 * (self.tiles + each * batch) for each in Attempt]
-        self.flags = self.faults[-1] + 4 * batch
+        self.flags = ceil_div(self.faults[-1] + 4 * batch, ROW_FLAG_BYTES) * ROW_FLAG_BYTES
         self.underflows = self.flags + batch * self.tiles * ROW_FLAG_BYTES
         self.control_words = (self.underflows + batch * UNDERFLOW_BYTES) // 4
 
-        history = has_history * 4 * batch * self.side**2
-        mail = batch * (self.tiles - 1) * self.mail_slots * SLOT_BYTES
-        sizes = 4 * self.control_words, history, mail, 4 * batch * update_entries
-        self.history, self.mail, self.update, self.nbytes = itertools.accumulate(
-            ceil_div(size, ALIGNMENT) * ALIGNMENT for size in sizes
+        def room(nbytes: int) -> int:
+            return ceil_div(batch * nbytes, ALIGNMENT) * ALIGNMENT
+
+        self.triangles = ceil_div(4 * self.control_words, ALIGNMENT) * ALIGNMENT
+        sizes = (
+            (self.tiles - 1) * TRIANGLE_BYTES,
+            panels.packed_tiles * PACKED_TILE_BYTES,
+            panels.operand_bytes,
+            4 * panels.update_entries,
         )
-        self.gemm_history = self.history + history // 2  # the half that `high` leaves free
+        _, self.packed_l, self.gemm_operand, self.update, end = itertools.accumulate(
+            map(room, sizes), initial=self.triangles
+        )
+        # An attempt on whole matrices has no use for the panels' arrays.
+        whole = has_packed_l * self.tiles * (self.tiles - 1) // 2 * PACKED_TILE_BYTES
+        self.nbytes = max(end, self.packed_l + room(whole))
 
     def control_at(self, start: int) -> Control:
         faults = tuple(start + offset for offset in self.faults)
@@ -7108,15 +7947,8 @@ class WorkspaceLayout:
         )
 
     def at(self, start: int) -> Workspace:
-        return Workspace(
-            self.control_at(start),
-            start + self.history,
-            start + self.gemm_history,
-            start + self.update,
-            start + self.mail,
-            self.tiles,
-            self.mail_slots,
-        )
+        offsets = self.triangles, self.packed_l, self.gemm_operand, self.update
+        return Workspace(self.control_at(start), *(start + each for each in offsets), self.tiles)
 
     def faults_in(self, buffer: torch.Tensor, attempt: Attempt) -> torch.Tensor:
         """For each matrix, zero unless this attempt faulted on it."""
@@ -7129,22 +7961,21 @@ def array_in(buffer: torch.Tensor, offset: int, dtype: torch.dtype, *shape: int)
 
 
 # ======== potrf/factor/tiled.py
-# The tile kernel, for which many blocks share a matrix; see cuda/factor/tiled/.
+# The tile kernel, for which many blocks share a matrix; see cuda/factor/tile_kernel/.
 
-TILE_THREADS = 256
-# Slabs in shared memory. More are faster, until they leave L1 too small for a tile's loads.
-MIN_SLABS = 6  # which every card from sm_80 on has room for
-MAX_SLABS = 10
-WIDE_SLABS = 12
+CONSUMER_THREADS = 256
+TILE_THREADS = 384
+FIXED_SHARED_BYTES = 35 << 10  # beside the ring
+K_BLOCK_BYTES = 16 << 10
+MIN_STAGES, MAX_STAGES = 2, 4
 MAX_NARROW_COLUMNS = 12  # of tiles
-MAX_LATE_MIRRORS = 16  # for each block
-RESET_WORDS = 8 * TILE_THREADS  # that a block of the reset kernel zeroes
 MAX_RESIDENT_TILES = 4
-RESIDENT_SHARED_BYTES = 195 * 1024
+RESIDENT_SHARED_BYTES = 186 << 10
+PLAIN_SHARED_BYTES = 68 << 10
 
 
 class Doubt(enum.IntFlag):
-    """Why a matrix faulted at `high` or `highest`; see cuda/factor/tiled/guards.cuh."""
+    """Why a matrix faulted at `high` or `highest`; see cuda/factor/guards/."""
 
     SMALL_PIVOT = 1
     LARGE_INVERSE = 2
@@ -7157,6 +7988,20 @@ class Doubt(enum.IntFlag):
 
 
 DOUBT_BITS = tuple(f"k{str(bit.name).title().replace('_', '')} == {bit.value}" for bit in Doubt)
+TILE_ASSUMPTIONS = (
+    f"kThreads == {CONSUMER_THREADS}",
+    *WORKSPACE_SIZES,
+    *ATTEMPT_NUMBERS,
+    *DOUBT_BITS,
+)
+
+
+class Matrix(Struct):
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("input", "output")),
+        *((name, ctypes.c_int) for name in ("n", "layout")),
+        ("jitter", ctypes.c_float),
+    )
 
 
 class AttemptRange(Struct):
@@ -7172,82 +8017,72 @@ class Panel(Struct):
 
 
 class Schedule(Struct):
-    _fields_ = tuple(
-        (name, ctypes.c_int)
-        for name in ("group", "prefetch", "wide_columns", "first_fresh", "late_mirrors")
+    _fields_ = (
+        ("matrices", Tickets),
+        *((name, ctypes.c_int) for name in ("wide_columns", "late_fills", "stages")),
     )
-
-
-class Words(Struct):
-    _fields_ = (("start", ctypes.c_void_p), ("count", ctypes.c_int64))
 
 
 class TileParams(Struct):
     _fields_ = (
-        ("operands", Operands),
+        ("matrices", Matrix),
         ("next_control", Words),
         ("workspace", Workspace),
         ("panel", Panel),
         ("attempts", AttemptRange),
         ("schedule", Schedule),
-        ("batch", ctypes.c_int),
-        ("n", ctypes.c_int),
     )
 
 
-class ResetParams(Struct):
-    _fields_ = (("control", Words), ("info", Words))
+def stage_bytes(task_tiles: int) -> int:
+    return (1 + task_tiles) * K_BLOCK_BYTES
 
 
-RESET_KERNEL = Kernel(
-    "factor/tiled/reset.cuh", "reset_kernel", ResetParams, (f"kThreads == {TILE_THREADS}",)
-)
+def stages_for(card: Card, task_tiles: int) -> int:
+    return min(
+        MAX_STAGES, (card.block_shared_bytes - FIXED_SHARED_BYTES) // stage_bytes(task_tiles)
+    )
 
 
-def reset_launch(device: Device, words: int) -> Launch:
-    """It zeroes so many control words, once it is told where they start."""
-    params = ResetParams(control=Words(None, words))
-    return Launch(device, RESET_KERNEL, ceil_div(words, RESET_WORDS), TILE_THREADS, 0, params)
+class Feature(enum.IntFlag):
+    """What a build of the tile kernel can do; see cuda/factor/tile_kernel/traits.cuh."""
 
-
-def tile_shared_bytes(slabs: int) -> int:
-    return (16 * slabs + 1) * 1024
-
-
-def slabs_for(card: Card) -> int:
-    return MAX_SLABS if tile_shared_bytes(MAX_SLABS) <= card.block_shared_bytes else MIN_SLABS
-
-
-def kernel_of_tasks(name: str, slabs: int, header: str = "factor/tiled/kernel.cuh") -> Kernel:
-    block = f"kThreads == {TILE_THREADS} && sizeof(TileShared) <= {tile_shared_bytes(slabs)}"
-    assumes = block, *WORKSPACE_SIZES, *ATTEMPT_NUMBERS, *DOUBT_BITS
-    return Kernel(header, name, TileParams, assumes, (f"POTRF_SLABS {slabs}",))
+    NONE = 0
+    WIDE_TASKS = 1
+    RESIDUAL_GUARDS = 2
+    PACKED_L_IN_OUTPUT = 4
 
 
 @functools.cache
-def tile_kernel(first: Attempt, retries: bool, slabs: int) -> Kernel:
-    return kernel_of_tasks(f"tile_kernel<{first.name.title()}, {str(retries).lower()}>", slabs)
+def tile_kernel(precision: str, features: Feature = Feature.NONE) -> Kernel:
+    """`precision` is the name of a type, such as High."""
+    names = (f"k{str(each.name).title().replace('_', '')}" for each in features)
+    traits = f"TileTraits<{precision}, {' | '.join(names) or 0}>"
+    sizes = (
+        f"TileShared<{traits}>::kBytes == {FIXED_SHARED_BYTES}",
+        f"32 * kBlockWarps == {TILE_THREADS} && kBlockBytes == {K_BLOCK_BYTES}",
+        f"kHandOffStages == {MIN_STAGES} && kMaxStages == {MAX_STAGES}",
+    )
+    header, name = "factor/tile_kernel/kernel.cuh", f"tile_kernel<{traits}>"
+    return Kernel(header, name, TileParams, (*sizes, *TILE_ASSUMPTIONS))
 
 
-def wide_kernel(attempt: Attempt) -> Kernel:
-    return kernel_of_tasks(f"wide_kernel<{attempt.name.title()}>", WIDE_SLABS)
+@functools.cache
+def resident_kernel(guards_residual: bool) -> Kernel:
+    name = f"resident_kernel<{str(guards_residual).lower()}>"
+    sizes = (
+        f"sizeof(ResidentShared) <= {RESIDENT_SHARED_BYTES}",
+        f"kMaxResidentTiles == {MAX_RESIDENT_TILES}",
+    )
+    return Kernel("factor/resident/kernel.cuh", name, TileParams, (*sizes, *TILE_ASSUMPTIONS))
 
 
-def polling(kernel: Kernel) -> Kernel:
-    """The twin whose tasks take mail as it is written."""
-    return kernel.defining("POTRF_POLLS true")
-
-
-def for_panels(kernel: Kernel) -> Kernel:
-    """The twin that takes a panel, in place of whole matrices."""
-    return kernel.defining("POTRF_PANELS true")
-
-
-PAIRED_KERNEL = kernel_of_tasks("paired_kernel<High>", MIN_SLABS).defining("POTRF_PAIRED true")
-
-
-def plain_kernel(slabs: int) -> Kernel:
-    return kernel_of_tasks("plain_kernel", slabs, "factor/tiled/plain_kernel.cuh")
+PLAIN_KERNEL = Kernel(
+    "factor/attempts/plain_kernel.cuh",
+    "plain_kernel",
+    TileParams,
+    (f"sizeof(PlainShared) <= {PLAIN_SHARED_BYTES}", *TILE_ASSUMPTIONS),
+)
 
 
 def wide_columns(tiles: int) -> int:
@@ -7255,49 +8090,46 @@ def wide_columns(tiles: int) -> int:
     return (tiles - min(MAX_NARROW_COLUMNS, ceil_div(tiles, 5))) // 4 * 4
 
 
-def first_fresh_column(card: Card, batch: int, tiles: int) -> int:
-    """Fresh tiles shorten the chain, for more traffic. That pays where the card holds the tasks of
-    nearly three columns at once."""
-    return tiles - 1 - card.multiprocessors * 3 // 8 // batch
-
-
-RESIDENT_KERNEL = Kernel(
-    "factor/tiled/resident.cuh",
-    "resident_kernel",
-    TileParams,
-    (
-        f"kThreads == {TILE_THREADS} && sizeof(ResidentShared) <= {RESIDENT_SHARED_BYTES}",
-        f"kMaxResidentTiles == {MAX_RESIDENT_TILES}",
-        *WORKSPACE_SIZES,
-    ),
-)
-
-
 @dataclasses.dataclass(frozen=True)
 class TileConfig:
-    polls_data: bool = True  # take mail as it is written: a shorter chain, for more traffic
-    wide: bool = False  # two tiles to a task: less traffic, for a longer chain
-    group_rows: int = 256  # matrices go in groups of about this many tile rows, to stay in L2
-    prefetch: bool = False  # unless tasks poll: tiles reach L2 early, but crowd the history
-    panel: int = 0  # columns between GEMMs; zero for no GEMMs
-    resident: bool = False  # at `high`, a block takes whole matrices, with no hand-overs
-    paired: bool = False  # at `high`, two blocks to a multiprocessor: more tasks, but slower
+    """A task for each tile. The kinds below differ in their first attempt alone."""
+
+    group_rows: int = 128  # matrices go in groups of about this many tile rows, to stay in L2
 
     def __post_init__(self) -> None:
         if self.group_rows < 1:
             raise ValueError(f"group_rows must be positive, not {self.group_rows}")
-        if self.panel < 0 or self.panel % TILE:
-            raise ValueError(f"panel must be zero or a multiple of {TILE}, not {self.panel}")
-        if self.resident + self.wide + self.paired + bool(self.panel) > 1:
-            raise ValueError("choose at most one of resident, wide, paired and panel")
 
     def fits(self, card: Card, n: int) -> bool:
-        if self.resident:
-            is_small = n <= MAX_RESIDENT_TILES * TILE
-            return is_small and card.block_shared_bytes >= RESIDENT_SHARED_BYTES
-        if self.paired:
-            return card.blocks_that_fit(tile_shared_bytes(MIN_SLABS)) >= 2
-        return card.block_shared_bytes >= tile_shared_bytes(WIDE_SLABS if self.wide else MIN_SLABS)
+        return stages_for(card, 1) >= MIN_STAGES
+
+
+@dataclasses.dataclass(frozen=True)
+class WideConfig(TileConfig):
+    """Two tiles to a task: less traffic, for a longer critical path."""
+
+    def fits(self, card: Card, n: int) -> bool:
+        return stages_for(card, 2) > MIN_STAGES
+
+
+@dataclasses.dataclass(frozen=True)
+class PanelConfig(TileConfig):
+    """A launch for each panel, with GEMMs in between."""
+
+    width: int = 1024
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.width < 1 or self.width % TILE:
+            raise ValueError(f"width must be a positive multiple of {TILE}, not {self.width}")
+
+
+@dataclasses.dataclass(frozen=True)
+class ResidentConfig(TileConfig):
+    """At `high`, a block takes whole matrices, and waits for no other."""
+
+    def fits(self, card: Card, n: int) -> bool:
+        return n <= MAX_RESIDENT_TILES * TILE and card.block_shared_bytes >= RESIDENT_SHARED_BYTES
 
 
 # ======== potrf/factor/config.py
@@ -7337,9 +8169,9 @@ MAX_LAST_PANEL = 6144
 
 @dataclasses.dataclass(frozen=True)
 class PanelGemm:
-    """A way to form a panel's update from the history.
+    """A way to form a panel's update from L's earlier columns; see cuda/factor/tiled/panels.cuh.
 
-    `multiply(rows, update)` takes the history from the panel's first row down and left of its first
+    `multiply(rows, update)` takes L from the panel's first row down and left of its first
     column. It sets `update`, batch x height x width, to rows rows[:width]^T on and below the
     diagonal. Both may be parts of wider matrices.
     """
@@ -7348,8 +8180,7 @@ class PanelGemm:
     can_run: Callable[[], bool]  # if not, the tile kernel does without panels
     dtype: torch.dtype = torch.float16
     parts: int = 1  # numbers for each entry of L
-    # If set, the GEMM reads a copy of the history, and this gives the kernel that writes it.
-    copying_kernel: Callable[[int], Kernel] | None = None
+    kernel: Kernel | None = None  # the tile kernel that stores its operand, if not the usual one
 
 
 @dataclasses.dataclass(frozen=True)
@@ -7365,11 +8196,14 @@ class GemmStep:
 
     def __call__(self, buffer: torch.Tensor) -> None:
         gemm, layout, left = self.gemm, self.layout, self.left
-        batch, side, height = layout.batch, layout.side, layout.tiles * TILE - self.corner
-        offset = layout.gemm_history if gemm.copying_kernel else layout.history
-        history = array_in(buffer, offset, gemm.dtype, batch, side, side * gemm.parts)
+        batch, side, height = (
+            layout.batch,
+            (layout.tiles - 1) * TILE,
+            layout.tiles * TILE - self.corner,
+        )
+        operand = array_in(buffer, layout.gemm_operand, gemm.dtype, batch, side, side * gemm.parts)
         update = array_in(buffer, layout.update, torch.float32, batch, height, self.panel_width)
-        rows = history[:, self.corner + left - TILE :, : self.corner * gemm.parts]
+        rows = operand[:, self.corner + left - TILE :, : self.corner * gemm.parts]
         gemm.multiply(rows, update[:, left:, left : left + self.width])
 
 
@@ -7382,6 +8216,16 @@ def panel_widths(size: int, panel: int) -> dict[int, int]:
     last = max(panel, min(MAX_LAST_PANEL, size * 3 // 8))
     corners = range(0, size - last + panel, panel)
     return dict.fromkeys(corners, panel) | {corners[-1]: size - corners[-1]}
+
+
+def panel_room(gemm: PanelGemm, size: int, widths: dict[int, int]) -> PanelRoom:
+    heights = {corner: size - corner for corner in widths}
+    return PanelRoom(
+        max(width * (2 * heights[corner] - width) for corner, width in widths.items())
+        // (2 * TILE**2),
+        (size - TILE) ** 2 * gemm.parts * gemm.dtype.itemsize,
+        max(heights[corner] * width for corner, width in widths.items() if corner),
+    )
 
 
 def gemm_steps(
@@ -7449,6 +8293,7 @@ Step = Launch | GemmStep
 
 REPORTED = int(Attempt.PLAIN)  # the attempt whose faults are `info`
 MAX_ADDRESSES = 8
+MAX_LATE_FILLS = 16  # for each block
 
 
 class OneBlockPlan:
@@ -7486,86 +8331,82 @@ class TiledPlan:
         gemm: PanelGemm | None,
         operands: Layout,
     ) -> None:
+        if policy.guards_residual and operands:
+            raise ValueError(f"the guards on the residual take matrices by rows, not {operands!r}")
         self.device, self.batch, self.n = device, batch, n
         self.policy, self.config, self.gemm, self.operands = policy, config, gemm, operands
         self.lock = threading.Lock()
-        self.slabs = slabs_for(device.card)
 
         size = ceil_div(n, TILE) * TILE
-        widths = panel_widths(size, config.panel) if gemm and 0 < config.panel < size else {}
-        entries = max([0, *((size - corner) * width for corner, width in widths.items() if corner)])
-        has_history = Layout.OUTPUT_HOLDS_HISTORY not in operands and not policy.is_plain
-        self.layout = WorkspaceLayout(batch, n, config.polls_data, entries, has_history)
+        width = config.width if gemm and isinstance(config, PanelConfig) else size
+        widths = panel_widths(size, width) if width < size else {}
+        room = panel_room(gemm, size, widths) if gemm and widths else PanelRoom()
+        has_packed_l = Layout.OUTPUT_HOLDS_PACKED_L not in operands and not policy.is_plain
+        self.layout = WorkspaceLayout(batch, n, has_packed_l, room)
         self.workspaces: dict[int, Workspace] = {}  # by address, as torch reuses a few
         self.whole_steps = self._whole_steps()
-        self.panel_steps = self._panel_steps(gemm, widths) if gemm and widths else []
+        self.panel_steps = self._panel_steps(gemm, widths, width) if gemm and widths else []
         self.reset = reset_launch(device, self.layout.control_words)
         self.new_buffer = allocator(device.memory, (self.layout.nbytes,), torch.uint8)
 
-    def launch(self, kernel: Kernel, first: int, last: int) -> Launch:
-        """Attempts `first` to `last`, over whole matrices."""
+    def launch(self, first: int, last: int, task_tiles: int = 1) -> Launch:
+        """Of the tile kernel, for attempts `first` to `last` over whole matrices."""
         tiles, config, policy, card = self.layout.tiles, self.config, self.policy, self.device.card
-        # Groups are of even size, since a small last one would leave the card to its chains.
+        # Groups are of even size, since a small last one would leave most of the card idle.
         group = ceil_div(self.batch, max(1, round(self.batch * tiles / config.group_rows)))
-        # About as many mirror tiles as the idle blocks can clear while the last tasks run.
-        late = 0 if config.panel else card.multiprocessors * min(tiles, MAX_LATE_MIRRORS)
-        fresh = first_fresh_column(card, self.batch, tiles)
+        # About as many zero fills as the idle blocks can make while the last tasks run.
+        late = card.multiprocessors * min(tiles, MAX_LATE_FILLS)
+        stages = stages_for(card, task_tiles)
         params = TileParams(
+            matrices=Matrix(n=self.n, layout=self.operands),
             panel=Panel(0, tiles),
             attempts=AttemptRange(policy.base, first, last, policy.seed, policy.margins(self.n)),
-            schedule=Schedule(group, config.prefetch, wide_columns(tiles), fresh, late),
-            batch=self.batch,
-            n=self.n,
+            schedule=Schedule(Tickets(self.batch, group), wide_columns(tiles), late, stages),
         )
-        tasks = self.batch * tiles * (tiles + 1) // 2
-        blocks = min(card.multiprocessors, tasks)
-        if policy.guards_residual and first == Attempt.HIGH:
-            kernel = guarding(kernel)
-        kernel = self.operands.of(polling(kernel) if config.polls_data else kernel)
-        return Launch(
-            self.device, kernel, blocks, TILE_THREADS, tile_shared_bytes(self.slabs), params
-        )
-
-    def _base_attempt(self) -> Launch | None:
-        """Its launch, if it has a kernel of its own."""
-        base = self.policy.base
-        if base == Attempt.PLAIN:
-            return self.launch(plain_kernel(self.slabs), base, base)
-        if self.config.wide:
-            launch = self.launch(wide_kernel(base), base, base)
-            return dataclasses.replace(launch, shared_bytes=tile_shared_bytes(WIDE_SLABS))
-        if self.config.resident and base == Attempt.HIGH:
-            launch = self.launch(RESIDENT_KERNEL, base, base)
-            blocks = min(launch.blocks, self.batch)
-            return dataclasses.replace(launch, blocks=blocks, shared_bytes=RESIDENT_SHARED_BYTES)
-        if self.config.paired and base == Attempt.HIGH:
-            launch = self.launch(PAIRED_KERNEL, base, base)
-            shared_bytes = tile_shared_bytes(MIN_SLABS)
-            return dataclasses.replace(launch, blocks=2 * launch.blocks, shared_bytes=shared_bytes)
-        return None
+        features = Feature.WIDE_TASKS if task_tiles > 1 else Feature.NONE
+        # The leaderboard's build serves all of its attempts.
+        is_high = first == Attempt.HIGH or (policy.guards_residual and task_tiles == 1)
+        if is_high and policy.guards_residual:
+            features |= Feature.RESIDUAL_GUARDS
+        if Layout.OUTPUT_HOLDS_PACKED_L in self.operands:
+            features |= Feature.PACKED_L_IN_OUTPUT
+        kernel = tile_kernel("High" if is_high else "Highest", features)
+        blocks = min(card.multiprocessors, self.batch * tiles * (tiles + 1) // 2)
+        shared_bytes = FIXED_SHARED_BYTES + stages * stage_bytes(task_tiles)
+        return Launch(self.device, kernel, blocks, TILE_THREADS, shared_bytes, params)
 
     def _retries(self) -> list[Step]:
         """The later attempts are one launch, which ends at once if no matrix faulted."""
         first, last = self.policy.base + 1, self.policy.last
-        kernel = tile_kernel(Attempt.HIGHEST, True, self.slabs)
-        return [self.launch(kernel, first, last)] if first <= last else []
+        return [self.launch(first, last)] if first <= last else []
 
     def _whole_steps(self) -> list[Step]:
-        if launch := self._base_attempt():
-            return [launch, *self._retries()]
-        base = self.policy.base
-        return [self.launch(tile_kernel(base, True, self.slabs), base, self.policy.last)]
+        device, base = self.device, self.policy.base
+        launch = self.launch(base, self.policy.last)
+        if base == Attempt.PLAIN:
+            block = CONSUMER_THREADS, PLAIN_SHARED_BYTES
+            return [Launch(device, PLAIN_KERNEL, launch.blocks, *block, launch.params)]
+        if isinstance(self.config, WideConfig):
+            return [self.launch(base, base, task_tiles=2), *self._retries()]
+        if isinstance(self.config, ResidentConfig) and base == Attempt.HIGH:
+            grid = min(launch.blocks, self.batch), CONSUMER_THREADS, RESIDENT_SHARED_BYTES
+            kernel = resident_kernel(self.policy.guards_residual)
+            return [Launch(device, kernel, *grid, launch.params), *self._retries()]
+        return [launch]
 
-    def _panel_steps(self, gemm: PanelGemm, widths: dict[int, int]) -> list[Step]:
-        base = self.policy.base
-        kernel = tile_kernel(base, base != Attempt.HIGH, self.slabs)
-        if gemm.copying_kernel:
-            kernel = gemm.copying_kernel(self.slabs)
-        launch = self.launch(for_panels(kernel), base, base)
+    def _panel_steps(self, gemm: PanelGemm, widths: dict[int, int], gemm_width: int) -> list[Step]:
+        launch = self.launch(self.policy.base, self.policy.base)
+        launch.kernel = gemm.kernel or launch.kernel
         steps: list[Step] = []
         for corner, width in widths.items():
-            steps += gemm_steps(gemm, self.layout, corner, width, self.config.panel)
-            steps.append(launch.replace(panel=Panel(corner // TILE, (corner + width) // TILE)))
+            steps += gemm_steps(gemm, self.layout, corner, width, gemm_width)
+            panel = Panel(corner // TILE, (corner + width) // TILE)
+            is_last, schedule = panel.end == self.layout.tiles, launch.params.schedule
+            steps.append(
+                launch.replace(
+                    panel=panel, schedule=schedule.replace(late_fills=is_last * schedule.late_fills)
+                )
+            )
         return steps + self._retries()
 
     def steps(self) -> list[Step]:
@@ -7598,7 +8439,8 @@ class TiledPlan:
 
         Pieces are of one size, so the last may go over a few matrices again.
         """
-        side = ceil_div(n, 4) * 4 if Layout.OUTPUT_HOLDS_HISTORY in self.operands else n
+        is_padded = Layout.OUTPUT_HOLDS_PACKED_L in self.operands
+        side = ceil_div(n, REG_TILE) * REG_TILE if is_padded else n
         for first in (*range(0, self.batch - size, size), self.batch - size):
             yield first, source + 4 * first * n**2, target + 4 * first * side**2
 
@@ -7625,21 +8467,21 @@ class TiledPlan:
         n: int = 0,
     ) -> None:
         """The same with this workspace, which may hold anything."""
-        start, operands = buffer.data_ptr(), Operands(source, target)
+        start = buffer.data_ptr()
         with self.lock:
             if (workspace := self.workspaces.get(start)) is None:
                 if len(self.workspaces) == MAX_ADDRESSES:
                     self.workspaces.clear()
                 workspace = self.workspaces[start] = self.layout.at(start)
             workspace.control.faults[REPORTED] = info or start + self.layout.faults[REPORTED]
-            self.reset.params.control.start = start
+            self.reset.params.zeros.start = start
             self.reset.params.info = Words(info, self.batch if info else 0)
             self.reset.start(queue)
-            for index, step in enumerate(self.steps()):
+            for step in self.steps():
                 if isinstance(step, Launch):
-                    params = step.params
-                    params.operands, params.workspace, params.n = operands, workspace, n or self.n
-                    (step.start if index else step.start_early)(queue)
+                    step.params.workspace, matrices = workspace, step.params.matrices
+                    matrices.input, matrices.output, matrices.n = source, target, n or self.n
+                    step.start_early(queue)
                 else:
                     step(buffer)
 
@@ -7656,7 +8498,7 @@ def make_plan(
     gemm: PanelGemm | None,
     operands: Layout = Layout.BY_ROWS,
 ) -> Plan:
-    """`gemm` must read the history of the policy's precision. With none, there are no panels."""
+    """`gemm` must be that of the policy's precision. With none, there are no panels."""
     if not config.fits(device.card, n):
         raise ValueError(f"{config} does not fit order {n} on {device.card}")
     if isinstance(config, TileConfig):
@@ -7675,9 +8517,6 @@ OVERRIDES: dict[str, tuple[Override, ...]] = {
     Override(False, (160, 192), (0, 0.5), SoloConfig()),
     Override(False, (160, 192), (0.5, 1), SoloConfig()),
     Override(False, (192, 256), (0.5, 1), SoloConfig()),
-    Override(False, (368, 512), (1, 2), TileConfig(group_rows=512)),
-    Override(True, (368, 512), (1, 4), TileConfig()),
-    Override(True, (512, 1024), (1, 2), TileConfig(group_rows=512)),
   ),
 }
 # fmt: on
@@ -7814,7 +8653,7 @@ def build_once(title: str, recipe: str, build: Callable[[], bytes]) -> bytes:
 
 
 # ======== potrf/runtime/compiler.py
-# NVRTC's C interface. It imports nothing slow, so that a new process can compile at once.
+# NVRTC. It imports nothing slow, so that a new process can compile at once.
 
 MIN_NVRTC = (12, 6)
 
@@ -7826,32 +8665,36 @@ class Cubin:
     log: str = ""
 
 
+def call_nvrtc(function: str, *arguments: object) -> Any:
+    code, *results = getattr(nvrtc, function)(*arguments)
+    if code != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        raise BuildError(f"{function}: {nvrtc.nvrtcGetErrorString(code)[1].decode()}")
+    return results[0] if len(results) == 1 else results
+
+
+def fetch_output(program: object, what: str) -> bytes:
+    output = bytearray(call_nvrtc(f"nvrtcGet{what}Size", program))
+    call_nvrtc(f"nvrtcGet{what}", program, output)
+    return bytes(output)
+
+
 class Nvrtc:
+    """The library at `path`. A process can have only one: cuda-bindings takes the first loaded."""
+
     def __init__(self, path: str) -> None:
         self.path = path
-        self.library = ctypes.CDLL(path)
-        self.library.nvrtcGetErrorString.restype = ctypes.c_char_p
-        major, minor = ctypes.c_int(), ctypes.c_int()
-        self.call("nvrtcVersion", ctypes.byref(major), ctypes.byref(minor))
-        self.version = major.value, minor.value
-        self.title = f"NVRTC {major.value}.{minor.value}"
-        if self.version < MIN_NVRTC:
+        ctypes.CDLL(path)
+        major, minor = call_nvrtc("nvrtcVersion")
+        self.title = f"NVRTC {major}.{minor}"
+        if (major, minor) < MIN_NVRTC:
             raise BuildError(f"{self.title} at {path} is too old: potrf needs 12.6 or later")
         # NVRTC opens this by its name alone, and a wheel's folder is on no search path.
-        for builtins in Path(path).parent.glob(f"libnvrtc-builtins.so.{major.value}.{minor.value}"):
+        for builtins in Path(path).parent.glob(f"libnvrtc-builtins.so.{major}.{minor}"):
             ctypes.CDLL(str(builtins))
-
-    def call(self, function: str, *arguments: object) -> None:
-        if code := getattr(self.library, function)(*arguments):
-            raise BuildError(f"{function}: {self.library.nvrtcGetErrorString(code).decode()}")
 
     def architectures(self) -> list[int]:
         """Those that it can compile for, such as 90 for compute capability 9.0."""
-        count = ctypes.c_int()
-        self.call("nvrtcGetNumSupportedArchs", ctypes.byref(count))
-        numbers = (ctypes.c_int * count.value)()
-        self.call("nvrtcGetSupportedArchs", numbers)
-        return list(numbers)
+        return list(call_nvrtc("nvrtcGetSupportedArchs"))
 
     def nearest_target(self, target: str) -> str:
         """The newest that it knows and that a card of `target` can run.
@@ -7865,28 +8708,20 @@ class Nvrtc:
             return target
         return f"sm_{newest}" if newest // 10 == wanted // 10 else f"compute_{newest}"
 
-    def fetch(self, program: ctypes.c_void_p, what: str) -> bytes:
-        size = ctypes.c_size_t()
-        self.call(f"nvrtcGet{what}Size", program, ctypes.byref(size))
-        buffer = ctypes.create_string_buffer(size.value)
-        self.call(f"nvrtcGet{what}", program, buffer)
-        return buffer.raw
-
     def compile(self, source: str, name: str, options: Sequence[str]) -> Cubin:
-        program, symbol, expression = ctypes.c_void_p(), ctypes.c_char_p(), name.encode()
-        flags = (ctypes.c_char_p * len(options))(*(each.encode() for each in options))
-        self.call("nvrtcCreateProgram", ctypes.byref(program), source.encode(), None, 0, None, None)
+        flags = [each.encode() for each in options]
+        program = call_nvrtc("nvrtcCreateProgram", source.encode(), b"kernel.cu", 0, [], [])
         try:
-            self.call("nvrtcAddNameExpression", program, expression)
-            failed = self.library.nvrtcCompileProgram(program, len(flags), flags)
-            log = self.fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
-            if failed:
+            call_nvrtc("nvrtcAddNameExpression", program, name.encode())
+            (code,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
+            log = fetch_output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+            if code != nvrtc.nvrtcResult.NVRTC_SUCCESS:
                 raise BuildError(f"{self.title} cannot compile {name} ({options[0]}):\n{log}")
-            self.call("nvrtcGetLoweredName", program, expression, ctypes.byref(symbol))
+            symbol = call_nvrtc("nvrtcGetLoweredName", program, name.encode())
             form = "PTX" if options[0].startswith("-arch=compute_") else "CUBIN"
-            return Cubin(symbol.value or b"", self.fetch(program, form), log)
+            return Cubin(symbol, fetch_output(program, form), log)
         finally:
-            self.call("nvrtcDestroyProgram", ctypes.byref(program))
+            call_nvrtc("nvrtcDestroyProgram", program)
 
 
 # ======== potrf/runtime/nvrtc.py
@@ -7912,14 +8747,16 @@ def target_for(capability: tuple[int, int]) -> str:
             f"this GPU has compute capability {capability[0]}.{capability[1]}: potrf needs 8.0 or "
             "later (A100, RTX 30 series or newer)"
         )
-    # Hopper's own instructions have a twin that every other card runs; POTRF_PORTABLE=1 forces it.
-    native = capability == (9, 0) and os.environ.get("POTRF_PORTABLE", "0") in ("", "0")
+    is_portable = os.environ.get("POTRF_PORTABLE", "0") not in ("", "0")
+    native = capability == (10, 0) or (capability == (9, 0) and not is_portable)
     return f"sm_{capability[0]}{capability[1]}{'a' * native}"
 
 
 def options_for(target: str) -> list[str]:
     line_info = os.environ.get("POTRF_LINE_INFO", "0") not in ("", "0")
-    return [f"-arch={target}", "-std=c++17", *["-lineinfo"] * line_info]
+    # On Hopper, the portable path is a B200's: it has no wgmma, but warps can trade registers.
+    arch = ["-arch=sm_90a", "-DPOTRF_PORTABLE"] if target == "sm_90" else [f"-arch={target}"]
+    return [*arch, "-std=c++17", "-default-device", *["-lineinfo"] * line_info]
 
 
 class Recipe:
@@ -7954,8 +8791,7 @@ def build_cubin(kernel: Kernel, target: str, sources: Mapping[str, str]) -> Cubi
 ALIKE = {"sm_100": "sm_90", "sm_103": "sm_90"}
 MAX_USEFUL_L2 = 50 << 20  # a larger cache comes with faster GEMMs, which make up for it
 # A matrix's entries over L2's bytes, past which that precision's GEMMs beat wide tasks.
-MAX_WIDE_OVER_L2 = {"highest": math.inf, "high": 14, "medium": 4}
-MIN_PAIRED_TASKS = 14  # for each multiprocessor
+MAX_WIDE_OVER_L2 = {"highest": math.inf, "high": 25, "medium": 4}
 
 
 def has_wgmma(card: Card) -> bool:
@@ -7975,37 +8811,30 @@ def solo_rule(card: Card, batch: int, n: int) -> SoloConfig | None:
 
 
 def large_order_rule(card: Card, batch: int, n: int, precision: Precision) -> TileConfig | None:
-    """For orders at which reading the history takes longer than multiplying it."""
+    """For orders at which reading packed L takes longer than multiplying it."""
     tiles, highest = ceil_div(n, TILE), precision == "highest"
     over_l2 = n * n / min(card.l2_bytes, MAX_USEFUL_L2)
     # Wide tasks read a quarter less, but need enough work to hide their longer chain.
     is_busy = tiles * load_of(card, batch, n) > (30 if highest else 36)
     if tiles >= 40 and is_busy and over_l2 < MAX_WIDE_OVER_L2[precision] and has_wgmma(card):
-        return TileConfig(wide=True)
-    # GEMMs win once a matrix's live history has outgrown L2.
+        return WideConfig()
+    # GEMMs win once a matrix's live packed L has outgrown L2.
     if tiles > 16 and over_l2 > (10 if highest else 2.6):
-        return TileConfig(polls_data=False, panel=2048) if highest else TileConfig(panel=1024)
+        return PanelConfig(width=2048 if highest else 1024)
     return None
 
 
 def tile_rule(card: Card, batch: int, n: int, highest: bool) -> TileConfig:
     tiles = ceil_div(n, TILE)
     # Whole matrices to a block spare all hand-overs, but the last of them may leave the card idle.
-    resident = TileConfig(polls_data=False, prefetch=tiles <= 3, resident=True)
+    resident = ResidentConfig()
     places = ceil_div(batch, card.multiprocessors) * card.multiprocessors
     if not highest and n % 4 == 0 and batch >= 0.85 * places and resident.fits(card, n):
         return resident
     # While the card has room, the chain of pivots sets the time. After that, traffic does.
     if load_of(card, batch, n) <= (1.4 if tiles <= 16 else 0.9):
-        return TileConfig()
-    # Paired blocks slow the chain, so each needs a long run of tasks to gain from.
-    is_long = tiles > 4 and load_of(card, batch, n) * (tiles + 1) / 2 >= MIN_PAIRED_TASKS
-    paired = is_long and not highest and has_wgmma(card)
-    if tiles <= 8:
-        # `highest` has twice the history to keep in L2.
-        rows = min(40 * tiles, 192) if highest and tiles > 3 else 256
-        return TileConfig(polls_data=False, group_rows=rows, prefetch=tiles <= 3, paired=paired)
-    return TileConfig(group_rows=128, paired=paired)
+        return TileConfig(group_rows=256)
+    return TileConfig()
 
 
 def config_by_rule(card: Card, batch: int, n: int, precision: Precision) -> Config:
@@ -8147,7 +8976,7 @@ def tile_runner(plan: TiledPlan) -> Runner:
     layout, steps = plan.layout, plan.steps()
     with torch.inference_mode(False):  # or only calls in that mode could write there
         buffer = plan.new_buffer()
-    controls = buffer.new_zeros((2, layout.history))
+    controls = buffer.new_zeros((2, layout.triangles))
     first, second = (each.data_ptr() for each in controls)
 
     def bound(step: Launch | GemmStep, own: int, other: int) -> BoundStep:
@@ -8156,9 +8985,9 @@ def tile_runner(plan: TiledPlan) -> Runner:
         workspace = layout.at(buffer.data_ptr()).replace(control=layout.control_at(own))
         launch = step.replace(workspace=workspace)
         if step is not steps[0]:
-            return words_of(launch.params.operands), launch.start_early
+            return words_of(launch.params.matrices), launch.start_early
         launch.params.next_control = Words(other, layout.control_words)
-        return words_of(launch.params.operands), launch.start
+        return words_of(launch.params.matrices), launch.start
 
     turns = (first, second), (second, first)
     versions = [[bound(step, *turn) for step in steps] for turn in turns]
@@ -8190,7 +9019,7 @@ def scrambling_seed() -> int:
 # ======== potrf/runtime/driver.py
 # A real GPU, through the driver.
 
-MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # a CUfunction_attribute
+MAX_SHARED_BYTES = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 DEFAULT_MAX_SHARED_BYTES = 48 << 10
 # The CUlaunchAttribute of a programmatic dependent launch.
 EARLY_START = (ctypes.c_uint64 * 9)(6, 1)
@@ -8225,35 +9054,31 @@ class OnePointer(ctypes.Structure):
 
 
 @functools.cache
-def libcuda() -> ctypes.CDLL:
-    return ctypes.CDLL("libcuda.so.1")
+def launch_function() -> Callable[..., int]:
+    """The one call that avoids cuda-bindings, which would convert its arguments each time."""
+    return ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
 
 
-def driver_error(function: str, code: int) -> RuntimeError:
-    text = ctypes.c_char_p()
-    libcuda().cuGetErrorString(code, ctypes.byref(text))
-    kind = ERROR_KINDS.get(code, RuntimeError)
-    return kind(f"potrf: CUDA error {code} in {function}: {(text.value or b'unknown').decode()}")
+def check_driver(function: str, code: int) -> None:
+    if code:
+        text = driver.cuGetErrorString(driver.CUresult(code))[1] or b"unknown"
+        kind = ERROR_KINDS.get(code, RuntimeError)
+        raise kind(f"potrf: CUDA error {code} in {function}: {text.decode()}")
 
 
-def call_driver(function: str, *arguments: object) -> None:
-    if code := getattr(libcuda(), function)(*arguments):
-        raise driver_error(function, code)
-
-
-def new_handle(function: str, *arguments: object) -> ctypes.c_void_p:
-    """Calls one of the driver's functions whose first argument takes its result."""
-    handle = ctypes.c_void_p()
-    call_driver(function, ctypes.byref(handle), *arguments)
-    return handle
+def call_driver(function: str, *arguments: object) -> Any:
+    """Returns its first result, if it has any."""
+    code, *results = getattr(driver, function)(*arguments)
+    check_driver(function, int(code))
+    return results[0] if results else None
 
 
 def driver_cuda_version() -> int:
     """The newest CUDA that the driver runs, such as 12080 for 12.8. Zero if there is no driver."""
-    version = ctypes.c_int()
-    with contextlib.suppress(OSError):
-        libcuda().cuDriverGetVersion(ctypes.byref(version))
-    return version.value
+    try:
+        return int(call_driver("cuDriverGetVersion"))
+    except (RuntimeError, pathfinder.DynamicLibNotFoundError):
+        return 0
 
 
 def why_no_gpu() -> str:
@@ -8291,34 +9116,33 @@ class Gpu:
         self.loaded: dict[Kernel, ctypes.c_void_p] = {}
         self.roomy: set[int] = set()  # the functions that may ask for all of the shared memory
         self.loading = threading.RLock()
-        ordinal = ctypes.c_int()
-        call_driver("cuDeviceGet", ctypes.byref(ordinal), index)
-        self.context = new_handle("cuDevicePrimaryCtxRetain", ordinal)
+        self.context = call_driver("cuDevicePrimaryCtxRetain", call_driver("cuDeviceGet", index))
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
-        call_driver("cuCtxPushCurrent_v2", self.context)
+        call_driver("cuCtxPushCurrent", self.context)
         try:
             yield
         finally:
-            new_handle("cuCtxPopCurrent_v2")
+            call_driver("cuCtxPopCurrent")
 
     def load(self, kernel: Kernel) -> ctypes.c_void_p:
         if kernel not in self.loaded:
             cubin = build_cubin(kernel, self.target, self.sources)
             with self.loading, self.current():
                 if kernel not in self.loaded:
-                    module = new_handle("cuModuleLoadData", cubin.image)
-                    self.loaded[kernel] = new_handle("cuModuleGetFunction", module, cubin.symbol)
+                    module = call_driver("cuModuleLoadData", cubin.image)
+                    function = call_driver("cuModuleGetFunction", module, cubin.symbol)
+                    self.loaded[kernel] = ctypes.c_void_p(int(function))
         return self.loaded[kernel]
 
     def function(self, launch: Launch) -> ctypes.c_void_p:
         """The launch's kernel, loaded and allowed its shared memory."""
         function = self.loaded.get(launch.kernel) or self.load(launch.kernel)
         if launch.shared_bytes > DEFAULT_MAX_SHARED_BYTES and id(function) not in self.roomy:
-            limit = MAX_DYNAMIC_SHARED_SIZE_BYTES, self.card.block_shared_bytes
+            limit = MAX_SHARED_BYTES, self.card.block_shared_bytes
             with self.current():
-                call_driver("cuFuncSetAttribute", function, *limit)
+                call_driver("cuFuncSetAttribute", driver.CUfunction(function.value), *limit)
             self.roomy.add(id(function))
         return function
 
@@ -8333,7 +9157,7 @@ class Gpu:
         pointers = OnePointer(ctypes.addressof(launch.params))
         pointers.target = launch.params  # which keeps them alive
         arguments = ctypes.byref(config), self.function(launch), ctypes.byref(pointers), None
-        enqueue = functools.partial(libcuda().cuLaunchKernelEx, *arguments)
+        enqueue = functools.partial(launch_function(), *arguments)
         words = words_of(config)
 
         def start(queue: int, blocks: int = 0) -> None:
@@ -8343,7 +9167,7 @@ class Gpu:
             # The driver refuses a kernel where another card is current or, in a new thread, none.
             if enqueue():
                 with self.current():
-                    call_driver("cuLaunchKernelEx", *arguments)
+                    check_driver("cuLaunchKernelEx", enqueue())
 
         return start
 
@@ -8380,7 +9204,7 @@ def entry_policy(n: int) -> AttemptPolicy:
 
 def entry_layout(config: Config, n: int) -> Layout:
     """Tells the kernel how rows are aligned, if it is one that gains from knowing."""
-    if not (isinstance(config, TileConfig) or config in NARROW_FRAMES):
+    if config not in NARROW_FRAMES:
         return Layout.BY_ROWS
     return Layout.ROWS_UNALIGNED if n % 4 else Layout.ROWS_ALIGNED
 
@@ -8447,20 +9271,14 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
     return custom_kernel(data.resolve_neg()) if data.is_neg() else factor
 
 
-def entry_kernels(slabs: int = MAX_SLABS, hopper: bool = True) -> list[Kernel]:
-    """Every kernel that `custom_kernel` may launch, the likeliest first."""
-    whole = [
-        guarding(tile_kernel(Attempt.HIGH, True, slabs)),
-        tile_kernel(Attempt.HIGHEST, True, slabs),
-    ]
-    whole += [guarding(PAIRED_KERNEL)] * hopper
-    large = [for_panels(tile_kernel(Attempt.HIGH, False, slabs))]
-    large += [wide_kernel(Attempt.HIGH)] * hopper
-    told = [*map(polling, (*whole, *map(guarding, large))), *whole]
-    told += [each.kernel() for each in NARROW_FRAMES]
+def entry_kernels(hopper: bool = True) -> list[Kernel]:
+    """Every kernel that `custom_kernel` may launch, the slowest to build first."""
+    tiled = [tile_kernel("High", Feature.RESIDUAL_GUARDS)]
+    tiled += [tile_kernel("High", Feature.RESIDUAL_GUARDS | Feature.WIDE_TASKS)] * hopper
     small = [each.kernel() for each in map(SmallConfig, FRAME_LANES) if each not in NARROW_FRAMES]
-    aligned = map(Layout.ROWS_ALIGNED.of, (*told, guarding(RESIDENT_KERNEL)))
-    return [*aligned, *map(guarding, SOLO_KERNELS), *small, *map(Layout.ROWS_UNALIGNED.of, told)]
+    for layout in (Layout.ROWS_ALIGNED, Layout.ROWS_UNALIGNED):
+        small += [layout.of(each.kernel()) for each in NARROW_FRAMES]
+    return [*tiled, resident_kernel(True), *map(ranked, SOLO_KERNELS), *small]
 
 
 def build_all() -> None:
@@ -8470,7 +9288,7 @@ def build_all() -> None:
             raise BuildError(why_no_gpu())
         gpu = gpu_at(torch.cuda.current_device())
         with ThreadPoolExecutor() as pool:
-            list(pool.map(gpu.load, entry_kernels(slabs_for(gpu.card), has_wgmma(gpu.card))))
+            list(pool.map(gpu.load, entry_kernels(has_wgmma(gpu.card))))
     except BuildError as error:
         raise SystemExit(f"potrf: {error}") from None
 

@@ -9,7 +9,7 @@ import potrf
 from potrf.factor.attempts import Attempt, AttemptPolicy
 from potrf.factor.small import SmallConfig
 from potrf.factor.solo import SoloConfig
-from potrf.factor.tiled import TileConfig
+from potrf.factor.tiled import PanelConfig, ResidentConfig, TileConfig, WideConfig
 from potrf.leaderboard.runner import make_runner
 from tests import ranges
 from tests.backends import Gpu, assert_passes, large_float64_tiles
@@ -28,16 +28,11 @@ GROUPS = {
     "small": [(n, SmallConfig.for_order(n), "high") for n in SMALL_ORDERS]
     + [(n, SmallConfig(64), "high") for n in (33, 40)],
     "solo": [(n, config, "high") for n, config in SOLO_CONFIGS.items()],
-    "tiles": [
-        (n, TileConfig(polls_data, prefetch=not polls_data), "high")
-        for n in (260, 391)
-        for polls_data in (False, True)
-    ],
-    "wide": [(516, TileConfig(wide=True), "high"), (647, TileConfig(False, wide=True), "highest")],
-    "paired": [(391, TileConfig(polls_data, paired=True), "high") for polls_data in (False, True)],
-    "resident": [(n, TileConfig(resident=True), "high") for n in (260, 391, 512)],
-    "triton": [(647, TileConfig(panel=128), "highest")],
-    "cublas": [(647, TileConfig(panel=128), precision) for precision in ("high", "medium")],
+    "tiles": [(n, TileConfig(), "high") for n in (260, 391)] + [(388, TileConfig(4), "high")],
+    "wide": [(516, WideConfig(), "high"), (647, WideConfig(), "highest")],
+    "resident": [(n, ResidentConfig(), "high") for n in (260, 391, 512)],
+    "triton": [(647, PanelConfig(width=128), "highest")],
+    "cublas": [(647, PanelConfig(width=128), precision) for precision in ("high", "medium")],
 }
 
 
@@ -160,7 +155,7 @@ if __name__ == "__main__":
     for n, config, precision in GROUPS.get(sys.argv[1], ()):
         print(n, config, precision, flush=True)
         run(n, config, AttemptPolicy(precision, Attempt.ABANDONED, guards_residual=True))
-        if not getattr(config, "panel", 0):  # the probe, and the other layout
+        if not isinstance(config, PanelConfig):  # the probe, and the other layout
             info = potrf.cholesky_ex(mixed_batch(n).cuda(), upper=True).info
             assert info.tolist() == [0, 0, 2, 1]
             assert not potrf.cholesky_ex(uneven_batch(n).cuda(), upper=True).info.any()

@@ -8,6 +8,7 @@ import threading
 import time
 import warnings
 from concurrent.futures import wait
+from typing import get_args
 
 import pytest
 import torch
@@ -15,15 +16,16 @@ from torch.testing import assert_close
 
 import potrf
 from potrf.cuda import SOURCES
-from potrf.factor.attempts import AttemptPolicy
+from potrf.factor.attempts import AttemptPolicy, Layout, Precision
 from potrf.factor.gemms import choose_gemm
 from potrf.factor.jitter import with_retries
 from potrf.factor.plan import TiledPlan, make_plan
 from potrf.factor.rules import choose_config
+from potrf.factor.schedule import RESET_KERNEL
 from potrf.factor.small import SmallConfig
-from potrf.factor.tiled import RESET_KERNEL
+from potrf.factor.tiled import TileConfig
 from potrf.harness.runs import build
-from potrf.ops import factor_plans, plan_cache, replacement
+from potrf.ops import plan_cache, replacement
 from potrf.runtime import background, cache, nvrtc
 from potrf.runtime.device import Launch
 from potrf.runtime.emulated import EmulatedGpu
@@ -138,9 +140,9 @@ def test_exit_is_clean_in_the_middle_of_a_build(folder):
         """
 import time
 from potrf.cuda import SOURCES
-from potrf.factor.tiled import RESIDENT_KERNEL
+from potrf.factor.tiled import resident_kernel
 from potrf.runtime import background
-background.start_build(RESIDENT_KERNEL, "sm_90a", SOURCES)
+background.start_build(resident_kernel(True), "sm_90a", SOURCES)
 while not background.compilers:
     time.sleep(0.3)
 print(*(each.pid for each in background.compilers), time.time())
@@ -182,7 +184,7 @@ def test_it_has_every_kernel_that_the_rules_choose(target, multiprocessors, l2_m
     device = EmulatedGpu(card=dataclasses.replace(build.card_of(target), **sizes))
     orders = 3, 30, 64, 100, 128, 200, 256, 360, 512, 700, 1500, 3000, 6000, 12000, 20000, 40000
     for n, batch in ((n, batch) for n in orders for batch in (1, 9, 70, 140, 260, 5000)):
-        for precision, layout in ((p, each) for p in build.PRECISIONS for each in build.LAYOUTS):
+        for precision, layout in ((p, each) for p in get_args(Precision) for each in build.LAYOUTS):
             gemm = dataclasses.replace(choose_gemm(device.card, precision), can_run=lambda: True)
             config = choose_config(device.card, batch, n, precision)
             plan = make_plan(device, batch, n, AttemptPolicy(precision), config, gemm, layout)
@@ -192,8 +194,10 @@ def test_it_has_every_kernel_that_the_rules_choose(target, multiprocessors, l2_m
             if precision == "highest" and layout in build.INPUT_LAYOUTS:
                 kernels += with_retries(plan).kernels
                 if isinstance(plan, TiledPlan):
-                    kernels += factor_plans.lean_form(plan, True).kernels
-                    kernels += factor_plans.lean_form(plan, False).kernels
+                    lean = layout | Layout.OUTPUT_BY_COLUMNS | Layout.OUTPUT_HOLDS_PACKED_L
+                    kernels += TiledPlan(
+                        device, batch, n, plan.policy, TileConfig(), None, lean
+                    ).kernels
             assert listed.issuperset(kernels), (batch, n, precision, layout)
 
 

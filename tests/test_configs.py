@@ -16,7 +16,7 @@ from potrf.factor.plan import TiledPlan, make_plan
 from potrf.factor.rules import choose_config, has_wgmma, planned_order
 from potrf.factor.small import SmallConfig
 from potrf.factor.solo import SoloConfig
-from potrf.factor.tiled import TileConfig, slabs_for
+from potrf.factor.tiled import PanelConfig, ResidentConfig, TileConfig, WideConfig
 from potrf.factor.triton_kernel import panel_update_kernel, triton_settings
 from potrf.harness.runs import tune
 from potrf.leaderboard.entry import entry_kernels, entry_layout, entry_policy
@@ -46,8 +46,7 @@ def test_every_config_fits_and_only_large_orders_take_panels_or_wide_tasks(card,
     for batch, n in itertools.product(BATCHES, ORDERS):
         config = choose_config(card, batch, n, precision)
         assert config.fits(card, n)
-        is_large = getattr(config, "panel", 0) or getattr(config, "wide", False)
-        assert n > 2048 if is_large else n < 24000
+        assert n > 2048 if isinstance(config, PanelConfig | WideConfig) else n < 24000
 
 
 @pytest.mark.parametrize("precision", ["highest", "high"])
@@ -66,7 +65,7 @@ def test_an_h200_gets_what_an_h100_gets_and_a_b200_what_its_portable_path_gets(
 
 @each_card
 def test_the_script_builds_every_kernel_that_a_call_may_need(card):
-    device, built = EmulatedGpu(card=card), set(entry_kernels(slabs_for(card), has_wgmma(card)))
+    device, built = EmulatedGpu(card=card), set(entry_kernels(has_wgmma(card)))
     for batch, n in itertools.product(BATCHES, ORDERS):
         policy = entry_policy(n)
         config = choose_config(card, batch, n, policy.precision)
@@ -81,11 +80,8 @@ def test_the_script_builds_every_kernel_that_a_call_may_need(card):
         (SmallConfig, {"frame": 20}),
         (SoloConfig, {"warps": 1}),
         (SoloConfig, {"warps": 21}),
-        (TileConfig, {"wide": True, "panel": 128}),
-        (TileConfig, {"paired": True, "wide": True}),
         (TileConfig, {"group_rows": 0}),
-        (TileConfig, {"panel": 100}),
-        (TileConfig, {"resident": True, "panel": 128}),
+        (PanelConfig, {"width": 100}),
     ],
 )
 def test_an_illegal_config_cannot_be_made(kind, field):
@@ -100,7 +96,7 @@ def test_an_illegal_config_cannot_be_made(kind, field):
         (321, SoloConfig()),
         (369, SoloConfig(folded=True)),
         (96, SoloConfig(3, folded=True)),
-        (513, TileConfig(resident=True)),
+        (513, ResidentConfig()),
     ],
 )
 def test_a_config_is_refused_for_an_order_that_it_cannot_hold(n, config):
@@ -111,7 +107,7 @@ def test_a_config_is_refused_for_an_order_that_it_cannot_hold(n, config):
 @pytest.mark.parametrize(("batch", "group"), [(1, 1), (64, 64), (67, 67), (130, 65), (1000, 63)])
 def test_no_group_of_matrices_is_much_smaller_than_the_rest(batch, group):
     plan = Emulator().plan(batch, 512, AttemptPolicy("high"), TileConfig(group_rows=256))
-    assert plan.steps()[0].params.schedule.group == group
+    assert plan.steps()[0].params.schedule.matrices.group == group
 
 
 def test_the_overrides_are_as_the_tuner_writes_them():
@@ -153,7 +149,7 @@ def saved_tuning(tmp_path, monkeypatch):
     monkeypatch.setenv("POTRF_BUILD_DIR", str(tmp_path))
     found = [
         Override(True, (96, 128), (0, 2), SoloConfig(7)),
-        Override(False, (512, 1024), (0.5, 1), TileConfig(False, group_rows=64)),
+        Override(False, (512, 1024), (0.5, 1), WideConfig(group_rows=64)),
     ]
     tuning.saved_overrides.cache_clear()
     yield found, tuning.save_overrides(H100, found)
@@ -195,7 +191,7 @@ def test_tuning_needs_a_gpu(potrf_command):
 def test_where_triton_cannot_run_our_own_kernels_serve(backend, monkeypatch, capfd):
     monkeypatch.setattr(triton_gemm, "triton_failure", lambda: "no C compiler")
     triton_gemm.triton_can_run.cache_clear()
-    data, policy, config = backend.input(1, 400), AttemptPolicy("highest"), TileConfig(panel=128)
+    data, policy, config = backend.input(1, 400), AttemptPolicy("highest"), PanelConfig(width=128)
     factor = torch.empty_like(data)
     plan = make_plan(backend.gpu, 1, 400, policy, config, triton_gemm.TRITON_GEMM)
     plan.enqueue(data.data_ptr(), factor.data_ptr())
@@ -212,7 +208,7 @@ def test_the_triton_kernel_compiles_and_fits(capability, shared_kib):
     aligned = {
         (i,): [["tt.divisibility", 16]] for i, name in enumerate(names) if name not in constants
     }
-    signature = types | {"history": "*fp16", "update": "*fp32"}
+    signature = types | {"operand": "*fp16", "update": "*fp32"}
     source = triton.compiler.ASTSource(panel_update_kernel, signature, constants, aligned)
     kernel = triton.compile(source, GPUTarget("cuda", capability, 32), options)
     assert kernel.asm["cubin"] and kernel.metadata.shared < shared_kib << 10
@@ -226,7 +222,8 @@ def test_an_order_is_planned_as_its_planned_order_is(precision, batch):
         config, policy = choose_config(H100, batch, n, precision), AttemptPolicy(precision)
         plan = make_plan(EmulatedGpu(card=H100), batch, n, policy, config, None)
         launch = plan.whole_steps[0] if isinstance(plan, TiledPlan) else plan.launch
-        params = bytes(launch.params.replace(n=0))
+        (launch.params.matrices if isinstance(plan, TiledPlan) else launch.params).n = 0
+        params = bytes(launch.params)
         return config, launch.kernel, launch.blocks, launch.threads, launch.shared_bytes, params
 
     orders = range(1, 1100)

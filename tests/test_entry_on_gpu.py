@@ -11,7 +11,7 @@ import torch
 from potrf.factor import triton_kernel
 from potrf.factor.attempts import Attempt, AttemptPolicy
 from potrf.factor.solo import SoloConfig
-from potrf.factor.tiled import TileConfig
+from potrf.factor.tiled import PanelConfig, ResidentConfig, WideConfig
 from potrf.harness.cases.case import FAMILIES
 from potrf.harness.cases.case_files import read_cases
 from potrf.harness.worker.checks import distance_between
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.gpu
 gpu = Gpu()
 RANKED = read_cases(ROOT / "shapes.yaml")["benchmarks"]
 SHAPES = [(case.batch, case.n) for case in RANKED if case.n <= 16384]
-PANELS, WIDE = TileConfig(panel=1024), TileConfig(wide=True)
+PANELS, WIDE = PanelConfig(width=1024), WideConfig()
 
 
 @pytest.mark.parametrize(("batch", "n"), [*SHAPES, (3, 1537), (1, 8200), (2, 9000)])
@@ -122,14 +122,14 @@ def test_running_out_of_memory_is_torchs_error_and_the_next_call_works():
         (64, ""),
         (128, ""),
         (300, "solo"),
-        (300, "polled"),
+        (300, "tiles"),
         (512, "resident"),
         *((1100, r) for r in CONFIGS),
     ],
 )
 def test_a_thousand_repeats_give_the_same_bits(n, config, busy):
     data = gpu.input(6, n, "one_hard", 4)
-    configs = {**CONFIGS, "solo": SoloConfig(12), "resident": TileConfig(resident=True)}
+    configs = {**CONFIGS, "solo": SoloConfig(12), "resident": ResidentConfig()}
     runner = make_runner(gpu.plan(6, n, entry_policy(n), configs.get(config)))
     first, again = torch.empty_like(data), torch.empty_like(data)
     runner.run(data.data_ptr(), first.data_ptr())
@@ -170,7 +170,7 @@ def test_the_triton_settings_of_smaller_cards_work_too(monkeypatch):
     settings = triton_kernel.triton_settings
     monkeypatch.setattr(triton_kernel, "triton_settings", lambda *_: settings(8, 0))
     data = gpu.input(2, 1500)
-    assert_passes(data, gpu.factor(data, AttemptPolicy("highest"), TileConfig(panel=384))[0])
+    assert_passes(data, gpu.factor(data, AttemptPolicy("highest"), PanelConfig(width=384))[0])
 
 
 def test_torchs_fp16_sums_are_not_used(force, monkeypatch):

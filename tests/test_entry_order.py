@@ -1,6 +1,7 @@
 """custom_kernel among other work: streams, captures, threads and interrupts."""
 
 import contextlib
+import ctypes
 import itertools
 import sys
 import threading
@@ -11,10 +12,9 @@ import torch
 
 from potrf.factor.small import SmallConfig
 from potrf.factor.solo import SoloConfig
-from potrf.factor.tiled import TileConfig
+from potrf.factor.tiled import PanelConfig, ResidentConfig, TileConfig, WideConfig
 from potrf.leaderboard.entry import custom_kernel, entry_policy, runners
 from potrf.leaderboard.runner import make_runner
-from potrf.runtime.driver import call_driver, new_handle
 from tests.backends import Gpu, assert_passes
 
 pytestmark = pytest.mark.gpu
@@ -23,10 +23,9 @@ PLANS = {
     "small": (32, SmallConfig(32)),
     "solo": (128, SoloConfig()),
     "tiles": (1024, TileConfig()),
-    "resident": (512, TileConfig(polls_data=False, resident=True)),
-    "paired": (1024, TileConfig(polls_data=False, paired=True)),
-    "wide": (1024, TileConfig(wide=True)),
-    "panels": (1024, TileConfig(panel=256)),
+    "resident": (512, ResidentConfig()),
+    "wide": (1024, WideConfig()),
+    "panels": (1024, PanelConfig(width=256)),
 }
 
 
@@ -135,11 +134,12 @@ def test_a_call_finds_its_own_context_when_another_is_current(batch, n):
     """As when another card is torch's current one."""
     data = gpu.input(batch, n)
     runner, factor = make_runner(gpu.plan(batch, n, entry_policy(n))), torch.zeros_like(data)
-    other = new_handle("cuCtxCreate_v2", 0, 0)
+    libcuda, other = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    assert libcuda.cuCtxCreate_v2(ctypes.byref(other), 0, 0) == 0
     try:
         runner.run(data.data_ptr(), factor.data_ptr())
     finally:
-        call_driver("cuCtxDestroy_v2", other)
+        libcuda.cuCtxDestroy_v2(other)
     assert_passes(data, factor)
 
 

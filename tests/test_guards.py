@@ -7,7 +7,7 @@ import torch
 
 import reference
 from potrf.factor.attempts import Attempt, AttemptPolicy
-from potrf.factor.tiled import Doubt, TileConfig
+from potrf.factor.tiled import Doubt, ResidentConfig, TileConfig
 from potrf.harness.cases.hard_inputs import SEVERITIES
 from potrf.leaderboard.entry import MIN_HIGH_ORDER, entry_policy
 from potrf.leaderboard.seed import scrambling_seed
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 
 HARD = [(family, cond) for family, conds in SEVERITIES.items() for cond in conds]
 each_kernel = pytest.mark.parametrize(
-    "config", [TileConfig(), TileConfig(resident=True)], ids=["tile", "resident"]
+    "config", [TileConfig(), ResidentConfig()], ids=["tile", "resident"]
 )
 
 
@@ -86,29 +86,26 @@ def test_each_guard_has_an_input_that_it_alone_doubts(backend, rows, columns, va
     assert (attempts == [Attempt.HIGH]) == keeps_no_limit
 
 
-@pytest.mark.parametrize("polls_data", [False, True])
-@pytest.mark.parametrize(("row", "column"), [(16, 15), (255, 130), (514, 513)])
-def test_a_large_entry_ends_the_attempt_if_it_would_be_rounded(backend, row, column, polls_data):
-    data, config = with_entries(row, column, 0.5, 515).to(backend.device), TileConfig(polls_data)
+@pytest.mark.parametrize(("row", "column"), [(144, 143), (255, 130), (514, 513)])
+def test_a_large_entry_ends_the_attempt_if_it_would_be_rounded(backend, row, column):
+    data, config = with_entries(row, column, 0.5, 515).to(backend.device), TileConfig()
     is_rounded = row // 16 > column // 16
     assert doubts_of(backend, data, config) == {Doubt.LARGE_ENTRY * is_rounded}
     assert_passes(data, backend.factor(data, config=config)[0])
     assert backend.factor(data, AttemptPolicy("high"), config)[1] == [Attempt.HIGH]
 
 
-@pytest.mark.parametrize("polls_data", [False, True])
-@pytest.mark.parametrize(("row", "column"), [(128, 127), (512, 480)])
-def test_a_glimpse_of_a_large_entry_spares_a_lone_matrix_high(backend, row, column, polls_data):
+@pytest.mark.parametrize(("row", "column"), [(384, 383), (512, 480)])
+def test_the_precheck_samples_entries_beside_the_diagonal_tiles(backend, row, column):
     """No tile on the diagonal holds these entries."""
-    data, config = with_entries(row, column, 0.5, 515).to(backend.device), TileConfig(polls_data)
+    data, config = with_entries(row, column, 0.5, 515).to(backend.device), TileConfig()
     assert doubts_of(backend, data, config) == {Doubt.LARGE_ENTRY}
-    assert Doubt.LARGE_ENTRY not in doubts_of(backend, data.repeat(2, 1, 1), config)
     factor, attempts = backend.factor(data, config=config)
     assert attempts == [Attempt.HIGHEST]
     assert torch.equal(factor, backend.factor(data, AttemptPolicy("highest"), config)[0])
 
 
-def test_a_glimpse_reads_nothing_above_the_diagonal(backend):
+def test_the_precheck_reads_nothing_above_the_diagonal(backend):
     data = backend.input(1, 515)
     data += torch.full_like(data, 1e6).triu(1)
     assert doubts_of(backend, data, TileConfig()) == {0}
@@ -164,6 +161,7 @@ def test_the_seed_is_drawn_afresh_unless_it_is_pinned(monkeypatch):
     monkeypatch.setenv("POTRF_SEED", "twelve")
     with pytest.raises(ValueError, match="POTRF_SEED must be a whole number"):
         draw()
+    monkeypatch.delenv("POTRF_SEED")
     assert entry_policy(512).seed == scrambling_seed() and AttemptPolicy("high").seed == 0
 
 

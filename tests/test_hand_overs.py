@@ -1,14 +1,16 @@
 """Blocks that wait for each other, interleaved by the emulator under many seeds."""
 
+import contextlib
 import dataclasses
 
 import pytest
 import torch
 
 import potrf
+from potrf.cuda import SOURCES
 from potrf.factor.attempts import Attempt, AttemptPolicy
 from potrf.factor.solo import SoloConfig
-from potrf.factor.tiled import TileConfig
+from potrf.factor.tiled import PanelConfig, TileConfig, WideConfig
 from potrf.runtime.emulated import EmulatorError
 from tests.backends import Emulator, assert_passes, library_on
 from tests.operations import random
@@ -19,7 +21,6 @@ pytestmark = pytest.mark.slow
 
 POLICY = AttemptPolicy("high", Attempt.ABANDONED)
 GUARDED = AttemptPolicy("high", guards_residual=True)
-each_kind_of_mail = pytest.mark.parametrize("polls_data", [False, True])
 
 
 def bits(emulator, data, config, policy=POLICY):
@@ -35,10 +36,9 @@ def test_any_order_of_blocks_gives_the_same_bits(config):
         assert torch.equal(bits(Emulator(seed=seed, resident_blocks=resident), data, config), alone)
 
 
-@each_kind_of_mail
-def test_a_missing_wait_between_blocks_shows_only_when_they_are_interleaved(polls_data):
-    data, config = Emulator().input(1, 390), TileConfig(polls_data)
-    policy, fault = AttemptPolicy("highest", Attempt.HIGHEST), "ld_acquire in await_flag"
+def test_a_missing_wait_between_blocks_shows_only_when_they_are_interleaved():
+    data, config = Emulator().input(1, 390), TileConfig()
+    policy, fault = AttemptPolicy("highest", Attempt.HIGHEST), "ld_acquire in await_all"
     right = bits(Emulator(), data, config, policy)
     assert torch.equal(bits(Emulator(fault=fault, resident_blocks=1), data, config, policy), right)
     for seed in range(3):
@@ -46,10 +46,10 @@ def test_a_missing_wait_between_blocks_shows_only_when_they_are_interleaved(poll
 
 
 def test_a_seed_repeats_its_order():
-    data, config = Emulator().input(1, 390), TileConfig(polls_data=False)
+    data, config = Emulator().input(1, 390), TileConfig()
     first, again = (
         bits(
-            Emulator(fault="ld_acquire in await_flag", seed=5),
+            Emulator(fault="ld_acquire in await_all", seed=5),
             data,
             config,
             AttemptPolicy("highest"),
@@ -59,21 +59,20 @@ def test_a_seed_repeats_its_order():
     assert torch.equal(first, again)
 
 
-@each_kind_of_mail
-def test_a_flag_that_never_rises_is_a_deadlock(polls_data):
-    emulator = Emulator(fault="red_release_max_if in raise_flag", seed=7)
+def test_a_flag_that_never_rises_is_a_deadlock():
+    emulator = Emulator(fault="red_release_max_if in publish", seed=7)
     with pytest.raises(EmulatorError, match=r"tile_kernel.*seed 7: deadlock"):
-        emulator.factor(emulator.input(1, 260), POLICY, TileConfig(polls_data))
+        emulator.factor(emulator.input(1, 260), POLICY, TileConfig())
 
 
 # ---- Mirror tiles that are cleared late
 
 
-@pytest.mark.parametrize("wide", [False, True])
-def test_a_mirror_tile_is_cleared_by_its_task_or_by_an_idle_block(wide):
+@pytest.mark.parametrize("config", [TileConfig(), WideConfig()])
+def test_a_mirror_tile_is_cleared_by_its_task_or_by_an_idle_block(config):
     card = dataclasses.replace(Emulator().gpu.card, multiprocessors=2)
-    emulator, config = Emulator(card=card), TileConfig(wide=wide)
-    assert 0 < emulator.plan(1, 650, POLICY, config).steps()[0].params.schedule.late_mirrors < 14
+    emulator = Emulator(card=card)
+    assert 0 < emulator.plan(1, 650, POLICY, config).steps()[0].params.schedule.late_fills < 14
     data = emulator.input(1, 650)
     factor, _ = emulator.factor(data, POLICY, config)
     assert_passes(data, factor)
@@ -98,17 +97,17 @@ def test_late_zeros_never_land_on_a_later_attempts_result(precision):
         assert factor.isnan().all()
 
 
-@pytest.mark.parametrize(("n", "polls_data"), [(640, False), (641, False), (640, True)])
-def test_the_last_task_discards_a_short_history_that_nobody_polls(n, polls_data):
+@pytest.mark.parametrize(("n", "group_rows"), [(640, 5), (641, 5), (640, 10)])
+def test_the_last_task_discards_packed_l_if_it_is_short_and_l2_is_crowded(n, group_rows):
     """The emulator fills what is discarded with junk, which a later reader would spread."""
     emulator = Emulator(resident_blocks=12)
-    data, plan = emulator.input(1, n), emulator.plan(1, n, GUARDED, TileConfig(polls_data))
+    data, plan = emulator.input(2, n), emulator.plan(2, n, GUARDED, TileConfig(group_rows))
     factor, buffer = torch.empty_like(data), plan.new_buffer().zero_()
     plan.enqueue_in(buffer, data.data_ptr(), factor.data_ptr())
     assert_passes(data, factor)
-    starts = plan.layout.history, plan.layout.mail
+    starts = plan.layout.packed_l, plan.layout.triangles
     is_junk = {bool((buffer[start : start + 256] == 0x7B).all()) for start in starts}
-    assert is_junk == {n <= 640 and not polls_data}
+    assert is_junk == {n <= 640 and group_rows == 5}
 
 
 # ---- An attempt that is called off
@@ -130,17 +129,21 @@ def tiles_solved_at_high(emulator, data, config):
 @each_config
 def test_the_first_doubt_ends_the_attempt(config):
     data = doubted_at(5)
-    assert tiles_solved_at_high(Emulator(fault="atomicMax in call_off"), data, config) == 21
-    assert tiles_solved_at_high(Emulator(resident_blocks=1), data, config) == 1
+    has_panels = isinstance(config, PanelConfig)
+    unaborted = tiles_solved_at_high(Emulator(fault="atomicMax in abort_attempt"), data, config)
+    assert has_panels or unaborted == 21
+    # A producer learns of it from a flag, by when it has drawn another task. A panel may have none.
+    assert tiles_solved_at_high(Emulator(resident_blocks=1), data, config) <= (
+        6 if has_panels else 2
+    )
     # Other blocks may run far ahead while the one that doubts waits for its turn.
     emulators = (Emulator(seed=seed, resident_blocks=16) for seed in range(4))
     assert min(tiles_solved_at_high(each, data, config) for each in emulators) < 21
 
 
-@each_kind_of_mail
 @pytest.mark.parametrize("row", [5, 200, 388])
-def test_wherever_tasks_are_called_off_the_next_attempt_gives_the_same_bits(polls_data, row):
-    data, config = doubted_at(row, 390), TileConfig(polls_data)
+def test_wherever_tasks_are_called_off_the_next_attempt_gives_the_same_bits(row):
+    data, config = doubted_at(row, 390), TileConfig()
     right = bits(Emulator(), data, config, AttemptPolicy("highest"))
     assert_passes(data, right.view(torch.float32))
     for seed in range(4):
@@ -155,38 +158,63 @@ def with_large_entry(row, n=390):
     return data
 
 
-@each_kind_of_mail
-def test_a_large_entry_keeps_every_tile_under_its_own_unstored(polls_data):
-    policy = AttemptPolicy("high", Attempt.HIGH, guards_residual=True)
-    for seed in range(4):
-        emulator = Emulator(seed=seed, resident_blocks=10)
-        factor, _ = emulator.factor(with_large_entry(200), policy, TileConfig(polls_data))
-        assert not factor[0, 128::128, 128::128].isfinite().tril(-1).any()
-
-
-@each_kind_of_mail
 @pytest.mark.parametrize("row", [150, 200, 300])
 @pytest.mark.parametrize("batch", [1, 2])
-def test_a_redo_stores_nothing_before_the_attempt_that_it_follows_has_ended(polls_data, row, batch):
-    data, config = with_large_entry(row).repeat(batch, 1, 1), TileConfig(polls_data)
+def test_a_redo_stores_nothing_before_the_attempt_that_it_follows_has_ended(row, batch):
+    data, config = with_large_entry(row).repeat(batch, 1, 1), TileConfig()
     right = bits(Emulator(), data, config, AttemptPolicy("highest"))
     for seed in range(4):
         emulator = Emulator(seed=seed, resident_blocks=4 + 2 * seed)
         assert torch.equal(bits(emulator, data, config, GUARDED), right)
 
 
-def test_a_block_that_skips_an_attempt_waits_for_no_other_block():
+def test_a_block_that_is_alone_makes_every_attempt():
     emulator, data = Emulator(seed=3, resident_blocks=1), lone_matrices()[1]
     factor, attempts = emulator.factor(data, GUARDED, TileConfig())
     assert attempts == [Attempt.HIGHEST]
     assert_passes(data, factor)
 
 
-def test_mail_that_is_not_cancelled_is_a_deadlock():
-    emulator = Emulator(fault="st_relaxed_if in cancel", resident_blocks=8)
-    with pytest.raises(EmulatorError, match="deadlock"):
-        for emulator.gpu.seed in range(32):
-            emulator.factor(doubted_at(5, 390), GUARDED, TileConfig())
+# ---- The ring and the hand-off
+
+
+@pytest.mark.parametrize("precision", ["high", "highest"])
+def test_a_card_with_no_bulk_copies_factors_in_any_order_of_blocks(precision):
+    data, policy = Emulator().input(2, 650), AttemptPolicy(precision)
+    first, second = (
+        bits(
+            Emulator(is_ampere=True, seed=seed, resident_blocks=blocks), data, TileConfig(), policy
+        )
+        for seed, blocks in enumerate((1, 9))
+    )
+    assert torch.equal(first, second)
+    assert_passes(data, first.view(torch.float32))
+
+
+@pytest.mark.parametrize(
+    ("header", "wait"),
+    [
+        ("pipeline/fp16.cuh", "ring.wait();"),
+        ("factor/tile_kernel/receiver.cuh", "mbarrier_wait(shared.has_room, hand_offs++ % 2);"),
+        ("factor/tile_kernel/lower_task.cuh", "task.await_step(step);"),
+    ],
+    ids=["for a stage", "for room", "for a step"],
+)
+def test_a_missing_wait_within_a_block_shows(header, wait):
+    assert SOURCES[header].count(wait) == 1
+    sources = {**SOURCES, header: SOURCES[header].replace(wait, "")}
+    data, policy = Emulator().input(1, 650), AttemptPolicy("high", Attempt.HIGH)
+    right = bits(Emulator(), data, WideConfig(), policy)
+    with contextlib.suppress(EmulatorError):
+        assert not torch.equal(bits(Emulator(sources=sources), data, WideConfig(), policy), right)
+
+
+def test_a_tile_that_lacks_its_sentinels_is_read_too_soon():
+    data, fault = Emulator().input(1, 650), "st_relaxed_if in fill_with_sentinels"
+    right = bits(Emulator(), data, TileConfig())
+    assert torch.equal(bits(Emulator(fault=fault, resident_blocks=1), data, TileConfig()), right)
+    emulators = (Emulator(fault=fault, seed=seed, resident_blocks=16) for seed in range(4))
+    assert not all(torch.equal(bits(each, data, TileConfig()), right) for each in emulators)
 
 
 # ---- Launches that are wrong
@@ -226,7 +254,7 @@ def test_any_order_of_a_solves_blocks_gives_the_same_bits(columns):
 
 
 def test_a_missing_wait_in_a_solve_shows():
-    fault, right = "ld_acquire in await_progress", solved(40)
+    fault, right = "ld_acquire in await_all", solved(40)
     assert torch.equal(solved(40, fault=fault, resident_blocks=1), right)
     assert not all(torch.equal(solved(40, fault=fault, seed=seed), right) for seed in range(3))
 

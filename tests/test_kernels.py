@@ -9,20 +9,19 @@ from potrf.factor.attempts import Attempt, AttemptPolicy
 from potrf.factor.panels import panel_widths
 from potrf.factor.small import FRAME_LANES, SmallConfig
 from potrf.factor.solo import SoloConfig
-from potrf.factor.tiled import TileConfig
+from potrf.factor.tiled import PanelConfig, TileConfig, WideConfig
 from potrf.harness.cases.case import FAMILIES
 from potrf.leaderboard.entry import entry_policy
 from potrf.leaderboard.runner import make_runner
 from tests.backends import Emulator, Gpu, assert_passes, error_of
 
 CONFIGS = {
-    "polled": TileConfig(),
-    "grouped": TileConfig(polls_data=False, group_rows=8, prefetch=True),
-    "panels": TileConfig(panel=256),
-    "narrow panels": TileConfig(polls_data=False, panel=128),
-    "paired": TileConfig(polls_data=False, paired=True),
-    "wide": TileConfig(wide=True),
-    "wide, grouped": TileConfig(polls_data=False, group_rows=8, wide=True),
+    "tiles": TileConfig(),
+    "grouped": TileConfig(group_rows=8),
+    "panels": PanelConfig(width=256),
+    "narrow panels": PanelConfig(width=128),
+    "wide": WideConfig(),
+    "wide, grouped": WideConfig(group_rows=8),
 }
 each_config = pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)
 KERNEL_ORDERS = [3, 8, 13, 21, 32, 50, 100, 200, 520]
@@ -102,9 +101,7 @@ def test_the_solo_kernel_at_any_width(backend, n, warps, folded):
     assert error_of(factor[:1], data[:1]) < 2e-6
 
 
-@pytest.mark.parametrize(
-    "config", [TileConfig(), TileConfig(polls_data=False), TileConfig(panel=128)]
-)
+@pytest.mark.parametrize("config", [TileConfig(), PanelConfig(width=128)])
 def test_highest_is_as_accurate_as_float32_in_every_config(backend, config):
     data = backend.input(2, 401)
     assert error_of(backend.factor(data, AttemptPolicy("highest"), config)[0], data) < 2e-6
@@ -125,13 +122,13 @@ def test_a_last_panel_of_several_gemms(backend, precision, limit):
     data = backend.input(2, 1027)
     data += torch.eye(1027, device=data.device)
     policy = AttemptPolicy(precision, Attempt.HIGHEST if precision == "highest" else Attempt.HIGH)
-    assert error_of(backend.factor(data, policy, TileConfig(panel=256))[0], data) < limit
+    assert error_of(backend.factor(data, policy, PanelConfig(width=256))[0], data) < limit
 
 
 def test_medium_is_coarse_but_near(backend):
     data = backend.input(2, 700)
     data += torch.eye(700, device=data.device)
-    factor, attempts = backend.factor(data, AttemptPolicy("medium"), TileConfig(panel=256))
+    factor, attempts = backend.factor(data, AttemptPolicy("medium"), PanelConfig(width=256))
     assert attempts == [Attempt.HIGH] * 2 and 1e-3 < error_of(factor, data) < 5e-2
 
 
@@ -174,7 +171,7 @@ def test_a_sign_error_in_the_update_is_caught():
 
 @pytest.mark.parametrize(
     ("n", "config"),
-    [(20, None), (100, None), *((516, CONFIGS[k]) for k in ("polled", "wide", "panels"))],
+    [(20, None), (100, None), *((516, CONFIGS[k]) for k in ("tiles", "wide", "panels"))],
 )
 def test_a_runner_serves_call_after_call(backend, n, config):
     runner = make_runner(backend.plan(1, n, entry_policy(n), config))

@@ -7,7 +7,7 @@ import torch
 
 import potrf
 from potrf.factor.attempts import AttemptPolicy
-from potrf.factor.tiled import TileConfig
+from potrf.factor.tiled import PanelConfig
 from tests.backends import Gpu, error_of
 
 pytestmark = pytest.mark.gpu
@@ -24,7 +24,7 @@ def test_the_error_is_at_most_four_times_torchs(n):
 
 def test_so_is_that_of_the_triton_panels():
     a = gpu.input(1, 16384, seed=48284)
-    factor = gpu.factor(a, AttemptPolicy("highest"), TileConfig(panel=1024))[0]
+    factor = gpu.factor(a, AttemptPolicy("highest"), PanelConfig(width=1024))[0]
     assert error_of(factor, a) <= 4 * error_of(torch.linalg.cholesky(a), a)
 
 

@@ -8,7 +8,7 @@ import torch
 import potrf
 from potrf.cuda import SOURCES
 from potrf.factor.attempts import Attempt, AttemptPolicy
-from potrf.factor.tiled import RESET_KERNEL
+from potrf.factor.schedule import RESET_KERNEL
 from potrf.harness.worker.checks import distance_between
 from potrf.ops import plan_cache
 from potrf.runtime import driver, nvrtc

@@ -4,26 +4,25 @@ import pytest
 import torch
 
 from potrf.factor.attempts import Attempt, AttemptPolicy
-from potrf.factor.sizes import SLOT_BYTES
 from potrf.factor.tiled import TileConfig
-from potrf.factor.workspace import TRIANGLE_SLOTS, array_in
+from potrf.factor.workspace import TRIANGLE_BYTES, array_in
 
 EYE = torch.eye(16, dtype=torch.float64)
 SHIFT, UNDER = EYE.roll(1, 0).tril(), torch.ones_like(EYE).tril(-1)
 
 
 def inverted_blocks(backend, data):
-    """Which blocks of the first diagonal tile went by mail as inverses, and the factor."""
+    """Which blocks of the first diagonal tile were handed off as inverses, and the factor."""
     plan = backend.plan(1, data.shape[-1], AttemptPolicy("highest"), TileConfig())
     buffer, factor = plan.new_buffer(), torch.empty_like(data)
     plan.enqueue_in(buffer, data.data_ptr(), factor.data_ptr())
     assert not plan.layout.faults_in(buffer, Attempt.HIGHEST).any()
-    mail = array_in(buffer, plan.layout.mail, torch.int32, TRIANGLE_SLOTS, SLOT_BYTES // 4)
-    return [k for k in range(8) if mail[k * (k + 3) // 2, 0] == 0], factor
+    tiles = array_in(buffer, plan.layout.triangles, torch.int32, TRIANGLE_BYTES // 1024, 256)
+    return [k for k in range(8) if tiles[sum(range(8, 8 - k, -1)), 0] == 0], factor
 
 
 def worst_residual(data, factor):
-    """In the tiles that were solved by that mail, and in units of eps sqrt(a_ii a_jj)."""
+    """In the tiles that were solved against that tile, and in units of eps sqrt(a_ii a_jj)."""
     roots = data[0].diagonal().double().sqrt()
     residual = factor[0].double() @ factor[0].double().T - data[0]
     return float((residual / roots.outer(roots))[128:, :128].abs().max()) * 2**23

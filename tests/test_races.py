@@ -7,10 +7,12 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import torch
 
+import potrf
 from potrf.factor.attempts import Attempt, AttemptPolicy
 from potrf.factor.solo import SoloConfig
-from potrf.factor.tiled import TileConfig
+from potrf.factor.tiled import ResidentConfig, TileConfig, WideConfig
 from tests.backends import Emulator, library_on
 from tests.sanitized import (
     GROUPS,
@@ -56,9 +58,7 @@ def races_of(emulator):
     return {(place(library, first), place(library, second)) for library, first, second in races}
 
 
-@pytest.mark.parametrize(
-    "group", ["small", "solo", "tiles", "wide", "paired", "resident", "cublas"]
-)
+@pytest.mark.parametrize("group", ["small", "solo", "tiles", "wide", "resident", "cublas"])
 def test_no_threads_race(group):
     races = find_races(GROUPS[group])
     assert not races, "\n\n".join("\n".join(race) for race in races)
@@ -69,7 +69,7 @@ def test_nor_do_they_in_the_librarys_own_kernels(run):
     assert not find_library_races(run)
 
 
-@pytest.mark.parametrize("group", ["tiles", "wide", "paired", "resident"])
+@pytest.mark.parametrize("group", ["tiles", "wide", "resident"])
 def test_nor_with_hoppers_products(group):
     assert not find_races(GROUPS[group], has_wgmma=True)
 
@@ -87,7 +87,7 @@ def test_nor_do_they_for_a_lone_matrix():
 
 def test_nor_do_they_in_the_guard_on_underflow():
     emulator = Emulator(watches_races=True)
-    for n, config in (*SOLO_CONFIGS.items(), (260, TileConfig()), (516, TileConfig(wide=True))):
+    for n, config in (*SOLO_CONFIGS.items(), (260, TileConfig()), (516, WideConfig())):
         emulator.factor(uneven_batch(n), AttemptPolicy("highest"), config)
     assert not races_of(emulator)
 
@@ -110,37 +110,12 @@ def test_a_missing_barrier_is_found(fault, n, config, place):
 
 
 def test_a_stage_that_hoppers_product_reads_too_soon_is_found():
-    cases = [(260, TileConfig(), "highest")]
-    races = find_races(cases, "__syncthreads in subtract_columns", has_wgmma=True)
-    assert any("wgmma" in side for race in races for side in race), races
-
-
-@pytest.mark.parametrize(
-    ("function", "polls_data", "place"),
-    [
-        ("receive", False, "RightSolver"),
-        ("receive", True, "RightSolver"),
-        ("subtract_fresh_column", True, "FreshStage"),
-    ],
-)
-def test_so_are_mail_and_fresh_tiles(function, polls_data, place):
-    """At `highest`, junk in a pivot slot would part a warp's lanes, and so end in a deadlock."""
-    emulator = Emulator(watches_races=True, fault=f"__syncthreads in {function}")
-    policy = AttemptPolicy("high", Attempt.HIGH)
-    emulator.factor(emulator.input(1, 390), policy, TileConfig(polls_data))
-    assert any(place in side for race in races_of(emulator) for side in race)
+    lower = torch.linalg.cholesky(mixed_batch(270)[0])
+    settings = {"fault": "mbarrier_wait in wait", "has_wgmma": True}
+    races = find_library_races(lambda _: potrf.cholesky_inverse(lower), **settings)
+    assert any("produce" in side for race in races for side in race), races
 
 
 def test_a_home_that_is_given_away_too_soon_is_found():
-    races = find_races(
-        [(400, TileConfig(resident=True), "high")], "__syncthreads in solve", Attempt.HIGH
-    )
-    assert any("stage_steps" in side for race in races for side in race), races
-
-
-@pytest.mark.parametrize("n", [384, 512])
-def test_so_is_one_that_is_borrowed_too_soon(n):
-    races = find_races(
-        [(n, TileConfig(resident=True), "high")], "__syncthreads in factor", Attempt.HIGH
-    )
-    assert any("DiagonalWarp" in side for race in races for side in race), races
+    races = find_races([(400, ResidentConfig(), "high")], "__syncthreads in solve", Attempt.HIGH)
+    assert any("PackedStep" in side for race in races for side in race), races

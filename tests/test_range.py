@@ -143,7 +143,7 @@ def assert_unbiased(name, n, band, device):
     assert (ours - truth).norm() <= 4 * (operation(TORCH, *operands) - truth).norm()
 
 
-@pytest.mark.parametrize("has_ampere_sums", [False, True], ids=["Hopper", "Ampere"])
+@pytest.mark.parametrize("is_ampere", [False, True], ids=["Hopper", "Ampere"])
 @pytest.mark.parametrize(
     ("name", "n", "band"),
     [
@@ -152,8 +152,8 @@ def assert_unbiased(name, n, band, device):
         ("cholesky_inverse", 400, 25),
     ],
 )
-def test_either_cards_truncation_leaves_no_bias(has_ampere_sums, name, n, band):
-    with library_on(Emulator(has_ampere_sums=has_ampere_sums)):
+def test_either_cards_truncation_leaves_no_bias(is_ampere, name, n, band):
+    with library_on(Emulator(is_ampere=is_ampere)):
         assert_unbiased(name, n, band, "cpu")
 
 

@@ -5,7 +5,7 @@ import torch
 
 from potrf.factor.attempts import Attempt, AttemptPolicy, Layout
 from potrf.factor.rules import config_by_rule
-from potrf.factor.tiled import TileConfig
+from potrf.factor.tiled import ResidentConfig, TileConfig
 from potrf.leaderboard.entry import entry_policy
 from potrf.leaderboard.runner import make_runner
 from tests.backends import Emulator, assert_passes, error_of
@@ -15,7 +15,7 @@ from tests.test_hand_overs import doubted_at, tiles_solved_at_high
 
 pytestmark = pytest.mark.slow
 
-RESIDENT = TileConfig(polls_data=False, resident=True)
+RESIDENT = ResidentConfig()
 HIGH = AttemptPolicy("high")
 
 
@@ -107,4 +107,4 @@ def test_a_runner_serves_call_after_call(backend):
 def test_the_rule_takes_it_for_aligned_batches_that_keep_the_card_busy(
     card, batch, n, precision, is_taken
 ):
-    assert config_by_rule(card, batch, n, precision).resident == is_taken
+    assert isinstance(config_by_rule(card, batch, n, precision), ResidentConfig) == is_taken

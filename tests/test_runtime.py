@@ -16,8 +16,8 @@ import torch
 from click.testing import CliRunner
 
 from potrf.cuda import SOURCES
+from potrf.factor.schedule import RESET_KERNEL
 from potrf.factor.small import SmallConfig
-from potrf.factor.tiled import RESET_KERNEL
 from potrf.runtime import cache, driver, nvrtc
 from potrf.runtime.errors import BuildError
 from potrf.runtime.kernel import Struct
@@ -186,7 +186,7 @@ def test_the_target_follows_the_card(monkeypatch):
     assert [nvrtc.target_for(each) for each in ((8, 6), (9, 0), (10, 0))] == [
         "sm_86",
         "sm_90a",
-        "sm_100",
+        "sm_100a",
     ]
     monkeypatch.setenv("POTRF_PORTABLE", "1")
     assert nvrtc.target_for((9, 0)) == "sm_90"
@@ -239,11 +239,11 @@ def test_an_array_in_local_memory_counts_as_spilled(monkeypatch):
 
 @pytest.mark.parametrize(
     ("target", "spilled", "over"),
-    [("sm_80", 152, 0), ("sm_90", 152, 1), ("sm_100", 152, 1)]
+    [("sm_80", 152, 0), ("sm_90", 152, 1), ("sm_100a", 152, 1)]
     + [("sm_90a", spilled, over) for spilled, over in ((48, 0), (96, 1), (100, 4))],
 )
 def test_spills_past_the_budget_fail(monkeypatch, target, spilled, over):
     """Only sm_90a has the three wide kernels, whose budget is larger."""
     monkeypatch.setattr(resources, "usage", lambda *_: (168, spilled))
-    result = CliRunner().invoke(resources.main, [target, "--only", "small_kernel<48|wide"])
+    result = CliRunner().invoke(resources.main, [target, "--only", "small_kernel<48|Wide"])
     assert result.exit_code == bool(over) and result.output.count(f"spills {spilled} bytes") == over

@@ -58,7 +58,7 @@ def test_a_shape_that_has_no_tiles_has_no_timeline(backend):
 
 def test_the_last_chain_follows_the_waits(tmp_path):
     def task(block, loaded, solved):
-        return timeline.Task(block, [0, loaded, loaded, loaded, loaded, solved, solved + 1])
+        return timeline.Task(block, [0, loaded, loaded, loaded, solved, solved + 1])
 
     tasks = {
         (0, 0, 0): task(0, 1, 10),
@@ -70,7 +70,7 @@ def test_the_last_chain_follows_the_waits(tmp_path):
     }
     assert timeline.awaited(tasks, (0, 1, 1)) == (0, 1, 0)
     assert timeline.last_chain(tasks) == [(0, 2, 0), (0, 2, 1), (0, 2, 2)]
-    assert timeline.summary(tasks)[-1][1:] == ["2", "6", "0", "0", "0", "26", "1"]
+    assert timeline.summary(tasks)[-1][1:] == ["2", "6", "0", "0", "26", "1"]
     pytest.importorskip("matplotlib")
     timeline.draw(tasks, "six tasks", tmp_path / "timeline.svg")
     assert "last chain" in (tmp_path / "timeline.svg").read_text()

@@ -6,7 +6,7 @@ import torch
 import potrf
 from potrf.factor.attempts import Attempt, AttemptPolicy
 from potrf.factor.solo import SoloConfig
-from potrf.factor.tiled import TileConfig
+from potrf.factor.tiled import PanelConfig, TileConfig, WideConfig
 from tests import ranges
 
 HIGHEST, UNGUARDED = AttemptPolicy("highest"), AttemptPolicy("highest", Attempt.ABANDONED)
@@ -14,15 +14,14 @@ KERNELS = {
     "solo": (81, SoloConfig()),
     "resting solo": (144, SoloConfig()),
     "folded solo": (177, SoloConfig(7, folded=True)),
-    "polled": (289, TileConfig()),
-    "flagged": (260, TileConfig(polls_data=False)),
-    "wide": (676, TileConfig(wide=True)),
-    "panels": (324, TileConfig(panel=128)),
+    "tiles": (289, TileConfig()),
+    "wide": (676, WideConfig()),
+    "panels": (324, PanelConfig(width=128)),
 }
 PENALTIES = (ranges.penalty, ranges.mass_penalty, ranges.shuffled_penalty, ranges.bordered)
 SIZES = (1e8, 1e10, 1e14, 1e20, 1e35)
 each_kernel = pytest.mark.parametrize(("n", "config"), KERNELS.values(), ids=KERNELS)
-each_family = pytest.mark.parametrize(("n", "config"), [KERNELS["solo"], KERNELS["polled"]])
+each_family = pytest.mark.parametrize(("n", "config"), [KERNELS["solo"], KERNELS["tiles"]])
 
 
 def solve_errors(a, solves, scales=1.0):
@@ -125,7 +124,7 @@ def test_so_are_uneven_rows_that_only_the_fill_joins(backend, n, config):
     assert solve_errors(a, [lambda _, b: torch.cholesky_solve(b, unguarded)])[0] > 1e-3
 
 
-@pytest.mark.parametrize(("n", "config"), [KERNELS["folded solo"], KERNELS["polled"]])
+@pytest.mark.parametrize(("n", "config"), [KERNELS["folded solo"], KERNELS["tiles"]])
 @pytest.mark.parametrize("size", [1e12, 1e24])
 def test_so_they_are_after_the_caller_has_evened_the_diagonal(backend, n, config, size):
     a = torch.stack([ranges.graded(n, size), ranges.shuffled(ranges.graded(n, size))]).to(

@@ -5,7 +5,8 @@ import torch
 
 import potrf
 from potrf.factor.attempts import Attempt, AttemptPolicy
-from potrf.factor.tiled import TileConfig
+from potrf.factor.tiled import ResidentConfig, TileConfig, WideConfig
+from potrf.runtime.emulated import EmulatorError
 from tests.backends import Emulator, error_of, library_on
 from tests.operations import each_operation, random
 from tools.operations import TORCH
@@ -25,7 +26,7 @@ def test_the_tile_kernel_factors(precision, limit):
 def test_the_resident_kernel_factors(n):
     hopper = Emulator(has_wgmma=True)
     data = hopper.input(2, n)
-    factor, attempts = hopper.factor(data, AttemptPolicy("high"), TileConfig(resident=True))
+    factor, attempts = hopper.factor(data, AttemptPolicy("high"), ResidentConfig())
     assert error_of(factor, data) < 1e-3 and attempts == [Attempt.HIGH] * 2
 
 
@@ -38,18 +39,19 @@ def test_the_solves_are_as_accurate_as_torchs(operation):
         assert operation.error(potrf, *operands) <= 4 * operation.error(TORCH, *operands)
 
 
-@pytest.mark.parametrize("wide", [False, True])
-def test_a_product_that_runs_through_a_barrier_is_awaited_before_its_stage_is_used_again(wide):
-    data, policy, config = Emulator().input(1, 900), AttemptPolicy("high"), TileConfig(wide=wide)
+@pytest.mark.parametrize("config", [TileConfig(), WideConfig()])
+def test_a_product_is_awaited_before_its_stage_is_released(config):
+    data, policy = Emulator().input(1, 900), AttemptPolicy("high")
     for fault, attempt in (
         ("", Attempt.HIGH),
-        ("wgmma_wait_for_earlier in subtract_slab", Attempt.HIGHEST),
+        ("wgmma_wait_for_earlier in start_products", Attempt.HIGHEST),
     ):
         hopper = Emulator(has_wgmma=True, fault=fault, resident_blocks=1)
         assert hopper.factor(data, policy, config)[1] == [attempt]
 
 
-def test_a_stage_that_is_overwritten_during_its_product_gives_nan():
+def test_a_producer_that_does_not_wait_for_an_empty_stage_fails():
     lower = torch.linalg.cholesky(Emulator().input(1, 270))
-    with library_on(Emulator(has_wgmma=True, fault="barrier_sync in subtract_gemm")):
-        assert potrf.cholesky_inverse(lower).isnan().any()
+    hopper = Emulator(has_wgmma=True, fault="mbarrier_wait in acquire")
+    with library_on(hopper), pytest.raises(EmulatorError, match="deadlock"):
+        potrf.cholesky_inverse(lower)

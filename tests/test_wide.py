@@ -5,7 +5,7 @@ import torch
 
 from potrf.factor.attempts import AttemptPolicy, Layout
 from potrf.factor.rules import config_by_rule
-from potrf.factor.tiled import Doubt, TileConfig, wide_columns
+from potrf.factor.tiled import Doubt, TileConfig, WideConfig, wide_columns
 from tests.backends import Emulator
 from tests.test_configs import CARDS, H100
 from tests.test_guards import doubts_of, with_entries
@@ -13,7 +13,7 @@ from tests.test_hand_overs import GUARDED, bits, doubted_at
 
 pytestmark = pytest.mark.slow
 
-WIDE, HIGHEST = TileConfig(wide=True), AttemptPolicy("highest")
+WIDE, HIGHEST = WideConfig(), AttemptPolicy("highest")
 
 
 def test_the_wide_columns_come_in_fours_and_leave_some():
@@ -24,11 +24,10 @@ def test_the_wide_columns_come_in_fours_and_leave_some():
 @pytest.mark.parametrize(
     ("batch", "n", "policy"), [(3, 513, HIGHEST), (2, 772, GUARDED), (1, 1540, GUARDED)]
 )
-@pytest.mark.parametrize("polls_data", [False, True])
-def test_they_give_the_same_bits_as_narrow_ones(backend, batch, n, policy, polls_data):
+def test_they_give_the_same_bits_as_narrow_ones(backend, batch, n, policy):
     data = backend.input(batch, n)
     (wide, attempts), (narrow, _) = (
-        backend.factor(data, policy, TileConfig(polls_data, each, 12)) for each in (True, False)
+        backend.factor(data, policy, kind(12)) for kind in (WideConfig, TileConfig)
     )
     assert attempts == [policy.base] * batch and torch.equal(wide, narrow)
 
@@ -48,8 +47,8 @@ def test_and_by_columns(backend):
 
 
 def test_and_with_the_history_in_the_output(backend):
-    data, layout = backend.input(1, 645), Layout.OUTPUT_BY_COLUMNS | Layout.OUTPUT_HOLDS_HISTORY
-    target = data.new_full((1, 648, 648), torch.nan)
+    data, layout = backend.input(1, 645), Layout.OUTPUT_BY_COLUMNS | Layout.OUTPUT_HOLDS_PACKED_L
+    target = data.new_full((1, 656, 656), torch.nan)
     backend.plan(1, 645, HIGHEST, WIDE, layout).enqueue(data.data_ptr(), target.data_ptr())
     factor = target.mT[:, :645, :645].tril()
     assert torch.equal(factor, backend.factor(data, HIGHEST, TileConfig())[0])
@@ -78,11 +77,11 @@ def test_the_guards_see_both_tiles(backend, column):
         (H100, 2, 8192, "high", True),
         (H100, 1, 60000, "highest", True),
         (H100, 1, 8192, "high", False),
-        (H100, 1, 32768, "high", False),
+        (H100, 1, 40000, "high", False),
         (H100, 1, 16384, "medium", False),
         (H100, 30, 2048, "highest", False),
         (CARDS["B200"], 1, 16384, "high", False),
     ],
 )
 def test_the_rule_takes_them_for_large_orders_on_hopper(card, batch, n, precision, is_taken):
-    assert config_by_rule(card, batch, n, precision).wide == is_taken
+    assert isinstance(config_by_rule(card, batch, n, precision), WideConfig) == is_taken

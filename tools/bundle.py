@@ -47,7 +47,7 @@ def device_code() -> str:
     for name in reached_headers((kernel.header for kernel in entry_kernels()), SOURCES):
         if '"""' in SOURCES[name]:
             raise click.ClickException(f"{name} holds three quotes, which would end its string")
-        sections.append(f'SOURCES["{name}"] = r"""{SOURCES[name]}"""')
+        sections.append(f'SOURCES["{name}"] = (\n    r"""{SOURCES[name]}"""\n)')
     return "\n\n".join(sections)
 
 

@@ -12,22 +12,12 @@ import click
 import torch
 
 from potrf.cuda import SOURCES
-from potrf.factor.attempts import Attempt
 from potrf.factor.float64 import FRAMES, LARGE_SIDE, SIDE, for_dtype, potrf_block
-from potrf.factor.fp8_gemm import FP8_CAPABILITY, fp8_tile_kernel
-from potrf.factor.jitter import MARK_KERNEL, jitter_kernel, jitter_tile_kernel
+from potrf.factor.jitter import jitter_kernel
 from potrf.factor.small import SmallConfig
 from potrf.factor.solo import SOLO_KERNEL, SOLO_KERNELS
-from potrf.factor.tiled import (
-    MAX_SLABS,
-    PAIRED_KERNEL,
-    for_panels,
-    plain_kernel,
-    polling,
-    tile_kernel,
-    wide_kernel,
-)
 from potrf.harness.cli.terminal import say, show_table
+from potrf.harness.runs.build import card_of, tile_kernels
 from potrf.leaderboard.entry import entry_kernels
 from potrf.ops.solve_plans import kernels_of_derivatives
 from potrf.runtime.cache import build_once
@@ -43,12 +33,12 @@ from potrf.solve.sizes import STEPS
 from potrf.solve.update import update_block
 from tools import reporting_errors
 
-TARGETS = ("sm_80", "sm_90", "sm_90a", "sm_100")
+TARGETS = ("sm_80", "sm_90", "sm_90a", "sm_100a")
 UNUSED_VARIABLE = 177  # a header's constants serve more than one kernel
 
 # Bytes of registers that a thread may spill, on the targets that are held to a budget. Wide
 # tasks hold two tiles in their registers, and get more.
-BUDGETED_TARGETS = ("sm_90", "sm_90a", "sm_100")
+BUDGETED_TARGETS = ("sm_90", "sm_90a", "sm_100a")
 SPILL_BYTES = 48
 WIDE_SPILL_BYTES = 96
 
@@ -71,28 +61,20 @@ def kernels_in(dtype: torch.dtype) -> list[Kernel]:
 
 
 def library_kernels() -> list[Kernel]:
-    """Those that the submission lacks, but for the tile kernel's twins."""
+    """Those that the submission lacks, but for the tile kernel."""
     return [
         *kernels_in(torch.float32),
         *kernels_in(torch.float64),
         *(potrf_block(side)[0] for side in (SIDE, LARGE_SIDE)),
         jitter_kernel(SOLO_KERNEL),
         *SOLO_KERNELS,
-        MARK_KERNEL,
-        plain_kernel(MAX_SLABS),
-        polling(jitter_tile_kernel(MAX_SLABS)),
     ]
 
 
 def kernels_for(target: str) -> list[Kernel]:
-    has_fp8 = divmod(int(re.sub(r"\D", "", target) or 0), 10) >= FP8_CAPABILITY
     hopper = target == "sm_90a"
-    tiled = [tile_kernel(each, True, MAX_SLABS) for each in (Attempt.HIGH, Attempt.HIGHEST)]
-    tiled += [for_panels(fp8_tile_kernel(MAX_SLABS))] * has_fp8
-    tiled += [wide_kernel(Attempt.HIGHEST), PAIRED_KERNEL] * hopper
-    return [
-        *dict.fromkeys((*entry_kernels(hopper=hopper), *map(polling, tiled), *library_kernels()))
-    ]
+    tiled = [each for each in tile_kernels(card_of(target)) if hopper or "Wide" not in each.name]
+    return [*dict.fromkeys((*entry_kernels(hopper), *tiled, *library_kernels()))]
 
 
 def title(kernel: Kernel) -> str:
@@ -101,11 +83,11 @@ def title(kernel: Kernel) -> str:
         each.removeprefix("POTRF_").removesuffix(" true").removeprefix("REAL ").lower()
         for each in kernel.defines
     )
-    return " ".join([kernel.name, *(each for each in macros if not each.startswith("slabs"))])
+    return " ".join([kernel.name, *macros])
 
 
 def spill_budget(kernel: Kernel) -> int:
-    return WIDE_SPILL_BYTES if kernel.name.startswith("wide_") else SPILL_BYTES
+    return WIDE_SPILL_BYTES if "Wide" in kernel.name else SPILL_BYTES
 
 
 def usage(nvrtc: Nvrtc, target: str, kernel: Kernel) -> tuple[int, int]:
@@ -134,6 +116,8 @@ def usage(nvrtc: Nvrtc, target: str, kernel: Kernel) -> tuple[int, int]:
 @reporting_errors()
 def main(targets: tuple[str, ...], path: str | None, only: str, submission: bool) -> None:
     nvrtc = Nvrtc(path) if path else find_nvrtc()
+    if not os.path.samefile(nvrtc.path, find_nvrtc().path):
+        raise BuildError(f"torch has loaded {find_nvrtc().path}: --nvrtc needs torch for the CPU")
     builds = [
         (target, kernel)
         for target in targets or TARGETS

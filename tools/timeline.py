@@ -17,7 +17,8 @@ from torch import Tensor
 from potrf.factor.attempts import AttemptPolicy, Layout, Precision
 from potrf.factor.plan import TiledPlan
 from potrf.factor.rules import choose_config
-from potrf.factor.tiled import TileConfig, Words
+from potrf.factor.schedule import Words
+from potrf.factor.tiled import ResidentConfig, TileConfig
 from potrf.harness.cases.case import read_shape
 from potrf.harness.cli.terminal import say, show_table
 from potrf.harness.errors import BadInput
@@ -29,8 +30,8 @@ from potrf.runtime.device import Device, Launch
 from reference import generate_input
 from tools import reporting_errors
 
-MOMENTS = ("kDrawn", "kLoaded", "kLastColumnSeen", "kUpdated", "kMailed", "kSolved", "kStored")
-PHASES = ("load", "updates and waits", "last update", "mail", "steps", "store")
+MOMENTS = ("kAssigned", "kLoaded", "kUpdated", "kFirstStep", "kSolved", "kStored")
+PHASES = ("load", "updates", "hand-off", "steps", "store")
 LOADED, SOLVED = MOMENTS.index("kLoaded"), MOMENTS.index("kSolved")
 
 Tile = tuple[int, int, int]  # its matrix, row and column
@@ -54,7 +55,7 @@ def record(
     """`run` is given the call to make, and its last one counts."""
     batch, n, _ = data.shape
     config = choose_config(device.card, batch, n, policy.precision)
-    if not isinstance(config, TileConfig) or config.resident:
+    if not isinstance(config, TileConfig) or isinstance(config, ResidentConfig):
         raise BadInput(f"{batch}x{n} does not take the tile kernel, but {config}")
     plan = TiledPlan(device, batch, n, policy, config, None, Layout.BY_ROWS)
     launch = plan.whole_steps[0]
@@ -62,8 +63,9 @@ def record(
     tiles, factor = plan.layout.tiles, torch.empty_like(data)
     records = data.new_zeros(batch, tiles, tiles, len(MOMENTS) + 1, dtype=torch.int64)
     numbers = (f"{name} == {number}" for number, name in enumerate((*MOMENTS, "kMoments")))
-    launch.kernel = launch.kernel.defining("POTRF_TIMELINE 1")._replace(
-        header="factor/tiled/timeline.cuh",
+    launch.kernel = launch.kernel._replace(
+        header="factor/tile_kernel/timeline.cuh",
+        name=launch.kernel.name.replace("<", "<Timed<", 1) + ">",
         assumes=(*launch.kernel.assumes, *numbers),
     )
     launch.params.next_control = Words(records.data_ptr(), 0)

@@ -15,15 +15,13 @@ if not __package__:  # run as a file, and not with -m
 
 from potrf.factor import overrides
 from potrf.factor.config import Config, Override
-from potrf.factor.tuning import saved_overrides
+from potrf.factor.tuning import CONFIGS, saved_overrides
 from potrf.harness.cli.report import show_tuning_progress
 from potrf.harness.errors import BadInput
 from potrf.harness.files import replacing
 from potrf.harness.runs.stopwatch import present_gpu
 from potrf.harness.runs.tune import tune
 from tools import reporting_errors
-
-CONFIG_MODULES = {"SoloConfig": "solo", "TileConfig": "tiled"}
 
 
 def spell(config: Config) -> str:
@@ -36,7 +34,7 @@ def spell(config: Config) -> str:
 def table_text(table: Mapping[str, Sequence[Override]]) -> str:
     kinds = sorted({type(each.config).__name__ for found in table.values() for each in found})
     lines = [f'"""{overrides.__doc__}"""\n', "from potrf.factor.config import Override"]
-    lines += [f"from potrf.factor.{CONFIG_MODULES[kind]} import {kind}" for kind in kinds]
+    lines += [f"from {CONFIGS[kind].__module__} import {kind}" for kind in kinds]
     lines.append("\n# fmt: off\nOVERRIDES: dict[str, tuple[Override, ...]] = {")
     for architecture, found in sorted(table.items()):
         lines.append(f'  "{architecture}": (')

@@ -7,6 +7,7 @@
 
 #include <cstring>
 #include <functional>
+#include <string>
 
 namespace emulator {
 
@@ -14,6 +15,27 @@ struct Barrier {
   int arrived = 0;
   int meetings = 0;
   std::vector<int> waiting;
+};
+
+// An mbarrier, whose phases also wait for copies. Such a copy reads as early as it may and writes
+// as late as it may, and its place is NaN in between.
+struct Latch : Barrier {
+  struct Landing {
+    void* to;
+    std::string bytes;
+    int phase;
+  };
+  std::deque<Landing> landings;
+
+  void attach(void* to, const void* from, int bytes) {
+    landings.push_back({to, std::string(static_cast<const char*>(from), bytes), meetings});
+    std::memset(to, 0xff, bytes);
+  }
+
+  void land() {
+    for (; !landings.empty() && landings.front().phase < meetings; landings.pop_front())
+      landings.front().bytes.copy(static_cast<char*>(landings.front().to), std::string::npos);
+  }
 };
 
 struct Copy {
@@ -78,7 +100,7 @@ class Block {
   Thread& thread() { return threads_[threadIdx.x]; }
   Warp& warp() { return warps_[threadIdx.x / 32]; }
   Barrier& barrier(int name) { return barriers_[name]; }
-  Barrier& latch(const void* place) { return latches_[place]; }
+  Latch& latch(const void* place) { return latches_[place]; }
   const RaceDetector& races() const { return races_; }
   bool is_finished() const { return unfinished_ == 0; }
 
@@ -103,9 +125,7 @@ class Block {
   // missing barrier shows as a wrong result.
   void meet(Barrier& barrier, int threads, bool wait) {
     if (++barrier.arrived == threads) {
-      for (int thread : barrier.waiting) ready_.push_front(thread);
-      barrier.waiting.clear();
-      barrier.arrived = 0, ++barrier.meetings;
+      open(barrier);
     } else if (wait) {
       sleep_at(barrier);
     }
@@ -119,10 +139,15 @@ class Block {
     if (wait) races_.learn(met);
   }
 
-  // Waits for a barrier's latest meeting of this parity, without being counted.
-  void await(Barrier& barrier, int parity) {
-    if (barrier.meetings % 2 == parity) sleep_at(barrier);
-    if (races_.is_on()) races_.overhear(&barrier, barrier.meetings - 1);
+  // With all the threads that have not ended.
+  void meet_all() { arrive(barriers_[0], unfinished_, true); }
+
+  // Waits for a latch's latest phase of this parity, without being counted. As on a GPU, a thread
+  // that is two phases late waits for the next.
+  void await(Latch& latch, int parity) {
+    while (latch.meetings % 2 == parity) sleep_at(latch);
+    latch.land();
+    if (races_.is_on() && latch.meetings) races_.overhear(&latch, latch.meetings - 1);
   }
 
   void sleep_until_next_turn() {
@@ -141,6 +166,12 @@ class Block {
   };
   static constexpr int kMarginPages = 8;
 
+  void open(Barrier& barrier) {
+    for (int thread : barrier.waiting) ready_.push_front(thread);
+    barrier.waiting.clear();
+    barrier.arrived = 0, ++barrier.meetings;
+  }
+
   void sleep_at(Barrier& barrier) {
     barrier.waiting.push_back(threadIdx.x);
     if (!_setjmp(thread().fiber.place)) switch_to_next();
@@ -148,7 +179,8 @@ class Block {
 
   static void enter() {
     kernel();
-    --running->unfinished_;
+    if (--running->unfinished_ == running->barriers_[0].arrived)
+      running->open(running->barriers_[0]);
     running->switch_to_next();
   }
 
@@ -166,7 +198,7 @@ class Block {
   std::vector<Page> pages_;
   RaceDetector races_;
   Barrier barriers_[16];
-  std::map<const void*, Barrier> latches_;  // each mbarrier's, by its address
+  std::map<const void*, Latch> latches_;  // by their addresses
   std::deque<int> ready_;
   std::vector<int> polling_;
   jmp_buf scheduler_;

@@ -65,8 +65,7 @@ inline void __syncwarp(uint32_t = ~0u, CALLER) {
 }
 
 inline void __syncthreads(CALLER) {
-  if (!emulator::is_spoiled("__syncthreads", caller))
-    emulator::meet_at_barrier(0, blockDim.x, true);
+  if (!emulator::is_spoiled("__syncthreads", caller)) emulator::meet_block();
 }
 
 inline bool __syncthreads_or(bool vote) {
@@ -107,12 +106,19 @@ inline uint32_t __reduce_max_sync(uint32_t, uint32_t word) {
   return word;
 }
 
+inline int __reduce_min_sync(uint32_t, int number) {
+  const auto numbers = exchange(number);
+  for (int lane = 0; lane < 32; ++lane) number = min(number, numbers(lane));
+  return number;
+}
+
 inline uint32_t __ballot_sync(uint32_t lanes, bool vote) {
   return __reduce_or_sync(lanes, uint32_t(vote) << threadIdx.x % 32);
 }
 
 inline bool __any_sync(uint32_t lanes, bool vote) { return __ballot_sync(lanes, vote); }
 inline int __popc(uint32_t word) { return __builtin_popcount(word); }
+inline int __clz(uint32_t word) { return __builtin_clz(word); }
 inline int __ffs(uint32_t bits) { return __builtin_ffs(bits); }
 
 template <class To, class From>

@@ -2,12 +2,11 @@
 //
 // A fault is named "PRIMITIVE in FUNCTION", and spoils every call of the one from the other:
 //
-//   __syncthreads, __syncwarp, bar_sync   does nothing
+//   __syncthreads, __syncwarp             does nothing
 //   barrier_sync, mbarrier_wait           does nothing
 //   wgmma_wait_for_earlier                does nothing
 //   ld_acquire                            finds any flag raised, so its caller does not wait
 //   st_release, st_relaxed_if             is lost
-//   red_relaxed_max_if                    is lost
 //   red_release_max_if, atomicMax         is lost
 //   mma_m16n8k16                          has the wrong sign
 #pragma once

@@ -28,6 +28,7 @@ int& votes();
 
 // Meetings, which order accesses to shared memory. A latch is an mbarrier, known by its address.
 void meet_warp();
+void meet_block();
 void meet_at_barrier(int name, int threads, bool waits);
 void arrive_at_latch(const void* latch, int threads);
 void await_latch(const void* latch, int parity);
@@ -40,6 +41,9 @@ const Offer* exchange(const void* offer, size_t bytes);
 void start_copy(void* to, const void* from, int bytes);
 void commit_copies();
 void await_copies(size_t pending_groups);
+// These land when a thread has waited for the end of a latch's present phase.
+void attach_copies(const void* latch);
+void start_bulk_copy(void* to, const void* from, int bytes, const void* latch);
 
 // ---- Between blocks
 
@@ -65,14 +69,15 @@ void warp_product(float (&c)[4], const uint32_t* a, const uint32_t* b, Format fo
 // The same in FP64, from a lane's four numbers of a and then two of b.
 void warp_product(double (&c)[4], const double (&operands)[6]);
 
-// wgmma, into a lane's 64 sums. An operand in shared memory is a quarter of each of its 128-byte
-// rows. At kFp16 it is c -= a b^T, and at kTf32 c += a b^T with a lane's four words of a.
-struct Quarter {
+// wgmma, into a lane's 64 sums. At kFp16 it is c -= a b^T, and at kTf32 c += a b^T with a lane's
+// four words of a.
+struct Descriptor {
   const void* rows;
-  int index;
+  int quarter;      // of each swizzled row of 128 bytes
+  int group_bytes;  // from 8 rows to the next, if they lie in core matrices instead
 };
-void start_fp16_product(float* sums, Quarter a, Quarter b);
-void start_tf32_product(float* sums, const uint32_t* a, Quarter b, int sum_bits);
+void start_fp16_product(float* sums, Descriptor a, Descriptor b);
+void start_tf32_product(float* sums, const uint32_t* a, Descriptor b, int sum_bits);
 void commit_products();
 void await_products(size_t pending_groups);
 

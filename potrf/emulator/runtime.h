@@ -5,6 +5,7 @@
 #include "scheduler.h"
 
 #include <mutex>
+#include <utility>
 
 namespace emulator {
 
@@ -14,6 +15,8 @@ char* shared() { return block().shared(); }
 int& votes() { return block().votes; }
 
 void meet_warp() { block().arrive(block().warp().barrier, 32, true); }
+
+void meet_block() { block().meet_all(); }
 
 void meet_at_barrier(int name, int threads, bool waits) {
   block().arrive(block().barrier(name), threads, waits);
@@ -36,6 +39,16 @@ const Offer* exchange(const void* offer, size_t bytes) {
 void start_copy(void* to, const void* from, int bytes) {
   watch(to, bytes, true, __builtin_return_address(0));
   block().thread().copies.started.push_back({to, from, bytes, __builtin_return_address(0)});
+}
+
+void attach_copies(const void* latch) {
+  for (const Copy& copy : std::exchange(block().thread().copies.started, {}))
+    block().latch(latch).attach(copy.to, copy.from, copy.bytes);
+}
+
+void start_bulk_copy(void* to, const void* from, int bytes, const void* latch) {
+  watch(to, bytes, true, __builtin_return_address(0));
+  block().latch(latch).attach(to, from, bytes);
 }
 
 void commit_copies() { block().thread().copies.commit(); }
@@ -63,13 +76,13 @@ void warp_product(double (&c)[4], const double (&operands)[6]) {
                       of[4 * (2 * q + i % 2) + k % 4][4 + k / 4], c[i]);
 }
 
-void start_fp16_product(float* sums, Quarter a, Quarter b) {
+void start_fp16_product(float* sums, Descriptor a, Descriptor b) {
   Product product{sums, kFp16, 25, a, b, __builtin_return_address(0)};
   product.read();
   block().thread().products.started.push_back(product);
 }
 
-void start_tf32_product(float* sums, const uint32_t* a, Quarter b, int sum_bits) {
+void start_tf32_product(float* sums, const uint32_t* a, Descriptor b, int sum_bits) {
   Product product{sums, kTf32, sum_bits, {}, b, __builtin_return_address(0)};
   const Offer* quad = exchange(a, 16) + threadIdx.x % 32 / 4 * 4;
   for (int r = 0; r < 2; ++r)

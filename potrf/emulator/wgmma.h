@@ -15,13 +15,16 @@ struct Product {
   float* sums;
   Format format;
   int sum_bits;
-  Quarter a, b;  // a has no rows if the lanes have given it
+  Descriptor a, b;  // a has no rows if the lanes have given it
   const void* code;
   Row rows[2 + 32];  // this lane's of a, and then of b
 
-  // Half of a row's quarter. The swizzle goes by the address, as the hardware's does.
-  static const void* chunk(Quarter operand, int row, int half) {
-    const uintptr_t place = uintptr_t(operand.rows) + 128 * row + 32 * operand.index + 16 * half;
+  // Half of a row's 32 bytes. The swizzle goes by the address, as the hardware's does.
+  static const void* chunk(Descriptor operand, int row, int half) {
+    const char* const rows = static_cast<const char*>(operand.rows);
+    if (operand.group_bytes)
+      return rows + row / 8 * operand.group_bytes + 128 * half + row % 8 * 16;
+    const uintptr_t place = uintptr_t(rows) + 128 * row + 32 * operand.quarter + 16 * half;
     return reinterpret_cast<const void*>(place ^ (place >> 3 & 0x70));
   }
 

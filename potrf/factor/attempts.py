@@ -55,9 +55,9 @@ class AttemptPolicy:
         return Margins(MIN_PIVOT_IF_PROBED if n <= MAX_WARY_ORDER else MIN_PIVOT, 0)
 
 
-def guarding(kernel: Kernel) -> Kernel:
-    """The leaderboard's twin: its `high` keeps the check's limit, and nothing guards underflow."""
-    return kernel.defining("POTRF_GUARDS true")
+def ranked(kernel: Kernel) -> Kernel:
+    """The leaderboard's build of a kernel with no attempt at `high`: nothing guards underflow."""
+    return kernel.defining("POTRF_RANKED true")
 
 
 class Operands(Struct):
@@ -70,10 +70,10 @@ class Layout(enum.IntFlag):
     BY_ROWS = 0
     INPUT_BY_COLUMNS = 1
     OUTPUT_BY_COLUMNS = 2
-    OUTPUT_HOLDS_HISTORY = 4  # in its other triangle; its order is rounded up to a multiple of 4
+    OUTPUT_HOLDS_PACKED_L = 4  # in its other triangle; its order is rounded up to a multiple of 16
     ROWS_ALIGNED = 8  # each starts on a 16-byte boundary
     ROWS_UNALIGNED = 16  # some may not; with neither of these, the kernel finds out
 
     def of(self, kernel: Kernel) -> Kernel:
-        """The same kernel, compiled for this layout."""
+        """The same kernel, compiled for this layout; see cuda/factor/operands.cuh."""
         return kernel.defining(f"POTRF_LAYOUT {self.value}") if self else kernel

@@ -24,7 +24,7 @@ def emulated_plan(
     real = choose_gemm(device.card, policy.precision)
 
     def multiply(rows: torch.Tensor, update: torch.Tensor) -> None:
-        values = rows.double() / (FP8_SCALE if real.copying_kernel else 1)
+        values = rows.double() / (FP8_SCALE if real.kernel else 1)
         values = values.unflatten(2, (-1, real.parts, 32)).sum(3).flatten(2)
         update.copy_(values @ values[:, : update.shape[2]].mT)
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import torch
 
 from potrf.factor.attempts import AttemptPolicy, Layout, Operands
+from potrf.factor.control import TICKET_WORDS, check_grid, new_control
 from potrf.factor.plan import OneBlockPlan
-from potrf.factor.schedule import TICKET_WORDS, Tickets, check_grid, zeroed_words
+from potrf.factor.schedule import RESET_KERNEL, Tickets
 from potrf.factor.sizes import ceil_div
 from potrf.factor.small import FRAME_LANES, SmallConfig
-from potrf.factor.tiled import RESET_KERNEL
 from potrf.runtime.device import Card, Device
 from potrf.runtime.kernel import Kernel, Struct
 from potrf.runtime.launcher import Block, launcher_for
@@ -116,7 +116,7 @@ class Float64Plan:
     ) -> None:
         control = forwarded = 0
         if self.words:
-            words = zeroed_words(self.device, self.words, queue)
+            words = new_control(self.device, self.words, queue)
             control = words.data_ptr()
             forwarded = control + 4 * self.flag_words if self.words > self.flag_words else 0
         addresses = source, target, info, control, forwarded, taken

@@ -1,18 +1,17 @@
-"""A panel's update at `medium`: one FP8 product, by cuBLAS; see cuda/factor/tiled/fp8.cuh."""
+"""A panel's update at `medium`: one FP8 product, by cuBLAS; see cuda/factor/tile_kernel/fp8.cuh."""
 
 import torch
 
 from potrf.factor.panels import PanelGemm
-from potrf.factor.tiled import kernel_of_tasks
-from potrf.runtime.kernel import Kernel
+from potrf.factor.tiled import tile_kernel
 
 FP8_CAPABILITY = (8, 9)
-FP8_SCALE = 4  # of the FP8 history, over the FP16 one
-
-
-def fp8_tile_kernel(slabs: int) -> Kernel:
-    kernel = kernel_of_tasks("tile_kernel<Medium, false>", slabs, "factor/tiled/fp8.cuh")
-    return kernel._replace(assumes=(*kernel.assumes, f"kFp8Scale == {FP8_SCALE}"))
+FP8_SCALE = 4  # of the operand in FP8, over packed L
+FP8_KERNEL = tile_kernel("High")._replace(
+    name="tile_kernel<MediumTraits>",
+    header="factor/tile_kernel/fp8.cuh",
+    assumes=(*tile_kernel("High").assumes, f"kFp8Scale == {FP8_SCALE}"),
+)
 
 
 def multiply_in_fp8(rows: torch.Tensor, update: torch.Tensor) -> None:
@@ -22,4 +21,4 @@ def multiply_in_fp8(rows: torch.Tensor, update: torch.Tensor) -> None:
         torch._scaled_mm(left, right, unscale, unscale, out_dtype=torch.float32, out=target)
 
 
-FP8_GEMM = PanelGemm(multiply_in_fp8, lambda: True, torch.float8_e4m3fn, 1, fp8_tile_kernel)
+FP8_GEMM = PanelGemm(multiply_in_fp8, lambda: True, torch.float8_e4m3fn, 1, FP8_KERNEL)

@@ -13,9 +13,10 @@ import torch
 from potrf.factor.attempts import Attempt, Operands
 from potrf.factor.float64 import Float64Plan, Float64Retries
 from potrf.factor.plan import REPORTED, OneBlockPlan, Plan, TiledPlan
+from potrf.factor.schedule import Words
 from potrf.factor.small import SmallParams
 from potrf.factor.solo import SoloParams
-from potrf.factor.tiled import TILE_THREADS, Words, tile_kernel
+from potrf.factor.tiled import CONSUMER_THREADS
 from potrf.factor.workspace import Control
 from potrf.runtime.device import Launch
 from potrf.runtime.kernel import Kernel, Struct
@@ -42,7 +43,7 @@ class MarkParams(Struct):
 
 
 MARK_KERNEL = Kernel(
-    "factor/jitter/mark.cuh", "mark_kernel", MarkParams, (f"kThreads == {TILE_THREADS}",)
+    "factor/jitter/mark.cuh", "mark_kernel", MarkParams, (f"kThreads == {CONSUMER_THREADS}",)
 )
 
 
@@ -52,10 +53,6 @@ def jitter_kernel(kernel: Kernel) -> Kernel:
     family, _, arguments = kernel.name.partition("_kernel")
     header, name = f"factor/jitter/{family}.cuh", f"{family}_jitter_kernel{arguments}"
     return kernel.defining(MACRO)._replace(header=header, name=name, params=params)
-
-
-def jitter_tile_kernel(slabs: int) -> Kernel:
-    return tile_kernel(Attempt.HIGHEST, True, slabs).defining(MACRO)
 
 
 class OneBlockRetries:
@@ -87,8 +84,8 @@ class TiledRetries:
     def __init__(self, plan: TiledPlan) -> None:
         self.plan, self.lock = plan, threading.Lock()
         params = MarkParams(batch=plan.batch)
-        self.mark = Launch(plan.device, MARK_KERNEL, 1, TILE_THREADS, 0, params)
-        self.launch = plan.launch(jitter_tile_kernel(plan.slabs), Attempt.HIGHEST, Attempt.PLAIN)
+        self.mark = Launch(plan.device, MARK_KERNEL, 1, CONSUMER_THREADS, 0, params)
+        self.launch = plan.launch(Attempt.HIGHEST, Attempt.PLAIN)
         self.launch.params.attempts.base = Attempt.HIGH
         self.kernels = [*plan.kernels, MARK_KERNEL, self.launch.kernel]
 
@@ -118,9 +115,10 @@ class TiledRetries:
         with self.lock:
             marking.words = Words(buffer.data_ptr(), layout.control_words)
             marking.control, marking.taken = workspace.control, taken
-            factoring.operands, factoring.workspace = Operands(source, target), workspace
+            factoring.matrices.input, factoring.matrices.output = source, target
+            factoring.workspace = workspace
             for jitter in jitters:
-                marking.jitter = factoring.attempts.margins.shift = jitter
+                marking.jitter = factoring.matrices.jitter = jitter
                 self.mark.start(queue)
                 self.launch.start(queue)
 

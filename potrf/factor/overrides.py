@@ -2,7 +2,6 @@
 
 from potrf.factor.config import Override
 from potrf.factor.solo import SoloConfig
-from potrf.factor.tiled import TileConfig
 
 # fmt: off
 OVERRIDES: dict[str, tuple[Override, ...]] = {
@@ -10,9 +9,6 @@ OVERRIDES: dict[str, tuple[Override, ...]] = {
     Override(False, (160, 192), (0, 0.5), SoloConfig()),
     Override(False, (160, 192), (0.5, 1), SoloConfig()),
     Override(False, (192, 256), (0.5, 1), SoloConfig()),
-    Override(False, (368, 512), (1, 2), TileConfig(group_rows=512)),
-    Override(True, (368, 512), (1, 4), TileConfig()),
-    Override(True, (512, 1024), (1, 2), TileConfig(group_rows=512)),
   ),
 }
 # fmt: on

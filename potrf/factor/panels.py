@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import torch
 
 from potrf.factor.sizes import TILE
-from potrf.factor.workspace import WorkspaceLayout, array_in
+from potrf.factor.workspace import PanelRoom, WorkspaceLayout, array_in
 from potrf.runtime.kernel import Kernel
 
 MAX_LAST_PANEL = 6144
@@ -14,9 +14,9 @@ MAX_LAST_PANEL = 6144
 
 @dataclasses.dataclass(frozen=True)
 class PanelGemm:
-    """A way to form a panel's update from the history.
+    """A way to form a panel's update from L's earlier columns; see cuda/factor/tiled/panels.cuh.
 
-    `multiply(rows, update)` takes the history from the panel's first row down and left of its first
+    `multiply(rows, update)` takes L from the panel's first row down and left of its first
     column. It sets `update`, batch x height x width, to rows rows[:width]^T on and below the
     diagonal. Both may be parts of wider matrices.
     """
@@ -25,8 +25,7 @@ class PanelGemm:
     can_run: Callable[[], bool]  # if not, the tile kernel does without panels
     dtype: torch.dtype = torch.float16
     parts: int = 1  # numbers for each entry of L
-    # If set, the GEMM reads a copy of the history, and this gives the kernel that writes it.
-    copying_kernel: Callable[[int], Kernel] | None = None
+    kernel: Kernel | None = None  # the tile kernel that stores its operand, if not the usual one
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,11 +41,14 @@ class GemmStep:
 
     def __call__(self, buffer: torch.Tensor) -> None:
         gemm, layout, left = self.gemm, self.layout, self.left
-        batch, side, height = layout.batch, layout.side, layout.tiles * TILE - self.corner
-        offset = layout.gemm_history if gemm.copying_kernel else layout.history
-        history = array_in(buffer, offset, gemm.dtype, batch, side, side * gemm.parts)
+        batch, side, height = (
+            layout.batch,
+            (layout.tiles - 1) * TILE,
+            layout.tiles * TILE - self.corner,
+        )
+        operand = array_in(buffer, layout.gemm_operand, gemm.dtype, batch, side, side * gemm.parts)
         update = array_in(buffer, layout.update, torch.float32, batch, height, self.panel_width)
-        rows = history[:, self.corner + left - TILE :, : self.corner * gemm.parts]
+        rows = operand[:, self.corner + left - TILE :, : self.corner * gemm.parts]
         gemm.multiply(rows, update[:, left:, left : left + self.width])
 
 
@@ -59,6 +61,16 @@ def panel_widths(size: int, panel: int) -> dict[int, int]:
     last = max(panel, min(MAX_LAST_PANEL, size * 3 // 8))
     corners = range(0, size - last + panel, panel)
     return dict.fromkeys(corners, panel) | {corners[-1]: size - corners[-1]}
+
+
+def panel_room(gemm: PanelGemm, size: int, widths: dict[int, int]) -> PanelRoom:
+    heights = {corner: size - corner for corner in widths}
+    return PanelRoom(
+        max(width * (2 * heights[corner] - width) for corner, width in widths.items())
+        // (2 * TILE**2),
+        (size - TILE) ** 2 * gemm.parts * gemm.dtype.itemsize,
+        max(heights[corner] * width for corner, width in widths.items() if corner),
+    )
 
 
 def gemm_steps(

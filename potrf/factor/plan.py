@@ -1,42 +1,40 @@
 """A plan: the steps that factor a batch of one shape. It holds no GPU memory."""
 
-import dataclasses
 import functools
 import threading
 from collections.abc import Iterator
 
 import torch
 
-from potrf.factor.attempts import Attempt, AttemptPolicy, Layout, Operands, guarding
+from potrf.factor.attempts import Attempt, AttemptPolicy, Layout
 from potrf.factor.config import Config
-from potrf.factor.panels import GemmStep, PanelGemm, gemm_steps, panel_widths
-from potrf.factor.sizes import TILE, ceil_div
+from potrf.factor.panels import GemmStep, PanelGemm, gemm_steps, panel_room, panel_widths
+from potrf.factor.schedule import Tickets, Words, reset_launch
+from potrf.factor.sizes import REG_TILE, TILE, ceil_div
 from potrf.factor.tiled import (
-    MAX_LATE_MIRRORS,
-    MIN_SLABS,
-    PAIRED_KERNEL,
-    RESIDENT_KERNEL,
+    CONSUMER_THREADS,
+    FIXED_SHARED_BYTES,
+    PLAIN_KERNEL,
+    PLAIN_SHARED_BYTES,
     RESIDENT_SHARED_BYTES,
     TILE_THREADS,
-    WIDE_SLABS,
     AttemptRange,
+    Feature,
+    Matrix,
     Panel,
+    PanelConfig,
+    ResidentConfig,
     Schedule,
     TileConfig,
     TileParams,
-    Words,
-    first_fresh_column,
-    for_panels,
-    plain_kernel,
-    polling,
-    reset_launch,
-    slabs_for,
+    WideConfig,
+    resident_kernel,
+    stage_bytes,
+    stages_for,
     tile_kernel,
-    tile_shared_bytes,
     wide_columns,
-    wide_kernel,
 )
-from potrf.factor.workspace import Workspace, WorkspaceLayout
+from potrf.factor.workspace import PanelRoom, Workspace, WorkspaceLayout
 from potrf.runtime.allocator import allocator
 from potrf.runtime.device import DEFAULT_QUEUE, Device, Launch
 from potrf.runtime.kernel import Kernel
@@ -45,6 +43,7 @@ Step = Launch | GemmStep
 
 REPORTED = int(Attempt.PLAIN)  # the attempt whose faults are `info`
 MAX_ADDRESSES = 8
+MAX_LATE_FILLS = 16  # for each block
 
 
 class OneBlockPlan:
@@ -82,86 +81,82 @@ class TiledPlan:
         gemm: PanelGemm | None,
         operands: Layout,
     ) -> None:
+        if policy.guards_residual and operands:
+            raise ValueError(f"the guards on the residual take matrices by rows, not {operands!r}")
         self.device, self.batch, self.n = device, batch, n
         self.policy, self.config, self.gemm, self.operands = policy, config, gemm, operands
         self.lock = threading.Lock()
-        self.slabs = slabs_for(device.card)
 
         size = ceil_div(n, TILE) * TILE
-        widths = panel_widths(size, config.panel) if gemm and 0 < config.panel < size else {}
-        entries = max([0, *((size - corner) * width for corner, width in widths.items() if corner)])
-        has_history = Layout.OUTPUT_HOLDS_HISTORY not in operands and not policy.is_plain
-        self.layout = WorkspaceLayout(batch, n, config.polls_data, entries, has_history)
+        width = config.width if gemm and isinstance(config, PanelConfig) else size
+        widths = panel_widths(size, width) if width < size else {}
+        room = panel_room(gemm, size, widths) if gemm and widths else PanelRoom()
+        has_packed_l = Layout.OUTPUT_HOLDS_PACKED_L not in operands and not policy.is_plain
+        self.layout = WorkspaceLayout(batch, n, has_packed_l, room)
         self.workspaces: dict[int, Workspace] = {}  # by address, as torch reuses a few
         self.whole_steps = self._whole_steps()
-        self.panel_steps = self._panel_steps(gemm, widths) if gemm and widths else []
+        self.panel_steps = self._panel_steps(gemm, widths, width) if gemm and widths else []
         self.reset = reset_launch(device, self.layout.control_words)
         self.new_buffer = allocator(device.memory, (self.layout.nbytes,), torch.uint8)
 
-    def launch(self, kernel: Kernel, first: int, last: int) -> Launch:
-        """Attempts `first` to `last`, over whole matrices."""
+    def launch(self, first: int, last: int, task_tiles: int = 1) -> Launch:
+        """Of the tile kernel, for attempts `first` to `last` over whole matrices."""
         tiles, config, policy, card = self.layout.tiles, self.config, self.policy, self.device.card
-        # Groups are of even size, since a small last one would leave the card to its chains.
+        # Groups are of even size, since a small last one would leave most of the card idle.
         group = ceil_div(self.batch, max(1, round(self.batch * tiles / config.group_rows)))
-        # About as many mirror tiles as the idle blocks can clear while the last tasks run.
-        late = 0 if config.panel else card.multiprocessors * min(tiles, MAX_LATE_MIRRORS)
-        fresh = first_fresh_column(card, self.batch, tiles)
+        # About as many zero fills as the idle blocks can make while the last tasks run.
+        late = card.multiprocessors * min(tiles, MAX_LATE_FILLS)
+        stages = stages_for(card, task_tiles)
         params = TileParams(
+            matrices=Matrix(n=self.n, layout=self.operands),
             panel=Panel(0, tiles),
             attempts=AttemptRange(policy.base, first, last, policy.seed, policy.margins(self.n)),
-            schedule=Schedule(group, config.prefetch, wide_columns(tiles), fresh, late),
-            batch=self.batch,
-            n=self.n,
+            schedule=Schedule(Tickets(self.batch, group), wide_columns(tiles), late, stages),
         )
-        tasks = self.batch * tiles * (tiles + 1) // 2
-        blocks = min(card.multiprocessors, tasks)
-        if policy.guards_residual and first == Attempt.HIGH:
-            kernel = guarding(kernel)
-        kernel = self.operands.of(polling(kernel) if config.polls_data else kernel)
-        return Launch(
-            self.device, kernel, blocks, TILE_THREADS, tile_shared_bytes(self.slabs), params
-        )
-
-    def _base_attempt(self) -> Launch | None:
-        """Its launch, if it has a kernel of its own."""
-        base = self.policy.base
-        if base == Attempt.PLAIN:
-            return self.launch(plain_kernel(self.slabs), base, base)
-        if self.config.wide:
-            launch = self.launch(wide_kernel(base), base, base)
-            return dataclasses.replace(launch, shared_bytes=tile_shared_bytes(WIDE_SLABS))
-        if self.config.resident and base == Attempt.HIGH:
-            launch = self.launch(RESIDENT_KERNEL, base, base)
-            blocks = min(launch.blocks, self.batch)
-            return dataclasses.replace(launch, blocks=blocks, shared_bytes=RESIDENT_SHARED_BYTES)
-        if self.config.paired and base == Attempt.HIGH:
-            launch = self.launch(PAIRED_KERNEL, base, base)
-            shared_bytes = tile_shared_bytes(MIN_SLABS)
-            return dataclasses.replace(launch, blocks=2 * launch.blocks, shared_bytes=shared_bytes)
-        return None
+        features = Feature.WIDE_TASKS if task_tiles > 1 else Feature.NONE
+        # The leaderboard's build serves all of its attempts.
+        is_high = first == Attempt.HIGH or (policy.guards_residual and task_tiles == 1)
+        if is_high and policy.guards_residual:
+            features |= Feature.RESIDUAL_GUARDS
+        if Layout.OUTPUT_HOLDS_PACKED_L in self.operands:
+            features |= Feature.PACKED_L_IN_OUTPUT
+        kernel = tile_kernel("High" if is_high else "Highest", features)
+        blocks = min(card.multiprocessors, self.batch * tiles * (tiles + 1) // 2)
+        shared_bytes = FIXED_SHARED_BYTES + stages * stage_bytes(task_tiles)
+        return Launch(self.device, kernel, blocks, TILE_THREADS, shared_bytes, params)
 
     def _retries(self) -> list[Step]:
         """The later attempts are one launch, which ends at once if no matrix faulted."""
         first, last = self.policy.base + 1, self.policy.last
-        kernel = tile_kernel(Attempt.HIGHEST, True, self.slabs)
-        return [self.launch(kernel, first, last)] if first <= last else []
+        return [self.launch(first, last)] if first <= last else []
 
     def _whole_steps(self) -> list[Step]:
-        if launch := self._base_attempt():
-            return [launch, *self._retries()]
-        base = self.policy.base
-        return [self.launch(tile_kernel(base, True, self.slabs), base, self.policy.last)]
+        device, base = self.device, self.policy.base
+        launch = self.launch(base, self.policy.last)
+        if base == Attempt.PLAIN:
+            block = CONSUMER_THREADS, PLAIN_SHARED_BYTES
+            return [Launch(device, PLAIN_KERNEL, launch.blocks, *block, launch.params)]
+        if isinstance(self.config, WideConfig):
+            return [self.launch(base, base, task_tiles=2), *self._retries()]
+        if isinstance(self.config, ResidentConfig) and base == Attempt.HIGH:
+            grid = min(launch.blocks, self.batch), CONSUMER_THREADS, RESIDENT_SHARED_BYTES
+            kernel = resident_kernel(self.policy.guards_residual)
+            return [Launch(device, kernel, *grid, launch.params), *self._retries()]
+        return [launch]
 
-    def _panel_steps(self, gemm: PanelGemm, widths: dict[int, int]) -> list[Step]:
-        base = self.policy.base
-        kernel = tile_kernel(base, base != Attempt.HIGH, self.slabs)
-        if gemm.copying_kernel:
-            kernel = gemm.copying_kernel(self.slabs)
-        launch = self.launch(for_panels(kernel), base, base)
+    def _panel_steps(self, gemm: PanelGemm, widths: dict[int, int], gemm_width: int) -> list[Step]:
+        launch = self.launch(self.policy.base, self.policy.base)
+        launch.kernel = gemm.kernel or launch.kernel
         steps: list[Step] = []
         for corner, width in widths.items():
-            steps += gemm_steps(gemm, self.layout, corner, width, self.config.panel)
-            steps.append(launch.replace(panel=Panel(corner // TILE, (corner + width) // TILE)))
+            steps += gemm_steps(gemm, self.layout, corner, width, gemm_width)
+            panel = Panel(corner // TILE, (corner + width) // TILE)
+            is_last, schedule = panel.end == self.layout.tiles, launch.params.schedule
+            steps.append(
+                launch.replace(
+                    panel=panel, schedule=schedule.replace(late_fills=is_last * schedule.late_fills)
+                )
+            )
         return steps + self._retries()
 
     def steps(self) -> list[Step]:
@@ -194,7 +189,8 @@ class TiledPlan:
 
         Pieces are of one size, so the last may go over a few matrices again.
         """
-        side = ceil_div(n, 4) * 4 if Layout.OUTPUT_HOLDS_HISTORY in self.operands else n
+        is_padded = Layout.OUTPUT_HOLDS_PACKED_L in self.operands
+        side = ceil_div(n, REG_TILE) * REG_TILE if is_padded else n
         for first in (*range(0, self.batch - size, size), self.batch - size):
             yield first, source + 4 * first * n**2, target + 4 * first * side**2
 
@@ -221,21 +217,21 @@ class TiledPlan:
         n: int = 0,
     ) -> None:
         """The same with this workspace, which may hold anything."""
-        start, operands = buffer.data_ptr(), Operands(source, target)
+        start = buffer.data_ptr()
         with self.lock:
             if (workspace := self.workspaces.get(start)) is None:
                 if len(self.workspaces) == MAX_ADDRESSES:
                     self.workspaces.clear()
                 workspace = self.workspaces[start] = self.layout.at(start)
             workspace.control.faults[REPORTED] = info or start + self.layout.faults[REPORTED]
-            self.reset.params.control.start = start
+            self.reset.params.zeros.start = start
             self.reset.params.info = Words(info, self.batch if info else 0)
             self.reset.start(queue)
-            for index, step in enumerate(self.steps()):
+            for step in self.steps():
                 if isinstance(step, Launch):
-                    params = step.params
-                    params.operands, params.workspace, params.n = operands, workspace, n or self.n
-                    (step.start if index else step.start_early)(queue)
+                    step.params.workspace, matrices = workspace, step.params.matrices
+                    matrices.input, matrices.output, matrices.n = source, target, n or self.n
+                    step.start_early(queue)
                 else:
                     step(buffer)
 
@@ -252,7 +248,7 @@ def make_plan(
     gemm: PanelGemm | None,
     operands: Layout = Layout.BY_ROWS,
 ) -> Plan:
-    """`gemm` must read the history of the policy's precision. With none, there are no panels."""
+    """`gemm` must be that of the policy's precision. With none, there are no panels."""
     if not config.fits(device.card, n):
         raise ValueError(f"{config} does not fit order {n} on {device.card}")
     if isinstance(config, TileConfig):

@@ -9,7 +9,7 @@ from potrf.factor.overrides import OVERRIDES
 from potrf.factor.sizes import REG_TILE, TILE, ceil_div
 from potrf.factor.small import MAX_SMALL_ORDER, SmallConfig
 from potrf.factor.solo import MAX_SOLO_ORDER, MAX_SOLO_WARPS, SoloConfig
-from potrf.factor.tiled import TileConfig
+from potrf.factor.tiled import PanelConfig, ResidentConfig, TileConfig, WideConfig
 from potrf.runtime.device import Card
 from potrf.runtime.nvrtc import target_for
 
@@ -17,8 +17,7 @@ from potrf.runtime.nvrtc import target_for
 ALIKE = {"sm_100": "sm_90", "sm_103": "sm_90"}
 MAX_USEFUL_L2 = 50 << 20  # a larger cache comes with faster GEMMs, which make up for it
 # A matrix's entries over L2's bytes, past which that precision's GEMMs beat wide tasks.
-MAX_WIDE_OVER_L2 = {"highest": math.inf, "high": 14, "medium": 4}
-MIN_PAIRED_TASKS = 14  # for each multiprocessor
+MAX_WIDE_OVER_L2 = {"highest": math.inf, "high": 25, "medium": 4}
 
 
 def has_wgmma(card: Card) -> bool:
@@ -38,37 +37,30 @@ def solo_rule(card: Card, batch: int, n: int) -> SoloConfig | None:
 
 
 def large_order_rule(card: Card, batch: int, n: int, precision: Precision) -> TileConfig | None:
-    """For orders at which reading the history takes longer than multiplying it."""
+    """For orders at which reading packed L takes longer than multiplying it."""
     tiles, highest = ceil_div(n, TILE), precision == "highest"
     over_l2 = n * n / min(card.l2_bytes, MAX_USEFUL_L2)
     # Wide tasks read a quarter less, but need enough work to hide their longer chain.
     is_busy = tiles * load_of(card, batch, n) > (30 if highest else 36)
     if tiles >= 40 and is_busy and over_l2 < MAX_WIDE_OVER_L2[precision] and has_wgmma(card):
-        return TileConfig(wide=True)
-    # GEMMs win once a matrix's live history has outgrown L2.
+        return WideConfig()
+    # GEMMs win once a matrix's live packed L has outgrown L2.
     if tiles > 16 and over_l2 > (10 if highest else 2.6):
-        return TileConfig(polls_data=False, panel=2048) if highest else TileConfig(panel=1024)
+        return PanelConfig(width=2048 if highest else 1024)
     return None
 
 
 def tile_rule(card: Card, batch: int, n: int, highest: bool) -> TileConfig:
     tiles = ceil_div(n, TILE)
     # Whole matrices to a block spare all hand-overs, but the last of them may leave the card idle.
-    resident = TileConfig(polls_data=False, prefetch=tiles <= 3, resident=True)
+    resident = ResidentConfig()
     places = ceil_div(batch, card.multiprocessors) * card.multiprocessors
     if not highest and n % 4 == 0 and batch >= 0.85 * places and resident.fits(card, n):
         return resident
     # While the card has room, the chain of pivots sets the time. After that, traffic does.
     if load_of(card, batch, n) <= (1.4 if tiles <= 16 else 0.9):
-        return TileConfig()
-    # Paired blocks slow the chain, so each needs a long run of tasks to gain from.
-    is_long = tiles > 4 and load_of(card, batch, n) * (tiles + 1) / 2 >= MIN_PAIRED_TASKS
-    paired = is_long and not highest and has_wgmma(card)
-    if tiles <= 8:
-        # `highest` has twice the history to keep in L2.
-        rows = min(40 * tiles, 192) if highest and tiles > 3 else 256
-        return TileConfig(polls_data=False, group_rows=rows, prefetch=tiles <= 3, paired=paired)
-    return TileConfig(group_rows=128, paired=paired)
+        return TileConfig(group_rows=256)
+    return TileConfig()
 
 
 def config_by_rule(card: Card, batch: int, n: int, precision: Precision) -> Config:

@@ -9,7 +9,7 @@ from potrf.factor.attempts import (
     AttemptPolicy,
     Margins,
     Operands,
-    guarding,
+    ranked,
 )
 from potrf.factor.sizes import REG_TILE, SLOT_BYTES, ceil_div
 from potrf.runtime.device import Card, Device, Launch
@@ -78,6 +78,6 @@ class SoloConfig:
             kernel, warps = RESTING_SOLO_KERNEL, steps + (steps - 2) // 3  # every fourth rests
         else:
             kernel, warps = SOLO_KERNEL, min(self.warps, steps)
-        kernel = guarding(kernel) if policy.guards_residual else kernel
+        kernel = ranked(kernel) if policy.guards_residual else kernel
         params = SoloParams(n=n, last_attempt=policy.last, margins=policy.margins(n), warps=warps)
         return Launch(device, kernel, batch, 32 * warps, self.shared_bytes(n), params)

@@ -1,30 +1,30 @@
-"""The tile kernel, for which many blocks share a matrix; see cuda/factor/tiled/."""
+"""The tile kernel, for which many blocks share a matrix; see cuda/factor/tile_kernel/."""
 
 import ctypes
 import dataclasses
 import enum
 import functools
 
-from potrf.factor.attempts import ATTEMPT_NUMBERS, Attempt, Margins, Operands
+from potrf.factor.attempts import ATTEMPT_NUMBERS, Margins
+from potrf.factor.schedule import Tickets, Words
 from potrf.factor.sizes import TILE, ceil_div
 from potrf.factor.workspace import WORKSPACE_SIZES, Workspace
-from potrf.runtime.device import Card, Device, Launch
+from potrf.runtime.device import Card
 from potrf.runtime.kernel import Kernel, Struct
 
-TILE_THREADS = 256
-# Slabs in shared memory. More are faster, until they leave L1 too small for a tile's loads.
-MIN_SLABS = 6  # which every card from sm_80 on has room for
-MAX_SLABS = 10
-WIDE_SLABS = 12
+CONSUMER_THREADS = 256
+TILE_THREADS = 384
+FIXED_SHARED_BYTES = 35 << 10  # beside the ring
+K_BLOCK_BYTES = 16 << 10
+MIN_STAGES, MAX_STAGES = 2, 4
 MAX_NARROW_COLUMNS = 12  # of tiles
-MAX_LATE_MIRRORS = 16  # for each block
-RESET_WORDS = 8 * TILE_THREADS  # that a block of the reset kernel zeroes
 MAX_RESIDENT_TILES = 4
-RESIDENT_SHARED_BYTES = 195 * 1024
+RESIDENT_SHARED_BYTES = 186 << 10
+PLAIN_SHARED_BYTES = 68 << 10
 
 
 class Doubt(enum.IntFlag):
-    """Why a matrix faulted at `high` or `highest`; see cuda/factor/tiled/guards.cuh."""
+    """Why a matrix faulted at `high` or `highest`; see cuda/factor/guards/."""
 
     SMALL_PIVOT = 1
     LARGE_INVERSE = 2
@@ -37,6 +37,20 @@ class Doubt(enum.IntFlag):
 
 
 DOUBT_BITS = tuple(f"k{str(bit.name).title().replace('_', '')} == {bit.value}" for bit in Doubt)
+TILE_ASSUMPTIONS = (
+    f"kThreads == {CONSUMER_THREADS}",
+    *WORKSPACE_SIZES,
+    *ATTEMPT_NUMBERS,
+    *DOUBT_BITS,
+)
+
+
+class Matrix(Struct):
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("input", "output")),
+        *((name, ctypes.c_int) for name in ("n", "layout")),
+        ("jitter", ctypes.c_float),
+    )
 
 
 class AttemptRange(Struct):
@@ -52,82 +66,72 @@ class Panel(Struct):
 
 
 class Schedule(Struct):
-    _fields_ = tuple(
-        (name, ctypes.c_int)
-        for name in ("group", "prefetch", "wide_columns", "first_fresh", "late_mirrors")
+    _fields_ = (
+        ("matrices", Tickets),
+        *((name, ctypes.c_int) for name in ("wide_columns", "late_fills", "stages")),
     )
-
-
-class Words(Struct):
-    _fields_ = (("start", ctypes.c_void_p), ("count", ctypes.c_int64))
 
 
 class TileParams(Struct):
     _fields_ = (
-        ("operands", Operands),
+        ("matrices", Matrix),
         ("next_control", Words),
         ("workspace", Workspace),
         ("panel", Panel),
         ("attempts", AttemptRange),
         ("schedule", Schedule),
-        ("batch", ctypes.c_int),
-        ("n", ctypes.c_int),
     )
 
 
-class ResetParams(Struct):
-    _fields_ = (("control", Words), ("info", Words))
+def stage_bytes(task_tiles: int) -> int:
+    return (1 + task_tiles) * K_BLOCK_BYTES
 
 
-RESET_KERNEL = Kernel(
-    "factor/tiled/reset.cuh", "reset_kernel", ResetParams, (f"kThreads == {TILE_THREADS}",)
-)
+def stages_for(card: Card, task_tiles: int) -> int:
+    return min(
+        MAX_STAGES, (card.block_shared_bytes - FIXED_SHARED_BYTES) // stage_bytes(task_tiles)
+    )
 
 
-def reset_launch(device: Device, words: int) -> Launch:
-    """It zeroes so many control words, once it is told where they start."""
-    params = ResetParams(control=Words(None, words))
-    return Launch(device, RESET_KERNEL, ceil_div(words, RESET_WORDS), TILE_THREADS, 0, params)
+class Feature(enum.IntFlag):
+    """What a build of the tile kernel can do; see cuda/factor/tile_kernel/traits.cuh."""
 
-
-def tile_shared_bytes(slabs: int) -> int:
-    return (16 * slabs + 1) * 1024
-
-
-def slabs_for(card: Card) -> int:
-    return MAX_SLABS if tile_shared_bytes(MAX_SLABS) <= card.block_shared_bytes else MIN_SLABS
-
-
-def kernel_of_tasks(name: str, slabs: int, header: str = "factor/tiled/kernel.cuh") -> Kernel:
-    block = f"kThreads == {TILE_THREADS} && sizeof(TileShared) <= {tile_shared_bytes(slabs)}"
-    assumes = block, *WORKSPACE_SIZES, *ATTEMPT_NUMBERS, *DOUBT_BITS
-    return Kernel(header, name, TileParams, assumes, (f"POTRF_SLABS {slabs}",))
+    NONE = 0
+    WIDE_TASKS = 1
+    RESIDUAL_GUARDS = 2
+    PACKED_L_IN_OUTPUT = 4
 
 
 @functools.cache
-def tile_kernel(first: Attempt, retries: bool, slabs: int) -> Kernel:
-    return kernel_of_tasks(f"tile_kernel<{first.name.title()}, {str(retries).lower()}>", slabs)
+def tile_kernel(precision: str, features: Feature = Feature.NONE) -> Kernel:
+    """`precision` is the name of a type, such as High."""
+    names = (f"k{str(each.name).title().replace('_', '')}" for each in features)
+    traits = f"TileTraits<{precision}, {' | '.join(names) or 0}>"
+    sizes = (
+        f"TileShared<{traits}>::kBytes == {FIXED_SHARED_BYTES}",
+        f"32 * kBlockWarps == {TILE_THREADS} && kBlockBytes == {K_BLOCK_BYTES}",
+        f"kHandOffStages == {MIN_STAGES} && kMaxStages == {MAX_STAGES}",
+    )
+    header, name = "factor/tile_kernel/kernel.cuh", f"tile_kernel<{traits}>"
+    return Kernel(header, name, TileParams, (*sizes, *TILE_ASSUMPTIONS))
 
 
-def wide_kernel(attempt: Attempt) -> Kernel:
-    return kernel_of_tasks(f"wide_kernel<{attempt.name.title()}>", WIDE_SLABS)
+@functools.cache
+def resident_kernel(guards_residual: bool) -> Kernel:
+    name = f"resident_kernel<{str(guards_residual).lower()}>"
+    sizes = (
+        f"sizeof(ResidentShared) <= {RESIDENT_SHARED_BYTES}",
+        f"kMaxResidentTiles == {MAX_RESIDENT_TILES}",
+    )
+    return Kernel("factor/resident/kernel.cuh", name, TileParams, (*sizes, *TILE_ASSUMPTIONS))
 
 
-def polling(kernel: Kernel) -> Kernel:
-    """The twin whose tasks take mail as it is written."""
-    return kernel.defining("POTRF_POLLS true")
-
-
-def for_panels(kernel: Kernel) -> Kernel:
-    """The twin that takes a panel, in place of whole matrices."""
-    return kernel.defining("POTRF_PANELS true")
-
-
-PAIRED_KERNEL = kernel_of_tasks("paired_kernel<High>", MIN_SLABS).defining("POTRF_PAIRED true")
-
-
-def plain_kernel(slabs: int) -> Kernel:
-    return kernel_of_tasks("plain_kernel", slabs, "factor/tiled/plain_kernel.cuh")
+PLAIN_KERNEL = Kernel(
+    "factor/attempts/plain_kernel.cuh",
+    "plain_kernel",
+    TileParams,
+    (f"sizeof(PlainShared) <= {PLAIN_SHARED_BYTES}", *TILE_ASSUMPTIONS),
+)
 
 
 def wide_columns(tiles: int) -> int:
@@ -135,46 +139,43 @@ def wide_columns(tiles: int) -> int:
     return (tiles - min(MAX_NARROW_COLUMNS, ceil_div(tiles, 5))) // 4 * 4
 
 
-def first_fresh_column(card: Card, batch: int, tiles: int) -> int:
-    """Fresh tiles shorten the chain, for more traffic. That pays where the card holds the tasks of
-    nearly three columns at once."""
-    return tiles - 1 - card.multiprocessors * 3 // 8 // batch
-
-
-RESIDENT_KERNEL = Kernel(
-    "factor/tiled/resident.cuh",
-    "resident_kernel",
-    TileParams,
-    (
-        f"kThreads == {TILE_THREADS} && sizeof(ResidentShared) <= {RESIDENT_SHARED_BYTES}",
-        f"kMaxResidentTiles == {MAX_RESIDENT_TILES}",
-        *WORKSPACE_SIZES,
-    ),
-)
-
-
 @dataclasses.dataclass(frozen=True)
 class TileConfig:
-    polls_data: bool = True  # take mail as it is written: a shorter chain, for more traffic
-    wide: bool = False  # two tiles to a task: less traffic, for a longer chain
-    group_rows: int = 256  # matrices go in groups of about this many tile rows, to stay in L2
-    prefetch: bool = False  # unless tasks poll: tiles reach L2 early, but crowd the history
-    panel: int = 0  # columns between GEMMs; zero for no GEMMs
-    resident: bool = False  # at `high`, a block takes whole matrices, with no hand-overs
-    paired: bool = False  # at `high`, two blocks to a multiprocessor: more tasks, but slower
+    """A task for each tile. The kinds below differ in their first attempt alone."""
+
+    group_rows: int = 128  # matrices go in groups of about this many tile rows, to stay in L2
 
     def __post_init__(self) -> None:
         if self.group_rows < 1:
             raise ValueError(f"group_rows must be positive, not {self.group_rows}")
-        if self.panel < 0 or self.panel % TILE:
-            raise ValueError(f"panel must be zero or a multiple of {TILE}, not {self.panel}")
-        if self.resident + self.wide + self.paired + bool(self.panel) > 1:
-            raise ValueError("choose at most one of resident, wide, paired and panel")
 
     def fits(self, card: Card, n: int) -> bool:
-        if self.resident:
-            is_small = n <= MAX_RESIDENT_TILES * TILE
-            return is_small and card.block_shared_bytes >= RESIDENT_SHARED_BYTES
-        if self.paired:
-            return card.blocks_that_fit(tile_shared_bytes(MIN_SLABS)) >= 2
-        return card.block_shared_bytes >= tile_shared_bytes(WIDE_SLABS if self.wide else MIN_SLABS)
+        return stages_for(card, 1) >= MIN_STAGES
+
+
+@dataclasses.dataclass(frozen=True)
+class WideConfig(TileConfig):
+    """Two tiles to a task: less traffic, for a longer critical path."""
+
+    def fits(self, card: Card, n: int) -> bool:
+        return stages_for(card, 2) > MIN_STAGES
+
+
+@dataclasses.dataclass(frozen=True)
+class PanelConfig(TileConfig):
+    """A launch for each panel, with GEMMs in between."""
+
+    width: int = 1024
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.width < 1 or self.width % TILE:
+            raise ValueError(f"width must be a positive multiple of {TILE}, not {self.width}")
+
+
+@dataclasses.dataclass(frozen=True)
+class ResidentConfig(TileConfig):
+    """At `high`, a block takes whole matrices, and waits for no other."""
+
+    def fits(self, card: Card, n: int) -> bool:
+        return n <= MAX_RESIDENT_TILES * TILE and card.block_shared_bytes >= RESIDENT_SHARED_BYTES

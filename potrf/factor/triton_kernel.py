@@ -9,10 +9,10 @@ from potrf.factor.sizes import TILE
 
 @triton.jit  # type: ignore[untyped-decorator]
 def panel_update_kernel(  # type: ignore[no-untyped-def]
-    history, matrix_stride, pitch, update, update_stride, update_pitch, height, width, depth,
+    operand, matrix_stride, pitch, update, update_stride, update_pitch, height, width, depth,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
-    """update = H H[:width]^T, where H is `height` rows of `depth` entries from `history` on."""
+    """update = H H[:width]^T, where H is `height` rows of `depth` entries from `operand` on."""
     across = tl.cdiv(width, COLUMNS)
     per_matrix = height // ROWS * across
     matrix = (tl.program_id(0) // per_matrix).to(tl.int64)
@@ -23,8 +23,8 @@ def panel_update_kernel(  # type: ignore[no-untyped-def]
     rows = (top + tl.arange(0, ROWS)).to(tl.int64)
     columns = (left + tl.arange(0, COLUMNS)).to(tl.int64)
     slab = tl.arange(0, 32)
-    a = history + matrix * matrix_stride + rows[:, None] * pitch + slab[None, :]
-    b = history + matrix * matrix_stride + (columns % width)[None, :] * pitch + slab[:, None]
+    a = operand + matrix * matrix_stride + rows[:, None] * pitch + slab[None, :]
+    b = operand + matrix * matrix_stride + (columns % width)[None, :] * pitch + slab[:, None]
 
     total = tl.zeros((ROWS, COLUMNS), tl.float32)
     # Tensor cores truncate as they add, so each 64 columns' sum leaves them for plain FP32.

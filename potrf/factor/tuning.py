@@ -14,14 +14,17 @@ import torch
 from potrf.cuda import SOURCES
 from potrf.factor.config import Override
 from potrf.factor.solo import SoloConfig
-from potrf.factor.tiled import TileConfig
+from potrf.factor.tiled import PanelConfig, ResidentConfig, TileConfig, WideConfig
 from potrf.runtime.cache import cache_folders, is_trusted, scratch_folder
 from potrf.runtime.device import Card
 from potrf.runtime.nvrtc import target_for
 
 FORMAT = "potrf-tuning"
 VERSION = 1
-CONFIGS = {kind.__name__: kind for kind in (SoloConfig, TileConfig)}
+CONFIGS = {
+    kind.__name__: kind
+    for kind in (SoloConfig, TileConfig, WideConfig, PanelConfig, ResidentConfig)
+}
 
 
 def file_name(card: Card) -> str:

@@ -5,25 +5,25 @@ cuda/factor/tiled/workspace.cuh says what the arrays hold.
 
 import ctypes
 import itertools
+from typing import NamedTuple
 
 import torch
 
 from potrf.factor.attempts import Attempt
-from potrf.factor.sizes import SLOT_BYTES, TILE, ceil_div
+from potrf.factor.sizes import TILE, ceil_div
 from potrf.runtime.kernel import Struct
 
 TALLY_BYTES = 128
-ROW_FLAG_BYTES = 20
+ROW_FLAG_BYTES = 128
 UNDERFLOW_BYTES = 24
-TRIANGLE_SLOTS = 36
-SQUARE_SLOTS = 64
+TRIANGLE_BYTES = 36 << 10  # at `highest`, as is the next
+PACKED_TILE_BYTES = 4 * TILE**2
 ALIGNMENT = 512
 
 WORKSPACE_SIZES = (
-    f"kTile == {TILE} && sizeof(Slot) == {SLOT_BYTES}",
+    f"kTile == {TILE} && sizeof(Triangle<Highest>) == {TRIANGLE_BYTES}",
     f"sizeof(Tally) == {TALLY_BYTES} && sizeof(RowFlags) == {ROW_FLAG_BYTES}",
     f"sizeof(Underflow) == {UNDERFLOW_BYTES}",
-    f"kTriangleSlots == {TRIANGLE_SLOTS} && kSquareSlots == {SQUARE_SLOTS}",
 )
 
 
@@ -40,39 +40,48 @@ class Control(Struct):
 class Workspace(Struct):
     _fields_ = (
         ("control", Control),
-        ("history", ctypes.c_void_p),
-        ("gemm_history", ctypes.c_void_p),
-        ("update", ctypes.c_void_p),
-        ("mail", ctypes.c_void_p),
-        ("tiles", ctypes.c_int),
-        ("mail_slots", ctypes.c_int),
+        *((name, ctypes.c_void_p) for name in ("triangles", "packed_l", "gemm_operand", "update")),
+        ("tiles", ctypes.c_int64),
     )
+
+
+class PanelRoom(NamedTuple):
+    """What one matrix needs in a plan with panels."""
+
+    packed_tiles: int = 0  # of the panel that has most
+    operand_bytes: int = 0
+    update_entries: int = 0
 
 
 class WorkspaceLayout:
     """Offsets in bytes, for `batch` matrices of order `n`. The control words come first."""
 
-    def __init__(
-        self, batch: int, n: int, polls_data: bool, update_entries: int, has_history: bool = True
-    ) -> None:
+    def __init__(self, batch: int, n: int, has_packed_l: bool, panels: PanelRoom) -> None:
         self.batch = batch
         self.tiles = ceil_div(n, TILE)
-        self.side = (self.tiles - 1) * TILE  # of a matrix's history
-        self.mail_slots = TRIANGLE_SLOTS + polls_data * SQUARE_SLOTS
 
         self.panel_tickets = len(Attempt) * TALLY_BYTES
         self.faults = [self.panel_tickets + 4 * (self.tiles + each * batch) for each in Attempt]
-        self.flags = self.faults[-1] + 4 * batch
+        self.flags = ceil_div(self.faults[-1] + 4 * batch, ROW_FLAG_BYTES) * ROW_FLAG_BYTES
         self.underflows = self.flags + batch * self.tiles * ROW_FLAG_BYTES
         self.control_words = (self.underflows + batch * UNDERFLOW_BYTES) // 4
 
-        history = has_history * 4 * batch * self.side**2
-        mail = batch * (self.tiles - 1) * self.mail_slots * SLOT_BYTES
-        sizes = 4 * self.control_words, history, mail, 4 * batch * update_entries
-        self.history, self.mail, self.update, self.nbytes = itertools.accumulate(
-            ceil_div(size, ALIGNMENT) * ALIGNMENT for size in sizes
+        def room(nbytes: int) -> int:
+            return ceil_div(batch * nbytes, ALIGNMENT) * ALIGNMENT
+
+        self.triangles = ceil_div(4 * self.control_words, ALIGNMENT) * ALIGNMENT
+        sizes = (
+            (self.tiles - 1) * TRIANGLE_BYTES,
+            panels.packed_tiles * PACKED_TILE_BYTES,
+            panels.operand_bytes,
+            4 * panels.update_entries,
         )
-        self.gemm_history = self.history + history // 2  # the half that `high` leaves free
+        _, self.packed_l, self.gemm_operand, self.update, end = itertools.accumulate(
+            map(room, sizes), initial=self.triangles
+        )
+        # An attempt on whole matrices has no use for the panels' arrays.
+        whole = has_packed_l * self.tiles * (self.tiles - 1) // 2 * PACKED_TILE_BYTES
+        self.nbytes = max(end, self.packed_l + room(whole))
 
     def control_at(self, start: int) -> Control:
         faults = tuple(start + offset for offset in self.faults)
@@ -81,15 +90,8 @@ class WorkspaceLayout:
         )
 
     def at(self, start: int) -> Workspace:
-        return Workspace(
-            self.control_at(start),
-            start + self.history,
-            start + self.gemm_history,
-            start + self.update,
-            start + self.mail,
-            self.tiles,
-            self.mail_slots,
-        )
+        offsets = self.triangles, self.packed_l, self.gemm_operand, self.update
+        return Workspace(self.control_at(start), *(start + each for each in offsets), self.tiles)
 
     def faults_in(self, buffer: torch.Tensor, attempt: Attempt) -> torch.Tensor:
         """For each matrix, zero unless this attempt faulted on it."""

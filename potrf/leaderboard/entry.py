@@ -5,24 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from potrf.factor.attempts import Attempt, AttemptPolicy, Layout, Precision, guarding
+from potrf.factor.attempts import Attempt, AttemptPolicy, Layout, Precision, ranked
 from potrf.factor.config import Config
 from potrf.factor.panels import CUBLAS_GEMM
 from potrf.factor.plan import Plan, TiledPlan, make_plan
 from potrf.factor.rules import choose_config, has_wgmma
 from potrf.factor.small import FRAME_LANES, SmallConfig
 from potrf.factor.solo import SOLO_KERNELS
-from potrf.factor.tiled import (
-    MAX_SLABS,
-    PAIRED_KERNEL,
-    RESIDENT_KERNEL,
-    TileConfig,
-    for_panels,
-    polling,
-    slabs_for,
-    tile_kernel,
-    wide_kernel,
-)
+from potrf.factor.tiled import Feature, resident_kernel, tile_kernel
 from potrf.leaderboard.queues import callers_queue, check_not_capturing
 from potrf.leaderboard.runner import Runner, make_runner
 from potrf.leaderboard.seed import scrambling_seed
@@ -56,7 +46,7 @@ def entry_policy(n: int) -> AttemptPolicy:
 
 def entry_layout(config: Config, n: int) -> Layout:
     """Tells the kernel how rows are aligned, if it is one that gains from knowing."""
-    if not (isinstance(config, TileConfig) or config in NARROW_FRAMES):
+    if config not in NARROW_FRAMES:
         return Layout.BY_ROWS
     return Layout.ROWS_UNALIGNED if n % 4 else Layout.ROWS_ALIGNED
 
@@ -123,20 +113,14 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
     return custom_kernel(data.resolve_neg()) if data.is_neg() else factor
 
 
-def entry_kernels(slabs: int = MAX_SLABS, hopper: bool = True) -> list[Kernel]:
-    """Every kernel that `custom_kernel` may launch, the likeliest first."""
-    whole = [
-        guarding(tile_kernel(Attempt.HIGH, True, slabs)),
-        tile_kernel(Attempt.HIGHEST, True, slabs),
-    ]
-    whole += [guarding(PAIRED_KERNEL)] * hopper
-    large = [for_panels(tile_kernel(Attempt.HIGH, False, slabs))]
-    large += [wide_kernel(Attempt.HIGH)] * hopper
-    told = [*map(polling, (*whole, *map(guarding, large))), *whole]
-    told += [each.kernel() for each in NARROW_FRAMES]
+def entry_kernels(hopper: bool = True) -> list[Kernel]:
+    """Every kernel that `custom_kernel` may launch, the slowest to build first."""
+    tiled = [tile_kernel("High", Feature.RESIDUAL_GUARDS)]
+    tiled += [tile_kernel("High", Feature.RESIDUAL_GUARDS | Feature.WIDE_TASKS)] * hopper
     small = [each.kernel() for each in map(SmallConfig, FRAME_LANES) if each not in NARROW_FRAMES]
-    aligned = map(Layout.ROWS_ALIGNED.of, (*told, guarding(RESIDENT_KERNEL)))
-    return [*aligned, *map(guarding, SOLO_KERNELS), *small, *map(Layout.ROWS_UNALIGNED.of, told)]
+    for layout in (Layout.ROWS_ALIGNED, Layout.ROWS_UNALIGNED):
+        small += [layout.of(each.kernel()) for each in NARROW_FRAMES]
+    return [*tiled, resident_kernel(True), *map(ranked, SOLO_KERNELS), *small]
 
 
 def build_all() -> None:
@@ -146,6 +130,6 @@ def build_all() -> None:
             raise BuildError(why_no_gpu())
         gpu = gpu_at(torch.cuda.current_device())
         with ThreadPoolExecutor() as pool:
-            list(pool.map(gpu.load, entry_kernels(slabs_for(gpu.card), has_wgmma(gpu.card))))
+            list(pool.map(gpu.load, entry_kernels(has_wgmma(gpu.card))))
     except BuildError as error:
         raise SystemExit(f"potrf: {error}") from None

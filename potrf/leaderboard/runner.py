@@ -6,7 +6,7 @@ import torch
 
 from potrf.factor.panels import GemmStep, PanelGemm
 from potrf.factor.plan import OneBlockPlan, Plan, TiledPlan
-from potrf.factor.tiled import Words
+from potrf.factor.schedule import Words
 from potrf.runtime.device import DEFAULT_QUEUE, Launch
 from potrf.runtime.kernel import words_of
 
@@ -46,7 +46,7 @@ def tile_runner(plan: TiledPlan) -> Runner:
     layout, steps = plan.layout, plan.steps()
     with torch.inference_mode(False):  # or only calls in that mode could write there
         buffer = plan.new_buffer()
-    controls = buffer.new_zeros((2, layout.history))
+    controls = buffer.new_zeros((2, layout.triangles))
     first, second = (each.data_ptr() for each in controls)
 
     def bound(step: Launch | GemmStep, own: int, other: int) -> BoundStep:
@@ -55,9 +55,9 @@ def tile_runner(plan: TiledPlan) -> Runner:
         workspace = layout.at(buffer.data_ptr()).replace(control=layout.control_at(own))
         launch = step.replace(workspace=workspace)
         if step is not steps[0]:
-            return words_of(launch.params.operands), launch.start_early
+            return words_of(launch.params.matrices), launch.start_early
         launch.params.next_control = Words(other, layout.control_words)
-        return words_of(launch.params.operands), launch.start
+        return words_of(launch.params.matrices), launch.start
 
     turns = (first, second), (second, first)
     versions = [[bound(step, *turn) for step in steps] for turn in turns]

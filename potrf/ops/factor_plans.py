@@ -1,6 +1,5 @@
 """The library's plans that factor."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import cast
@@ -15,7 +14,7 @@ from potrf.factor.gemms import choose_gemm
 from potrf.factor.jitter import Retries, with_retries
 from potrf.factor.plan import Plan, TiledPlan, make_plan
 from potrf.factor.rules import choose_config, planned_order
-from potrf.factor.sizes import TILE, ceil_div
+from potrf.factor.sizes import REG_TILE, TILE, ceil_div
 from potrf.factor.small import MAX_SMALL_ORDER
 from potrf.factor.tiled import TileConfig
 from potrf.factor.tuning import saved_overrides
@@ -47,20 +46,19 @@ def plain_plan(gpu: Device, batch: int, n: int, precision: Precision, layout: in
     """In plain FP32 alone. The factors' upper triangles may be junk."""
     if n <= MAX_SMALL_ORDER:
         return factor_plan(gpu, batch, n, precision, layout)
-    policy, config = AttemptPolicy(precision, is_plain=True), TileConfig(polls_data=False)
+    policy, config = AttemptPolicy(precision, is_plain=True), TileConfig()
     return TiledPlan(gpu, batch, n, policy, config, None, Layout(layout))
 
 
-def lean_plan(gpu: Device, batch: int, n: int, may_poll: bool, layout: int) -> Plan:
-    """If it is the tile kernel's, the factor's other triangle holds its history."""
-    plan = factor_plan(gpu, batch, n, "highest", layout)
-    return lean_form(plan, may_poll) if isinstance(plan, TiledPlan) else plan
-
-
-def lean_form(plan: TiledPlan, may_poll: bool) -> TiledPlan:
-    config = dataclasses.replace(plan.config, polls_data=may_poll and plan.config.polls_data)
-    layout = plan.operands | Layout.OUTPUT_BY_COLUMNS | Layout.OUTPUT_HOLDS_HISTORY
-    return TiledPlan(plan.device, plan.batch, plan.n, plan.policy, config, None, layout)
+def lean_plan(gpu: Device, batch: int, n: int, precision: Precision, layout: int) -> Plan:
+    """If it is the tile kernel's, the factor's other triangle holds its packed L."""
+    plan = factor_plan(gpu, batch, n, precision, layout)
+    if not isinstance(plan, TiledPlan):
+        return plan
+    operands = plan.operands | Layout.OUTPUT_BY_COLUMNS | Layout.OUTPUT_HOLDS_PACKED_L
+    return TiledPlan(
+        gpu, batch, plan.n, plan.policy, TileConfig(plan.config.group_rows), None, operands
+    )
 
 
 def float64_plan(gpu: Device, batch: int, n: int, layout: int) -> Plan | Float64Plan:
@@ -72,8 +70,7 @@ def float64_plan(gpu: Device, batch: int, n: int, layout: int) -> Plan | Float64
 class Factoring:
     """For dense matrices of shape (*, n, n). Its launches are shared with nearby orders.
 
-    In float32 they come from `make(gpu, batch, n, setting, layout)`, where `setting` is usually a
-    precision.
+    In float32 they come from `make(gpu, batch, n, precision, layout)`.
     """
 
     def __init__(
@@ -81,7 +78,7 @@ class Factoring:
         gpu: Device,
         dtype: torch.dtype,
         shape: Sizes,
-        setting: object,
+        precision: str,
         layout: int,
         make: Callable[..., Plan] = factor_plan,
     ) -> None:
@@ -96,7 +93,9 @@ class Factoring:
         if dtype is float64:
             plan = float64_plan(gpu, math.prod(batch), self.n, layout)
         else:
-            plan = shared_plan(make, gpu, math.prod(batch), planned_order(self.n), setting, layout)
+            plan = shared_plan(
+                make, gpu, math.prod(batch), planned_order(self.n), precision, layout
+            )
         self.plan, self.kernels = plan, plan.kernels
 
     def run(self, A: Tensor, queue: int, out: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -108,16 +107,11 @@ class Factoring:
         return L, info
 
 
-def lean_factoring(
-    gpu: Device, dtype: torch.dtype, shape: Sizes, layout: int, room: int
-) -> Factoring:
-    """For factors that nobody sees, which may have longer columns than A's. The tile kernel does
-    not poll if its mail would take more than `room` bytes."""
-    lean = Factoring(gpu, dtype, shape, True, layout, lean_plan)
+def lean_factoring(gpu: Device, dtype: torch.dtype, shape: Sizes, layout: int) -> Factoring:
+    """For factors that nobody sees, which may have longer columns than A's."""
+    lean = Factoring(gpu, dtype, shape, "highest", layout, lean_plan)
     if isinstance(lean.plan, TiledPlan):
-        if lean.plan.layout.nbytes > room:
-            lean = Factoring(gpu, dtype, shape, False, layout, lean_plan)
-        padded = (*shape[:-2], *[ceil_div(shape[-1], 4) * 4] * 2)
+        padded = (*shape[:-2], *[ceil_div(shape[-1], REG_TILE) * REG_TILE] * 2)
         lean.factor_form = padded, dense_strides(padded, by_columns=True), float32
     return lean
 

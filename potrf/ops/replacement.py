@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, is_grad_enabled
 from torch.autograd import forward_ad
 
-from potrf.factor.schedule import TooLarge
+from potrf.factor.control import TooLarge
 from potrf.ops.arguments import ArgumentError, fill_out
 from potrf.ops.cholesky_inverse import CHOLESKY_INVERSE
 from potrf.ops.coverage import KERNEL_DTYPES, UNSUPPORTED, Reason, leave_to_torch, why_torch

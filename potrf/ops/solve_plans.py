@@ -1,13 +1,12 @@
 """The library's plans that solve, invert or judge."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from potrf.factor.schedule import reset_block
+from potrf.factor.control import reset_block
 from potrf.ops.arguments import ArgumentError, check_square
 from potrf.ops.factor_plans import Factoring, factor_plan, lean_factoring, plain_plan
 from potrf.ops.shapes import spd_solution_shape, update_shape
@@ -24,8 +23,6 @@ from potrf.solve.sizes import MAX_STEPS
 from potrf.solve.solve_kernels import solve_blocks
 from potrf.solve.triangular import potri_plan, potrs_plan
 from potrf.solve.update import UpdatePlan
-
-MAX_EXTRA_MEMORY = 1.25  # over that of a solve's operands
 
 
 def solve_plan(
@@ -79,9 +76,7 @@ class FactoredSolve:
     def __init__(
         self, gpu: Device, dtype: torch.dtype, a: Sizes, layout: int, b: Form, shape: Sizes
     ) -> None:
-        nbytes = dtype.itemsize * math.prod(a)
-        room = int(MAX_EXTRA_MEMORY * (nbytes + dtype.itemsize * math.prod(b[0]))) - nbytes
-        self.factoring = lean_factoring(gpu, dtype, a, layout, room)
+        self.factoring = lean_factoring(gpu, dtype, a, layout)
         self.solving = potrs_plan(
             gpu, dtype, (a, self.factoring.factor_form[1]), b, shape, upper=False
         )

@@ -26,7 +26,8 @@ COMPILE = """
 import json, os, sys, types
 os.nice(10)
 sys.modules["potrf"] = types.ModuleType("potrf")
-sys.modules["potrf"].__path__ = sys.argv[1:]
+sys.modules["potrf"].__path__ = sys.argv[1:2]
+sys.path[:] = sys.argv[2:]
 from potrf.runtime.compiler import BuildError, Nvrtc
 path, *job = json.loads(input())
 try:
@@ -59,7 +60,7 @@ def stop_building() -> None:
 def compile_apart(source: str, name: str, options: Sequence[str]) -> Cubin:
     """As Nvrtc.compile. The process has a session of its own, so that Ctrl-C spares it."""
     job = json.dumps([find_nvrtc().path, source, name, options])
-    command = [sys.executable, "-I", "-S", "-c", COMPILE, str(Path(__file__).parents[1])]
+    command = [sys.executable, "-I", "-c", COMPILE, str(Path(__file__).parents[1]), *sys.path]
     pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     try:
         process = subprocess.Popen(

@@ -1,9 +1,12 @@
-"""NVRTC's C interface. It imports nothing slow, so that a new process can compile at once."""
+"""NVRTC. It imports nothing slow, so that a new process can compile at once."""
 
 import ctypes
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+from cuda.bindings import nvrtc
 
 from potrf.runtime.errors import BuildError
 
@@ -17,32 +20,36 @@ class Cubin:
     log: str = ""
 
 
+def call_nvrtc(function: str, *arguments: object) -> Any:
+    code, *results = getattr(nvrtc, function)(*arguments)
+    if code != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        raise BuildError(f"{function}: {nvrtc.nvrtcGetErrorString(code)[1].decode()}")
+    return results[0] if len(results) == 1 else results
+
+
+def fetch_output(program: object, what: str) -> bytes:
+    output = bytearray(call_nvrtc(f"nvrtcGet{what}Size", program))
+    call_nvrtc(f"nvrtcGet{what}", program, output)
+    return bytes(output)
+
+
 class Nvrtc:
+    """The library at `path`. A process can have only one: cuda-bindings takes the first loaded."""
+
     def __init__(self, path: str) -> None:
         self.path = path
-        self.library = ctypes.CDLL(path)
-        self.library.nvrtcGetErrorString.restype = ctypes.c_char_p
-        major, minor = ctypes.c_int(), ctypes.c_int()
-        self.call("nvrtcVersion", ctypes.byref(major), ctypes.byref(minor))
-        self.version = major.value, minor.value
-        self.title = f"NVRTC {major.value}.{minor.value}"
-        if self.version < MIN_NVRTC:
+        ctypes.CDLL(path)
+        major, minor = call_nvrtc("nvrtcVersion")
+        self.title = f"NVRTC {major}.{minor}"
+        if (major, minor) < MIN_NVRTC:
             raise BuildError(f"{self.title} at {path} is too old: potrf needs 12.6 or later")
         # NVRTC opens this by its name alone, and a wheel's folder is on no search path.
-        for builtins in Path(path).parent.glob(f"libnvrtc-builtins.so.{major.value}.{minor.value}"):
+        for builtins in Path(path).parent.glob(f"libnvrtc-builtins.so.{major}.{minor}"):
             ctypes.CDLL(str(builtins))
-
-    def call(self, function: str, *arguments: object) -> None:
-        if code := getattr(self.library, function)(*arguments):
-            raise BuildError(f"{function}: {self.library.nvrtcGetErrorString(code).decode()}")
 
     def architectures(self) -> list[int]:
         """Those that it can compile for, such as 90 for compute capability 9.0."""
-        count = ctypes.c_int()
-        self.call("nvrtcGetNumSupportedArchs", ctypes.byref(count))
-        numbers = (ctypes.c_int * count.value)()
-        self.call("nvrtcGetSupportedArchs", numbers)
-        return list(numbers)
+        return list(call_nvrtc("nvrtcGetSupportedArchs"))
 
     def nearest_target(self, target: str) -> str:
         """The newest that it knows and that a card of `target` can run.
@@ -56,25 +63,17 @@ class Nvrtc:
             return target
         return f"sm_{newest}" if newest // 10 == wanted // 10 else f"compute_{newest}"
 
-    def fetch(self, program: ctypes.c_void_p, what: str) -> bytes:
-        size = ctypes.c_size_t()
-        self.call(f"nvrtcGet{what}Size", program, ctypes.byref(size))
-        buffer = ctypes.create_string_buffer(size.value)
-        self.call(f"nvrtcGet{what}", program, buffer)
-        return buffer.raw
-
     def compile(self, source: str, name: str, options: Sequence[str]) -> Cubin:
-        program, symbol, expression = ctypes.c_void_p(), ctypes.c_char_p(), name.encode()
-        flags = (ctypes.c_char_p * len(options))(*(each.encode() for each in options))
-        self.call("nvrtcCreateProgram", ctypes.byref(program), source.encode(), None, 0, None, None)
+        flags = [each.encode() for each in options]
+        program = call_nvrtc("nvrtcCreateProgram", source.encode(), b"kernel.cu", 0, [], [])
         try:
-            self.call("nvrtcAddNameExpression", program, expression)
-            failed = self.library.nvrtcCompileProgram(program, len(flags), flags)
-            log = self.fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
-            if failed:
+            call_nvrtc("nvrtcAddNameExpression", program, name.encode())
+            (code,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
+            log = fetch_output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+            if code != nvrtc.nvrtcResult.NVRTC_SUCCESS:
                 raise BuildError(f"{self.title} cannot compile {name} ({options[0]}):\n{log}")
-            self.call("nvrtcGetLoweredName", program, expression, ctypes.byref(symbol))
+            symbol = call_nvrtc("nvrtcGetLoweredName", program, name.encode())
             form = "PTX" if options[0].startswith("-arch=compute_") else "CUBIN"
-            return Cubin(symbol.value or b"", self.fetch(program, form), log)
+            return Cubin(symbol, fetch_output(program, form), log)
         finally:
-            self.call("nvrtcDestroyProgram", ctypes.byref(program))
+            call_nvrtc("nvrtcDestroyProgram", program)

@@ -71,7 +71,7 @@ class EmulatedGpu:
     fault: str = ""  # such as "ld_acquire in await_flag"
     watches_races: bool = False
     has_wgmma: bool = False  # whether kernels take Hopper's own path
-    has_ampere_sums: bool = False  # whether the tensor cores add as Ampere's and Ada's do
+    is_ampere: bool = False  # whether it adds as Ampere and Ada do, and has no bulk copies
     sources: Mapping[str, str] = dataclasses.field(default_factory=lambda: SOURCES, repr=False)
     card: Card = dataclasses.field(default=Card((9, 0), 8, 4 << 20, 228 << 10))
     memory: torch.device = dataclasses.field(default=torch.device("cpu"))
@@ -83,7 +83,7 @@ class EmulatedGpu:
         with loading_runtime:
             load_runtime()
         own = kernel.defining("POTRF_HAS_WGMMA 1") if self.has_wgmma else kernel
-        own = own.defining("POTRF_AMPERE_SUMS 1") if self.has_ampere_sums else own
+        own = own.defining("POTRF_AMPERE 1") if self.is_ampere else own
         source = translation_unit(own, {**self.sources, **TWINS})
         source += entry_point(own.name, own.params.__name__)
         library = load_for_cpu(

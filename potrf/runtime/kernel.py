@@ -18,7 +18,7 @@ class Struct(ctypes.Structure):
         return copy
 
     @classmethod
-    def layout(cls) -> Iterator[tuple[str, int]]:
+    def places(cls) -> Iterator[tuple[str, int]]:
         """C++ expressions for the sizes and offsets, each with the value that Python has."""
         yield f"sizeof({cls.__name__})", ctypes.sizeof(cls)
         for name, kind, *_ in cls._fields_:
@@ -26,7 +26,7 @@ class Struct(ctypes.Structure):
             yield f"sizeof({cls.__name__}::{name})", ctypes.sizeof(kind)
             element: Any = kind._type_ if issubclass(kind, ctypes.Array) else kind
             if issubclass(element, Struct):
-                yield from element.layout()
+                yield from element.places()
 
 
 def words_of(struct: ctypes.Structure) -> memoryview:
@@ -69,7 +69,7 @@ def join_headers(names: list[str], sources: Mapping[str, str]) -> str:
 
 
 def assertions(kernel: Kernel) -> str:
-    conditions = [f"{each} == {value}" for each, value in dict(kernel.params.layout()).items()]
+    conditions = [f"{each} == {value}" for each, value in dict(kernel.params.places()).items()]
     lines = (
         f'static_assert({each}, "Python assumes {each}");\n'
         for each in (*conditions, *kernel.assumes)

@@ -32,14 +32,16 @@ def target_for(capability: tuple[int, int]) -> str:
             f"this GPU has compute capability {capability[0]}.{capability[1]}: potrf needs 8.0 or "
             "later (A100, RTX 30 series or newer)"
         )
-    # Hopper's own instructions have a twin that every other card runs; POTRF_PORTABLE=1 forces it.
-    native = capability == (9, 0) and os.environ.get("POTRF_PORTABLE", "0") in ("", "0")
+    is_portable = os.environ.get("POTRF_PORTABLE", "0") not in ("", "0")
+    native = capability == (10, 0) or (capability == (9, 0) and not is_portable)
     return f"sm_{capability[0]}{capability[1]}{'a' * native}"
 
 
 def options_for(target: str) -> list[str]:
     line_info = os.environ.get("POTRF_LINE_INFO", "0") not in ("", "0")
-    return [f"-arch={target}", "-std=c++17", *["-lineinfo"] * line_info]
+    # On Hopper, the portable path is a B200's: it has no wgmma, but warps can trade registers.
+    arch = ["-arch=sm_90a", "-DPOTRF_PORTABLE"] if target == "sm_90" else [f"-arch={target}"]
+    return [*arch, "-std=c++17", "-default-device", *["-lineinfo"] * line_info]
 
 
 class Recipe:

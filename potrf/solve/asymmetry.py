@@ -5,8 +5,8 @@ import math
 
 import torch
 
+from potrf.factor.control import check_grid
 from potrf.factor.float64 import for_dtype
-from potrf.factor.schedule import check_grid
 from potrf.factor.sizes import REG_TILE, ceil_div
 from potrf.runtime.device import Device
 from potrf.runtime.kernel import Kernel, Struct

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from potrf.factor.attempts import Layout
+from potrf.factor.control import check_grid
 from potrf.factor.float64 import FRAMES, for_dtype
-from potrf.factor.schedule import check_grid
 from potrf.factor.sizes import ceil_div
 from potrf.factor.small import SmallConfig, SmallParams
 from potrf.runtime.allocator import allocator, dense_strides

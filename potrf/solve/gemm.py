@@ -4,8 +4,8 @@ import ctypes
 
 import torch
 
+from potrf.factor.control import check_grid
 from potrf.factor.float64 import LARGE_SIDE, float64_block, ring_bytes
-from potrf.factor.schedule import check_grid
 from potrf.factor.sizes import REG_TILE, ceil_div
 from potrf.runtime.allocator import dense_strides
 from potrf.runtime.device import Device
@@ -13,9 +13,8 @@ from potrf.runtime.kernel import Kernel, Struct
 from potrf.runtime.launcher import Block, launcher_for
 from potrf.solve.operands import BATCH_SIZES, PARTS, Batch, Call, Form, Operand, Sizes, transposed
 from potrf.solve.plan import SolvePlan, Step
-from potrf.solve.sizes import MAX_STEPS, steps_for
+from potrf.solve.sizes import MAX_STEPS, RING_BYTES, SLAB, stages_bytes, steps_for, tf32_threads
 
-SLAB = 32
 MIN_LARGE_ORDER = 385
 MIN_LARGE_TILES = 7  # for each multiprocessor
 MIN_PIECE_DEPTH = 1024  # a shorter piece would not repay the sum of the pieces
@@ -38,10 +37,10 @@ def gemm_block(dtype: torch.dtype, steps: int) -> Block:
         return float64_block(
             "solve/float64/gemm.cuh", "gemm_kernel", GemmParams, side, size, *assumes
         )
-    shared_bytes = 2 * 2 * steps * REG_TILE * SLAB * 4  # two stages, each with two parts of a slab
-    sizes = f"kSlab == {SLAB} && 2 * sizeof(SlabStage<{steps}>) == {shared_bytes}"
+    size = stages_bytes(steps) + RING_BYTES * (steps == MAX_STEPS[dtype])
+    sizes = f"kSlab == {SLAB} && sizeof(GemmShared<{steps}>) == {size}"
     kernel = Kernel("solve/gemm.cuh", f"gemm_kernel<{steps}>", GemmParams, (sizes, *BATCH_SIZES))
-    return kernel, 32 * steps, shared_bytes
+    return kernel, tf32_threads(steps), size
 
 
 def tiling_of(device: Device, call: Call, rows: int, columns: int) -> tuple[int, int]:

@@ -6,7 +6,7 @@ import struct
 
 import torch
 
-from potrf.factor.schedule import TooLarge
+from potrf.factor.control import TooLarge
 from potrf.runtime.allocator import dense_strides
 from potrf.runtime.kernel import Struct
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import torch
 
-from potrf.factor.schedule import zeroed_words
-from potrf.factor.tiled import RESET_KERNEL
+from potrf.factor.control import new_control
+from potrf.factor.schedule import RESET_KERNEL
 from potrf.runtime.allocator import empty_on
 from potrf.runtime.device import Device
 from potrf.runtime.launcher import Launcher
@@ -36,7 +36,7 @@ class SolvePlan:
         at = first.data_ptr(), second.data_ptr(), result.data_ptr()
         for launcher, blocks, packed, (a, b, c), words in self.steps:
             if words and not free:
-                control = zeroed_words(self.device, self.words, queue)
+                control = new_control(self.device, self.words, queue)
                 free = control.data_ptr()
             launcher.start(blocks, packed, (at[a], at[b], at[c], free), queue)
             free += 4 * words

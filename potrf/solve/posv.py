@@ -5,8 +5,8 @@ import ctypes
 import torch
 
 from potrf.factor.attempts import Layout
+from potrf.factor.control import check_grid
 from potrf.factor.float64 import FRAMES, for_dtype
-from potrf.factor.schedule import check_grid
 from potrf.factor.sizes import ceil_div
 from potrf.factor.small import FRAME_LANES, MAX_SMALL_ORDER, SmallConfig, SmallParams
 from potrf.runtime.allocator import allocator

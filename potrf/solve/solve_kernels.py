@@ -5,6 +5,7 @@ import enum
 
 import torch
 
+from potrf.factor.control import TICKET_WORDS
 from potrf.factor.float64 import (
     LARGE_SIDE,
     float64_block,
@@ -13,12 +14,12 @@ from potrf.factor.float64 import (
     step_bytes,
     triangle_bytes,
 )
-from potrf.factor.schedule import TICKET_WORDS, Tickets
+from potrf.factor.schedule import Tickets
 from potrf.factor.sizes import REG_TILE, ceil_div
 from potrf.runtime.kernel import Kernel, Struct
 from potrf.runtime.launcher import Block
 from potrf.solve.operands import BATCH_SIZES, Batch
-from potrf.solve.sizes import DIVISOR_ENTRIES, MAX_STEPS
+from potrf.solve.sizes import DIVISOR_ENTRIES, MAX_STEPS, RING_BYTES, stages_bytes, tf32_threads
 
 MAX_SHORT_CHAIN = 5  # of tiles, that one block can take
 LONG_ROLES = 3  # the blocks of each position in a long chain
@@ -80,9 +81,14 @@ def long_trsv_block() -> Block:
     return substituting_block(torch.float32, *names, MAX_STEPS[torch.float32], LONG_ROLES + 4)
 
 
-def trsm_block(steps: int, upper: bool) -> Block:
-    name = f"trsm_kernel<{steps}, {str(upper).lower()}>"
-    return substituting_block(torch.float32, "trsm", name, f"TrsmShared<{steps}>", steps, 0)
+def trsm_block(steps: int, upper: bool, has_chain: bool) -> Block:
+    width, chain = steps * REG_TILE, str(has_chain).lower()
+    size = stages_bytes(steps) if has_chain else 4 * width * (width + 4)
+    size += 4 * DIVISOR_ENTRIES * width + RING_BYTES + 16
+    assumes = assumptions(torch.float32, f"TrsmShared<{steps}, {chain}>", size)
+    name = f"trsm_kernel<{steps}, {str(upper).lower()}, {chain}>"
+    threads = tf32_threads(steps) if has_chain else 32 * steps
+    return Kernel("solve/trsm.cuh", name, SolveParams, assumes), threads, size
 
 
 def float64_trsm_block(side: int, has_ring: bool) -> Block:
@@ -102,6 +108,7 @@ def solve_blocks(dtype: torch.dtype, steps: int) -> list[Block]:
         blocks += [chained_trsv_block(dtype, upper) for upper in both]
     if dtype is torch.float64:
         return blocks + [float64_trsm_block(each * REG_TILE, True) for each in {own, steps}]
-    return (
-        blocks + [trsm_block(steps, upper) for upper in both] + [long_trsv_block()] * (steps == 8)
-    )
+    blocks += [trsm_block(steps, upper, False) for upper in both]
+    if steps == 8:
+        blocks += [*(trsm_block(steps, upper, True) for upper in both), long_trsv_block()]
+    return blocks

@@ -2,8 +2,8 @@
 
 import torch
 
+from potrf.factor.control import TICKET_WORDS, check_grid
 from potrf.factor.float64 import LARGE_SIDE
-from potrf.factor.schedule import TICKET_WORDS, check_grid
 from potrf.factor.sizes import REG_TILE
 from potrf.runtime.device import Device
 from potrf.runtime.launcher import launcher_for
@@ -51,7 +51,7 @@ def trsm_step(
     sides, n = x[-2:]
     side = min(steps_for(n), MAX_STEPS[call.dtype]) * REG_TILE
     if call.dtype is torch.float32:
-        launcher = launcher_for(device, trsm_block, side // REG_TILE, upper)
+        launcher = launcher_for(device, trsm_block, side // REG_TILE, upper, n > side)
     else:
         if (has_large_tiles if known else has_large_bundles)(device, call.count, sides, n):
             side = LARGE_SIDE

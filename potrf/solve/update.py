@@ -4,10 +4,10 @@ import ctypes
 
 import torch
 
+from potrf.factor.control import TICKET_WORDS, check_grid, new_control
 from potrf.factor.float64 import for_dtype
-from potrf.factor.schedule import TICKET_WORDS, Tickets, check_grid, zeroed_words
+from potrf.factor.schedule import RESET_KERNEL, Tickets
 from potrf.factor.sizes import ceil_div
-from potrf.factor.tiled import RESET_KERNEL
 from potrf.runtime.allocator import allocator
 from potrf.runtime.device import Device
 from potrf.runtime.kernel import Kernel, Struct
@@ -86,7 +86,7 @@ class UpdatePlan:
             return result, info.zero_()
         source, target = L.data_ptr(), result.data_ptr()
         for packed, offset in self.launches:
-            control = zeroed_words(self.device, self.words, queue) if self.words else info
+            control = new_control(self.device, self.words, queue) if self.words else info
             addresses = source, V.data_ptr() + offset, target, control.data_ptr(), info.data_ptr()
             self.launcher.start(self.blocks, packed, addresses, queue)
             source = target

@@ -1,21 +1,13 @@
 // Asynchronous copies from global to shared memory.
 #pragma once
 
-#include "arch/base.cuh"
+#include "arch/mbarrier.cuh"
 
 namespace potrf {
 
 DEVICE void cp_async_16(void* to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from)
                : "memory");
-}
-
-DEVICE void cp_async_16_if(bool wanted, void* to, const void* from) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p cp.async.cg.shared.global [%1], [%2], 16;}" ::"r"(
-          int(wanted)),
-      "r"(shared_address(to)), "l"(from)
-      : "memory");
 }
 
 // One number, which should be the first to leave L2.
@@ -29,6 +21,12 @@ DEVICE void cp_async_once(float* to, const float* from) {
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
   asm volatile("cp.async.ca.shared.global.L2::cache_hint [%0], [%1], 4, %2;" ::"r"(address),
                "l"(from), "l"(policy)
+               : "memory");
+}
+
+// The barrier's present phase also waits for this thread's copies so far. Call before arriving.
+DEVICE void cp_async_mbarrier_arrive(Mbarrier& barrier) {
+  asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(&barrier))
                : "memory");
 }
 

@@ -27,12 +27,14 @@ DEVICE void mbarrier_arrive(Mbarrier& barrier) {
 #define MBARRIER_WAIT "mbarrier.test_wait.parity.shared.b64"
 #endif
 
-// For the end of a phase of this parity, which must be the present one or the one before.
+// For the end of a phase of this parity, which must be the present one or the one before. Without
+// the vote, ptxas moves the loop to the kernel's end, where it misses the instruction cache.
 DEVICE void mbarrier_wait(Mbarrier& barrier, int parity) {
-  asm volatile("{.reg .pred p; again: " MBARRIER_WAIT
-               " p, [%0], %1; @!p bra again;}" ::"r"(shared_address(&barrier)),
-               "r"(parity)
-               : "memory");
+  asm volatile(
+      "{.reg .pred p; again: " MBARRIER_WAIT
+      " p, [%0], %1; vote.sync.all.pred p, p, -1; @!p bra again;}" ::"r"(shared_address(&barrier)),
+      "r"(parity)
+      : "memory");
 }
 
 // For the first phase. With the parity in a register, the solo kernel would spill.

@@ -7,20 +7,12 @@ namespace potrf {
 
 // ---- Barriers among some warps of a block
 
-// All the warps that wait must do so at one place in the code.
-template <int kBarrier>
-DEVICE void bar_sync(int warps) {
-  asm volatile("bar.sync %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
+DEVICE void barrier_sync(int barrier, int warps) {
+  asm volatile("barrier.sync %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory");
 }
 
-template <int kBarrier>
-DEVICE void barrier_sync(int warps) {
-  asm volatile("barrier.sync %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
-}
-
-template <int kBarrier>
-DEVICE void bar_arrive(int warps) {
-  asm volatile("bar.arrive %0, %1;" ::"n"(kBarrier), "r"(32 * warps) : "memory");
+DEVICE void barrier_arrive(int barrier, int warps) {
+  asm volatile("barrier.arrive %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory");
 }
 
 DEVICE void nanosleep(uint32_t nanoseconds) { __nanosleep(nanoseconds); }
@@ -43,18 +35,6 @@ DEVICE void red_release_max_if(bool wanted, uint32_t* to, uint32_t word) {
           int(wanted)),
       "l"(to), "r"(word)
       : "memory");
-}
-
-DEVICE void red_relaxed_max_if(bool wanted, uint32_t* to, uint32_t word) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p red.relaxed.gpu.global.max.u32 [%1], %2;}" ::"r"(
-          int(wanted)),
-      "l"(to), "r"(word));
-}
-
-DEVICE void fence_acq_rel_if(bool wanted) {
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p fence.acq_rel.gpu;}" ::"r"(int(wanted))
-               : "memory");
 }
 
 DEVICE uint32_t ld_relaxed(const uint32_t* from) {
@@ -81,6 +61,13 @@ DEVICE void st_relaxed_if(bool wanted, void* to, uint4 v) {
       "{.reg .pred p; setp.ne.b32 p, %0, 0; "
       "@p st.relaxed.gpu.global.v4.u32 [%1], {%2, %3, %4, %5};}" ::"r"(int(wanted)),
       "l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
+}
+
+DEVICE void st_relaxed_if(bool wanted, void* to, uint2 v) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.relaxed.gpu.global.v2.u32 [%1], {%2, %3};}" ::"r"(
+          int(wanted)),
+      "l"(to), "r"(v.x), "r"(v.y));
 }
 
 // ---- A launch that starts early: while the one before it runs, once that has let it

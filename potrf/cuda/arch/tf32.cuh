@@ -28,6 +28,7 @@ DEVICE void finish_now(uint4& a) { asm volatile("" : "+r"(a.x), "+r"(a.y), "+r"(
 // 128 rows of 32 numbers. Unless it `keeps` c, it starts from zero.
 template <class Strip>
 DEVICE void wgmma_tf32(Strip& c, uint4 a, const void* b, int quarter, bool keeps) {
+  const uint64_t swizzled = shared_address(b) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %69, 0; "
       "wgmma.mma_async.sync.aligned.m64n128k8.f32.tf32.tf32 "
@@ -37,8 +38,7 @@ DEVICE void wgmma_tf32(Strip& c, uint4 a, const void* b, int quarter, bool keeps
       "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
       "{%64, %65, %66, %67}, %68, p, 1, 1;}"
       : ALL_PATCHES
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(wgmma_descriptor(b) + 2 * quarter),
-        "r"(int(keeps)));
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(swizzled + 2 * quarter), "r"(int(keeps)));
 }
 
 #endif

@@ -1,20 +1,24 @@
 // Hopper's tensor cores, which four warps drive together and which read shared memory.
 #pragma once
 
-#include "arch/base.cuh"
+#include "arch/bulk.cuh"
 
 namespace potrf {
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL) && !defined(POTRF_PORTABLE)
 #define POTRF_HAS_WGMMA
+constexpr bool kHasWgmma = true;
 
-// Call between writing shared memory and the barrier after which warpgroup products read it.
-DEVICE void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Describes rows of 32 bytes in core matrices, each of which is 16 bytes of 8 rows. The two of a
+// group of 8 rows are adjacent, and groups lie `group_bytes` apart.
+struct Descriptor {
+  uint32_t low, high;
 
-// Describes 128-byte rows whose 16-byte chunks are swizzled in groups of eight rows.
-DEVICE uint64_t wgmma_descriptor(const void* rows) {
-  return shared_address(rows) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
-}
+  DEVICE Descriptor(const void* rows, int group_bytes)
+      : low(shared_address(rows) / 16 + (8 << 16)), high(group_bytes / 16) {}
+
+  DEVICE uint64_t moved_by(int bytes) const { return uint64_t(high) << 32 | low + bytes / 16; }
+};
 
 #define HALF_PATCH(p, h) "+f"(p[0][h]), "+f"(p[0][2 + h]), "+f"(p[1][h]), "+f"(p[1][2 + h])
 #define PATCH(b) HALF_PATCH(c[b].at, 0), HALF_PATCH(c[b].at, 1)
@@ -26,10 +30,10 @@ DEVICE void wgmma_fence(Strip& c) {
   asm volatile("wgmma.fence.sync.aligned;" : ALL_PATCHES::"memory");
 }
 
-// Starts c -= a b^T, for one quarter each of 64 rows a and 128 rows b of 64 FP16 numbers. Unless
-// it keeps c, that counts as zero.
+// Starts c -= a b^T, for 64 rows a and 128 rows b of 16 FP16 numbers. Unless it keeps c, that
+// counts as zero.
 template <bool kKeeps = true, class Strip>
-DEVICE void wgmma(Strip& c, const void* a, int a_quarter, const void* b, int b_quarter) {
+DEVICE void wgmma(Strip& c, uint64_t a, uint64_t b) {
   asm volatile(
       "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
       "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
@@ -38,8 +42,7 @@ DEVICE void wgmma(Strip& c, const void* a, int a_quarter, const void* b, int b_q
       "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
       "%64, %65, %66, -1, 1, 0, 0;"
       : ALL_PATCHES
-      : "l"(wgmma_descriptor(a) + 2 * a_quarter), "l"(wgmma_descriptor(b) + 2 * b_quarter),
-        "n"(int(kKeeps)));
+      : "l"(a), "l"(b), "n"(int(kKeeps)));
 }
 
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -53,6 +56,8 @@ DEVICE void wgmma_wait(Strip& c) {
 DEVICE void wgmma_wait_for_earlier() {
   asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
 }
+#else
+constexpr bool kHasWgmma = false;
 #endif
 
 }  // namespace potrf

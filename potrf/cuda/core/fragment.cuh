@@ -79,6 +79,20 @@ struct Slot {
     }
   }
 
+  // The same in the order of the tensor cores' sums, which spares moving them between registers.
+  DEVICE RegTile read_sums(Lane lane) const {
+    const RegTile sums = read_tile(lane);
+    const auto& [even, odd] = sums.at;
+    return {{{even[0], odd[0], even[1], odd[1]}, {even[2], odd[2], even[3], odd[3]}}};
+  }
+
+  DEVICE void write_sums(const RegTile& tile, Lane lane) {
+    const auto& [upper, lower] = tile.at;
+    write_tile(
+        {{{upper[0], upper[2], lower[0], lower[2]}, {upper[1], upper[3], lower[1], lower[3]}}},
+        lane);
+  }
+
   // The slot as a 16 x 16 FP32 matrix, in which a lane's two parts are its patch.
   DEVICE float* row(int r) { return reinterpret_cast<float*>(&part[r & 1][(r >> 1) * 4]); }
 };

@@ -67,36 +67,71 @@ DEVICE uint32_t overflows(uint32_t sizes, uint32_t headroom) {
   return (sizes + headroom) & 0x80008000u;
 }
 
+// The factor whose inverse the iteration has found, to FP32's accuracy. With L = D W^T, which is
+// off by what is left unsettled, one step of refinement gives L + L (I - W L).
+DEVICE RegTile factor_from_inverse(const RegTile& tile, const SplitFragment<2>& inverse,
+                                   Lane lane) {
+  const SplitFragment<2> d = split<2>(tile);
+  const RegTile minus_l = subtract_product({}, NegatedA<2>(d), inverse);
+  const RegTile minus_transpose = subtract_product({}, NegatedA<2>(inverse), d);
+  RegTile minus_one;
+#pragma unroll
+  for (int e = 0; e < 8; ++e)
+    minus_one.at[e / 4][e % 4] = lane.row() + e / 4 == lane.column() + e % 4 ? -1.0f : 0.0f;
+  const RegTile error =
+      subtract_product(minus_one, NegatedA<2>(split<2>(minus_transpose)), inverse);
+  RegTile factor = subtract_product(minus_l, NegatedA<1>(split<1>(minus_l)), split<1>(error));
+#pragma unroll
+  for (int e = 0; e < 8; ++e)
+    factor.at[e / 4][e % 4] =
+        lane.row() + e / 4 < lane.column() + e % 4 ? 0.0f : -factor.at[e / 4][e % 4];
+  return factor;
+}
+
 // What all of a warp's iterations have in common.
 struct Newton {
-  // The first W: a diagonal, in numbers that FP16 holds. A tile may take a small update after it.
-  struct Guess {
-    float rows[2];
-    RegTile scales;  // of each entry: its row's times its column's
+  // What an iteration needs beside its tile. One warp may prepare it in shared memory for another.
+  struct alignas(8) Start {
+    uint32_t scales[kRegTile / 2];      // the first W, a diagonal in FP16
+    uint32_t tolerances[kRegTile / 2];  // for each pair of rows
 
-    // The iteration will refuse a tile that is not whole.
-    DEVICE Guess(const RegTile& tile, bool is_whole, Lane lane) {
-      const int g = lane.index / 4, q = lane.index % 4;
+    // The tile may take a small update afterward. The iteration will refuse one that is not whole.
+    DEVICE void put_scales(const RegTile& tile, bool is_whole, Lane lane) {
+      const int g = lane.index / 4;
       const uint32_t own = cvt_f16x2(rsqrt_approx(g % 2 ? tile.at[0][2] : tile.at[0][0]),
                                      rsqrt_approx(g % 2 ? tile.at[1][3] : tile.at[1][1]));
-      const auto fill = [&](float* pair, int from) {
-        const float2 both = cvt_f32x2(__shfl_sync(kAllLanes, is_whole ? own : 0, from));
-        pair[0] = both.x, pair[1] = both.y;
-      };
-      float columns[4];
-      fill(rows, 4 * g + g / 2), fill(columns, 9 * q), fill(columns + 2, 9 * q + 4);
+      if (lane.index % 4 == g / 2) scales[g] = is_whole ? own : 0;
+    }
+
+    DEVICE void put_tolerance(float tolerated, Lane lane) {
+      if (lane.index % 4 == 0) tolerances[lane.index / 4] = headroom(tolerated);
+    }
+  };
+
+  // A lane's share of that.
+  struct Guess {
+    float2 rows;
+    RegTile scales;  // of each entry: its row's times its column's
+    uint32_t tolerance;
+
+    Guess() = default;
+
+    DEVICE Guess(const Start& start, Lane lane)
+        : rows(cvt_f32x2(start.scales[lane.index / 4])),
+          tolerance(start.tolerances[lane.index / 4]) {
+      const uint2 pairs = reinterpret_cast<const uint2*>(start.scales)[lane.index % 4];
+      const float2 near = cvt_f32x2(pairs.x), far = cvt_f32x2(pairs.y);
+      const float columns[4] = {near.x, near.y, far.x, far.y};
 #pragma unroll
-      for (int k = 0; k < 8; ++k) scales.at[k / 4][k % 4] = made_now(rows[k / 4] * columns[k % 4]);
+      for (int k = 0; k < 8; ++k)
+        scales.at[k / 4][k % 4] = (k / 4 ? rows.y : rows.x) * columns[k % 4];
     }
   };
 
   float minus_one[2];      // -I, in the first row's columns 0 and 2. The second has it in 1 and 3
   HalfTile to_g, to_rest;  // E times these is G, and E + G
-  uint32_t tolerance;
 
-  Newton() = default;
-
-  DEVICE Newton(Lane lane, float tolerated) : tolerance(pinned(headroom(tolerated))) {
+  DEVICE explicit Newton(Lane lane) {
     RegTile factors, rest;
 #pragma unroll
     for (int e = 0; e < 8; ++e) {
@@ -115,11 +150,9 @@ struct Newton {
     return {{{near * upper, 0.0f, far * upper, 0.0f}, {0.0f, near * lower, 0.0f, far * lower}}};
   }
 
-  // Whether it has found the inverse, which is then the last W that it has offered. An offer comes
-  // before its test, and so hides that. It reads both of the tile's triangles.
-  template <class Offer>
-  DEVICE bool invert(const RegTile& tile, const Guess& guess, Offer offer) const {
-    RegTile w = diagonal(guess.rows[0], guess.rows[1]);
+  // Returns whether `w` is the inverse. It reads both of the tile's triangles.
+  DEVICE bool invert(const RegTile& tile, const Guess& guess, RegTile& w) const {
+    w = diagonal(guess.rows.x, guess.rows.y);
     HalfTile transpose = HalfTile::of(w);
     RegTile first = diagonal(-1.0f, -1.0f);
 #pragma unroll
@@ -135,8 +168,8 @@ struct Newton {
       const HalfTile g = e * to_g, product = plus_product(HalfTile{}, g, e);
       w = plus_product(w, g, transpose);
       if (round >= kMinNewtonRounds) {
-        offer(w);
-        if (!__any_sync(kAllLanes, overflows(e.squares(), tolerance) | is_hopeless)) return true;
+        const uint32_t is_over = overflows(e.squares(), guess.tolerance) | is_hopeless;
+        if (__builtin_expect(!__any_sync(kAllLanes, is_over), true)) return true;
         if (round == kMinNewtonRounds && __any_sync(kAllLanes, is_hopeless)) break;
       }
       e = plus_product(product, multiply_add(e, to_rest, product), g);

@@ -44,15 +44,6 @@ struct PivotInverse {
     return {scale(0), scale(1), scale(2), scale(3)};
   }
 
-  // This lane's words of the packed slot.
-  DEVICE SplitFragment<2> packed() const {
-    if (is_unfit) return slot.read<2>(lane);
-    const float4 s = scales_of(lane.index % kRegTile / 4);
-    const uint4 bits{__float_as_uint(s.x), __float_as_uint(s.y), __float_as_uint(s.z),
-                     __float_as_uint(s.w)};
-    return {carries_scales(lane) ? bits : words.part[0], words.part[1]};
-  }
-
   // The whole packed slot, in shared memory. It needs no more roots than a solve does.
   DEVICE void pack_into(Slot& to) const {
     if (is_unfit) return to.write(slot.read<2>(lane), lane);
@@ -69,6 +60,14 @@ struct RightSolver {
 
   DEVICE explicit RightSolver(const RegTile& b) : tile(b) {}
 
+  // One warp may build it for another, and pass it through shared memory.
+  struct Stored {
+    Slot tile;
+  };
+
+  DEVICE RightSolver(const Stored& from, Lane lane) : tile(from.tile, lane) {}
+  DEVICE void store(Stored& to, Lane lane) const { tile.store(to.tile, lane); }
+
   DEVICE RegTile solve(Slot& packed, Lane lane) const {
     return tile.times<Precision>(packed.read<2>(lane));
   }
@@ -80,6 +79,17 @@ struct RightSolver<Highest> {
   SplitA moved;
 
   DEVICE explicit RightSolver(const RegTile& b) : tile(b), moved(b * (1 / kMoved)) {}
+
+  struct Stored {
+    Slot tile, moved;
+  };
+
+  DEVICE RightSolver(const Stored& from, Lane lane)
+      : tile(from.tile.read_tile(lane)), moved(from.moved, lane) {}
+
+  DEVICE void store(Stored& to, Lane lane) const {
+    to.tile.write_tile(tile, lane), moved.store(to.moved, lane);
+  }
 
   // The inverse's diagonal of ones stays out of the product, and so stays exact.
   DEVICE RegTile times(const SplitFragment<2>& inverse, float4 scales) const {

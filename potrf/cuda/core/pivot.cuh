@@ -18,11 +18,6 @@
 
 namespace potrf {
 
-// The guards of `high`: the least part of its diagonal entry that a pivot may keep, and the
-// largest entry of an inverse when rows have norm 1.
-constexpr float kMinPivot = 1.0f / 64;
-constexpr float kMaxInverse = 32.0f;
-
 // The most that a row of M, or a column of its inverse, may add up to beside the diagonal.
 constexpr float kMaxMultipliers = 3.0f;
 // Entries of A are under 2^24. This factor moves from them to M's inverse, so that both suit FP16.
@@ -137,55 +132,10 @@ struct PivotTile {
     }
   }
 
-  // At `high`, fills the slot and its companion from an inverse that was found another way. The
-  // factor is whatever has that inverse, and a lane finds one of its columns.
-  DEVICE void recover(const RegTile& inverse) const {
-    const int c = lane.index % kRegTile;
-    float x[kRegTile];
-    slot.write_tile(inverse, lane);
-    __syncwarp();
-#pragma unroll
-    for (int r = 0; r < kRegTile; ++r) {
-      float w[kRegTile], rest = r == c;
-#pragma unroll
-      for (int j = 0; j <= r; j += 4) read_four(w + j, slot.row(r) + j);
-#pragma unroll
-      for (int j = 0; j < r; ++j) rest = fmaf(-w[j], x[j], rest);
-      x[r] = rest * rcp_approx(w[r]);
-    }
-#pragma unroll
-    for (int r = 0; r < kRegTile; r += 4)
-      if (lane.index < kRegTile)
-        write_four(companion.row(c) + r, {x[r], x[r + 1], x[r + 2], x[r + 3]});
-    __syncwarp();
-  }
-
-  // ---- Tests of this lane's row. `originals` are the tile's diagonal entries before any update.
-
-  // NaN and infinity fail.
+  // At `highest`, for this lane's row. NaN and infinity fail.
   DEVICE bool has_pivot_over(float floor) const {
     const int r = lane.index % kRegTile;
-    const float pivot =
-        kIsHigh<Precision> ? companion.row(r)[r] * companion.row(r)[r] : slot.row(r)[r];
-    return pivot > floor && pivot <= kMaxFloat;
-  }
-
-  DEVICE bool has_small_pivot(const float* originals) const {
-    return !has_pivot_over(kMinPivot * originals[lane.index % kRegTile]);
-  }
-
-  DEVICE bool has_large_inverse(const float* originals) const {
-    static_assert(kIsHigh<Precision>);
-    float largest = 0.0f;
-#pragma unroll
-    for (int c = 0; c < kRegTile; c += 4) {
-      float inverse[4], original[4];
-      read_four(inverse, slot.row(lane.index % kRegTile) + c);
-      read_four(original, originals + c);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) largest = fmaxf(largest, inverse[i] * inverse[i] * original[i]);
-    }
-    return largest > kMaxInverse * kMaxInverse;
+    return slot.row(r)[r] > floor && slot.row(r)[r] <= kMaxFloat;
   }
 
   // The factor that was found, with zeros above the diagonal.

@@ -9,6 +9,11 @@ namespace potrf {
 struct SplitA {
   uint4 high, low;
 
+  DEVICE SplitA(const Slot& from, Lane lane)
+      : high(from.part[0][lane.index]), low(from.part[1][lane.index]) {}
+
+  DEVICE void store(Slot& to, Lane lane) const { to.write<2>({high, low}, lane); }
+
   DEVICE explicit SplitA(const RegTile& a) {
     const auto [h, l] = split<2>(a).part;
     high = {h.x, h.z, h.y, h.w}, low = {l.x, l.z, l.y, l.w};

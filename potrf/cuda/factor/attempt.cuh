@@ -1,7 +1,7 @@
-// What every kernel that factors is given: its matrices, and the attempts that it may make.
+// What every kernel that factors in float32 is given: its matrices, and the attempts it may make.
 #pragma once
 
-#include "core/reg_tile.cuh"
+#include "core/view.cuh"
 
 namespace potrf {
 
@@ -20,74 +20,54 @@ struct Margins {
   float shift;      // the part of itself that kPlain adds to each diagonal entry
 };
 
-// A kernel compiled with this macro is the leaderboard's: kHigh keeps the rules of
-// tiled/guards.cuh.
-#ifndef POTRF_GUARDS
-#define POTRF_GUARDS false
-#endif
-constexpr bool kGuardsResidual = POTRF_GUARDS;
+enum Layout : int {
+  kInputIsByColumns = 1,
+  kOutputIsByColumns = 2,
+  kOutputHoldsPackedL = 4  // only in the tile kernel; see tiled/packed_l.cuh
+};
 
-// The leaderboard takes any positive pivot and wants only a small residual, which FP16's underflow
-// cannot spoil. Any other caller needs underflow.cuh.
-DEVICE bool guards_underflow(Margins margins) {
-  return !kGuardsResidual && margins.min_pivot > 0.0f;
-}
-
-// A kernel compiled with this macro takes the shift as a jitter: every attempt factors A + shift I.
-#ifndef POTRF_JITTERS
-#define POTRF_JITTERS false
-#endif
-constexpr bool kJitters = POTRF_JITTERS;
-
-// A diagonal entry of A as kHighest takes it, and as kPlain does.
-DEVICE Real jittered(Real entry, Real shift) { return kJitters ? entry + shift : entry; }
-DEVICE Real shifted(Real entry, Real shift) {
-  return kJitters ? entry + shift : fma(shift, entry, entry);
-}
-
-// The same for a register tile on the diagonal.
-DEVICE void jitter_diagonal(RegTile& tile, Real shift, Lane lane) {
-#pragma unroll
-  for (int e = 0; e < 8; ++e)
-    if (lane.row() + e / 4 == lane.column() + e % 4) tile.at[e / 4][e % 4] += shift;
-}
-
-// A kernel is compiled for one layout of its input and one of its output.
-#ifndef POTRF_LAYOUT
-#define POTRF_LAYOUT 0
-#endif
-constexpr bool kInputByColumns = POTRF_LAYOUT & 1;
-constexpr bool kOutputByColumns = POTRF_LAYOUT & 2;
-// Only the tile kernel takes this, and only with an output by columns; see tiled/history.cuh.
-constexpr bool kOutputHoldsHistory = POTRF_LAYOUT & 4;
-// The caller's word, if it gives one, spares a kernel the code for the other case.
-constexpr bool kRowsAreAligned = POTRF_LAYOUT & 8, kRowsAreUnaligned = POTRF_LAYOUT & 16;
-
-// The order of the square in which a factor is stored.
-DEVICE int stored_order(int n) { return kOutputHoldsHistory ? (n + 3) / 4 * 4 : n; }
-
-// Matrices of order n, one after another. Only the lower triangles of the input are used.
-struct Operands {
+// A matrix and its factor, which may be the first of a batch. Only A's lower triangle is used.
+struct Matrix {
   const Real* input;
   Real* output;
+  int n;
+  int layout;
+  float jitter;  // every attempt factors A + jitter I
 
-  DEVICE Operands matrix(int64_t index, int n) const {
-    return {input + index * n * n, output + index * stored_order(n) * stored_order(n)};
+  DEVICE bool has(Layout bit) const { return layout & bit; }
+
+  // The order of the square in which the factor is stored.
+  DEVICE int pitch() const { return has(kOutputHoldsPackedL) ? (n + kRegTile - 1) & -kRegTile : n; }
+
+  DEVICE Matrix operator[](int64_t index) const {
+    return {input + index * n * n, output + index * pitch() * pitch(), n, layout, jitter};
   }
 
-  // Entry (r, c) of the first matrix, and of its factor.
-  DEVICE const Real& a(int r, int c, int64_t n) const {
-    return kInputByColumns ? input[c * n + r] : input[r * n + c];
+  DEVICE const Real& a(int r, int c) const {
+    return has(kInputIsByColumns) ? input[int64_t(c) * n + r] : input[int64_t(r) * n + c];
   }
-  DEVICE Real& l(int r, int c, int64_t n) const {
-    return kOutputByColumns ? output[c * int64_t(stored_order(n)) + r] : output[r * n + c];
+  DEVICE Real& l(int r, int c) const {
+    return has(kOutputIsByColumns) ? output[int64_t(c) * pitch() + r] : output[int64_t(r) * n + c];
+  }
+  DEVICE Real diagonal(int i) const { return a(i, i) + jitter; }
+
+  // A diagonal entry of A as kPlain takes it.
+  DEVICE Real shifted(Real entry, Real shift) const { return fma(shift, entry, entry) + jitter; }
+
+  DEVICE View a_view() const { return lower_triangle(input, n, n, has(kInputIsByColumns)); }
+  DEVICE View l_view() const { return lower_triangle(output, n, pitch(), has(kOutputIsByColumns)); }
+
+  // Whether every row, as it is stored, starts on a 16-byte boundary.
+  DEVICE bool has_aligned_rows() const {
+    return (uintptr_t(input) | uintptr_t(output) | n * sizeof(Real)) % 16 == 0;
   }
 };
 
-// Whether every row, as it is stored, starts on a 16-byte boundary.
-DEVICE bool rows_are_aligned(Operands operands, int n) {
-  if (kRowsAreAligned || kRowsAreUnaligned) return kRowsAreAligned;
-  return (uintptr_t(operands.input) | uintptr_t(operands.output) | n * sizeof(Real)) % 16 == 0;
+// For a register tile on the diagonal.
+DEVICE void jitter_diagonal(RegTile& tile, Real jitter, Lane lane) {
+#pragma unroll
+  for (int e = 0; e < 8; ++e)
+    if (lane.row() + e / 4 == lane.column() + e % 4) tile.at[e / 4][e % 4] += jitter;
 }
 
 }  // namespace potrf

@@ -1,5 +1,5 @@
 // The attempt in plain FP32, which has FP32's range, and the last word on whether a matrix is
-// definite. This is the solo kernel's; tiled/plain_task.cuh has the tile kernel's.
+// definite. This is the solo kernel's; attempts/plain_task.cuh has the tile kernel's.
 //
 // Roots and quotients are exact where they can be. In a matrix that may be singular, each entry
 // takes its products off in turn, in the order of their columns. So a factor that FP32 can hold is
@@ -19,11 +19,11 @@ namespace potrf {
 constexpr int kSquare = 32;
 
 struct PlainMatrix {
-  Operands matrix;
-  int n;
+  Matrix matrix;
   float shift;
   Summing summing;
   int warp, warps;
+  int n = matrix.n;
 
   DEVICE static int own_lane() { return fresh_thread_index() % 32; }
 
@@ -45,15 +45,15 @@ struct PlainMatrix {
     float rest[4][8] = {};
     if (first == 0)
       for_entries(rest, top, left, [&](float& entry, int r, int c) {
-        entry = r == c ? shifted(matrix.a(r, c, n), shift) : matrix.a(r, c, n);
+        entry = r == c ? matrix.shifted(matrix.a(r, c), shift) : matrix.a(r, c);
       });
 #pragma unroll 1
     for (int k = first + q; k < end; k += 4) {
       float rows[4], columns[4];
 #pragma unroll
       for (int h = 0; h < 4; ++h) {
-        rows[h] = matrix.l(min(top + g + 8 * h, n - 1), k, n);
-        columns[h] = matrix.l(min(left + g + 8 * h, n - 1), k, n);
+        rows[h] = matrix.l(min(top + g + 8 * h, n - 1), k);
+        columns[h] = matrix.l(min(left + g + 8 * h, n - 1), k);
       }
 #pragma unroll
       for (int turn = 0; turn < 4; ++turn) {
@@ -69,8 +69,8 @@ struct PlainMatrix {
       }
     }
     if (first > 0)
-      for_entries(rest, top, left, [&](float& entry, int r, int c) { entry += matrix.l(r, c, n); });
-    for_entries(rest, top, left, [&](float entry, int r, int c) { matrix.l(r, c, n) = entry; });
+      for_entries(rest, top, left, [&](float& entry, int r, int c) { entry += matrix.l(r, c); });
+    for_entries(rest, top, left, [&](float entry, int r, int c) { matrix.l(r, c) = entry; });
   }
 
   // Factors a square on the diagonal, or solves one against the square that is. A lane holds a row,
@@ -80,16 +80,16 @@ struct PlainMatrix {
     float rest[kSquare];
 #pragma unroll
     for (int j = 0; j < kSquare; ++j)
-      rest[j] = left + j <= r && r < n ? matrix.l(r, left + j, n) : 0.0f;
+      rest[j] = left + j <= r && r < n ? matrix.l(r, left + j) : 0.0f;
 #pragma unroll 1
     for (int k = 0; k < min(kSquare, n - left); ++k) {
-      float y = top == left ? rest[0] : matrix.l(left + lane, left + k, n);
+      float y = top == left ? rest[0] : matrix.l(left + lane, left + k);
       const float pivot = __shfl_sync(kAllLanes, y, k);  // or, below the diagonal, its root
       const auto root =
           top == left ? Root<float>::of(pivot) : Root<float>{pivot, rcp_approx(pivot)};
       const float x = root.divide(rest[0]);
       if (top == left) y = x;
-      if (left + k <= r && r < n) matrix.l(r, left + k, n) = x;
+      if (left + k <= r && r < n) matrix.l(r, left + k) = x;
 #pragma unroll
       for (int j = 1; j < kSquare; ++j)
         rest[j - 1] = fmaf(-x, __shfl_sync(kAllLanes, y, k + j), rest[j]);
@@ -121,7 +121,7 @@ struct PlainMatrix {
         top = end;
       }
       const int r = left + own_lane();
-      const uint32_t faults = __ballot_sync(kAllLanes, r < n && !(matrix.l(r, r, n) > 0.0f));
+      const uint32_t faults = __ballot_sync(kAllLanes, r < n && !(matrix.l(r, r) > 0.0f));
       if (faults) return left + __ffs(faults);
     }
     return 0;

@@ -38,23 +38,20 @@ DEVICE bool starts_exact(const RegTile& corner, Lane lane) {
 struct Probe {
   static constexpr int kRowBytes = kProbes * sizeof(float);
 
-  Operands matrix;
-  int n;
-  float shift;
+  Matrix matrix;
+  float* rows;  // in shared memory: kRowBytes for each
   int warp, warps;
   Lane lane;
+  int n = matrix.n;
 
-  DEVICE static float* row(int r) {
-    return reinterpret_cast<float*>(shared_memory()) + kProbes * r;
-  }
+  DEVICE float* row(int r) const { return rows + kProbes * r; }
 
   // Entries have a variance of 1, times their row's squared norm.
   DEVICE void draw() const {
 #pragma unroll 1
     for (int top = kSquare * warp; top < n; top += kSquare * warps) {
       const int r = top + lane.index, real = min(r, n - 1);
-      const float scale =
-          sqrtf(48.0f) * rcp_approx(rsqrtf(jittered(matrix.a(real, real, n), shift)));
+      const float scale = sqrtf(48.0f) * rcp_approx(rsqrtf(matrix.diagonal(real)));
 #pragma unroll
       for (int p = 0; p < kProbes; ++p) row(r)[p] = (dither(kProbes * r + p, 0) - 0.75f) * scale;
     }
@@ -63,11 +60,11 @@ struct Probe {
   // A lane takes a row. Returns whether that is too large.
   DEVICE bool substitute(int left) const {
     const int r = min(left + lane.index, n - 1);
-    const float reciprocal = rcp_approx(matrix.l(r, r, n));
+    const float reciprocal = rcp_approx(matrix.l(r, r));
     float y[kProbes], multipliers[kSquare], squares = 0.0f;
 #pragma unroll
     for (int k = 0; k < kSquare; ++k)
-      multipliers[k] = left + k < r ? matrix.l(r, left + k, n) * reciprocal : 0.0f;
+      multipliers[k] = left + k < r ? matrix.l(r, left + k) * reciprocal : 0.0f;
 #pragma unroll
     for (int p = 0; p < kProbes; ++p) y[p] = row(r)[p] * reciprocal;
     __syncwarp();
@@ -84,8 +81,8 @@ struct Probe {
   }
 
   // So many lanes share a row that their loads lie side by side.
+  template <int kLanes>
   DEVICE void subtract(int top, int left) const {
-    constexpr int kLanes = kOutputByColumns ? 1 : 8;
 #pragma unroll
     for (int pass = 0; pass < kLanes; ++pass) {
       const int r = top + pass * (32 / kLanes) + lane.index / kLanes;
@@ -93,7 +90,7 @@ struct Probe {
 #pragma unroll
       for (int k = 0; k < kSquare; k += kLanes) {
         const int c = left + k + lane.index % kLanes;
-        const float entry = matrix.l(min(r, n - 1), c, n);
+        const float entry = matrix.l(min(r, n - 1), c);
 #pragma unroll
         for (int p = 0; p < kProbes; ++p) sums[p] = fmaf(entry, row(c)[p], sums[p]);
       }
@@ -105,7 +102,6 @@ struct Probe {
     }
   }
 
-  // It overwrites the first kRowBytes n bytes of shared memory.
   DEVICE bool grows() const {
     __syncthreads();
     draw();
@@ -116,7 +112,7 @@ struct Probe {
       if (__any_sync(kAllLanes, __syncthreads_or(warp == 0 && substitute(left)))) return true;
 #pragma unroll 1
       for (int top = left + (warp + 1) * kSquare; top < n; top += warps * kSquare)
-        subtract(top, left);
+        matrix.has(kOutputIsByColumns) ? subtract<1>(top, left) : subtract<8>(top, left);
     }
     return false;
   }

@@ -9,7 +9,7 @@
 
 #include "arch/cp_async.cuh"
 #include "arch/global.cuh"
-#include "factor/attempt.cuh"
+#include "factor/operands.cuh"
 
 namespace potrf {
 

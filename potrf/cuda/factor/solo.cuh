@@ -71,26 +71,10 @@ struct StepBarriers {
   Mbarrier handed;  // strip k + 1 has been handed over, and pivots k - 1 are no longer read
 };
 
-// The last tile left of the diagonal, updated.
-struct HandedTile {
-  Slot tile, moved;
-
-  DEVICE void put(const RightSolver<Highest>& solver, Lane lane) {
-    tile.write_tile(solver.tile, lane);
-    moved.write<2>({solver.moved.high, solver.moved.low}, lane);
-  }
-
-  DEVICE RightSolver<Highest> take(Lane lane) const {
-    RightSolver<Highest> solver(tile.read_tile(lane));
-    solver.moved.high = moved.part[0][lane.index], solver.moved.low = moved.part[1][lane.index];
-    return solver;
-  }
-};
-
 // `l_shared` follows this in shared memory.
 struct SoloShared {
   Slot pivots[2];
-  HandedTile handed[2];
+  RightSolver<Highest>::Stored handed[2];  // a strip's last tile left of the diagonal, updated
   PivotScratch scratch;
   float stagger[kRegTile];  // puts a slot's row and its companion's on different banks
   Slot companions[2];
@@ -187,7 +171,7 @@ struct SoloMatrix {
                    count_left_of_diagonal(is_corner, h, view.lane));
   }
 
-  DEVICE Unscaled unscaled() const { return {view.matrix, view.n, margins.shift}; }
+  DEVICE Unscaled unscaled() const { return {view.matrix.first(view.n, margins.shift)}; }
 
   // Ends a worker's look for underflow, in a strip and in the register tile above its last.
   DEVICE void guard_step(Underflow seen, int step, const RegTile& corner, float2 diagonal) const {
@@ -217,7 +201,8 @@ struct SoloMatrix {
       if (step + 1 == steps) return;
       place = under(place, step, step) + 1;
       mbarrier_wait(shared.steps[step].handed);
-      const SplitFragment<2> x = split<2>(shared.handed[step & 1].take(view.lane).solve(inverse));
+      const SplitFragment<2> x =
+          split<2>(RightSolver<Highest>(shared.handed[step & 1], view.lane).solve(inverse));
       tile = subtract_product(place->read_tile(view.lane), NegatedA<2>(x), x);
     }
   }
@@ -253,7 +238,7 @@ struct SoloMatrix {
       loaded = view.load(i, k + 1);
       const RightSolver<Highest> solver(subtract_operands(tile, own, above, k, lane));
       if (k + 1 == i) {
-        shared.handed[k & 1].put(solver, lane), own[i].write_tile(corner, lane);
+        solver.store(shared.handed[k & 1], lane), own[i].write_tile(corner, lane);
         mbarrier_arrive(barriers.handed);
       }
       mbarrier_wait(barriers.pivots);
@@ -333,13 +318,14 @@ DEVICE void factor_solo(const SoloParams& params) {
                              : attempt_solo<false>(matrix, n, warps, margins);
 
   const int thread = fresh_thread_index(), warp = thread / 32;
-  const Probe probe{matrix, n, margins.shift, warp, warps, {thread % 32}};
+  const Matrix own = matrix.first(n, margins.shift);
+  const Probe probe{own, reinterpret_cast<float*>(shared_memory()), warp, warps, {thread % 32}};
   const Underflow& record = reinterpret_cast<SoloShared*>(shared_memory())->underflow;
   const bool underflows = guards_underflow(margins) && __any_sync(kAllLanes, record.matters(n));
   const Summing summing = worst == kFair ? Summing::kInBlocks : Summing::kInTurn;
   int fault = 0;
   if (worst == kFaulty || underflows || (worst == kSuspect && probe.grows()))
-    fault = PlainMatrix{matrix, n, margins.shift, summing, warp, warps}.factor();
+    fault = PlainMatrix{own, kJitters ? 0 : margins.shift, summing, warp, warps}.factor();
   if (fault && params.last_attempt == kAbandoned) {
     __syncthreads();
 #pragma unroll 1

@@ -4,7 +4,7 @@
 #include "arch/global.cuh"
 #include "core/transposed.cuh"
 #include "core/unaligned.cuh"
-#include "factor/attempt.cuh"
+#include "factor/operands.cuh"
 
 namespace potrf {
 

@@ -73,14 +73,10 @@ DEVICE uint32_t unlinked_rows(const RegTile& corner, float2 diagonal, float2 sca
 
 // A as it is factored, before any scales.
 struct Unscaled {
-  Operands matrix;
-  int n;
-  float shift;
+  Matrix matrix;
+  int n = matrix.n;
 
-  DEVICE float diagonal(int i) const {
-    const int real = min(max(i, 0), n - 1);
-    return jittered(matrix.a(real, real, n), shift);
-  }
+  DEVICE float diagonal(int i) const { return matrix.diagonal(min(max(i, 0), n - 1)); }
   DEVICE float2 diagonal_pair(int i) const { return {diagonal(i), diagonal(i + 1)}; }
   DEVICE float root(int i) const { return rcp_approx(rsqrtf(diagonal(i))); }
 
@@ -100,7 +96,7 @@ struct Unscaled {
 #pragma unroll 1
     for (int e = 0; e < 8; ++e) {
       const int r = top + lane.row() + e / 4, c = top + lane.column() + e % 4;
-      const float size = c < r && r < n ? fabsf(matrix.a(r, c, n)) : 1.0f;
+      const float size = c < r && r < n ? fabsf(matrix.a(r, c)) : 1.0f;
       is_fill |= size == 0 && faded >> e & 1, is_own |= size > 0 && size < kMinStrong * kMinLarge;
     }
     return __any_sync(kAllLanes, is_own) ? -kRegTile : __any_sync(kAllLanes, is_fill);
@@ -113,7 +109,7 @@ struct Unscaled {
     uint32_t found = 0;
     while (!found && j > 0) {
       j -= 32;
-      found = __ballot_sync(kAllLanes, j + lane.index >= 0 && matrix.a(i, j + lane.index, n));
+      found = __ballot_sync(kAllLanes, j + lane.index >= 0 && matrix.a(i, j + lane.index));
     }
     j = max(j + __ffs(found) - 1, 0);
     int excess = 0;
@@ -121,7 +117,7 @@ struct Unscaled {
     for (int first = i + 1; first < n && abs(excess) < kMaxExcess; first += 32) {
       const int k = first + lane.index;
       const auto size = [&](int c) {
-        return k < n ? fabsf(matrix.a(k, c, n)) * rsqrtf(diagonal(k)) * rsqrtf(diagonal(c)) : 0.0f;
+        return k < n ? fabsf(matrix.a(k, c)) * rsqrtf(diagonal(k)) * rsqrtf(diagonal(c)) : 0.0f;
       };
       const float own = size(i), other = size(j);
       if (__any_sync(kAllLanes, own > kMinStrong && other > kMinStrong)) return 0;
@@ -166,7 +162,7 @@ struct Underflow {
   // time.
   template <int kTiles>
   DEVICE void search(const Unscaled& a, int top, uint32_t unlinked, Lane lane) {
-    View part = lower_triangle(a.matrix.input, a.n, a.n, kInputByColumns);
+    View part = a.matrix.a_view();
     part.band.highest = -1;
     uint32_t filled = 0, starts = 0;  // the latter have only tiny entries to the left
 #pragma unroll 1

@@ -32,11 +32,11 @@ struct Tickets {
     return {first + rest % size, rest / size};
   }
 
-  // The whole block makes the call, and meets unless there is only one step. `shared` is a word of
-  // its shared memory.
+  // The whole block makes the call, and meets unless there is only one step. The counter starts as
+  // a sentinel, which is -1. `shared` is a word of the block's shared memory.
   DEVICE Ticket draw(uint32_t* counter, uint32_t steps, uint32_t& shared) const {
     if (steps == 1) return {blockIdx.x, 0};
-    if (threadIdx.x == 0) shared = atomicAdd(counter, 1u);
+    if (threadIdx.x == 0) shared = atomicAdd(counter, 1u) + 1;
     __syncthreads();
     return decode(__shfl_sync(kAllLanes, shared, 0), steps);
   }

@@ -1,22 +1,46 @@
 // GEMM in float32, by three TF32 products. See solve/gemm_task.cuh.
 #pragma once
 
-#include "core/gemm.cuh"
+#include "arch/setmaxnreg.cuh"
+#include "pipeline/tf32.cuh"
 #include "solve/gemm_task.cuh"
 
 namespace potrf {
 
 template <int kSteps>
-__global__ void __launch_bounds__(32 * kSteps, kSteps == 8 ? 1 : 12 / kSteps)
+struct GemmShared {
+  SlabStage<kSteps> stages[2];
+};
+
+template <>
+struct GemmShared<8> {
+  ProducedStages::Stages stages;
+  RingBarriers<kTf32Stages> ring;
+};
+
+template <int kSteps>
+__global__ void __launch_bounds__(kTf32Threads<kSteps>, kSteps == 8 ? 1 : 12 / kSteps)
     gemm_kernel(const __grid_constant__ GemmParams params) {
-  auto& stages = *reinterpret_cast<SlabStage<kSteps>(*)[2]>(pinned_shared_memory());
+  auto& shared = *reinterpret_cast<GemmShared<kSteps>*>(pinned_shared_memory());
   const GemmTask task(params, kSteps * kRegTile);
+  if (!task.is_in_band && params.mirrors) return;
+  const Depth<false> depth{task.first / kSlab * kSlab, task.is_in_band ? task.end : 0};
+  const Seat own = Seat::own();
   RegTile strip[kSteps]{};
-  if (task.is_in_band)
-    subtract_gemm<false>(strip, task.a, task.b, task.first / kSlab * kSlab, task.end, stages,
-                         Seat::own(), ForProduct{});
-  else if (params.mirrors)
-    return;
+  if constexpr (kSteps == 8) {
+    ProducedStages stages{shared.stages, {shared.ring}};
+    if (threadIdx.x == 0) shared.ring.init(kTf32Producers, kSteps);
+    __syncthreads();
+    if (own.warp >= kSteps) {
+      setmaxnreg_dec<kTf32ProducerRegisters>();
+      return stages.produce(task.b, depth, own, ForProduct{});
+    }
+    setmaxnreg_inc<kTf32ConsumerRegisters>();
+    subtract_gemm(strip, task.a, depth, stages, own, ForProduct{});
+  } else {
+    OwnStages<kSteps, false, ForProduct> stages{shared.stages, {task.b, depth, own}, own};
+    subtract_gemm(strip, task.a, depth, stages, own, ForProduct{});
+  }
 
   const Seat seat = Seat::own();  // found anew, to leave the product its registers
   const auto strip_of = [&](const View& view) {

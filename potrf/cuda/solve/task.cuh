@@ -28,7 +28,7 @@ enum Known : int {
 
 struct SolveParams {
   Batch batch;        // T without its diagonal, B and X
-  uint32_t* control;  // zeros, if a chain has several blocks: the tickets, then the hand-overs
+  uint32_t* control;  // sentinels, if a chain has several blocks: the tickets, then the hand-overs
   Tickets chains;
   int unit_diagonal;
   int known;    // for TRSM, as is

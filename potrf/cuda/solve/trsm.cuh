@@ -6,21 +6,27 @@
 // truncation would add up over its many steps, each of which may pass most of its solutions on to
 // the next.
 //
-// Waiting. Each chain has a flag, which counts its finished tasks.
+// Waiting. Each chain has a flag, which counts its finished tasks. T is known from the start, so
+// only the consumers wait for that. The producers end when they have brought T's last k-block.
 #pragma once
 
-#include "core/gemm.cuh"
+#include "arch/setmaxnreg.cuh"
 #include "core/plain_tile.cuh"
+#include "pipeline/tf32.cuh"
 #include "schedule/progress.cuh"
 #include "solve/task.cuh"
 
 namespace potrf {
 
-template <int kSteps>
+template <int kSteps, bool kHasChain>
 struct TrsmShared {
-  PlainTile<kSteps> triangle;  // until the chain has been subtracted, its stages
+  union {
+    PlainTile<kSteps> triangle;
+    char stages[kHasChain ? sizeof(ProducedStages::Stages) : 1];  // until it is needed
+  };
   Divisor<float> diagonal[kSteps * kRegTile];
-  uint32_t ticket, polled[2];
+  RingBarriers<kTf32Stages> ring;
+  uint32_t ticket;
 };
 
 template <int kSteps, bool kUpper>
@@ -45,42 +51,67 @@ DEVICE void load_right_sides(RegTile (&strip)[kSteps], const SolveTask<kSteps, k
 // What a task multiplies T by for its products. Their small terms may be three times their sum, and
 // so could overflow beside the largest right-hand sides. The parts of a subnormal number would lose
 // its last two bits. The block meets here.
-DEVICE float scale_for(const RegTile (&right_sides)[kMaxSteps], float diagonal) {
-  const bool is_huge = __syncthreads_or(largest_in(right_sides) > 0x1p120f);
+DEVICE float scale_for(float largest_right_side, float diagonal) {
+  const bool is_huge = __syncthreads_or(largest_right_side > 0x1p120f);
   const bool is_tiny = !__syncthreads_or(fabsf(diagonal) > 0x1p-100f);
   return is_huge ? 0.25f : is_tiny ? 0x1p16f : 1.0f;
 }
 
-// Subtracts the chain's tasks, as many at a time as have finished. Those before `start` are given
-// if T is upper, and otherwise zero. Slabs go in the chain's order, so that timing changes no
-// rounding. `diagonal` is this thread's entry of T's.
+// The columns that the chain's positions [first, end) have found.
+template <bool kUpper>
+DEVICE Depth<kUpper> depth_of(const SolveTask<kMaxSteps, kUpper>& task, int first, int end) {
+  const int one = task.left_at(first), other = task.left_at(end - 1);
+  return {min(one, other), min(max(one, other) + task.kWidth, task.t.columns)};
+}
+
+// The ring, and the first position whose product a task subtracts. Those before `start` are given
+// if T is upper, and otherwise zero.
+template <bool kUpper>
+struct ChainProduct {
+  ProducedStages stages;
+  int first;
+
+  DEVICE ChainProduct(TrsmShared<kMaxSteps, true>& shared, int start)
+      : stages{reinterpret_cast<ProducedStages::Stages&>(shared.stages), {shared.ring}},
+        first(kUpper ? 0 : start) {}
+};
+
+template <bool kUpper>
+DEVICE void produce_t(const SolveTask<kMaxSteps, kUpper>& task, int start,
+                      TrsmShared<kMaxSteps, true>& shared) {
+  auto [stages, first] = ChainProduct<kUpper>(shared, start);
+  if (first == task.position) return;
+  if (task.seat.thread() == 32 * kMaxSteps) shared.ring.init(kTf32Producers, kMaxSteps);
+  const ForSolve split{scale_for(0.0f, 0.0f)};
+  stages.produce({task.t, task.left}, depth_of(task, first, task.position), task.seat, split);
+}
+
+// Subtracts the chain's tasks, as many at a time as have finished. K-blocks go in the chain's
+// order, so that timing changes no rounding. `diagonal` is this thread's entry of T's.
 template <bool kUpper>
 DEVICE void subtract_chain(RegTile (&strip)[kMaxSteps], const SolveTask<kMaxSteps, kUpper>& task,
                            int start, float diagonal, const uint32_t* flag,
-                           TrsmShared<kMaxSteps>& shared) {
-  using Stages = SlabStage<kMaxSteps>[2];
-  static_assert(sizeof(Stages) <= sizeof shared.triangle);
-  auto& stages = reinterpret_cast<Stages&>(shared.triangle);
-  if (task.position == 0) return;
-  const ForSolve split{scale_for(strip, diagonal)};
+                           TrsmShared<kMaxSteps, true>& shared) {
+  auto [stages, first] = ChainProduct<kUpper>(shared, start);
+  if (first == task.position) return;
+  const ForSolve split{scale_for(largest_in(strip), diagonal)};
 #pragma unroll 1
-  for (int done = kUpper ? 0 : start; done < task.position;) {
-    const int seen = done < start ? start : await_progress(flag, flag, done + 1, shared.polled);
+  for (int done = first; done < task.position;) {
+    const int seen = done < start ? start : await_all(flag, 1, done + 1, task.seat.lane);
     const int finished = min(seen, task.position);
-    const int one = task.left_at(done), other = task.left_at(finished - 1);
-    subtract_gemm<kUpper>(strip, {task.b_or_x(kUpper && done < start), task.top},
-                          {task.t, task.left}, min(one, other),
-                          min(max(one, other) + task.kWidth, task.t.columns), stages, task.seat,
-                          split);
+    subtract_gemm(strip, {task.b_or_x(kUpper && done < start), task.top},
+                  depth_of(task, done, finished), stages, task.seat, split);
     done = finished;
   }
 }
 
-template <int kSteps, bool kUpper>
-__global__ void __launch_bounds__(32 * kSteps, kSteps == kMaxSteps ? 1 : 16 / kSteps)
+// Without kHasChain, T is one tile.
+template <int kSteps, bool kUpper, bool kHasChain>
+__global__ void __launch_bounds__(kHasChain ? kTf32Threads<kSteps> : 32 * kSteps,
+                                  kSteps == kMaxSteps ? 1 : 16 / kSteps)
     trsm_kernel(const __grid_constant__ SolveParams params) {
   using Task = SolveTask<kSteps, kUpper>;
-  auto& shared = *reinterpret_cast<TrsmShared<kSteps>*>(pinned_shared_memory());
+  auto& shared = *reinterpret_cast<TrsmShared<kSteps, kHasChain>*>(pinned_shared_memory());
   const Task task(params, Task::kWidth, shared.ticket);
   const Seat seat = task.seat;
   // The position of the chain's first task that has any work.
@@ -90,10 +121,16 @@ __global__ void __launch_bounds__(32 * kSteps, kSteps == kMaxSteps ? 1 : 16 / kS
   if (task.position < start || (mirrors && task.position > on_diagonal)) return;
   uint32_t* const flag = params.control + kTicketWords + task.chain;
 
+  if constexpr (kHasChain) {
+    if (seat.warp >= kSteps)
+      return setmaxnreg_dec<kTf32ProducerRegisters>(), produce_t(task, start, shared);
+    setmaxnreg_inc<kTf32ConsumerRegisters>();
+  }
+
   RegTile strip[kSteps];
   load_right_sides(strip, task, params);
   const float diagonal = task.put_diagonal(shared.diagonal, params.unit_diagonal);
-  if constexpr (Task::kHasChains) subtract_chain(strip, task, start, diagonal, flag, shared);
+  if constexpr (kHasChain) subtract_chain(strip, task, start, diagonal, flag, shared);
   const auto triangle = task.fetch_of_t(task.left);
   if (task.position > 0) __syncthreads();
 #pragma unroll
@@ -113,12 +150,12 @@ __global__ void __launch_bounds__(32 * kSteps, kSteps == kMaxSteps ? 1 : 16 / kS
     const ViewStrip mirror(task.x.transposed(), top, task.left, lane.patch);
     const auto store = [&](const RegTile& tile, int column) {
       x.store(tile, column);
-      if (Task::kHasChains && mirrors && task.left > task.top) mirror.store(tile, column);
+      if (kHasChain && mirrors && task.left > task.top) mirror.store(tile, column);
     };
     shared.triangle.template solve<kUpper>(strip, steps, shared.diagonal, Summing::kInBlocks, lane,
                                            store);
   }
-  if (task.position + 1 < task.tiles) publish_progress(flag, task.position + 1);
+  if (kHasChain && task.position + 1 < task.tiles) publish_progress(flag, task.position + 1);
 }
 
 }  // namespace potrf

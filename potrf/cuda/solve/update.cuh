@@ -157,14 +157,13 @@ __global__ void __launch_bounds__(32 * kUpdateWarps)
   const Seat seat = Seat::own();
   const int n = params.batch.first.a.rows, rank = max(params.batch.first.b.columns, 1);
   const int warps = params.warps, squares = (n + 31) / 32, blocks = (squares + warps - 1) / warps;
-  // The ticket, and the block's fault. A fault is kept as what it lacks of n + 1, so that the first
-  // is the largest.
+  // The ticket, and the block's first fault. A sentinel is past every fault.
   auto* const words = reinterpret_cast<uint32_t*>(pinned_shared_memory());
   auto* const rotations = reinterpret_cast<Turn*>(words + 4);
   auto* const of_warps = reinterpret_cast<UpdateWarpShared*>(rotations + 2 * 32);
   Real* const v =
       reinterpret_cast<Real*>(of_warps + warps) + seat.warp * rank * 32 + seat.lane.index;
-  if (threadIdx.x == 0) words[1] = 0;
+  if (threadIdx.x == 0) words[1] = kSentinel;
   const auto [matrix, block] = params.matrices.draw(params.control, blocks, words[0]);
   uint32_t* const matrix_fault = params.control + kTicketWords + matrix;
   Real* forwarded =
@@ -195,8 +194,8 @@ __global__ void __launch_bounds__(32 * kUpdateWarps)
         Turn turn;
         const int fault = task.find_by_substitution(turn, k) ? 0 : task.find_by_rotating(turn, k);
         if (fault && k + 1 == rank && seat.lane.index == 0) {
-          atomicMax(words + 1, n + 1 - fault);
-          if (end < squares) atomicMax(matrix_fault, n + 1 - fault), __threadfence();
+          atomicMin(words + 1, fault);
+          if (end < squares) atomicMin(matrix_fault, fault), __threadfence();
         }
         __syncwarp();
         turns[seat.lane.index] = turn;
@@ -215,8 +214,8 @@ __global__ void __launch_bounds__(32 * kUpdateWarps)
   if (is_real) task.fill_with_zeros();
   if (end < squares || threadIdx.x > 0) return;
   __threadfence();
-  const uint32_t lack = max(words[1], blocks > 1 ? ld_relaxed(matrix_fault) : 0);
-  params.info[matrix] = lack ? n + 1 - lack : 0;
+  const uint32_t fault = min(words[1], blocks > 1 ? ld_relaxed(matrix_fault) : kSentinel);
+  params.info[matrix] = fault == kSentinel ? 0 : fault;
 }
 
 }  // namespace potrf

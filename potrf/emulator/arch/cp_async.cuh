@@ -1,16 +1,14 @@
 // The twin of cuda/arch/cp_async.cuh.
 #pragma once
 
-#include "arch/base.cuh"
+#include "arch/mbarrier.cuh"
 
 namespace potrf {
 
 inline void cp_async_16(void* to, const void* from) { emulator::start_copy(to, from, 16); }
 inline void cp_async_once(float* to, const float* from) { emulator::start_copy(to, from, 4); }
 
-inline void cp_async_16_if(bool wanted, void* to, const void* from) {
-  if (wanted) cp_async_16(to, from);
-}
+inline void cp_async_mbarrier_arrive(Mbarrier& barrier) { emulator::attach_copies(&barrier); }
 
 inline void cp_async_commit() { emulator::commit_copies(); }
 

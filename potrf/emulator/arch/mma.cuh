@@ -5,8 +5,8 @@
 
 namespace potrf {
 
-// With POTRF_AMPERE_SUMS, sums are made as on Ampere and Ada.
-#ifdef POTRF_AMPERE_SUMS
+// With POTRF_AMPERE, sums are made as on Ampere and Ada.
+#ifdef POTRF_AMPERE
 constexpr int kSumBits = 24;
 #else
 constexpr int kSumBits = 25;

@@ -5,20 +5,13 @@
 
 namespace potrf {
 
-template <int kBarrier>
-void barrier_sync(int warps, CALLER) {
+inline void barrier_sync(int barrier, int warps, CALLER) {
   if (emulator::is_spoiled("barrier_sync", caller)) return;
-  emulator::meet_at_barrier(kBarrier, 32 * warps, true);
+  emulator::meet_at_barrier(barrier, 32 * warps, true);
 }
 
-template <int kBarrier>
-void bar_sync(int warps, CALLER) {
-  if (!emulator::is_spoiled("bar_sync", caller)) barrier_sync<kBarrier>(warps);
-}
-
-template <int kBarrier>
-void bar_arrive(int warps) {
-  emulator::meet_at_barrier(kBarrier, 32 * warps, false);
+inline void barrier_arrive(int barrier, int warps) {
+  emulator::meet_at_barrier(barrier, 32 * warps, false);
 }
 
 inline void nanosleep(uint32_t) {}
@@ -38,12 +31,6 @@ inline void red_release_max_if(bool wanted, uint32_t* to, uint32_t word, CALLER)
   if (wanted && !emulator::is_spoiled("red_release_max_if", caller)) st_release(to, max(*to, word));
 }
 
-inline void red_relaxed_max_if(bool wanted, uint32_t* to, uint32_t word, CALLER) {
-  if (wanted && !emulator::is_spoiled("red_relaxed_max_if", caller)) st_release(to, max(*to, word));
-}
-
-inline void fence_acq_rel_if(bool) {}
-
 inline uint32_t ld_relaxed(const uint32_t* from) {
   emulator::poll();
   return *from;
@@ -62,6 +49,12 @@ inline void st_relaxed_if(bool wanted, void* to, uint4 v, CALLER) {
   if (!wanted || emulator::is_spoiled("st_relaxed_if", caller)) return;
   *static_cast<uint4*>(to) = v;
   emulator::publish(256);
+}
+
+inline void st_relaxed_if(bool wanted, void* to, uint2 v, CALLER) {
+  if (!wanted || emulator::is_spoiled("st_relaxed_if", caller)) return;
+  *static_cast<uint2*>(to) = v;
+  emulator::publish(512);
 }
 
 // Launches never overlap here.

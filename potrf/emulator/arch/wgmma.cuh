@@ -1,21 +1,32 @@
 // The twin of cuda/arch/wgmma.cuh. Without POTRF_HAS_WGMMA, kernels take other cards' path.
 #pragma once
 
+#include "arch/bulk.cuh"
 #include "arch/mma.cuh"
 
 namespace potrf {
 
-#ifdef POTRF_HAS_WGMMA
+#ifndef POTRF_HAS_WGMMA
+constexpr bool kHasWgmma = false;
+#else
+constexpr bool kHasWgmma = true;
 
-inline void fence_proxy_async() {}
+struct Descriptor {
+  const void* rows;
+  int group_bytes;
+
+  emulator::Descriptor moved_by(int bytes) const {
+    return {static_cast<const char*>(rows) + bytes, 0, group_bytes};
+  }
+};
 
 template <class Strip>
 void wgmma_fence(Strip&) {}
 
 template <bool kKeeps = true, class Strip>
-void wgmma(Strip& c, const void* a, int a_quarter, const void* b, int b_quarter) {
+void wgmma(Strip& c, emulator::Descriptor a, emulator::Descriptor b) {
   if (!kKeeps) memset(&c, 0, sizeof c);
-  emulator::start_fp16_product(c[0].at[0], {a, a_quarter}, {b, b_quarter});
+  emulator::start_fp16_product(c[0].at[0], a, b);
 }
 
 inline void wgmma_commit() { emulator::commit_products(); }

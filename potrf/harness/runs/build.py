@@ -9,25 +9,25 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 import torch
 
 from potrf.cuda import SOURCES
-from potrf.factor.attempts import AttemptPolicy, Layout, Precision
+from potrf.factor.attempts import Layout
 from potrf.factor.float64 import FRAMES, LARGE_SIDE, SIDE, for_dtype, potrf_block
-from potrf.factor.gemms import choose_gemm
-from potrf.factor.jitter import TiledRetries, jitter_kernel
-from potrf.factor.plan import TiledPlan
-from potrf.factor.rules import has_wgmma, shipped_overrides
-from potrf.factor.sizes import TILE
+from potrf.factor.fp8_gemm import FP8_CAPABILITY, FP8_KERNEL
+from potrf.factor.jitter import MARK_KERNEL, jitter_kernel
 from potrf.factor.small import SmallConfig
 from potrf.factor.solo import SOLO_KERNELS
-from potrf.factor.tiled import TileConfig
-from potrf.factor.tuning import saved_overrides
+from potrf.factor.tiled import (
+    PLAIN_KERNEL,
+    Feature,
+    ResidentConfig,
+    WideConfig,
+    resident_kernel,
+    tile_kernel,
+)
 from potrf.harness.errors import BadInput
-from potrf.ops.arguments import PRECISIONS
 from potrf.ops.coverage import FAST_FP64
-from potrf.ops.factor_plans import lean_form, plain_plan
 from potrf.ops.solve_plans import kernels_of_derivatives
 from potrf.runtime.background import build_apart, kill_compilers
-from potrf.runtime.device import Card, Launch
-from potrf.runtime.emulated import EmulatedGpu
+from potrf.runtime.device import Card
 from potrf.runtime.kernel import Kernel
 from potrf.runtime.nvrtc import Recipe, target_for
 from potrf.solve.asymmetry import asymmetry_block
@@ -53,34 +53,13 @@ def card_of(target: str) -> Card:
     return Card(divmod(number, 10), 1, 1, SHARED_KIB[number] << 10)
 
 
-def tile_configs(card: Card, precision: Precision) -> list[TileConfig]:
-    """One of each kind that the rules or the overrides may choose."""
-    highest, hopper = precision == "highest", has_wgmma(card)
-    configs = [
-        TileConfig(polls, paired=paired) for polls in (True, False) for paired in {False, hopper}
-    ]
-    configs += [TileConfig(polls_data=False, resident=True), *[TileConfig(wide=True)] * hopper]
-    configs += [TileConfig(not highest, panel=TILE)] * (not (highest and hopper))
-    for override in saved_overrides(card) or shipped_overrides(card):
-        if override.highest == highest and isinstance(override.config, TileConfig):
-            configs.append(override.config)
-    return [each for each in configs if each.fits(card, 2 * TILE)]
-
-
 def tile_kernels(card: Card) -> Iterator[Kernel]:
-    device = EmulatedGpu(card=card)  # which only plans
-    for layout in INPUT_LAYOUTS:
-        yield from plain_plan(device, 1, TILE, "highest", layout).kernels
-    for precision, layout in itertools.product(PRECISIONS, LAYOUTS):
-        for config in tile_configs(card, precision):
-            problem = device, 1, 8 * (config.panel or TILE), AttemptPolicy(precision), config
-            plan = TiledPlan(*problem, choose_gemm(card, precision), layout)
-            steps = *plan.whole_steps, *plan.panel_steps
-            yield from (each.kernel for each in steps if isinstance(each, Launch))
-            if precision == "highest" and layout in INPUT_LAYOUTS:
-                yield from TiledRetries(TiledPlan(*problem, None, layout)).kernels
-                for polls in (True, False):
-                    yield from lean_form(plan, polls).kernels
+    for width in (Feature.NONE, *[Feature.WIDE_TASKS] * WideConfig().fits(card, 0)):
+        yield from (tile_kernel("Highest", width), tile_kernel("High", width))
+    yield tile_kernel("Highest", Feature.PACKED_L_IN_OUTPUT)
+    yield from [FP8_KERNEL] * (card.capability >= FP8_CAPABILITY)
+    yield from [resident_kernel(False)] * ResidentConfig().fits(card, 0)
+    yield from (PLAIN_KERNEL, MARK_KERNEL)
 
 
 def kernels_in(dtype: torch.dtype) -> Iterator[Kernel]:

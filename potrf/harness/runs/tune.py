@@ -19,7 +19,7 @@ from potrf.factor.plan import make_plan
 from potrf.factor.rules import config_by_rule
 from potrf.factor.sizes import REG_TILE, TILE, ceil_div
 from potrf.factor.solo import MAX_SOLO_WARPS, SoloConfig
-from potrf.factor.tiled import TileConfig
+from potrf.factor.tiled import PanelConfig, TileConfig, WideConfig
 from potrf.harness.errors import Fault
 from potrf.harness.runs.stopwatch import microseconds
 from potrf.harness.worker.checks import distance_between
@@ -78,12 +78,9 @@ def candidates(card: Card, region: Region) -> list[SoloConfig | TileConfig]:
         SoloConfig(warps, folded) for warps in (*widths, MAX_SOLO_WARPS) for folded in (False, True)
     ]
     if n > TILE:
-        groups = (128, 256, 512) if crowded else (256,)
-        found += [TileConfig(polls, group_rows=g) for polls in (True, False) for g in groups]
-        found += [TileConfig(polls_data=False, prefetch=True)] * crowded
-        if crowded and not region.highest:
-            found += [TileConfig(False, paired=True), TileConfig(group_rows=128, paired=True)]
-        found += [TileConfig(panel=1024), TileConfig(wide=True)] * (n > 4096)
+        groups = (64, 128, 256) if crowded else (256,)
+        found += [TileConfig(rows) for rows in groups]
+        found += [PanelConfig(), WideConfig()] * (n > 4096)
     return [config for config in found if config.fits(card, n)]
 
 

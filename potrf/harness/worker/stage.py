@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 import potrf
-from potrf.factor.tiled import RESET_KERNEL
+from potrf.factor.schedule import RESET_KERNEL
 from potrf.harness.cases.case import FAMILIES, Case
 from potrf.harness.cases.disguise import disguised
 from potrf.harness.cases.hard_inputs import generate_hard_input

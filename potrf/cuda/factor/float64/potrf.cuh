@@ -10,8 +10,8 @@
 // it does without the flags; see forwarding.cuh.
 #pragma once
 
-#include "factor/attempt.cuh"
 #include "factor/float64/forwarding.cuh"
+#include "factor/operands.cuh"
 #include "pipeline/fp64_ring.cuh"
 #include "schedule/progress.cuh"
 #include "schedule/tickets.cuh"
@@ -21,8 +21,8 @@ namespace potrf {
 struct PotrfParams {
   Operands operands;
   int* info;
-  uint32_t* control;  // zeros, if a matrix has several tiles: the tickets, then the flags
-  double* forwarded;  // zeros too, or null if no tiles are
+  uint32_t* control;  // sentinels, if a matrix has several tiles: the tickets, then the flags
+  double* forwarded;  // sentinels too, or null if no tiles are
   // If set, only the matrices whose `info` is set are factored, with the jitter, and this notes it.
   double* taken;
   double jitter;

@@ -17,7 +17,7 @@ struct MarkParams {
 // launch from kHighest on takes those alone. It is one block.
 __global__ void __launch_bounds__(kThreads) mark_kernel(const MarkParams params) {
   const Control& control = params.control;
-  clear(params.words);
+  params.words.fill(0);
   __syncthreads();
   for (int matrix = threadIdx.x; matrix < params.batch; matrix += kThreads) {
     if (!control.faults[kPlain][matrix]) continue;

@@ -1,4 +1,4 @@
-// The small kernel, for the matrices whose `info` is set. See kJitters in factor/attempt.cuh.
+// The small kernel, for the matrices whose `info` is set. See kJitters in factor/operands.cuh.
 #pragma once
 
 #include "factor/small.cuh"

@@ -1,4 +1,4 @@
-// The solo kernel, for the matrices whose `info` is set. See kJitters in factor/attempt.cuh.
+// The solo kernel, for the matrices whose `info` is set. See kJitters in factor/operands.cuh.
 #pragma once
 
 #include "factor/solo.cuh"

@@ -1,199 +1,242 @@
 // POTRF of a tile on the diagonal, in eight steps of 16 columns.
 //
-// Layout. Finished register tiles go to the lower triangle of a slot table, with pivot slots on its
-// diagonal, which are packed at `high`. Each also waits in FP32 in its mirror's slot, to be stored.
+// Layout. The result goes to a Triangle in shared memory, and to one in global memory if later
+// tasks need it. A strip's *corner* is its register tile on the diagonal.
 //
-// Waiting. At step k, warp k leads: it factors its pivots, and the warps below wait for it. They
-// solve, and wait for each other's results before they update. Warp k + 1 needs only its own
-// result, so it goes straight on to lead. Warp k waits for the results too, to store them.
+// Waiting. Strip 0 is only a corner, so warp 0 is free to be the *pivot warp*, which runs the whole
+// critical path in its registers. The others are *followers*, which take the steps left of their
+// corners. A step before its last, a follower hands its last two register tiles to the pivot warp,
+// which looks ahead by making that last step itself.
+//
+//     pivot warp   factor k | handed | solved   solve (k + 1, k), update, factor k + 1 | handed
+//                                        |                                                |
+//     followers                       solved | solve | column | update; k + 2 hands over -+
+//
+// The pivot warp's time is that of its instructions, issued one after another. Few blocks run this
+// code, and mostly from a cold instruction cache, so its loops stay rolled.
 #pragma once
 
-#include "factor/tiled/guards.cuh"
-#include "factor/tiled/mail.cuh"
-#include "factor/tiled/writer.cuh"
+#include "core/newton.cuh"
+#include "factor/tiled/barriers.cuh"
+#include "factor/tiled/triangle.cuh"
+#include "factor/tiled/view.cuh"
+#include "schedule/sentinel.cuh"
 
 namespace potrf {
 
-constexpr int kPivotBarrier = 1, kColumnBarrier = 2;
-
+// The arrays go by strip.
 struct DiagonalScratch {
   PivotScratch pivot;
-  Slot spares[kWarps];      // one for each warp
+  Slot pivots[kWarps];
   float stagger[kRegTile];  // puts a slot's row and its companion's on different banks
-  Slot companions[kSteps];
+  Slot companions[kWarps];  // each first carries its corner to the pivot warp
+  RightSolver<Highest>::Stored handed;
+  Newton::Start starts[kWarps];
+  uint32_t has_settled[kWarps];  // at `high`, whether Newton's iteration found the pivots
 };
 
-// One warp's part of the work. Building one does what need not wait for the tile.
+// Where Newton's iteration gives up. Returns the inverse of the tile's factor. Inlined, its
+// preparations would be hoisted onto the critical path.
+OUT_OF_LINE RegTile invert_by_pivots(RegTile tile, uint32_t scratch_address, int step, Lane lane) {
+  DiagonalScratch& scratch = shared_at<DiagonalScratch>(scratch_address);
+  PivotTile<High>{lane, scratch.pivots[step], scratch.companions[step]}.factor(tile, scratch.pivot);
+  if (lane.index == 0) scratch.has_settled[step] = false;
+  return scratch.pivots[step].read_tile(lane);
+}
+
+// A branch on `b` would become an index, and put the strip in local memory.
+DEVICE RegTile corner_of(const Strip& strip, int warp) {
+  RegTile corner = strip[0];
+#pragma unroll
+  for (int e = 8; e < 8 * kSteps; ++e) {
+    const float entry = made_now(strip[e / 8].at[e / 4 % 2][e % 4]);
+    if (e / 8 == warp) corner.at[e / 4 % 2][e % 4] = entry;
+  }
+  return corner;
+}
+
+// Copies a register tile's lower triangle to its upper one.
+DEVICE RegTile symmetric(RegTile tile, Slot& spare, Lane lane) {
+  spare.write_tile(tile, lane);
+  __syncwarp();
+#pragma unroll
+  for (int e = 0; e < 8; ++e) {
+    const int r = lane.row() + e / 4, c = lane.column() + e % 4;
+    tile.at[e / 4][e % 4] = spare.row(max(r, c))[min(r, c)];
+  }
+  __syncwarp();
+  return tile;
+}
+
+// Warps are dealt to four schedulers in turn, and whatever warp 4 does slows warp 0. So it trades
+// its strip for warp 1's, which has only one step to take. Returns the thread's new place.
+DEVICE Seat trade_strips(Strip& strip, Seat seat, DiagonalScratch& scratch) {
+  constexpr int kShort = 1, kLong = 4;
+  if (seat.warp != kShort && seat.warp != kLong) return seat;
+  const auto place = [&](int warp) {
+    return (warp == kShort ? scratch.pivots : scratch.companions) + 3;
+  };
+  const int other = kShort + kLong - seat.warp;
+#pragma unroll
+  for (int b = 0; b <= kLong; ++b) place(seat.warp)[b].write_sums(strip[b], seat.lane);
+  barrier_sync(kTradeBarrier, 2);
+#pragma unroll
+  for (int b = 0; b <= kLong; ++b) strip[b] = place(other)[b].read_sums(seat.lane);
+  return {other, seat.lane};
+}
+
+// One warp's part of the work.
 template <class Precision>
 struct DiagonalWarp {
   static constexpr int kParts = Precision::kParts;
+  using Split = SplitFragment<kParts>;
 
   const TileView& view;
-  const Scales& scales;
-  SlotTable& table;
+  Triangle<Precision>& triangle;
+  Triangle<Precision>& published;
+  bool is_published;
   DiagonalScratch& scratch;
-  const Mail<Precision, true>& mail;
   const int warps = view.live_strips();
-  Newton newton;
-
-  // `norm` is a lower bound on ||A||, or huge if the residual has no limit.
-  DEVICE DiagonalWarp(Strip& strip, const TileView& view, const Scales& scales, SlotTable& table,
-                      DiagonalScratch& scratch, const Mail<Precision, true>& mail, float norm)
-      : view(view), scales(scales), table(table), scratch(scratch), mail(mail) {
-    if constexpr (kIsHigh<Precision>) {
-      newton = Newton(view.lane, newton_tolerance(norm, view, scales));
-      mirror_corner(strip);
-    }
-  }
-
-  // Copies the lower triangle of the strip's register tile on the diagonal to its upper one. A
-  // branch on `b` would become an index, and put the strip in local memory.
-  DEVICE void mirror_corner(Strip& strip) const {
-    Slot& spare = scratch.spares[view.warp];
-    RegTile corner = strip[0];
-#pragma unroll
-    for (int e = 8; e < 8 * kSteps; ++e) {
-#if __CUDA_ARCH__ >= 1000  // for which a choice between references becomes one too
-      const float entry = strip[e / 8].at[e / 4 % 2][e % 4];
-      if (e / 8 == view.warp) corner.at[e / 4 % 2][e % 4] = entry;
-#else
-      corner.at[e / 4 % 2][e % 4] =
-          e / 8 == view.warp ? strip[e / 8].at[e / 4 % 2][e % 4] : corner.at[e / 4 % 2][e % 4];
-#endif
-    }
-    spare.write_tile(corner, view.lane);
-    __syncwarp();
-#pragma unroll
-    for (int e = 0; e < 8; ++e) {
-      const int r = view.lane.row() + e / 4, c = view.lane.column() + e % 4;
-      const float entry = spare.row(max(r, c))[min(r, c)];
-#pragma unroll
-      for (int b = 0; b < kSteps; ++b)
-        strip[b].at[e / 4][e % 4] = b == view.warp ? entry : strip[b].at[e / 4][e % 4];
-    }
-    __syncwarp();
-  }
+  const Lane lane = view.lane;
 
   DEVICE PivotTile<Precision> pivots(int step) const {
-    Slot& slot = kIsHigh<Precision> ? scratch.spares[step] : table[step][step];
-    return {view.lane, slot, scratch.companions[step]};
+    return {lane, scratch.pivots[step], scratch.companions[step]};
   }
 
-  DEVICE RegTile solve(const RightSolver<Precision>& solver, int step) const {
-    barrier_sync<kPivotBarrier>(warps - step);
-    if constexpr (kIsHigh<Precision>)
-      return solver.solve(table[step][step], view.lane);
-    else
-      return solver.solve(PivotInverse(pivots(step)));
+  template <int kCount>
+  DEVICE void publish(Slot& to, const SplitFragment<kCount>& x) const {
+#pragma unroll
+    for (int p = 0; p < kCount; ++p)
+      st_relaxed_if(is_published, &to.part[p][lane.index], x.part[p]);
   }
 
-  DEVICE void share(const RegTile& x, int step) const {
-    table[step][view.warp].write(split<kParts>(x), view.lane);
-    table[view.warp][step].write_tile(x, view.lane);
+  DEVICE void publish_pivots(int step) const {
+    const auto [first, second] = triangle.pivots(step).template read<2>(lane).part;
+    publish<2>(published.pivots(step), {without_sentinels(first), without_sentinels(second)});
   }
 
-  // Takes every step before this warp's own but the last.
-  DEVICE void follow(Strip& strip) const {
+  DEVICE auto& handed() const {
+    return reinterpret_cast<typename RightSolver<Precision>::Stored&>(scratch.handed);
+  }
+
+  // For the iteration at `high`. The corner may yet take one step's update.
+  DEVICE void put_first_guess(const RegTile& corner) const {
+    if (!kIsHigh<Precision>) return;
+    const bool is_whole = view.top + view.strip_top() + kRegTile <= view.matrix.n;
+    scratch.starts[view.warp].put_scales(corner, is_whole, lane);
+    if (lane.index == 0) scratch.has_settled[view.warp] = true;
+  }
+
+  // At the first step this waits for every warp, so the triangle may overwrite what they have read.
+  DEVICE void await_handed(int step) const { barrier_sync(kHandedBarrier, step ? 2 : warps); }
+
+  // For the pivot warp at `high`. It first calls last_update(corner, near_end), which must call
+  // near_end() before it takes its last step's product off the corner.
+  template <class LastUpdate>
+  DEVICE void iterate_pivots(RegTile tile, LastUpdate last_update) const {
+    const Newton newton(lane);
+    Newton::Guess guess;
+    last_update(tile, [&] {
+      put_first_guess(tile);
+      __syncwarp();
+      guess = Newton::Guess(scratch.starts[0], lane);
+    });
 #pragma unroll 1
-    for (int step = 0; step + 1 < view.warp; ++step) {
-      const RegTile x = solve(RightSolver<Precision>(strip[0]), step);
-      share(x, step);
-      barrier_sync<kColumnBarrier>(warps - step);
-      mail.send(step, split<kParts>(x));
-      eliminate_step(strip, split<kParts>(x), step, view.warp + 1, table, view.lane);
-    }
-  }
-
-  // Takes that last step, if any, out of the register tile on the diagonal.
-  DEVICE void take_over(const RightSolver<Precision>& left, RegTile& tile) const {
-    const int step = view.warp - 1;
-    if (step < 0) return;
-    const RegTile x = solve(left, step);
-    tile = subtract_product(tile, NegatedA<kParts>(split<kParts>(x)), split<kParts>(x));
-    share(x, step);
-    bar_arrive<kColumnBarrier>(warps - step);
-    mail.send(step, split<kParts>(x));
-  }
-
-  // The last step has none, and its barrier may still be gathering for the step before.
-  DEVICE void await_results() const {
-    if (view.warp + 1 < warps) barrier_sync<kColumnBarrier>(warps - view.warp);
-  }
-
-  // Takes this warp's own step.
-  template <class Update>
-  DEVICE void lead(const RegTile& left, RegTile tile, Update last_update, float min_pivot,
-                   Findings& found) const {
-    const PivotTile<Precision> own = pivots(view.warp);
-    const int rows = view.n - view.top - view.warp * kRegTile;
-    const bool is_real = view.lane.index % kRegTile < rows;
-    if constexpr (kIsHigh<Precision>) {
-      const Newton::Guess guess(tile, rows >= kRegTile, view.lane);
-      RightSolver<Precision> solver(left);
-      uint4& low = solver.tile.low;
-      low = {made_now(low.x), made_now(low.y), made_now(low.z), made_now(low.w)};
-      last_update(tile);
-      take_over(solver, tile);
+    for (int step = 0;; ++step) {
       RegTile inverse;
-      SplitFragment<2> packed;
-      const auto offer = [&](const RegTile& w) {
-        inverse = w, packed = split<2>(w);
-        table[view.warp][view.warp].write(packed, view.lane);
-      };
-      const bool has_settled = newton.invert(tile, guess, offer);
-      if (!has_settled) own.factor(tile, scratch.pivot), offer(own.slot.read_tile(view.lane));
-      barrier_sync<kPivotBarrier>(warps - view.warp);
-      mail.send_pivot(packed);
-      await_results();
-
-      if (has_settled) own.recover(inverse);
-      found.corner = own.result();
-      const SplitFragment<2> factor = split<2>(found.corner);
-      if (has_settled) found.unsettled = subtract_product(tile, NegatedA<2>(factor), factor);
-      const float* originals = scales.diagonal + view.warp * kRegTile;
-      if (is_real)
-        found.doubts = own.has_small_pivot(originals) * kSmallPivot |
-                       own.has_large_inverse(originals) * kLargeInverse;
-    } else {
-      last_update(tile);
-      take_over(RightSolver<Precision>(left), tile);
-      own.factor(tile, scratch.pivot);
-      barrier_sync<kPivotBarrier>(warps - view.warp);
-      if (mail.is_read) mail.send_pivot(PivotInverse(own).packed());
-      await_results();
-      found.corner = own.result();
-      if (is_real && !own.has_pivot_over(min_pivot)) found.doubts = kSmallPivot;
+      if (!newton.invert(tile, guess, inverse))
+        inverse = invert_by_pivots(tile, shared_address(&scratch), step, lane);
+      if (step + 1 == warps) {
+        publish(published.pivots(step), split<2>(inverse));
+        return triangle.pivots(step).write(split<2>(inverse), lane);
+      }
+      await_handed(step);
+      const RightSolver<High> solver(handed(), lane);
+      const SplitFragment<2> packed = split<2>(inverse);
+      triangle.pivots(step).write(packed, lane);
+      barrier_arrive(kSolvedBarrier, warps - step);
+      tile = scratch.companions[step + 1].read_sums(lane);
+      guess = Newton::Guess(scratch.starts[step + 1], lane);
+      const Split x = split<1>(solver.tile.times<High>(packed));
+      tile = subtract_product(tile, NegatedA<1>(x), x);
     }
   }
 
-  // Stores the step that this warp has led.
-  DEVICE void store(Findings& found) const {
-    const int step = view.warp;
-    Slot& spare = scratch.spares[step];
-    __syncwarp();  // at `high` that has been the pivot slot
-    StripWriter(view, scales, step).append(found.corner, spare);
+  // The same at `highest`. Its loop is long, so step -1 rehearses it while there is nothing else to
+  // do, which brings it to the instruction cache.
+  template <class LastUpdate>
+  DEVICE void eliminate_pivots(RegTile tile, bool rehearses, LastUpdate last_update) const {
 #pragma unroll 1
-    for (TileView below = view; ++below.warp < warps;) {
-      Slot& parked = table[below.warp][step];
-      const RegTile x = parked.read_tile(view.lane);
-      StripWriter(below, scales, step).append(kIsHigh<Precision> ? rounded(x) : x, spare);
-      if constexpr (kIsHigh<Precision>) found.note_errors(x - rounded(x), below, scales, parked);
+    for (int step = -1;; ++step) {
+      if (step >= 0 || rehearses) pivots(max(step, 0)).factor(tile, scratch.pivot);
+      if (step < 0) {
+        last_update(tile, [] {});
+        continue;
+      }
+      if (step + 1 < warps) await_handed(step);
+      const RightSolver<Highest> solver(handed(), lane);
+      tile = scratch.companions[min(step + 1, warps - 1)].read_sums(lane);
+      const PivotInverse inverse(pivots(step));
+      inverse.pack_into(triangle.pivots(step));
+      if (step + 1 == warps) return __syncwarp(), publish_pivots(step);
+      barrier_arrive(kSolvedBarrier, warps - step);
+      const Split x = split<2>(solver.solve(inverse));
+      tile = subtract_product(tile, NegatedA<2>(x), x);
     }
-    view.clear_above_diagonal();
   }
 
-  // `last_update` may take a little more off the first register tile, once all else is ready.
-  template <class Update>
-  DEVICE Findings factor(Strip& strip, float min_pivot, Update last_update) const {
-    Findings found;
-    if (view.warp >= warps) return found;
-    follow(strip);
-    if (view.warp == 0) strip[1] = strip[0];
-    lead(strip[0], strip[1], last_update, min_pivot, found);
-    store(found);
-    mail.announce();
-    return found;
+  DEVICE void hand_over(const RightSolver<Precision>& solver, const RegTile& corner) const {
+    put_first_guess(corner);
+    solver.store(handed(), lane);
+    scratch.companions[view.warp].write_sums(corner, lane);
   }
+
+  // For a follower. It calls on_solved(step, x) for each register tile left of its corner. Each
+  // step shifts the strip left, so that one loop serves them all.
+  template <class OnSolved>
+  DEVICE void follow(Strip& strip, RegTile& corner, OnSolved on_solved) const {
+    const int own = view.warp;
+    RightSolver<Precision> solver(strip[0]);
+    if (own == 1) hand_over(solver, corner);
+    barrier_arrive(kHandedBarrier, warps);
+#pragma unroll 1
+    for (int step = 0;; ++step) {
+      barrier_sync(kSolvedBarrier, warps - step);
+      const RegTile x = solver.solve(triangle.pivots(step), lane);
+      const Split solved = split<kParts>(x);
+      const NegatedA<kParts> left(solved);
+      triangle.under(step, own).write(solved, lane);
+      corner = subtract_product(corner, left, solved);
+      if (step + 1 == own) {
+        barrier_arrive(kColumnBarrier, warps - step - 1);
+        publish(published.under(step, own), solved), publish_pivots(step);
+        return on_solved(step, x);
+      }
+      barrier_sync(kColumnBarrier, warps - step - 1);
+      const auto updated = [&](int b) {
+        return subtract_product(strip[b], left,
+                                triangle.under(step, step + b).template read<kParts>(lane));
+      };
+      solver = RightSolver<Precision>(updated(1));
+      publish(published.under(step, own), solved);
+      if (step + 2 == own) {
+        hand_over(solver, corner);
+        barrier_arrive(kHandedBarrier, 2);
+      } else {
+        for_reg_tiles<1, kSteps - 2>(own - step - 1, [&](int b) { strip[b] = updated(b + 1); });
+      }
+      on_solved(step, x);
+    }
+  }
+
+  // This warp's corner's factor, once the consumers have met. At `high`, `corner` is symmetric.
+  DEVICE RegTile factor_of(const RegTile& corner) const {
+    if (!kIsHigh<Precision> || !has_settled()) return pivots(view.warp).result();
+    return factor_from_inverse(corner, triangle.pivots(view.warp).template read<2>(lane), lane);
+  }
+
+  // The vote shows the compiler that all lanes agree.
+  DEVICE bool has_settled() const { return __any_sync(kAllLanes, scratch.has_settled[view.warp]); }
 };
 
 }  // namespace potrf

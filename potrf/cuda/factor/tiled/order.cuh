@@ -5,7 +5,7 @@
 // its column will wait for, is drawn early in the run.
 //
 // Where tasks are wide, a run has two columns. Two such runs take turns, a few rows at a time, so
-// that the second finds those rows' history in L2.
+// that the second finds those rows of packed L in L2.
 //
 //      0                             0
 //      1   2                         1   2
@@ -26,45 +26,42 @@ struct TaskOrder {
 
   DEVICE int wide_columns() const { return kMayBeWide ? params.schedule.wide_columns : 0; }
 
-  DEVICE bool is_wide(TaskPlace place) const {
+  DEVICE bool is_wide(TilePlace place) const {
     return kMayBeWide && place.column < wide_columns() && place.row > place.column + 1;
   }
 
   DEVICE uint32_t per_matrix() const {
-    const int columns = end_column(params) - first_column(params), pairs = wide_columns() / 2;
-    const int rows = params.workspace.tiles - first_column(params);
+    const int columns = params.panel.end - params.panel.first, pairs = wide_columns() / 2;
+    const int rows = params.tiles() - params.panel.first;
     return columns * rows - columns * (columns - 1) / 2 - pairs * (rows - pairs - 1);
   }
 
-  DEVICE uint32_t count() const { return per_matrix() * params.batch; }
+  DEVICE uint32_t count() const { return per_matrix() * params.batch(); }
 
   // The task with this index in the run of one column.
-  DEVICE TaskPlace in_run(int matrix, int column, int index) const {
-    // A diagonal task that does not poll can only start on the tile to its left once that is done.
-    const int diagonal = min(kPollsData ? 1 : 4, params.workspace.tiles - column - 1);
-    if (index < diagonal || column + 1 == end_column(params))
+  DEVICE TilePlace in_run(int matrix, int column, int index) const {
+    const int diagonal = min(1, params.tiles() - column - 1);
+    if (index < diagonal || column + 1 == params.panel.end)
       return {matrix, column + index + 1, column};
-    return index > diagonal ? TaskPlace{matrix, column + index, column}
-                            : TaskPlace{matrix, column + 1, column + 1};
+    return index > diagonal ? TilePlace{matrix, column + index, column}
+                            : TilePlace{matrix, column + 1, column + 1};
   }
 
   // The same for the two wide runs that start at this column. The first is longer by two.
-  DEVICE TaskPlace in_wide_runs(int matrix, int column, int index) const {
+  DEVICE TilePlace in_wide_runs(int matrix, int column, int index) const {
     if (index >= 2) {
       const int top = (index - 2) / (2 * kTurn) * kTurn, own = (index - 2) % (2 * kTurn);
-      const int turn = min(kTurn, params.workspace.tiles - column - 1 - top);
+      const int turn = min(kTurn, params.tiles() - column - 1 - top);
       index = top + own + (own < turn ? 2 : -turn), column += own < turn ? 0 : 2;
     }
     if (index < 2) return {matrix, column + 1, column + index};
     return {matrix, column + max(index - 1, 2), index == 3 ? column + 2 : column};
   }
 
-  DEVICE TaskPlace place(uint32_t ticket) const {
-    const uint32_t first = ticket / (per_matrix() * params.schedule.group) * params.schedule.group;
-    const uint32_t size = min(uint32_t(params.schedule.group), uint32_t(params.batch) - first);
-    ticket -= first * per_matrix();
-    int index = ticket / size, column = first_column(params);
-    const int matrix = first + ticket % size, tiles = params.workspace.tiles;
+  DEVICE TilePlace place(uint32_t ticket) const {
+    const Ticket decoded = params.schedule.matrices.decode(ticket, per_matrix());
+    const int matrix = decoded.item, tiles = params.tiles();
+    int index = decoded.step, column = params.panel.first;
     if (index-- == 0) return {matrix, column, column};
     for (; kMayBeWide && column < wide_columns(); index -= 2 * (tiles - column), column += 4)
       if (index < 2 * (tiles - column)) return in_wide_runs(matrix, column, index);

@@ -2,6 +2,9 @@
 #pragma once
 
 #include "factor/tiled/workspace.cuh"
+#include "pipeline/fp16.cuh"
+#include "schedule/tickets.cuh"
+#include "schedule/words.cuh"
 
 namespace potrf {
 
@@ -19,38 +22,37 @@ struct Panel {
 };
 
 struct Schedule {
-  int group;         // matrices whose tasks are drawn together
-  int prefetch;      // whether blocks ask L2 for the tiles of tasks yet to be drawn
+  Tickets matrices;
   int wide_columns;  // the first so many have wide tasks: a multiple of 4, and not all
-  int first_fresh;   // the first tile column whose tiles are fresh, where a kernel has any
-  int late_mirrors;  // so many of the last tasks leave their mirror tiles to tickets of their own
-};
-
-struct Words {
-  uint32_t* start;
-  int64_t count;
+  int late_fills;    // so many of the last tasks leave their zero fill to tickets of their own
+  int stages;        // in the ring
 };
 
 struct TileParams {
-  Operands operands;
+  Matrix matrices;
   Words next_control;  // zeroed for the next call
   Workspace workspace;
   Panel panel;
   AttemptRange attempts;
   Schedule schedule;
-  int batch, n;
+
+  DEVICE int tiles() const { return workspace.tiles; }
+  DEVICE int batch() const { return schedule.matrices.items; }
 };
 
-DEVICE int first_column(const TileParams& params) { return kTakesPanels ? params.panel.first : 0; }
-DEVICE int end_column(const TileParams& params) {
-  return kTakesPanels ? params.panel.end : params.workspace.tiles;
+// A build that guards the residual takes matrices by rows alone. With the code for the other
+// layouts too, it would not fit in the instruction cache.
+template <bool kGuardsResidual>
+DEVICE Matrix matrices_of(const TileParams& params) {
+  Matrix matrices = params.matrices;
+  if (kGuardsResidual) matrices.layout = 0;
+  return matrices;
 }
 
-// The whole grid shares the work.
-DEVICE void clear(Words words) {
-#pragma unroll 1
-  for (int64_t i = blockIdx.x * kThreads + threadIdx.x; i < words.count; i += gridDim.x * kThreads)
-    words.start[i] = 0;
-}
+struct TilePlace {
+  int matrix, row, column;
+
+  DEVICE bool is_diagonal() const { return row == column; }
+};
 
 }  // namespace potrf

@@ -1,90 +1,92 @@
-// A tile's way out to L: each warp stores its strip, undoing the rows' scales.
-//
-// Rows that are not aligned go through shared memory, so that an access is a run of one row.
+// A tile's way out to L, and the zeros across the diagonal from it.
 #pragma once
 
-#include "core/unaligned.cuh"
-#include "factor/tiled/io.cuh"
+#include "factor/tiled/view.cuh"
 
 namespace potrf {
 
+// Stores a warp's strip, undoing the rows' scales. Rows that are not aligned pass through `spare`.
 struct StripWriter {
   const TileView& view;
-  float* to[2];
+  Slot& spare;
   float unscale[2];
-  int room;  // columns of the matrix from this lane's next on; none in a row past n
-  int left;
 
-  DEVICE StripWriter(const TileView& view, const Scales& scales, int step = 0)
-      : view(view),
-        room(view.row() < view.n ? view.n - view.column() - step * kRegTile : 0),
-        left(view.left + step * kRegTile) {
+  DEVICE StripWriter(const TileView& view, const Scales& scales, Slot& spare)
+      : view(view), spare(spare) {
 #pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      to[h] = view.output + int64_t(view.row() + h) * view.n + view.column() + step * kRegTile;
-      unscale[h] = rcp_approx(scales.row[view.local_row() + h]);
-    }
+    for (int h = 0; h < 2; ++h) unscale[h] = rcp_approx(scales.row[view.local_row() + h]);
   }
 
-  DEVICE float4 unscaled(const RegTile& x, int h) const {
-    const float *row = x.at[h], s = unscale[h];
-    return {row[0] * s, row[1] * s, row[2] * s, row[3] * s};
-  }
-
-  // Stores the strip's next register tile, from left to right.
-  DEVICE void append(const RegTile& x, Slot& spare) {
-    const int top = view.top + view.warp * kRegTile;
-    RegTile entries;
+  // From the strip's register tile `first` on.
+  template <int kCount>
+  DEVICE void store(const RegTile (&tiles)[kCount], int first = 0) const {
+    const Matrix& matrix = view.matrix;
+    const int n = matrix.n, top = view.top + view.strip_top(), left = view.left + first * kRegTile;
+    const auto for_unscaled = [&](auto body) {
 #pragma unroll
-    for (int h = 0; h < 2; ++h) unpack(entries.at[h], unscaled(x, h));
-    if (kOutputByColumns) {
-      store_by_columns(entries, view.output, stored_order(view.n), top, left, view.lane,
-                       view.aligned);
+      for (int b = 0; b < kCount; ++b) {
+        RegTile x = tiles[b];
+#pragma unroll
+        for (int e = 0; e < 8; ++e) x.at[e / 4][e % 4] *= unscale[e / 4];
+        body(x, b);
+      }
+    };
+    if (matrix.has(kOutputIsByColumns)) {
+      for_unscaled([&](const RegTile& x, int b) {
+        store_by_columns(x, matrix.output, matrix.pitch(), top, left + b * kRegTile, view.lane,
+                         view.aligned);
+      });
     } else if (view.aligned) {
+      const int c = left + view.lane.column();
+      const bool is_inside = view.row() < n && c < n;
+      float* const to = matrix.output + int64_t(view.row()) * n + c;
+      for_unscaled([&](const RegTile& x, int b) {
 #pragma unroll
-      for (int h = 0; h < 2; ++h) st_cs_if(room > 0, to[h], unscaled(x, h));
+        for (int h = 0; h < 2; ++h)
+          st_cs_if(is_inside, to + h * n + b * kRegTile, chunk_of(x.at[h]));
+      });
     } else {
-      StrungTile::from_patches(entries, spare, view.lane)
-          .store_evict_first(view.output, view.n, top, left, view.lane);
-    }
-    to[0] += kRegTile, to[1] += kRegTile, room -= kRegTile, left += kRegTile;
-  }
-
-  // Stores a whole strip under the diagonal. It may overwrite this warp's rows of `staging`.
-  DEVICE void store(const Strip& strip, SlotTable& staging) {
-    if (kOutputByColumns) {
-#pragma unroll
-      for (const RegTile& x : strip) append(x, staging[0][0]);
-    } else if (view.aligned) {
-#pragma unroll
-      for (int h = 0; h < 2; ++h)
-#pragma unroll
-        for (int b = 0; b < kSteps; ++b)
-          st_cs_if(room > 0, to[h] + b * kRegTile, unscaled(strip[b], h));
-    } else {
-      store_staged(strip, staging_rows(staging, view.warp));
+      for_unscaled([&](const RegTile& x, int b) {
+        StrungTile::from_patches(x, spare, view.lane)
+            .store_evict_first(matrix.output, n, top, left + b * kRegTile, view.lane);
+      });
     }
   }
 
-  DEVICE void store_staged(const Strip& strip, float* rows) const {
-    const Lane lane = view.lane;
-    __syncwarp();
-#pragma unroll
-    for (int i = 0; i < 2 * kSteps; ++i)
-      write_four(rows + (lane.row() + i % 2) * kTile + i / 2 * kRegTile + lane.column(),
-                 unscaled(strip[i / 2], i % 2));
-    __syncwarp();
-    const int first = view.top + view.warp * kRegTile;
-    float* row = view.output + int64_t(first) * view.n + view.left + lane.index;
-#pragma unroll 2
-    for (int r = 0; r < min(kRegTile, view.n - first); ++r, row += view.n) {
-      float entries[kTile / 32];
-#pragma unroll
-      for (int i = 0; i < kTile / 32; ++i) entries[i] = rows[r * kTile + 32 * i + lane.index];
-#pragma unroll
-      for (int i = 0; i < kTile / 32; ++i) st_cs(row + 32 * i, entries[i]);
-    }
+  DEVICE void store(const RegTile& tile, int step) const {
+    const RegTile one[1] = {tile};
+    store(one, step);
   }
 };
+
+// A warp fills the columns [first, end) of the 16 rows from `top`, all as they are stored. There
+// are at most 128 of them.
+DEVICE void fill_rows(const Matrix& matrix, int top, int first, int end, float value, Lane lane) {
+  const int n = matrix.pitch(), rows = min(kRegTile, n - top), width = min(end, n) - first;
+  float* to = matrix.output + int64_t(top) * n + first;
+  if (matrix.has_aligned_rows()) {
+    const int c = 4 * lane.index;
+#pragma unroll
+    for (int r = 0; r < kRegTile; ++r, to += n)
+      st_cs_if(r < rows && c < width, to + c, {value, value, value, value});
+  } else {
+#pragma unroll 1
+    for (int r = 0; r < rows; ++r, to += n)
+#pragma unroll
+      for (int c = 0; c < kTile; c += 32)
+        if (c + lane.index < width) st_cs(to + c + lane.index, value);
+  }
+}
+
+// One strip's share of a tile's zero fill: that of the tile across the diagonal, or for a diagonal
+// tile that of its own register tiles above the diagonal.
+DEVICE void fill_zeros(const Matrix& matrices, TilePlace place, int strip, Lane lane) {
+  if (matrices.has(kOutputHoldsPackedL)) return;
+  const bool by_columns = matrices.has(kOutputIsByColumns);
+  const int top = (by_columns ? place.row : place.column) * kTile + strip * kRegTile;
+  const int left = (by_columns ? place.column : place.row) * kTile;
+  fill_rows(matrices[place.matrix], top, by_columns ? left : max(left, top + kRegTile),
+            by_columns ? min(left + kTile, top) : left + kTile, 0.0f, lane);
+}
 
 }  // namespace potrf

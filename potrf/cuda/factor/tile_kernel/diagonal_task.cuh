@@ -1,0 +1,165 @@
+// The end of a task on the diagonal: SYRK by the tile to its left, as that is handed off, and
+// POTRF.
+#pragma once
+
+#include "factor/probe.cuh"
+#include "factor/tile_kernel/task.cuh"
+
+namespace potrf {
+
+// In a large batch, finished matrices' packed L would crowd the others' out of L2. With more tiles
+// than this, discarding it takes longer than it saves.
+constexpr int kMaxDiscardedTiles = 5;
+
+template <class Traits>
+struct DiagonalTask {
+  using Precision = typename Traits::Precision;
+  static constexpr bool kGuardsResidual = TileTask<Traits>::kGuardsResidual;
+  static constexpr int kParts = Precision::kParts;
+
+  const TileTask<Traits>& task;
+  const TileParams& params = task.params;
+  const TileView& view = task.view;
+  const TilePlace place = task.place;
+  const DiagonalWarp<Precision> own{view, task.area().own.triangle,
+                                    *task.packed_l().triangle(place.matrix, place.column),
+                                    task.is_read(), task.shared.scratch};
+  const int left_steps = task.work.has_left_tile() ? kSteps : 0;
+
+  // A strip's register tiles left of its corner.
+  DEVICE Slot* solved(int strip) const {
+    return task.area().own.parked + (strip * (strip - 1) >> 1);
+  }
+
+  // Steps [first, end) of the last update, for the corner and the strip's first kCount register
+  // tiles.
+  template <int kCount>
+  DEVICE void subtract_left_tile(RegTile* strip, RegTile& corner, int first, int end) const {
+#pragma unroll 1
+    for (int step = first; step < end; ++step) {
+      const PackedStep<Precision>& left = task.area().left_tile[step];
+      task.await_step(step);
+      const SplitFragment<kParts> rows = left.read(view.warp, view.lane);
+      corner = subtract_product(corner, NegatedA<kParts>(rows), rows);
+#pragma unroll
+      for (int b = 0; b < kCount; ++b)
+        strip[b] = subtract_product(strip[b], NegatedA<kParts>(rows), left.read(b, view.lane));
+    }
+  }
+
+  DEVICE void run_pivots(RegTile& corner) const {
+    const auto last_update = [&](RegTile& tile, auto near_end) {
+      subtract_left_tile<0>(nullptr, tile, 0, left_steps - 1);
+      near_end();
+      subtract_left_tile<0>(nullptr, tile, kSteps - 1, left_steps);
+      corner = tile;
+      task.mark(kFirstStep);
+    };
+    if constexpr (kIsHigh<Precision>)
+      own.iterate_pivots(corner, last_update);
+    else
+      own.eliminate_pivots(corner, left_steps > 0, last_update);
+    // The receivers must not fall a whole hand-off behind, even an empty one.
+    for (int step = kSteps - kReceivers; left_steps == 0 && step < kSteps; ++step)
+      task.await_step(step);
+  }
+
+  DEVICE void follow(Strip& strip, RegTile& corner) const {
+    view.warp < kWarps / 2 ? subtract_left_tile<kSteps / 2 - 1>(strip, corner, 0, left_steps)
+                           : subtract_left_tile<kSteps - 1>(strip, corner, 0, left_steps);
+    own.follow(strip, corner, [&](int step, const RegTile& x) {
+      solved(view.warp)[step].write_sums(x, view.lane);
+    });
+  }
+
+  // Stores one register tile left of the diagonal. Its sums along the rows take its place.
+  DEVICE void store_solved(int strip, int step, RoundingErrors& errors) const {
+    TileView of = view;
+    of.warp = strip;
+    Slot& slot = solved(strip)[step];
+    RoundingErrors found(of, task.scales);
+    StripWriter(of, task.scales, task.spare())
+        .store(task.round(slot.read_sums(view.lane), found), step);
+    if (!kGuardsResidual) return;
+    errors.column = fmaxf(errors.column, found.column);
+    reinterpret_cast<float2&>(slot.part[0][view.lane.index]) = {found.rows[0], found.rows[1]};
+  }
+
+  // A follower that has ended stores the last column that it knows to be whole, from its own strip
+  // down, and then its own last register tile. So the last follower has little left to do.
+  DEVICE void store_column(RoundingErrors& errors) const {
+#pragma unroll 1
+    for (int i = view.warp > 1 ? view.warp : own.warps; i <= own.warps; ++i)
+      store_solved(i < own.warps ? i : view.warp, view.warp - 1 - (i < own.warps), errors);
+  }
+
+  // Call once the consumers have met.
+  DEVICE void gather_row_sums(RoundingErrors& errors) const {
+#pragma unroll
+    for (int step = 0; step + 1 < kSteps; ++step) {
+      if (step >= view.warp) continue;
+      const float2 sums =
+          reinterpret_cast<float2&>(solved(view.warp)[step].part[0][view.lane.index]);
+      errors.rows[0] += sums.x, errors.rows[1] += sums.y;
+    }
+  }
+
+  // Stores a live warp's corner, and returns its factor. It adds this lane's doubts.
+  DEVICE RegTile store_corner(const RegTile& corner, uint32_t& doubts) const {
+    const RegTile factor = own.factor_of(corner);
+    task.writer().store(factor, view.warp);
+    if constexpr (kIsHigh<Precision>)
+      doubts |= corner_doubts<kGuardsResidual>(own, corner, factor, task.scales, task.norms);
+    else
+      doubts |= pivot_doubts(own, params.attempts.margins.min_pivot);
+    if (!task.guards_underflow()) return factor;
+    doubts |= task.underflow_guard().on_diagonal(factor, solved(view.warp));
+    if (place.column + view.warp == 0 && view.matrix.n <= kMaxProbedOrder &&
+        starts_exact(factor, view.lane))
+      doubts |= kExactStart;
+    return factor;
+  }
+
+  // A matrix's last task has waited, at first hand or not, until every other has done its reading.
+  DEVICE void discard_packed_l() const {
+    const bool is_crowded = params.batch() > params.schedule.matrices.group;
+    if (place.row + 1 == params.tiles() && is_crowded && params.panel.first == 0 &&
+        params.tiles() <= kMaxDiscardedTiles && !Traits::kPacksInOutput)
+      task.packed_l().discard(place.matrix, view.thread());
+  }
+
+  DEVICE void finish(Strip& strip) const {
+    const bool is_live = view.warp < own.warps;
+    RegTile corner = corner_of(strip, view.warp), factor{};
+    if (kIsHigh<Precision>) {
+      corner = symmetric(corner, task.spare(), view.lane);
+      put_tolerance(own, kGuardsResidual ? task.norms.input.get() : kMaxFloat, task.scales);
+    }
+    task.await_step(0);
+    if (view.warp == 0)
+      run_pivots(corner);
+    else if (is_live)
+      follow(strip, corner);
+    task.mark(kSolved);
+    task.publish();
+    task.ports.assignments.pop();
+    if (task.work.is_rehearsal) return task.release_area();
+
+    RoundingErrors errors(view, task.scales);
+    if (is_live && view.warp > 0) store_column(errors);
+    meet_consumers();
+    uint32_t doubts = 0;
+    if (is_live && kGuardsResidual) gather_row_sums(errors);
+    if (is_live) factor = store_corner(corner, doubts);
+    task.release_area();
+    if (kGuardsResidual) {
+      const float allowance = task.norms.allowance(factor, view, task.scales);
+      if (view.thread() == 0) atomicMax(task.allowance(), __float_as_uint(allowance));
+      doubts |= errors.doubts(allowance, view.warp);
+    }
+    task.report(doubts);
+    discard_packed_l();
+  }
+};
+
+}  // namespace potrf

@@ -1,0 +1,211 @@
+// The main loop in TF32: the product of two views, taken off a square tile that a block holds.
+//
+// Layout. The tile is kSteps register tiles on a side, and consumer warp w holds strip w. The
+// product goes a k-block of 32 columns at a time. A warp needs only its own rows of the left
+// operand, which go straight to its registers. The right one passes through a producer's registers,
+// where it is split, into a stage in shared memory. So it may have any strides and any range.
+//
+// Waiting. The widest tile has four producer warps, and a ring. The warps of a narrower one are
+// their own producers, and meet once for each k-block.
+#pragma once
+
+#include "arch/mma.cuh"
+#include "core/tf32_product.cuh"
+#include "core/view.cuh"
+#include "pipeline/ring.cuh"
+
+namespace potrf {
+
+constexpr int kSlab = 32;
+constexpr int kSlabTiles = kSlab / kRegTile;
+constexpr int kTf32Stages = 3, kTf32Producers = 4;
+
+// A slab in two parts, with 128 bytes to a row. Within a strip even rows come first, as the tensor
+// cores number them. Word q of a tile's chunk i is its column 4 q + i, and a row's eight chunks are
+// swizzled across the banks.
+template <int kSteps>
+struct SlabStage {
+  uint32_t words[2][kSteps][2][8][8][4];  // by part, strip, row's parity, row / 2, chunk and word
+
+  template <class Split>
+  DEVICE void put(const Fetched<kSlabTiles>& slab, Split split, Seat seat) {
+    const int g = seat.lane.index / 4, q = seat.lane.index % 4;
+#pragma unroll
+    for (int t = 0; t < kSlabTiles; ++t) {
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        const Tf32Row row = split.right(slab[t].at[h]);
+#pragma unroll
+        for (int p = 0; p < 2; ++p) {
+          const uint32_t four[4] = {row.part[p].x, row.part[p].y, row.part[p].z, row.part[p].w};
+#pragma unroll
+          for (int i = 0; i < 4; ++i) words[p][seat.warp][h][g][(4 * t + i) ^ g][q] = four[i];
+        }
+      }
+    }
+  }
+
+  DEVICE Tf32Row row(int strip, int t, int h, Lane lane) const {
+    const int g = lane.index % 8, chunk = (4 * t + lane.index / 8) ^ g;
+    return {{ldmatrix_x4(words[0][strip][h][g][chunk]), ldmatrix_x4(words[1][strip][h][g][chunk])}};
+  }
+};
+
+DEVICE void subtract_scaled(RegTile& tile, const RegTile& sum, float factor) {
+#pragma unroll
+  for (int e = 0; e < 8; ++e)
+    tile.at[e / 4][e % 4] = fmaf(-factor, sum.at[e / 4][e % 4], tile.at[e / 4][e % 4]);
+}
+
+// subtract_staged takes `factor` times one slab's product off the strip, and calls `meanwhile`
+// once. Hopper has a version of its own.
+template <class Split, int kSteps, class Meanwhile>
+DEVICE void subtract_staged(RegTile (&strip)[kSteps], Tf32Left (&left)[kSlabTiles],
+                            const SlabStage<kSteps>& stage, float factor, Lane lane,
+                            Meanwhile meanwhile) {
+  meanwhile();
+#pragma unroll
+  for (int b = 0; b < kSteps; ++b) {
+    const auto right = [&](int t, int h) { return stage.row(b, t, h, lane); };
+    subtract_scaled(strip[b], tf32_products<kSlabTiles, Split>(left, right), factor);
+  }
+}
+
+#ifdef POTRF_HAS_WGMMA
+
+template <class Split, class Meanwhile>
+DEVICE void subtract_staged(RegTile (&strip)[8], Tf32Left (&left)[kSlabTiles],
+                            const SlabStage<8>& stage, float factor, Lane, Meanwhile meanwhile) {
+  RegTile sum[8];
+  wgmma_fence(sum);
+  const auto product = [&](int t, int p, int q) {
+    wgmma_tf32(sum, left[t].part[p][0], stage.words[q], 2 * t, t > 0 || p == 0);
+    wgmma_tf32(sum, left[t].part[p][1], stage.words[q], 2 * t + 1, true);
+  };
+  for_tf32_products<kSlabTiles>(product, [&] {
+    wgmma_commit();
+    meanwhile();
+    wgmma_wait(sum);
+#pragma unroll
+    for (RegTile& tile : sum) tile = tile * (1 / Split::kLowScale);
+    wgmma_fence(sum);
+  });
+  wgmma_commit();
+  wgmma_wait(sum);
+#pragma unroll
+  for (int b = 0; b < 8; ++b) subtract_scaled(strip[b], sum[b], factor);
+}
+
+#endif
+
+// Columns [first, end), where `first` starts a k-block. They go from the last if kBackward.
+template <bool kBackward>
+struct Depth {
+  int first, end;
+
+  DEVICE int k_blocks() const { return (end - first + kSlab - 1) / kSlab; }
+
+  // Of the k-th k-block. One past the last has no columns.
+  DEVICE int column(int k) const {
+    return k < k_blocks() ? first + (kBackward ? k_blocks() - 1 - k : k) * kSlab : end;
+  }
+
+  DEVICE ViewStrip strip_of(Operand operand, Seat seat) const {
+    operand.view.columns = end;
+    return {operand.view, operand.top + seat.strip_top(), 0, seat.lane};
+  }
+};
+
+// One strip of an operand on its way in, a k-block ahead.
+template <bool kBackward>
+struct StripFeed {
+  Depth<kBackward> depth;
+  ViewStrip rows;
+  Fetched<kSlabTiles> next;
+
+  DEVICE StripFeed(Operand operand, Depth<kBackward> depth, Seat seat)
+      : depth(depth),
+        rows(depth.strip_of(operand, seat)),
+        next(rows.fetch<kSlabTiles>(depth.column(0))) {}
+
+  // Call when the k-th has been taken from `next`.
+  DEVICE void advance(int k) { next = rows.fetch<kSlabTiles>(depth.column(k + 1)); }
+};
+
+// The two ways to have the stages filled. Each gives a consumer the k-th with `await`.
+template <int kSteps, bool kBackward, class Split>
+struct OwnStages {
+  SlabStage<kSteps> (&stages)[2];
+  StripFeed<kBackward> feed;
+  Seat seat;
+  Split split;
+
+  DEVICE const SlabStage<kSteps>& await(int k) {
+    stages[k % 2].put(feed.next, split, seat);
+    feed.advance(k);
+    __syncthreads();
+    return stages[k % 2];
+  }
+  DEVICE void release() {}
+};
+
+struct ProducedStages {
+  using Stages = SlabStage<8>[kTf32Stages];
+
+  Stages& stages;
+  Ring<kTf32Stages> ring;
+
+  // The fence would wait for a producer's loads, so the consumers make it, before theirs.
+  DEVICE const SlabStage<8>& await(int) const {
+    ring.wait();
+    if (kHasWgmma) fence_proxy_async();
+    return stages[ring.stage];
+  }
+  DEVICE void release() { ring.release(ring.advance()); }
+
+  // For a producer warp, which takes two strips.
+  template <bool kBackward, class Split>
+  DEVICE void produce(Operand right, Depth<kBackward> depth, Seat seat, Split split) {
+    const Seat seats[2] = {{seat.warp % kTf32Producers, seat.lane},
+                           {seat.warp % kTf32Producers + kTf32Producers, seat.lane}};
+    StripFeed<kBackward> feeds[2] = {{right, depth, seats[0]}, {right, depth, seats[1]}};
+#pragma unroll 1
+    for (int k = 0; k < depth.k_blocks(); ++k) {
+      ring.acquire();
+#pragma unroll
+      for (int i = 0; i < 2; ++i)
+        stages[ring.stage].put(feeds[i].next, split, seats[i]), feeds[i].advance(k);
+      ring.commit();
+    }
+  }
+};
+
+// Where warps can trade registers, 504 are shared by two consumers and a producer.
+constexpr int kTf32ConsumerRegisters = kHasWgmma ? 208 : 192;
+constexpr int kTf32ProducerRegisters = 504 - 2 * kTf32ConsumerRegisters;
+
+template <int kSteps>
+constexpr int kTf32Threads = 32 * (kSteps == 8 ? kSteps + kTf32Producers : kSteps);
+
+// Subtracts these columns of `left` times the same of the stages' operand, transposed.
+template <int kSteps, bool kBackward, class Stages, class Split>
+DEVICE void subtract_gemm(RegTile (&strip)[kSteps], Operand left, Depth<kBackward> depth,
+                          Stages& stages, Seat seat, Split split) {
+  StripFeed<kBackward> feed(left, depth, seat);
+#pragma unroll 1
+  for (int k = 0; k < depth.k_blocks(); ++k) {
+    RegTile own[kSlabTiles] = {feed.next[0], feed.next[1]};
+    const float unscale = split.prepare(own);
+    const auto parts_of = [&](const RegTile& x) {
+      return Tf32Left(split.left(x.at[0]), split.left(x.at[1]));
+    };
+    Tf32Left parts[kSlabTiles] = {parts_of(own[0]), parts_of(own[1])};
+#pragma unroll
+    for (int i = 0; i < 4 * kSlabTiles; ++i) finish_now(parts[i / 4].part[i / 2 % 2][i % 2]);
+    const SlabStage<kSteps>& stage = stages.await(k);
+    subtract_staged<Split>(strip, parts, stage, unscale, seat.lane, [&] { feed.advance(k); });
+    stages.release();
+  }
+}
+
+}  // namespace potrf

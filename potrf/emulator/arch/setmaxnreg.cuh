@@ -1,0 +1,12 @@
+// The twin of cuda/arch/setmaxnreg.cuh.
+#pragma once
+
+namespace potrf {
+
+template <int kRegisters>
+void setmaxnreg_dec() {}
+
+template <int kRegisters>
+void setmaxnreg_inc() {}
+
+}  // namespace potrf
