@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: b3d2eaa1109d40ff80c9fc57305a5bf6
+# potrf bundle, sha256 of what follows: 59d1590ddb8fcd65c2762f6bdd46b877
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -90,7 +90,7 @@ DEVICE uint32_t made_now(uint32_t x) {
 
 // The thread's index, read anew. A loop over tasks needs this, or the compiler works out every
 // address of every task before the first, and spills them.
-DEVICE int fresh_thread_index() {
+DEVICE int reread_thread_index() {
   int index;
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
   __builtin_assume(index >= 0 && index < 1024);
@@ -345,18 +345,18 @@ struct Lane {
 };
 
 // A thread, by its warp and its lane.
-struct Seat {
+struct ThreadCoord {
   int warp;
   Lane lane;
 
   // The shuffle shows the compiler that `warp` is the same in every lane.
-  DEVICE static Seat own() {
-    const int thread = fresh_thread_index();
+  DEVICE static ThreadCoord own() {
+    const int thread = reread_thread_index();
     return {__shfl_sync(kAllLanes, thread / 32, 0), {thread % 32}};
   }
 
   DEVICE int thread() const { return 32 * warp + lane.index; }
-  DEVICE int strip_top() const { return warp * kRegTile; }
+  DEVICE int warp_tile_top() const { return warp * kRegTile; }
 };
 
 template <class Scalar>
@@ -557,8 +557,8 @@ SOURCES["core/plain_tile.cuh"] = (
     r"""#line 1 "potrf/cuda/core/plain_tile.cuh"
 // A square tile in shared memory, and a warp's products and solves with it in plain FP32.
 //
-// Layout. The tile is a QuadMatrix of kSteps register tiles on a side. A warp holds a strip of 16
-// rows in registers, which it takes 16 columns a step. Its patches are dealt to the lanes in an
+// Layout. The tile is a QuadMatrix of kSteps register tiles on a side. A warp holds a warp tile of
+// 16 rows in registers, which it takes 16 columns a step. Its patches are dealt to the lanes in an
 // order of their own: see PairedLane.
 //
 // Waiting. The whole warp makes each call. The caller puts barriers between stores and reads.
@@ -663,13 +663,14 @@ struct PlainTile {
         rest[k - 1] = subtract(rest[k], solved, kUpper ? j - k : j + k, j, summing, lane);
   }
 
-  // Solves for the first `steps` register tiles of a strip, and calls store(tile, column) for each.
+  // Solves for the first `steps` register tiles of a warp tile, and calls store(tile, column) for
+  // each.
   template <bool kUpper, class Store>
-  DEVICE void solve(const RegTile (&strip)[kSteps], int steps, const Divisor<float>* diagonal,
+  DEVICE void solve(const RegTile (&warp_tile)[kSteps], int steps, const Divisor<float>* diagonal,
                     Summing summing, PairedLane lane, Store store) const {
     RegTile rest[kSteps];
 #pragma unroll
-    for (int k = 0; k < kSteps; ++k) rest[k] = strip[in_order<kUpper>(k, kSteps)];
+    for (int k = 0; k < kSteps; ++k) rest[k] = warp_tile[in_order<kUpper>(k, kSteps)];
 #pragma unroll 1
     for (int done = 0; done < kSteps; ++done) {
       const int j = in_order<kUpper>(done, kSteps);
@@ -800,22 +801,22 @@ struct FetchedRun {
 
   DEVICE RegTile operator[](int b) const { return tiles[b][0]; }
 
-  DEVICE void arrange(RegTile (&strip)[kCount]) const {
+  DEVICE void arrange(RegTile (&warp_tile)[kCount]) const {
 #pragma unroll
-    for (int b = 0; b < kCount; ++b) strip[b] = tiles[b][0];
+    for (int b = 0; b < kCount; ++b) warp_tile[b] = tiles[b][0];
   }
 };
 
 // A warp's 16 rows of a view. Its methods name a register tile by its first column, counted from
 // `left`.
-struct ViewStrip {
+struct WarpTileView {
   Real* patch;
   int64_t down, across;
   Span own[2];  // the lane's rows, counted from its patch
   Span whole;   // where all 16 rows are there, and aligned
   bool by_columns;
 
-  DEVICE ViewStrip(const View& view, int top, int left, Lane lane)
+  DEVICE WarpTileView(const View& view, int top, int left, Lane lane)
       : down(view.down), across(view.across), by_columns(view.has_aligned_columns()) {
     const int r = top + lane.row(), c = left + lane.column(), last = top + kRegTile - 1;
     patch = &view.at(r, c);
@@ -1061,7 +1062,7 @@ DEVICE SplitFragment<kParts> split(const RegTile& b) {
 }
 
 // One register tile's worth of shared or global memory: two parts of 16 bytes for each lane.
-struct Slot {
+struct SharedFragment {
   uint4 part[2][32];
 
   template <int kParts>
@@ -1108,7 +1109,7 @@ struct Slot {
         lane);
   }
 
-  // The slot as a 16 x 16 FP32 matrix, in which a lane's two parts are its patch.
+  // The shared fragment as a 16 x 16 FP32 matrix, in which a lane's two parts are its patch.
   DEVICE float* row(int r) { return reinterpret_cast<float*>(&part[r & 1][(r >> 1) * 4]); }
 };
 
@@ -1397,12 +1398,12 @@ struct Underflow {
     uint32_t filled = 0, starts = 0;  // the latter have only tiny entries to the left
 #pragma unroll 1
     for (int side = -1; side <= 1; side += 2, part = part.transposed()) {
-      const ViewStrip strip(part, top, 0, lane);
+      const WarpTileView warp_tile(part, top, 0, lane);
       starts = unlinked & filled;
 #pragma unroll 1
       for (int left = side < 0 ? top - (kTiles - 1) * kRegTile : top;
            unlinked && left > -kTiles * kRegTile && left < a.n; left += side * kTiles * kRegTile) {
-        const auto run = strip.fetch<kTiles>(left);
+        const auto run = warp_tile.fetch<kTiles>(left);
         uint32_t strong = 0;
 #pragma unroll
         for (int i = 0; i < 2 * kTiles; ++i) {
@@ -1855,15 +1856,15 @@ struct Descriptor {
 #define ALL_PATCHES PATCH(0), PATCH(1), PATCH(2), PATCH(3), PATCH(4), PATCH(5), PATCH(6), PATCH(7)
 
 // Call before a run of products into c.
-template <class Strip>
-DEVICE void wgmma_fence(Strip& c) {
+template <class WarpTile>
+DEVICE void wgmma_fence(WarpTile& c) {
   asm volatile("wgmma.fence.sync.aligned;" : ALL_PATCHES::"memory");
 }
 
 // Starts c -= a b^T, for 64 rows a and 128 rows b of 16 FP16 numbers. Unless it keeps c, that
 // counts as zero.
-template <bool kKeeps = true, class Strip>
-DEVICE void wgmma(Strip& c, uint64_t a, uint64_t b) {
+template <bool kKeeps = true, class WarpTile>
+DEVICE void wgmma(WarpTile& c, uint64_t a, uint64_t b) {
   asm volatile(
       "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
       "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
@@ -1877,8 +1878,8 @@ DEVICE void wgmma(Strip& c, uint64_t a, uint64_t b) {
 
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
-template <class Strip>
-DEVICE void wgmma_wait(Strip& c) {
+template <class WarpTile>
+DEVICE void wgmma_wait(WarpTile& c) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" : ALL_PATCHES::"memory");
 }
 
@@ -2008,7 +2009,7 @@ constexpr int kThreads = 32 * kWarps;
 constexpr int kBlockBytes = 16 << 10;
 constexpr int kMaxStages = 4;  // more would leave L1 too little room for a tile's loads
 
-using Strip = RegTile[kSteps];
+using WarpTile = RegTile[kSteps];
 
 template <class Precision>
 struct PackedStep {
@@ -2042,23 +2043,24 @@ struct PackedStep {
 
 // By mma.sync: takes kCount steps' product off at least the first `count` register tiles.
 template <int kCount, class Precision>
-DEVICE void subtract_steps(Strip& strip, const PackedStep<Precision>* left,
-                           const PackedStep<Precision>* right, int count, Seat seat) {
+DEVICE void subtract_steps(WarpTile& warp_tile, const PackedStep<Precision>* left,
+                           const PackedStep<Precision>* right, int count, ThreadCoord coord) {
   if constexpr (kCount == 2 && !kIsHigh<Precision>) {
-    const NegatedA<2> own[2] = {NegatedA<2>(left[0].read(seat.warp, seat.lane)),
-                                NegatedA<2>(left[1].read(seat.warp, seat.lane))};
+    const NegatedA<2> own[2] = {NegatedA<2>(left[0].read(coord.warp, coord.lane)),
+                                NegatedA<2>(left[1].read(coord.warp, coord.lane))};
 #pragma unroll
     for (int b = 0; b < kSteps; ++b) {
       if (b >= count) continue;
-      const SplitFragment<2> other[2] = {right[0].read(b, seat.lane), right[1].read(b, seat.lane)};
-      strip[b] = subtract_products<2>(strip[b], own, other);
+      const SplitFragment<2> other[2] = {right[0].read(b, coord.lane),
+                                         right[1].read(b, coord.lane)};
+      warp_tile[b] = subtract_products<2>(warp_tile[b], own, other);
     }
   } else {
 #pragma unroll
     for (int s = 0; s < kCount; ++s) {
-      const NegatedA<Precision::kParts> own(left[s].read(seat.warp, seat.lane));
+      const NegatedA<Precision::kParts> own(left[s].read(coord.warp, coord.lane));
       for_reg_tiles<0, kSteps>(count, [&](int b) {
-        strip[b] = subtract_product(strip[b], own, right[s].read(b, seat.lane));
+        warp_tile[b] = subtract_product(warp_tile[b], own, right[s].read(b, coord.lane));
       });
     }
   }
@@ -2073,31 +2075,31 @@ template <class Precision>
 constexpr bool kOverlaps = kIsHigh<Precision>;
 
 template <class Precision, int kTiles>
-DEVICE void finish_products(Strip* strips) {
+DEVICE void finish_products(WarpTile* warp_tiles) {
 #pragma unroll
-  for (int t = 0; t < kTiles * kOverlaps<Precision>; ++t) wgmma_wait(strips[t]);
+  for (int t = 0; t < kTiles * kOverlaps<Precision>; ++t) wgmma_wait(warp_tiles[t]);
 }
 
 template <int kTiles, class Precision>
-DEVICE void start_products(Strip* strips, const PackedStep<Precision>* left,
-                           const PackedStep<Precision>* right, int /* count */, Seat seat) {
+DEVICE void start_products(WarpTile* warp_tiles, const PackedStep<Precision>* left,
+                           const PackedStep<Precision>* right, int /* count */, ThreadCoord coord) {
   using Step = PackedStep<Precision>;
   constexpr int kInBlock = Step::kInBlock;
-  const Descriptor a{left->words[seat.warp & 4], Step::kGroupBytes}, b{right, Step::kGroupBytes};
+  const Descriptor a{left->words[coord.warp & 4], Step::kGroupBytes}, b{right, Step::kGroupBytes};
   const auto rows = [&](int s, int part) { return a.moved_by(s * sizeof(Step) + 256 * part); };
   const auto columns = [&](int t, int s, int part) {
     return b.moved_by(t * kBlockBytes + s * sizeof(Step) + 256 * part);
   };
   if constexpr (kIsHigh<Precision>) {
 #pragma unroll
-    for (int t = 0; t < kTiles; ++t) wgmma_fence(strips[t]);
+    for (int t = 0; t < kTiles; ++t) wgmma_fence(warp_tiles[t]);
 #pragma unroll
     for (int i = 0; i < kInBlock * kTiles; ++i)
-      wgmma(strips[i % kTiles], rows(i / kTiles, 0), columns(i % kTiles, i / kTiles, 0));
+      wgmma(warp_tiles[i % kTiles], rows(i / kTiles, 0), columns(i % kTiles, i / kTiles, 0));
     wgmma_commit();
     wgmma_wait_for_earlier();
   } else {
-    Strip sum{};  // as in subtract_products, the tile stays out of the tensor cores
+    WarpTile sum{};  // as in subtract_products, the tile stays out of the tensor cores
 #pragma unroll
     for (int t = 0; t < kTiles; ++t) {
       wgmma_fence(sum);
@@ -2108,7 +2110,7 @@ DEVICE void start_products(Strip* strips, const PackedStep<Precision>* left,
       wgmma_commit();
       wgmma_wait(sum);
 #pragma unroll
-      for (int b = 0; b < kSteps; ++b) strips[t][b] = strips[t][b] + sum[b];
+      for (int b = 0; b < kSteps; ++b) warp_tiles[t][b] = warp_tiles[t][b] + sum[b];
     }
   }
 }
@@ -2119,17 +2121,17 @@ template <class Precision>
 constexpr bool kOverlaps = false;
 
 template <class Precision, int kTiles>
-DEVICE void finish_products(Strip*) {}
+DEVICE void finish_products(WarpTile*) {}
 
 template <int kTiles, class Precision>
-DEVICE void start_products(Strip* strips, const PackedStep<Precision>* left,
-                           const PackedStep<Precision>* right, int count, Seat seat) {
+DEVICE void start_products(WarpTile* warp_tiles, const PackedStep<Precision>* left,
+                           const PackedStep<Precision>* right, int count, ThreadCoord coord) {
   constexpr int kInBlock = PackedStep<Precision>::kInBlock;
 #pragma unroll
   for (int t = 0; t < kTiles; ++t)
     count > kSteps / 2
-        ? subtract_steps<kInBlock>(strips[t], left, right + t * kInBlock, kSteps, seat)
-        : subtract_steps<kInBlock>(strips[t], left, right + t * kInBlock, kSteps / 2, seat);
+        ? subtract_steps<kInBlock>(warp_tiles[t], left, right + t * kInBlock, kSteps, coord)
+        : subtract_steps<kInBlock>(warp_tiles[t], left, right + t * kInBlock, kSteps / 2, coord);
 }
 
 #endif
@@ -2142,8 +2144,8 @@ struct KBlocks {
 };
 
 template <class Precision, int kTiles, class Stage>
-DEVICE void subtract_k_blocks(Strip* strips, KBlocks blocks, Ring<kMaxStages>& ring,
-                              const Stage* stages, Seat seat) {
+DEVICE void subtract_k_blocks(WarpTile* warp_tiles, KBlocks blocks, Ring<kMaxStages>& ring,
+                              const Stage* stages, ThreadCoord coord) {
   using Step = PackedStep<Precision>;
   if (blocks.count == 0) return;
   int k = 0, held = 0;
@@ -2152,12 +2154,12 @@ DEVICE void subtract_k_blocks(Strip* strips, KBlocks blocks, Ring<kMaxStages>& r
     const Step* const left = reinterpret_cast<const Step*>(stages + ring.stage);
     ring.wait();
     if (blocks.needs_fence) fence_proxy_async();
-    start_products<kTiles>(strips, left, left + (blocks.is_symmetric ? 0 : Step::kInBlock),
-                           blocks.is_symmetric ? seat.warp + 1 : kSteps, seat);
+    start_products<kTiles>(warp_tiles, left, left + (blocks.is_symmetric ? 0 : Step::kInBlock),
+                           blocks.is_symmetric ? coord.warp + 1 : kSteps, coord);
     if (!kOverlaps<Precision> || k > 0) ring.release(kOverlaps<Precision> ? held : ring.stage);
     held = ring.advance();
   } while (++k < blocks.count);
-  finish_products<Precision, kTiles>(strips);
+  finish_products<Precision, kTiles>(warp_tiles);
   if (kOverlaps<Precision>) ring.release(held);
 }
 
@@ -2182,7 +2184,7 @@ enum Barriers : int {
   kColumnBarrier,
   kSentinelBarrier,  // the receivers have written a tile's sentinels
   kStoredBarrier,    // the consumers have stored a tile that other tasks read
-  kTradeBarrier,     // two warps exchange their strips
+  kTradeBarrier,     // two warps exchange their warp tiles
   kVerdictBarrier
 };
 
@@ -2392,12 +2394,12 @@ DEVICE bool pool_verdicts(Tally& tally, Drawn drawn, Lane lane) {
 // All of the block's live warps make the call.
 DEVICE bool needs_next_attempt(const TileParams& params, int attempt, int warps, Drawn& drawn) {
   if (attempt == params.attempts.last) return false;
-  const Seat seat = Seat::own();
+  const ThreadCoord coord = ThreadCoord::own();
   barrier_sync(kVerdictBarrier, warps);
-  if (seat.warp == 0) {
+  if (coord.warp == 0) {
     const bool has_faulted =
-        pool_verdicts(params.workspace.control.tallies[attempt], drawn, seat.lane);
-    if (seat.lane.index == 0) drawn.has_faulted = has_faulted;
+        pool_verdicts(params.workspace.control.tallies[attempt], drawn, coord.lane);
+    if (coord.lane.index == 0) drawn.has_faulted = has_faulted;
   }
   barrier_sync(kVerdictBarrier, warps);
   return __any_sync(kAllLanes, drawn.has_faulted);
@@ -2599,15 +2601,16 @@ SOURCES["core/pivot.cuh"] = (
 // POTRF of one register tile on the diagonal.
 //
 // Layout. One warp factors, a row to a lane, and the spare 16 lanes carry the identity through the
-// same steps. It leaves a *pivot slot*, which is all that a solve needs, and a *companion*.
+// same steps. It leaves a *pivot fragment*, which is all that a solve needs, and a *companion*.
 //
-// At `high` the slot is the inverse of the tile's factor, and the companion has the factor's
-// columns.
+// At `high` the shared fragment is the inverse of the tile's factor, and the companion has the
+// factor's columns.
 //
 // At `highest` the factor is M S, where M is unit lower triangular and S is diagonal. Row k of the
-// slot holds pivot k and then column k of M, for FP32 substitution. The companion is M's inverse,
-// times kMoved and without its diagonal. A product with that is far cheaper, but multiplies its own
-// rounding errors by M's condition number. So its first word is zero only if that is small.
+// shared fragment holds pivot k and then column k of M, for FP32 substitution. The companion is M's
+// inverse, times kMoved and without its diagonal. A product with that is far cheaper, but
+// multiplies its own rounding errors by M's condition number. So its first word is zero only if
+// that is small.
 //
 // Waiting. Every other pivot of the matrix waits for these, so latency is all that counts here.
 #pragma once
@@ -2643,10 +2646,10 @@ struct RowSums {
 template <class Precision>
 struct PivotTile {
   Lane lane;
-  Slot& slot;
-  Slot& companion;
+  SharedFragment& shared_fragment;
+  SharedFragment& companion;
 
-  // Fills the slot.
+  // Fills the shared fragment.
   DEVICE void factor(const RegTile& tile, PivotScratch& scratch) const {
     const int r = lane.index % kRegTile;
     const bool spare = lane.index >= kRegTile;
@@ -2665,7 +2668,7 @@ struct PivotTile {
       if (!spare) read_four(&a[c], &scratch.rows[r][c]);
 
     RowSums sums;
-    Slot& results = spare == kIsHigh<Precision> ? slot : companion;
+    SharedFragment& results = spare == kIsHigh<Precision> ? shared_fragment : companion;
 #pragma unroll
     for (int k = 0; k < kRegTile; k += 2) {
       float pair[kRegTile][2];
@@ -2733,7 +2736,7 @@ struct PivotTile {
   // At `highest`, for this lane's row. NaN and infinity fail.
   DEVICE bool has_pivot_over(float floor) const {
     const int r = lane.index % kRegTile;
-    return slot.row(r)[r] > floor && slot.row(r)[r] <= kMaxFloat;
+    return shared_fragment.row(r)[r] > floor && shared_fragment.row(r)[r] <= kMaxFloat;
   }
 
   // The factor that was found, with zeros above the diagonal.
@@ -2742,7 +2745,7 @@ struct PivotTile {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int c = lane.column() + i;
-      const float* column = (kIsHigh<Precision> ? companion : slot).row(c);
+      const float* column = (kIsHigh<Precision> ? companion : shared_fragment).row(c);
       const float root = kIsHigh<Precision> ? column[c] : column[c] * rsqrt_refined(column[c]);
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
@@ -2762,7 +2765,7 @@ struct PivotTile {
 
 SOURCES["core/trsm.cuh"] = (
     r"""#line 1 "potrf/cuda/core/trsm.cuh"
-// TRSM of one register tile against a pivot slot; see core/pivot.cuh.
+// TRSM of one register tile against a pivot fragment; see core/pivot.cuh.
 #pragma once
 
 #include "core/product.cuh"
@@ -2773,10 +2776,10 @@ namespace potrf {
 struct SplitA {
   uint4 high, low;
 
-  DEVICE SplitA(const Slot& from, Lane lane)
+  DEVICE SplitA(const SharedFragment& from, Lane lane)
       : high(from.part[0][lane.index]), low(from.part[1][lane.index]) {}
 
-  DEVICE void store(Slot& to, Lane lane) const { to.write<2>({high, low}, lane); }
+  DEVICE void store(SharedFragment& to, Lane lane) const { to.write<2>({high, low}, lane); }
 
   DEVICE explicit SplitA(const RegTile& a) {
     const auto [h, l] = split<2>(a).part;
@@ -2795,16 +2798,18 @@ struct SplitA {
   }
 };
 
-// Solves X L^T = tile for the L of a pivot slot at `highest`.
+// Solves X L^T = tile for the L of a pivot fragment at `highest`.
 // The four lanes of a row take turns: each finishes its four columns and passes them on.
 // A copy in each caller would make the tile kernel outgrow the instruction cache.
 OUT_OF_LINE RegTile substitute_right_at(RegTile tile, uint32_t own_word, Lane lane) {
-  Slot& slot = shared_at<Slot>(own_word - sizeof(uint4) * lane.index);
+  SharedFragment& shared_fragment =
+      shared_at<SharedFragment>(own_word - sizeof(uint4) * lane.index);
   const int first = lane.column();
   float own[4][4];
 #pragma unroll
   for (int i = 0; i < 4; ++i)
-    read_four(own[i], slot.row(first) + first + (slot.row(i) - slot.row(0)));
+    read_four(own[i], shared_fragment.row(first) + first +
+                          (shared_fragment.row(i) - shared_fragment.row(0)));
   RegTile rest = tile, x;
 #pragma unroll
   for (int turn = 0; turn < 4; ++turn) {
@@ -2812,7 +2817,7 @@ OUT_OF_LINE RegTile substitute_right_at(RegTile tile, uint32_t own_word, Lane la
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       float multipliers[4];
-      if (turn < 3) read_four(multipliers, slot.row(4 * turn + i) + first);
+      if (turn < 3) read_four(multipliers, shared_fragment.row(4 * turn + i) + first);
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
 #pragma unroll
@@ -2833,10 +2838,10 @@ OUT_OF_LINE RegTile substitute_right_at(RegTile tile, uint32_t own_word, Lane la
   return x;
 }
 
-// It passes the address of the lane's own word. The slot's is the same in every task, so the
-// compiler would keep each step's in a register all through the tile kernel.
-DEVICE RegTile substitute_right(const RegTile& tile, Slot& slot, Lane lane) {
-  return substitute_right_at(tile, shared_address(&slot.part[0][lane.index]), lane);
+// It passes the address of the lane's own word. The shared fragment's is the same in every task, so
+// the compiler would keep each step's in a register all through the tile kernel.
+DEVICE RegTile substitute_right(const RegTile& tile, SharedFragment& shared_fragment, Lane lane) {
+  return substitute_right_at(tile, shared_address(&shared_fragment.part[0][lane.index]), lane);
 }
 
 }  // namespace potrf
@@ -2845,14 +2850,14 @@ DEVICE RegTile substitute_right(const RegTile& tile, Slot& slot, Lane lane) {
 
 SOURCES["core/packed.cuh"] = (
     r"""#line 1 "potrf/cuda/core/packed.cuh"
-// Solves against a pivot slot, as it is or *packed*: with what each of many solves would work out
-// from it done once.
+// Solves against a pivot fragment, as it is or *packed*: with what each of many solves would work
+// out from it done once.
 //
-// Layout. At `high` a packed slot is the slot's inverse, split for the tensor cores.
+// Layout. At `high` a packed fragment is the shared fragment's inverse, split for the tensor cores.
 //
-// At `highest` it is the companion, split in the same way, if that is fit for use. Any other slot
-// stays as it is. The first word tells which: a zero, or a pivot. Four lanes whose patches lie
-// above the companion's diagonal carry the inverse of S in their high parts:
+// At `highest` it is the companion, split in the same way, if that is fit for use. Any other shared
+// fragment stays as it is. The first word tells which: a zero, or a pivot. Four lanes whose patches
+// lie above the companion's diagonal carry the inverse of S in their high parts:
 //
 //     lane  0   1   2   3*       * lane 4 q + 3 has entries 4 q to 4 q + 3, in FP32
 //           4   5   6   7*
@@ -2871,14 +2876,14 @@ DEVICE bool carries_scales(Lane lane) { return lane.index % 4 == 3 && lane.index
 // A lane's part of what a solve at `highest` works out from the pivots.
 struct PivotInverse {
   Lane lane;
-  Slot& slot;
+  SharedFragment& shared_fragment;
   SplitFragment<2> words;  // the companion
   float4 scales;           // the inverse of S, in this lane's columns
   bool is_unfit;
 
   DEVICE explicit PivotInverse(const PivotTile<Highest>& pivots)
       : lane(pivots.lane),
-        slot(pivots.slot),
+        shared_fragment(pivots.shared_fragment),
         words(split<2>(pivots.companion.read_tile(lane))),
         scales(scales_of(lane.index % 4)),
         is_unfit(pivots.companion.part[0][0].x) {}
@@ -2886,21 +2891,22 @@ struct PivotInverse {
   // Entries 4 q to 4 q + 3 of the inverse of S.
   DEVICE float4 scales_of(int q) const {
     const auto scale = [&](int i) {
-      return rsqrt_refined((slot.row(4 * q) + 4 * q + (slot.row(i) - slot.row(0)))[i]);
+      return rsqrt_refined((shared_fragment.row(4 * q) + 4 * q +
+                            (shared_fragment.row(i) - shared_fragment.row(0)))[i]);
     };
     return {scale(0), scale(1), scale(2), scale(3)};
   }
 
-  // The whole packed slot, in shared memory. It needs no more roots than a solve does.
-  DEVICE void pack_into(Slot& to) const {
-    if (is_unfit) return to.write(slot.read<2>(lane), lane);
+  // The whole packed fragment, in shared memory. It needs no more roots than a solve does.
+  DEVICE void pack_into(SharedFragment& to) const {
+    if (is_unfit) return to.write(shared_fragment.read<2>(lane), lane);
     if (!carries_scales(lane)) to.part[0][lane.index] = words.part[0];
     to.part[1][lane.index] = words.part[1];
     if (lane.index < 4) reinterpret_cast<float4&>(to.part[0][lane.column() + 3]) = scales;
   }
 };
 
-// Solves X L^T = tile. Building one does the work that needs no slot.
+// Solves X L^T = tile. Building one does the work that needs no shared fragment.
 template <class Precision>
 struct RightSolver {
   SplitA tile;
@@ -2909,13 +2915,13 @@ struct RightSolver {
 
   // One warp may build it for another, and pass it through shared memory.
   struct Stored {
-    Slot tile;
+    SharedFragment tile;
   };
 
   DEVICE RightSolver(const Stored& from, Lane lane) : tile(from.tile, lane) {}
   DEVICE void store(Stored& to, Lane lane) const { tile.store(to.tile, lane); }
 
-  DEVICE RegTile solve(Slot& packed, Lane lane) const {
+  DEVICE RegTile solve(SharedFragment& packed, Lane lane) const {
     return tile.times<Precision>(packed.read<2>(lane));
   }
 };
@@ -2928,7 +2934,7 @@ struct RightSolver<Highest> {
   DEVICE explicit RightSolver(const RegTile& b) : tile(b), moved(b * (1 / kMoved)) {}
 
   struct Stored {
-    Slot tile, moved;
+    SharedFragment tile, moved;
   };
 
   DEVICE RightSolver(const Stored& from, Lane lane)
@@ -2949,12 +2955,12 @@ struct RightSolver<Highest> {
 
   DEVICE RegTile solve(const PivotInverse& inverse) const {
     const RegTile x = times(inverse.words, inverse.scales);
-    return inverse.is_unfit ? substitute_right(tile, inverse.slot, inverse.lane) : x;
+    return inverse.is_unfit ? substitute_right(tile, inverse.shared_fragment, inverse.lane) : x;
   }
 
   // Substitution goes on through a product with zero, so that no branch comes between the product
   // and the caller's next work, which can then overlap.
-  DEVICE RegTile solve(Slot& packed, Lane lane) const {
+  DEVICE RegTile solve(SharedFragment& packed, Lane lane) const {
     RightSolver rest = *this;
     SplitFragment<2> inverse = packed.read<2>(carries_scales(lane) ? Lane{1} : lane);
     float4 scales = reinterpret_cast<float4&>(packed.part[0][lane.column() + 3]);
@@ -3097,35 +3103,35 @@ struct Triangle {
     return segments + (step * kFirstRun - kParts * (step * (step - 1) >> 1));
   }
 
-  DEVICE Slot& pivots(int step) { return reinterpret_cast<Slot&>(*run(step)); }
+  DEVICE SharedFragment& pivots(int step) { return reinterpret_cast<SharedFragment&>(*run(step)); }
 
   // Only its first kParts parts are its own.
-  DEVICE Slot& under(int step, int strip) {
-    return reinterpret_cast<Slot&>(run(step)[2 + (strip - step - 1) * kParts]);
+  DEVICE SharedFragment& under(int step, int warp_tile) {
+    return reinterpret_cast<SharedFragment&>(run(step)[2 + (warp_tile - step - 1) * kParts]);
   }
 };
 
-// Solves a strip against a triangle. It calls await_step(step) before it reads that step, and
+// Solves a warp tile against a triangle. It calls await_step(step) before it reads that step, and
 // on_solved(step, x) with each result as it is rounded.
 template <class Precision, class Await, class OnSolved>
-DEVICE void solve_strip(Strip& strip, Triangle<Precision>& triangle, Lane lane, Await await_step,
-                        OnSolved on_solved) {
+DEVICE void solve_warp_tile(WarpTile& warp_tile, Triangle<Precision>& triangle, Lane lane,
+                            Await await_step, OnSolved on_solved) {
   constexpr int kParts = Precision::kParts;
   const auto eliminate = [&](const SplitFragment<kParts>& solved, int step, int b) {
     const auto below = triangle.under(step, b).template read<kParts>(lane);
-    strip[b] = subtract_product(strip[b], NegatedA<kParts>(solved), below);
+    warp_tile[b] = subtract_product(warp_tile[b], NegatedA<kParts>(solved), below);
   };
   // A step needs only its own register tile, so the others take the last step while it solves.
   SplitFragment<kParts> earlier{};
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) {
-    const RightSolver<Precision> solver(strip[step]);
+    const RightSolver<Precision> solver(warp_tile[step]);
     await_step(step);
-    strip[step] = solver.solve(triangle.pivots(step), lane);
+    warp_tile[step] = solver.solve(triangle.pivots(step), lane);
 #pragma unroll
     for (int b = 1; b < kSteps; ++b)
       if (step > 0 && b > step) eliminate(earlier, step - 1, b);
-    earlier = split<kParts>(strip[step]);
+    earlier = split<kParts>(warp_tile[step]);
     if (step + 1 < kSteps) eliminate(earlier, step, step + 1);
     on_solved(step, earlier);
   }
@@ -3260,7 +3266,8 @@ SOURCES["core/unaligned.cuh"] = (
 // Register tiles of a matrix whose rows do not start on 16-byte boundaries.
 //
 // A lane's patch would take eight accesses that each touch eight rows. So a tile goes through a
-// slot in shared memory, and meets global memory *strung out*: an access is two whole rows of it.
+// shared fragment in shared memory, and meets global memory *strung out*: an access is two whole
+// rows of it.
 #pragma once
 
 #include "arch/global.cuh"
@@ -3276,21 +3283,22 @@ struct StrungTile {
   }
   DEVICE static int column(Lane lane) { return lane.index % kRegTile; }
 
-  DEVICE static StrungTile from_patches(const RegTile& tile, Slot& slot, Lane lane) {
+  DEVICE static StrungTile from_patches(const RegTile& tile, SharedFragment& shared_fragment,
+                                        Lane lane) {
     StrungTile strung;
-    slot.write_tile(tile, lane);
+    shared_fragment.write_tile(tile, lane);
     __syncwarp();
 #pragma unroll
-    for (int a = 0; a < 8; ++a) strung.at[a] = slot.row(0)[32 * a + lane.index];
+    for (int a = 0; a < 8; ++a) strung.at[a] = shared_fragment.row(0)[32 * a + lane.index];
     __syncwarp();
     return strung;
   }
 
-  DEVICE RegTile to_patches(Slot& slot, Lane lane) const {
+  DEVICE RegTile to_patches(SharedFragment& shared_fragment, Lane lane) const {
 #pragma unroll
-    for (int a = 0; a < 8; ++a) slot.row(0)[32 * a + lane.index] = at[a];
+    for (int a = 0; a < 8; ++a) shared_fragment.row(0)[32 * a + lane.index] = at[a];
     __syncwarp();
-    const RegTile tile = slot.read_tile(lane);
+    const RegTile tile = shared_fragment.read_tile(lane);
     __syncwarp();
     return tile;
   }
@@ -3333,7 +3341,8 @@ SOURCES["factor/tiled/view.cuh"] = (
     r"""#line 1 "potrf/cuda/factor/tiled/view.cuh"
 // A tile's way in from A, and the scales that it is given there.
 //
-// Layout. Warp w holds strip w of a tile: 16 rows, as a register tile for each step of 16 columns.
+// Layout. Warp w holds warp tile w of a tile: 16 rows, as a register tile for each step of 16
+// columns.
 #pragma once
 
 #include "core/scaling.cuh"
@@ -3363,20 +3372,22 @@ DEVICE void prefetch_line(const Matrix& matrices, TilePlace place, int line) {
 }
 
 // One tile of one matrix, as one thread sees it.
-struct TileView : Seat {
+struct TileView : ThreadCoord {
   Matrix matrix;
   int top, left;  // the tile's first row and column
   bool aligned;
 
-  DEVICE TileView(const Matrix& matrices, TilePlace place, Seat seat = Seat::own())
-      : Seat(seat),
+  DEVICE TileView(const Matrix& matrices, TilePlace place, ThreadCoord coord = ThreadCoord::own())
+      : ThreadCoord(coord),
         matrix(matrices[place.matrix]),
         top(place.row * kTile),
         left(place.column * kTile),
         aligned(matrices.has_aligned_rows()) {}
 
-  DEVICE int live_strips() const { return min(kWarps, (matrix.n - top + kRegTile - 1) / kRegTile); }
-  DEVICE int local_row() const { return strip_top() + lane.row(); }
+  DEVICE int live_warp_tiles() const {
+    return min(kWarps, (matrix.n - top + kRegTile - 1) / kRegTile);
+  }
+  DEVICE int local_row() const { return warp_tile_top() + lane.row(); }
   DEVICE int row() const { return top + local_row(); }
   DEVICE int column() const { return left + lane.column(); }
 
@@ -3404,12 +3415,12 @@ struct TileView : Seat {
 
   // Starts the loads that `arrange` takes. Places above the diagonal or past n get junk, which
   // never reaches a real entry.
-  DEVICE void load(Strip& strip) const {
-    const int n = matrix.n, first_row = top + strip_top();
+  DEVICE void load(WarpTile& warp_tile) const {
+    const int n = matrix.n, first_row = top + warp_tile_top();
     if (matrix.has(kInputIsByColumns)) {
 #pragma unroll
       for (int b = 0; b < kSteps; ++b)
-        strip[b] = load_by_columns(matrix.input, n, first_row, left + b * kRegTile, lane);
+        warp_tile[b] = load_by_columns(matrix.input, n, first_row, left + b * kRegTile, lane);
     } else if (aligned) {
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
@@ -3417,7 +3428,7 @@ struct TileView : Seat {
         const int room = row() + h < n ? row() + h + 1 - column() : 0;
 #pragma unroll
         for (int b = 0; b < kSteps; ++b)
-          unpack(strip[b].at[h], ld_cs_if(b * kRegTile < room, from + b * kRegTile));
+          unpack(warp_tile[b].at[h], ld_cs_if(b * kRegTile < room, from + b * kRegTile));
       }
     } else {
       const int c = left + StrungTile::column(lane);
@@ -3427,16 +3438,17 @@ struct TileView : Seat {
         const float* from = matrix.input + int64_t(r) * n + c;
 #pragma unroll
         for (int b = 0; b < kSteps; ++b)
-          strip[b].at[a / 4][a % 4] = ld_one_l2_128b_if(b * kRegTile < room, from + b * kRegTile);
+          warp_tile[b].at[a / 4][a % 4] =
+              ld_one_l2_128b_if(b * kRegTile < room, from + b * kRegTile);
       }
     }
   }
 
-  // Makes a loaded strip ready for its updates. Rows that are not aligned pass through `spare`.
-  DEVICE void arrange(Strip& strip, Slot& spare) const {
+  // Makes a loaded warp tile ready for its updates. Rows that are not aligned pass through `spare`.
+  DEVICE void arrange(WarpTile& warp_tile, SharedFragment& spare) const {
     if (aligned || matrix.has(kInputIsByColumns)) return;
 #pragma unroll
-    for (RegTile& tile : strip) {
+    for (RegTile& tile : warp_tile) {
       StrungTile strung;
 #pragma unroll
       for (int a = 0; a < 8; ++a) strung.at[a] = tile.at[a / 4][a % 4];
@@ -3444,14 +3456,14 @@ struct TileView : Seat {
     }
   }
 
-  // A branch on `b` would become an index, and put the strip in local memory.
-  DEVICE void jitter(Strip& strip) const {
+  // A branch on `b` would become an index, and put the warp tile in local memory.
+  DEVICE void jitter(WarpTile& warp_tile) const {
 #pragma unroll
     for (int b = 0; b < kSteps; ++b)
-      jitter_diagonal(strip[b], b == warp ? matrix.jitter : 0.0f, lane);
+      jitter_diagonal(warp_tile[b], b == warp ? matrix.jitter : 0.0f, lane);
   }
 
-  DEVICE void apply_scales(Strip& strip, const Scales& scales) const {
+  DEVICE void apply_scales(WarpTile& warp_tile, const Scales& scales) const {
     const float rows[2] = {scales.row[local_row()], scales.row[local_row() + 1]};
 #pragma unroll
     for (int b = 0; b < kSteps; ++b) {
@@ -3459,7 +3471,7 @@ struct TileView : Seat {
       read_four(columns, column_scales(scales) + b * kRegTile + lane.column());
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        float& entry = strip[b].at[i / 4][i % 4];
+        float& entry = warp_tile[b].at[i / 4][i % 4];
         entry = entry * rows[i / 4] * columns[i % 4];
       }
     }
@@ -3722,12 +3734,12 @@ SOURCES["factor/tiled/diagonal.cuh"] = (
 // POTRF of a tile on the diagonal, in eight steps of 16 columns.
 //
 // Layout. The result goes to a Triangle in shared memory, and to one in global memory if later
-// tasks need it. A strip's *corner* is its register tile on the diagonal.
+// tasks need it. A warp tile's *corner* is its register tile on the diagonal.
 //
-// Waiting. Strip 0 is only a corner, so warp 0 is free to be the *pivot warp*, which runs the whole
-// critical path in its registers. The others are *followers*, which take the steps left of their
-// corners. A step before its last, a follower hands its last two register tiles to the pivot warp,
-// which looks ahead by making that last step itself.
+// Waiting. Warp tile 0 is only a corner, so warp 0 is free to be the *pivot warp*, which runs the
+// whole critical path in its registers. The others are *followers*, which take the steps left of
+// their corners. A step before its last, a follower hands its last two register tiles to the pivot
+// warp, which looks ahead by making that last step itself.
 //
 //     pivot warp   factor k | handed | solved   solve (k + 1, k), update, factor k + 1 | handed
 //                                        |                                                |
@@ -3745,12 +3757,12 @@ SOURCES["factor/tiled/diagonal.cuh"] = (
 
 namespace potrf {
 
-// The arrays go by strip.
+// The arrays go by warp tile.
 struct DiagonalScratch {
   PivotScratch pivot;
-  Slot pivots[kWarps];
-  float stagger[kRegTile];  // puts a slot's row and its companion's on different banks
-  Slot companions[kWarps];  // each first carries its corner to the pivot warp
+  SharedFragment pivots[kWarps];
+  float stagger[kRegTile];  // puts a shared fragment's row and its companion's on different banks
+  SharedFragment companions[kWarps];  // each first carries its corner to the pivot warp
   RightSolver<Highest>::Stored handed;
   Newton::Start starts[kWarps];
   uint32_t has_settled[kWarps];  // at `high`, whether Newton's iteration found the pivots
@@ -3765,19 +3777,19 @@ OUT_OF_LINE RegTile invert_by_pivots(RegTile tile, uint32_t scratch_address, int
   return scratch.pivots[step].read_tile(lane);
 }
 
-// A branch on `b` would become an index, and put the strip in local memory.
-DEVICE RegTile corner_of(const Strip& strip, int warp) {
-  RegTile corner = strip[0];
+// A branch on `b` would become an index, and put the warp tile in local memory.
+DEVICE RegTile corner_of(const WarpTile& warp_tile, int warp) {
+  RegTile corner = warp_tile[0];
 #pragma unroll
   for (int e = 8; e < 8 * kSteps; ++e) {
-    const float entry = made_now(strip[e / 8].at[e / 4 % 2][e % 4]);
+    const float entry = made_now(warp_tile[e / 8].at[e / 4 % 2][e % 4]);
     if (e / 8 == warp) corner.at[e / 4 % 2][e % 4] = entry;
   }
   return corner;
 }
 
 // Copies a register tile's lower triangle to its upper one.
-DEVICE RegTile symmetric(RegTile tile, Slot& spare, Lane lane) {
+DEVICE RegTile symmetric(RegTile tile, SharedFragment& spare, Lane lane) {
   spare.write_tile(tile, lane);
   __syncwarp();
 #pragma unroll
@@ -3790,20 +3802,21 @@ DEVICE RegTile symmetric(RegTile tile, Slot& spare, Lane lane) {
 }
 
 // Warps are dealt to four schedulers in turn, and whatever warp 4 does slows warp 0. So it trades
-// its strip for warp 1's, which has only one step to take. Returns the thread's new place.
-DEVICE Seat trade_strips(Strip& strip, Seat seat, DiagonalScratch& scratch) {
+// its warp tile for warp 1's, which has only one step to take. Returns the thread's new place.
+DEVICE ThreadCoord trade_warp_tiles(WarpTile& warp_tile, ThreadCoord coord,
+                                    DiagonalScratch& scratch) {
   constexpr int kShort = 1, kLong = 4;
-  if (seat.warp != kShort && seat.warp != kLong) return seat;
+  if (coord.warp != kShort && coord.warp != kLong) return coord;
   const auto place = [&](int warp) {
     return (warp == kShort ? scratch.pivots : scratch.companions) + 3;
   };
-  const int other = kShort + kLong - seat.warp;
+  const int other = kShort + kLong - coord.warp;
 #pragma unroll
-  for (int b = 0; b <= kLong; ++b) place(seat.warp)[b].write_sums(strip[b], seat.lane);
+  for (int b = 0; b <= kLong; ++b) place(coord.warp)[b].write_sums(warp_tile[b], coord.lane);
   barrier_sync(kTradeBarrier, 2);
 #pragma unroll
-  for (int b = 0; b <= kLong; ++b) strip[b] = place(other)[b].read_sums(seat.lane);
-  return {other, seat.lane};
+  for (int b = 0; b <= kLong; ++b) warp_tile[b] = place(other)[b].read_sums(coord.lane);
+  return {other, coord.lane};
 }
 
 // One warp's part of the work.
@@ -3817,7 +3830,7 @@ struct DiagonalWarp {
   Triangle<Precision>& published;
   bool is_published;
   DiagonalScratch& scratch;
-  const int warps = view.live_strips();
+  const int warps = view.live_warp_tiles();
   const Lane lane = view.lane;
 
   DEVICE PivotTile<Precision> pivots(int step) const {
@@ -3825,7 +3838,7 @@ struct DiagonalWarp {
   }
 
   template <int kCount>
-  DEVICE void publish(Slot& to, const SplitFragment<kCount>& x) const {
+  DEVICE void publish(SharedFragment& to, const SplitFragment<kCount>& x) const {
 #pragma unroll
     for (int p = 0; p < kCount; ++p)
       st_relaxed_if(is_published, &to.part[p][lane.index], x.part[p]);
@@ -3843,7 +3856,7 @@ struct DiagonalWarp {
   // For the iteration at `high`. The corner may yet take one step's update.
   DEVICE void put_first_guess(const RegTile& corner) const {
     if (!kIsHigh<Precision>) return;
-    const bool is_whole = view.top + view.strip_top() + kRegTile <= view.matrix.n;
+    const bool is_whole = view.top + view.warp_tile_top() + kRegTile <= view.matrix.n;
     scratch.starts[view.warp].put_scales(corner, is_whole, lane);
     if (lane.index == 0) scratch.has_settled[view.warp] = true;
   }
@@ -3913,11 +3926,11 @@ struct DiagonalWarp {
   }
 
   // For a follower. It calls on_solved(step, x) for each register tile left of its corner. Each
-  // step shifts the strip left, so that one loop serves them all.
+  // step shifts the warp tile left, so that one loop serves them all.
   template <class OnSolved>
-  DEVICE void follow(Strip& strip, RegTile& corner, OnSolved on_solved) const {
+  DEVICE void follow(WarpTile& warp_tile, RegTile& corner, OnSolved on_solved) const {
     const int own = view.warp;
-    RightSolver<Precision> solver(strip[0]);
+    RightSolver<Precision> solver(warp_tile[0]);
     if (own == 1) hand_over(solver, corner);
     barrier_arrive(kHandedBarrier, warps);
 #pragma unroll 1
@@ -3935,7 +3948,7 @@ struct DiagonalWarp {
       }
       barrier_sync(kColumnBarrier, warps - step - 1);
       const auto updated = [&](int b) {
-        return subtract_product(strip[b], left,
+        return subtract_product(warp_tile[b], left,
                                 triangle.under(step, step + b).template read<kParts>(lane));
       };
       solver = RightSolver<Precision>(updated(1));
@@ -3944,7 +3957,7 @@ struct DiagonalWarp {
         hand_over(solver, corner);
         barrier_arrive(kHandedBarrier, 2);
       } else {
-        for_reg_tiles<1, kSteps - 2>(own - step - 1, [&](int b) { strip[b] = updated(b + 1); });
+        for_reg_tiles<1, kSteps - 2>(own - step - 1, [&](int b) { warp_tile[b] = updated(b + 1); });
       }
       on_solved(step, x);
     }
@@ -3994,7 +4007,7 @@ DEVICE uint32_t pivot_doubts(const DiagonalWarp<High>& own, const RegTile& facto
   const TileView& view = own.view;
   const RegTile inverse = widen(own.triangle.pivots(view.warp).part[0][view.lane.index]);
   float originals[4];
-  read_four(originals, scales.diagonal + view.strip_top() + view.lane.column());
+  read_four(originals, scales.diagonal + view.warp_tile_top() + view.lane.column());
   uint32_t doubts = 0;
 #pragma unroll
   for (int e = 0; e < 8; ++e) {
@@ -4011,7 +4024,7 @@ DEVICE uint32_t pivot_doubts(const DiagonalWarp<High>& own, const RegTile& facto
 
 DEVICE uint32_t pivot_doubts(const DiagonalWarp<Highest>& own, float min_pivot) {
   const TileView& view = own.view;
-  const bool is_real = view.top + view.strip_top() + view.lane.index % kRegTile < view.matrix.n;
+  const bool is_real = view.top + view.warp_tile_top() + view.lane.index % kRegTile < view.matrix.n;
   return is_real && !own.pivots(view.warp).has_pivot_over(min_pivot) ? kSmallPivot : 0;
 }
 
@@ -4048,7 +4061,7 @@ struct PlainMatrix {
   int warp, warps;
   int n = matrix.n;
 
-  DEVICE static int own_lane() { return fresh_thread_index() % 32; }
+  DEVICE static int own_lane() { return reread_thread_index() % 32; }
 
   // Calls body(entry, r, c) for this lane's part of a square's lower triangle. Lane 4 g + q holds
   // rows g, g + 8, ... of columns q, q + 4, ...
@@ -4368,23 +4381,25 @@ SOURCES["factor/tiled/writer.cuh"] = (
 
 namespace potrf {
 
-// Stores a warp's strip, undoing the rows' scales. Rows that are not aligned pass through `spare`.
-struct StripWriter {
+// Stores a warp's warp tile, undoing the rows' scales. Rows that are not aligned pass through
+// `spare`.
+struct WarpTileWriter {
   const TileView& view;
-  Slot& spare;
+  SharedFragment& spare;
   float unscale[2];
 
-  DEVICE StripWriter(const TileView& view, const Scales& scales, Slot& spare)
+  DEVICE WarpTileWriter(const TileView& view, const Scales& scales, SharedFragment& spare)
       : view(view), spare(spare) {
 #pragma unroll
     for (int h = 0; h < 2; ++h) unscale[h] = rcp_approx(scales.row[view.local_row() + h]);
   }
 
-  // From the strip's register tile `first` on.
+  // From the warp tile's register tile `first` on.
   template <int kCount>
   DEVICE void store(const RegTile (&tiles)[kCount], int first = 0) const {
     const Matrix& matrix = view.matrix;
-    const int n = matrix.n, top = view.top + view.strip_top(), left = view.left + first * kRegTile;
+    const int n = matrix.n, top = view.top + view.warp_tile_top(),
+              left = view.left + first * kRegTile;
     const auto for_unscaled = [&](auto body) {
 #pragma unroll
       for (int b = 0; b < kCount; ++b) {
@@ -4441,12 +4456,12 @@ DEVICE void fill_rows(const Matrix& matrix, int top, int first, int end, float v
   }
 }
 
-// One strip's share of a tile's zero fill: that of the tile across the diagonal, or for a diagonal
-// tile that of its own register tiles above the diagonal.
-DEVICE void fill_zeros(const Matrix& matrices, TilePlace place, int strip, Lane lane) {
+// One warp tile's share of a tile's zero fill: that of the tile across the diagonal, or for a
+// diagonal tile that of its own register tiles above the diagonal.
+DEVICE void fill_zeros(const Matrix& matrices, TilePlace place, int warp_tile, Lane lane) {
   if (matrices.has(kOutputHoldsPackedL)) return;
   const bool by_columns = matrices.has(kOutputIsByColumns);
-  const int top = (by_columns ? place.row : place.column) * kTile + strip * kRegTile;
+  const int top = (by_columns ? place.row : place.column) * kTile + warp_tile * kRegTile;
   const int left = (by_columns ? place.column : place.row) * kTile;
   fill_rows(matrices[place.matrix], top, by_columns ? left : max(left, top + kRegTile),
             by_columns ? min(left + kTile, top) : left + kTile, 0.0f, lane);
@@ -4460,7 +4475,7 @@ SOURCES["factor/attempts/plain_task.cuh"] = (
     r"""#line 1 "potrf/cuda/factor/attempts/plain_task.cuh"
 // A task of the tile kernel in the attempt kPlain; see factor/plain.cuh for its arithmetic.
 //
-// Layout. Warp w holds strip w of the tile, unscaled. The right operand of each product, or the
+// Layout. Warp w holds warp tile w of the tile, unscaled. The right operand of each product, or the
 // triangle of a solve, is a tile of L in shared memory. The zeros are an earlier attempt's.
 //
 // Waiting. A block has no producer here, and waits by progress flags alone: updates read the output
@@ -4523,13 +4538,14 @@ struct PlainWarp {
     view.lane = lane.patch;
   }
 
-  // This warp's strip of the tile of L at (top, left).
-  DEVICE ViewStrip of_l(int top, int left) const {
+  // This warp's warp tile of the tile of L at (top, left).
+  DEVICE WarpTileView of_l(int top, int left) const {
     return {view.matrix.l_view(), top + view.warp * kRegTile, left, view.lane};
   }
 
-  DEVICE void add_input(Strip& strip, float shift) const {
-    const ViewStrip a(view.matrix.a_view(), view.top + view.strip_top(), view.left, view.lane);
+  DEVICE void add_input(WarpTile& warp_tile, float shift) const {
+    const WarpTileView a(view.matrix.a_view(), view.top + view.warp_tile_top(), view.left,
+                         view.lane);
 #pragma unroll
     for (int b = 0; b < kSteps; ++b) {
       const RegTile input = a.fetch<1>(b * kRegTile)[0];
@@ -4537,24 +4553,24 @@ struct PlainWarp {
       for (int e = 0; e < 8; ++e) {
         const float entry = input.at[e / 4][e % 4];
         const bool is_diagonal = view.row() + e / 4 == view.column() + b * kRegTile + e % 4;
-        strip[b].at[e / 4][e % 4] += is_diagonal ? view.matrix.shifted(entry, shift) : entry;
+        warp_tile[b].at[e / 4][e % 4] += is_diagonal ? view.matrix.shifted(entry, shift) : entry;
       }
     }
   }
 
   // For sums in blocks: adds the earlier tile columns' sum, which waits in this tile's place in L,
-  // to that of column `done`. Unless that is the last, the total goes there, and the strip is
+  // to that of column `done`. Unless that is the last, the total goes there, and the warp tile is
   // zeroed.
-  DEVICE void accumulate(Strip& strip, int done) const {
-    const ViewStrip own = of_l(view.top, view.left);
+  DEVICE void accumulate(WarpTile& warp_tile, int done) const {
+    const WarpTileView own = of_l(view.top, view.left);
     if (done > 0) {
       const auto earlier = own.fetch_run<kSteps>();
 #pragma unroll
-      for (int b = 0; b < kSteps; ++b) strip[b] = strip[b] + earlier[b];
+      for (int b = 0; b < kSteps; ++b) warp_tile[b] = warp_tile[b] + earlier[b];
     }
     if ((done + 1) * kTile == view.left) return;
 #pragma unroll
-    for (int b = 0; b < kSteps; ++b) own.store(strip[b], b * kRegTile), strip[b] = {};
+    for (int b = 0; b < kSteps; ++b) own.store(warp_tile[b], b * kRegTile), warp_tile[b] = {};
   }
 
   // Copies a tile from the row of this task's diagonal tile to shared memory.
@@ -4567,9 +4583,9 @@ struct PlainWarp {
   }
 
   // Subtracts the products of the tile column that starts at `left`.
-  DEVICE void subtract(Strip& strip, int left) const {
+  DEVICE void subtract(WarpTile& warp_tile, int left) const {
     stage(left);
-    const ViewStrip own = of_l(view.top, left);
+    const WarpTileView own = of_l(view.top, left);
     const bool needs_all = view.top != view.left || view.warp >= kSteps / 2;
     auto next = own.fetch<1>(0);
 #pragma unroll 1
@@ -4579,53 +4595,53 @@ struct PlainWarp {
 #pragma unroll
       for (int b = 0; b < kSteps; ++b)
         if (b < kSteps / 2 || needs_all)
-          strip[b] = shared.tile.subtract(strip[b], rows, b, step, summing, lane);
+          warp_tile[b] = shared.tile.subtract(warp_tile[b], rows, b, step, summing, lane);
     }
   }
 
   // Call with this warp's register tile on the diagonal in shared memory. Returns entry i to lane
   // i.
   DEVICE float put_divisors() const {
-    const int r = view.warp * kRegTile + fresh_thread_index() % kRegTile;
+    const int r = view.warp * kRegTile + reread_thread_index() % kRegTile;
     const float root = shared.tile.quads.at(r, r);
-    if (fresh_thread_index() % 32 < kRegTile) shared.diagonal[r] = Divisor<float>::of(root);
+    if (reread_thread_index() % 32 < kRegTile) shared.diagonal[r] = Divisor<float>::of(root);
     return root;
   }
 
-  DEVICE void solve(const Strip& strip) const {
+  DEVICE void solve(const WarpTile& warp_tile) const {
     stage(view.left);
     put_divisors();
     __syncthreads();
-    const ViewStrip own = of_l(view.top, view.left);
-    shared.tile.solve<false>(strip, kSteps, shared.diagonal, summing, lane,
+    const WarpTileView own = of_l(view.top, view.left);
+    shared.tile.solve<false>(warp_tile, kSteps, shared.diagonal, summing, lane,
                              [&](const RegTile& x, int column) { own.store(x, column); });
   }
 
   // At step k, warp k factors its register tile on the diagonal. The warps below solve against
   // that, and then subtract what they all have found. Returns the order of the first leading minor
   // that ends in this warp's rows and is not positive definite, or zero.
-  DEVICE int factor(Strip& strip) const {
-    const ViewStrip own = of_l(view.top, view.left);
+  DEVICE int factor(WarpTile& warp_tile) const {
+    const WarpTileView own = of_l(view.top, view.left);
     const int top = view.top + view.warp * kRegTile;
     uint32_t faults = 0;
     __syncthreads();
 #pragma unroll 1
-    for (int step = 0; step < view.live_strips(); ++step) {
+    for (int step = 0; step < view.live_warp_tiles(); ++step) {
       if (view.warp == step) {
-        factor_plainly(strip[0], view.matrix.n - top, lane);
-        shared.tile.put(strip[0], step, step, view.lane);
+        factor_plainly(warp_tile[0], view.matrix.n - top, lane);
+        shared.tile.put(warp_tile[0], step, step, view.lane);
         __syncwarp();
         faults = __ballot_sync(kAllLanes, !(put_divisors() > 0.0f));
       }
       __syncthreads();
       if (view.warp > step) {
-        shared.tile.solve_step<false>(strip[0], step, shared.diagonal, lane);
-        shared.tile.put(strip[0], view.warp, step, view.lane);
+        shared.tile.solve_step<false>(warp_tile[0], step, shared.diagonal, lane);
+        shared.tile.put(warp_tile[0], view.warp, step, view.lane);
       }
       __syncthreads();
-      if (view.warp >= step) own.store(strip[0], step * kRegTile);
+      if (view.warp >= step) own.store(warp_tile[0], step * kRegTile);
       if (view.warp > step)
-        shared.tile.eliminate<false>(strip, step, view.warp - step, summing, lane);
+        shared.tile.eliminate<false>(warp_tile, step, view.warp - step, summing, lane);
     }
     return faults ? top + __ffs(faults) : 0;
   }
@@ -4694,21 +4710,21 @@ struct PlainTask {
     const bool is_moot = agree_on(shared, [&] { return ld_acquire(faults(kPlain).word()); });
 
     // Sums in blocks take A's entry last, or it would absorb many small terms.
-    Strip strip{};
+    WarpTile warp_tile{};
 #pragma unroll 1
     for (int done = 0, seen = 0;; ++done) {
       if (done == (may_be_singular ? 0 : place.column))
-        plain().add_input(strip, params.attempts.margins.shift);
+        plain().add_input(warp_tile, params.attempts.margins.shift);
       if (done == place.column) break;
       if (seen <= done) seen = await(place.row, done + 1);
       if (seen == kAborted) return;
       if (is_moot) continue;
-      plain().subtract(strip, done * kTile);
-      if (!may_be_singular) plain().accumulate(strip, done);
+      plain().subtract(warp_tile, done * kTile);
+      if (!may_be_singular) plain().accumulate(warp_tile, done);
     }
     if (!place.is_diagonal() && await(place.column, place.column + 1) == kAborted) return;
-    if (!is_moot && !place.is_diagonal()) plain().solve(strip);
-    const int order = !is_moot && place.is_diagonal() ? plain().factor(strip) : 0;
+    if (!is_moot && !place.is_diagonal()) plain().solve(warp_tile);
+    const int order = !is_moot && place.is_diagonal() ? plain().factor(warp_tile) : 0;
     if (order && threadIdx.x % 32 == 0) faults(kPlain).report_breakdown(order);
     publish_progress(progress(place.row), stamp(kPlain) + place.column + 1);
   }
@@ -4717,7 +4733,8 @@ struct PlainTask {
   DEVICE void fill_with_nan() const {
     const TileView view(params.matrices, place);
     const auto fill = [&](int top, int left) {
-      fill_rows(view.matrix, top + view.strip_top(), left, left + kTile, not_a_number(), view.lane);
+      fill_rows(view.matrix, top + view.warp_tile_top(), left, left + kTile, not_a_number(),
+                view.lane);
     };
     fill(view.top, view.left), fill(view.left, view.top);
   }
@@ -4759,8 +4776,8 @@ SOURCES["factor/guards/residual.cuh"] = (
 //
 // The guards measure E. Call the largest absolute row or column sum of D its norm. The *allowance*
 // of a column of tiles is kMaxResidual eps ||A|| over the largest such norm in it. If the mean of
-// |E| is within the allowance along each row of a strip, and down each column of a register tile,
-// then no column of the residual sums to more than kMaxResidual n eps ||A||.
+// |E| is within the allowance along each row of a warp tile, and down each column of a register
+// tile, then no column of the residual sums to more than kMaxResidual n eps ||A||.
 //
 // Newton's iteration spoils the register tile on the diagonal, and no other. That part of the
 // residual is worked out, and held to kMaxUnsettled n eps ||A||.
@@ -4794,15 +4811,15 @@ struct NormSample {
   }
 };
 
-// Absolute sums over some register tiles of a strip, with the rows' scales undone. Rows past n must
-// be zeros, as they are left of the diagonal.
-struct StripSums {
+// Absolute sums over some register tiles of a warp tile, with the rows' scales undone. Rows past n
+// must be zeros, as they are left of the diagonal.
+struct WarpTileSums {
   Lane lane;
   float unscale[2];
   float rows[2] = {};
   float column = 0.0f;  // the largest that this lane has seen, of one register tile's column
 
-  DEVICE StripSums(const TileView& view, const Scales& scales) : lane(view.lane) {
+  DEVICE WarpTileSums(const TileView& view, const Scales& scales) : lane(view.lane) {
 #pragma unroll
     for (int h = 0; h < 2; ++h) unscale[h] = rcp_approx(scales.row[view.local_row() + h]);
   }
@@ -4837,9 +4854,9 @@ struct StripSums {
   }
 };
 
-// The rounding errors of a strip's register tiles left of the diagonal.
-struct RoundingErrors : StripSums {
-  using StripSums::StripSums;
+// The rounding errors of a warp tile's register tiles left of the diagonal.
+struct RoundingErrors : WarpTileSums {
+  using WarpTileSums::WarpTileSums;
 
   // Returns the register tile as packed L has it.
   DEVICE RegTile round(const RegTile& x) { return add(x - rounded(x)), rounded(x); }
@@ -4869,7 +4886,7 @@ DEVICE bool is_unsettled(const RegTile& corner, const RegTile& factor, float nor
   const RegTile residual =
       subtract_product(corner, NegatedA<2>(split<2>(factor)), split<2>(factor));
   float columns[4];
-  read_four(columns, &scales.row[view.strip_top() + view.lane.column()]);
+  read_four(columns, &scales.row[view.warp_tile_top() + view.lane.column()]);
   bool is_over = false;
 #pragma unroll
   for (int h = 0; h < 2; ++h) {
@@ -4888,8 +4905,8 @@ DEVICE bool is_unsettled(const RegTile& corner, const RegTile& factor, float nor
 struct LargestOfWarps {
   alignas(16) float of_warp[kWarps];
 
-  DEVICE void give(float x, Seat seat) {
-    if (seat.lane.index == 0) of_warp[seat.warp] = x;
+  DEVICE void give(float x, ThreadCoord coord) {
+    if (coord.lane.index == 0) of_warp[coord.warp] = x;
   }
 
   DEVICE float get() const {
@@ -4909,7 +4926,7 @@ struct Norms {
 #pragma unroll
     for (int e = 0; e < 8; ++e)
       if (view.row() + e / 4 >= view.matrix.n) factor.at[e / 4][e % 4] = 0.0f;
-    StripSums sums(view, scales);
+    WarpTileSums sums(view, scales);
     sums.add(factor);
     pivots.give(sums.norm(), view);
     meet_consumers();
@@ -4946,11 +4963,11 @@ constexpr float kMaxEntry = 0.125f;  // of the lower bound on ||A||
 constexpr int kSamplingColumn = 2;
 
 // In this lane's part of a diagonal tile that is not yet scaled.
-DEVICE float largest_left_of_corner(const Strip& strip, const TileView& view) {
+DEVICE float largest_left_of_corner(const WarpTile& warp_tile, const TileView& view) {
   float largest = 0.0f;
 #pragma unroll
   for (int i = 0; i < 2 * (kSteps - 1); ++i) {
-    const float* x = strip[i / 2].at[i % 2];
+    const float* x = warp_tile[i / 2].at[i % 2];
     const float own = fmaxf(fmaxf(fabsf(x[0]), fabsf(x[1])), fmaxf(fabsf(x[2]), fabsf(x[3])));
     if (i / 2 < view.warp && view.row() + i % 2 < view.matrix.n) largest = fmaxf(largest, own);
   }
@@ -4958,14 +4975,14 @@ DEVICE float largest_left_of_corner(const Strip& strip, const TileView& view) {
 }
 
 // In this lane's part of the ends of 64 rows from all along the diagonal, each the first of a
-// strip.
+// warp tile.
 DEVICE float largest_sampled(const TileView& view) {
   constexpr int kRows = 64;
-  const int n = view.matrix.n, strips = (n - 1) / kRegTile;
+  const int n = view.matrix.n, warp_tiles = (n - 1) / kRegTile;
   float largest = 0.0f;
 #pragma unroll
   for (int i = 0; i < kRows; i += kWarps) {
-    const int row = (1 + (i + view.warp) * strips / kRows) * kRegTile;
+    const int row = (1 + (i + view.warp) * warp_tiles / kRows) * kRegTile;
     const int column = row - 1 - view.lane.index;
     largest = fmaxf(largest, fabsf(row < n && column >= 0 ? view.matrix.a(row, column) : 0.0f));
   }
@@ -4973,8 +4990,8 @@ DEVICE float largest_sampled(const TileView& view) {
 }
 
 // This lane's doubts. `norm` is a lower bound on ||A||.
-DEVICE uint32_t precheck(const Strip& strip, const TileView& view, float norm) {
-  float largest = largest_left_of_corner(strip, view);
+DEVICE uint32_t precheck(const WarpTile& warp_tile, const TileView& view, float norm) {
+  float largest = largest_left_of_corner(warp_tile, view);
   if (view.left == kSamplingColumn * kTile) largest = fmaxf(largest, largest_sampled(view));
   return largest > kMaxEntry * norm ? kLargeEntry : 0;
 }
@@ -5037,16 +5054,16 @@ struct UnderflowGuard {
     return seen.matters(view.matrix.n) || int(seen.fading) > 0 ? kUnderflow : 0;
   }
 
-  DEVICE uint32_t under_diagonal(const Strip& solved) {
+  DEVICE uint32_t under_diagonal(const WarpTile& solved) {
     if (!is_uneven()) return 0;
 #pragma unroll
     for (int b = 0; b < kSteps; ++b) weigh(solved[b], b, false);
     return report();
   }
 
-  // `solved` has the strip's register tiles left of its corner.
-  DEVICE uint32_t on_diagonal(const RegTile& corner, const Slot* solved) {
-    const int top = view.top + view.strip_top();
+  // `solved` has the warp tile's register tiles left of its corner.
+  DEVICE uint32_t on_diagonal(const RegTile& corner, const SharedFragment* solved) {
+    const int top = view.top + view.warp_tile_top();
     const Unscaled a{view.matrix};
     const float* own = scales.row + view.local_row();
     const float2 diagonal = a.diagonal_pair(view.row());
@@ -5125,7 +5142,7 @@ SOURCES["factor/tiled/packed_l.cuh"] = (
 //
 // A factor that nobody sees needs no zeros. If it is stored by columns, a row's packed tiles at
 // `highest` can lie where its zeros would. Neighbours pool their places in powers of two, so that
-// their segments make long runs. A last row that is not whole has only its live strips.
+// their segments make long runs. A last row that is not whole has only its live warp tiles.
 #pragma once
 
 #include "arch/global.cuh"
@@ -5197,11 +5214,11 @@ struct PackedWriter {
   int group_bytes, step_bytes;
   bool is_wanted;
 
-  DEVICE PackedWriter(PackedTile tile, Seat seat, bool is_read)
-      : first(pinned(tile.at(seat.warp * kParts) + 8 * Step::word_of(seat.lane))),
+  DEVICE PackedWriter(PackedTile tile, ThreadCoord coord, bool is_read)
+      : first(pinned(tile.at(coord.warp * kParts) + 8 * Step::word_of(coord.lane))),
         group_bytes(kParts == 1 ? Step::kGroupBytes : tile.at(1) - tile.first),
         step_bytes(tile.at(tile.step_segments) - tile.first),
-        is_wanted(is_read && seat.warp * kParts < tile.step_segments) {}
+        is_wanted(is_read && coord.warp * kParts < tile.step_segments) {}
 
   DEVICE void store(int step, const SplitFragment<kParts>& x) const {
 #pragma unroll
@@ -5380,8 +5397,9 @@ union HandOffArea {
   PackedStep<typename Traits::Precision> left_tile[kSteps];
   struct {
     Triangle<typename Traits::Precision> triangle;
-    // Register tiles in FP32: those of a diagonal tile's strips, or those that a wide task parks.
-    Slot parked[Traits::kTiles * kWarps * (kSteps - 1) / 2];
+    // Register tiles in FP32: those of a diagonal tile's warp tiles, or those that a wide task
+    // parks.
+    SharedFragment parked[Traits::kTiles * kWarps * (kSteps - 1) / 2];
   } own;
 };
 
@@ -5405,7 +5423,7 @@ struct TileShared {
     Scales scales[Traits::kTiles];
     Norms norms;
   } of_task[2];
-  Slot spares[kWarps];
+  SharedFragment spares[kWarps];
   DiagonalScratch scratch;
 
   // The ring's stages follow.
@@ -5498,18 +5516,18 @@ struct TileTask {
   const TileWork& work;
   const Scales& scales;
   Norms& norms;
-  Seat seat = Seat::own();
+  ThreadCoord coord = ThreadCoord::own();
   const TileParams& params = ports.params;
   TileShared<Traits>& shared = ports.shared;
   const TilePlace place = work.place;
-  const TileView view{Traits::matrices(params), place, seat};
+  const TileView view{Traits::matrices(params), place, coord};
 
   DEVICE void mark(Moment moment) const { Traits::mark(params, place, moment); }
   DEVICE bool is_read() const { return work.is_read(params); }
   DEVICE PackedLOf<Traits> packed_l() const { return {params}; }
-  // It stays with the warp, whichever strip that has.
-  DEVICE Slot& spare() const { return shared.spares[fresh_thread_index() / 32]; }
-  DEVICE StripWriter writer() const { return {view, scales, spare()}; }
+  // It stays with the warp, whichever warp tile that has.
+  DEVICE SharedFragment& spare() const { return shared.spares[reread_thread_index() / 32]; }
+  DEVICE WarpTileWriter writer() const { return {view, scales, spare()}; }
 
   DEVICE HandOffArea<Traits>& area() const { return shared.hand_off(); }
   DEVICE void await_step(int step) const {
@@ -5585,15 +5603,15 @@ struct DiagonalTask {
                                     task.is_read(), task.shared.scratch};
   const int left_steps = task.work.has_left_tile() ? kSteps : 0;
 
-  // A strip's register tiles left of its corner.
-  DEVICE Slot* solved(int strip) const {
-    return task.area().own.parked + (strip * (strip - 1) >> 1);
+  // A warp tile's register tiles left of its corner.
+  DEVICE SharedFragment* solved(int warp_tile) const {
+    return task.area().own.parked + (warp_tile * (warp_tile - 1) >> 1);
   }
 
-  // Steps [first, end) of the last update, for the corner and the strip's first kCount register
+  // Steps [first, end) of the last update, for the corner and the warp tile's first kCount register
   // tiles.
   template <int kCount>
-  DEVICE void subtract_left_tile(RegTile* strip, RegTile& corner, int first, int end) const {
+  DEVICE void subtract_left_tile(RegTile* warp_tile, RegTile& corner, int first, int end) const {
 #pragma unroll 1
     for (int step = first; step < end; ++step) {
       const PackedStep<Precision>& left = task.area().left_tile[step];
@@ -5602,7 +5620,8 @@ struct DiagonalTask {
       corner = subtract_product(corner, NegatedA<kParts>(rows), rows);
 #pragma unroll
       for (int b = 0; b < kCount; ++b)
-        strip[b] = subtract_product(strip[b], NegatedA<kParts>(rows), left.read(b, view.lane));
+        warp_tile[b] =
+            subtract_product(warp_tile[b], NegatedA<kParts>(rows), left.read(b, view.lane));
     }
   }
 
@@ -5623,29 +5642,30 @@ struct DiagonalTask {
       task.await_step(step);
   }
 
-  DEVICE void follow(Strip& strip, RegTile& corner) const {
-    view.warp < kWarps / 2 ? subtract_left_tile<kSteps / 2 - 1>(strip, corner, 0, left_steps)
-                           : subtract_left_tile<kSteps - 1>(strip, corner, 0, left_steps);
-    own.follow(strip, corner, [&](int step, const RegTile& x) {
+  DEVICE void follow(WarpTile& warp_tile, RegTile& corner) const {
+    view.warp < kWarps / 2 ? subtract_left_tile<kSteps / 2 - 1>(warp_tile, corner, 0, left_steps)
+                           : subtract_left_tile<kSteps - 1>(warp_tile, corner, 0, left_steps);
+    own.follow(warp_tile, corner, [&](int step, const RegTile& x) {
       solved(view.warp)[step].write_sums(x, view.lane);
     });
   }
 
   // Stores one register tile left of the diagonal. Its sums along the rows take its place.
-  DEVICE void store_solved(int strip, int step, RoundingErrors& errors) const {
+  DEVICE void store_solved(int warp_tile, int step, RoundingErrors& errors) const {
     TileView of = view;
-    of.warp = strip;
-    Slot& slot = solved(strip)[step];
+    of.warp = warp_tile;
+    SharedFragment& shared_fragment = solved(warp_tile)[step];
     RoundingErrors found(of, task.scales);
-    StripWriter(of, task.scales, task.spare())
-        .store(task.round(slot.read_sums(view.lane), found), step);
+    WarpTileWriter(of, task.scales, task.spare())
+        .store(task.round(shared_fragment.read_sums(view.lane), found), step);
     if (!kGuardsResidual) return;
     errors.column = fmaxf(errors.column, found.column);
-    reinterpret_cast<float2&>(slot.part[0][view.lane.index]) = {found.rows[0], found.rows[1]};
+    reinterpret_cast<float2&>(shared_fragment.part[0][view.lane.index]) = {found.rows[0],
+                                                                           found.rows[1]};
   }
 
-  // A follower that has ended stores the last column that it knows to be whole, from its own strip
-  // down, and then its own last register tile. So the last follower has little left to do.
+  // A follower that has ended stores the last column that it knows to be whole, from its own warp
+  // tile down, and then its own last register tile. So the last follower has little left to do.
   DEVICE void store_column(RoundingErrors& errors) const {
 #pragma unroll 1
     for (int i = view.warp > 1 ? view.warp : own.warps; i <= own.warps; ++i)
@@ -5687,9 +5707,9 @@ struct DiagonalTask {
       task.packed_l().discard(place.matrix, view.thread());
   }
 
-  DEVICE void finish(Strip& strip) const {
+  DEVICE void finish(WarpTile& warp_tile) const {
     const bool is_live = view.warp < own.warps;
-    RegTile corner = corner_of(strip, view.warp), factor{};
+    RegTile corner = corner_of(warp_tile, view.warp), factor{};
     if (kIsHigh<Precision>) {
       corner = symmetric(corner, task.spare(), view.lane);
       put_tolerance(own, kGuardsResidual ? task.norms.input.get() : kMaxFloat, task.scales);
@@ -5698,7 +5718,7 @@ struct DiagonalTask {
     if (view.warp == 0)
       run_pivots(corner);
     else if (is_live)
-      follow(strip, corner);
+      follow(warp_tile, corner);
     task.mark(kSolved);
     task.publish();
     task.ports.assignments.pop();
@@ -5739,7 +5759,7 @@ SOURCES["factor/tiled/panels.cuh"] = (
 
 namespace potrf {
 
-DEVICE void subtract_panel_update(Strip& strip, const TileParams& params, int matrix,
+DEVICE void subtract_panel_update(WarpTile& warp_tile, const TileParams& params, int matrix,
                                   const TileView& view) {
   const int corner = params.panel.first * kTile, width = params.panel.end * kTile - corner;
   const int64_t height = params.tiles() * kTile - corner;
@@ -5748,7 +5768,7 @@ DEVICE void subtract_panel_update(Strip& strip, const TileParams& params, int ma
 #pragma unroll
   for (int i = 0; i < 2 * kSteps; ++i) {
     const float4 v = ld_cs_if(true, from + i % 2 * width + i / 2 * kRegTile);
-    float* x = strip[i / 2].at[i % 2];
+    float* x = warp_tile[i / 2].at[i % 2];
     x[0] -= v.x, x[1] -= v.y, x[2] -= v.z, x[3] -= v.w;
   }
 }
@@ -5763,12 +5783,13 @@ DEVICE uint4* gemm_operand_row(const TileParams& params, int matrix, const TileV
 
 // Another format overloads this.
 template <class Precision>
-DEVICE void store_gemm_operand(Precision, const Strip& strip, const TileParams& params, int matrix,
-                               const TileView& view) {
+DEVICE void store_gemm_operand(Precision, const WarpTile& warp_tile, const TileParams& params,
+                               int matrix, const TileView& view) {
   constexpr int kParts = Precision::kParts;
 #pragma unroll
   for (int b = 0; b < kSteps; b += 2) {
-    const SplitFragment<kParts> left = split<kParts>(strip[b]), right = split<kParts>(strip[b + 1]);
+    const SplitFragment<kParts> left = split<kParts>(warp_tile[b]),
+                                right = split<kParts>(warp_tile[b + 1]);
 #pragma unroll
     for (int i = 0; i < 2 * kParts; ++i) {
       const int h = i % 2, p = i / 2;
@@ -5796,17 +5817,17 @@ namespace potrf {
 
 // `packed` is made before the updates, and so off the critical path.
 template <class Traits, class Precision>
-DEVICE void finish_under_diagonal(const TileTask<Traits>& task, Strip* strips,
+DEVICE void finish_under_diagonal(const TileTask<Traits>& task, WarpTile* warp_tiles,
                                   const PackedWriter<Precision>& packed) {
   const TileView& view = task.view;
-  Strip& strip = strips[0];
+  WarpTile& warp_tile = warp_tiles[0];
   // At `highest` the solve needs the registers of a wide task's right tile.
   constexpr int kParked = Traits::kTiles > 1 && !kIsHigh<Precision> ? kSteps - 1 : 0;
-  Slot* const parked = task.area().own.parked + view.warp * kParked;
+  SharedFragment* const parked = task.area().own.parked + view.warp * kParked;
   if (kParked > 0) task.await_step(0);
 #pragma unroll
   for (int b = 1; b <= kParked; ++b)
-    parked[b - 1].write_tile(strips[Traits::kTiles - 1][b], view.lane);
+    parked[b - 1].write_tile(warp_tiles[Traits::kTiles - 1][b], view.lane);
   const auto await_step = [&](int step) {
     task.await_step(step);
     if (step > 0) return;
@@ -5814,24 +5835,25 @@ DEVICE void finish_under_diagonal(const TileTask<Traits>& task, Strip* strips,
     // From here on it waits for little, so the producer may draw the next task.
     if (!task.work.is_wide) task.ports.assignments.pop();
   };
-  solve_strip(strip, task.area().own.triangle, view.lane, await_step,
-              [&](int step, const auto& x) { packed.store(step, x); });
+  solve_warp_tile(warp_tile, task.area().own.triangle, view.lane, await_step,
+                  [&](int step, const auto& x) { packed.store(step, x); });
   task.mark(kSolved);
   task.publish();
 #pragma unroll
   for (int b = 1; b <= kParked; ++b)
-    strips[Traits::kTiles - 1][b] = parked[b - 1].read_tile(view.lane);
+    warp_tiles[Traits::kTiles - 1][b] = parked[b - 1].read_tile(view.lane);
   task.release_area();
 
   RoundingErrors errors(view, task.scales);
 #pragma unroll
-  for (RegTile& x : strip) x = task.round(x, errors);
+  for (RegTile& x : warp_tile) x = task.round(x, errors);
   uint32_t allowance = task.kGuardsResidual ? ld_relaxed(task.allowance()) : 0;
-  task.writer().store(strip);
+  task.writer().store(warp_tile);
   if (Traits::kTakesPanels && task.place.row >= task.params.panel.end)
-    store_gemm_operand(typename Traits::GemmFormat{}, strip, task.params, task.place.matrix, view);
+    store_gemm_operand(typename Traits::GemmFormat{}, warp_tile, task.params, task.place.matrix,
+                       view);
 
-  if (task.guards_underflow()) task.report(task.underflow_guard().under_diagonal(strip));
+  if (task.guards_underflow()) task.report(task.underflow_guard().under_diagonal(warp_tile));
   if (task.kGuardsResidual) {
     while (!__any_sync(kAllLanes, allowance)) allowance = ld_relaxed(task.allowance());
     task.report(errors.doubts(__uint_as_float(__reduce_max_sync(kAllLanes, allowance)), kSteps));
@@ -5864,7 +5886,8 @@ struct Consumer {
   int tasks = 0;
 
   // Loads the task's tiles and scales them. The consumers meet here.
-  DEVICE void load(Strip (&strips)[kTiles], const TileWork& work, Scales* scales, Norms& norms) {
+  DEVICE void load(WarpTile (&warp_tiles)[kTiles], const TileWork& work, Scales* scales,
+                   Norms& norms) {
     const TileTask<Traits> task{ports, work, scales[0], norms};
     const auto for_tiles = [&](auto body) {
 #pragma unroll
@@ -5878,58 +5901,59 @@ struct Consumer {
     float diagonals[kTiles] = {};
     for_tiles([&](int t, const TileView& view) {
       diagonals[t] = view.load_diagonal();
-      view.load(strips[t]);
+      view.load(warp_tiles[t]);
     });
     if (samples) norms.input.give(NormSample(task.view).sum(task.view.lane), task.view);
     for_tiles([&](int t, const TileView& view) {
       view.template fill_scales<Precision>(scales[t], diagonals[t], params.attempts.seed);
-      view.arrange(strips[t], shared.spares[view.warp]);
+      view.arrange(warp_tiles[t], shared.spares[view.warp]);
     });
     meet_consumers();
     // The first tile has no time to spare for this.
     if (samples && work.place.column > 0)
-      task.report(precheck(strips[0], task.view, norms.input.get()));
+      task.report(precheck(warp_tiles[0], task.view, norms.input.get()));
     if (!kIsHigh<Precision> && params.matrices.jitter && work.place.is_diagonal())
-      task.view.jitter(strips[0]);
-    for_tiles([&](int t, const TileView& view) { view.apply_scales(strips[t], scales[t]); });
+      task.view.jitter(warp_tiles[0]);
+    for_tiles([&](int t, const TileView& view) { view.apply_scales(warp_tiles[t], scales[t]); });
     if (Traits::kTakesPanels && params.panel.first > 0)
-      subtract_panel_update(strips[0], params, work.place.matrix, task.view);
+      subtract_panel_update(warp_tiles[0], params, work.place.matrix, task.view);
   }
 
-  DEVICE void update(Strip* strips, const TileWork& work) {
+  DEVICE void update(WarpTile* warp_tiles, const TileWork& work) {
     const KBlocks blocks{work.k_blocks<Precision>(), work.place.is_diagonal(),
                          Traits::kPacksInOutput};
     ports.ring.end_round_after(blocks.count);
     if (kTiles > 1 && work.is_wide)
-      subtract_k_blocks<Precision, kTiles>(strips, blocks, ports.ring, shared.stages(),
-                                           Seat::own());
+      subtract_k_blocks<Precision, kTiles>(warp_tiles, blocks, ports.ring, shared.stages(),
+                                           ThreadCoord::own());
     else
-      subtract_k_blocks<Precision, 1>(strips, blocks, ports.ring, shared.stages(), Seat::own());
+      subtract_k_blocks<Precision, 1>(warp_tiles, blocks, ports.ring, shared.stages(),
+                                      ThreadCoord::own());
   }
 
   DEVICE void run_task(TileWork work) {
     auto& own = shared.of_task[++tasks % 2];
-    Strip strips[kTiles] = {};
+    WarpTile warp_tiles[kTiles] = {};
     Traits::mark(params, work.place, kAssigned);
-    load(strips, work, own.scales, own.norms);
+    load(warp_tiles, work, own.scales, own.norms);
 #pragma unroll 1
     for (const Scales* scales = own.scales;; ++scales) {
       Traits::mark(params, work.place, kLoaded);
-      const PackedWriter<Precision> packed(PackedLOf<Traits>{params}.tile(work.place), Seat::own(),
-                                           work.is_read(params));
-      update(strips, work);
+      const PackedWriter<Precision> packed(PackedLOf<Traits>{params}.tile(work.place),
+                                           ThreadCoord::own(), work.is_read(params));
+      update(warp_tiles, work);
       Traits::mark(params, work.place, kUpdated);
-      Seat seat = Seat::own();
-      if (work.place.is_diagonal()) seat = trade_strips(strips[0], seat, shared.scratch);
-      const TileTask<Traits> task{ports, work, *scales, own.norms, seat};
+      ThreadCoord coord = ThreadCoord::own();
+      if (work.place.is_diagonal()) coord = trade_warp_tiles(warp_tiles[0], coord, shared.scratch);
+      const TileTask<Traits> task{ports, work, *scales, own.norms, coord};
       if (work.place.is_diagonal())
-        DiagonalTask<Traits>{task}.finish(strips[0]);
+        DiagonalTask<Traits>{task}.finish(warp_tiles[0]);
       else
-        finish_under_diagonal(task, strips, packed);
+        finish_under_diagonal(task, warp_tiles, packed);
       Traits::mark(params, work.place, kStored);
       if (!work.is_wide) return;
 #pragma unroll
-      for (int b = 0; b < kSteps; ++b) strips[0][b] = strips[kTiles - 1][b];
+      for (int b = 0; b < kSteps; ++b) warp_tiles[0][b] = warp_tiles[kTiles - 1][b];
       work.move_right();
       Traits::mark(params, work.place, kAssigned);
     }
@@ -5945,10 +5969,10 @@ struct Consumer {
       }
       ports.assignments.pop();
       if (given.work == Assignment::kNone) return;
-      const Seat seat = Seat::own();
+      const ThreadCoord coord = ThreadCoord::own();
 #pragma unroll 1
       for (int t = 0; t < given.tiles(); ++t)
-        fill_zeros(Traits::matrices(params), given.tile(t), seat.warp, seat.lane);
+        fill_zeros(Traits::matrices(params), given.tile(t), coord.warp, coord.lane);
       __syncwarp();
     }
   }
@@ -6146,7 +6170,7 @@ struct Receiver {
                        stamp(Traits::kAttempt) + 1);
   }
 
-  // It pauses before each strip, so that the block's loads never queue behind many stores.
+  // It pauses before each warp tile, so that the block's loads never queue behind many stores.
   DEVICE void write_zeros(const Assignment& given) const {
     constexpr int kPauseNanoseconds = 1000;
 #pragma unroll 1
@@ -6257,17 +6281,17 @@ DEVICE void prefetch_first_column(const TileParams& params) {
 // Returns whether this launch must go on to the next attempt. The block has met since `init`.
 template <class Traits>
 DEVICE bool run_attempt(const TileParams& params, TileShared<Traits>& shared) {
-  const Seat seat = Seat::own();
+  const ThreadCoord coord = ThreadCoord::own();
   const auto faults = [&] {
     return Traits::kRetries &&
            needs_next_attempt(params, Traits::kAttempt, kBlockWarps, shared.drawn);
   };
-  if (seat.warp >= kWarps) {
+  if (coord.warp >= kWarps) {
     setmaxnreg_dec<Traits::kProducerRegisters>();
-    if (seat.warp == kProducerWarp)
-      Producer<Traits>{params, shared, seat.lane}.run();
+    if (coord.warp == kProducerWarp)
+      Producer<Traits>{params, shared, coord.lane}.run();
     else
-      Receiver<Traits>{params, shared, seat.warp - kProducerWarp - 1, seat.lane}.run();
+      Receiver<Traits>{params, shared, coord.warp - kProducerWarp - 1, coord.lane}.run();
     if (!faults()) return false;
     setmaxnreg_inc<kEvenRegisters>();
   } else {
@@ -6285,14 +6309,14 @@ template <class Traits>
 DEVICE void run_later_attempts(const TileParams& params, char* memory) {
   using Second = TileTraits<Highest, 0>;
   auto& shared = *reinterpret_cast<TileShared<Second>*>(memory);
-  const Seat seat = Seat::own();
+  const ThreadCoord coord = ThreadCoord::own();
   if constexpr (kIsHigh<typename Traits::Precision>) {
     __syncthreads();
-    if (seat.warp == kProducerWarp) shared.init(seat.lane);
+    if (coord.warp == kProducerWarp) shared.init(coord.lane);
     __syncthreads();
     if (params.attempts.first <= kHighest && !run_attempt(params, shared)) return;
   }
-  if (seat.warp >= kWarps) return setmaxnreg_dec<Second::kProducerRegisters>();
+  if (coord.warp >= kWarps) return setmaxnreg_dec<Second::kProducerRegisters>();
   setmaxnreg_inc<Second::kConsumerRegisters>();
   run_plain_attempts<false>(params, reinterpret_cast<PlainShared&>(shared.spares));
 }
@@ -6302,8 +6326,8 @@ __global__ void __launch_bounds__(32 * kBlockWarps, 1)
     tile_kernel(const __grid_constant__ TileParams params) {
   char* const memory = pinned_shared_memory();
   auto& shared = *reinterpret_cast<TileShared<Traits>*>(memory);
-  const Seat seat = Seat::own();
-  if (seat.warp == kProducerWarp) shared.init(seat.lane);
+  const ThreadCoord coord = ThreadCoord::own();
+  if (coord.warp == kProducerWarp) shared.init(coord.lane);
   griddepcontrol_wait();
   if (!__any_sync(kAllLanes, has_work(params))) return;
   if (params.attempts.first == params.attempts.base) prefetch_first_column(params);
@@ -6349,7 +6373,7 @@ constexpr int kFillsPerMatrix = 12;
 struct ResidentShared {
   PackedStep<High> homes[kHomes][kSteps];
   Triangle<High> triangle;  // the column's diagonal tile
-  Slot spares[kWarps];
+  SharedFragment spares[kWarps];
   DiagonalScratch scratch;
   alignas(16) Scales scales[2];  // a tile's are filled while the last one's are still read
   Norms norms;
@@ -6371,18 +6395,18 @@ struct ResidentTask {
     return shared.homes[rank(row, column) % kHomes];
   }
 
-  DEVICE void update(Strip& strip) const {
+  DEVICE void update(WarpTile& warp_tile) const {
 #pragma unroll 1
     for (int step = 0; step < place.column * kSteps; step += PackedStep<High>::kInBlock) {
-      start_products<1>(&strip, home(place.row, step / kSteps) + step % kSteps,
+      start_products<1>(&warp_tile, home(place.row, step / kSteps) + step % kSteps,
                         home(place.column, step / kSteps) + step % kSteps,
                         place.is_diagonal() ? view.warp + 1 : kSteps, view);
-      finish_products<High, 1>(&strip);
+      finish_products<High, 1>(&warp_tile);
     }
   }
 
   // A follower that has ended its steps writes its share of the column's zeros.
-  DEVICE uint32_t factor(Strip& strip, float& allowance, bool fills_zeros) const {
+  DEVICE uint32_t factor(WarpTile& warp_tile, float& allowance, bool fills_zeros) const {
     const bool samples = kGuardsResidual && place.column == 0;
     const NormSample sample(view, samples);
     const DiagonalWarp<High> own{view, shared.triangle, shared.triangle, false, shared.scratch};
@@ -6392,13 +6416,13 @@ struct ResidentTask {
                                    : shared.norms.input.get(),
                   scales);
     const bool is_live = view.warp < own.warps;
-    const StripWriter writer(view, scales, shared.spares[view.warp]);
+    const WarpTileWriter writer(view, scales, shared.spares[view.warp]);
     RoundingErrors errors(view, scales);
-    RegTile corner = symmetric(corner_of(strip, view.warp), writer.spare, view.lane), factor{};
+    RegTile corner = symmetric(corner_of(warp_tile, view.warp), writer.spare, view.lane), factor{};
     if (view.warp == 0)
       own.iterate_pivots(corner, [](RegTile&, auto near_end) { near_end(); });
     else if (is_live)
-      own.follow(strip, corner,
+      own.follow(warp_tile, corner,
                  [&](int step, const RegTile& x) { writer.store(errors.round(x), step); });
 #pragma unroll 1
     for (int row = place.row; fills_zeros && row < params.tiles(); ++row)
@@ -6418,17 +6442,17 @@ struct ResidentTask {
     return doubts | errors.doubts(allowance, view.warp);
   }
 
-  DEVICE uint32_t solve(Strip& strip, float allowance) const {
+  DEVICE uint32_t solve(WarpTile& warp_tile, float allowance) const {
     if (rank(place.row, place.column) >= kHomes) __syncthreads();
     PackedStep<High>* const packed = home(place.row, place.column);
-    solve_strip(
-        strip, shared.triangle, view.lane, [](int) {},
+    solve_warp_tile(
+        warp_tile, shared.triangle, view.lane, [](int) {},
         [&](int step, const SplitFragment<1>& x) { packed[step].write(view.warp, x, view.lane); });
     fence_proxy_async();
     RoundingErrors errors(view, scales);
 #pragma unroll
-    for (RegTile& x : strip) x = errors.round(x);
-    StripWriter(view, scales, shared.spares[view.warp]).store(strip);
+    for (RegTile& x : warp_tile) x = errors.round(x);
+    WarpTileWriter(view, scales, shared.spares[view.warp]).store(warp_tile);
     return kGuardsResidual ? errors.doubts(allowance, kSteps) : 0;
   }
 };
@@ -6461,7 +6485,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   // In the last round, the idle blocks write the others' zeros.
   const int busy = batch % gridDim.x, idle = busy ? gridDim.x - busy : 0;
   const int first_late = batch - min(busy, idle * kFillsPerMatrix);
-  Strip coming;
+  WarpTile coming;
   float diagonal, allowance = 0.0f;
   // A place past the batch repeats its last matrix.
   const auto fetch = [&](TilePlace place) {
@@ -6480,11 +6504,11 @@ __global__ void __launch_bounds__(kThreads, 1)
     view.fill_scales<High>(shared.scales[turn], diagonal, params.attempts.seed);
     // The vote shows the compiler that all lanes agree.
     const bool is_moot = __any_sync(kAllLanes, __syncthreads_or(doubts)) && place.row > 0;
-    Strip strip;
+    WarpTile warp_tile;
 #pragma unroll
-    for (int b = 0; b < kSteps; ++b) strip[b] = coming[b];
-    view.arrange(strip, shared.spares[view.warp]);
-    view.apply_scales(strip, task.scales);
+    for (int b = 0; b < kSteps; ++b) warp_tile[b] = coming[b];
+    view.arrange(warp_tile, shared.spares[view.warp]);
+    view.apply_scales(warp_tile, task.scales);
 
     place = is_moot ? order.next_matrix(place) : order.after(place);
     fetch(place);
@@ -6493,19 +6517,19 @@ __global__ void __launch_bounds__(kThreads, 1)
     __syncwarp();
     if (is_moot) continue;
 
-    task.update(strip);
+    task.update(warp_tile);
     doubts = task.place.is_diagonal()
-                 ? task.factor(strip, allowance, task.place.matrix < first_late)
-                 : task.solve(strip, allowance);
+                 ? task.factor(warp_tile, allowance, task.place.matrix < first_late)
+                 : task.solve(warp_tile, allowance);
     Faults{params.workspace, kHigh, task.place.matrix}.report_doubts<High>(doubts, view.lane);
   }
   if (blockIdx.x < busy) return;
-  const Seat seat = Seat::own();
+  const ThreadCoord coord = ThreadCoord::own();
 #pragma unroll 1
   for (int matrix = first_late + blockIdx.x - busy; matrix < batch; matrix += idle)
 #pragma unroll 1
     for (place = {matrix, 0, 0}; place.matrix == matrix; place = order.after(place))
-      fill_zeros(matrices, place, seat.warp, seat.lane);
+      fill_zeros(matrices, place, coord.warp, coord.lane);
 }
 
 }  // namespace potrf
@@ -6516,18 +6540,19 @@ SOURCES["core/operand.cuh"] = (
     r"""#line 1 "potrf/cuda/core/operand.cuh"
 // Split register tiles that wait in shared memory to be multiplied, on either side.
 //
-// Layout. Each part of a slot holds a fragment's first word for all lanes, then its second, and so
-// on. So ldmatrix can read it in the order of either operand, and no register has to be moved.
+// Layout. Each part of a shared fragment holds a fragment's first word for all lanes, then its
+// second, and so on. So ldmatrix can read it in the order of either operand, and no register has to
+// be moved.
 #pragma once
 
 #include "core/product.cuh"
 
 namespace potrf {
 
-DEVICE void write_operand(Slot& slot, const SplitFragment<2>& x, Lane lane) {
+DEVICE void write_operand(SharedFragment& shared_fragment, const SplitFragment<2>& x, Lane lane) {
 #pragma unroll
   for (int p = 0; p < 2; ++p) {
-    uint32_t* const to = reinterpret_cast<uint32_t*>(slot.part[p]) + lane.index;
+    uint32_t* const to = reinterpret_cast<uint32_t*>(shared_fragment.part[p]) + lane.index;
     to[0] = x.part[p].x, to[32] = x.part[p].y, to[64] = x.part[p].z, to[96] = x.part[p].w;
   }
 }
@@ -6535,7 +6560,8 @@ DEVICE void write_operand(Slot& slot, const SplitFragment<2>& x, Lane lane) {
 // As subtract_products. Where there are several, the large terms have a sum of their own, so that
 // two chains of products overlap.
 template <int kCount>
-DEVICE RegTile subtract_operands(const RegTile& c, const Slot* left, const Slot* right, Lane lane) {
+DEVICE RegTile subtract_operands(const RegTile& c, const SharedFragment* left,
+                                 const SharedFragment* right, Lane lane) {
   const int crossed = lane.index % 8 + lane.index / 8 % 2 * 16 + lane.index / 16 * 8;
   RegTile large{}, sum{};
 #pragma unroll
@@ -6553,8 +6579,8 @@ DEVICE RegTile subtract_operands(const RegTile& c, const Slot* left, const Slot*
   return c - (kCount > 1 ? large + sum : sum);
 }
 
-DEVICE RegTile subtract_operands(RegTile c, const Slot* left, const Slot* right, int count,
-                                 Lane lane) {
+DEVICE RegTile subtract_operands(RegTile c, const SharedFragment* left, const SharedFragment* right,
+                                 int count, Lane lane) {
 #pragma unroll 1
   for (; count >= 4; count -= 4, left += 4, right += 4)
     c = subtract_operands<4>(c, left, right, lane);
@@ -6641,7 +6667,7 @@ SOURCES["factor/solo_io.cuh"] = (
 namespace potrf {
 
 // One matrix, as one lane sees it. Places above the diagonal or past n get junk, which never
-// reaches a real entry. A `spare` slot may be overwritten.
+// reaches a real entry. A `spare` shared fragment may be overwritten.
 template <bool kAligned>
 struct SoloView {
   Operands matrix;
@@ -6664,13 +6690,13 @@ struct SoloView {
     }
   }
 
-  DEVICE RegTile arrange(const RegTile& loaded, Slot&) const { return loaded; }
+  DEVICE RegTile arrange(const RegTile& loaded, SharedFragment&) const { return loaded; }
 
-  DEVICE RegTile arrange(const StrungTile& loaded, Slot& spare) const {
+  DEVICE RegTile arrange(const StrungTile& loaded, SharedFragment& spare) const {
     return loaded.to_patches(spare, lane);
   }
 
-  DEVICE void store(const RegTile& tile, int i, int j, Slot& spare) const {
+  DEVICE void store(const RegTile& tile, int i, int j, SharedFragment& spare) const {
     const int top = i * kRegTile, left = j * kRegTile;
     if constexpr (kOutputByColumns) {
       store_by_columns(tile, matrix.output, n, top, left, lane, kAligned);
@@ -6687,7 +6713,7 @@ struct SoloView {
   }
 
   // Clears the tiles above the diagonal in the i-th 16 rows, as they are stored.
-  DEVICE void clear_strip(int i) const {
+  DEVICE void fill_zeros_above(int i) const {
     constexpr int kRun = kAligned ? 4 : 1;
     const int top = i * kRegTile, rows = min(kRegTile, n - top);
     const int first = kOutputByColumns ? 0 : top + kRegTile, end = kOutputByColumns ? top : n;
@@ -6712,18 +6738,18 @@ struct SoloView {
 SOURCES["factor/solo.cuh"] = (
     r"""#line 1 "potrf/cuda/factor/solo.cuh"
 // The solo kernel: one block factors a whole matrix, 16 columns a step, left-looking. A tile here
-// is a register tile, and a strip is a row of them.
+// is a register tile, and a warp tile is a row of them.
 //
-// Layout. Finished tiles lie strip after strip in shared memory, as `l_shared`, with packed pivots
-// on the diagonal. A is read, and L written, a tile at a time as the steps reach it, so memory
-// traffic runs beside the arithmetic. In between, rows and columns are scaled. It has no attempt at
-// `high`.
+// Layout. Finished tiles lie warp tile after warp tile in shared memory, as `l_shared`, with packed
+// pivots on the diagonal. A is read, and L written, a tile at a time as the steps reach it, so
+// memory traffic runs beside the arithmetic. In between, rows and columns are scaled. It has no
+// attempt at `high`.
 //
 // Waiting. Warp 0 runs the chain of pivots and does nothing else. The other warps, the workers,
-// take the strips in turn, each from left to right. Tile (i, k) waits for strip k to be updated,
-// and for pivots k to be solved. A worker hands its strip's last two tiles to warp 0, which solves
-// the first for itself and factors the second. What warp 0 shares comes in pairs, by the step's
-// parity. Blocks wait for nobody.
+// take the warp tiles in turn, each from left to right. Tile (i, k) waits for warp tile k to be
+// updated, and for pivots k to be solved. A worker hands its warp tile's last two tiles to warp 0,
+// which solves the first for itself and factors the second. What warp 0 shares comes in pairs, by
+// the step's parity. Blocks wait for nobody.
 #pragma once
 
 #include "arch/mbarrier.cuh"
@@ -6741,24 +6767,24 @@ namespace potrf {
 constexpr int kMaxSoloWarps = 20;
 constexpr int kMaxSoloOrder = 368;
 constexpr int kSoloFixedBytes = 14 * 1024;
-// The first two strips' loads get this much of a start, or they would queue behind the rest.
+// The first two warp tiles' loads get this much of a start, or they would queue behind the rest.
 constexpr int kHeadStartNs = 300;
 
 // Warps are dealt to four schedulers in turn. In a kernel compiled with this macro, the others on
-// warp 0's take no strips.
+// warp 0's take no warp tiles.
 #ifndef POTRF_RESTS
 #define POTRF_RESTS false
 #endif
 constexpr bool kRests = POTRF_RESTS;
 
-// In a kernel compiled with this macro, the strips above the middle one lie in the ends of those
-// under it. So those all meet at the middle step, and each needs a worker of its own.
+// In a kernel compiled with this macro, the warp tiles above the middle one lie in the ends of
+// those under it. So those all meet at the middle step, and each needs a worker of its own.
 #ifndef POTRF_FOLDS
 #define POTRF_FOLDS false
 #endif
 constexpr bool kFolds = POTRF_FOLDS;
 
-DEVICE int slots_above(int strip) { return strip * (strip + 1) >> 1; }
+DEVICE int fragments_above(int warp_tile) { return warp_tile * (warp_tile + 1) >> 1; }
 
 DEVICE int workers_up_to(int warp) { return kRests ? warp - warp / 4 : warp; }
 
@@ -6779,24 +6805,25 @@ constexpr int kMaxWaryOrder = 192;
 
 // Each is complete when that part of step k is.
 struct StepBarriers {
-  Mbarrier strip;   // strip k is in l_shared, but for its pivots, and so are its scales and is_far
-  Mbarrier pivots;  // are packed
-  Mbarrier handed;  // strip k + 1 has been handed over, and pivots k - 1 are no longer read
+  Mbarrier warp_tile;  // warp tile k is in l_shared, but for its pivots, and so are its scales and
+                       // is_far
+  Mbarrier pivots;     // are packed
+  Mbarrier handed;     // warp tile k + 1 has been handed over, and pivots k - 1 are no longer read
 };
 
 // `l_shared` follows this in shared memory.
 struct SoloShared {
-  Slot pivots[2];
-  RightSolver<Highest>::Stored handed[2];  // a strip's last tile left of the diagonal, updated
+  SharedFragment pivots[2];
+  RightSolver<Highest>::Stored handed[2];  // a warp tile's last tile left of the diagonal, updated
   PivotScratch scratch;
-  float stagger[kRegTile];  // puts a slot's row and its companion's on different banks
-  Slot companions[2];
+  float stagger[kRegTile];  // puts a shared fragment's row and its companion's on different banks
+  SharedFragment companions[2];
   float scales[kMaxSoloOrder];
   uint32_t worst[2];  // of Pivots
   StepBarriers steps[kMaxSoloOrder / kRegTile];
   Underflow underflow;
   uint32_t
-      is_far[kMaxSoloOrder / kRegTile];  // whether a strip has a row that is far from the first
+      is_far[kMaxSoloOrder / kRegTile];  // whether a warp tile has a row that is far from the first
 };
 static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
 static_assert(Probe::kRowBytes * (kMaxSoloOrder + kSquare) <= OFFSET_OF(SoloShared, steps));
@@ -6806,22 +6833,23 @@ struct SoloMatrix {
   using Loaded = decltype(SoloView<kAligned>{}.load(0, 0));
 
   SoloShared& shared;
-  Slot* l_shared;
+  SharedFragment* l_shared;
   SoloView<kAligned> view;
   int steps, workers;
   Margins margins;
 
   DEVICE int middle() const { return (steps - 1) / 2; }
 
-  DEVICE Slot* strip(int i) const {
-    if (!kFolds) return l_shared + slots_above(i);
-    const int start = i < middle() ? slots_above(i + middle() + 1) + middle() + 1 : slots_above(i);
-    return l_shared + (start - slots_above(middle()));
+  DEVICE SharedFragment* warp_tile(int i) const {
+    if (!kFolds) return l_shared + fragments_above(i);
+    const int start =
+        i < middle() ? fragments_above(i + middle() + 1) + middle() + 1 : fragments_above(i);
+    return l_shared + (start - fragments_above(middle()));
   }
 
-  // The slot under tile (i, j)'s.
-  DEVICE Slot* under(Slot* slot, int i, int j) const {
-    return kFolds ? strip(i + 1) + j : slot + i + 1;
+  // The shared fragment under tile (i, j)'s.
+  DEVICE SharedFragment* under(SharedFragment* shared_fragment, int i, int j) const {
+    return kFolds ? warp_tile(i + 1) + j : shared_fragment + i + 1;
   }
 
   DEVICE float2 row_scales(int i) const {
@@ -6841,10 +6869,10 @@ struct SoloMatrix {
     return tile;
   }
 
-  // Finds a strip's scales from its tile on the diagonal, and returns that one, scaled.
-  DEVICE RegTile begin_strip(const Loaded& loaded, int i) const {
+  // Finds a warp tile's scales from its tile on the diagonal, and returns that one, scaled.
+  DEVICE RegTile begin_warp_tile(const Loaded& loaded, int i) const {
     const Lane lane = view.lane;
-    RegTile corner = view.arrange(loaded, *strip(i));
+    RegTile corner = view.arrange(loaded, *warp_tile(i));
     if (kJitters) jitter_diagonal(corner, margins.shift, lane);
     const bool is_near = lane.row() == lane.column();
     if (is_near || lane.row() == lane.column() + 2)
@@ -6855,14 +6883,14 @@ struct SoloMatrix {
     return scaled(corner, row_scales(i), i);
   }
 
-  DEVICE void store(RegTile tile, float2 rows, int i, int j, Slot& spare) const {
+  DEVICE void store(RegTile tile, float2 rows, int i, int j, SharedFragment& spare) const {
     const float unscale[2] = {rcp_approx(rows.x), rcp_approx(rows.y)};
 #pragma unroll
     for (int e = 0; e < 8; ++e) tile.at[e / 4][e % 4] *= unscale[e / 4];
     view.store(tile, i, j, spare);
   }
 
-  // Call once the first strip has its scales.
+  // Call once the first warp tile has its scales.
   DEVICE bool note_if_far(int i) const {
     const int row = min(i * kRegTile + view.lane.index % kRegTile, view.n - 1);
     const bool is_far = __any_sync(
@@ -6886,7 +6914,7 @@ struct SoloMatrix {
 
   DEVICE Unscaled unscaled() const { return {view.matrix.first(view.n, margins.shift)}; }
 
-  // Ends a worker's look for underflow, in a strip and in the register tile above its last.
+  // Ends a worker's look for underflow, in a warp tile and in the register tile above its last.
   DEVICE void guard_step(Underflow seen, int step, const RegTile& corner, float2 diagonal) const {
     const int top = step * kRegTile;
     const uint32_t unlinked =
@@ -6900,10 +6928,10 @@ struct SoloMatrix {
   }
 
   DEVICE void run_pivots(const Loaded& corner) const {
-    RegTile tile = begin_strip(corner, 0);
+    RegTile tile = begin_warp_tile(corner, 0);
     if (guards_underflow(margins)) note_if_far(0);
-    mbarrier_arrive(shared.steps[0].strip);
-    Slot* place = strip(0);
+    mbarrier_arrive(shared.steps[0].warp_tile);
+    SharedFragment* place = warp_tile(0);
 #pragma unroll 1
     for (int step = 0;; ++step) {
       const PivotTile<Highest> own = pivots(step);
@@ -6934,18 +6962,18 @@ struct SoloMatrix {
     if (view.lane.index == 0) shared.worst[step & 1] = max(shared.worst[step & 1], worst);
   }
 
-  // Takes a strip's tiles left of the diagonal from A to L. Rows that are not aligned pass through
-  // a tile's place before it is filled.
-  DEVICE void make_strip(int i, RegTile corner, Loaded loaded, Underflow& seen) const {
+  // Takes a warp tile's tiles left of the diagonal from A to L. Rows that are not aligned pass
+  // through a tile's place before it is filled.
+  DEVICE void make_warp_tile(int i, RegTile corner, Loaded loaded, Underflow& seen) const {
     const Lane lane = view.lane;
     const float2 rows = row_scales(i);
-    Slot *const own = strip(i), *above = strip(0);
+    SharedFragment *const own = warp_tile(i), *above = warp_tile(0);
     bool is_far = false;
 #pragma unroll 1
     for (int k = 0; k < i; above = under(above, k++, 0)) {
       StepBarriers& barriers = shared.steps[k];
-      if (kFolds && k == middle()) mbarrier_arrive(barriers.strip);
-      mbarrier_wait(barriers.strip);
+      if (kFolds && k == middle()) mbarrier_arrive(barriers.warp_tile);
+      mbarrier_wait(barriers.warp_tile);
       if (k == 0 && guards_underflow(margins)) is_far = note_if_far(i);
       const RegTile tile = scaled(view.arrange(loaded, own[k]), rows, k);
       loaded = view.load(i, k + 1);
@@ -6960,19 +6988,19 @@ struct SoloMatrix {
       if (!kAligned) store(x, rows, i, k, own[k]);
       write_operand(own[k], parts, lane);
       __syncwarp();
-      if (k + 1 == i) mbarrier_arrive(shared.steps[i].strip);
+      if (k + 1 == i) mbarrier_arrive(shared.steps[i].warp_tile);
       if (kAligned) store(x, rows, i, k, own[k]);
       corner = subtract_product(corner, NegatedA<2>(parts), parts);
       if (guards_underflow(margins) && (is_far || shared.is_far[k])) weigh(seen, x, i, k, false);
     }
   }
 
-  // Whoever has strip i finishes step i - 1. For the last step, that is a strip of nothing.
+  // Whoever has warp tile i finishes step i - 1. For the last step, that is a warp tile of nothing.
   DEVICE void run_worker(int i, Loaded corner, Loaded first) const {
 #pragma unroll 1
     for (; i <= steps; i += workers) {
       Underflow seen{};
-      if (i < steps) make_strip(i, begin_strip(corner, i), first, seen);
+      if (i < steps) make_warp_tile(i, begin_warp_tile(corner, i), first, seen);
       corner = view.load(i + workers, i + workers), first = view.load(i + workers, 0);
       float2 entries{};
       if (guards_underflow(margins))
@@ -6982,7 +7010,7 @@ struct SoloMatrix {
       finish_pivots(i - 1, finished);
       if (i < steps) mbarrier_arrive(shared.steps[i].handed);
       if (guards_underflow(margins)) guard_step(seen, i - 1, finished, entries);
-      view.clear_strip(kOutputByColumns ? steps - i : i - 1);
+      view.fill_zeros_above(kOutputByColumns ? steps - i : i - 1);
     }
   }
 };
@@ -6992,11 +7020,11 @@ template <bool kAligned>
 DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, Margins margins) {
   char* const memory = pinned_shared_memory();
   auto& shared = *reinterpret_cast<SoloShared*>(memory);
-  const int thread = fresh_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
+  const int thread = reread_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
   const SoloView<kAligned> view{
       {pinned_global(matrix.input), pinned_global(matrix.output)}, n, {thread % 32}};
   const SoloMatrix<kAligned> solo{shared,
-                                  reinterpret_cast<Slot*>(memory + kSoloFixedBytes),
+                                  reinterpret_cast<SharedFragment*>(memory + kSoloFixedBytes),
                                   view,
                                   (n + kRegTile - 1) / kRegTile,
                                   workers_up_to(warps - 1),
@@ -7008,7 +7036,7 @@ DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, Margins margins)
 #pragma unroll 1
   for (int step = warp; step < solo.steps; step += warps) {
     if (view.lane.index > 0) continue;
-    mbarrier_init(shared.steps[step].strip,
+    mbarrier_init(shared.steps[step].warp_tile,
                   kFolds && step == solo.middle() ? solo.steps - step : 1);
     mbarrier_init(shared.steps[step].pivots, 1);
     mbarrier_init(shared.steps[step].handed, step ? 2 : 1);
@@ -7030,7 +7058,7 @@ DEVICE void factor_solo(const SoloParams& params) {
                              ? attempt_solo<true>(matrix, n, warps, margins)
                              : attempt_solo<false>(matrix, n, warps, margins);
 
-  const int thread = fresh_thread_index(), warp = thread / 32;
+  const int thread = reread_thread_index(), warp = thread / 32;
   const Matrix own = matrix.first(n, margins.shift);
   const Probe probe{own, reinterpret_cast<float*>(shared_memory()), warp, warps, {thread % 32}};
   const Underflow& record = reinterpret_cast<SoloShared*>(shared_memory())->underflow;
@@ -7428,7 +7456,7 @@ constexpr int kResidentWarps = (N <= 16   ? 24
 template <int N, int kLanes, bool kWritesFactor = true>
 DEVICE SmallMatrix<N, kLanes, kWritesFactor> own_matrix(const SmallParams& params, int64_t& index) {
   using Matrix = SmallMatrix<N, kLanes, kWritesFactor>;
-  const int thread = fresh_thread_index() % 32, place = thread / kLanes, n = params.n;
+  const int thread = reread_thread_index() % 32, place = thread / kLanes, n = params.n;
   index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
   const int skip = N - n >= Matrix::kMaxSkip ? Matrix::kMaxSkip
                    : N - n >= Matrix::kGroup ? Matrix::kGroup
@@ -7626,7 +7654,7 @@ class Layout(enum.IntFlag):
 # Sizes that several kernels share with the host. Each kernel has the compiler check them.
 
 REG_TILE = 16
-SLOT_BYTES = 1024
+FRAGMENT_BYTES = 1024
 TILE = 128
 
 
@@ -7793,7 +7821,7 @@ SOLO_KERNEL = Kernel(
     "solo_kernel",
     SoloParams,
     (
-        f"kRegTile == {REG_TILE} && sizeof(Slot) == {SLOT_BYTES}",
+        f"kRegTile == {REG_TILE} && sizeof(SharedFragment) == {FRAGMENT_BYTES}",
         f"kMaxSoloWarps == {MAX_SOLO_WARPS} && kMaxSoloOrder == {MAX_SOLO_ORDER}",
         f"kSoloFixedBytes == {SOLO_FIXED_BYTES}",
         f"kMaxWaryOrder == {MAX_WARY_ORDER}",
@@ -7807,8 +7835,8 @@ SOLO_KERNELS = (SOLO_KERNEL, RESTING_SOLO_KERNEL, FOLDED_SOLO_KERNEL)
 
 @dataclasses.dataclass(frozen=True)
 class SoloConfig:
-    warps: int = MAX_SOLO_WARPS  # at most: no strip has work for more than one
-    folded: bool = False  # a quarter less shared memory, for a warp to every other strip
+    warps: int = MAX_SOLO_WARPS  # at most: no warp tile has work for more than one
+    folded: bool = False  # a quarter less shared memory, for a warp to every other warp tile
 
     def __post_init__(self) -> None:
         if self.warps not in range(MIN_SOLO_WARPS, MAX_SOLO_WARPS + 1):
@@ -7817,7 +7845,7 @@ class SoloConfig:
     def shared_bytes(self, n: int) -> int:
         steps = ceil_div(n, REG_TILE)
         first = (steps - 1) // 2 if self.folded else 0
-        return SOLO_FIXED_BYTES + SLOT_BYTES * sum(i + 1 for i in range(first, steps))
+        return SOLO_FIXED_BYTES + FRAGMENT_BYTES * sum(i + 1 for i in range(first, steps))
 
     def fits(self, card: Card, n: int) -> bool:
         if self.folded and self.warps <= ceil_div(n, REG_TILE) // 2:

@@ -99,7 +99,7 @@ def test_nor_do_they_in_the_probe():
 @pytest.mark.parametrize(
     ("fault", "n", "config", "place"),
     [
-        ("mbarrier_wait in make_strip", 128, SoloConfig(), "SoloMatrix"),
+        ("mbarrier_wait in make_warp_tile", 128, SoloConfig(), "SoloMatrix"),
         ("__syncwarp in from_patches", 65, SoloConfig(3), "from_patches"),
     ],
     ids=["some warps", "warp"],

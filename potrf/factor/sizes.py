@@ -1,7 +1,7 @@
 """Sizes that several kernels share with the host. Each kernel has the compiler check them."""
 
 REG_TILE = 16
-SLOT_BYTES = 1024
+FRAGMENT_BYTES = 1024
 TILE = 128
 
 

@@ -11,7 +11,7 @@ from potrf.factor.attempts import (
     Operands,
     ranked,
 )
-from potrf.factor.sizes import REG_TILE, SLOT_BYTES, ceil_div
+from potrf.factor.sizes import FRAGMENT_BYTES, REG_TILE, ceil_div
 from potrf.runtime.device import Card, Device, Launch
 from potrf.runtime.kernel import Kernel, Struct
 
@@ -39,7 +39,7 @@ SOLO_KERNEL = Kernel(
     "solo_kernel",
     SoloParams,
     (
-        f"kRegTile == {REG_TILE} && sizeof(Slot) == {SLOT_BYTES}",
+        f"kRegTile == {REG_TILE} && sizeof(SharedFragment) == {FRAGMENT_BYTES}",
         f"kMaxSoloWarps == {MAX_SOLO_WARPS} && kMaxSoloOrder == {MAX_SOLO_ORDER}",
         f"kSoloFixedBytes == {SOLO_FIXED_BYTES}",
         f"kMaxWaryOrder == {MAX_WARY_ORDER}",
@@ -53,8 +53,8 @@ SOLO_KERNELS = (SOLO_KERNEL, RESTING_SOLO_KERNEL, FOLDED_SOLO_KERNEL)
 
 @dataclasses.dataclass(frozen=True)
 class SoloConfig:
-    warps: int = MAX_SOLO_WARPS  # at most: no strip has work for more than one
-    folded: bool = False  # a quarter less shared memory, for a warp to every other strip
+    warps: int = MAX_SOLO_WARPS  # at most: no warp tile has work for more than one
+    folded: bool = False  # a quarter less shared memory, for a warp to every other warp tile
 
     def __post_init__(self) -> None:
         if self.warps not in range(MIN_SOLO_WARPS, MAX_SOLO_WARPS + 1):
@@ -63,7 +63,7 @@ class SoloConfig:
     def shared_bytes(self, n: int) -> int:
         steps = ceil_div(n, REG_TILE)
         first = (steps - 1) // 2 if self.folded else 0
-        return SOLO_FIXED_BYTES + SLOT_BYTES * sum(i + 1 for i in range(first, steps))
+        return SOLO_FIXED_BYTES + FRAGMENT_BYTES * sum(i + 1 for i in range(first, steps))
 
     def fits(self, card: Card, n: int) -> bool:
         if self.folded and self.warps <= ceil_div(n, REG_TILE) // 2:

@@ -22,9 +22,9 @@ def panel_update_kernel(  # type: ignore[no-untyped-def]
         return
     rows = (top + tl.arange(0, ROWS)).to(tl.int64)
     columns = (left + tl.arange(0, COLUMNS)).to(tl.int64)
-    slab = tl.arange(0, 32)
-    a = operand + matrix * matrix_stride + rows[:, None] * pitch + slab[None, :]
-    b = operand + matrix * matrix_stride + (columns % width)[None, :] * pitch + slab[:, None]
+    k_block = tl.arange(0, 32)
+    a = operand + matrix * matrix_stride + rows[:, None] * pitch + k_block[None, :]
+    b = operand + matrix * matrix_stride + (columns % width)[None, :] * pitch + k_block[:, None]
 
     total = tl.zeros((ROWS, COLUMNS), tl.float32)
     # Tensor cores truncate as they add, so each 64 columns' sum leaves them for plain FP32.

@@ -13,7 +13,14 @@ from potrf.runtime.kernel import Kernel, Struct
 from potrf.runtime.launcher import Block, launcher_for
 from potrf.solve.operands import BATCH_SIZES, PARTS, Batch, Call, Form, Operand, Sizes, transposed
 from potrf.solve.plan import SolvePlan, Step
-from potrf.solve.sizes import MAX_STEPS, RING_BYTES, SLAB, stages_bytes, steps_for, tf32_threads
+from potrf.solve.sizes import (
+    K_BLOCK_DEPTH,
+    MAX_STEPS,
+    RING_BYTES,
+    stages_bytes,
+    steps_for,
+    tf32_threads,
+)
 
 MIN_LARGE_ORDER = 385
 MIN_LARGE_TILES = 7  # for each multiprocessor
@@ -38,7 +45,7 @@ def gemm_block(dtype: torch.dtype, steps: int) -> Block:
             "solve/float64/gemm.cuh", "gemm_kernel", GemmParams, side, size, *assumes
         )
     size = stages_bytes(steps) + RING_BYTES * (steps == MAX_STEPS[dtype])
-    sizes = f"kSlab == {SLAB} && sizeof(GemmShared<{steps}>) == {size}"
+    sizes = f"kTf32BlockDepth == {K_BLOCK_DEPTH} && sizeof(GemmShared<{steps}>) == {size}"
     kernel = Kernel("solve/gemm.cuh", f"gemm_kernel<{steps}>", GemmParams, (sizes, *BATCH_SIZES))
     return kernel, tf32_threads(steps), size
 
@@ -77,7 +84,10 @@ def gemm_step(
     lowest, highest = PARTS[parts[1]]
     bands = PARTS[parts[0]], (-highest, -lowest), PARTS["lower" if mirrors else parts[2]]
     steps, tiles = tiling_of(device, call, c[-2], c[-1])
-    depth, entries = ceil_div(a[-1], pieces * SLAB) * SLAB, call.count * c[-2] * c[-1]
+    depth, entries = (
+        ceil_div(a[-1], pieces * K_BLOCK_DEPTH) * K_BLOCK_DEPTH,
+        call.count * c[-2] * c[-1],
+    )
     check_grid(tiles * pieces, call.shape)
     launcher = launcher_for(device, gemm_block, call.dtype, steps)
     packed = launcher.pack(

@@ -6,7 +6,7 @@ STEPS = (1, 2, 4, 8)
 # A narrower tile serves only a matrix that it covers. With much work, float64 has 8 too.
 MAX_STEPS = {torch.float32: 8, torch.float64: 4}
 DIVISOR_ENTRIES = 3
-SLAB = 32  # a k-block's columns
+K_BLOCK_DEPTH = 32  # a k-block's columns
 RING_BYTES = 48  # its barriers'
 
 
@@ -17,7 +17,7 @@ def tf32_threads(steps: int) -> int:
 
 def stages_bytes(steps: int) -> int:
     """Each has a k-block in two parts."""
-    return (3 if steps == 8 else 2) * 2 * 16 * steps * SLAB * 4
+    return (3 if steps == 8 else 2) * 2 * 16 * steps * K_BLOCK_DEPTH * 4
 
 
 def steps_for(side: int) -> int:

@@ -50,7 +50,7 @@ DEVICE uint32_t made_now(uint32_t x) {
 
 // The thread's index, read anew. A loop over tasks needs this, or the compiler works out every
 // address of every task before the first, and spills them.
-DEVICE int fresh_thread_index() {
+DEVICE int reread_thread_index() {
   int index;
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
   __builtin_assume(index >= 0 && index < 1024);

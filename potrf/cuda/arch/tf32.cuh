@@ -26,8 +26,8 @@ DEVICE void finish_now(uint4& a) { asm volatile("" : "+r"(a.x), "+r"(a.y), "+r"(
 
 // Starts c += a b^T. Each of four warps has an `a` as mma_m16n8k8 takes it, and b is one quarter of
 // 128 rows of 32 numbers. Unless it `keeps` c, it starts from zero.
-template <class Strip>
-DEVICE void wgmma_tf32(Strip& c, uint4 a, const void* b, int quarter, bool keeps) {
+template <class WarpTile>
+DEVICE void wgmma_tf32(WarpTile& c, uint4 a, const void* b, int quarter, bool keeps) {
   const uint64_t swizzled = shared_address(b) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %69, 0; "

@@ -25,15 +25,15 @@ struct Descriptor {
 #define ALL_PATCHES PATCH(0), PATCH(1), PATCH(2), PATCH(3), PATCH(4), PATCH(5), PATCH(6), PATCH(7)
 
 // Call before a run of products into c.
-template <class Strip>
-DEVICE void wgmma_fence(Strip& c) {
+template <class WarpTile>
+DEVICE void wgmma_fence(WarpTile& c) {
   asm volatile("wgmma.fence.sync.aligned;" : ALL_PATCHES::"memory");
 }
 
 // Starts c -= a b^T, for 64 rows a and 128 rows b of 16 FP16 numbers. Unless it keeps c, that
 // counts as zero.
-template <bool kKeeps = true, class Strip>
-DEVICE void wgmma(Strip& c, uint64_t a, uint64_t b) {
+template <bool kKeeps = true, class WarpTile>
+DEVICE void wgmma(WarpTile& c, uint64_t a, uint64_t b) {
   asm volatile(
       "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
       "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
@@ -47,8 +47,8 @@ DEVICE void wgmma(Strip& c, uint64_t a, uint64_t b) {
 
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
-template <class Strip>
-DEVICE void wgmma_wait(Strip& c) {
+template <class WarpTile>
+DEVICE void wgmma_wait(WarpTile& c) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" : ALL_PATCHES::"memory");
 }
 

@@ -4,10 +4,11 @@
 // substitutes against the 8 x 8 block on the diagonal, with no shuffle. The tensor cores then
 // subtract the solved slices from those to their right.
 //
-//     strips --> `updated` --> rows in threads --> `solved` --> strips, and the caller's store
+//     warp tiles --> `updated` --> rows in threads --> `solved` --> warp tiles, and the caller's
+//     store
 //
 // Waiting. In a solve each warp keeps to its own rows. In POTRF the block meets twice in a step.
-// The first half of its warps, whose strips are soonest done, take all the rows there. Each of
+// The first half of its warps, whose warp tiles are soonest done, take all the rows there. Each of
 // their threads factors the block on the diagonal for itself.
 #pragma once
 
@@ -38,27 +39,28 @@ struct Block {
 
 // A column of blocks holds one slice of each warp.
 
-DEVICE Slice read_slice(Block* column, Seat seat) {
+DEVICE Slice read_slice(Block* column, ThreadCoord coord) {
   Slice slice;
 #pragma unroll
-  for (int h = 0; h < 2; ++h) read_chunk(slice.at[h], &column[2 * seat.warp + h].pair(seat.lane).x);
+  for (int h = 0; h < 2; ++h)
+    read_chunk(slice.at[h], &column[2 * coord.warp + h].pair(coord.lane).x);
   return slice;
 }
 
 // The same, an entry at a time. ptxas would put pairs in the tensor cores' order anew for each
 // product.
-DEVICE Slice read_left_operand(Block* column, Seat seat) {
+DEVICE Slice read_left_operand(Block* column, ThreadCoord coord) {
   Slice slice;
 #pragma unroll
   for (int e = 0; e < 4; ++e)
     slice.at[e / 2][e % 2] =
-        static_cast<volatile double*>(&column[2 * seat.warp + e / 2].pair(seat.lane).x)[e % 2];
+        static_cast<volatile double*>(&column[2 * coord.warp + e / 2].pair(coord.lane).x)[e % 2];
   return slice;
 }
 
-DEVICE void write_slice(Block* column, const Slice& slice, Seat seat) {
+DEVICE void write_slice(Block* column, const Slice& slice, ThreadCoord coord) {
 #pragma unroll
-  for (int h = 0; h < 2; ++h) column[2 * seat.warp + h].pair(seat.lane) = chunk_of(slice.at[h]);
+  for (int h = 0; h < 2; ++h) column[2 * coord.warp + h].pair(coord.lane) = chunk_of(slice.at[h]);
 }
 
 template <int kSide>
@@ -66,7 +68,7 @@ struct StepColumns {
   Block updated[kSide / kSlice], solved[2][kSide / kSlice];  // the latter by the step's parity
 };
 
-// ---- X T^T = strip, for a lower triangular T
+// ---- X T^T = warp tile, for a lower triangular T
 
 template <int kSide>
 struct Triangle {
@@ -79,14 +81,14 @@ struct Triangle {
 
   // Starts copying T's square at (corner, corner). It may be read after a wait for the copies, and
   // then a barrier.
-  DEVICE void fetch(const View& t, int corner, Seat seat) {
-    const StripInView<kSide> strip(t, corner, corner, seat);
+  DEVICE void fetch(const View& t, int corner, ThreadCoord coord) {
+    const WarpTileInView<kSide> warp_tile(t, corner, corner, coord);
 #pragma unroll
     for (int s = 0; s < kSlices; ++s) {
-      if (s / 2 > seat.warp) break;
-      strip.for_places(s, [&](int h, int i, const double* place, bool is_in_view) {
-        if (const int block = 2 * seat.warp + h; h == 1 || s % 2 == 0 || block >= s)
-          cp_async_or_zero(is_in_view, &column(s)[block].pair(seat.lane).x + i, place);
+      if (s / 2 > coord.warp) break;
+      warp_tile.for_places(s, [&](int h, int i, const double* place, bool is_in_view) {
+        if (const int block = 2 * coord.warp + h; h == 1 || s % 2 == 0 || block >= s)
+          cp_async_or_zero(is_in_view, &column(s)[block].pair(coord.lane).x + i, place);
       });
     }
     cp_async_commit();
@@ -103,11 +105,11 @@ struct StepsShared {
 // column of the triangle must be there, and gives its slice to store(slice, step). divide(x, c,
 // entry) divides by T's diagonal in column c, where the triangle has that entry.
 template <int kSide, class Prepare, class Divide, class Store>
-DEVICE void solve_tile(Strip<kSide>& strip, int width, Triangle<kSide>& triangle,
-                       StepColumns<kSide>& columns, Seat seat, Prepare prepare, Divide divide,
-                       Store store) {
-  const int block = 2 * seat.warp + seat.lane.index / 8 % 2, row = seat.lane.index % 8;
-  write_slice(columns.updated, strip[0], seat);
+DEVICE void solve_tile(WarpTile<kSide>& warp_tile, int width, Triangle<kSide>& triangle,
+                       StepColumns<kSide>& columns, ThreadCoord coord, Prepare prepare,
+                       Divide divide, Store store) {
+  const int block = 2 * coord.warp + coord.lane.index / 8 % 2, row = coord.lane.index % 8;
+  write_slice(columns.updated, warp_tile[0], coord);
 #pragma unroll
   for (int step = 0; step < kSide / kSlice; ++step) {
     if (step * kSlice >= width) break;
@@ -123,20 +125,20 @@ DEVICE void solve_tile(Strip<kSide>& strip, int width, Triangle<kSide>& triangle
       for (int k = 0; k < c; ++k) x[c] = fma(-x[k], t[k], x[c]);
       x[c] = divide(x[c], step * kSlice + c, t[c]);
     }
-    solved[block].write_row(x, row, seat.lane.index < 16);
+    solved[block].write_row(x, row, coord.lane.index < 16);
     __syncwarp();
-    const Slice left = read_left_operand(solved, seat);
+    const Slice left = read_left_operand(solved, coord);
 #pragma unroll
     for (int s = 1; s < kSide / kSlice; ++s) {  // from step + 1, sm_100 would not unroll it
       if (s <= step) continue;
-      subtract_product(strip[s], left, multipliers[s].pair(seat.lane));
-      if (s == step + 1) write_slice(columns.updated, strip[s], seat);
+      subtract_product(warp_tile[s], left, multipliers[s].pair(coord.lane));
+      if (s == step + 1) write_slice(columns.updated, warp_tile[s], coord);
     }
-    store(read_slice(solved, seat), step);
+    store(read_slice(solved, coord), step);
   }
 }
 
-// ---- L L^T = strip
+// ---- L L^T = warp tile
 
 // Scaling a column, and its row of the block, changes nothing in a thread's own row of L.
 DEVICE void avoid_subnormal_pivots(double (&a)[kSlice + 1][kSlice]) {
@@ -177,37 +179,39 @@ OUT_OF_LINE void factor_row(uint32_t on_diagonal, uint32_t own, uint32_t solved,
   shared_at<Block>(solved).write_row(a[kSlice], row);
 }
 
-// `store` gets all of each strip that is real, with zeros above the diagonal. From a pivot that is
-// not positive and finite on, the diagonal is NaN.
+// `store` gets all of each warp tile that is real, with zeros above the diagonal. From a pivot that
+// is not positive and finite on, the diagonal is NaN.
 template <int kSide, class Store>
-DEVICE void factor_tile(Strip<kSide>& strip, int width, StepColumns<kSide>& columns, Seat seat,
-                        Store store) {
-  const int block = seat.thread() / kSlice, own_slices = 2 * seat.warp + 2;
-  write_slice(columns.updated, strip[0], seat);
+DEVICE void factor_tile(WarpTile<kSide>& warp_tile, int width, StepColumns<kSide>& columns,
+                        ThreadCoord coord, Store store) {
+  const int block = coord.thread() / kSlice, own_slices = 2 * coord.warp + 2;
+  write_slice(columns.updated, warp_tile[0], coord);
   __syncthreads();
 #pragma unroll
   for (int step = 0; step < kSide / kSlice; ++step) {
     if (step * kSlice >= width) break;
     Block* const solved = columns.solved[step % 2];
-    if (32 * seat.warp < kSide && 4 * seat.warp + 4 > step)
+    if (32 * coord.warp < kSide && 4 * coord.warp + 4 > step)
       factor_row(shared_address(columns.updated + step), shared_address(columns.updated + block),
-                 shared_address(solved + block), seat.lane.index % kSlice);
+                 shared_address(solved + block), coord.lane.index % kSlice);
     __syncthreads();
     Slice left;
-    const auto update = [&](int s) { subtract_product(strip[s], left, solved[s].pair(seat.lane)); };
+    const auto update = [&](int s) {
+      subtract_product(warp_tile[s], left, solved[s].pair(coord.lane));
+    };
     // The next step needs only the next slice, so the others are updated while it goes on.
     if (step + 1 < kSide / kSlice && step + 1 < own_slices) {
-      left = read_left_operand(solved, seat);
-      update(step + 1), write_slice(columns.updated, strip[step + 1], seat);
+      left = read_left_operand(solved, coord);
+      update(step + 1), write_slice(columns.updated, warp_tile[step + 1], coord);
     }
     __syncthreads();
-    Slice x = read_slice(solved, seat);
-    for_entries(x, step, seat, [](double& entry, int r, int c) { entry = c > r ? 0 : entry; });
+    Slice x = read_slice(solved, coord);
+    for_entries(x, step, coord, [](double& entry, int r, int c) { entry = c > r ? 0 : entry; });
     store(x, step);
 #pragma unroll
     for (int s = 2; s < kSide / kSlice; ++s) {
       if (s < step + 2) continue;
-      if (s / 2 > seat.warp) break;
+      if (s / 2 > coord.warp) break;
       update(s);
     }
   }

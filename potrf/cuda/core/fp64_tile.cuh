@@ -1,7 +1,7 @@
 // Square tiles in float64, as a block holds them for the FP64 tensor cores.
 //
-// Layout. Warp w holds the w-th strip of 16 rows, as slices of 8 columns. In a slice, lane 4 g + q
-// has columns 2 q and 2 q + 1 of rows g and g + 8.
+// Layout. Warp w holds the w-th warp tile of 16 rows, as slices of 8 columns. In a slice, lane 4 g
+// + q has columns 2 q and 2 q + 1 of rows g and g + 8.
 //
 //     column       0, 1   2, 3   4, 5   6, 7
 //     rows 0, 8   lane 0     1      2      3
@@ -32,7 +32,7 @@ struct Slice {
 };
 
 template <int kSide>
-using Strip = Slice[kSide / kSlice];
+using WarpTile = Slice[kSide / kSlice];
 
 // c -= a b^T, where b is 8 x 8 and a lane has two entries of its row g. A product does not mind the
 // order of its operands' columns, so those may be any two, as long as they are a's.
@@ -42,30 +42,31 @@ DEVICE void subtract_product(Slice& c, const Slice& a, double2 b) {
 
 // Calls body(entry, r, c) for a thread's entries of slice s, with their places in the tile.
 template <class Body>
-DEVICE void for_entries(Slice& slice, int s, Seat seat, Body body) {
-  const int r = seat.strip_top() + seat.lane.index / 4, c = s * kSlice + seat.lane.index % 4 * 2;
+DEVICE void for_entries(Slice& slice, int s, ThreadCoord coord, Body body) {
+  const int r = coord.warp_tile_top() + coord.lane.index / 4,
+            c = s * kSlice + coord.lane.index % 4 * 2;
 #pragma unroll
   for (int e = 0; e < 4; ++e) body(slice.at[e / 2][e % 2], r + e / 2 * 8, c + e % 2);
 }
 
 template <int kSlices, class Body>
-DEVICE void for_entries(Slice (&strip)[kSlices], Seat seat, Body body) {
+DEVICE void for_entries(Slice (&warp_tile)[kSlices], ThreadCoord coord, Body body) {
 #pragma unroll
-  for (int s = 0; s < kSlices; ++s) for_entries(strip[s], s, seat, body);
+  for (int s = 0; s < kSlices; ++s) for_entries(warp_tile[s], s, coord, body);
 }
 
-// A warp's strip of the tile at (top, left) of a view.
+// A warp's warp tile of the tile at (top, left) of a view.
 template <int kSide>
-struct StripInView {
+struct WarpTileInView {
   double* first;  // the lane's first entry
   int64_t down, across;
   Span own[2];    // the lane's rows, counted from its first column
-  bool is_whole;  // whether all of the strip is there, with aligned rows
+  bool is_whole;  // whether all of the warp tile is there, with aligned rows
 
-  DEVICE StripInView(const View& view, int top, int left, Seat seat)
+  DEVICE WarpTileInView(const View& view, int top, int left, ThreadCoord coord)
       : down(8 * view.down), across(view.across) {
-    top += seat.strip_top();
-    const int r = top + seat.lane.index / 4, c = left + seat.lane.index % 4 * 2;
+    top += coord.warp_tile_top();
+    const int r = top + coord.lane.index / 4, c = left + coord.lane.index % 4 * 2;
     first = &view.at(r, c);
     own[0] = view.span(r).from(c), own[1] = view.span(r + 8).from(c);
     is_whole = view.has_aligned_rows() && view.span(top).holds(left, kSide) &&
@@ -86,8 +87,8 @@ struct StripInView {
     }
   }
 
-  // strip += factor times the view. The loads go half a strip at a time.
-  DEVICE void add_to(Strip<kSide>& strip, double factor = 1) const {
+  // warp tile += factor times the view. The loads go half a warp tile at a time.
+  DEVICE void add_to(WarpTile<kSide>& warp_tile, double factor = 1) const {
     constexpr int kSlices = kSide / kSlice, kAtOnce = kSlices < 8 ? kSlices : 8;
 #pragma unroll
     for (int start = 0; start < kSlices; start += kAtOnce) {
@@ -108,7 +109,7 @@ struct StripInView {
       }
 #pragma unroll
       for (int e = 0; e < 4 * kAtOnce; ++e) {
-        double& entry = strip[start + e / 4].at[e / 2 % 2][e % 2];
+        double& entry = warp_tile[start + e / 4].at[e / 2 % 2][e % 2];
         entry = fma(factor, loaded[e / 4].at[e / 2 % 2][e % 2], entry);
       }
     }
@@ -123,9 +124,9 @@ struct StripInView {
       });
   }
 
-  DEVICE void store(const Strip<kSide>& strip) const {
+  DEVICE void store(const WarpTile<kSide>& warp_tile) const {
 #pragma unroll
-    for (int s = 0; s < kSide / kSlice; ++s) store(strip[s], s);
+    for (int s = 0; s < kSide / kSlice; ++s) store(warp_tile[s], s);
   }
 };
 

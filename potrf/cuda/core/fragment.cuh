@@ -46,7 +46,7 @@ DEVICE SplitFragment<kParts> split(const RegTile& b) {
 }
 
 // One register tile's worth of shared or global memory: two parts of 16 bytes for each lane.
-struct Slot {
+struct SharedFragment {
   uint4 part[2][32];
 
   template <int kParts>
@@ -93,7 +93,7 @@ struct Slot {
         lane);
   }
 
-  // The slot as a 16 x 16 FP32 matrix, in which a lane's two parts are its patch.
+  // The shared fragment as a 16 x 16 FP32 matrix, in which a lane's two parts are its patch.
   DEVICE float* row(int r) { return reinterpret_cast<float*>(&part[r & 1][(r >> 1) * 4]); }
 };
 

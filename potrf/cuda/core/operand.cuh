@@ -1,17 +1,18 @@
 // Split register tiles that wait in shared memory to be multiplied, on either side.
 //
-// Layout. Each part of a slot holds a fragment's first word for all lanes, then its second, and so
-// on. So ldmatrix can read it in the order of either operand, and no register has to be moved.
+// Layout. Each part of a shared fragment holds a fragment's first word for all lanes, then its
+// second, and so on. So ldmatrix can read it in the order of either operand, and no register has to
+// be moved.
 #pragma once
 
 #include "core/product.cuh"
 
 namespace potrf {
 
-DEVICE void write_operand(Slot& slot, const SplitFragment<2>& x, Lane lane) {
+DEVICE void write_operand(SharedFragment& shared_fragment, const SplitFragment<2>& x, Lane lane) {
 #pragma unroll
   for (int p = 0; p < 2; ++p) {
-    uint32_t* const to = reinterpret_cast<uint32_t*>(slot.part[p]) + lane.index;
+    uint32_t* const to = reinterpret_cast<uint32_t*>(shared_fragment.part[p]) + lane.index;
     to[0] = x.part[p].x, to[32] = x.part[p].y, to[64] = x.part[p].z, to[96] = x.part[p].w;
   }
 }
@@ -19,7 +20,8 @@ DEVICE void write_operand(Slot& slot, const SplitFragment<2>& x, Lane lane) {
 // As subtract_products. Where there are several, the large terms have a sum of their own, so that
 // two chains of products overlap.
 template <int kCount>
-DEVICE RegTile subtract_operands(const RegTile& c, const Slot* left, const Slot* right, Lane lane) {
+DEVICE RegTile subtract_operands(const RegTile& c, const SharedFragment* left,
+                                 const SharedFragment* right, Lane lane) {
   const int crossed = lane.index % 8 + lane.index / 8 % 2 * 16 + lane.index / 16 * 8;
   RegTile large{}, sum{};
 #pragma unroll
@@ -37,8 +39,8 @@ DEVICE RegTile subtract_operands(const RegTile& c, const Slot* left, const Slot*
   return c - (kCount > 1 ? large + sum : sum);
 }
 
-DEVICE RegTile subtract_operands(RegTile c, const Slot* left, const Slot* right, int count,
-                                 Lane lane) {
+DEVICE RegTile subtract_operands(RegTile c, const SharedFragment* left, const SharedFragment* right,
+                                 int count, Lane lane) {
 #pragma unroll 1
   for (; count >= 4; count -= 4, left += 4, right += 4)
     c = subtract_operands<4>(c, left, right, lane);

@@ -1,11 +1,11 @@
-// Solves against a pivot slot, as it is or *packed*: with what each of many solves would work out
-// from it done once.
+// Solves against a pivot fragment, as it is or *packed*: with what each of many solves would work
+// out from it done once.
 //
-// Layout. At `high` a packed slot is the slot's inverse, split for the tensor cores.
+// Layout. At `high` a packed fragment is the shared fragment's inverse, split for the tensor cores.
 //
-// At `highest` it is the companion, split in the same way, if that is fit for use. Any other slot
-// stays as it is. The first word tells which: a zero, or a pivot. Four lanes whose patches lie
-// above the companion's diagonal carry the inverse of S in their high parts:
+// At `highest` it is the companion, split in the same way, if that is fit for use. Any other shared
+// fragment stays as it is. The first word tells which: a zero, or a pivot. Four lanes whose patches
+// lie above the companion's diagonal carry the inverse of S in their high parts:
 //
 //     lane  0   1   2   3*       * lane 4 q + 3 has entries 4 q to 4 q + 3, in FP32
 //           4   5   6   7*
@@ -24,14 +24,14 @@ DEVICE bool carries_scales(Lane lane) { return lane.index % 4 == 3 && lane.index
 // A lane's part of what a solve at `highest` works out from the pivots.
 struct PivotInverse {
   Lane lane;
-  Slot& slot;
+  SharedFragment& shared_fragment;
   SplitFragment<2> words;  // the companion
   float4 scales;           // the inverse of S, in this lane's columns
   bool is_unfit;
 
   DEVICE explicit PivotInverse(const PivotTile<Highest>& pivots)
       : lane(pivots.lane),
-        slot(pivots.slot),
+        shared_fragment(pivots.shared_fragment),
         words(split<2>(pivots.companion.read_tile(lane))),
         scales(scales_of(lane.index % 4)),
         is_unfit(pivots.companion.part[0][0].x) {}
@@ -39,21 +39,22 @@ struct PivotInverse {
   // Entries 4 q to 4 q + 3 of the inverse of S.
   DEVICE float4 scales_of(int q) const {
     const auto scale = [&](int i) {
-      return rsqrt_refined((slot.row(4 * q) + 4 * q + (slot.row(i) - slot.row(0)))[i]);
+      return rsqrt_refined((shared_fragment.row(4 * q) + 4 * q +
+                            (shared_fragment.row(i) - shared_fragment.row(0)))[i]);
     };
     return {scale(0), scale(1), scale(2), scale(3)};
   }
 
-  // The whole packed slot, in shared memory. It needs no more roots than a solve does.
-  DEVICE void pack_into(Slot& to) const {
-    if (is_unfit) return to.write(slot.read<2>(lane), lane);
+  // The whole packed fragment, in shared memory. It needs no more roots than a solve does.
+  DEVICE void pack_into(SharedFragment& to) const {
+    if (is_unfit) return to.write(shared_fragment.read<2>(lane), lane);
     if (!carries_scales(lane)) to.part[0][lane.index] = words.part[0];
     to.part[1][lane.index] = words.part[1];
     if (lane.index < 4) reinterpret_cast<float4&>(to.part[0][lane.column() + 3]) = scales;
   }
 };
 
-// Solves X L^T = tile. Building one does the work that needs no slot.
+// Solves X L^T = tile. Building one does the work that needs no shared fragment.
 template <class Precision>
 struct RightSolver {
   SplitA tile;
@@ -62,13 +63,13 @@ struct RightSolver {
 
   // One warp may build it for another, and pass it through shared memory.
   struct Stored {
-    Slot tile;
+    SharedFragment tile;
   };
 
   DEVICE RightSolver(const Stored& from, Lane lane) : tile(from.tile, lane) {}
   DEVICE void store(Stored& to, Lane lane) const { tile.store(to.tile, lane); }
 
-  DEVICE RegTile solve(Slot& packed, Lane lane) const {
+  DEVICE RegTile solve(SharedFragment& packed, Lane lane) const {
     return tile.times<Precision>(packed.read<2>(lane));
   }
 };
@@ -81,7 +82,7 @@ struct RightSolver<Highest> {
   DEVICE explicit RightSolver(const RegTile& b) : tile(b), moved(b * (1 / kMoved)) {}
 
   struct Stored {
-    Slot tile, moved;
+    SharedFragment tile, moved;
   };
 
   DEVICE RightSolver(const Stored& from, Lane lane)
@@ -102,12 +103,12 @@ struct RightSolver<Highest> {
 
   DEVICE RegTile solve(const PivotInverse& inverse) const {
     const RegTile x = times(inverse.words, inverse.scales);
-    return inverse.is_unfit ? substitute_right(tile, inverse.slot, inverse.lane) : x;
+    return inverse.is_unfit ? substitute_right(tile, inverse.shared_fragment, inverse.lane) : x;
   }
 
   // Substitution goes on through a product with zero, so that no branch comes between the product
   // and the caller's next work, which can then overlap.
-  DEVICE RegTile solve(Slot& packed, Lane lane) const {
+  DEVICE RegTile solve(SharedFragment& packed, Lane lane) const {
     RightSolver rest = *this;
     SplitFragment<2> inverse = packed.read<2>(carries_scales(lane) ? Lane{1} : lane);
     float4 scales = reinterpret_cast<float4&>(packed.part[0][lane.column() + 3]);

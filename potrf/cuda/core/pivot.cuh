@@ -1,15 +1,16 @@
 // POTRF of one register tile on the diagonal.
 //
 // Layout. One warp factors, a row to a lane, and the spare 16 lanes carry the identity through the
-// same steps. It leaves a *pivot slot*, which is all that a solve needs, and a *companion*.
+// same steps. It leaves a *pivot fragment*, which is all that a solve needs, and a *companion*.
 //
-// At `high` the slot is the inverse of the tile's factor, and the companion has the factor's
-// columns.
+// At `high` the shared fragment is the inverse of the tile's factor, and the companion has the
+// factor's columns.
 //
 // At `highest` the factor is M S, where M is unit lower triangular and S is diagonal. Row k of the
-// slot holds pivot k and then column k of M, for FP32 substitution. The companion is M's inverse,
-// times kMoved and without its diagonal. A product with that is far cheaper, but multiplies its own
-// rounding errors by M's condition number. So its first word is zero only if that is small.
+// shared fragment holds pivot k and then column k of M, for FP32 substitution. The companion is M's
+// inverse, times kMoved and without its diagonal. A product with that is far cheaper, but
+// multiplies its own rounding errors by M's condition number. So its first word is zero only if
+// that is small.
 //
 // Waiting. Every other pivot of the matrix waits for these, so latency is all that counts here.
 #pragma once
@@ -45,10 +46,10 @@ struct RowSums {
 template <class Precision>
 struct PivotTile {
   Lane lane;
-  Slot& slot;
-  Slot& companion;
+  SharedFragment& shared_fragment;
+  SharedFragment& companion;
 
-  // Fills the slot.
+  // Fills the shared fragment.
   DEVICE void factor(const RegTile& tile, PivotScratch& scratch) const {
     const int r = lane.index % kRegTile;
     const bool spare = lane.index >= kRegTile;
@@ -67,7 +68,7 @@ struct PivotTile {
       if (!spare) read_four(&a[c], &scratch.rows[r][c]);
 
     RowSums sums;
-    Slot& results = spare == kIsHigh<Precision> ? slot : companion;
+    SharedFragment& results = spare == kIsHigh<Precision> ? shared_fragment : companion;
 #pragma unroll
     for (int k = 0; k < kRegTile; k += 2) {
       float pair[kRegTile][2];
@@ -135,7 +136,7 @@ struct PivotTile {
   // At `highest`, for this lane's row. NaN and infinity fail.
   DEVICE bool has_pivot_over(float floor) const {
     const int r = lane.index % kRegTile;
-    return slot.row(r)[r] > floor && slot.row(r)[r] <= kMaxFloat;
+    return shared_fragment.row(r)[r] > floor && shared_fragment.row(r)[r] <= kMaxFloat;
   }
 
   // The factor that was found, with zeros above the diagonal.
@@ -144,7 +145,7 @@ struct PivotTile {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int c = lane.column() + i;
-      const float* column = (kIsHigh<Precision> ? companion : slot).row(c);
+      const float* column = (kIsHigh<Precision> ? companion : shared_fragment).row(c);
       const float root = kIsHigh<Precision> ? column[c] : column[c] * rsqrt_refined(column[c]);
 #pragma unroll
       for (int h = 0; h < 2; ++h) {

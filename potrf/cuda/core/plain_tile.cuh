@@ -1,7 +1,7 @@
 // A square tile in shared memory, and a warp's products and solves with it in plain FP32.
 //
-// Layout. The tile is a QuadMatrix of kSteps register tiles on a side. A warp holds a strip of 16
-// rows in registers, which it takes 16 columns a step. Its patches are dealt to the lanes in an
+// Layout. The tile is a QuadMatrix of kSteps register tiles on a side. A warp holds a warp tile of
+// 16 rows in registers, which it takes 16 columns a step. Its patches are dealt to the lanes in an
 // order of their own: see PairedLane.
 //
 // Waiting. The whole warp makes each call. The caller puts barriers between stores and reads.
@@ -106,13 +106,14 @@ struct PlainTile {
         rest[k - 1] = subtract(rest[k], solved, kUpper ? j - k : j + k, j, summing, lane);
   }
 
-  // Solves for the first `steps` register tiles of a strip, and calls store(tile, column) for each.
+  // Solves for the first `steps` register tiles of a warp tile, and calls store(tile, column) for
+  // each.
   template <bool kUpper, class Store>
-  DEVICE void solve(const RegTile (&strip)[kSteps], int steps, const Divisor<float>* diagonal,
+  DEVICE void solve(const RegTile (&warp_tile)[kSteps], int steps, const Divisor<float>* diagonal,
                     Summing summing, PairedLane lane, Store store) const {
     RegTile rest[kSteps];
 #pragma unroll
-    for (int k = 0; k < kSteps; ++k) rest[k] = strip[in_order<kUpper>(k, kSteps)];
+    for (int k = 0; k < kSteps; ++k) rest[k] = warp_tile[in_order<kUpper>(k, kSteps)];
 #pragma unroll 1
     for (int done = 0; done < kSteps; ++done) {
       const int j = in_order<kUpper>(done, kSteps);

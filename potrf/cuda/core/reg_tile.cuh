@@ -26,18 +26,18 @@ struct Lane {
 };
 
 // A thread, by its warp and its lane.
-struct Seat {
+struct ThreadCoord {
   int warp;
   Lane lane;
 
   // The shuffle shows the compiler that `warp` is the same in every lane.
-  DEVICE static Seat own() {
-    const int thread = fresh_thread_index();
+  DEVICE static ThreadCoord own() {
+    const int thread = reread_thread_index();
     return {__shfl_sync(kAllLanes, thread / 32, 0), {thread % 32}};
   }
 
   DEVICE int thread() const { return 32 * warp + lane.index; }
-  DEVICE int strip_top() const { return warp * kRegTile; }
+  DEVICE int warp_tile_top() const { return warp * kRegTile; }
 };
 
 template <class Scalar>

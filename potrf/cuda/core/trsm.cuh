@@ -1,4 +1,4 @@
-// TRSM of one register tile against a pivot slot; see core/pivot.cuh.
+// TRSM of one register tile against a pivot fragment; see core/pivot.cuh.
 #pragma once
 
 #include "core/product.cuh"
@@ -9,10 +9,10 @@ namespace potrf {
 struct SplitA {
   uint4 high, low;
 
-  DEVICE SplitA(const Slot& from, Lane lane)
+  DEVICE SplitA(const SharedFragment& from, Lane lane)
       : high(from.part[0][lane.index]), low(from.part[1][lane.index]) {}
 
-  DEVICE void store(Slot& to, Lane lane) const { to.write<2>({high, low}, lane); }
+  DEVICE void store(SharedFragment& to, Lane lane) const { to.write<2>({high, low}, lane); }
 
   DEVICE explicit SplitA(const RegTile& a) {
     const auto [h, l] = split<2>(a).part;
@@ -31,16 +31,18 @@ struct SplitA {
   }
 };
 
-// Solves X L^T = tile for the L of a pivot slot at `highest`.
+// Solves X L^T = tile for the L of a pivot fragment at `highest`.
 // The four lanes of a row take turns: each finishes its four columns and passes them on.
 // A copy in each caller would make the tile kernel outgrow the instruction cache.
 OUT_OF_LINE RegTile substitute_right_at(RegTile tile, uint32_t own_word, Lane lane) {
-  Slot& slot = shared_at<Slot>(own_word - sizeof(uint4) * lane.index);
+  SharedFragment& shared_fragment =
+      shared_at<SharedFragment>(own_word - sizeof(uint4) * lane.index);
   const int first = lane.column();
   float own[4][4];
 #pragma unroll
   for (int i = 0; i < 4; ++i)
-    read_four(own[i], slot.row(first) + first + (slot.row(i) - slot.row(0)));
+    read_four(own[i], shared_fragment.row(first) + first +
+                          (shared_fragment.row(i) - shared_fragment.row(0)));
   RegTile rest = tile, x;
 #pragma unroll
   for (int turn = 0; turn < 4; ++turn) {
@@ -48,7 +50,7 @@ OUT_OF_LINE RegTile substitute_right_at(RegTile tile, uint32_t own_word, Lane la
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       float multipliers[4];
-      if (turn < 3) read_four(multipliers, slot.row(4 * turn + i) + first);
+      if (turn < 3) read_four(multipliers, shared_fragment.row(4 * turn + i) + first);
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
 #pragma unroll
@@ -69,10 +71,10 @@ OUT_OF_LINE RegTile substitute_right_at(RegTile tile, uint32_t own_word, Lane la
   return x;
 }
 
-// It passes the address of the lane's own word. The slot's is the same in every task, so the
-// compiler would keep each step's in a register all through the tile kernel.
-DEVICE RegTile substitute_right(const RegTile& tile, Slot& slot, Lane lane) {
-  return substitute_right_at(tile, shared_address(&slot.part[0][lane.index]), lane);
+// It passes the address of the lane's own word. The shared fragment's is the same in every task, so
+// the compiler would keep each step's in a register all through the tile kernel.
+DEVICE RegTile substitute_right(const RegTile& tile, SharedFragment& shared_fragment, Lane lane) {
+  return substitute_right_at(tile, shared_address(&shared_fragment.part[0][lane.index]), lane);
 }
 
 }  // namespace potrf

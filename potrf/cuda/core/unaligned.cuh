@@ -1,7 +1,8 @@
 // Register tiles of a matrix whose rows do not start on 16-byte boundaries.
 //
 // A lane's patch would take eight accesses that each touch eight rows. So a tile goes through a
-// slot in shared memory, and meets global memory *strung out*: an access is two whole rows of it.
+// shared fragment in shared memory, and meets global memory *strung out*: an access is two whole
+// rows of it.
 #pragma once
 
 #include "arch/global.cuh"
@@ -17,21 +18,22 @@ struct StrungTile {
   }
   DEVICE static int column(Lane lane) { return lane.index % kRegTile; }
 
-  DEVICE static StrungTile from_patches(const RegTile& tile, Slot& slot, Lane lane) {
+  DEVICE static StrungTile from_patches(const RegTile& tile, SharedFragment& shared_fragment,
+                                        Lane lane) {
     StrungTile strung;
-    slot.write_tile(tile, lane);
+    shared_fragment.write_tile(tile, lane);
     __syncwarp();
 #pragma unroll
-    for (int a = 0; a < 8; ++a) strung.at[a] = slot.row(0)[32 * a + lane.index];
+    for (int a = 0; a < 8; ++a) strung.at[a] = shared_fragment.row(0)[32 * a + lane.index];
     __syncwarp();
     return strung;
   }
 
-  DEVICE RegTile to_patches(Slot& slot, Lane lane) const {
+  DEVICE RegTile to_patches(SharedFragment& shared_fragment, Lane lane) const {
 #pragma unroll
-    for (int a = 0; a < 8; ++a) slot.row(0)[32 * a + lane.index] = at[a];
+    for (int a = 0; a < 8; ++a) shared_fragment.row(0)[32 * a + lane.index] = at[a];
     __syncwarp();
-    const RegTile tile = slot.read_tile(lane);
+    const RegTile tile = shared_fragment.read_tile(lane);
     __syncwarp();
     return tile;
   }

@@ -105,22 +105,22 @@ struct FetchedRun {
 
   DEVICE RegTile operator[](int b) const { return tiles[b][0]; }
 
-  DEVICE void arrange(RegTile (&strip)[kCount]) const {
+  DEVICE void arrange(RegTile (&warp_tile)[kCount]) const {
 #pragma unroll
-    for (int b = 0; b < kCount; ++b) strip[b] = tiles[b][0];
+    for (int b = 0; b < kCount; ++b) warp_tile[b] = tiles[b][0];
   }
 };
 
 // A warp's 16 rows of a view. Its methods name a register tile by its first column, counted from
 // `left`.
-struct ViewStrip {
+struct WarpTileView {
   Real* patch;
   int64_t down, across;
   Span own[2];  // the lane's rows, counted from its patch
   Span whole;   // where all 16 rows are there, and aligned
   bool by_columns;
 
-  DEVICE ViewStrip(const View& view, int top, int left, Lane lane)
+  DEVICE WarpTileView(const View& view, int top, int left, Lane lane)
       : down(view.down), across(view.across), by_columns(view.has_aligned_columns()) {
     const int r = top + lane.row(), c = left + lane.column(), last = top + kRegTile - 1;
     patch = &view.at(r, c);

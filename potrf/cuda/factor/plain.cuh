@@ -25,7 +25,7 @@ struct PlainMatrix {
   int warp, warps;
   int n = matrix.n;
 
-  DEVICE static int own_lane() { return fresh_thread_index() % 32; }
+  DEVICE static int own_lane() { return reread_thread_index() % 32; }
 
   // Calls body(entry, r, c) for this lane's part of a square's lower triangle. Lane 4 g + q holds
   // rows g, g + 8, ... of columns q, q + 4, ...

@@ -181,7 +181,7 @@ constexpr int kResidentWarps = (N <= 16   ? 24
 template <int N, int kLanes, bool kWritesFactor = true>
 DEVICE SmallMatrix<N, kLanes, kWritesFactor> own_matrix(const SmallParams& params, int64_t& index) {
   using Matrix = SmallMatrix<N, kLanes, kWritesFactor>;
-  const int thread = fresh_thread_index() % 32, place = thread / kLanes, n = params.n;
+  const int thread = reread_thread_index() % 32, place = thread / kLanes, n = params.n;
   index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
   const int skip = N - n >= Matrix::kMaxSkip ? Matrix::kMaxSkip
                    : N - n >= Matrix::kGroup ? Matrix::kGroup

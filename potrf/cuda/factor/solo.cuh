@@ -1,16 +1,16 @@
 // The solo kernel: one block factors a whole matrix, 16 columns a step, left-looking. A tile here
-// is a register tile, and a strip is a row of them.
+// is a register tile, and a warp tile is a row of them.
 //
-// Layout. Finished tiles lie strip after strip in shared memory, as `l_shared`, with packed pivots
-// on the diagonal. A is read, and L written, a tile at a time as the steps reach it, so memory
-// traffic runs beside the arithmetic. In between, rows and columns are scaled. It has no attempt at
-// `high`.
+// Layout. Finished tiles lie warp tile after warp tile in shared memory, as `l_shared`, with packed
+// pivots on the diagonal. A is read, and L written, a tile at a time as the steps reach it, so
+// memory traffic runs beside the arithmetic. In between, rows and columns are scaled. It has no
+// attempt at `high`.
 //
 // Waiting. Warp 0 runs the chain of pivots and does nothing else. The other warps, the workers,
-// take the strips in turn, each from left to right. Tile (i, k) waits for strip k to be updated,
-// and for pivots k to be solved. A worker hands its strip's last two tiles to warp 0, which solves
-// the first for itself and factors the second. What warp 0 shares comes in pairs, by the step's
-// parity. Blocks wait for nobody.
+// take the warp tiles in turn, each from left to right. Tile (i, k) waits for warp tile k to be
+// updated, and for pivots k to be solved. A worker hands its warp tile's last two tiles to warp 0,
+// which solves the first for itself and factors the second. What warp 0 shares comes in pairs, by
+// the step's parity. Blocks wait for nobody.
 #pragma once
 
 #include "arch/mbarrier.cuh"
@@ -28,24 +28,24 @@ namespace potrf {
 constexpr int kMaxSoloWarps = 20;
 constexpr int kMaxSoloOrder = 368;
 constexpr int kSoloFixedBytes = 14 * 1024;
-// The first two strips' loads get this much of a start, or they would queue behind the rest.
+// The first two warp tiles' loads get this much of a start, or they would queue behind the rest.
 constexpr int kHeadStartNs = 300;
 
 // Warps are dealt to four schedulers in turn. In a kernel compiled with this macro, the others on
-// warp 0's take no strips.
+// warp 0's take no warp tiles.
 #ifndef POTRF_RESTS
 #define POTRF_RESTS false
 #endif
 constexpr bool kRests = POTRF_RESTS;
 
-// In a kernel compiled with this macro, the strips above the middle one lie in the ends of those
-// under it. So those all meet at the middle step, and each needs a worker of its own.
+// In a kernel compiled with this macro, the warp tiles above the middle one lie in the ends of
+// those under it. So those all meet at the middle step, and each needs a worker of its own.
 #ifndef POTRF_FOLDS
 #define POTRF_FOLDS false
 #endif
 constexpr bool kFolds = POTRF_FOLDS;
 
-DEVICE int slots_above(int strip) { return strip * (strip + 1) >> 1; }
+DEVICE int fragments_above(int warp_tile) { return warp_tile * (warp_tile + 1) >> 1; }
 
 DEVICE int workers_up_to(int warp) { return kRests ? warp - warp / 4 : warp; }
 
@@ -66,24 +66,25 @@ constexpr int kMaxWaryOrder = 192;
 
 // Each is complete when that part of step k is.
 struct StepBarriers {
-  Mbarrier strip;   // strip k is in l_shared, but for its pivots, and so are its scales and is_far
-  Mbarrier pivots;  // are packed
-  Mbarrier handed;  // strip k + 1 has been handed over, and pivots k - 1 are no longer read
+  Mbarrier warp_tile;  // warp tile k is in l_shared, but for its pivots, and so are its scales and
+                       // is_far
+  Mbarrier pivots;     // are packed
+  Mbarrier handed;     // warp tile k + 1 has been handed over, and pivots k - 1 are no longer read
 };
 
 // `l_shared` follows this in shared memory.
 struct SoloShared {
-  Slot pivots[2];
-  RightSolver<Highest>::Stored handed[2];  // a strip's last tile left of the diagonal, updated
+  SharedFragment pivots[2];
+  RightSolver<Highest>::Stored handed[2];  // a warp tile's last tile left of the diagonal, updated
   PivotScratch scratch;
-  float stagger[kRegTile];  // puts a slot's row and its companion's on different banks
-  Slot companions[2];
+  float stagger[kRegTile];  // puts a shared fragment's row and its companion's on different banks
+  SharedFragment companions[2];
   float scales[kMaxSoloOrder];
   uint32_t worst[2];  // of Pivots
   StepBarriers steps[kMaxSoloOrder / kRegTile];
   Underflow underflow;
   uint32_t
-      is_far[kMaxSoloOrder / kRegTile];  // whether a strip has a row that is far from the first
+      is_far[kMaxSoloOrder / kRegTile];  // whether a warp tile has a row that is far from the first
 };
 static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
 static_assert(Probe::kRowBytes * (kMaxSoloOrder + kSquare) <= OFFSET_OF(SoloShared, steps));
@@ -93,22 +94,23 @@ struct SoloMatrix {
   using Loaded = decltype(SoloView<kAligned>{}.load(0, 0));
 
   SoloShared& shared;
-  Slot* l_shared;
+  SharedFragment* l_shared;
   SoloView<kAligned> view;
   int steps, workers;
   Margins margins;
 
   DEVICE int middle() const { return (steps - 1) / 2; }
 
-  DEVICE Slot* strip(int i) const {
-    if (!kFolds) return l_shared + slots_above(i);
-    const int start = i < middle() ? slots_above(i + middle() + 1) + middle() + 1 : slots_above(i);
-    return l_shared + (start - slots_above(middle()));
+  DEVICE SharedFragment* warp_tile(int i) const {
+    if (!kFolds) return l_shared + fragments_above(i);
+    const int start =
+        i < middle() ? fragments_above(i + middle() + 1) + middle() + 1 : fragments_above(i);
+    return l_shared + (start - fragments_above(middle()));
   }
 
-  // The slot under tile (i, j)'s.
-  DEVICE Slot* under(Slot* slot, int i, int j) const {
-    return kFolds ? strip(i + 1) + j : slot + i + 1;
+  // The shared fragment under tile (i, j)'s.
+  DEVICE SharedFragment* under(SharedFragment* shared_fragment, int i, int j) const {
+    return kFolds ? warp_tile(i + 1) + j : shared_fragment + i + 1;
   }
 
   DEVICE float2 row_scales(int i) const {
@@ -128,10 +130,10 @@ struct SoloMatrix {
     return tile;
   }
 
-  // Finds a strip's scales from its tile on the diagonal, and returns that one, scaled.
-  DEVICE RegTile begin_strip(const Loaded& loaded, int i) const {
+  // Finds a warp tile's scales from its tile on the diagonal, and returns that one, scaled.
+  DEVICE RegTile begin_warp_tile(const Loaded& loaded, int i) const {
     const Lane lane = view.lane;
-    RegTile corner = view.arrange(loaded, *strip(i));
+    RegTile corner = view.arrange(loaded, *warp_tile(i));
     if (kJitters) jitter_diagonal(corner, margins.shift, lane);
     const bool is_near = lane.row() == lane.column();
     if (is_near || lane.row() == lane.column() + 2)
@@ -142,14 +144,14 @@ struct SoloMatrix {
     return scaled(corner, row_scales(i), i);
   }
 
-  DEVICE void store(RegTile tile, float2 rows, int i, int j, Slot& spare) const {
+  DEVICE void store(RegTile tile, float2 rows, int i, int j, SharedFragment& spare) const {
     const float unscale[2] = {rcp_approx(rows.x), rcp_approx(rows.y)};
 #pragma unroll
     for (int e = 0; e < 8; ++e) tile.at[e / 4][e % 4] *= unscale[e / 4];
     view.store(tile, i, j, spare);
   }
 
-  // Call once the first strip has its scales.
+  // Call once the first warp tile has its scales.
   DEVICE bool note_if_far(int i) const {
     const int row = min(i * kRegTile + view.lane.index % kRegTile, view.n - 1);
     const bool is_far = __any_sync(
@@ -173,7 +175,7 @@ struct SoloMatrix {
 
   DEVICE Unscaled unscaled() const { return {view.matrix.first(view.n, margins.shift)}; }
 
-  // Ends a worker's look for underflow, in a strip and in the register tile above its last.
+  // Ends a worker's look for underflow, in a warp tile and in the register tile above its last.
   DEVICE void guard_step(Underflow seen, int step, const RegTile& corner, float2 diagonal) const {
     const int top = step * kRegTile;
     const uint32_t unlinked =
@@ -187,10 +189,10 @@ struct SoloMatrix {
   }
 
   DEVICE void run_pivots(const Loaded& corner) const {
-    RegTile tile = begin_strip(corner, 0);
+    RegTile tile = begin_warp_tile(corner, 0);
     if (guards_underflow(margins)) note_if_far(0);
-    mbarrier_arrive(shared.steps[0].strip);
-    Slot* place = strip(0);
+    mbarrier_arrive(shared.steps[0].warp_tile);
+    SharedFragment* place = warp_tile(0);
 #pragma unroll 1
     for (int step = 0;; ++step) {
       const PivotTile<Highest> own = pivots(step);
@@ -221,18 +223,18 @@ struct SoloMatrix {
     if (view.lane.index == 0) shared.worst[step & 1] = max(shared.worst[step & 1], worst);
   }
 
-  // Takes a strip's tiles left of the diagonal from A to L. Rows that are not aligned pass through
-  // a tile's place before it is filled.
-  DEVICE void make_strip(int i, RegTile corner, Loaded loaded, Underflow& seen) const {
+  // Takes a warp tile's tiles left of the diagonal from A to L. Rows that are not aligned pass
+  // through a tile's place before it is filled.
+  DEVICE void make_warp_tile(int i, RegTile corner, Loaded loaded, Underflow& seen) const {
     const Lane lane = view.lane;
     const float2 rows = row_scales(i);
-    Slot *const own = strip(i), *above = strip(0);
+    SharedFragment *const own = warp_tile(i), *above = warp_tile(0);
     bool is_far = false;
 #pragma unroll 1
     for (int k = 0; k < i; above = under(above, k++, 0)) {
       StepBarriers& barriers = shared.steps[k];
-      if (kFolds && k == middle()) mbarrier_arrive(barriers.strip);
-      mbarrier_wait(barriers.strip);
+      if (kFolds && k == middle()) mbarrier_arrive(barriers.warp_tile);
+      mbarrier_wait(barriers.warp_tile);
       if (k == 0 && guards_underflow(margins)) is_far = note_if_far(i);
       const RegTile tile = scaled(view.arrange(loaded, own[k]), rows, k);
       loaded = view.load(i, k + 1);
@@ -247,19 +249,19 @@ struct SoloMatrix {
       if (!kAligned) store(x, rows, i, k, own[k]);
       write_operand(own[k], parts, lane);
       __syncwarp();
-      if (k + 1 == i) mbarrier_arrive(shared.steps[i].strip);
+      if (k + 1 == i) mbarrier_arrive(shared.steps[i].warp_tile);
       if (kAligned) store(x, rows, i, k, own[k]);
       corner = subtract_product(corner, NegatedA<2>(parts), parts);
       if (guards_underflow(margins) && (is_far || shared.is_far[k])) weigh(seen, x, i, k, false);
     }
   }
 
-  // Whoever has strip i finishes step i - 1. For the last step, that is a strip of nothing.
+  // Whoever has warp tile i finishes step i - 1. For the last step, that is a warp tile of nothing.
   DEVICE void run_worker(int i, Loaded corner, Loaded first) const {
 #pragma unroll 1
     for (; i <= steps; i += workers) {
       Underflow seen{};
-      if (i < steps) make_strip(i, begin_strip(corner, i), first, seen);
+      if (i < steps) make_warp_tile(i, begin_warp_tile(corner, i), first, seen);
       corner = view.load(i + workers, i + workers), first = view.load(i + workers, 0);
       float2 entries{};
       if (guards_underflow(margins))
@@ -269,7 +271,7 @@ struct SoloMatrix {
       finish_pivots(i - 1, finished);
       if (i < steps) mbarrier_arrive(shared.steps[i].handed);
       if (guards_underflow(margins)) guard_step(seen, i - 1, finished, entries);
-      view.clear_strip(kOutputByColumns ? steps - i : i - 1);
+      view.fill_zeros_above(kOutputByColumns ? steps - i : i - 1);
     }
   }
 };
@@ -279,11 +281,11 @@ template <bool kAligned>
 DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, Margins margins) {
   char* const memory = pinned_shared_memory();
   auto& shared = *reinterpret_cast<SoloShared*>(memory);
-  const int thread = fresh_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
+  const int thread = reread_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
   const SoloView<kAligned> view{
       {pinned_global(matrix.input), pinned_global(matrix.output)}, n, {thread % 32}};
   const SoloMatrix<kAligned> solo{shared,
-                                  reinterpret_cast<Slot*>(memory + kSoloFixedBytes),
+                                  reinterpret_cast<SharedFragment*>(memory + kSoloFixedBytes),
                                   view,
                                   (n + kRegTile - 1) / kRegTile,
                                   workers_up_to(warps - 1),
@@ -295,7 +297,7 @@ DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, Margins margins)
 #pragma unroll 1
   for (int step = warp; step < solo.steps; step += warps) {
     if (view.lane.index > 0) continue;
-    mbarrier_init(shared.steps[step].strip,
+    mbarrier_init(shared.steps[step].warp_tile,
                   kFolds && step == solo.middle() ? solo.steps - step : 1);
     mbarrier_init(shared.steps[step].pivots, 1);
     mbarrier_init(shared.steps[step].handed, step ? 2 : 1);
@@ -317,7 +319,7 @@ DEVICE void factor_solo(const SoloParams& params) {
                              ? attempt_solo<true>(matrix, n, warps, margins)
                              : attempt_solo<false>(matrix, n, warps, margins);
 
-  const int thread = fresh_thread_index(), warp = thread / 32;
+  const int thread = reread_thread_index(), warp = thread / 32;
   const Matrix own = matrix.first(n, margins.shift);
   const Probe probe{own, reinterpret_cast<float*>(shared_memory()), warp, warps, {thread % 32}};
   const Underflow& record = reinterpret_cast<SoloShared*>(shared_memory())->underflow;

@@ -9,7 +9,7 @@
 namespace potrf {
 
 // One matrix, as one lane sees it. Places above the diagonal or past n get junk, which never
-// reaches a real entry. A `spare` slot may be overwritten.
+// reaches a real entry. A `spare` shared fragment may be overwritten.
 template <bool kAligned>
 struct SoloView {
   Operands matrix;
@@ -32,13 +32,13 @@ struct SoloView {
     }
   }
 
-  DEVICE RegTile arrange(const RegTile& loaded, Slot&) const { return loaded; }
+  DEVICE RegTile arrange(const RegTile& loaded, SharedFragment&) const { return loaded; }
 
-  DEVICE RegTile arrange(const StrungTile& loaded, Slot& spare) const {
+  DEVICE RegTile arrange(const StrungTile& loaded, SharedFragment& spare) const {
     return loaded.to_patches(spare, lane);
   }
 
-  DEVICE void store(const RegTile& tile, int i, int j, Slot& spare) const {
+  DEVICE void store(const RegTile& tile, int i, int j, SharedFragment& spare) const {
     const int top = i * kRegTile, left = j * kRegTile;
     if constexpr (kOutputByColumns) {
       store_by_columns(tile, matrix.output, n, top, left, lane, kAligned);
@@ -55,7 +55,7 @@ struct SoloView {
   }
 
   // Clears the tiles above the diagonal in the i-th 16 rows, as they are stored.
-  DEVICE void clear_strip(int i) const {
+  DEVICE void fill_zeros_above(int i) const {
     constexpr int kRun = kAligned ? 4 : 1;
     const int top = i * kRegTile, rows = min(kRegTile, n - top);
     const int first = kOutputByColumns ? 0 : top + kRegTile, end = kOutputByColumns ? top : n;

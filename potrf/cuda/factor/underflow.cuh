@@ -167,12 +167,12 @@ struct Underflow {
     uint32_t filled = 0, starts = 0;  // the latter have only tiny entries to the left
 #pragma unroll 1
     for (int side = -1; side <= 1; side += 2, part = part.transposed()) {
-      const ViewStrip strip(part, top, 0, lane);
+      const WarpTileView warp_tile(part, top, 0, lane);
       starts = unlinked & filled;
 #pragma unroll 1
       for (int left = side < 0 ? top - (kTiles - 1) * kRegTile : top;
            unlinked && left > -kTiles * kRegTile && left < a.n; left += side * kTiles * kRegTile) {
-        const auto run = strip.fetch<kTiles>(left);
+        const auto run = warp_tile.fetch<kTiles>(left);
         uint32_t strong = 0;
 #pragma unroll
         for (int i = 0; i < 2 * kTiles; ++i) {

@@ -26,7 +26,7 @@ constexpr int kThreads = 32 * kWarps;
 constexpr int kBlockBytes = 16 << 10;
 constexpr int kMaxStages = 4;  // more would leave L1 too little room for a tile's loads
 
-using Strip = RegTile[kSteps];
+using WarpTile = RegTile[kSteps];
 
 template <class Precision>
 struct PackedStep {
@@ -60,23 +60,24 @@ struct PackedStep {
 
 // By mma.sync: takes kCount steps' product off at least the first `count` register tiles.
 template <int kCount, class Precision>
-DEVICE void subtract_steps(Strip& strip, const PackedStep<Precision>* left,
-                           const PackedStep<Precision>* right, int count, Seat seat) {
+DEVICE void subtract_steps(WarpTile& warp_tile, const PackedStep<Precision>* left,
+                           const PackedStep<Precision>* right, int count, ThreadCoord coord) {
   if constexpr (kCount == 2 && !kIsHigh<Precision>) {
-    const NegatedA<2> own[2] = {NegatedA<2>(left[0].read(seat.warp, seat.lane)),
-                                NegatedA<2>(left[1].read(seat.warp, seat.lane))};
+    const NegatedA<2> own[2] = {NegatedA<2>(left[0].read(coord.warp, coord.lane)),
+                                NegatedA<2>(left[1].read(coord.warp, coord.lane))};
 #pragma unroll
     for (int b = 0; b < kSteps; ++b) {
       if (b >= count) continue;
-      const SplitFragment<2> other[2] = {right[0].read(b, seat.lane), right[1].read(b, seat.lane)};
-      strip[b] = subtract_products<2>(strip[b], own, other);
+      const SplitFragment<2> other[2] = {right[0].read(b, coord.lane),
+                                         right[1].read(b, coord.lane)};
+      warp_tile[b] = subtract_products<2>(warp_tile[b], own, other);
     }
   } else {
 #pragma unroll
     for (int s = 0; s < kCount; ++s) {
-      const NegatedA<Precision::kParts> own(left[s].read(seat.warp, seat.lane));
+      const NegatedA<Precision::kParts> own(left[s].read(coord.warp, coord.lane));
       for_reg_tiles<0, kSteps>(count, [&](int b) {
-        strip[b] = subtract_product(strip[b], own, right[s].read(b, seat.lane));
+        warp_tile[b] = subtract_product(warp_tile[b], own, right[s].read(b, coord.lane));
       });
     }
   }
@@ -91,31 +92,31 @@ template <class Precision>
 constexpr bool kOverlaps = kIsHigh<Precision>;
 
 template <class Precision, int kTiles>
-DEVICE void finish_products(Strip* strips) {
+DEVICE void finish_products(WarpTile* warp_tiles) {
 #pragma unroll
-  for (int t = 0; t < kTiles * kOverlaps<Precision>; ++t) wgmma_wait(strips[t]);
+  for (int t = 0; t < kTiles * kOverlaps<Precision>; ++t) wgmma_wait(warp_tiles[t]);
 }
 
 template <int kTiles, class Precision>
-DEVICE void start_products(Strip* strips, const PackedStep<Precision>* left,
-                           const PackedStep<Precision>* right, int /* count */, Seat seat) {
+DEVICE void start_products(WarpTile* warp_tiles, const PackedStep<Precision>* left,
+                           const PackedStep<Precision>* right, int /* count */, ThreadCoord coord) {
   using Step = PackedStep<Precision>;
   constexpr int kInBlock = Step::kInBlock;
-  const Descriptor a{left->words[seat.warp & 4], Step::kGroupBytes}, b{right, Step::kGroupBytes};
+  const Descriptor a{left->words[coord.warp & 4], Step::kGroupBytes}, b{right, Step::kGroupBytes};
   const auto rows = [&](int s, int part) { return a.moved_by(s * sizeof(Step) + 256 * part); };
   const auto columns = [&](int t, int s, int part) {
     return b.moved_by(t * kBlockBytes + s * sizeof(Step) + 256 * part);
   };
   if constexpr (kIsHigh<Precision>) {
 #pragma unroll
-    for (int t = 0; t < kTiles; ++t) wgmma_fence(strips[t]);
+    for (int t = 0; t < kTiles; ++t) wgmma_fence(warp_tiles[t]);
 #pragma unroll
     for (int i = 0; i < kInBlock * kTiles; ++i)
-      wgmma(strips[i % kTiles], rows(i / kTiles, 0), columns(i % kTiles, i / kTiles, 0));
+      wgmma(warp_tiles[i % kTiles], rows(i / kTiles, 0), columns(i % kTiles, i / kTiles, 0));
     wgmma_commit();
     wgmma_wait_for_earlier();
   } else {
-    Strip sum{};  // as in subtract_products, the tile stays out of the tensor cores
+    WarpTile sum{};  // as in subtract_products, the tile stays out of the tensor cores
 #pragma unroll
     for (int t = 0; t < kTiles; ++t) {
       wgmma_fence(sum);
@@ -126,7 +127,7 @@ DEVICE void start_products(Strip* strips, const PackedStep<Precision>* left,
       wgmma_commit();
       wgmma_wait(sum);
 #pragma unroll
-      for (int b = 0; b < kSteps; ++b) strips[t][b] = strips[t][b] + sum[b];
+      for (int b = 0; b < kSteps; ++b) warp_tiles[t][b] = warp_tiles[t][b] + sum[b];
     }
   }
 }
@@ -137,17 +138,17 @@ template <class Precision>
 constexpr bool kOverlaps = false;
 
 template <class Precision, int kTiles>
-DEVICE void finish_products(Strip*) {}
+DEVICE void finish_products(WarpTile*) {}
 
 template <int kTiles, class Precision>
-DEVICE void start_products(Strip* strips, const PackedStep<Precision>* left,
-                           const PackedStep<Precision>* right, int count, Seat seat) {
+DEVICE void start_products(WarpTile* warp_tiles, const PackedStep<Precision>* left,
+                           const PackedStep<Precision>* right, int count, ThreadCoord coord) {
   constexpr int kInBlock = PackedStep<Precision>::kInBlock;
 #pragma unroll
   for (int t = 0; t < kTiles; ++t)
     count > kSteps / 2
-        ? subtract_steps<kInBlock>(strips[t], left, right + t * kInBlock, kSteps, seat)
-        : subtract_steps<kInBlock>(strips[t], left, right + t * kInBlock, kSteps / 2, seat);
+        ? subtract_steps<kInBlock>(warp_tiles[t], left, right + t * kInBlock, kSteps, coord)
+        : subtract_steps<kInBlock>(warp_tiles[t], left, right + t * kInBlock, kSteps / 2, coord);
 }
 
 #endif
@@ -160,8 +161,8 @@ struct KBlocks {
 };
 
 template <class Precision, int kTiles, class Stage>
-DEVICE void subtract_k_blocks(Strip* strips, KBlocks blocks, Ring<kMaxStages>& ring,
-                              const Stage* stages, Seat seat) {
+DEVICE void subtract_k_blocks(WarpTile* warp_tiles, KBlocks blocks, Ring<kMaxStages>& ring,
+                              const Stage* stages, ThreadCoord coord) {
   using Step = PackedStep<Precision>;
   if (blocks.count == 0) return;
   int k = 0, held = 0;
@@ -170,12 +171,12 @@ DEVICE void subtract_k_blocks(Strip* strips, KBlocks blocks, Ring<kMaxStages>& r
     const Step* const left = reinterpret_cast<const Step*>(stages + ring.stage);
     ring.wait();
     if (blocks.needs_fence) fence_proxy_async();
-    start_products<kTiles>(strips, left, left + (blocks.is_symmetric ? 0 : Step::kInBlock),
-                           blocks.is_symmetric ? seat.warp + 1 : kSteps, seat);
+    start_products<kTiles>(warp_tiles, left, left + (blocks.is_symmetric ? 0 : Step::kInBlock),
+                           blocks.is_symmetric ? coord.warp + 1 : kSteps, coord);
     if (!kOverlaps<Precision> || k > 0) ring.release(kOverlaps<Precision> ? held : ring.stage);
     held = ring.advance();
   } while (++k < blocks.count);
-  finish_products<Precision, kTiles>(strips);
+  finish_products<Precision, kTiles>(warp_tiles);
   if (kOverlaps<Precision>) ring.release(held);
 }
 

@@ -38,10 +38,10 @@ class Ring {
   // Subtracts columns [first, end) of a times the same of b, transposed. `first` is a multiple of
   // kBlockDepth. This warp may leave out all but its first `wanted` columns. The stages must be
   // free on entry, and are free again after the block's next barrier.
-  DEVICE void subtract(Strip<kSide>& strip, Operand a, Operand b, int first, int end, int wanted,
-                       Seat seat) {
+  DEVICE void subtract(WarpTile<kSide>& warp_tile, Operand a, Operand b, int first, int end,
+                       int wanted, ThreadCoord coord) {
     a.view.columns = b.view.columns = end;
-    const BlockProducer<kSide> of_a(a, seat.thread()), of_b(b, seat.thread());
+    const BlockProducer<kSide> of_a(a, coord.thread()), of_b(b, coord.thread());
     const auto fetch = [&](int k) {
       if (k < end) of_a.fetch(stage(k).left, k), of_b.fetch(stage(k).right, k);
       cp_async_commit();
@@ -52,21 +52,21 @@ class Ring {
     };
 #pragma unroll 1
     for (int k = first; k < first + kAhead * kBlockDepth; k += kBlockDepth) fetch(k);
-    const BlockReader left(of_a.order, seat.lane), right(of_b.order, seat.lane);
+    const BlockReader left(of_a.order, coord.lane), right(of_b.order, coord.lane);
     arrive_for(first);
 #pragma unroll 1
     for (int k = first; k < end; k += kBlockDepth, parity_ ^= 1) {
       mbarrier_wait(filled_, parity_);
       fetch(k + kAhead * kBlockDepth);
       const auto multiply = [&](int slices) {
-        const double* const own_rows = stage(k).left + seat.strip_top() * kBlockDepth;
+        const double* const own_rows = stage(k).left + coord.warp_tile_top() * kBlockDepth;
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
           if (half == 1) arrive_for(k + kBlockDepth);
           const double2 upper = left(own_rows, 0, half), lower = left(own_rows, 1, half);
 #pragma unroll
           for (int s = 0; s < slices; ++s)
-            subtract_product(strip[s], {{{upper.x, upper.y}, {lower.x, lower.y}}},
+            subtract_product(warp_tile[s], {{{upper.x, upper.y}, {lower.x, lower.y}}},
                              right(stage(k).right, s, half));
         }
       };

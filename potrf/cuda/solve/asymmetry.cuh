@@ -71,7 +71,7 @@ DEVICE float asymmetry_of_piece(View a, int top, int left, Lane lane, bool& is_s
   const int n = a.rows;
   const auto fetch = [&](View view) {
     view.columns = min(n, top + kRegTile);
-    return ViewStrip(view, top, left, lane).fetch_run<kPieceTiles>();
+    return WarpTileView(view, top, left, lane).fetch_run<kPieceTiles>();
   };
   const auto lower = fetch(a), upper = fetch(a.transposed());
   bool differs = false;

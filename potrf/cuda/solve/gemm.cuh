@@ -9,7 +9,7 @@ namespace potrf {
 
 template <int kSteps>
 struct GemmShared {
-  SlabStage<kSteps> stages[2];
+  Tf32Stage<kSteps> stages[2];
 };
 
 template <>
@@ -24,9 +24,10 @@ __global__ void __launch_bounds__(kTf32Threads<kSteps>, kSteps == 8 ? 1 : 12 / k
   auto& shared = *reinterpret_cast<GemmShared<kSteps>*>(pinned_shared_memory());
   const GemmTask task(params, kSteps * kRegTile);
   if (!task.is_in_band && params.mirrors) return;
-  const Depth<false> depth{task.first / kSlab * kSlab, task.is_in_band ? task.end : 0};
-  const Seat own = Seat::own();
-  RegTile strip[kSteps]{};
+  const Depth<false> depth{task.first / kTf32BlockDepth * kTf32BlockDepth,
+                           task.is_in_band ? task.end : 0};
+  const ThreadCoord own = ThreadCoord::own();
+  RegTile warp_tile[kSteps]{};
   if constexpr (kSteps == 8) {
     ProducedStages stages{shared.stages, {shared.ring}};
     if (threadIdx.x == 0) shared.ring.init(kTf32Producers, kSteps);
@@ -36,25 +37,25 @@ __global__ void __launch_bounds__(kTf32Threads<kSteps>, kSteps == 8 ? 1 : 12 / k
       return stages.produce(task.b, depth, own, ForProduct{});
     }
     setmaxnreg_inc<kTf32ConsumerRegisters>();
-    subtract_gemm(strip, task.a, depth, stages, own, ForProduct{});
+    subtract_gemm(warp_tile, task.a, depth, stages, own, ForProduct{});
   } else {
     OwnStages<kSteps, false, ForProduct> stages{shared.stages, {task.b, depth, own}, own};
-    subtract_gemm(strip, task.a, depth, stages, own, ForProduct{});
+    subtract_gemm(warp_tile, task.a, depth, stages, own, ForProduct{});
   }
 
-  const Seat seat = Seat::own();  // found anew, to leave the product its registers
-  const auto strip_of = [&](const View& view) {
-    return ViewStrip(view, task.a.top + seat.strip_top(), task.b.top, seat.lane);
+  const ThreadCoord coord = ThreadCoord::own();  // found anew, to leave the product its registers
+  const auto warp_tile_of = [&](const View& view) {
+    return WarpTileView(view, task.a.top + coord.warp_tile_top(), task.b.top, coord.lane);
   };
-  const ViewStrip kept = strip_of(task.c);
+  const WarpTileView kept = warp_tile_of(task.c);
 #pragma unroll
   for (int e = 0; e < 8 * kSteps; ++e) {
-    float& entry = strip[e / 8].at[e / 4 % 2][e % 4];
+    float& entry = warp_tile[e / 8].at[e / 4 % 2][e % 4];
     entry =
         kept.own[e / 4 % 2].holds(e / 8 * kRegTile + e % 4) ? 0.0f - params.scale * entry : 0.0f;
   }
-  strip_of(task.output(params.mirrors)).store_run(strip);
-  if (params.mirrors) strip_of(task.mirror()).store_run(strip);
+  warp_tile_of(task.output(params.mirrors)).store_run(warp_tile);
+  if (params.mirrors) warp_tile_of(task.mirror()).store_run(warp_tile);
 }
 
 }  // namespace potrf

@@ -31,7 +31,7 @@ constexpr int kFirstInverted = 6;
 // Of a residual, over the sum of its terms' magnitudes. The correction leaves about its square.
 constexpr float kMaxResidual = 0x1p-15f;
 
-using LongStrip = RegTile[kMaxSteps];
+using LongWarpTile = RegTile[kMaxSteps];
 
 DEVICE float2 operator-(float2 a, float2 b) { return {a.x - b.x, a.y - b.y}; }
 
@@ -50,8 +50,8 @@ struct LongTask {
   const SolveTask<kMaxSteps, kUpper>& task;
   LongTrsvShared& shared;
   bool is_second;  // solve
-  Seat seat = task.seat;
-  int row = seat.strip_top() + seat.lane.row();  // the first of this lane's two
+  ThreadCoord coord = task.coord;
+  int row = coord.warp_tile_top() + coord.lane.row();  // the first of this lane's two
 
   DEVICE float* forwarded(bool of_second, int position, int what) const {
     const int64_t place =
@@ -63,29 +63,29 @@ struct LongTask {
   // By one warp.
   DEVICE void receive(float* to, const float* from, HandOff<float> asked = {}) const {
     float x[4];
-    asked.take(x, from + 4 * seat.lane.index);
-    write_four(to + 4 * seat.lane.index, {x[0], x[1], x[2], x[3]});
+    asked.take(x, from + 4 * coord.lane.index);
+    write_four(to + 4 * coord.lane.index, {x[0], x[1], x[2], x[3]});
   }
 
   // The numbers for this lane's rows and for the next two, which go together.
   DEVICE bool gather(float (&four)[4], float2 own) const {
-    const auto next = [&](float x) { return __shfl_sync(kAllLanes, x, seat.lane.index + 4); };
+    const auto next = [&](float x) { return __shfl_sync(kAllLanes, x, coord.lane.index + 4); };
     unpack(four, {own.x, own.y, next(own.x), next(own.y)});
-    return seat.lane.index % 8 == 0;
+    return coord.lane.index % 8 == 0;
   }
 
   DEVICE float2 total(const float (&sums)[2]) const {
-    return {sum_across(sums[0], seat.lane, 1, 4), sum_across(sums[1], seat.lane, 1, 4)};
+    return {sum_across(sums[0], coord.lane, 1, 4), sum_across(sums[1], coord.lane, 1, 4)};
   }
 
-  DEVICE float2 times(const LongStrip& strip, const float* vector) const {
+  DEVICE float2 times(const LongWarpTile& warp_tile, const float* vector) const {
     float sums[2] = {};
-    add_row_products(sums, strip, vector, seat.lane);
+    add_row_products(sums, warp_tile, vector, coord.lane);
     return total(sums);
   }
 
   DEVICE void share(float* vector, float2 own) const {
-    if (seat.lane.column() == 0) reinterpret_cast<float2&>(vector[row]) = own;
+    if (coord.lane.column() == 0) reinterpret_cast<float2&>(vector[row]) = own;
   }
 
   DEVICE void help(int role) const {
@@ -94,26 +94,26 @@ struct LongTask {
     for (int position = role, turn = 0; position + 1 < task.position;
          position += kHelpers, turn ^= 1) {
       const auto fetched = task.fetch_of_t(task.left_at(position));
-      if (seat.warp == 0) receive(shared.given[turn], forwarded(is_second, position, kSolution));
-      LongStrip strip;
-      fetched.arrange(strip);
+      if (coord.warp == 0) receive(shared.given[turn], forwarded(is_second, position, kSolution));
+      LongWarpTile warp_tile;
+      fetched.arrange(warp_tile);
       __syncthreads();
-      add_row_products(sums, strip, shared.given[turn], seat.lane);
+      add_row_products(sums, warp_tile, shared.given[turn], coord.lane);
     }
     if (gather(four, total(sums)))
       HandOff<float>::send(forwarded(is_second, task.position, role) + row, four);
   }
 
   // Of the tile on the diagonal, by solving W T = I. It leaves the triangle free after a barrier.
-  DEVICE void invert(LongStrip& inverse) const {
+  DEVICE void invert(LongWarpTile& inverse) const {
     const auto fetched =
-        ViewStrip(task.t.transposed(), task.left + seat.strip_top(), task.left, seat.lane)
+        WarpTileView(task.t.transposed(), task.left + coord.warp_tile_top(), task.left, coord.lane)
             .fetch_run<kMaxSteps>();
 #pragma unroll
-    for (int b = 0; b < kMaxSteps; ++b) shared.triangle.put(fetched[b], seat.warp, b, seat.lane);
+    for (int b = 0; b < kMaxSteps; ++b) shared.triangle.put(fetched[b], coord.warp, b, coord.lane);
     __syncthreads();
-    const PairedLane lane(seat.lane);
-    const int one = seat.strip_top() + lane.patch.row() - lane.patch.column();
+    const PairedLane lane(coord.lane);
+    const int one = coord.warp_tile_top() + lane.patch.row() - lane.patch.column();
 #pragma unroll
     for (int e = 0; e < 8 * kMaxSteps; ++e)
       inverse[e / 8].at[e / 4 % 2][e % 4] = one + e / 4 % 2 == e / 8 * kRegTile + e % 4;
@@ -132,18 +132,18 @@ struct LongTask {
   // What the helpers and B give. It may be read after a barrier.
   DEVICE void receive_sums() const {
     float* const of_b = shared.given[kHelpers + 1];
-    if (seat.warp < kHelpers) {
-      receive(shared.given[seat.warp], forwarded(is_second, task.position, seat.warp));
-    } else if (seat.warp == kHelpers + 1 && is_second) {
+    if (coord.warp < kHelpers) {
+      receive(shared.given[coord.warp], forwarded(is_second, task.position, coord.warp));
+    } else if (coord.warp == kHelpers + 1 && is_second) {
       receive(of_b, forwarded(false, task.tiles - 1 - task.position, kSolution));
-    } else if (seat.warp == kHelpers + 1) {
+    } else if (coord.warp == kHelpers + 1) {
       float x[4];
-      load_four(x, task.b, task.top, task.left + 4 * seat.lane.index);
-      write_four(of_b + 4 * seat.lane.index, {x[0], x[1], x[2], x[3]});
+      load_four(x, task.b, task.top, task.left + 4 * coord.lane.index);
+      write_four(of_b + 4 * coord.lane.index, {x[0], x[1], x[2], x[3]});
     }
   }
 
-  DEVICE bool receives_before() const { return seat.warp == kHelpers && task.position > 0; }
+  DEVICE bool receives_before() const { return coord.warp == kHelpers && task.position > 0; }
   DEVICE bool inverts(int position) const { return is_second || position >= kFirstInverted; }
 
   // This lane's rows of B, less the helpers' sums.
@@ -157,7 +157,7 @@ struct LongTask {
   }
 
   // The product with `what` the position before forwards. The block meets here.
-  DEVICE float2 last_product(const LongStrip& before, int what, bool is_real,
+  DEVICE float2 last_product(const LongWarpTile& before, int what, bool is_real,
                              HandOff<float> asked = {}) const {
     if (receives_before() && is_real)
       receive(shared.given[kHelpers], forwarded(is_second, task.position - 1, what), asked);
@@ -182,19 +182,20 @@ struct LongTask {
     float sums[2] = {}, sizes[2] = {};
 #pragma unroll
     for (int b = 0; b < kMaxSteps; ++b) {
-      if (kUpper ? b < seat.warp : b > seat.warp) continue;
-      const RegTile tile[] = {shared.triangle.quads.get(seat.strip_top(), b * kRegTile, seat.lane)};
+      if (kUpper ? b < coord.warp : b > coord.warp) continue;
+      const RegTile tile[] = {
+          shared.triangle.quads.get(coord.warp_tile_top(), b * kRegTile, coord.lane)};
       const float* const x = shared.estimate + b * kRegTile;
-      add_row_products(sums, tile, x, seat.lane);
-      add_row_products(sizes, tile, x, seat.lane, [](float term) { return fabsf(term); });
+      add_row_products(sums, tile, x, coord.lane);
+      add_row_products(sizes, tile, x, coord.lane, [](float term) { return fabsf(term); });
     }
     sum = total(sums), size = total(sizes);
   }
 
   // Returns whether that has served. If not, `side` is ready for substitution. A run that is not
   // real takes and gives nothing: it only brings the code into the instruction cache.
-  DEVICE bool solve_by_inverse(const LongStrip& inverse, const LongStrip& before, float2 diagonal,
-                               bool is_real) const {
+  DEVICE bool solve_by_inverse(const LongWarpTile& inverse, const LongWarpTile& before,
+                               float2 diagonal, bool is_real) const {
     const int first = inverts(task.position - 1) ? kEstimate : kSolution;
     const float2 estimated = last_product(before, first, is_real), so_far = side_so_far();
     share(shared.side, so_far - estimated);
@@ -205,7 +206,7 @@ struct LongTask {
       HandOff<float>::send(forwarded(is_second, task.position, kEstimate) + row, four);
     HandOff<float> asked;
     if (receives_before())
-      asked.ask(forwarded(is_second, task.position - 1, kSolution) + 4 * seat.lane.index);
+      asked.ask(forwarded(is_second, task.position - 1, kSolution) + 4 * coord.lane.index);
     share(shared.estimate, x);
     __syncthreads();
     float2 sum, size;
@@ -226,11 +227,11 @@ struct LongTask {
 
   DEVICE void solve() const {
     task.put_diagonal(shared.diagonal, params.unit_diagonal);
-    LongStrip inverse, before;
+    LongWarpTile inverse, before;
     if (inverts(task.position)) invert(inverse), __syncthreads();
     const auto triangle = task.fetch_of_t(task.left);
 #pragma unroll
-    for (int b = 0; b < kMaxSteps; ++b) shared.triangle.put(triangle[b], seat.warp, b, seat.lane);
+    for (int b = 0; b < kMaxSteps; ++b) shared.triangle.put(triangle[b], coord.warp, b, coord.lane);
     task.fetch_of_t(task.left_at(max(task.position - 1, 0))).arrange(before);
     const float2 diagonal{diagonal_at(row), diagonal_at(row + 1)};
     if (inverts(task.position)) {
@@ -246,12 +247,12 @@ struct LongTask {
       share(shared.side, side_so_far() - product);
       __syncthreads();
     }
-    if (seat.warp > 0) return;
+    if (coord.warp > 0) return;
     float x[1][4];
-    read_four(x[0], shared.side + 4 * seat.lane.index);
-    substitute_in_tile<kUpper>(x, seat.lane.index, task.t.rows - task.left, shared.triangle.quads,
+    read_four(x[0], shared.side + 4 * coord.lane.index);
+    substitute_in_tile<kUpper>(x, coord.lane.index, task.t.rows - task.left, shared.triangle.quads,
                                shared.diagonal);
-    finish(x[0], 4 * seat.lane.index);
+    finish(x[0], 4 * coord.lane.index);
   }
 };
 

@@ -48,7 +48,7 @@ struct SolveTask {
   static constexpr bool kHasChains = kSteps >= kMaxSteps;
 
   View t, b, x;
-  Seat seat;
+  ThreadCoord coord;
   int tiles;  // along T's side
   uint32_t matrix, chain;
   int position;   // in the chain
@@ -59,7 +59,10 @@ struct SolveTask {
   }
 
   DEVICE SolveTask(const SolveParams& params, int bundle, Ticket ticket)
-      : seat(Seat::own()), tiles(tiles_of(params)), chain(ticket.item), position(ticket.step) {
+      : coord(ThreadCoord::own()),
+        tiles(tiles_of(params)),
+        chain(ticket.item),
+        position(ticket.step) {
     const uint32_t bundles = (params.batch.first.c.rows + bundle - 1) / bundle;
     matrix = chain / bundles, top = chain % bundles * bundle, left = left_at(position);
     const Views views = params.batch[matrix];
@@ -92,9 +95,10 @@ struct SolveTask {
     return i < t.rows ? entry : 0;
   }
 
-  // This warp's strip of the tile of T that has this task's rows and these columns.
+  // This warp's warp tile of the tile of T that has this task's rows and these columns.
   DEVICE FetchedRun<kSteps> fetch_of_t(int first_column) const {
-    return ViewStrip(t, left + seat.strip_top(), first_column, seat.lane).fetch_run<kSteps>();
+    return WarpTileView(t, left + coord.warp_tile_top(), first_column, coord.lane)
+        .fetch_run<kSteps>();
   }
 };
 

@@ -1,8 +1,8 @@
 // TRSM: a triangular solve with many right-hand sides. See solve/task.cuh.
 //
-// Layout. A bundle is as tall as a tile is wide, and warp w holds the w-th strip of 16 rows. A task
-// subtracts what the chain has found so far, which it reads back from X, on the tensor cores. It
-// then solves against T's tile on the diagonal. That is in plain FP32, as the tensor cores'
+// Layout. A bundle is as tall as a tile is wide, and warp w holds the w-th warp tile of 16 rows. A
+// task subtracts what the chain has found so far, which it reads back from X, on the tensor cores.
+// It then solves against T's tile on the diagonal. That is in plain FP32, as the tensor cores'
 // truncation would add up over its many steps, each of which may pass most of its solutions on to
 // the next.
 //
@@ -30,21 +30,21 @@ struct TrsmShared {
 };
 
 template <int kSteps, bool kUpper>
-DEVICE void load_right_sides(RegTile (&strip)[kSteps], const SolveTask<kSteps, kUpper>& task,
+DEVICE void load_right_sides(RegTile (&warp_tile)[kSteps], const SolveTask<kSteps, kUpper>& task,
                              const SolveParams& params) {
-  const int top = task.top + task.seat.strip_top();
+  const int top = task.top + task.coord.warp_tile_top();
   // A task with nothing to subtract has no use for the tensor cores' order of lanes.
-  const Lane lane = task.position > 0 ? task.seat.lane : PairedLane(task.seat.lane).patch;
+  const Lane lane = task.position > 0 ? task.coord.lane : PairedLane(task.coord.lane).patch;
   if (params.known == kInverse) {
     const int one = top + lane.row() - task.left - lane.column();  // its column, in the first row
 #pragma unroll
     for (int e = 0; e < 8 * kSteps; ++e)
-      strip[e / 8].at[e / 4 % 2][e % 4] = one + e / 4 % 2 == e / 8 * kRegTile + e % 4;
+      warp_tile[e / 8].at[e / 4 % 2][e % 4] = one + e / 4 % 2 == e / 8 * kRegTile + e % 4;
   } else {
-    const auto loaded = ViewStrip(task.b_or_x(params.known != kUpperPart), top, task.left, lane)
+    const auto loaded = WarpTileView(task.b_or_x(params.known != kUpperPart), top, task.left, lane)
                             .fetch_run<kSteps>();
 #pragma unroll
-    for (int b = 0; b < kSteps; ++b) strip[b] = loaded[b] * params.scale;
+    for (int b = 0; b < kSteps; ++b) warp_tile[b] = loaded[b] * params.scale;
   }
 }
 
@@ -81,26 +81,26 @@ DEVICE void produce_t(const SolveTask<kMaxSteps, kUpper>& task, int start,
                       TrsmShared<kMaxSteps, true>& shared) {
   auto [stages, first] = ChainProduct<kUpper>(shared, start);
   if (first == task.position) return;
-  if (task.seat.thread() == 32 * kMaxSteps) shared.ring.init(kTf32Producers, kMaxSteps);
+  if (task.coord.thread() == 32 * kMaxSteps) shared.ring.init(kTf32Producers, kMaxSteps);
   const ForSolve split{scale_for(0.0f, 0.0f)};
-  stages.produce({task.t, task.left}, depth_of(task, first, task.position), task.seat, split);
+  stages.produce({task.t, task.left}, depth_of(task, first, task.position), task.coord, split);
 }
 
 // Subtracts the chain's tasks, as many at a time as have finished. K-blocks go in the chain's
 // order, so that timing changes no rounding. `diagonal` is this thread's entry of T's.
 template <bool kUpper>
-DEVICE void subtract_chain(RegTile (&strip)[kMaxSteps], const SolveTask<kMaxSteps, kUpper>& task,
-                           int start, float diagonal, const uint32_t* flag,
-                           TrsmShared<kMaxSteps, true>& shared) {
+DEVICE void subtract_chain(RegTile (&warp_tile)[kMaxSteps],
+                           const SolveTask<kMaxSteps, kUpper>& task, int start, float diagonal,
+                           const uint32_t* flag, TrsmShared<kMaxSteps, true>& shared) {
   auto [stages, first] = ChainProduct<kUpper>(shared, start);
   if (first == task.position) return;
-  const ForSolve split{scale_for(largest_in(strip), diagonal)};
+  const ForSolve split{scale_for(largest_in(warp_tile), diagonal)};
 #pragma unroll 1
   for (int done = first; done < task.position;) {
-    const int seen = done < start ? start : await_all(flag, 1, done + 1, task.seat.lane);
+    const int seen = done < start ? start : await_all(flag, 1, done + 1, task.coord.lane);
     const int finished = min(seen, task.position);
-    subtract_gemm(strip, {task.b_or_x(kUpper && done < start), task.top},
-                  depth_of(task, done, finished), stages, task.seat, split);
+    subtract_gemm(warp_tile, {task.b_or_x(kUpper && done < start), task.top},
+                  depth_of(task, done, finished), stages, task.coord, split);
     done = finished;
   }
 }
@@ -113,7 +113,7 @@ __global__ void __launch_bounds__(kHasChain ? kTf32Threads<kSteps> : 32 * kSteps
   using Task = SolveTask<kSteps, kUpper>;
   auto& shared = *reinterpret_cast<TrsmShared<kSteps, kHasChain>*>(pinned_shared_memory());
   const Task task(params, Task::kWidth, shared.ticket);
-  const Seat seat = task.seat;
+  const ThreadCoord coord = task.coord;
   // The position of the chain's first task that has any work.
   const int on_diagonal = in_order<kUpper>(task.top / Task::kWidth, task.tiles);
   const int start = params.known == (kUpper ? kUpperPart : kInverse) ? on_diagonal : 0;
@@ -122,38 +122,38 @@ __global__ void __launch_bounds__(kHasChain ? kTf32Threads<kSteps> : 32 * kSteps
   uint32_t* const flag = params.control + kTicketWords + task.chain;
 
   if constexpr (kHasChain) {
-    if (seat.warp >= kSteps)
+    if (coord.warp >= kSteps)
       return setmaxnreg_dec<kTf32ProducerRegisters>(), produce_t(task, start, shared);
     setmaxnreg_inc<kTf32ConsumerRegisters>();
   }
 
-  RegTile strip[kSteps];
-  load_right_sides(strip, task, params);
+  RegTile warp_tile[kSteps];
+  load_right_sides(warp_tile, task, params);
   const float diagonal = task.put_diagonal(shared.diagonal, params.unit_diagonal);
-  if constexpr (kHasChain) subtract_chain(strip, task, start, diagonal, flag, shared);
+  if constexpr (kHasChain) subtract_chain(warp_tile, task, start, diagonal, flag, shared);
   const auto triangle = task.fetch_of_t(task.left);
   if (task.position > 0) __syncthreads();
 #pragma unroll
   for (int b = 0; b < kSteps; ++b)
-    if (kUpper ? b >= seat.warp : b <= seat.warp)
-      shared.triangle.put(triangle[b], seat.warp, b, seat.lane);
+    if (kUpper ? b >= coord.warp : b <= coord.warp)
+      shared.triangle.put(triangle[b], coord.warp, b, coord.lane);
   __syncthreads();
 
-  if (const int top = task.top + seat.strip_top(); top < task.x.rows) {
+  if (const int top = task.top + coord.warp_tile_top(); top < task.x.rows) {
     const int steps = min((task.t.rows - task.left + kRegTile - 1) / kRegTile, kSteps);
-    const PairedLane lane(seat.lane);
+    const PairedLane lane(coord.lane);
     if (task.position > 0) {
 #pragma unroll
-      for (RegTile& tile : strip) tile = lane.trade(tile);
+      for (RegTile& tile : warp_tile) tile = lane.trade(tile);
     }
-    const ViewStrip x(task.x, top, task.left, lane.patch);
-    const ViewStrip mirror(task.x.transposed(), top, task.left, lane.patch);
+    const WarpTileView x(task.x, top, task.left, lane.patch);
+    const WarpTileView mirror(task.x.transposed(), top, task.left, lane.patch);
     const auto store = [&](const RegTile& tile, int column) {
       x.store(tile, column);
       if (kHasChain && mirrors && task.left > task.top) mirror.store(tile, column);
     };
-    shared.triangle.template solve<kUpper>(strip, steps, shared.diagonal, Summing::kInBlocks, lane,
-                                           store);
+    shared.triangle.template solve<kUpper>(warp_tile, steps, shared.diagonal, Summing::kInBlocks,
+                                           lane, store);
   }
   if (kHasChain && task.position + 1 < task.tiles) publish_progress(flag, task.position + 1);
 }

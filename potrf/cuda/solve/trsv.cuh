@@ -1,7 +1,7 @@
 // TRSV: a triangular solve with few right-hand sides, by plain FMAs. See solve/task.cuh.
 //
 // Layout. A bundle has as many right-hand sides as the block has warps. To subtract what the chain
-// has found, warp w takes the w-th strip of each tile of T, for all of them. To substitute, it
+// has found, warp w takes the w-th warp tile of each tile of T, for all of them. To substitute, it
 // takes the w-th right-hand side, and each lane four of its entries.
 //
 // Waiting. One block runs all of a short chain, and keeps its solutions in shared memory. A longer
@@ -28,10 +28,11 @@ struct TrsvShared {
   uint32_t ticket;
 };
 
-// Adds a lane's part of the product of a strip and a vector in shared memory, for each of its rows.
+// Adds a lane's part of the product of a warp tile and a vector in shared memory, for each of its
+// rows.
 template <int kSteps, class Term>
-DEVICE void add_row_products(Real (&sums)[2], const RegTile (&strip)[kSteps], const Real* vector,
-                             Lane lane, Term term) {
+DEVICE void add_row_products(Real (&sums)[2], const RegTile (&warp_tile)[kSteps],
+                             const Real* vector, Lane lane, Term term) {
   Real parts[2][2] = {};
 #pragma unroll
   for (int b = 0; b < kSteps; ++b) {
@@ -40,16 +41,16 @@ DEVICE void add_row_products(Real (&sums)[2], const RegTile (&strip)[kSteps], co
 #pragma unroll
     for (int e = 0; e < 8; ++e)
       parts[e / 4][b % 2] =
-          fma(term(strip[b].at[e / 4][e % 4]), term(x[e % 4]), parts[e / 4][b % 2]);
+          fma(term(warp_tile[b].at[e / 4][e % 4]), term(x[e % 4]), parts[e / 4][b % 2]);
   }
 #pragma unroll
   for (int h = 0; h < 2; ++h) sums[h] += parts[h][0] + parts[h][1];
 }
 
 template <int kSteps>
-DEVICE void add_row_products(Real (&sums)[2], const RegTile (&strip)[kSteps], const Real* vector,
-                             Lane lane) {
-  add_row_products(sums, strip, vector, lane, [](Real x) { return x; });
+DEVICE void add_row_products(Real (&sums)[2], const RegTile (&warp_tile)[kSteps],
+                             const Real* vector, Lane lane) {
+  add_row_products(sums, warp_tile, vector, lane, [](Real x) { return x; });
 }
 
 // Turns one warp's right-hand side into its solution, where T's tile on the diagonal has this
@@ -83,24 +84,24 @@ DEVICE void store_four(const Real (&x)[4], const View& view, int side, int first
 template <bool kForwards, bool kUpper, int kPositions>
 DEVICE void multiply_chain(const SolveTask<kMaxSteps, kUpper>& task, int count,
                            const Real* forwarded, TrsvShared<kMaxSteps, kPositions>& shared) {
-  const Seat seat = task.seat;
+  const ThreadCoord coord = task.coord;
   Real sums[kMaxSteps][2] = {};
 #pragma unroll 1
   for (int position = 0; position < task.position; ++position) {
     auto& known = shared.known[uint32_t(position) % kPositions];
     const auto fetched = task.fetch_of_t(task.left_at(position));
-    if (kForwards && seat.warp < count && 4 * seat.lane.index < task.kWidth) {
+    if (kForwards && coord.warp < count && 4 * coord.lane.index < task.kWidth) {
       Real x[4];
       HandOff<Real>{}.take(x, forwarded + position * task.kWidth);
-      write_four(known[seat.warp] + 4 * seat.lane.index, {x[0], x[1], x[2], x[3]});
+      write_four(known[coord.warp] + 4 * coord.lane.index, {x[0], x[1], x[2], x[3]});
     }
     if (kForwards) __syncthreads();
-    RegTile strip[kMaxSteps];
-    fetched.arrange(strip);
+    RegTile warp_tile[kMaxSteps];
+    fetched.arrange(warp_tile);
 #pragma unroll
     for (int s = 0; s < kMaxSteps; ++s) {
       if (s >= count) break;
-      add_row_products(sums[s], strip, known[s], seat.lane);
+      add_row_products(sums[s], warp_tile, known[s], coord.lane);
     }
   }
 #pragma unroll
@@ -108,10 +109,10 @@ DEVICE void multiply_chain(const SolveTask<kMaxSteps, kUpper>& task, int count,
     if (s >= count) break;
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      const Real sum = sum_across(sums[s][h], seat.lane, 1, 4);
-      if (seat.lane.column() == 0)
+      const Real sum = sum_across(sums[s][h], coord.lane, 1, 4);
+      if (coord.lane.column() == 0)
         shared.known[uint32_t(task.position) % kPositions][s]
-                    [seat.strip_top() + seat.lane.row() + h] = sum;
+                    [coord.warp_tile_top() + coord.lane.row() + h] = sum;
     }
   }
 }
@@ -122,9 +123,9 @@ struct TrsvWarp {
   static constexpr int kWidth = kSteps * kRegTile;
 
   const SolveTask<kSteps, kUpper>& task;
-  Seat seat = task.seat;
-  int count = min(kSteps, task.x.rows - task.top), own = task.top + seat.warp;
-  int q = seat.lane.index % (kWidth / 4), first = task.left + 4 * q;  // a lane's first column
+  ThreadCoord coord = task.coord;
+  int count = min(kSteps, task.x.rows - task.top), own = task.top + coord.warp;
+  int q = coord.lane.index % (kWidth / 4), first = task.left + 4 * q;  // a lane's first column
 
   template <class Shared>
   DEVICE void put_triangle(Shared& shared, bool is_unit) const {
@@ -132,7 +133,7 @@ struct TrsvWarp {
     task.put_diagonal(shared.diagonal, is_unit);
 #pragma unroll
     for (int b = 0; b < kSteps; ++b)
-      shared.triangle.put(triangle[b], seat.strip_top(), b * kRegTile, seat.lane);
+      shared.triangle.put(triangle[b], coord.warp_tile_top(), b * kRegTile, coord.lane);
   }
 
   // Turns B's entries into X's, and returns whether this lane is to store them. The block meets
@@ -140,15 +141,15 @@ struct TrsvWarp {
   template <int kPositions>
   DEVICE bool solve(Real (&x)[1][4], TrsvShared<kSteps, kPositions>& shared) const {
     __syncthreads();
-    if (seat.warp >= count) return false;
+    if (coord.warp >= count) return false;
     if constexpr (kSteps == kMaxSteps) {
 #pragma unroll
       for (int i = 0; i < 4; ++i)
-        x[0][i] -= shared.known[uint32_t(task.position) % kPositions][seat.warp][4 * q + i];
+        x[0][i] -= shared.known[uint32_t(task.position) % kPositions][coord.warp][4 * q + i];
     }
     substitute_in_tile<kUpper>(x, q, task.t.rows - task.left, shared.triangle, shared.diagonal);
     __syncwarp();
-    return q == seat.lane.index;
+    return q == coord.lane.index;
   }
 };
 
@@ -177,7 +178,7 @@ DEVICE void run_whole_chain(const SolveParams& params, TrsvShared<kSteps>& share
     const TrsvWarp<kSteps, kUpper> warp{task};
     if constexpr (kSteps == kMaxSteps) load_four(x[0], task.b, warp.own, warp.first);
     if (warp.solve(x, shared)) {
-      write_four(shared.known[position][warp.seat.warp] + 4 * warp.q,
+      write_four(shared.known[position][warp.coord.warp] + 4 * warp.q,
                  {x[0][0], x[0][1], x[0][2], x[0][3]});
       store_four(x[0], task.x, warp.own, warp.first);
     }

@@ -41,7 +41,7 @@ struct UpdateTask {
   using Turn = Rotation<kDowndates>;
 
   Views views;
-  Seat seat;
+  ThreadCoord coord;
   int own;  // the column of this warp's square on the diagonal
   UpdateWarpShared& shared;
   Real* v;  // this thread's entry of each column of V, 32 apart
@@ -51,7 +51,7 @@ struct UpdateTask {
   // lie side by side.
   template <class Body>
   DEVICE void for_square(const View& view, int column, Body body) const {
-    const int top = 32 * own, left = 32 * column, lane = seat.lane.index;
+    const int top = 32 * own, left = 32 * column, lane = coord.lane.index;
     const bool by_columns = view.down == 1;
     const int lines = min(32, n - (by_columns ? left : top));
     auto& square = shared.squares[column % 2];
@@ -91,19 +91,19 @@ struct UpdateTask {
     const int top = 32 * own, end = min(n, top + 32);
 #pragma unroll 1
     for (int r = top; r < end; ++r)
-      for (int c = end + seat.lane.index; c < n; c += 32) views.c.at(r, c) = 0;
+      for (int c = end + coord.lane.index; c < n; c += 32) views.c.at(r, c) = 0;
   }
 
   DEVICE void read_row(Real (&l)[32], int column) const {
 #pragma unroll
-    for (int c = 0; c < 32; ++c) l[c] = shared.squares[column % 2][seat.lane.index][c];
+    for (int c = 0; c < 32; ++c) l[c] = shared.squares[column % 2][coord.lane.index][c];
   }
 
   // Finds this lane's rotation from p = L^-1 v, as substitution has a shorter chain than rotating
   // has. Returns whether all is in range, and a downdate far enough from its limit that rounding
   // errors cannot grow. Then no pivot fails either.
   DEVICE bool find_by_substitution(Turn& turn, int k) const {
-    const int lane = seat.lane.index;
+    const int lane = coord.lane.index;
     const Real diagonal = shared.squares[own % 2][lane][lane], reciprocal = 1 / diagonal;
     Real l[32], rest = v[32 * k], squares = 0;  // of p's earlier entries
     read_row(l, own);
@@ -128,9 +128,9 @@ struct UpdateTask {
 #pragma unroll 1
     for (int c = 0; c < min(32, n - 32 * own); ++c) {
       const Turn next = Turn::of(square[c][c], __shfl_sync(kAllLanes, rest, c));
-      Real l = square[seat.lane.index][c];
+      Real l = square[coord.lane.index][c];
       next.apply(l, rest);
-      if (seat.lane.index == c) turn = next, fails = !is_sound(l);
+      if (coord.lane.index == c) turn = next, fails = !is_sound(l);
     }
     const uint32_t faults = __ballot_sync(kAllLanes, fails);
     return faults ? 32 * own + __ffs(faults) : 0;
@@ -143,7 +143,7 @@ struct UpdateTask {
 #pragma unroll
     for (int c = 0; c < 32; ++c) turns[c].apply(l[c], rest);
 #pragma unroll
-    for (int c = 0; c < 32; ++c) shared.squares[column % 2][seat.lane.index][c] = l[c];
+    for (int c = 0; c < 32; ++c) shared.squares[column % 2][coord.lane.index][c] = l[c];
     v[32 * k] = rest;
     __syncwarp();
   }
@@ -154,7 +154,7 @@ __global__ void __launch_bounds__(32 * kUpdateWarps)
     update_kernel(const __grid_constant__ UpdateParams params) {
   using Task = UpdateTask<kDowndates>;
   using Turn = typename Task::Turn;
-  const Seat seat = Seat::own();
+  const ThreadCoord coord = ThreadCoord::own();
   const int n = params.batch.first.a.rows, rank = max(params.batch.first.b.columns, 1);
   const int warps = params.warps, squares = (n + 31) / 32, blocks = (squares + warps - 1) / warps;
   // The ticket, and the block's first fault. A sentinel is past every fault.
@@ -162,18 +162,18 @@ __global__ void __launch_bounds__(32 * kUpdateWarps)
   auto* const rotations = reinterpret_cast<Turn*>(words + 4);
   auto* const of_warps = reinterpret_cast<UpdateWarpShared*>(rotations + 2 * 32);
   Real* const v =
-      reinterpret_cast<Real*>(of_warps + warps) + seat.warp * rank * 32 + seat.lane.index;
+      reinterpret_cast<Real*>(of_warps + warps) + coord.warp * rank * 32 + coord.lane.index;
   if (threadIdx.x == 0) words[1] = kSentinel;
   const auto [matrix, block] = params.matrices.draw(params.control, blocks, words[0]);
   uint32_t* const matrix_fault = params.control + kTicketWords + matrix;
   Real* forwarded =
       reinterpret_cast<Real*>(params.control + kTicketWords + (params.matrices.items + 3) / 4 * 4) +
-      int64_t(matrix) * squares * rank * 128 + 4 * seat.lane.index;
-  const int first = block * warps, end = min(first + warps, squares), own = first + seat.warp;
-  const Task task{params.batch[matrix], seat, own, of_warps[seat.warp], v};
+      int64_t(matrix) * squares * rank * 128 + 4 * coord.lane.index;
+  const int first = block * warps, end = min(first + warps, squares), own = first + coord.warp;
+  const Task task{params.batch[matrix], coord, own, of_warps[coord.warp], v};
   const bool is_real = own < squares;
   if (is_real) task.fetch(0), task.fetch(1);
-  for (int k = 0, r = 32 * own + seat.lane.index; k < rank; ++k)
+  for (int k = 0, r = 32 * own + coord.lane.index; k < rank; ++k)
     v[32 * k] = r < n && k < task.views.b.columns ? task.views.b.at(r, k) : 0;
   __syncthreads();
 
@@ -185,20 +185,20 @@ __global__ void __launch_bounds__(32 * kUpdateWarps)
 #pragma unroll 1
     for (int k = 0; k < rank; ++k, ++round, forwarded += 128) {
       Turn* const turns = rotations + round % 2 * 32;
-      if (column < first && seat.warp == 0) {
+      if (column < first && coord.warp == 0) {
         Real four[4];
         incoming.take(four, forwarded);
-        turns[seat.lane.index] = {four[0], four[1], four[2], four[3]};
+        turns[coord.lane.index] = {four[0], four[1], four[2], four[3]};
         if (round + 1 < first * rank) incoming.ask(forwarded + 128);
       } else if (column == own) {
         Turn turn;
         const int fault = task.find_by_substitution(turn, k) ? 0 : task.find_by_rotating(turn, k);
-        if (fault && k + 1 == rank && seat.lane.index == 0) {
+        if (fault && k + 1 == rank && coord.lane.index == 0) {
           atomicMin(words + 1, fault);
           if (end < squares) atomicMin(matrix_fault, fault), __threadfence();
         }
         __syncwarp();
-        turns[seat.lane.index] = turn;
+        turns[coord.lane.index] = turn;
         const auto [a, b, c, d] = turn;
         const Real four[] = {a, b, c, d};
         if (end < squares) HandOff<Real>::send(forwarded, four);

@@ -9,7 +9,7 @@
 
 namespace potrf {
 
-inline int fresh_thread_index() { return threadIdx.x; }
+inline int reread_thread_index() { return threadIdx.x; }
 inline char* shared_memory() { return emulator::shared(); }
 inline char* pinned_shared_memory() { return shared_memory(); }
 template <class Value>

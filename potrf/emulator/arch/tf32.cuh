@@ -13,8 +13,8 @@ inline void finish_now(uint4&) {}
 
 #ifdef POTRF_HAS_WGMMA
 
-template <class Strip>
-void wgmma_tf32(Strip& c, uint4 a, const void* b, int quarter, bool keeps) {
+template <class WarpTile>
+void wgmma_tf32(WarpTile& c, uint4 a, const void* b, int quarter, bool keeps) {
   if (!keeps) memset(&c, 0, sizeof c);
   emulator::start_tf32_product(c[0].at[0], &a.x, {b, quarter}, kSumBits);
 }

@@ -20,19 +20,19 @@ struct Descriptor {
   }
 };
 
-template <class Strip>
-void wgmma_fence(Strip&) {}
+template <class WarpTile>
+void wgmma_fence(WarpTile&) {}
 
-template <bool kKeeps = true, class Strip>
-void wgmma(Strip& c, emulator::Descriptor a, emulator::Descriptor b) {
+template <bool kKeeps = true, class WarpTile>
+void wgmma(WarpTile& c, emulator::Descriptor a, emulator::Descriptor b) {
   if (!kKeeps) memset(&c, 0, sizeof c);
   emulator::start_fp16_product(c[0].at[0], a, b);
 }
 
 inline void wgmma_commit() { emulator::commit_products(); }
 
-template <class Strip>
-void wgmma_wait(Strip&) {
+template <class WarpTile>
+void wgmma_wait(WarpTile&) {
   emulator::await_products(0);
 }
 

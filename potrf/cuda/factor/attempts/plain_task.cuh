@@ -1,6 +1,6 @@
 // A task of the tile kernel in the attempt kPlain; see factor/plain.cuh for its arithmetic.
 //
-// Layout. Warp w holds strip w of the tile, unscaled. The right operand of each product, or the
+// Layout. Warp w holds warp tile w of the tile, unscaled. The right operand of each product, or the
 // triangle of a solve, is a tile of L in shared memory. The zeros are an earlier attempt's.
 //
 // Waiting. A block has no producer here, and waits by progress flags alone: updates read the output
@@ -63,13 +63,14 @@ struct PlainWarp {
     view.lane = lane.patch;
   }
 
-  // This warp's strip of the tile of L at (top, left).
-  DEVICE ViewStrip of_l(int top, int left) const {
+  // This warp's warp tile of the tile of L at (top, left).
+  DEVICE WarpTileView of_l(int top, int left) const {
     return {view.matrix.l_view(), top + view.warp * kRegTile, left, view.lane};
   }
 
-  DEVICE void add_input(Strip& strip, float shift) const {
-    const ViewStrip a(view.matrix.a_view(), view.top + view.strip_top(), view.left, view.lane);
+  DEVICE void add_input(WarpTile& warp_tile, float shift) const {
+    const WarpTileView a(view.matrix.a_view(), view.top + view.warp_tile_top(), view.left,
+                         view.lane);
 #pragma unroll
     for (int b = 0; b < kSteps; ++b) {
       const RegTile input = a.fetch<1>(b * kRegTile)[0];
@@ -77,24 +78,24 @@ struct PlainWarp {
       for (int e = 0; e < 8; ++e) {
         const float entry = input.at[e / 4][e % 4];
         const bool is_diagonal = view.row() + e / 4 == view.column() + b * kRegTile + e % 4;
-        strip[b].at[e / 4][e % 4] += is_diagonal ? view.matrix.shifted(entry, shift) : entry;
+        warp_tile[b].at[e / 4][e % 4] += is_diagonal ? view.matrix.shifted(entry, shift) : entry;
       }
     }
   }
 
   // For sums in blocks: adds the earlier tile columns' sum, which waits in this tile's place in L,
-  // to that of column `done`. Unless that is the last, the total goes there, and the strip is
+  // to that of column `done`. Unless that is the last, the total goes there, and the warp tile is
   // zeroed.
-  DEVICE void accumulate(Strip& strip, int done) const {
-    const ViewStrip own = of_l(view.top, view.left);
+  DEVICE void accumulate(WarpTile& warp_tile, int done) const {
+    const WarpTileView own = of_l(view.top, view.left);
     if (done > 0) {
       const auto earlier = own.fetch_run<kSteps>();
 #pragma unroll
-      for (int b = 0; b < kSteps; ++b) strip[b] = strip[b] + earlier[b];
+      for (int b = 0; b < kSteps; ++b) warp_tile[b] = warp_tile[b] + earlier[b];
     }
     if ((done + 1) * kTile == view.left) return;
 #pragma unroll
-    for (int b = 0; b < kSteps; ++b) own.store(strip[b], b * kRegTile), strip[b] = {};
+    for (int b = 0; b < kSteps; ++b) own.store(warp_tile[b], b * kRegTile), warp_tile[b] = {};
   }
 
   // Copies a tile from the row of this task's diagonal tile to shared memory.
@@ -107,9 +108,9 @@ struct PlainWarp {
   }
 
   // Subtracts the products of the tile column that starts at `left`.
-  DEVICE void subtract(Strip& strip, int left) const {
+  DEVICE void subtract(WarpTile& warp_tile, int left) const {
     stage(left);
-    const ViewStrip own = of_l(view.top, left);
+    const WarpTileView own = of_l(view.top, left);
     const bool needs_all = view.top != view.left || view.warp >= kSteps / 2;
     auto next = own.fetch<1>(0);
 #pragma unroll 1
@@ -119,53 +120,53 @@ struct PlainWarp {
 #pragma unroll
       for (int b = 0; b < kSteps; ++b)
         if (b < kSteps / 2 || needs_all)
-          strip[b] = shared.tile.subtract(strip[b], rows, b, step, summing, lane);
+          warp_tile[b] = shared.tile.subtract(warp_tile[b], rows, b, step, summing, lane);
     }
   }
 
   // Call with this warp's register tile on the diagonal in shared memory. Returns entry i to lane
   // i.
   DEVICE float put_divisors() const {
-    const int r = view.warp * kRegTile + fresh_thread_index() % kRegTile;
+    const int r = view.warp * kRegTile + reread_thread_index() % kRegTile;
     const float root = shared.tile.quads.at(r, r);
-    if (fresh_thread_index() % 32 < kRegTile) shared.diagonal[r] = Divisor<float>::of(root);
+    if (reread_thread_index() % 32 < kRegTile) shared.diagonal[r] = Divisor<float>::of(root);
     return root;
   }
 
-  DEVICE void solve(const Strip& strip) const {
+  DEVICE void solve(const WarpTile& warp_tile) const {
     stage(view.left);
     put_divisors();
     __syncthreads();
-    const ViewStrip own = of_l(view.top, view.left);
-    shared.tile.solve<false>(strip, kSteps, shared.diagonal, summing, lane,
+    const WarpTileView own = of_l(view.top, view.left);
+    shared.tile.solve<false>(warp_tile, kSteps, shared.diagonal, summing, lane,
                              [&](const RegTile& x, int column) { own.store(x, column); });
   }
 
   // At step k, warp k factors its register tile on the diagonal. The warps below solve against
   // that, and then subtract what they all have found. Returns the order of the first leading minor
   // that ends in this warp's rows and is not positive definite, or zero.
-  DEVICE int factor(Strip& strip) const {
-    const ViewStrip own = of_l(view.top, view.left);
+  DEVICE int factor(WarpTile& warp_tile) const {
+    const WarpTileView own = of_l(view.top, view.left);
     const int top = view.top + view.warp * kRegTile;
     uint32_t faults = 0;
     __syncthreads();
 #pragma unroll 1
-    for (int step = 0; step < view.live_strips(); ++step) {
+    for (int step = 0; step < view.live_warp_tiles(); ++step) {
       if (view.warp == step) {
-        factor_plainly(strip[0], view.matrix.n - top, lane);
-        shared.tile.put(strip[0], step, step, view.lane);
+        factor_plainly(warp_tile[0], view.matrix.n - top, lane);
+        shared.tile.put(warp_tile[0], step, step, view.lane);
         __syncwarp();
         faults = __ballot_sync(kAllLanes, !(put_divisors() > 0.0f));
       }
       __syncthreads();
       if (view.warp > step) {
-        shared.tile.solve_step<false>(strip[0], step, shared.diagonal, lane);
-        shared.tile.put(strip[0], view.warp, step, view.lane);
+        shared.tile.solve_step<false>(warp_tile[0], step, shared.diagonal, lane);
+        shared.tile.put(warp_tile[0], view.warp, step, view.lane);
       }
       __syncthreads();
-      if (view.warp >= step) own.store(strip[0], step * kRegTile);
+      if (view.warp >= step) own.store(warp_tile[0], step * kRegTile);
       if (view.warp > step)
-        shared.tile.eliminate<false>(strip, step, view.warp - step, summing, lane);
+        shared.tile.eliminate<false>(warp_tile, step, view.warp - step, summing, lane);
     }
     return faults ? top + __ffs(faults) : 0;
   }
@@ -234,21 +235,21 @@ struct PlainTask {
     const bool is_moot = agree_on(shared, [&] { return ld_acquire(faults(kPlain).word()); });
 
     // Sums in blocks take A's entry last, or it would absorb many small terms.
-    Strip strip{};
+    WarpTile warp_tile{};
 #pragma unroll 1
     for (int done = 0, seen = 0;; ++done) {
       if (done == (may_be_singular ? 0 : place.column))
-        plain().add_input(strip, params.attempts.margins.shift);
+        plain().add_input(warp_tile, params.attempts.margins.shift);
       if (done == place.column) break;
       if (seen <= done) seen = await(place.row, done + 1);
       if (seen == kAborted) return;
       if (is_moot) continue;
-      plain().subtract(strip, done * kTile);
-      if (!may_be_singular) plain().accumulate(strip, done);
+      plain().subtract(warp_tile, done * kTile);
+      if (!may_be_singular) plain().accumulate(warp_tile, done);
     }
     if (!place.is_diagonal() && await(place.column, place.column + 1) == kAborted) return;
-    if (!is_moot && !place.is_diagonal()) plain().solve(strip);
-    const int order = !is_moot && place.is_diagonal() ? plain().factor(strip) : 0;
+    if (!is_moot && !place.is_diagonal()) plain().solve(warp_tile);
+    const int order = !is_moot && place.is_diagonal() ? plain().factor(warp_tile) : 0;
     if (order && threadIdx.x % 32 == 0) faults(kPlain).report_breakdown(order);
     publish_progress(progress(place.row), stamp(kPlain) + place.column + 1);
   }
@@ -257,7 +258,8 @@ struct PlainTask {
   DEVICE void fill_with_nan() const {
     const TileView view(params.matrices, place);
     const auto fill = [&](int top, int left) {
-      fill_rows(view.matrix, top + view.strip_top(), left, left + kTile, not_a_number(), view.lane);
+      fill_rows(view.matrix, top + view.warp_tile_top(), left, left + kTile, not_a_number(),
+                view.lane);
     };
     fill(view.top, view.left), fill(view.left, view.top);
   }

@@ -58,12 +58,12 @@ DEVICE bool pool_verdicts(Tally& tally, Drawn drawn, Lane lane) {
 // All of the block's live warps make the call.
 DEVICE bool needs_next_attempt(const TileParams& params, int attempt, int warps, Drawn& drawn) {
   if (attempt == params.attempts.last) return false;
-  const Seat seat = Seat::own();
+  const ThreadCoord coord = ThreadCoord::own();
   barrier_sync(kVerdictBarrier, warps);
-  if (seat.warp == 0) {
+  if (coord.warp == 0) {
     const bool has_faulted =
-        pool_verdicts(params.workspace.control.tallies[attempt], drawn, seat.lane);
-    if (seat.lane.index == 0) drawn.has_faulted = has_faulted;
+        pool_verdicts(params.workspace.control.tallies[attempt], drawn, coord.lane);
+    if (coord.lane.index == 0) drawn.has_faulted = has_faulted;
   }
   barrier_sync(kVerdictBarrier, warps);
   return __any_sync(kAllLanes, drawn.has_faulted);

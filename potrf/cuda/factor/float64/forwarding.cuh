@@ -18,11 +18,11 @@ struct Forwarded {
   using SliceHandOff = HandOff<double, 2 * kThreads<kSide>>;
 
   double* own;  // this thread's entries of the first slice
-  Seat seat;
+  ThreadCoord coord;
   SliceHandOff next[2] = {};  // by the slice's parity
 
-  DEVICE Forwarded(double* tiles, int64_t index, Seat seat)
-      : own(tiles + index * kSide * kSide + 2 * seat.thread()), seat(seat) {}
+  DEVICE Forwarded(double* tiles, int64_t index, ThreadCoord coord)
+      : own(tiles + index * kSide * kSide + 2 * coord.thread()), coord(coord) {}
 
   DEVICE double* place(int s) const { return own + s * kSlice * kSide; }
 
@@ -47,27 +47,28 @@ struct Forwarded {
 
   // Receives one column of a tile on the diagonal.
   DEVICE void fill(Triangle<kSide>& triangle, int step) {
-    if (const int count = 2 * seat.warp + 2; step < count) {
+    if (const int count = 2 * coord.warp + 2; step < count) {
       const Slice slice = receive(step, count);
 #pragma unroll
       for (int h = 0; h < 2; ++h)
-        if (const int block = 2 * seat.warp + h; block >= step)
-          triangle.column(step)[block].pair(seat.lane) = chunk_of(slice.at[h]);
+        if (const int block = 2 * coord.warp + h; block >= step)
+          triangle.column(step)[block].pair(coord.lane) = chunk_of(slice.at[h]);
     }
     __syncthreads();
   }
 
   // Receives a whole tile, and subtracts its product with its own transpose from a tile on the
   // diagonal.
-  DEVICE void subtract_square(Strip<kSide>& strip, StepColumns<kSide>& columns) {
+  DEVICE void subtract_square(WarpTile<kSide>& warp_tile, StepColumns<kSide>& columns) {
 #pragma unroll 2
     for (int step = 0; step < kSlices; ++step) {
       Block* const column = columns.solved[step % 2];
-      write_slice(column, receive(step, kSlices), seat);
+      write_slice(column, receive(step, kSlices), coord);
       __syncthreads();
-      const Slice left = read_left_operand(column, seat);
+      const Slice left = read_left_operand(column, coord);
 #pragma unroll
-      for (int s = 0; s < kSlices; ++s) subtract_product(strip[s], left, column[s].pair(seat.lane));
+      for (int s = 0; s < kSlices; ++s)
+        subtract_product(warp_tile[s], left, column[s].pair(coord.lane));
     }
   }
 };

@@ -68,7 +68,7 @@ struct PotrfTask {
 
   const PotrfParams& params;
   PotrfShared<kSide>& shared;
-  Seat seat;
+  ThreadCoord coord;
   int64_t matrix;
   int tiles, row, column;
 
@@ -86,13 +86,13 @@ struct PotrfTask {
   }
 
   DEVICE Forwarded<kSide> forwarded(int of_row, int of_column) const {
-    return {params.forwarded, matrix * (tiles - 1) * 2 + of_row + of_column, seat};
+    return {params.forwarded, matrix * (tiles - 1) * 2 + of_row + of_column, coord};
   }
 
   // Zeros may go there in any order, so they go along the lines as those are stored.
-  DEVICE StripInView<kSide> across_diagonal() const {
+  DEVICE WarpTileInView<kSide> across_diagonal() const {
     const bool flips = params.output_by_columns;
-    return {flips ? l().transposed() : l(), flips ? top() : left(), flips ? left() : top(), seat};
+    return {flips ? l().transposed() : l(), flips ? top() : left(), flips ? left() : top(), coord};
   }
 
   DEVICE void await(int of_row, int count) const {
@@ -100,61 +100,63 @@ struct PotrfTask {
   }
 
   // Its addresses are found anew, or they would take registers throughout.
-  DEVICE void add_input(Strip<kSide>& strip) const {
+  DEVICE void add_input(WarpTile<kSide>& warp_tile) const {
     const double* const input = params.operands.matrix(matrix, params.n).input;
     const View a = lower_triangle(input, params.n, params.n, params.input_by_columns);
-    const Seat own = Seat::own();
-    StripInView<kSide>(a, top(), left(), own).add_to(strip);
+    const ThreadCoord own = ThreadCoord::own();
+    WarpTileInView<kSide>(a, top(), left(), own).add_to(warp_tile);
     if (params.taken && row == column)
-      for_entries(strip, own,
+      for_entries(warp_tile, own,
                   [&](double& entry, int r, int c) { entry += r == c ? params.jitter : 0; });
   }
 
   // Subtracts the first `end` columns of tiles, as many at a time as are ready. A's entries come
   // late, or they would absorb many small terms. The smaller tiles take them here, before the wait
   // that is on the critical path.
-  DEVICE void subtract_columns(Strip<kSide>& strip, int end, Ring<kSide>& ring) const {
-    const int adds_at = kIsLargest ? -1 : max(column - 1, 0), own_top = top() + seat.strip_top();
+  DEVICE void subtract_columns(WarpTile<kSide>& warp_tile, int end, Ring<kSide>& ring) const {
+    const int adds_at = kIsLargest ? -1 : max(column - 1, 0),
+              own_top = top() + coord.warp_tile_top();
     const int wanted = own_top < params.n ? min(own_top + 16, params.n) - left() : 0;
 #pragma unroll 1
     for (int done = 0;;) {
-      if (done == adds_at) add_input(strip);
+      if (done == adds_at) add_input(warp_tile);
       if (done == end) return;
       const int seen = await_progress(flag(row), flag(column), done + 1, shared.polled);
       const int ready = min(seen, done < adds_at ? adds_at : end);
-      ring.subtract(strip, {l(), top()}, {l(), left()}, done * kSide, ready * kSide, wanted, seat);
+      ring.subtract(warp_tile, {l(), top()}, {l(), left()}, done * kSide, ready * kSide, wanted,
+                    coord);
       done = ready;
     }
   }
 
   // Returns whether this thread has the matrix's last pivot, and that has failed.
-  DEVICE bool factor(Strip<kSide>& strip) const {
-    if (kIsLargest) add_input(strip);
-    const StripInView<kSide> output(l(), top(), left(), seat);
+  DEVICE bool factor(WarpTile<kSide>& warp_tile) const {
+    if (kIsLargest) add_input(warp_tile);
+    const WarpTileInView<kSide> output(l(), top(), left(), coord);
     const Forwarded<kSide> outgoing = forwarded(row, column);
     const int width = params.n - left();
     __syncthreads();
     if (forwards() && column > 0)
-      forwarded(row, column - 1).subtract_square(strip, shared.steps.columns);
-    factor_tile<kSide>(strip, width, shared.steps.columns, seat, [&](const Slice& x, int s) {
-      if (forwards() && width > kSide && s / 2 <= seat.warp) outgoing.send(x, s);
-      kIsLargest ? output.store(x, s) : void(strip[s] = x);
+      forwarded(row, column - 1).subtract_square(warp_tile, shared.steps.columns);
+    factor_tile<kSide>(warp_tile, width, shared.steps.columns, coord, [&](const Slice& x, int s) {
+      if (forwards() && width > kSide && s / 2 <= coord.warp) outgoing.send(x, s);
+      kIsLargest ? output.store(x, s) : void(warp_tile[s] = x);
     });
     if (!kIsLargest)
-      output.store(strip);  // last, as stores hold up the steps' reads of shared memory
+      output.store(warp_tile);  // last, as stores hold up the steps' reads of shared memory
     const int last = width - 1;
-    if (seat.thread() != last || last >= kSide) return false;
+    if (coord.thread() != last || last >= kSide) return false;
     return !(shared.steps.columns.solved[last / kSlice % 2][last / kSlice].at(last % kSlice,
                                                                               last % kSlice) > 0);
   }
 
-  DEVICE void solve(Strip<kSide>& strip) const {
+  DEVICE void solve(WarpTile<kSide>& warp_tile) const {
     Forwarded<kSide> incoming = forwarded(column, column);
     if (forwards()) incoming.ask_for_first();
-    if (!forwards()) await(column, column + 1), shared.steps.triangle.fetch(l(), left(), seat);
-    if (kIsLargest) add_input(strip);
-    const StripInView<kSide> output(l(), top(), left(), seat);
-    const StripInView<kSide> zeros = across_diagonal();
+    if (!forwards()) await(column, column + 1), shared.steps.triangle.fetch(l(), left(), coord);
+    if (kIsLargest) add_input(warp_tile);
+    const WarpTileInView<kSide> output(l(), top(), left(), coord);
+    const WarpTileInView<kSide> zeros = across_diagonal();
     const Forwarded<kSide> outgoing = forwarded(row, column);
     cp_async_wait<0>();
     __syncthreads();
@@ -169,7 +171,7 @@ struct PotrfTask {
       output.store(x, s);
       if (kIsLargest) zeros.store({}, s);
     };
-    solve_tile<kSide>(strip, kSide, shared.steps.triangle, shared.steps.columns, seat, prepare,
+    solve_tile<kSide>(warp_tile, kSide, shared.steps.triangle, shared.steps.columns, coord, prepare,
                       divide, store);
   }
 
@@ -178,19 +180,19 @@ struct PotrfTask {
 #pragma unroll 1
     for (int i = 0; i < column; ++i) await(i, i + 1), __syncthreads();
     for (int first = 0;; first += 32) {
-      const int r = min(first + seat.lane.index, params.n - 1);
+      const int r = min(first + coord.lane.index, params.n - 1);
       if (const uint32_t faults = __ballot_sync(kAllLanes, !(l().at(r, r) > 0)))
         return first + __ffs(faults);
     }
   }
 
   DEVICE void run(Ring<kSide>& ring) const {
-    Strip<kSide> strip{};
-    if (!kIsLargest && row > column) across_diagonal().store(strip);
+    WarpTile<kSide> warp_tile{};
+    if (!kIsLargest && row > column) across_diagonal().store(warp_tile);
     const bool follows = forwards() && row == column && column > 0;
-    subtract_columns(strip, column - follows, ring);
-    if (row > column) return solve(strip), publish_progress(flag(row), column + 1);
-    const bool has_failed = factor(strip);
+    subtract_columns(warp_tile, column - follows, ring);
+    if (row > column) return solve(warp_tile), publish_progress(flag(row), column + 1);
+    const bool has_failed = factor(warp_tile);
     if (column + 1 < tiles) {
       if (follows) await(row, column);  // the tile that was forwarded may not be stored yet
       return publish_progress(flag(row), column + 1);
@@ -213,7 +215,7 @@ __global__ void __launch_bounds__(kThreads<kSide>, kMaxSide / kSide)
       params.matrices.draw(params.control, tiles * (tiles + 1) / 2, shared.ticket);
   if (params.taken && !params.info[ticket.item]) return;
   const auto [row, column] = place_in_triangle(ticket.step, tiles, params.panel);
-  PotrfTask<kSide>{params, shared, Seat::own(), ticket.item, tiles, row, column}.run(ring);
+  PotrfTask<kSide>{params, shared, ThreadCoord::own(), ticket.item, tiles, row, column}.run(ring);
 }
 
 }  // namespace fp64

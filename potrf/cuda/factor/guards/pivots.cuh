@@ -26,7 +26,7 @@ DEVICE uint32_t pivot_doubts(const DiagonalWarp<High>& own, const RegTile& facto
   const TileView& view = own.view;
   const RegTile inverse = widen(own.triangle.pivots(view.warp).part[0][view.lane.index]);
   float originals[4];
-  read_four(originals, scales.diagonal + view.strip_top() + view.lane.column());
+  read_four(originals, scales.diagonal + view.warp_tile_top() + view.lane.column());
   uint32_t doubts = 0;
 #pragma unroll
   for (int e = 0; e < 8; ++e) {
@@ -43,7 +43,7 @@ DEVICE uint32_t pivot_doubts(const DiagonalWarp<High>& own, const RegTile& facto
 
 DEVICE uint32_t pivot_doubts(const DiagonalWarp<Highest>& own, float min_pivot) {
   const TileView& view = own.view;
-  const bool is_real = view.top + view.strip_top() + view.lane.index % kRegTile < view.matrix.n;
+  const bool is_real = view.top + view.warp_tile_top() + view.lane.index % kRegTile < view.matrix.n;
   return is_real && !own.pivots(view.warp).has_pivot_over(min_pivot) ? kSmallPivot : 0;
 }
 

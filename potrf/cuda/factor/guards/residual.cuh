@@ -6,8 +6,8 @@
 //
 // The guards measure E. Call the largest absolute row or column sum of D its norm. The *allowance*
 // of a column of tiles is kMaxResidual eps ||A|| over the largest such norm in it. If the mean of
-// |E| is within the allowance along each row of a strip, and down each column of a register tile,
-// then no column of the residual sums to more than kMaxResidual n eps ||A||.
+// |E| is within the allowance along each row of a warp tile, and down each column of a register
+// tile, then no column of the residual sums to more than kMaxResidual n eps ||A||.
 //
 // Newton's iteration spoils the register tile on the diagonal, and no other. That part of the
 // residual is worked out, and held to kMaxUnsettled n eps ||A||.
@@ -41,15 +41,15 @@ struct NormSample {
   }
 };
 
-// Absolute sums over some register tiles of a strip, with the rows' scales undone. Rows past n must
-// be zeros, as they are left of the diagonal.
-struct StripSums {
+// Absolute sums over some register tiles of a warp tile, with the rows' scales undone. Rows past n
+// must be zeros, as they are left of the diagonal.
+struct WarpTileSums {
   Lane lane;
   float unscale[2];
   float rows[2] = {};
   float column = 0.0f;  // the largest that this lane has seen, of one register tile's column
 
-  DEVICE StripSums(const TileView& view, const Scales& scales) : lane(view.lane) {
+  DEVICE WarpTileSums(const TileView& view, const Scales& scales) : lane(view.lane) {
 #pragma unroll
     for (int h = 0; h < 2; ++h) unscale[h] = rcp_approx(scales.row[view.local_row() + h]);
   }
@@ -84,9 +84,9 @@ struct StripSums {
   }
 };
 
-// The rounding errors of a strip's register tiles left of the diagonal.
-struct RoundingErrors : StripSums {
-  using StripSums::StripSums;
+// The rounding errors of a warp tile's register tiles left of the diagonal.
+struct RoundingErrors : WarpTileSums {
+  using WarpTileSums::WarpTileSums;
 
   // Returns the register tile as packed L has it.
   DEVICE RegTile round(const RegTile& x) { return add(x - rounded(x)), rounded(x); }
@@ -116,7 +116,7 @@ DEVICE bool is_unsettled(const RegTile& corner, const RegTile& factor, float nor
   const RegTile residual =
       subtract_product(corner, NegatedA<2>(split<2>(factor)), split<2>(factor));
   float columns[4];
-  read_four(columns, &scales.row[view.strip_top() + view.lane.column()]);
+  read_four(columns, &scales.row[view.warp_tile_top() + view.lane.column()]);
   bool is_over = false;
 #pragma unroll
   for (int h = 0; h < 2; ++h) {
@@ -135,8 +135,8 @@ DEVICE bool is_unsettled(const RegTile& corner, const RegTile& factor, float nor
 struct LargestOfWarps {
   alignas(16) float of_warp[kWarps];
 
-  DEVICE void give(float x, Seat seat) {
-    if (seat.lane.index == 0) of_warp[seat.warp] = x;
+  DEVICE void give(float x, ThreadCoord coord) {
+    if (coord.lane.index == 0) of_warp[coord.warp] = x;
   }
 
   DEVICE float get() const {
@@ -156,7 +156,7 @@ struct Norms {
 #pragma unroll
     for (int e = 0; e < 8; ++e)
       if (view.row() + e / 4 >= view.matrix.n) factor.at[e / 4][e % 4] = 0.0f;
-    StripSums sums(view, scales);
+    WarpTileSums sums(view, scales);
     sums.add(factor);
     pivots.give(sums.norm(), view);
     meet_consumers();

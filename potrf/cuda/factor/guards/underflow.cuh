@@ -50,16 +50,16 @@ struct UnderflowGuard {
     return seen.matters(view.matrix.n) || int(seen.fading) > 0 ? kUnderflow : 0;
   }
 
-  DEVICE uint32_t under_diagonal(const Strip& solved) {
+  DEVICE uint32_t under_diagonal(const WarpTile& solved) {
     if (!is_uneven()) return 0;
 #pragma unroll
     for (int b = 0; b < kSteps; ++b) weigh(solved[b], b, false);
     return report();
   }
 
-  // `solved` has the strip's register tiles left of its corner.
-  DEVICE uint32_t on_diagonal(const RegTile& corner, const Slot* solved) {
-    const int top = view.top + view.strip_top();
+  // `solved` has the warp tile's register tiles left of its corner.
+  DEVICE uint32_t on_diagonal(const RegTile& corner, const SharedFragment* solved) {
+    const int top = view.top + view.warp_tile_top();
     const Unscaled a{view.matrix};
     const float* own = scales.row + view.local_row();
     const float2 diagonal = a.diagonal_pair(view.row());

@@ -28,7 +28,7 @@ constexpr int kFillsPerMatrix = 12;
 struct ResidentShared {
   PackedStep<High> homes[kHomes][kSteps];
   Triangle<High> triangle;  // the column's diagonal tile
-  Slot spares[kWarps];
+  SharedFragment spares[kWarps];
   DiagonalScratch scratch;
   alignas(16) Scales scales[2];  // a tile's are filled while the last one's are still read
   Norms norms;
@@ -50,18 +50,18 @@ struct ResidentTask {
     return shared.homes[rank(row, column) % kHomes];
   }
 
-  DEVICE void update(Strip& strip) const {
+  DEVICE void update(WarpTile& warp_tile) const {
 #pragma unroll 1
     for (int step = 0; step < place.column * kSteps; step += PackedStep<High>::kInBlock) {
-      start_products<1>(&strip, home(place.row, step / kSteps) + step % kSteps,
+      start_products<1>(&warp_tile, home(place.row, step / kSteps) + step % kSteps,
                         home(place.column, step / kSteps) + step % kSteps,
                         place.is_diagonal() ? view.warp + 1 : kSteps, view);
-      finish_products<High, 1>(&strip);
+      finish_products<High, 1>(&warp_tile);
     }
   }
 
   // A follower that has ended its steps writes its share of the column's zeros.
-  DEVICE uint32_t factor(Strip& strip, float& allowance, bool fills_zeros) const {
+  DEVICE uint32_t factor(WarpTile& warp_tile, float& allowance, bool fills_zeros) const {
     const bool samples = kGuardsResidual && place.column == 0;
     const NormSample sample(view, samples);
     const DiagonalWarp<High> own{view, shared.triangle, shared.triangle, false, shared.scratch};
@@ -71,13 +71,13 @@ struct ResidentTask {
                                    : shared.norms.input.get(),
                   scales);
     const bool is_live = view.warp < own.warps;
-    const StripWriter writer(view, scales, shared.spares[view.warp]);
+    const WarpTileWriter writer(view, scales, shared.spares[view.warp]);
     RoundingErrors errors(view, scales);
-    RegTile corner = symmetric(corner_of(strip, view.warp), writer.spare, view.lane), factor{};
+    RegTile corner = symmetric(corner_of(warp_tile, view.warp), writer.spare, view.lane), factor{};
     if (view.warp == 0)
       own.iterate_pivots(corner, [](RegTile&, auto near_end) { near_end(); });
     else if (is_live)
-      own.follow(strip, corner,
+      own.follow(warp_tile, corner,
                  [&](int step, const RegTile& x) { writer.store(errors.round(x), step); });
 #pragma unroll 1
     for (int row = place.row; fills_zeros && row < params.tiles(); ++row)
@@ -97,17 +97,17 @@ struct ResidentTask {
     return doubts | errors.doubts(allowance, view.warp);
   }
 
-  DEVICE uint32_t solve(Strip& strip, float allowance) const {
+  DEVICE uint32_t solve(WarpTile& warp_tile, float allowance) const {
     if (rank(place.row, place.column) >= kHomes) __syncthreads();
     PackedStep<High>* const packed = home(place.row, place.column);
-    solve_strip(
-        strip, shared.triangle, view.lane, [](int) {},
+    solve_warp_tile(
+        warp_tile, shared.triangle, view.lane, [](int) {},
         [&](int step, const SplitFragment<1>& x) { packed[step].write(view.warp, x, view.lane); });
     fence_proxy_async();
     RoundingErrors errors(view, scales);
 #pragma unroll
-    for (RegTile& x : strip) x = errors.round(x);
-    StripWriter(view, scales, shared.spares[view.warp]).store(strip);
+    for (RegTile& x : warp_tile) x = errors.round(x);
+    WarpTileWriter(view, scales, shared.spares[view.warp]).store(warp_tile);
     return kGuardsResidual ? errors.doubts(allowance, kSteps) : 0;
   }
 };
@@ -140,7 +140,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   // In the last round, the idle blocks write the others' zeros.
   const int busy = batch % gridDim.x, idle = busy ? gridDim.x - busy : 0;
   const int first_late = batch - min(busy, idle * kFillsPerMatrix);
-  Strip coming;
+  WarpTile coming;
   float diagonal, allowance = 0.0f;
   // A place past the batch repeats its last matrix.
   const auto fetch = [&](TilePlace place) {
@@ -159,11 +159,11 @@ __global__ void __launch_bounds__(kThreads, 1)
     view.fill_scales<High>(shared.scales[turn], diagonal, params.attempts.seed);
     // The vote shows the compiler that all lanes agree.
     const bool is_moot = __any_sync(kAllLanes, __syncthreads_or(doubts)) && place.row > 0;
-    Strip strip;
+    WarpTile warp_tile;
 #pragma unroll
-    for (int b = 0; b < kSteps; ++b) strip[b] = coming[b];
-    view.arrange(strip, shared.spares[view.warp]);
-    view.apply_scales(strip, task.scales);
+    for (int b = 0; b < kSteps; ++b) warp_tile[b] = coming[b];
+    view.arrange(warp_tile, shared.spares[view.warp]);
+    view.apply_scales(warp_tile, task.scales);
 
     place = is_moot ? order.next_matrix(place) : order.after(place);
     fetch(place);
@@ -172,19 +172,19 @@ __global__ void __launch_bounds__(kThreads, 1)
     __syncwarp();
     if (is_moot) continue;
 
-    task.update(strip);
+    task.update(warp_tile);
     doubts = task.place.is_diagonal()
-                 ? task.factor(strip, allowance, task.place.matrix < first_late)
-                 : task.solve(strip, allowance);
+                 ? task.factor(warp_tile, allowance, task.place.matrix < first_late)
+                 : task.solve(warp_tile, allowance);
     Faults{params.workspace, kHigh, task.place.matrix}.report_doubts<High>(doubts, view.lane);
   }
   if (blockIdx.x < busy) return;
-  const Seat seat = Seat::own();
+  const ThreadCoord coord = ThreadCoord::own();
 #pragma unroll 1
   for (int matrix = first_late + blockIdx.x - busy; matrix < batch; matrix += idle)
 #pragma unroll 1
     for (place = {matrix, 0, 0}; place.matrix == matrix; place = order.after(place))
-      fill_zeros(matrices, place, seat.warp, seat.lane);
+      fill_zeros(matrices, place, coord.warp, coord.lane);
 }
 
 }  // namespace potrf

@@ -26,15 +26,15 @@ struct DiagonalTask {
                                     task.is_read(), task.shared.scratch};
   const int left_steps = task.work.has_left_tile() ? kSteps : 0;
 
-  // A strip's register tiles left of its corner.
-  DEVICE Slot* solved(int strip) const {
-    return task.area().own.parked + (strip * (strip - 1) >> 1);
+  // A warp tile's register tiles left of its corner.
+  DEVICE SharedFragment* solved(int warp_tile) const {
+    return task.area().own.parked + (warp_tile * (warp_tile - 1) >> 1);
   }
 
-  // Steps [first, end) of the last update, for the corner and the strip's first kCount register
+  // Steps [first, end) of the last update, for the corner and the warp tile's first kCount register
   // tiles.
   template <int kCount>
-  DEVICE void subtract_left_tile(RegTile* strip, RegTile& corner, int first, int end) const {
+  DEVICE void subtract_left_tile(RegTile* warp_tile, RegTile& corner, int first, int end) const {
 #pragma unroll 1
     for (int step = first; step < end; ++step) {
       const PackedStep<Precision>& left = task.area().left_tile[step];
@@ -43,7 +43,8 @@ struct DiagonalTask {
       corner = subtract_product(corner, NegatedA<kParts>(rows), rows);
 #pragma unroll
       for (int b = 0; b < kCount; ++b)
-        strip[b] = subtract_product(strip[b], NegatedA<kParts>(rows), left.read(b, view.lane));
+        warp_tile[b] =
+            subtract_product(warp_tile[b], NegatedA<kParts>(rows), left.read(b, view.lane));
     }
   }
 
@@ -64,29 +65,30 @@ struct DiagonalTask {
       task.await_step(step);
   }
 
-  DEVICE void follow(Strip& strip, RegTile& corner) const {
-    view.warp < kWarps / 2 ? subtract_left_tile<kSteps / 2 - 1>(strip, corner, 0, left_steps)
-                           : subtract_left_tile<kSteps - 1>(strip, corner, 0, left_steps);
-    own.follow(strip, corner, [&](int step, const RegTile& x) {
+  DEVICE void follow(WarpTile& warp_tile, RegTile& corner) const {
+    view.warp < kWarps / 2 ? subtract_left_tile<kSteps / 2 - 1>(warp_tile, corner, 0, left_steps)
+                           : subtract_left_tile<kSteps - 1>(warp_tile, corner, 0, left_steps);
+    own.follow(warp_tile, corner, [&](int step, const RegTile& x) {
       solved(view.warp)[step].write_sums(x, view.lane);
     });
   }
 
   // Stores one register tile left of the diagonal. Its sums along the rows take its place.
-  DEVICE void store_solved(int strip, int step, RoundingErrors& errors) const {
+  DEVICE void store_solved(int warp_tile, int step, RoundingErrors& errors) const {
     TileView of = view;
-    of.warp = strip;
-    Slot& slot = solved(strip)[step];
+    of.warp = warp_tile;
+    SharedFragment& shared_fragment = solved(warp_tile)[step];
     RoundingErrors found(of, task.scales);
-    StripWriter(of, task.scales, task.spare())
-        .store(task.round(slot.read_sums(view.lane), found), step);
+    WarpTileWriter(of, task.scales, task.spare())
+        .store(task.round(shared_fragment.read_sums(view.lane), found), step);
     if (!kGuardsResidual) return;
     errors.column = fmaxf(errors.column, found.column);
-    reinterpret_cast<float2&>(slot.part[0][view.lane.index]) = {found.rows[0], found.rows[1]};
+    reinterpret_cast<float2&>(shared_fragment.part[0][view.lane.index]) = {found.rows[0],
+                                                                           found.rows[1]};
   }
 
-  // A follower that has ended stores the last column that it knows to be whole, from its own strip
-  // down, and then its own last register tile. So the last follower has little left to do.
+  // A follower that has ended stores the last column that it knows to be whole, from its own warp
+  // tile down, and then its own last register tile. So the last follower has little left to do.
   DEVICE void store_column(RoundingErrors& errors) const {
 #pragma unroll 1
     for (int i = view.warp > 1 ? view.warp : own.warps; i <= own.warps; ++i)
@@ -128,9 +130,9 @@ struct DiagonalTask {
       task.packed_l().discard(place.matrix, view.thread());
   }
 
-  DEVICE void finish(Strip& strip) const {
+  DEVICE void finish(WarpTile& warp_tile) const {
     const bool is_live = view.warp < own.warps;
-    RegTile corner = corner_of(strip, view.warp), factor{};
+    RegTile corner = corner_of(warp_tile, view.warp), factor{};
     if (kIsHigh<Precision>) {
       corner = symmetric(corner, task.spare(), view.lane);
       put_tolerance(own, kGuardsResidual ? task.norms.input.get() : kMaxFloat, task.scales);
@@ -139,7 +141,7 @@ struct DiagonalTask {
     if (view.warp == 0)
       run_pivots(corner);
     else if (is_live)
-      follow(strip, corner);
+      follow(warp_tile, corner);
     task.mark(kSolved);
     task.publish();
     task.ports.assignments.pop();

@@ -15,14 +15,14 @@ struct MediumTraits : TileTraits<High, 0> {
   using GemmFormat = Fp8;
 };
 
-DEVICE void store_gemm_operand(Fp8, const Strip& strip, const TileParams& params, int matrix,
+DEVICE void store_gemm_operand(Fp8, const WarpTile& warp_tile, const TileParams& params, int matrix,
                                const TileView& view) {
 #pragma unroll
   for (int h = 0; h < 2; ++h) {
     uint32_t words[kSteps];
 #pragma unroll
     for (int b = 0; b < kSteps; ++b) {
-      const float* four = strip[b].at[h];
+      const float* four = warp_tile[b].at[h];
       words[b] = cvt_e4m3x2(kFp8Scale * four[0], kFp8Scale * four[1]) |
                  cvt_e4m3x2(kFp8Scale * four[2], kFp8Scale * four[3]) << 16;
     }

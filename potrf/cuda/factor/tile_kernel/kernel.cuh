@@ -32,17 +32,17 @@ DEVICE void prefetch_first_column(const TileParams& params) {
 // Returns whether this launch must go on to the next attempt. The block has met since `init`.
 template <class Traits>
 DEVICE bool run_attempt(const TileParams& params, TileShared<Traits>& shared) {
-  const Seat seat = Seat::own();
+  const ThreadCoord coord = ThreadCoord::own();
   const auto faults = [&] {
     return Traits::kRetries &&
            needs_next_attempt(params, Traits::kAttempt, kBlockWarps, shared.drawn);
   };
-  if (seat.warp >= kWarps) {
+  if (coord.warp >= kWarps) {
     setmaxnreg_dec<Traits::kProducerRegisters>();
-    if (seat.warp == kProducerWarp)
-      Producer<Traits>{params, shared, seat.lane}.run();
+    if (coord.warp == kProducerWarp)
+      Producer<Traits>{params, shared, coord.lane}.run();
     else
-      Receiver<Traits>{params, shared, seat.warp - kProducerWarp - 1, seat.lane}.run();
+      Receiver<Traits>{params, shared, coord.warp - kProducerWarp - 1, coord.lane}.run();
     if (!faults()) return false;
     setmaxnreg_inc<kEvenRegisters>();
   } else {
@@ -60,14 +60,14 @@ template <class Traits>
 DEVICE void run_later_attempts(const TileParams& params, char* memory) {
   using Second = TileTraits<Highest, 0>;
   auto& shared = *reinterpret_cast<TileShared<Second>*>(memory);
-  const Seat seat = Seat::own();
+  const ThreadCoord coord = ThreadCoord::own();
   if constexpr (kIsHigh<typename Traits::Precision>) {
     __syncthreads();
-    if (seat.warp == kProducerWarp) shared.init(seat.lane);
+    if (coord.warp == kProducerWarp) shared.init(coord.lane);
     __syncthreads();
     if (params.attempts.first <= kHighest && !run_attempt(params, shared)) return;
   }
-  if (seat.warp >= kWarps) return setmaxnreg_dec<Second::kProducerRegisters>();
+  if (coord.warp >= kWarps) return setmaxnreg_dec<Second::kProducerRegisters>();
   setmaxnreg_inc<Second::kConsumerRegisters>();
   run_plain_attempts<false>(params, reinterpret_cast<PlainShared&>(shared.spares));
 }
@@ -77,8 +77,8 @@ __global__ void __launch_bounds__(32 * kBlockWarps, 1)
     tile_kernel(const __grid_constant__ TileParams params) {
   char* const memory = pinned_shared_memory();
   auto& shared = *reinterpret_cast<TileShared<Traits>*>(memory);
-  const Seat seat = Seat::own();
-  if (seat.warp == kProducerWarp) shared.init(seat.lane);
+  const ThreadCoord coord = ThreadCoord::own();
+  if (coord.warp == kProducerWarp) shared.init(coord.lane);
   griddepcontrol_wait();
   if (!__any_sync(kAllLanes, has_work(params))) return;
   if (params.attempts.first == params.attempts.base) prefetch_first_column(params);

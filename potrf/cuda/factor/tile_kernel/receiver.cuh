@@ -39,7 +39,7 @@ struct Receiver {
                        stamp(Traits::kAttempt) + 1);
   }
 
-  // It pauses before each strip, so that the block's loads never queue behind many stores.
+  // It pauses before each warp tile, so that the block's loads never queue behind many stores.
   DEVICE void write_zeros(const Assignment& given) const {
     constexpr int kPauseNanoseconds = 1000;
 #pragma unroll 1

@@ -38,8 +38,9 @@ union HandOffArea {
   PackedStep<typename Traits::Precision> left_tile[kSteps];
   struct {
     Triangle<typename Traits::Precision> triangle;
-    // Register tiles in FP32: those of a diagonal tile's strips, or those that a wide task parks.
-    Slot parked[Traits::kTiles * kWarps * (kSteps - 1) / 2];
+    // Register tiles in FP32: those of a diagonal tile's warp tiles, or those that a wide task
+    // parks.
+    SharedFragment parked[Traits::kTiles * kWarps * (kSteps - 1) / 2];
   } own;
 };
 
@@ -63,7 +64,7 @@ struct TileShared {
     Scales scales[Traits::kTiles];
     Norms norms;
   } of_task[2];
-  Slot spares[kWarps];
+  SharedFragment spares[kWarps];
   DiagonalScratch scratch;
 
   // The ring's stages follow.

@@ -28,18 +28,18 @@ struct TileTask {
   const TileWork& work;
   const Scales& scales;
   Norms& norms;
-  Seat seat = Seat::own();
+  ThreadCoord coord = ThreadCoord::own();
   const TileParams& params = ports.params;
   TileShared<Traits>& shared = ports.shared;
   const TilePlace place = work.place;
-  const TileView view{Traits::matrices(params), place, seat};
+  const TileView view{Traits::matrices(params), place, coord};
 
   DEVICE void mark(Moment moment) const { Traits::mark(params, place, moment); }
   DEVICE bool is_read() const { return work.is_read(params); }
   DEVICE PackedLOf<Traits> packed_l() const { return {params}; }
-  // It stays with the warp, whichever strip that has.
-  DEVICE Slot& spare() const { return shared.spares[fresh_thread_index() / 32]; }
-  DEVICE StripWriter writer() const { return {view, scales, spare()}; }
+  // It stays with the warp, whichever warp tile that has.
+  DEVICE SharedFragment& spare() const { return shared.spares[reread_thread_index() / 32]; }
+  DEVICE WarpTileWriter writer() const { return {view, scales, spare()}; }
 
   DEVICE HandOffArea<Traits>& area() const { return shared.hand_off(); }
   DEVICE void await_step(int step) const {

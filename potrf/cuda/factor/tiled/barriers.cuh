@@ -13,7 +13,7 @@ enum Barriers : int {
   kColumnBarrier,
   kSentinelBarrier,  // the receivers have written a tile's sentinels
   kStoredBarrier,    // the consumers have stored a tile that other tasks read
-  kTradeBarrier,     // two warps exchange their strips
+  kTradeBarrier,     // two warps exchange their warp tiles
   kVerdictBarrier
 };
 

@@ -1,12 +1,12 @@
 // POTRF of a tile on the diagonal, in eight steps of 16 columns.
 //
 // Layout. The result goes to a Triangle in shared memory, and to one in global memory if later
-// tasks need it. A strip's *corner* is its register tile on the diagonal.
+// tasks need it. A warp tile's *corner* is its register tile on the diagonal.
 //
-// Waiting. Strip 0 is only a corner, so warp 0 is free to be the *pivot warp*, which runs the whole
-// critical path in its registers. The others are *followers*, which take the steps left of their
-// corners. A step before its last, a follower hands its last two register tiles to the pivot warp,
-// which looks ahead by making that last step itself.
+// Waiting. Warp tile 0 is only a corner, so warp 0 is free to be the *pivot warp*, which runs the
+// whole critical path in its registers. The others are *followers*, which take the steps left of
+// their corners. A step before its last, a follower hands its last two register tiles to the pivot
+// warp, which looks ahead by making that last step itself.
 //
 //     pivot warp   factor k | handed | solved   solve (k + 1, k), update, factor k + 1 | handed
 //                                        |                                                |
@@ -24,12 +24,12 @@
 
 namespace potrf {
 
-// The arrays go by strip.
+// The arrays go by warp tile.
 struct DiagonalScratch {
   PivotScratch pivot;
-  Slot pivots[kWarps];
-  float stagger[kRegTile];  // puts a slot's row and its companion's on different banks
-  Slot companions[kWarps];  // each first carries its corner to the pivot warp
+  SharedFragment pivots[kWarps];
+  float stagger[kRegTile];  // puts a shared fragment's row and its companion's on different banks
+  SharedFragment companions[kWarps];  // each first carries its corner to the pivot warp
   RightSolver<Highest>::Stored handed;
   Newton::Start starts[kWarps];
   uint32_t has_settled[kWarps];  // at `high`, whether Newton's iteration found the pivots
@@ -44,19 +44,19 @@ OUT_OF_LINE RegTile invert_by_pivots(RegTile tile, uint32_t scratch_address, int
   return scratch.pivots[step].read_tile(lane);
 }
 
-// A branch on `b` would become an index, and put the strip in local memory.
-DEVICE RegTile corner_of(const Strip& strip, int warp) {
-  RegTile corner = strip[0];
+// A branch on `b` would become an index, and put the warp tile in local memory.
+DEVICE RegTile corner_of(const WarpTile& warp_tile, int warp) {
+  RegTile corner = warp_tile[0];
 #pragma unroll
   for (int e = 8; e < 8 * kSteps; ++e) {
-    const float entry = made_now(strip[e / 8].at[e / 4 % 2][e % 4]);
+    const float entry = made_now(warp_tile[e / 8].at[e / 4 % 2][e % 4]);
     if (e / 8 == warp) corner.at[e / 4 % 2][e % 4] = entry;
   }
   return corner;
 }
 
 // Copies a register tile's lower triangle to its upper one.
-DEVICE RegTile symmetric(RegTile tile, Slot& spare, Lane lane) {
+DEVICE RegTile symmetric(RegTile tile, SharedFragment& spare, Lane lane) {
   spare.write_tile(tile, lane);
   __syncwarp();
 #pragma unroll
@@ -69,20 +69,21 @@ DEVICE RegTile symmetric(RegTile tile, Slot& spare, Lane lane) {
 }
 
 // Warps are dealt to four schedulers in turn, and whatever warp 4 does slows warp 0. So it trades
-// its strip for warp 1's, which has only one step to take. Returns the thread's new place.
-DEVICE Seat trade_strips(Strip& strip, Seat seat, DiagonalScratch& scratch) {
+// its warp tile for warp 1's, which has only one step to take. Returns the thread's new place.
+DEVICE ThreadCoord trade_warp_tiles(WarpTile& warp_tile, ThreadCoord coord,
+                                    DiagonalScratch& scratch) {
   constexpr int kShort = 1, kLong = 4;
-  if (seat.warp != kShort && seat.warp != kLong) return seat;
+  if (coord.warp != kShort && coord.warp != kLong) return coord;
   const auto place = [&](int warp) {
     return (warp == kShort ? scratch.pivots : scratch.companions) + 3;
   };
-  const int other = kShort + kLong - seat.warp;
+  const int other = kShort + kLong - coord.warp;
 #pragma unroll
-  for (int b = 0; b <= kLong; ++b) place(seat.warp)[b].write_sums(strip[b], seat.lane);
+  for (int b = 0; b <= kLong; ++b) place(coord.warp)[b].write_sums(warp_tile[b], coord.lane);
   barrier_sync(kTradeBarrier, 2);
 #pragma unroll
-  for (int b = 0; b <= kLong; ++b) strip[b] = place(other)[b].read_sums(seat.lane);
-  return {other, seat.lane};
+  for (int b = 0; b <= kLong; ++b) warp_tile[b] = place(other)[b].read_sums(coord.lane);
+  return {other, coord.lane};
 }
 
 // One warp's part of the work.
@@ -96,7 +97,7 @@ struct DiagonalWarp {
   Triangle<Precision>& published;
   bool is_published;
   DiagonalScratch& scratch;
-  const int warps = view.live_strips();
+  const int warps = view.live_warp_tiles();
   const Lane lane = view.lane;
 
   DEVICE PivotTile<Precision> pivots(int step) const {
@@ -104,7 +105,7 @@ struct DiagonalWarp {
   }
 
   template <int kCount>
-  DEVICE void publish(Slot& to, const SplitFragment<kCount>& x) const {
+  DEVICE void publish(SharedFragment& to, const SplitFragment<kCount>& x) const {
 #pragma unroll
     for (int p = 0; p < kCount; ++p)
       st_relaxed_if(is_published, &to.part[p][lane.index], x.part[p]);
@@ -122,7 +123,7 @@ struct DiagonalWarp {
   // For the iteration at `high`. The corner may yet take one step's update.
   DEVICE void put_first_guess(const RegTile& corner) const {
     if (!kIsHigh<Precision>) return;
-    const bool is_whole = view.top + view.strip_top() + kRegTile <= view.matrix.n;
+    const bool is_whole = view.top + view.warp_tile_top() + kRegTile <= view.matrix.n;
     scratch.starts[view.warp].put_scales(corner, is_whole, lane);
     if (lane.index == 0) scratch.has_settled[view.warp] = true;
   }
@@ -192,11 +193,11 @@ struct DiagonalWarp {
   }
 
   // For a follower. It calls on_solved(step, x) for each register tile left of its corner. Each
-  // step shifts the strip left, so that one loop serves them all.
+  // step shifts the warp tile left, so that one loop serves them all.
   template <class OnSolved>
-  DEVICE void follow(Strip& strip, RegTile& corner, OnSolved on_solved) const {
+  DEVICE void follow(WarpTile& warp_tile, RegTile& corner, OnSolved on_solved) const {
     const int own = view.warp;
-    RightSolver<Precision> solver(strip[0]);
+    RightSolver<Precision> solver(warp_tile[0]);
     if (own == 1) hand_over(solver, corner);
     barrier_arrive(kHandedBarrier, warps);
 #pragma unroll 1
@@ -214,7 +215,7 @@ struct DiagonalWarp {
       }
       barrier_sync(kColumnBarrier, warps - step - 1);
       const auto updated = [&](int b) {
-        return subtract_product(strip[b], left,
+        return subtract_product(warp_tile[b], left,
                                 triangle.under(step, step + b).template read<kParts>(lane));
       };
       solver = RightSolver<Precision>(updated(1));
@@ -223,7 +224,7 @@ struct DiagonalWarp {
         hand_over(solver, corner);
         barrier_arrive(kHandedBarrier, 2);
       } else {
-        for_reg_tiles<1, kSteps - 2>(own - step - 1, [&](int b) { strip[b] = updated(b + 1); });
+        for_reg_tiles<1, kSteps - 2>(own - step - 1, [&](int b) { warp_tile[b] = updated(b + 1); });
       }
       on_solved(step, x);
     }

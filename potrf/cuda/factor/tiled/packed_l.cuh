@@ -5,7 +5,7 @@
 //
 // A factor that nobody sees needs no zeros. If it is stored by columns, a row's packed tiles at
 // `highest` can lie where its zeros would. Neighbours pool their places in powers of two, so that
-// their segments make long runs. A last row that is not whole has only its live strips.
+// their segments make long runs. A last row that is not whole has only its live warp tiles.
 #pragma once
 
 #include "arch/global.cuh"
@@ -77,11 +77,11 @@ struct PackedWriter {
   int group_bytes, step_bytes;
   bool is_wanted;
 
-  DEVICE PackedWriter(PackedTile tile, Seat seat, bool is_read)
-      : first(pinned(tile.at(seat.warp * kParts) + 8 * Step::word_of(seat.lane))),
+  DEVICE PackedWriter(PackedTile tile, ThreadCoord coord, bool is_read)
+      : first(pinned(tile.at(coord.warp * kParts) + 8 * Step::word_of(coord.lane))),
         group_bytes(kParts == 1 ? Step::kGroupBytes : tile.at(1) - tile.first),
         step_bytes(tile.at(tile.step_segments) - tile.first),
-        is_wanted(is_read && seat.warp * kParts < tile.step_segments) {}
+        is_wanted(is_read && coord.warp * kParts < tile.step_segments) {}
 
   DEVICE void store(int step, const SplitFragment<kParts>& x) const {
 #pragma unroll

@@ -10,7 +10,7 @@
 
 namespace potrf {
 
-DEVICE void subtract_panel_update(Strip& strip, const TileParams& params, int matrix,
+DEVICE void subtract_panel_update(WarpTile& warp_tile, const TileParams& params, int matrix,
                                   const TileView& view) {
   const int corner = params.panel.first * kTile, width = params.panel.end * kTile - corner;
   const int64_t height = params.tiles() * kTile - corner;
@@ -19,7 +19,7 @@ DEVICE void subtract_panel_update(Strip& strip, const TileParams& params, int ma
 #pragma unroll
   for (int i = 0; i < 2 * kSteps; ++i) {
     const float4 v = ld_cs_if(true, from + i % 2 * width + i / 2 * kRegTile);
-    float* x = strip[i / 2].at[i % 2];
+    float* x = warp_tile[i / 2].at[i % 2];
     x[0] -= v.x, x[1] -= v.y, x[2] -= v.z, x[3] -= v.w;
   }
 }
@@ -34,12 +34,13 @@ DEVICE uint4* gemm_operand_row(const TileParams& params, int matrix, const TileV
 
 // Another format overloads this.
 template <class Precision>
-DEVICE void store_gemm_operand(Precision, const Strip& strip, const TileParams& params, int matrix,
-                               const TileView& view) {
+DEVICE void store_gemm_operand(Precision, const WarpTile& warp_tile, const TileParams& params,
+                               int matrix, const TileView& view) {
   constexpr int kParts = Precision::kParts;
 #pragma unroll
   for (int b = 0; b < kSteps; b += 2) {
-    const SplitFragment<kParts> left = split<kParts>(strip[b]), right = split<kParts>(strip[b + 1]);
+    const SplitFragment<kParts> left = split<kParts>(warp_tile[b]),
+                                right = split<kParts>(warp_tile[b + 1]);
 #pragma unroll
     for (int i = 0; i < 2 * kParts; ++i) {
       const int h = i % 2, p = i / 2;

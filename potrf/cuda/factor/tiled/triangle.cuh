@@ -22,35 +22,35 @@ struct Triangle {
     return segments + (step * kFirstRun - kParts * (step * (step - 1) >> 1));
   }
 
-  DEVICE Slot& pivots(int step) { return reinterpret_cast<Slot&>(*run(step)); }
+  DEVICE SharedFragment& pivots(int step) { return reinterpret_cast<SharedFragment&>(*run(step)); }
 
   // Only its first kParts parts are its own.
-  DEVICE Slot& under(int step, int strip) {
-    return reinterpret_cast<Slot&>(run(step)[2 + (strip - step - 1) * kParts]);
+  DEVICE SharedFragment& under(int step, int warp_tile) {
+    return reinterpret_cast<SharedFragment&>(run(step)[2 + (warp_tile - step - 1) * kParts]);
   }
 };
 
-// Solves a strip against a triangle. It calls await_step(step) before it reads that step, and
+// Solves a warp tile against a triangle. It calls await_step(step) before it reads that step, and
 // on_solved(step, x) with each result as it is rounded.
 template <class Precision, class Await, class OnSolved>
-DEVICE void solve_strip(Strip& strip, Triangle<Precision>& triangle, Lane lane, Await await_step,
-                        OnSolved on_solved) {
+DEVICE void solve_warp_tile(WarpTile& warp_tile, Triangle<Precision>& triangle, Lane lane,
+                            Await await_step, OnSolved on_solved) {
   constexpr int kParts = Precision::kParts;
   const auto eliminate = [&](const SplitFragment<kParts>& solved, int step, int b) {
     const auto below = triangle.under(step, b).template read<kParts>(lane);
-    strip[b] = subtract_product(strip[b], NegatedA<kParts>(solved), below);
+    warp_tile[b] = subtract_product(warp_tile[b], NegatedA<kParts>(solved), below);
   };
   // A step needs only its own register tile, so the others take the last step while it solves.
   SplitFragment<kParts> earlier{};
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) {
-    const RightSolver<Precision> solver(strip[step]);
+    const RightSolver<Precision> solver(warp_tile[step]);
     await_step(step);
-    strip[step] = solver.solve(triangle.pivots(step), lane);
+    warp_tile[step] = solver.solve(triangle.pivots(step), lane);
 #pragma unroll
     for (int b = 1; b < kSteps; ++b)
       if (step > 0 && b > step) eliminate(earlier, step - 1, b);
-    earlier = split<kParts>(strip[step]);
+    earlier = split<kParts>(warp_tile[step]);
     if (step + 1 < kSteps) eliminate(earlier, step, step + 1);
     on_solved(step, earlier);
   }

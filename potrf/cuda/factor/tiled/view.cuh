@@ -1,6 +1,7 @@
 // A tile's way in from A, and the scales that it is given there.
 //
-// Layout. Warp w holds strip w of a tile: 16 rows, as a register tile for each step of 16 columns.
+// Layout. Warp w holds warp tile w of a tile: 16 rows, as a register tile for each step of 16
+// columns.
 #pragma once
 
 #include "core/scaling.cuh"
@@ -30,20 +31,22 @@ DEVICE void prefetch_line(const Matrix& matrices, TilePlace place, int line) {
 }
 
 // One tile of one matrix, as one thread sees it.
-struct TileView : Seat {
+struct TileView : ThreadCoord {
   Matrix matrix;
   int top, left;  // the tile's first row and column
   bool aligned;
 
-  DEVICE TileView(const Matrix& matrices, TilePlace place, Seat seat = Seat::own())
-      : Seat(seat),
+  DEVICE TileView(const Matrix& matrices, TilePlace place, ThreadCoord coord = ThreadCoord::own())
+      : ThreadCoord(coord),
         matrix(matrices[place.matrix]),
         top(place.row * kTile),
         left(place.column * kTile),
         aligned(matrices.has_aligned_rows()) {}
 
-  DEVICE int live_strips() const { return min(kWarps, (matrix.n - top + kRegTile - 1) / kRegTile); }
-  DEVICE int local_row() const { return strip_top() + lane.row(); }
+  DEVICE int live_warp_tiles() const {
+    return min(kWarps, (matrix.n - top + kRegTile - 1) / kRegTile);
+  }
+  DEVICE int local_row() const { return warp_tile_top() + lane.row(); }
   DEVICE int row() const { return top + local_row(); }
   DEVICE int column() const { return left + lane.column(); }
 
@@ -71,12 +74,12 @@ struct TileView : Seat {
 
   // Starts the loads that `arrange` takes. Places above the diagonal or past n get junk, which
   // never reaches a real entry.
-  DEVICE void load(Strip& strip) const {
-    const int n = matrix.n, first_row = top + strip_top();
+  DEVICE void load(WarpTile& warp_tile) const {
+    const int n = matrix.n, first_row = top + warp_tile_top();
     if (matrix.has(kInputIsByColumns)) {
 #pragma unroll
       for (int b = 0; b < kSteps; ++b)
-        strip[b] = load_by_columns(matrix.input, n, first_row, left + b * kRegTile, lane);
+        warp_tile[b] = load_by_columns(matrix.input, n, first_row, left + b * kRegTile, lane);
     } else if (aligned) {
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
@@ -84,7 +87,7 @@ struct TileView : Seat {
         const int room = row() + h < n ? row() + h + 1 - column() : 0;
 #pragma unroll
         for (int b = 0; b < kSteps; ++b)
-          unpack(strip[b].at[h], ld_cs_if(b * kRegTile < room, from + b * kRegTile));
+          unpack(warp_tile[b].at[h], ld_cs_if(b * kRegTile < room, from + b * kRegTile));
       }
     } else {
       const int c = left + StrungTile::column(lane);
@@ -94,16 +97,17 @@ struct TileView : Seat {
         const float* from = matrix.input + int64_t(r) * n + c;
 #pragma unroll
         for (int b = 0; b < kSteps; ++b)
-          strip[b].at[a / 4][a % 4] = ld_one_l2_128b_if(b * kRegTile < room, from + b * kRegTile);
+          warp_tile[b].at[a / 4][a % 4] =
+              ld_one_l2_128b_if(b * kRegTile < room, from + b * kRegTile);
       }
     }
   }
 
-  // Makes a loaded strip ready for its updates. Rows that are not aligned pass through `spare`.
-  DEVICE void arrange(Strip& strip, Slot& spare) const {
+  // Makes a loaded warp tile ready for its updates. Rows that are not aligned pass through `spare`.
+  DEVICE void arrange(WarpTile& warp_tile, SharedFragment& spare) const {
     if (aligned || matrix.has(kInputIsByColumns)) return;
 #pragma unroll
-    for (RegTile& tile : strip) {
+    for (RegTile& tile : warp_tile) {
       StrungTile strung;
 #pragma unroll
       for (int a = 0; a < 8; ++a) strung.at[a] = tile.at[a / 4][a % 4];
@@ -111,14 +115,14 @@ struct TileView : Seat {
     }
   }
 
-  // A branch on `b` would become an index, and put the strip in local memory.
-  DEVICE void jitter(Strip& strip) const {
+  // A branch on `b` would become an index, and put the warp tile in local memory.
+  DEVICE void jitter(WarpTile& warp_tile) const {
 #pragma unroll
     for (int b = 0; b < kSteps; ++b)
-      jitter_diagonal(strip[b], b == warp ? matrix.jitter : 0.0f, lane);
+      jitter_diagonal(warp_tile[b], b == warp ? matrix.jitter : 0.0f, lane);
   }
 
-  DEVICE void apply_scales(Strip& strip, const Scales& scales) const {
+  DEVICE void apply_scales(WarpTile& warp_tile, const Scales& scales) const {
     const float rows[2] = {scales.row[local_row()], scales.row[local_row() + 1]};
 #pragma unroll
     for (int b = 0; b < kSteps; ++b) {
@@ -126,7 +130,7 @@ struct TileView : Seat {
       read_four(columns, column_scales(scales) + b * kRegTile + lane.column());
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        float& entry = strip[b].at[i / 4][i % 4];
+        float& entry = warp_tile[b].at[i / 4][i % 4];
         entry = entry * rows[i / 4] * columns[i % 4];
       }
     }

@@ -5,23 +5,25 @@
 
 namespace potrf {
 
-// Stores a warp's strip, undoing the rows' scales. Rows that are not aligned pass through `spare`.
-struct StripWriter {
+// Stores a warp's warp tile, undoing the rows' scales. Rows that are not aligned pass through
+// `spare`.
+struct WarpTileWriter {
   const TileView& view;
-  Slot& spare;
+  SharedFragment& spare;
   float unscale[2];
 
-  DEVICE StripWriter(const TileView& view, const Scales& scales, Slot& spare)
+  DEVICE WarpTileWriter(const TileView& view, const Scales& scales, SharedFragment& spare)
       : view(view), spare(spare) {
 #pragma unroll
     for (int h = 0; h < 2; ++h) unscale[h] = rcp_approx(scales.row[view.local_row() + h]);
   }
 
-  // From the strip's register tile `first` on.
+  // From the warp tile's register tile `first` on.
   template <int kCount>
   DEVICE void store(const RegTile (&tiles)[kCount], int first = 0) const {
     const Matrix& matrix = view.matrix;
-    const int n = matrix.n, top = view.top + view.strip_top(), left = view.left + first * kRegTile;
+    const int n = matrix.n, top = view.top + view.warp_tile_top(),
+              left = view.left + first * kRegTile;
     const auto for_unscaled = [&](auto body) {
 #pragma unroll
       for (int b = 0; b < kCount; ++b) {
@@ -78,12 +80,12 @@ DEVICE void fill_rows(const Matrix& matrix, int top, int first, int end, float v
   }
 }
 
-// One strip's share of a tile's zero fill: that of the tile across the diagonal, or for a diagonal
-// tile that of its own register tiles above the diagonal.
-DEVICE void fill_zeros(const Matrix& matrices, TilePlace place, int strip, Lane lane) {
+// One warp tile's share of a tile's zero fill: that of the tile across the diagonal, or for a
+// diagonal tile that of its own register tiles above the diagonal.
+DEVICE void fill_zeros(const Matrix& matrices, TilePlace place, int warp_tile, Lane lane) {
   if (matrices.has(kOutputHoldsPackedL)) return;
   const bool by_columns = matrices.has(kOutputIsByColumns);
-  const int top = (by_columns ? place.row : place.column) * kTile + strip * kRegTile;
+  const int top = (by_columns ? place.row : place.column) * kTile + warp_tile * kRegTile;
   const int left = (by_columns ? place.column : place.row) * kTile;
   fill_rows(matrices[place.matrix], top, by_columns ? left : max(left, top + kRegTile),
             by_columns ? min(left + kTile, top) : left + kTile, 0.0f, lane);

@@ -19,23 +19,23 @@ __global__ void __launch_bounds__(kThreads<kSide>, kResidentBlocks<kSide>)
   Ring<kSide> ring(shared.stages, shared.filled);
   __syncthreads();
   const GemmTask task(params, kSide);
-  const Seat seat = Seat::own();
-  const int top = task.a.top, left = task.b.top, own_top = top + seat.strip_top();
-  Strip<kSide> strip{};
+  const ThreadCoord coord = ThreadCoord::own();
+  const int top = task.a.top, left = task.b.top, own_top = top + coord.warp_tile_top();
+  WarpTile<kSide> warp_tile{};
   if (task.is_in_band) {
     const int last = min(own_top + 16, task.c.rows) - 1;
     const int wanted = own_top <= last ? task.c.span(last).end - left : 0;
-    ring.subtract(strip, task.a, task.b, task.first / kBlockDepth * kBlockDepth, task.end, wanted,
-                  seat);
+    ring.subtract(warp_tile, task.a, task.b, task.first / kBlockDepth * kBlockDepth, task.end,
+                  wanted, coord);
   } else if (params.mirrors) {
     return;
   }
 
-  for_entries(strip, seat, [&](double& entry, int r, int c) {
+  for_entries(warp_tile, coord, [&](double& entry, int r, int c) {
     entry = task.c.span(top + r).holds(left + c) ? 0 - params.scale * entry : 0;
   });
-  StripInView<kSide>(task.output(params.mirrors), top, left, seat).store(strip);
-  if (params.mirrors) StripInView<kSide>(task.mirror(), top, left, seat).store(strip);
+  WarpTileInView<kSide>(task.output(params.mirrors), top, left, coord).store(warp_tile);
+  if (params.mirrors) WarpTileInView<kSide>(task.mirror(), top, left, coord).store(warp_tile);
 }
 
 }  // namespace potrf::fp64

@@ -55,43 +55,43 @@ __global__ void __launch_bounds__(kThreads<kSide>, kResidentBlocks<kSide>)
   SolveTask<kSide / kRegTile, false> task(params, kSide, shared.ticket);
   if (is_upper(params))
     task.t = task.t.reversed(), task.b = task.b.reversed(), task.x = task.x.reversed();
-  const Seat seat = task.seat;
+  const ThreadCoord coord = task.coord;
   const int top = task.top, left = task.left, position = task.position;
   const bool is_given = params.known == kUpperPart, mirrors = params.known == kSymmetry;
   // The position of the chain's first task that has any work.
   const int start = is_given || params.known == kInverse ? top / kSide : 0;
   if (position < start || (mirrors && left > top)) return;
-  if (!kIsLargest) shared.triangle().fetch(task.t, left, seat);
+  if (!kIsLargest) shared.triangle().fetch(task.t, left, coord);
   task.put_diagonal(shared.diagonal, params.unit_diagonal);
 
   // As in factor/float64/potrf.cuh, B's entries come late. Their addresses are found anew, or
   // they would take registers throughout.
   uint32_t* const flag = params.control + kTicketWords + task.chain;
   const int adds_at = max(position - !kIsLargest, start);
-  const int wanted = top + seat.strip_top() < task.x.rows ? task.t.rows - left : 0;
-  Strip<kSide> strip{};
+  const int wanted = top + coord.warp_tile_top() < task.x.rows ? task.t.rows - left : 0;
+  WarpTile<kSide> warp_tile{};
 #pragma unroll 1
   for (int done = is_given ? 0 : start;;) {
     if (kIsLargest && done == position)
-      __syncthreads(), shared.triangle().fetch(task.t, left, Seat::own());
+      __syncthreads(), shared.triangle().fetch(task.t, left, ThreadCoord::own());
     if (done == adds_at && params.known == kInverse)
-      for_entries(strip, Seat::own(),
+      for_entries(warp_tile, ThreadCoord::own(),
                   [&](double& entry, int r, int c) { entry += top + r == left + c; });
     else if (done == adds_at)
-      StripInView<kSide>(task.b_or_x(!is_given), top, left, Seat::own())
-          .add_to(strip, params.scale);
+      WarpTileInView<kSide>(task.b_or_x(!is_given), top, left, ThreadCoord::own())
+          .add_to(warp_tile, params.scale);
     if (!task.kHasChains || done == position) break;
     const int seen = done < start ? start : await_progress(flag, flag, done + 1, shared.polled);
     const int ready = min(seen, done < adds_at ? adds_at : position);
-    ring.subtract(strip, {task.b_or_x(done < start), top}, {task.t, left}, done * kSide,
-                  ready * kSide, wanted, seat);
+    ring.subtract(warp_tile, {task.b_or_x(done < start), top}, {task.t, left}, done * kSide,
+                  ready * kSide, wanted, coord);
     done = ready;
   }
   cp_async_wait<0>();
   __syncthreads();
 
-  const StripInView<kSide> output(task.x, top, left, seat),
-      mirror(task.x.transposed(), top, left, seat);
+  const WarpTileInView<kSide> output(task.x, top, left, coord),
+      mirror(task.x.transposed(), top, left, coord);
   const auto store = [&](const Slice& slice, int s) {
     output.store(slice, s);
     if (task.kHasChains && mirrors && left < top) mirror.store(slice, s);
@@ -100,7 +100,7 @@ __global__ void __launch_bounds__(kThreads<kSide>, kResidentBlocks<kSide>)
     return shared.diagonal[c].template divide<true>(x);
   };
   solve_tile<kSide>(
-      strip, wanted, shared.triangle(), shared.columns(), seat, [](int) {}, divide, store);
+      warp_tile, wanted, shared.triangle(), shared.columns(), coord, [](int) {}, divide, store);
   if (position + 1 < task.tiles) publish_progress(flag, position + 1);
 }
 
