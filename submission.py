@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 59d1590ddb8fcd65c2762f6bdd46b877
+# potrf bundle, sha256 of what follows: 70deee383013afed349b3cab11a312d2
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -1773,7 +1773,7 @@ DEVICE void mbarrier_wait(Mbarrier& barrier, int parity) {
       : "memory");
 }
 
-// For the first phase. With the parity in a register, the solo kernel would spill.
+// For the first phase. With the parity in a register, the per-block kernel would spill.
 DEVICE void mbarrier_wait(Mbarrier& barrier) {
   asm volatile("{.reg .pred p; again: " MBARRIER_WAIT
                " p, [%0], 0; @!p bra again;}" ::"r"(shared_address(&barrier))
@@ -4035,7 +4035,7 @@ DEVICE uint32_t pivot_doubts(const DiagonalWarp<Highest>& own, float min_pivot) 
 SOURCES["factor/plain.cuh"] = (
     r"""#line 1 "potrf/cuda/factor/plain.cuh"
 // The attempt in plain FP32, which has FP32's range, and the last word on whether a matrix is
-// definite. This is the solo kernel's; attempts/plain_task.cuh has the tile kernel's.
+// definite. This is the per-block kernel's; attempts/plain_task.cuh has the tile kernel's.
 //
 // Roots and quotients are exact where they can be. In a matrix that may be singular, each entry
 // takes its products off in turn, in the order of their columns. So a factor that FP32 can hold is
@@ -6654,9 +6654,9 @@ DEVICE bool rows_are_aligned(Operands operands, int n) {
 """
 )
 
-SOURCES["factor/solo_io.cuh"] = (
-    r"""#line 1 "potrf/cuda/factor/solo_io.cuh"
-// The solo kernel's way in from A and out to L, a register tile at a time.
+SOURCES["factor/per_block_io.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/per_block_io.cuh"
+// The per-block kernel's way in from A and out to L, a register tile at a time.
 #pragma once
 
 #include "arch/global.cuh"
@@ -6669,7 +6669,7 @@ namespace potrf {
 // One matrix, as one lane sees it. Places above the diagonal or past n get junk, which never
 // reaches a real entry. A `spare` shared fragment may be overwritten.
 template <bool kAligned>
-struct SoloView {
+struct PerBlockView {
   Operands matrix;
   int n;
   Lane lane;
@@ -6735,10 +6735,10 @@ struct SoloView {
 """
 )
 
-SOURCES["factor/solo.cuh"] = (
-    r"""#line 1 "potrf/cuda/factor/solo.cuh"
-// The solo kernel: one block factors a whole matrix, 16 columns a step, left-looking. A tile here
-// is a register tile, and a warp tile is a row of them.
+SOURCES["factor/per_block.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/per_block.cuh"
+// The per-block kernel: one block factors a whole matrix, 16 columns a step, left-looking. A tile
+// here is a register tile, and a warp tile is a row of them.
 //
 // Layout. Finished tiles lie warp tile after warp tile in shared memory, as `l_shared`, with packed
 // pivots on the diagonal. A is read, and L written, a tile at a time as the steps reach it, so
@@ -6757,16 +6757,16 @@ SOURCES["factor/solo.cuh"] = (
 #include "core/operand.cuh"
 #include "core/packed.cuh"
 #include "core/scaling.cuh"
+#include "factor/per_block_io.cuh"
 #include "factor/plain.cuh"
 #include "factor/probe.cuh"
-#include "factor/solo_io.cuh"
 #include "factor/underflow.cuh"
 
 namespace potrf {
 
-constexpr int kMaxSoloWarps = 20;
-constexpr int kMaxSoloOrder = 368;
-constexpr int kSoloFixedBytes = 14 * 1024;
+constexpr int kMaxPerBlockWarps = 20;
+constexpr int kMaxPerBlockOrder = 368;
+constexpr int kPerBlockFixedBytes = 14 * 1024;
 // The first two warp tiles' loads get this much of a start, or they would queue behind the rest.
 constexpr int kHeadStartNs = 300;
 
@@ -6788,7 +6788,7 @@ DEVICE int fragments_above(int warp_tile) { return warp_tile * (warp_tile + 1) >
 
 DEVICE int workers_up_to(int warp) { return kRests ? warp - warp / 4 : warp; }
 
-struct SoloParams {
+struct PerBlockParams {
   Operands operands;
   int* info;  // if set, takes each matrix's fault
   int n;
@@ -6812,29 +6812,29 @@ struct StepBarriers {
 };
 
 // `l_shared` follows this in shared memory.
-struct SoloShared {
+struct PerBlockShared {
   SharedFragment pivots[2];
   RightSolver<Highest>::Stored handed[2];  // a warp tile's last tile left of the diagonal, updated
   PivotScratch scratch;
   float stagger[kRegTile];  // puts a shared fragment's row and its companion's on different banks
   SharedFragment companions[2];
-  float scales[kMaxSoloOrder];
+  float scales[kMaxPerBlockOrder];
   uint32_t worst[2];  // of Pivots
-  StepBarriers steps[kMaxSoloOrder / kRegTile];
+  StepBarriers steps[kMaxPerBlockOrder / kRegTile];
   Underflow underflow;
-  uint32_t
-      is_far[kMaxSoloOrder / kRegTile];  // whether a warp tile has a row that is far from the first
+  uint32_t is_far[kMaxPerBlockOrder /
+                  kRegTile];  // whether a warp tile has a row that is far from the first
 };
-static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
-static_assert(Probe::kRowBytes * (kMaxSoloOrder + kSquare) <= OFFSET_OF(SoloShared, steps));
+static_assert(sizeof(PerBlockShared) <= kPerBlockFixedBytes);
+static_assert(Probe::kRowBytes * (kMaxPerBlockOrder + kSquare) <= OFFSET_OF(PerBlockShared, steps));
 
 template <bool kAligned>
-struct SoloMatrix {
-  using Loaded = decltype(SoloView<kAligned>{}.load(0, 0));
+struct PerBlockMatrix {
+  using Loaded = decltype(PerBlockView<kAligned>{}.load(0, 0));
 
-  SoloShared& shared;
+  PerBlockShared& shared;
   SharedFragment* l_shared;
-  SoloView<kAligned> view;
+  PerBlockView<kAligned> view;
   int steps, workers;
   Margins margins;
 
@@ -7017,51 +7017,52 @@ struct SoloMatrix {
 
 // Returns one of Pivots.
 template <bool kAligned>
-DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, Margins margins) {
+DEVICE uint32_t attempt_per_block(Operands matrix, int n, int warps, Margins margins) {
   char* const memory = pinned_shared_memory();
-  auto& shared = *reinterpret_cast<SoloShared*>(memory);
+  auto& shared = *reinterpret_cast<PerBlockShared*>(memory);
   const int thread = reread_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
-  const SoloView<kAligned> view{
+  const PerBlockView<kAligned> view{
       {pinned_global(matrix.input), pinned_global(matrix.output)}, n, {thread % 32}};
-  const SoloMatrix<kAligned> solo{shared,
-                                  reinterpret_cast<SharedFragment*>(memory + kSoloFixedBytes),
-                                  view,
-                                  (n + kRegTile - 1) / kRegTile,
-                                  workers_up_to(warps - 1),
-                                  margins};
-  const int i = kRests && warp > 0 && warp % 4 == 0 ? solo.steps + 1 : workers_up_to(warp);
+  const PerBlockMatrix<kAligned> per_block{
+      shared,
+      reinterpret_cast<SharedFragment*>(memory + kPerBlockFixedBytes),
+      view,
+      (n + kRegTile - 1) / kRegTile,
+      workers_up_to(warps - 1),
+      margins};
+  const int i = kRests && warp > 0 && warp % 4 == 0 ? per_block.steps + 1 : workers_up_to(warp);
   if (i > 1) nanosleep(kHeadStartNs);
   const auto corner = view.load(i, i), first = view.load(i, 0);
   // A warp's lanes would take turns at this.
 #pragma unroll 1
-  for (int step = warp; step < solo.steps; step += warps) {
+  for (int step = warp; step < per_block.steps; step += warps) {
     if (view.lane.index > 0) continue;
     mbarrier_init(shared.steps[step].warp_tile,
-                  kFolds && step == solo.middle() ? solo.steps - step : 1);
+                  kFolds && step == per_block.middle() ? per_block.steps - step : 1);
     mbarrier_init(shared.steps[step].pivots, 1);
     mbarrier_init(shared.steps[step].handed, step ? 2 : 1);
   }
   if (thread < 2) shared.worst[thread] = kFair;
   if (guards_underflow(margins) && thread == 0) shared.underflow = {};
   __syncthreads();
-  warp ? solo.run_worker(i, corner, first) : solo.run_pivots(corner);
+  warp ? per_block.run_worker(i, corner, first) : per_block.run_pivots(corner);
   __syncthreads();
   // The shuffle shows the compiler that all lanes agree.
   return __shfl_sync(kAllLanes, max(shared.worst[0], shared.worst[1]), 0);
 }
 
-DEVICE void factor_solo(const SoloParams& params) {
+DEVICE void factor_per_block(const PerBlockParams& params) {
   const int n = params.n, warps = params.warps;
   const Operands matrix = params.operands.matrix(blockIdx.x, n);
   const Margins margins = params.margins;
   const uint32_t worst = rows_are_aligned(params.operands, n)
-                             ? attempt_solo<true>(matrix, n, warps, margins)
-                             : attempt_solo<false>(matrix, n, warps, margins);
+                             ? attempt_per_block<true>(matrix, n, warps, margins)
+                             : attempt_per_block<false>(matrix, n, warps, margins);
 
   const int thread = reread_thread_index(), warp = thread / 32;
   const Matrix own = matrix.first(n, margins.shift);
   const Probe probe{own, reinterpret_cast<float*>(shared_memory()), warp, warps, {thread % 32}};
-  const Underflow& record = reinterpret_cast<SoloShared*>(shared_memory())->underflow;
+  const Underflow& record = reinterpret_cast<PerBlockShared*>(shared_memory())->underflow;
   const bool underflows = guards_underflow(margins) && __any_sync(kAllLanes, record.matters(n));
   const Summing summing = worst == kFair ? Summing::kInBlocks : Summing::kInTurn;
   int fault = 0;
@@ -7079,17 +7080,19 @@ DEVICE void factor_solo(const SoloParams& params) {
 """
 )
 
-SOURCES["factor/solo_kernel.cuh"] = (
-    r"""#line 1 "potrf/cuda/factor/solo_kernel.cuh"
-// The solo kernel's entry point, apart from factor/solo.cuh so that others can include that.
+SOURCES["factor/per_block_kernel.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/per_block_kernel.cuh"
+// The per-block kernel's entry point, apart from factor/per_block.cuh so that others can include
+// that.
 #pragma once
 
-#include "factor/solo.cuh"
+#include "factor/per_block.cuh"
 
 namespace potrf {
 
-__global__ void __launch_bounds__(32 * kMaxSoloWarps, 1) solo_kernel(const SoloParams params) {
-  factor_solo(params);
+__global__ void __launch_bounds__(32 * kMaxPerBlockWarps, 1)
+    per_block_kernel(const PerBlockParams params) {
+  factor_per_block(params);
 }
 
 }  // namespace potrf
@@ -7736,6 +7739,83 @@ class Launch:
         return self.device.bind(self, early=True)
 
 
+# ======== potrf/factor/per_block.py
+# The per-block kernel, for which a matrix lives in one block; see cuda/factor/per_block.cuh.
+
+MIN_PER_BLOCK_WARPS = 2
+MAX_PER_BLOCK_WARPS = 20
+MAX_PER_BLOCK_ORDER = 368
+PER_BLOCK_FIXED_BYTES = 14 * 1024
+# Where the pivots gain more from a scheduler of their own than the workers lose.
+RESTING_ORDERS = range(116, 257, 4)
+
+
+class PerBlockParams(Struct):
+    _fields_ = (
+        ("operands", Operands),
+        ("info", ctypes.c_void_p),
+        ("n", ctypes.c_int),
+        ("last_attempt", ctypes.c_int),
+        ("margins", Margins),
+        ("warps", ctypes.c_int),
+    )
+
+
+PER_BLOCK_KERNEL = Kernel(
+    "factor/per_block_kernel.cuh",
+    "per_block_kernel",
+    PerBlockParams,
+    (
+        f"kRegTile == {REG_TILE} && sizeof(SharedFragment) == {FRAGMENT_BYTES}",
+        f"kMaxPerBlockWarps == {MAX_PER_BLOCK_WARPS} && kMaxPerBlockOrder == {MAX_PER_BLOCK_ORDER}",
+        f"kPerBlockFixedBytes == {PER_BLOCK_FIXED_BYTES}",
+        f"kMaxWaryOrder == {MAX_WARY_ORDER}",
+        *ATTEMPT_NUMBERS,
+    ),
+)
+RESTING_PER_BLOCK_KERNEL = PER_BLOCK_KERNEL.defining("POTRF_RESTS true")
+FOLDED_PER_BLOCK_KERNEL = PER_BLOCK_KERNEL.defining("POTRF_FOLDS true")
+PER_BLOCK_KERNELS = (PER_BLOCK_KERNEL, RESTING_PER_BLOCK_KERNEL, FOLDED_PER_BLOCK_KERNEL)
+
+
+@dataclasses.dataclass(frozen=True)
+class PerBlockConfig:
+    warps: int = MAX_PER_BLOCK_WARPS  # at most: no warp tile has work for more than one
+    folded: bool = False  # a quarter less shared memory, for a warp to every other warp tile
+
+    def __post_init__(self) -> None:
+        if self.warps not in range(MIN_PER_BLOCK_WARPS, MAX_PER_BLOCK_WARPS + 1):
+            raise ValueError(
+                f"warps must be {MIN_PER_BLOCK_WARPS} to {MAX_PER_BLOCK_WARPS}: {self.warps}"
+            )
+
+    def shared_bytes(self, n: int) -> int:
+        steps = ceil_div(n, REG_TILE)
+        first = (steps - 1) // 2 if self.folded else 0
+        return PER_BLOCK_FIXED_BYTES + FRAGMENT_BYTES * sum(i + 1 for i in range(first, steps))
+
+    def fits(self, card: Card, n: int) -> bool:
+        if self.folded and self.warps <= ceil_div(n, REG_TILE) // 2:
+            return False
+        return (
+            REG_TILE < n <= MAX_PER_BLOCK_ORDER and self.shared_bytes(n) <= card.block_shared_bytes
+        )
+
+    def launch(self, device: Device, batch: int, n: int, policy: AttemptPolicy) -> Launch:
+        steps, is_alone = ceil_div(n, REG_TILE), batch <= device.card.multiprocessors
+        if self.folded:
+            kernel, warps = FOLDED_PER_BLOCK_KERNEL, min(self.warps, steps)
+        elif is_alone and n in RESTING_ORDERS and self.warps == MAX_PER_BLOCK_WARPS:
+            kernel, warps = RESTING_PER_BLOCK_KERNEL, steps + (steps - 2) // 3  # every fourth rests
+        else:
+            kernel, warps = PER_BLOCK_KERNEL, min(self.warps, steps)
+        kernel = ranked(kernel) if policy.guards_residual else kernel
+        params = PerBlockParams(
+            n=n, last_attempt=policy.last, margins=policy.margins(n), warps=warps
+        )
+        return Launch(device, kernel, batch, 32 * warps, self.shared_bytes(n), params)
+
+
 # ======== potrf/factor/small.py
 # The small kernel, for which a matrix lives in registers; see cuda/factor/small.cuh.
 
@@ -7792,77 +7872,6 @@ class SmallConfig:
         params = SmallParams(batch=batch, n=n, last_attempt=policy.last, margins=policy.margins(n))
         blocks = ceil_div(batch, self.per_warp)
         return Launch(device, self.kernel(), blocks, 32, 4 * self.shared_entries, params)
-
-
-# ======== potrf/factor/solo.py
-# The solo kernel, for which a matrix lives in one block; see cuda/factor/solo.cuh.
-
-MIN_SOLO_WARPS = 2
-MAX_SOLO_WARPS = 20
-MAX_SOLO_ORDER = 368
-SOLO_FIXED_BYTES = 14 * 1024
-# Where the pivots gain more from a scheduler of their own than the workers lose.
-RESTING_ORDERS = range(116, 257, 4)
-
-
-class SoloParams(Struct):
-    _fields_ = (
-        ("operands", Operands),
-        ("info", ctypes.c_void_p),
-        ("n", ctypes.c_int),
-        ("last_attempt", ctypes.c_int),
-        ("margins", Margins),
-        ("warps", ctypes.c_int),
-    )
-
-
-SOLO_KERNEL = Kernel(
-    "factor/solo_kernel.cuh",
-    "solo_kernel",
-    SoloParams,
-    (
-        f"kRegTile == {REG_TILE} && sizeof(SharedFragment) == {FRAGMENT_BYTES}",
-        f"kMaxSoloWarps == {MAX_SOLO_WARPS} && kMaxSoloOrder == {MAX_SOLO_ORDER}",
-        f"kSoloFixedBytes == {SOLO_FIXED_BYTES}",
-        f"kMaxWaryOrder == {MAX_WARY_ORDER}",
-        *ATTEMPT_NUMBERS,
-    ),
-)
-RESTING_SOLO_KERNEL = SOLO_KERNEL.defining("POTRF_RESTS true")
-FOLDED_SOLO_KERNEL = SOLO_KERNEL.defining("POTRF_FOLDS true")
-SOLO_KERNELS = (SOLO_KERNEL, RESTING_SOLO_KERNEL, FOLDED_SOLO_KERNEL)
-
-
-@dataclasses.dataclass(frozen=True)
-class SoloConfig:
-    warps: int = MAX_SOLO_WARPS  # at most: no warp tile has work for more than one
-    folded: bool = False  # a quarter less shared memory, for a warp to every other warp tile
-
-    def __post_init__(self) -> None:
-        if self.warps not in range(MIN_SOLO_WARPS, MAX_SOLO_WARPS + 1):
-            raise ValueError(f"warps must be {MIN_SOLO_WARPS} to {MAX_SOLO_WARPS}: {self.warps}")
-
-    def shared_bytes(self, n: int) -> int:
-        steps = ceil_div(n, REG_TILE)
-        first = (steps - 1) // 2 if self.folded else 0
-        return SOLO_FIXED_BYTES + FRAGMENT_BYTES * sum(i + 1 for i in range(first, steps))
-
-    def fits(self, card: Card, n: int) -> bool:
-        if self.folded and self.warps <= ceil_div(n, REG_TILE) // 2:
-            return False
-        return REG_TILE < n <= MAX_SOLO_ORDER and self.shared_bytes(n) <= card.block_shared_bytes
-
-    def launch(self, device: Device, batch: int, n: int, policy: AttemptPolicy) -> Launch:
-        steps, is_alone = ceil_div(n, REG_TILE), batch <= device.card.multiprocessors
-        if self.folded:
-            kernel, warps = FOLDED_SOLO_KERNEL, min(self.warps, steps)
-        elif is_alone and n in RESTING_ORDERS and self.warps == MAX_SOLO_WARPS:
-            kernel, warps = RESTING_SOLO_KERNEL, steps + (steps - 2) // 3  # every fourth rests
-        else:
-            kernel, warps = SOLO_KERNEL, min(self.warps, steps)
-        kernel = ranked(kernel) if policy.guards_residual else kernel
-        params = SoloParams(n=n, last_attempt=policy.last, margins=policy.margins(n), warps=warps)
-        return Launch(device, kernel, batch, 32 * warps, self.shared_bytes(n), params)
 
 
 # ======== potrf/factor/schedule.py
@@ -8163,7 +8172,7 @@ class ResidentConfig(TileConfig):
 # ======== potrf/factor/config.py
 # A config says which kernel factors a batch, and how. An override is one that tuning found.
 
-Config = SmallConfig | SoloConfig | TileConfig
+Config = SmallConfig | PerBlockConfig | TileConfig
 
 
 def load_of(card: Card, batch: int, n: int) -> float:
@@ -8178,7 +8187,7 @@ class Override:
     highest: bool  # whether it is for that precision, or for the two lower ones
     orders: tuple[int, int]
     loads: tuple[float, float]
-    config: SoloConfig | TileConfig
+    config: PerBlockConfig | TileConfig
 
     def covers(self, card: Card, batch: int, n: int, highest: bool) -> bool:
         return (
@@ -8542,9 +8551,9 @@ def make_plan(
 # fmt: off
 OVERRIDES: dict[str, tuple[Override, ...]] = {
   "sm_90": (
-    Override(False, (160, 192), (0, 0.5), SoloConfig()),
-    Override(False, (160, 192), (0.5, 1), SoloConfig()),
-    Override(False, (192, 256), (0.5, 1), SoloConfig()),
+    Override(False, (160, 192), (0, 0.5), PerBlockConfig()),
+    Override(False, (160, 192), (0.5, 1), PerBlockConfig()),
+    Override(False, (192, 256), (0.5, 1), PerBlockConfig()),
   ),
 }
 # fmt: on
@@ -8826,13 +8835,13 @@ def has_wgmma(card: Card) -> bool:
     return target_for(card.capability) == "sm_90a"
 
 
-def solo_rule(card: Card, batch: int, n: int) -> SoloConfig | None:
+def per_block_rule(card: Card, batch: int, n: int) -> PerBlockConfig | None:
     """A multiprocessor takes up to six matrices at once, which share its 20 warps' registers."""
     most = 6 if n <= 80 else 5
     for count in range(min(ceil_div(batch, card.multiprocessors), most), 0, -1):
-        warps = MAX_SOLO_WARPS // count
+        warps = MAX_PER_BLOCK_WARPS // count
         # Folding costs more than a third matrix gains.
-        for config in SoloConfig(warps), SoloConfig(warps, folded=count <= 2):
+        for config in PerBlockConfig(warps), PerBlockConfig(warps, folded=count <= 2):
             if config.fits(card, n) and card.blocks_that_fit(config.shared_bytes(n)) >= count:
                 return config
     return None
@@ -8874,8 +8883,8 @@ def config_by_rule(card: Card, batch: int, n: int, precision: Precision) -> Conf
     highest = precision == "highest"
     always, if_full, part = (208, 368, 1 / 3) if highest else (160, 320, 1 / 2)
     is_full = batch >= part * card.multiprocessors
-    if n <= (if_full if is_full else always) and (solo := solo_rule(card, batch, n)):
-        return solo
+    if n <= (if_full if is_full else always) and (per_block := per_block_rule(card, batch, n)):
+        return per_block
     return large_order_rule(card, batch, n, precision) or tile_rule(card, batch, n, highest)
 
 
@@ -8883,11 +8892,11 @@ def planned_order(n: int) -> int:
     """The largest order that the rules, the overrides and the launches treat as they do n.
 
     Its plan serves n too, unless that shifts the diagonal. So a program whose n changes at every
-    step seldom plans anew. Past MAX_SOLO_ORDER, a rule's edge may move by less than a tile.
+    step seldom plans anew. Past MAX_PER_BLOCK_ORDER, a rule's edge may move by less than a tile.
     """
     if n <= MAX_SMALL_ORDER:
         return ceil_div(n, 4) * 4 if n <= REG_TILE else ceil_div(n, 8) * 8
-    grain = REG_TILE if n <= MAX_SOLO_ORDER else TILE
+    grain = REG_TILE if n <= MAX_PER_BLOCK_ORDER else TILE
     return ceil_div(n, grain) * grain - (n % 4 > 0)
 
 
@@ -9306,7 +9315,7 @@ def entry_kernels(hopper: bool = True) -> list[Kernel]:
     small = [each.kernel() for each in map(SmallConfig, FRAME_LANES) if each not in NARROW_FRAMES]
     for layout in (Layout.ROWS_ALIGNED, Layout.ROWS_UNALIGNED):
         small += [layout.of(each.kernel()) for each in NARROW_FRAMES]
-    return [*tiled, resident_kernel(True), *map(ranked, SOLO_KERNELS), *small]
+    return [*tiled, resident_kernel(True), *map(ranked, PER_BLOCK_KERNELS), *small]
 
 
 def build_all() -> None:

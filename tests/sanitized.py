@@ -7,8 +7,8 @@ import torch
 
 import potrf
 from potrf.factor.attempts import Attempt, AttemptPolicy
+from potrf.factor.per_block import PerBlockConfig
 from potrf.factor.small import SmallConfig
-from potrf.factor.solo import SoloConfig
 from potrf.factor.tiled import PanelConfig, ResidentConfig, TileConfig, WideConfig
 from potrf.leaderboard.runner import make_runner
 from tests import ranges
@@ -18,16 +18,16 @@ from tools.operations import OPERATIONS, TORCH
 
 SMALL_ORDERS = (3, 4, 7, 8, 9, 12, 15, 16, 17, 24, 25, 32, 33, 48, 49, 64)
 SOLVES = ("cholesky_solve", "spd_solve")
-SOLO_CONFIGS = {
-    65: SoloConfig(3),
-    128: SoloConfig(),
-    201: SoloConfig(7, True),
-    368: SoloConfig(20, True),
+PER_BLOCK_CONFIGS = {
+    65: PerBlockConfig(3),
+    128: PerBlockConfig(),
+    201: PerBlockConfig(7, True),
+    368: PerBlockConfig(20, True),
 }
 GROUPS = {
     "small": [(n, SmallConfig.for_order(n), "high") for n in SMALL_ORDERS]
     + [(n, SmallConfig(64), "high") for n in (33, 40)],
-    "solo": [(n, config, "high") for n, config in SOLO_CONFIGS.items()],
+    "per_block": [(n, config, "high") for n, config in PER_BLOCK_CONFIGS.items()],
     "tiles": [(n, TileConfig(), "high") for n in (260, 391)] + [(388, TileConfig(4), "high")],
     "wide": [(516, WideConfig(), "high"), (647, WideConfig(), "highest")],
     "resident": [(n, ResidentConfig(), "high") for n in (260, 391, 512)],

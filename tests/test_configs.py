@@ -12,10 +12,10 @@ from potrf.factor import overrides, triton_gemm, tuning
 from potrf.factor.attempts import AttemptPolicy
 from potrf.factor.config import Override
 from potrf.factor.panels import CUBLAS_GEMM
+from potrf.factor.per_block import PerBlockConfig
 from potrf.factor.plan import TiledPlan, make_plan
 from potrf.factor.rules import choose_config, has_wgmma, planned_order
 from potrf.factor.small import SmallConfig
-from potrf.factor.solo import SoloConfig
 from potrf.factor.tiled import PanelConfig, ResidentConfig, TileConfig, WideConfig
 from potrf.factor.triton_kernel import panel_update_kernel, triton_settings
 from potrf.harness.runs import tune
@@ -78,8 +78,8 @@ def test_the_script_builds_every_kernel_that_a_call_may_need(card):
     ("kind", "field"),
     [
         (SmallConfig, {"frame": 20}),
-        (SoloConfig, {"warps": 1}),
-        (SoloConfig, {"warps": 21}),
+        (PerBlockConfig, {"warps": 1}),
+        (PerBlockConfig, {"warps": 21}),
         (TileConfig, {"group_rows": 0}),
         (PanelConfig, {"width": 100}),
     ],
@@ -93,9 +93,9 @@ def test_an_illegal_config_cannot_be_made(kind, field):
     ("n", "config"),
     [
         (33, SmallConfig(32)),
-        (321, SoloConfig()),
-        (369, SoloConfig(folded=True)),
-        (96, SoloConfig(3, folded=True)),
+        (321, PerBlockConfig()),
+        (369, PerBlockConfig(folded=True)),
+        (96, PerBlockConfig(3, folded=True)),
         (513, ResidentConfig()),
     ],
 )
@@ -122,7 +122,7 @@ def test_the_overrides_are_as_the_tuner_writes_them():
 def test_a_config_overrides_the_rule_only_if_it_always_wins(times, wins):
     region, star, turns = (
         tune.Region(True, (96, 128), (1, 2)),
-        SoloConfig(6),
+        PerBlockConfig(6),
         itertools.cycle(times),
     )
     found = tune.best_override(H100, region, lambda _, __, c: next(turns) if c == star else 1.0)
@@ -137,18 +137,18 @@ def test_a_regions_shapes_lie_in_it(card):
 
 
 def test_overrides_whose_loads_meet_are_joined():
-    def solo(*loads, warps=4):
-        return Override(True, (64, 96), loads, SoloConfig(warps))
+    def per_block(*loads, warps=4):
+        return Override(True, (64, 96), loads, PerBlockConfig(warps))
 
-    found = [solo(1, 2), solo(2, 4), solo(4, 16, warps=5), solo(0, 0.5)]
-    assert tune.merged(found) == [solo(0, 0.5), solo(1, 4), solo(4, 16, warps=5)]
+    found = [per_block(1, 2), per_block(2, 4), per_block(4, 16, warps=5), per_block(0, 0.5)]
+    assert tune.merged(found) == [per_block(0, 0.5), per_block(1, 4), per_block(4, 16, warps=5)]
 
 
 @pytest.fixture
 def saved_tuning(tmp_path, monkeypatch):
     monkeypatch.setenv("POTRF_BUILD_DIR", str(tmp_path))
     found = [
-        Override(True, (96, 128), (0, 2), SoloConfig(7)),
+        Override(True, (96, 128), (0, 2), PerBlockConfig(7)),
         Override(False, (512, 1024), (0.5, 1), WideConfig(group_rows=64)),
     ]
     tuning.saved_overrides.cache_clear()

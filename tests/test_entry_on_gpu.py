@@ -10,7 +10,7 @@ import torch
 
 from potrf.factor import triton_kernel
 from potrf.factor.attempts import Attempt, AttemptPolicy
-from potrf.factor.solo import SoloConfig
+from potrf.factor.per_block import PerBlockConfig
 from potrf.factor.tiled import PanelConfig, ResidentConfig, WideConfig
 from potrf.harness.cases.case import FAMILIES
 from potrf.harness.cases.case_files import read_cases
@@ -121,7 +121,7 @@ def test_running_out_of_memory_is_torchs_error_and_the_next_call_works():
         (32, ""),
         (64, ""),
         (128, ""),
-        (300, "solo"),
+        (300, "per_block"),
         (300, "tiles"),
         (512, "resident"),
         *((1100, r) for r in CONFIGS),
@@ -129,7 +129,7 @@ def test_running_out_of_memory_is_torchs_error_and_the_next_call_works():
 )
 def test_a_thousand_repeats_give_the_same_bits(n, config, busy):
     data = gpu.input(6, n, "one_hard", 4)
-    configs = {**CONFIGS, "solo": SoloConfig(12), "resident": ResidentConfig()}
+    configs = {**CONFIGS, "per_block": PerBlockConfig(12), "resident": ResidentConfig()}
     runner = make_runner(gpu.plan(6, n, entry_policy(n), configs.get(config)))
     first, again = torch.empty_like(data), torch.empty_like(data)
     runner.run(data.data_ptr(), first.data_ptr())

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+from potrf.factor.per_block import PerBlockConfig
 from potrf.factor.small import SmallConfig
-from potrf.factor.solo import SoloConfig
 from potrf.factor.tiled import PanelConfig, ResidentConfig, TileConfig, WideConfig
 from potrf.leaderboard.entry import custom_kernel, entry_policy, runners
 from potrf.leaderboard.runner import make_runner
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.gpu
 gpu = Gpu()
 PLANS = {
     "small": (32, SmallConfig(32)),
-    "solo": (128, SoloConfig()),
+    "per_block": (128, PerBlockConfig()),
     "tiles": (1024, TileConfig()),
     "resident": (512, ResidentConfig()),
     "wide": (1024, WideConfig()),

@@ -9,7 +9,7 @@ import torch
 import potrf
 from potrf.cuda import SOURCES
 from potrf.factor.attempts import Attempt, AttemptPolicy
-from potrf.factor.solo import SoloConfig
+from potrf.factor.per_block import PerBlockConfig
 from potrf.factor.tiled import PanelConfig, TileConfig, WideConfig
 from potrf.runtime.emulated import EmulatorError
 from tests.backends import Emulator, assert_passes, library_on
@@ -222,7 +222,7 @@ def test_a_tile_that_lacks_its_sentinels_is_read_too_soon():
 
 def test_a_barrier_that_is_never_met_is_a_deadlock():
     emulator = Emulator()
-    data, plan = emulator.input(1, 100), emulator.plan(1, 100, POLICY, SoloConfig(4))
+    data, plan = emulator.input(1, 100), emulator.plan(1, 100, POLICY, PerBlockConfig(4))
     plan.launch.params.warps += 1
     with pytest.raises(EmulatorError, match="deadlock"):
         plan.enqueue(data.data_ptr(), data.data_ptr())
@@ -230,7 +230,7 @@ def test_a_barrier_that_is_never_met_is_a_deadlock():
 
 def test_too_little_shared_memory_is_found():
     emulator = Emulator()
-    data, plan = emulator.input(1, 128), emulator.plan(1, 128, POLICY, SoloConfig())
+    data, plan = emulator.input(1, 128), emulator.plan(1, 128, POLICY, PerBlockConfig())
     plan.launch.shared_bytes -= 1024
     with pytest.raises(EmulatorError, match="past the end of its shared memory"):
         plan.enqueue(data.data_ptr(), data.data_ptr())

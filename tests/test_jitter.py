@@ -27,7 +27,9 @@ def shifted(a, jitter):
 
 @pytest.mark.parametrize("n", [323, 340])
 @pytest.mark.parametrize("upper", [False, True])
-def test_the_folded_solo_kernel_takes_a_jitter_in_either_layout(library, spd, launches, n, upper):
+def test_the_folded_per_block_kernel_takes_a_jitter_in_either_layout(
+    library, spd, launches, n, upper
+):
     a = needy(spd, n)[:2].repeat(library.gpu.card.multiprocessors // 4, 1, 1)
     source = (a + upper_junk(a)).mT.contiguous() if upper else a + upper_junk(a)
     factor, info, jitter = potrf.cholesky_jittered(source, JITTERS[:1], upper=upper)

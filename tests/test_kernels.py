@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from potrf.factor.attempts import Attempt, AttemptPolicy
 from potrf.factor.panels import panel_widths
+from potrf.factor.per_block import PerBlockConfig
 from potrf.factor.small import FRAME_LANES, SmallConfig
-from potrf.factor.solo import SoloConfig
 from potrf.factor.tiled import PanelConfig, TileConfig, WideConfig
 from potrf.harness.cases.case import FAMILIES
 from potrf.leaderboard.entry import entry_policy
@@ -92,10 +92,10 @@ FOLDED_WIDTHS = [(17, 2), (65, 3), (96, 4), (177, 7), (256, 9), (367, 12), (368,
     ("n", "warps", "folded"),
     [(*each, False) for each in WIDTHS] + [(*each, True) for each in FOLDED_WIDTHS],
 )
-def test_the_solo_kernel_at_any_width(backend, n, warps, folded):
+def test_the_per_block_kernel_at_any_width(backend, n, warps, folded):
     data = backend.input(3, n)
     data[1], data[2, n - 3, n - 3] = 1, -1
-    factor = backend.factor(data, entry_policy(n), SoloConfig(warps, folded))[0]
+    factor = backend.factor(data, entry_policy(n), PerBlockConfig(warps, folded))[0]
     assert_passes(data[:2], factor[:2])
     assert factor[2].isnan().all()
     assert error_of(factor[:1], data[:1]) < 2e-6

@@ -11,13 +11,13 @@ import torch
 
 import potrf
 from potrf.factor.attempts import Attempt, AttemptPolicy
-from potrf.factor.solo import SoloConfig
+from potrf.factor.per_block import PerBlockConfig
 from potrf.factor.tiled import ResidentConfig, TileConfig, WideConfig
 from tests.backends import Emulator, library_on
 from tests.sanitized import (
     GROUPS,
     LIBRARY_GROUPS,
-    SOLO_CONFIGS,
+    PER_BLOCK_CONFIGS,
     lone_matrices,
     mixed_batch,
     run_solves,
@@ -58,7 +58,7 @@ def races_of(emulator):
     return {(place(library, first), place(library, second)) for library, first, second in races}
 
 
-@pytest.mark.parametrize("group", ["small", "solo", "tiles", "wide", "resident", "cublas"])
+@pytest.mark.parametrize("group", ["small", "per_block", "tiles", "wide", "resident", "cublas"])
 def test_no_threads_race(group):
     races = find_races(GROUPS[group])
     assert not races, "\n\n".join("\n".join(race) for race in races)
@@ -87,20 +87,20 @@ def test_nor_do_they_for_a_lone_matrix():
 
 def test_nor_do_they_in_the_guard_on_underflow():
     emulator = Emulator(watches_races=True)
-    for n, config in (*SOLO_CONFIGS.items(), (260, TileConfig()), (516, WideConfig())):
+    for n, config in (*PER_BLOCK_CONFIGS.items(), (260, TileConfig()), (516, WideConfig())):
         emulator.factor(uneven_batch(n), AttemptPolicy("highest"), config)
     assert not races_of(emulator)
 
 
 def test_nor_do_they_in_the_probe():
-    assert not find_races(GROUPS["solo"][:2] + GROUPS["tiles"][:2], last=Attempt.PLAIN)
+    assert not find_races(GROUPS["per_block"][:2] + GROUPS["tiles"][:2], last=Attempt.PLAIN)
 
 
 @pytest.mark.parametrize(
     ("fault", "n", "config", "place"),
     [
-        ("mbarrier_wait in make_warp_tile", 128, SoloConfig(), "SoloMatrix"),
-        ("__syncwarp in from_patches", 65, SoloConfig(3), "from_patches"),
+        ("mbarrier_wait in make_warp_tile", 128, PerBlockConfig(), "PerBlockMatrix"),
+        ("__syncwarp in from_patches", 65, PerBlockConfig(3), "from_patches"),
     ],
     ids=["some warps", "warp"],
 )

@@ -91,7 +91,7 @@ def test_only_a_change_that_reaches_a_kernel_rebuilds_it(folder):
     def edited(name):
         return SOURCES | {name: SOURCES[name] + "\n"}
 
-    assert count_after() == count_after(sources=edited("factor/solo.cuh")) == 1
+    assert count_after() == count_after(sources=edited("factor/per_block.cuh")) == 1
     assert count_after(sources=edited("arch/math.cuh")) == 2
     assert count_after(target="sm_80") == 3
 

@@ -5,7 +5,7 @@ import torch
 
 import potrf
 from potrf.factor.attempts import Attempt, AttemptPolicy, Layout
-from potrf.factor.solo import SoloConfig
+from potrf.factor.per_block import PerBlockConfig
 from potrf.factor.tiled import TileConfig
 from tests.test_kernels import each_config
 from tools.singular import count_wrong, integer_product, nearly_flat
@@ -62,7 +62,7 @@ def test_the_probe_lets_an_ordinary_kernel_matrix_through(backend):
     assert torch.equal(backend.factor(a, AttemptPolicy("highest"))[0], unprobed)
 
 
-@pytest.mark.parametrize("config", [SoloConfig(12), TileConfig()])
+@pytest.mark.parametrize("config", [PerBlockConfig(12), TileConfig()])
 @pytest.mark.parametrize("layout", [Layout.BY_ROWS, Layout.OUTPUT_BY_COLUMNS])
 def test_the_probe_finds_a_zero_pivot_that_errors_have_made_fair(backend, config, layout):
     a, orders = (each.to(backend.device) for each in integer_product(8, 270, 5))
@@ -72,7 +72,7 @@ def test_the_probe_finds_a_zero_pivot_that_errors_have_made_fair(backend, config
     assert torch.equal(info, orders)
 
 
-@pytest.mark.parametrize("config", [SoloConfig(12), TileConfig()])
+@pytest.mark.parametrize("config", [PerBlockConfig(12), TileConfig()])
 def test_a_sound_factor_stands_after_the_probe(backend, config):
     """Brownian motion's covariance has a factor of integers."""
     steps = torch.arange(1, 301, device=backend.device)

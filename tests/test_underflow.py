@@ -5,15 +5,15 @@ import torch
 
 import potrf
 from potrf.factor.attempts import Attempt, AttemptPolicy
-from potrf.factor.solo import SoloConfig
+from potrf.factor.per_block import PerBlockConfig
 from potrf.factor.tiled import PanelConfig, TileConfig, WideConfig
 from tests import ranges
 
 HIGHEST, UNGUARDED = AttemptPolicy("highest"), AttemptPolicy("highest", Attempt.ABANDONED)
 KERNELS = {
-    "solo": (81, SoloConfig()),
-    "resting solo": (144, SoloConfig()),
-    "folded solo": (177, SoloConfig(7, folded=True)),
+    "per_block": (81, PerBlockConfig()),
+    "resting per block": (144, PerBlockConfig()),
+    "folded per block": (177, PerBlockConfig(7, folded=True)),
     "tiles": (289, TileConfig()),
     "wide": (676, WideConfig()),
     "panels": (324, PanelConfig(width=128)),
@@ -21,7 +21,7 @@ KERNELS = {
 PENALTIES = (ranges.penalty, ranges.mass_penalty, ranges.shuffled_penalty, ranges.bordered)
 SIZES = (1e8, 1e10, 1e14, 1e20, 1e35)
 each_kernel = pytest.mark.parametrize(("n", "config"), KERNELS.values(), ids=KERNELS)
-each_family = pytest.mark.parametrize(("n", "config"), [KERNELS["solo"], KERNELS["tiles"]])
+each_family = pytest.mark.parametrize(("n", "config"), [KERNELS["per_block"], KERNELS["tiles"]])
 
 
 def solve_errors(a, solves, scales=1.0):
@@ -124,7 +124,7 @@ def test_so_are_uneven_rows_that_only_the_fill_joins(backend, n, config):
     assert solve_errors(a, [lambda _, b: torch.cholesky_solve(b, unguarded)])[0] > 1e-3
 
 
-@pytest.mark.parametrize(("n", "config"), [KERNELS["folded solo"], KERNELS["tiles"]])
+@pytest.mark.parametrize(("n", "config"), [KERNELS["folded per block"], KERNELS["tiles"]])
 @pytest.mark.parametrize("size", [1e12, 1e24])
 def test_so_they_are_after_the_caller_has_evened_the_diagonal(backend, n, config, size):
     a = torch.stack([ranges.graded(n, size), ranges.shuffled(ranges.graded(n, size))]).to(

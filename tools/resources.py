@@ -14,8 +14,8 @@ import torch
 from potrf.cuda import SOURCES
 from potrf.factor.float64 import FRAMES, LARGE_SIDE, SIDE, for_dtype, potrf_block
 from potrf.factor.jitter import jitter_kernel
+from potrf.factor.per_block import PER_BLOCK_KERNEL, PER_BLOCK_KERNELS
 from potrf.factor.small import SmallConfig
-from potrf.factor.solo import SOLO_KERNEL, SOLO_KERNELS
 from potrf.harness.cli.terminal import say, show_table
 from potrf.harness.runs.build import card_of, tile_kernels
 from potrf.leaderboard.entry import entry_kernels
@@ -66,8 +66,8 @@ def library_kernels() -> list[Kernel]:
         *kernels_in(torch.float32),
         *kernels_in(torch.float64),
         *(potrf_block(side)[0] for side in (SIDE, LARGE_SIDE)),
-        jitter_kernel(SOLO_KERNEL),
-        *SOLO_KERNELS,
+        jitter_kernel(PER_BLOCK_KERNEL),
+        *PER_BLOCK_KERNELS,
     ]
 
 

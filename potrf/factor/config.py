@@ -2,13 +2,13 @@
 
 import dataclasses
 
+from potrf.factor.per_block import PerBlockConfig
 from potrf.factor.sizes import TILE, ceil_div
 from potrf.factor.small import SmallConfig
-from potrf.factor.solo import SoloConfig
 from potrf.factor.tiled import TileConfig
 from potrf.runtime.device import Card
 
-Config = SmallConfig | SoloConfig | TileConfig
+Config = SmallConfig | PerBlockConfig | TileConfig
 
 
 def load_of(card: Card, batch: int, n: int) -> float:
@@ -23,7 +23,7 @@ class Override:
     highest: bool  # whether it is for that precision, or for the two lower ones
     orders: tuple[int, int]
     loads: tuple[float, float]
-    config: SoloConfig | TileConfig
+    config: PerBlockConfig | TileConfig
 
     def covers(self, card: Card, batch: int, n: int, highest: bool) -> bool:
         return (

@@ -12,10 +12,10 @@ import torch
 
 from potrf.factor.attempts import Attempt, Operands
 from potrf.factor.float64 import Float64Plan, Float64Retries
+from potrf.factor.per_block import PerBlockParams
 from potrf.factor.plan import REPORTED, OneBlockPlan, Plan, TiledPlan
 from potrf.factor.schedule import Words
 from potrf.factor.small import SmallParams
-from potrf.factor.solo import SoloParams
 from potrf.factor.tiled import CONSUMER_THREADS
 from potrf.factor.workspace import Control
 from potrf.runtime.device import Launch
@@ -28,8 +28,12 @@ class SmallJitterParams(Struct):
     _fields_ = (("factoring", SmallParams), ("taken", ctypes.c_void_p), ("jitter", ctypes.c_double))
 
 
-class SoloJitterParams(Struct):
-    _fields_ = (("factoring", SoloParams), ("taken", ctypes.c_void_p), ("jitter", ctypes.c_double))
+class PerBlockJitterParams(Struct):
+    _fields_ = (
+        ("factoring", PerBlockParams),
+        ("taken", ctypes.c_void_p),
+        ("jitter", ctypes.c_double),
+    )
 
 
 class MarkParams(Struct):
@@ -48,8 +52,8 @@ MARK_KERNEL = Kernel(
 
 
 def jitter_kernel(kernel: Kernel) -> Kernel:
-    """The twin of the small kernel or the solo one."""
-    params = SmallJitterParams if kernel.params is SmallParams else SoloJitterParams
+    """The twin of the small kernel or the per-block one."""
+    params = SmallJitterParams if kernel.params is SmallParams else PerBlockJitterParams
     family, _, arguments = kernel.name.partition("_kernel")
     header, name = f"factor/jitter/{family}.cuh", f"{family}_jitter_kernel{arguments}"
     return kernel.defining(MACRO)._replace(header=header, name=name, params=params)

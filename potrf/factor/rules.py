@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from potrf.factor.attempts import Precision
 from potrf.factor.config import Config, Override, load_of
 from potrf.factor.overrides import OVERRIDES
+from potrf.factor.per_block import MAX_PER_BLOCK_ORDER, MAX_PER_BLOCK_WARPS, PerBlockConfig
 from potrf.factor.sizes import REG_TILE, TILE, ceil_div
 from potrf.factor.small import MAX_SMALL_ORDER, SmallConfig
-from potrf.factor.solo import MAX_SOLO_ORDER, MAX_SOLO_WARPS, SoloConfig
 from potrf.factor.tiled import PanelConfig, ResidentConfig, TileConfig, WideConfig
 from potrf.runtime.device import Card
 from potrf.runtime.nvrtc import target_for
@@ -24,13 +24,13 @@ def has_wgmma(card: Card) -> bool:
     return target_for(card.capability) == "sm_90a"
 
 
-def solo_rule(card: Card, batch: int, n: int) -> SoloConfig | None:
+def per_block_rule(card: Card, batch: int, n: int) -> PerBlockConfig | None:
     """A multiprocessor takes up to six matrices at once, which share its 20 warps' registers."""
     most = 6 if n <= 80 else 5
     for count in range(min(ceil_div(batch, card.multiprocessors), most), 0, -1):
-        warps = MAX_SOLO_WARPS // count
+        warps = MAX_PER_BLOCK_WARPS // count
         # Folding costs more than a third matrix gains.
-        for config in SoloConfig(warps), SoloConfig(warps, folded=count <= 2):
+        for config in PerBlockConfig(warps), PerBlockConfig(warps, folded=count <= 2):
             if config.fits(card, n) and card.blocks_that_fit(config.shared_bytes(n)) >= count:
                 return config
     return None
@@ -72,8 +72,8 @@ def config_by_rule(card: Card, batch: int, n: int, precision: Precision) -> Conf
     highest = precision == "highest"
     always, if_full, part = (208, 368, 1 / 3) if highest else (160, 320, 1 / 2)
     is_full = batch >= part * card.multiprocessors
-    if n <= (if_full if is_full else always) and (solo := solo_rule(card, batch, n)):
-        return solo
+    if n <= (if_full if is_full else always) and (per_block := per_block_rule(card, batch, n)):
+        return per_block
     return large_order_rule(card, batch, n, precision) or tile_rule(card, batch, n, highest)
 
 
@@ -81,11 +81,11 @@ def planned_order(n: int) -> int:
     """The largest order that the rules, the overrides and the launches treat as they do n.
 
     Its plan serves n too, unless that shifts the diagonal. So a program whose n changes at every
-    step seldom plans anew. Past MAX_SOLO_ORDER, a rule's edge may move by less than a tile.
+    step seldom plans anew. Past MAX_PER_BLOCK_ORDER, a rule's edge may move by less than a tile.
     """
     if n <= MAX_SMALL_ORDER:
         return ceil_div(n, 4) * 4 if n <= REG_TILE else ceil_div(n, 8) * 8
-    grain = REG_TILE if n <= MAX_SOLO_ORDER else TILE
+    grain = REG_TILE if n <= MAX_PER_BLOCK_ORDER else TILE
     return ceil_div(n, grain) * grain - (n % 4 > 0)
 
 

@@ -13,7 +13,7 @@ import torch
 
 from potrf.cuda import SOURCES
 from potrf.factor.config import Override
-from potrf.factor.solo import SoloConfig
+from potrf.factor.per_block import PerBlockConfig
 from potrf.factor.tiled import PanelConfig, ResidentConfig, TileConfig, WideConfig
 from potrf.runtime.cache import cache_folders, is_trusted, scratch_folder
 from potrf.runtime.device import Card
@@ -23,7 +23,7 @@ FORMAT = "potrf-tuning"
 VERSION = 1
 CONFIGS = {
     kind.__name__: kind
-    for kind in (SoloConfig, TileConfig, WideConfig, PanelConfig, ResidentConfig)
+    for kind in (PerBlockConfig, TileConfig, WideConfig, PanelConfig, ResidentConfig)
 }
 
 

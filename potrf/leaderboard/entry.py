@@ -8,10 +8,10 @@ import torch
 from potrf.factor.attempts import Attempt, AttemptPolicy, Layout, Precision, ranked
 from potrf.factor.config import Config
 from potrf.factor.panels import CUBLAS_GEMM
+from potrf.factor.per_block import PER_BLOCK_KERNELS
 from potrf.factor.plan import Plan, TiledPlan, make_plan
 from potrf.factor.rules import choose_config, has_wgmma
 from potrf.factor.small import FRAME_LANES, SmallConfig
-from potrf.factor.solo import SOLO_KERNELS
 from potrf.factor.tiled import Feature, resident_kernel, tile_kernel
 from potrf.leaderboard.queues import callers_queue, check_not_capturing
 from potrf.leaderboard.runner import Runner, make_runner
@@ -120,7 +120,7 @@ def entry_kernels(hopper: bool = True) -> list[Kernel]:
     small = [each.kernel() for each in map(SmallConfig, FRAME_LANES) if each not in NARROW_FRAMES]
     for layout in (Layout.ROWS_ALIGNED, Layout.ROWS_UNALIGNED):
         small += [layout.of(each.kernel()) for each in NARROW_FRAMES]
-    return [*tiled, resident_kernel(True), *map(ranked, SOLO_KERNELS), *small]
+    return [*tiled, resident_kernel(True), *map(ranked, PER_BLOCK_KERNELS), *small]
 
 
 def build_all() -> None:

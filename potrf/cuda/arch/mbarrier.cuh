@@ -37,7 +37,7 @@ DEVICE void mbarrier_wait(Mbarrier& barrier, int parity) {
       : "memory");
 }
 
-// For the first phase. With the parity in a register, the solo kernel would spill.
+// For the first phase. With the parity in a register, the per-block kernel would spill.
 DEVICE void mbarrier_wait(Mbarrier& barrier) {
   asm volatile("{.reg .pred p; again: " MBARRIER_WAIT
                " p, [%0], 0; @!p bra again;}" ::"r"(shared_address(&barrier))

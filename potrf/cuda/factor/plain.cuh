@@ -1,5 +1,5 @@
 // The attempt in plain FP32, which has FP32's range, and the last word on whether a matrix is
-// definite. This is the solo kernel's; attempts/plain_task.cuh has the tile kernel's.
+// definite. This is the per-block kernel's; attempts/plain_task.cuh has the tile kernel's.
 //
 // Roots and quotients are exact where they can be. In a matrix that may be singular, each entry
 // takes its products off in turn, in the order of their columns. So a factor that FP32 can hold is

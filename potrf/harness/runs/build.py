@@ -13,8 +13,8 @@ from potrf.factor.attempts import Layout
 from potrf.factor.float64 import FRAMES, LARGE_SIDE, SIDE, for_dtype, potrf_block
 from potrf.factor.fp8_gemm import FP8_CAPABILITY, FP8_KERNEL
 from potrf.factor.jitter import MARK_KERNEL, jitter_kernel
+from potrf.factor.per_block import PER_BLOCK_KERNELS
 from potrf.factor.small import SmallConfig
-from potrf.factor.solo import SOLO_KERNELS
 from potrf.factor.tiled import (
     PLAIN_KERNEL,
     Feature,
@@ -65,7 +65,7 @@ def tile_kernels(card: Card) -> Iterator[Kernel]:
 def kernels_in(dtype: torch.dtype) -> Iterator[Kernel]:
     """All but the tile kernels."""
     small = [SmallConfig(frame).kernel() for frame in FRAMES[dtype]]
-    one_block = [*SOLO_KERNELS, *small] if dtype is torch.float32 else small
+    one_block = [*PER_BLOCK_KERNELS, *small] if dtype is torch.float32 else small
     for kernel in (for_dtype(each, dtype) for each in one_block):
         yield from (layout.of(kernel) for layout in LAYOUTS)
         yield from (jitter_kernel(layout.of(kernel)) for layout in INPUT_LAYOUTS)

@@ -15,10 +15,10 @@ import torch
 from potrf.factor.attempts import AttemptPolicy
 from potrf.factor.config import Config, Override
 from potrf.factor.gemms import choose_gemm
+from potrf.factor.per_block import MAX_PER_BLOCK_WARPS, PerBlockConfig
 from potrf.factor.plan import make_plan
 from potrf.factor.rules import config_by_rule
 from potrf.factor.sizes import REG_TILE, TILE, ceil_div
-from potrf.factor.solo import MAX_SOLO_WARPS, SoloConfig
 from potrf.factor.tiled import PanelConfig, TileConfig, WideConfig
 from potrf.harness.errors import Fault
 from potrf.harness.runs.stopwatch import microseconds
@@ -36,7 +36,7 @@ MAX_LOSS = 0.01
 
 Shape = tuple[int, int]
 # The time of each config at one shape, where None stands for the rule's.
-Timer = Callable[[Shape, bool, SoloConfig | TileConfig | None], float]
+Timer = Callable[[Shape, bool, PerBlockConfig | TileConfig | None], float]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,11 +71,13 @@ def regions(card: Card, memory_bytes: int) -> Iterator[Region]:
             yield region
 
 
-def candidates(card: Card, region: Region) -> list[SoloConfig | TileConfig]:
+def candidates(card: Card, region: Region) -> list[PerBlockConfig | TileConfig]:
     n, crowded = region.orders[1], region.loads[1] > 1
     widths = [warps for warps in (2, 3, 4, 5, 6, 10) if warps <= n // REG_TILE]
-    found: list[SoloConfig | TileConfig] = [
-        SoloConfig(warps, folded) for warps in (*widths, MAX_SOLO_WARPS) for folded in (False, True)
+    found: list[PerBlockConfig | TileConfig] = [
+        PerBlockConfig(warps, folded)
+        for warps in (*widths, MAX_PER_BLOCK_WARPS)
+        for folded in (False, True)
     ]
     if n > TILE:
         groups = (64, 128, 256) if crowded else (256,)
@@ -88,7 +90,7 @@ def best_override(card: Card, region: Region, timer: Timer) -> Override | None:
     shapes, configs = region.shapes(card), candidates(card, region)
     gains = dict.fromkeys(configs, math.inf)
     for _ in range(RUNS):
-        ratios: dict[SoloConfig | TileConfig, list[float]] = {config: [] for config in gains}
+        ratios: dict[PerBlockConfig | TileConfig, list[float]] = {config: [] for config in gains}
         for shape in shapes:
             if ratios:
                 # Making the input has slowed the card for whatever comes first.

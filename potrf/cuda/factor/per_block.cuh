@@ -1,5 +1,5 @@
-// The solo kernel: one block factors a whole matrix, 16 columns a step, left-looking. A tile here
-// is a register tile, and a warp tile is a row of them.
+// The per-block kernel: one block factors a whole matrix, 16 columns a step, left-looking. A tile
+// here is a register tile, and a warp tile is a row of them.
 //
 // Layout. Finished tiles lie warp tile after warp tile in shared memory, as `l_shared`, with packed
 // pivots on the diagonal. A is read, and L written, a tile at a time as the steps reach it, so
@@ -18,16 +18,16 @@
 #include "core/operand.cuh"
 #include "core/packed.cuh"
 #include "core/scaling.cuh"
+#include "factor/per_block_io.cuh"
 #include "factor/plain.cuh"
 #include "factor/probe.cuh"
-#include "factor/solo_io.cuh"
 #include "factor/underflow.cuh"
 
 namespace potrf {
 
-constexpr int kMaxSoloWarps = 20;
-constexpr int kMaxSoloOrder = 368;
-constexpr int kSoloFixedBytes = 14 * 1024;
+constexpr int kMaxPerBlockWarps = 20;
+constexpr int kMaxPerBlockOrder = 368;
+constexpr int kPerBlockFixedBytes = 14 * 1024;
 // The first two warp tiles' loads get this much of a start, or they would queue behind the rest.
 constexpr int kHeadStartNs = 300;
 
@@ -49,7 +49,7 @@ DEVICE int fragments_above(int warp_tile) { return warp_tile * (warp_tile + 1) >
 
 DEVICE int workers_up_to(int warp) { return kRests ? warp - warp / 4 : warp; }
 
-struct SoloParams {
+struct PerBlockParams {
   Operands operands;
   int* info;  // if set, takes each matrix's fault
   int n;
@@ -73,29 +73,29 @@ struct StepBarriers {
 };
 
 // `l_shared` follows this in shared memory.
-struct SoloShared {
+struct PerBlockShared {
   SharedFragment pivots[2];
   RightSolver<Highest>::Stored handed[2];  // a warp tile's last tile left of the diagonal, updated
   PivotScratch scratch;
   float stagger[kRegTile];  // puts a shared fragment's row and its companion's on different banks
   SharedFragment companions[2];
-  float scales[kMaxSoloOrder];
+  float scales[kMaxPerBlockOrder];
   uint32_t worst[2];  // of Pivots
-  StepBarriers steps[kMaxSoloOrder / kRegTile];
+  StepBarriers steps[kMaxPerBlockOrder / kRegTile];
   Underflow underflow;
-  uint32_t
-      is_far[kMaxSoloOrder / kRegTile];  // whether a warp tile has a row that is far from the first
+  uint32_t is_far[kMaxPerBlockOrder /
+                  kRegTile];  // whether a warp tile has a row that is far from the first
 };
-static_assert(sizeof(SoloShared) <= kSoloFixedBytes);
-static_assert(Probe::kRowBytes * (kMaxSoloOrder + kSquare) <= OFFSET_OF(SoloShared, steps));
+static_assert(sizeof(PerBlockShared) <= kPerBlockFixedBytes);
+static_assert(Probe::kRowBytes * (kMaxPerBlockOrder + kSquare) <= OFFSET_OF(PerBlockShared, steps));
 
 template <bool kAligned>
-struct SoloMatrix {
-  using Loaded = decltype(SoloView<kAligned>{}.load(0, 0));
+struct PerBlockMatrix {
+  using Loaded = decltype(PerBlockView<kAligned>{}.load(0, 0));
 
-  SoloShared& shared;
+  PerBlockShared& shared;
   SharedFragment* l_shared;
-  SoloView<kAligned> view;
+  PerBlockView<kAligned> view;
   int steps, workers;
   Margins margins;
 
@@ -278,51 +278,52 @@ struct SoloMatrix {
 
 // Returns one of Pivots.
 template <bool kAligned>
-DEVICE uint32_t attempt_solo(Operands matrix, int n, int warps, Margins margins) {
+DEVICE uint32_t attempt_per_block(Operands matrix, int n, int warps, Margins margins) {
   char* const memory = pinned_shared_memory();
-  auto& shared = *reinterpret_cast<SoloShared*>(memory);
+  auto& shared = *reinterpret_cast<PerBlockShared*>(memory);
   const int thread = reread_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
-  const SoloView<kAligned> view{
+  const PerBlockView<kAligned> view{
       {pinned_global(matrix.input), pinned_global(matrix.output)}, n, {thread % 32}};
-  const SoloMatrix<kAligned> solo{shared,
-                                  reinterpret_cast<SharedFragment*>(memory + kSoloFixedBytes),
-                                  view,
-                                  (n + kRegTile - 1) / kRegTile,
-                                  workers_up_to(warps - 1),
-                                  margins};
-  const int i = kRests && warp > 0 && warp % 4 == 0 ? solo.steps + 1 : workers_up_to(warp);
+  const PerBlockMatrix<kAligned> per_block{
+      shared,
+      reinterpret_cast<SharedFragment*>(memory + kPerBlockFixedBytes),
+      view,
+      (n + kRegTile - 1) / kRegTile,
+      workers_up_to(warps - 1),
+      margins};
+  const int i = kRests && warp > 0 && warp % 4 == 0 ? per_block.steps + 1 : workers_up_to(warp);
   if (i > 1) nanosleep(kHeadStartNs);
   const auto corner = view.load(i, i), first = view.load(i, 0);
   // A warp's lanes would take turns at this.
 #pragma unroll 1
-  for (int step = warp; step < solo.steps; step += warps) {
+  for (int step = warp; step < per_block.steps; step += warps) {
     if (view.lane.index > 0) continue;
     mbarrier_init(shared.steps[step].warp_tile,
-                  kFolds && step == solo.middle() ? solo.steps - step : 1);
+                  kFolds && step == per_block.middle() ? per_block.steps - step : 1);
     mbarrier_init(shared.steps[step].pivots, 1);
     mbarrier_init(shared.steps[step].handed, step ? 2 : 1);
   }
   if (thread < 2) shared.worst[thread] = kFair;
   if (guards_underflow(margins) && thread == 0) shared.underflow = {};
   __syncthreads();
-  warp ? solo.run_worker(i, corner, first) : solo.run_pivots(corner);
+  warp ? per_block.run_worker(i, corner, first) : per_block.run_pivots(corner);
   __syncthreads();
   // The shuffle shows the compiler that all lanes agree.
   return __shfl_sync(kAllLanes, max(shared.worst[0], shared.worst[1]), 0);
 }
 
-DEVICE void factor_solo(const SoloParams& params) {
+DEVICE void factor_per_block(const PerBlockParams& params) {
   const int n = params.n, warps = params.warps;
   const Operands matrix = params.operands.matrix(blockIdx.x, n);
   const Margins margins = params.margins;
   const uint32_t worst = rows_are_aligned(params.operands, n)
-                             ? attempt_solo<true>(matrix, n, warps, margins)
-                             : attempt_solo<false>(matrix, n, warps, margins);
+                             ? attempt_per_block<true>(matrix, n, warps, margins)
+                             : attempt_per_block<false>(matrix, n, warps, margins);
 
   const int thread = reread_thread_index(), warp = thread / 32;
   const Matrix own = matrix.first(n, margins.shift);
   const Probe probe{own, reinterpret_cast<float*>(shared_memory()), warp, warps, {thread % 32}};
-  const Underflow& record = reinterpret_cast<SoloShared*>(shared_memory())->underflow;
+  const Underflow& record = reinterpret_cast<PerBlockShared*>(shared_memory())->underflow;
   const bool underflows = guards_underflow(margins) && __any_sync(kAllLanes, record.matters(n));
   const Summing summing = worst == kFair ? Summing::kInBlocks : Summing::kInTurn;
   int fault = 0;

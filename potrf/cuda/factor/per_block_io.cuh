@@ -1,4 +1,4 @@
-// The solo kernel's way in from A and out to L, a register tile at a time.
+// The per-block kernel's way in from A and out to L, a register tile at a time.
 #pragma once
 
 #include "arch/global.cuh"
@@ -11,7 +11,7 @@ namespace potrf {
 // One matrix, as one lane sees it. Places above the diagonal or past n get junk, which never
 // reaches a real entry. A `spare` shared fragment may be overwritten.
 template <bool kAligned>
-struct SoloView {
+struct PerBlockView {
   Operands matrix;
   int n;
   Lane lane;
