@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 70deee383013afed349b3cab11a312d2
+# potrf bundle, sha256 of what follows: be6e71823b2d4e287ce744713d198dd9
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -906,7 +906,7 @@ namespace potrf {
 
 // A matrix that faults in one attempt is factored again in the next.
 enum Attempt : int {
-  kHigh,       // one FP16 product; faults when a guard doubts the result
+  kHigh,       // one FP16 product; faults when a guard fails
   kHighest,    // three FP16 products; faults on a pivot that is not clear of zero
   kPlain,      // FP32 arithmetic alone; faults on a pivot that is not positive
   kAbandoned,  // the matrix is filled with NaN
@@ -1489,7 +1489,7 @@ DEVICE uint32_t stamp(int attempt) { return attempt << 16; }
 struct Control {
   Tally* tallies;               // for each attempt
   uint32_t* panel_tickets;      // for each panel after the first, at its first tile column
-  uint32_t* faults[kAttempts];  // for each matrix: Doubts, or kPlain's `info`
+  uint32_t* faults[kAttempts];  // for each matrix: guard failures, or kPlain's `info`
   RowFlags* flags;              // for each tile row of each matrix
   Underflow* underflows;        // for each matrix, at kHighest
 };
@@ -1675,9 +1675,9 @@ SOURCES["factor/attempts/faults.cuh"] = (
     r"""#line 1 "potrf/cuda/factor/attempts/faults.cuh"
 // How a block tells the others, and the next attempt, that a matrix has faulted.
 //
-// Waiting. The first doubt at `high` also aborts the attempt for its matrix: it raises all the
-// matrix's flags at once, which ends every wait on them. A factor that stands after all does the
-// same to the attempt in plain FP32.
+// Waiting. The first guard failure at `high` also aborts the attempt for its matrix: it raises all
+// the matrix's flags at once, which ends every wait on them. A factor that stands after all does
+// the same to the attempt in plain FP32.
 #pragma once
 
 #include "factor/tiled/workspace.cuh"
@@ -1715,13 +1715,14 @@ struct Faults {
     }
   }
 
-  // A whole warp makes the call. `high` keeps only its first doubts: later ones may be about junk.
+  // A whole warp makes the call. `high` keeps only its first guard failures: later ones may be
+  // about junk.
   template <class Precision>
-  DEVICE void report_doubts(uint32_t doubts, Lane lane) const {
-    doubts = __reduce_or_sync(kAllLanes, doubts);
-    if (!doubts) return;
-    const bool is_first = lane.index == 0 && !(kIsHigh<Precision> ? atomicCAS(word(), 0u, doubts)
-                                                                  : atomicOr(word(), doubts));
+  DEVICE void report_failures(uint32_t failures, Lane lane) const {
+    failures = __reduce_or_sync(kAllLanes, failures);
+    if (!failures) return;
+    const bool is_first = lane.index == 0 && !(kIsHigh<Precision> ? atomicCAS(word(), 0u, failures)
+                                                                  : atomicOr(word(), failures));
     if (!__any_sync(kAllLanes, is_first)) return;
     if (kIsHigh<Precision>) abort_attempt(lane);
     announce();
@@ -2404,6 +2405,269 @@ DEVICE bool needs_next_attempt(const TileParams& params, int attempt, int warps,
   barrier_sync(kVerdictBarrier, warps);
   return __any_sync(kAllLanes, drawn.has_faulted);
 }
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/plain.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/plain.cuh"
+// The attempt in plain FP32, which has FP32's range, and the last word on whether a matrix is
+// definite. This is the per-block kernel's; attempts/plain_task.cuh has the tile kernel's.
+//
+// Roots and quotients are exact where they can be. In a matrix that may be singular, each entry
+// takes its products off in turn, in the order of their columns. So a factor that FP32 can hold is
+// found exactly, and rounding errors shrink as the entries do. Any other sums them in blocks.
+//
+// Layout. The work is done in place in the output, whose zeros an earlier attempt has written. A
+// warp takes one square of 32 x 32 entries at a time. It needs no shared memory.
+//
+// Waiting. A whole block makes each call, and meets at its barriers.
+#pragma once
+
+#include "core/plain_tile.cuh"
+#include "factor/attempt.cuh"
+
+namespace potrf {
+
+constexpr int kSquare = 32;
+
+struct PlainMatrix {
+  Matrix matrix;
+  float shift;
+  Summing summing;
+  int warp, warps;
+  int n = matrix.n;
+
+  DEVICE static int own_lane() { return reread_thread_index() % 32; }
+
+  // Calls body(entry, r, c) for this lane's part of a square's lower triangle. Lane 4 g + q holds
+  // rows g, g + 8, ... of columns q, q + 4, ...
+  template <class Body>
+  DEVICE void for_entries(float (&part)[4][8], int top, int left, Body body) const {
+    const int lane = own_lane();
+#pragma unroll
+    for (int e = 0; e < 32; ++e) {
+      const int r = top + lane / 4 + e / 8 * 8, c = left + lane % 4 + e % 8 * 4;
+      if (c <= r && r < n) body(part[e / 8][e % 8], r, c);
+    }
+  }
+
+  // Subtracts the products of L's columns [first, end). If `first` is zero, it starts from A.
+  DEVICE void subtract_in_square(int top, int left, int first, int end) const {
+    const int g = own_lane() / 4, q = own_lane() % 4;
+    float rest[4][8] = {};
+    if (first == 0)
+      for_entries(rest, top, left, [&](float& entry, int r, int c) {
+        entry = r == c ? matrix.shifted(matrix.a(r, c), shift) : matrix.a(r, c);
+      });
+#pragma unroll 1
+    for (int k = first + q; k < end; k += 4) {
+      float rows[4], columns[4];
+#pragma unroll
+      for (int h = 0; h < 4; ++h) {
+        rows[h] = matrix.l(min(top + g + 8 * h, n - 1), k);
+        columns[h] = matrix.l(min(left + g + 8 * h, n - 1), k);
+      }
+#pragma unroll
+      for (int turn = 0; turn < 4; ++turn) {
+        float x[4];
+#pragma unroll
+        for (int h = 0; h < 4; ++h) x[h] = __shfl_sync(kAllLanes, rows[h], turn, 4);
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          const float y = __shfl_sync(kAllLanes, columns[i / 2], i % 2 * 16 + 4 * q + turn);
+#pragma unroll
+          for (int h = 0; h < 4; ++h) rest[h][i] = fmaf(-x[h], y, rest[h][i]);
+        }
+      }
+    }
+    if (first > 0)
+      for_entries(rest, top, left, [&](float& entry, int r, int c) { entry += matrix.l(r, c); });
+    for_entries(rest, top, left, [&](float entry, int r, int c) { matrix.l(r, c) = entry; });
+  }
+
+  // Factors a square on the diagonal, or solves one against the square that is. A lane holds a row,
+  // and shifts it left at each step.
+  DEVICE void finish_square(int top, int left) const {
+    const int lane = own_lane(), r = top + lane;
+    float rest[kSquare];
+#pragma unroll
+    for (int j = 0; j < kSquare; ++j)
+      rest[j] = left + j <= r && r < n ? matrix.l(r, left + j) : 0.0f;
+#pragma unroll 1
+    for (int k = 0; k < min(kSquare, n - left); ++k) {
+      float y = top == left ? rest[0] : matrix.l(left + lane, left + k);
+      const float pivot = __shfl_sync(kAllLanes, y, k);  // or, below the diagonal, its root
+      const auto root =
+          top == left ? Root<float>::of(pivot) : Root<float>{pivot, rcp_approx(pivot)};
+      const float x = root.divide(rest[0]);
+      if (top == left) y = x;
+      if (left + k <= r && r < n) matrix.l(r, left + k) = x;
+#pragma unroll
+      for (int j = 1; j < kSquare; ++j)
+        rest[j - 1] = fmaf(-x, __shfl_sync(kAllLanes, y, k + j), rest[j]);
+    }
+  }
+
+  // Subtracts all columns left of a column of squares from it.
+  DEVICE void subtract(int left) const {
+    const int block = summing == Summing::kInTurn ? n : kSquare;
+#pragma unroll 1
+    for (int top = left + warp * kSquare; top < n; top += warps * kSquare)
+#pragma unroll 1
+      for (int first = 0; first == 0 || first < left; first += block)
+        subtract_in_square(top, left, first, min(first + block, left));
+    __syncthreads();
+  }
+
+  // Returns the order of the first leading minor that is not positive definite, or zero.
+  DEVICE int factor() const {
+#pragma unroll 1
+    for (int left = 0; left < n; left += kSquare) {
+      subtract(left);
+      // The square on the diagonal goes first, and alone.
+#pragma unroll 1
+      for (int top = left; top < n;) {
+        const int end = top == left ? top + kSquare : min(n, top + warps * kSquare);
+        if (top + warp * kSquare < end) finish_square(top + warp * kSquare, left);
+        __syncthreads();
+        top = end;
+      }
+      const int r = left + own_lane();
+      const uint32_t faults = __ballot_sync(kAllLanes, r < n && !(matrix.l(r, r) > 0.0f));
+      if (faults) return left + __ffs(faults);
+    }
+    return 0;
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/condition.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/condition.cuh"
+// Whether a matrix that has factored is singular to working precision, though no pivot was tiny.
+//
+// A pivot's relative error is about eps times the squared norm of its row of L's inverse, when L's
+// rows have norm 1. That can be huge while every pivot is fair. So a block solves L y = b for a few
+// random b, and looks at the size of each row of y.
+//
+// Layout. Shared memory has a row's entries of every b side by side, and they turn into y's. One
+// warp substitutes against a square on the diagonal, and then all take the squares under it.
+//
+// Waiting. The whole block meets before and after each substitution.
+#pragma once
+
+#include "core/scaling.cuh"
+#include "factor/plain.cuh"
+
+namespace potrf {
+
+constexpr int kMaxEstimatedOrder = 4096;
+constexpr int kSamples = 4;
+// For a row's root mean square. A singular matrix gives about 1 / sqrt(eps), which is 2,900.
+constexpr float kMaxGrowth = 400.0f;
+
+// Whether L's first register tile, as `highest` scales it, is FP16 numbers but for rounding errors,
+// and not nearly diagonal. Then kPlain may make no error at all, and is worth a condition estimate
+// at any order.
+DEVICE bool starts_exact(const RegTile& corner, Lane lane) {
+  const RegTile errors = corner - rounded(corner);
+  bool is_inexact = false, is_linked = false;
+#pragma unroll
+  for (int e = 0; e < 8; ++e) {
+    const int h = e / 4, i = e % 4;
+    is_inexact |= !(fabsf(errors.at[h][i]) <= kHighestRowNorm * 0x1p-16f);
+    is_linked |=
+        lane.row() + h > lane.column() + i && fabsf(corner.at[h][i]) >= kHighestRowNorm / 64;
+  }
+  return !__any_sync(kAllLanes, is_inexact) && __any_sync(kAllLanes, is_linked);
+}
+
+struct ConditionEstimate {
+  static constexpr int kRowBytes = kSamples * sizeof(float);
+
+  Matrix matrix;
+  float* rows;  // in shared memory: kRowBytes for each
+  int warp, warps;
+  Lane lane;
+  int n = matrix.n;
+
+  DEVICE float* row(int r) const { return rows + kSamples * r; }
+
+  // Entries have a variance of 1, times their row's squared norm.
+  DEVICE void draw() const {
+#pragma unroll 1
+    for (int top = kSquare * warp; top < n; top += kSquare * warps) {
+      const int r = top + lane.index, real = min(r, n - 1);
+      const float scale = sqrtf(48.0f) * rcp_approx(rsqrtf(matrix.diagonal(real)));
+#pragma unroll
+      for (int p = 0; p < kSamples; ++p) row(r)[p] = (dither(kSamples * r + p, 0) - 0.75f) * scale;
+    }
+  }
+
+  // A lane takes a row. Returns whether that is too large.
+  DEVICE bool substitute(int left) const {
+    const int r = min(left + lane.index, n - 1);
+    const float reciprocal = rcp_approx(matrix.l(r, r));
+    float y[kSamples], multipliers[kSquare], squares = 0.0f;
+#pragma unroll
+    for (int k = 0; k < kSquare; ++k)
+      multipliers[k] = left + k < r ? matrix.l(r, left + k) * reciprocal : 0.0f;
+#pragma unroll
+    for (int p = 0; p < kSamples; ++p) y[p] = row(r)[p] * reciprocal;
+    __syncwarp();
+#pragma unroll
+    for (int k = 0; k < kSquare; ++k)
+#pragma unroll
+      for (float& entry : y) entry = fmaf(-multipliers[k], __shfl_sync(kAllLanes, entry, k), entry);
+#pragma unroll
+    for (int p = 0; p < kSamples; ++p) {
+      if (left + lane.index < n) row(r)[p] = y[p];
+      squares = fmaf(y[p], y[p], squares);
+    }
+    return !(squares <= kSamples * kMaxGrowth * kMaxGrowth);
+  }
+
+  // So many lanes share a row that their loads lie side by side.
+  template <int kLanes>
+  DEVICE void subtract(int top, int left) const {
+#pragma unroll
+    for (int pass = 0; pass < kLanes; ++pass) {
+      const int r = top + pass * (32 / kLanes) + lane.index / kLanes;
+      float sums[kSamples] = {};
+#pragma unroll
+      for (int k = 0; k < kSquare; k += kLanes) {
+        const int c = left + k + lane.index % kLanes;
+        const float entry = matrix.l(min(r, n - 1), c);
+#pragma unroll
+        for (int p = 0; p < kSamples; ++p) sums[p] = fmaf(entry, row(c)[p], sums[p]);
+      }
+#pragma unroll
+      for (int p = 0; p < kSamples; ++p) {
+        const float sum = sum_across(sums[p], lane, 1, kLanes);
+        if (r < n && lane.index % kLanes == 0) row(r)[p] -= sum;
+      }
+    }
+  }
+
+  DEVICE bool grows() const {
+    __syncthreads();
+    draw();
+#pragma unroll 1
+    for (int left = 0; left < n; left += kSquare) {
+      __syncthreads();
+      // The vote shows the compiler that all lanes agree.
+      if (__any_sync(kAllLanes, __syncthreads_or(warp == 0 && substitute(left)))) return true;
+#pragma unroll 1
+      for (int top = left + (warp + 1) * kSquare; top < n; top += warps * kSquare)
+        matrix.has(kOutputIsByColumns) ? subtract<1>(top, left) : subtract<8>(top, left);
+    }
+    return false;
+  }
+};
 
 }  // namespace potrf
 """
@@ -3986,13 +4250,13 @@ SOURCES["factor/guards/pivots.cuh"] = (
 
 namespace potrf {
 
-enum Doubts : uint32_t {
+enum GuardFailure : uint32_t {
   kSmallPivot = 1,
   kLargeInverse = 2,
   kRowErrors = 4,
   kColumnErrors = 8,
   kUnsettled = 16,
-  kExactStart = 32,  // at `highest`; on its own it only calls for the probe
+  kExactStart = 32,  // at `highest`; on its own it only calls for the condition estimate
   kLargeEntry = 64,
   kUnderflow = 128  // at `highest`, in some part; the whole matrix may still be sound
 };
@@ -4001,294 +4265,32 @@ enum Doubts : uint32_t {
 // a corner's inverse when rows have norm 1.
 constexpr float kMinPivot = 1.0f / 64, kMaxInverse = 32.0f;
 
-// This lane's doubts about its warp's corner of L. NaN and infinity fail.
-DEVICE uint32_t pivot_doubts(const DiagonalWarp<High>& own, const RegTile& factor,
-                             const Scales& scales) {
+// This lane's guard failures in its warp's corner of L. NaN and infinity fail.
+DEVICE uint32_t pivot_failures(const DiagonalWarp<High>& own, const RegTile& factor,
+                               const Scales& scales) {
   const TileView& view = own.view;
   const RegTile inverse = widen(own.triangle.pivots(view.warp).part[0][view.lane.index]);
   float originals[4];
   read_four(originals, scales.diagonal + view.warp_tile_top() + view.lane.column());
-  uint32_t doubts = 0;
+  uint32_t failures = 0;
 #pragma unroll
   for (int e = 0; e < 8; ++e) {
     const int h = e / 4, i = e % 4, below = view.lane.row() + h - view.lane.column() - i;
     if (view.row() + h >= view.matrix.n || below < 0) continue;
     const float pivot = factor.at[h][i] * factor.at[h][i];
     if (below == 0 && !(pivot > kMinPivot * originals[i] && pivot <= kMaxFloat))
-      doubts |= kSmallPivot;
+      failures |= kSmallPivot;
     if (inverse.at[h][i] * inverse.at[h][i] * originals[i] > kMaxInverse * kMaxInverse)
-      doubts |= kLargeInverse;
+      failures |= kLargeInverse;
   }
-  return doubts;
+  return failures;
 }
 
-DEVICE uint32_t pivot_doubts(const DiagonalWarp<Highest>& own, float min_pivot) {
+DEVICE uint32_t pivot_failures(const DiagonalWarp<Highest>& own, float min_pivot) {
   const TileView& view = own.view;
   const bool is_real = view.top + view.warp_tile_top() + view.lane.index % kRegTile < view.matrix.n;
   return is_real && !own.pivots(view.warp).has_pivot_over(min_pivot) ? kSmallPivot : 0;
 }
-
-}  // namespace potrf
-"""
-)
-
-SOURCES["factor/plain.cuh"] = (
-    r"""#line 1 "potrf/cuda/factor/plain.cuh"
-// The attempt in plain FP32, which has FP32's range, and the last word on whether a matrix is
-// definite. This is the per-block kernel's; attempts/plain_task.cuh has the tile kernel's.
-//
-// Roots and quotients are exact where they can be. In a matrix that may be singular, each entry
-// takes its products off in turn, in the order of their columns. So a factor that FP32 can hold is
-// found exactly, and rounding errors shrink as the entries do. Any other sums them in blocks.
-//
-// Layout. The work is done in place in the output, whose zeros an earlier attempt has written. A
-// warp takes one square of 32 x 32 entries at a time. It needs no shared memory.
-//
-// Waiting. A whole block makes each call, and meets at its barriers.
-#pragma once
-
-#include "core/plain_tile.cuh"
-#include "factor/attempt.cuh"
-
-namespace potrf {
-
-constexpr int kSquare = 32;
-
-struct PlainMatrix {
-  Matrix matrix;
-  float shift;
-  Summing summing;
-  int warp, warps;
-  int n = matrix.n;
-
-  DEVICE static int own_lane() { return reread_thread_index() % 32; }
-
-  // Calls body(entry, r, c) for this lane's part of a square's lower triangle. Lane 4 g + q holds
-  // rows g, g + 8, ... of columns q, q + 4, ...
-  template <class Body>
-  DEVICE void for_entries(float (&part)[4][8], int top, int left, Body body) const {
-    const int lane = own_lane();
-#pragma unroll
-    for (int e = 0; e < 32; ++e) {
-      const int r = top + lane / 4 + e / 8 * 8, c = left + lane % 4 + e % 8 * 4;
-      if (c <= r && r < n) body(part[e / 8][e % 8], r, c);
-    }
-  }
-
-  // Subtracts the products of L's columns [first, end). If `first` is zero, it starts from A.
-  DEVICE void subtract_in_square(int top, int left, int first, int end) const {
-    const int g = own_lane() / 4, q = own_lane() % 4;
-    float rest[4][8] = {};
-    if (first == 0)
-      for_entries(rest, top, left, [&](float& entry, int r, int c) {
-        entry = r == c ? matrix.shifted(matrix.a(r, c), shift) : matrix.a(r, c);
-      });
-#pragma unroll 1
-    for (int k = first + q; k < end; k += 4) {
-      float rows[4], columns[4];
-#pragma unroll
-      for (int h = 0; h < 4; ++h) {
-        rows[h] = matrix.l(min(top + g + 8 * h, n - 1), k);
-        columns[h] = matrix.l(min(left + g + 8 * h, n - 1), k);
-      }
-#pragma unroll
-      for (int turn = 0; turn < 4; ++turn) {
-        float x[4];
-#pragma unroll
-        for (int h = 0; h < 4; ++h) x[h] = __shfl_sync(kAllLanes, rows[h], turn, 4);
-#pragma unroll
-        for (int i = 0; i < 8; ++i) {
-          const float y = __shfl_sync(kAllLanes, columns[i / 2], i % 2 * 16 + 4 * q + turn);
-#pragma unroll
-          for (int h = 0; h < 4; ++h) rest[h][i] = fmaf(-x[h], y, rest[h][i]);
-        }
-      }
-    }
-    if (first > 0)
-      for_entries(rest, top, left, [&](float& entry, int r, int c) { entry += matrix.l(r, c); });
-    for_entries(rest, top, left, [&](float entry, int r, int c) { matrix.l(r, c) = entry; });
-  }
-
-  // Factors a square on the diagonal, or solves one against the square that is. A lane holds a row,
-  // and shifts it left at each step.
-  DEVICE void finish_square(int top, int left) const {
-    const int lane = own_lane(), r = top + lane;
-    float rest[kSquare];
-#pragma unroll
-    for (int j = 0; j < kSquare; ++j)
-      rest[j] = left + j <= r && r < n ? matrix.l(r, left + j) : 0.0f;
-#pragma unroll 1
-    for (int k = 0; k < min(kSquare, n - left); ++k) {
-      float y = top == left ? rest[0] : matrix.l(left + lane, left + k);
-      const float pivot = __shfl_sync(kAllLanes, y, k);  // or, below the diagonal, its root
-      const auto root =
-          top == left ? Root<float>::of(pivot) : Root<float>{pivot, rcp_approx(pivot)};
-      const float x = root.divide(rest[0]);
-      if (top == left) y = x;
-      if (left + k <= r && r < n) matrix.l(r, left + k) = x;
-#pragma unroll
-      for (int j = 1; j < kSquare; ++j)
-        rest[j - 1] = fmaf(-x, __shfl_sync(kAllLanes, y, k + j), rest[j]);
-    }
-  }
-
-  // Subtracts all columns left of a column of squares from it.
-  DEVICE void subtract(int left) const {
-    const int block = summing == Summing::kInTurn ? n : kSquare;
-#pragma unroll 1
-    for (int top = left + warp * kSquare; top < n; top += warps * kSquare)
-#pragma unroll 1
-      for (int first = 0; first == 0 || first < left; first += block)
-        subtract_in_square(top, left, first, min(first + block, left));
-    __syncthreads();
-  }
-
-  // Returns the order of the first leading minor that is not positive definite, or zero.
-  DEVICE int factor() const {
-#pragma unroll 1
-    for (int left = 0; left < n; left += kSquare) {
-      subtract(left);
-      // The square on the diagonal goes first, and alone.
-#pragma unroll 1
-      for (int top = left; top < n;) {
-        const int end = top == left ? top + kSquare : min(n, top + warps * kSquare);
-        if (top + warp * kSquare < end) finish_square(top + warp * kSquare, left);
-        __syncthreads();
-        top = end;
-      }
-      const int r = left + own_lane();
-      const uint32_t faults = __ballot_sync(kAllLanes, r < n && !(matrix.l(r, r) > 0.0f));
-      if (faults) return left + __ffs(faults);
-    }
-    return 0;
-  }
-};
-
-}  // namespace potrf
-"""
-)
-
-SOURCES["factor/probe.cuh"] = (
-    r"""#line 1 "potrf/cuda/factor/probe.cuh"
-// Whether a matrix that has factored is singular to working precision, though no pivot was tiny.
-//
-// A pivot's relative error is about eps times the squared norm of its row of L's inverse, when L's
-// rows have norm 1. That can be huge while every pivot is fair. So a block solves L y = b for a few
-// random b, and looks at the size of each row of y.
-//
-// Layout. Shared memory has a row's entries of every b side by side, and they turn into y's. One
-// warp substitutes against a square on the diagonal, and then all take the squares under it.
-//
-// Waiting. The whole block meets before and after each substitution.
-#pragma once
-
-#include "core/scaling.cuh"
-#include "factor/plain.cuh"
-
-namespace potrf {
-
-constexpr int kMaxProbedOrder = 4096;
-constexpr int kProbes = 4;
-// For a row's root mean square. A singular matrix gives about 1 / sqrt(eps), which is 2,900.
-constexpr float kMaxProbe = 400.0f;
-
-// Whether L's first register tile, as `highest` scales it, is FP16 numbers but for rounding errors,
-// and not nearly diagonal. Then kPlain may make no error at all, and is worth a probe at any order.
-DEVICE bool starts_exact(const RegTile& corner, Lane lane) {
-  const RegTile errors = corner - rounded(corner);
-  bool is_inexact = false, is_linked = false;
-#pragma unroll
-  for (int e = 0; e < 8; ++e) {
-    const int h = e / 4, i = e % 4;
-    is_inexact |= !(fabsf(errors.at[h][i]) <= kHighestRowNorm * 0x1p-16f);
-    is_linked |=
-        lane.row() + h > lane.column() + i && fabsf(corner.at[h][i]) >= kHighestRowNorm / 64;
-  }
-  return !__any_sync(kAllLanes, is_inexact) && __any_sync(kAllLanes, is_linked);
-}
-
-struct Probe {
-  static constexpr int kRowBytes = kProbes * sizeof(float);
-
-  Matrix matrix;
-  float* rows;  // in shared memory: kRowBytes for each
-  int warp, warps;
-  Lane lane;
-  int n = matrix.n;
-
-  DEVICE float* row(int r) const { return rows + kProbes * r; }
-
-  // Entries have a variance of 1, times their row's squared norm.
-  DEVICE void draw() const {
-#pragma unroll 1
-    for (int top = kSquare * warp; top < n; top += kSquare * warps) {
-      const int r = top + lane.index, real = min(r, n - 1);
-      const float scale = sqrtf(48.0f) * rcp_approx(rsqrtf(matrix.diagonal(real)));
-#pragma unroll
-      for (int p = 0; p < kProbes; ++p) row(r)[p] = (dither(kProbes * r + p, 0) - 0.75f) * scale;
-    }
-  }
-
-  // A lane takes a row. Returns whether that is too large.
-  DEVICE bool substitute(int left) const {
-    const int r = min(left + lane.index, n - 1);
-    const float reciprocal = rcp_approx(matrix.l(r, r));
-    float y[kProbes], multipliers[kSquare], squares = 0.0f;
-#pragma unroll
-    for (int k = 0; k < kSquare; ++k)
-      multipliers[k] = left + k < r ? matrix.l(r, left + k) * reciprocal : 0.0f;
-#pragma unroll
-    for (int p = 0; p < kProbes; ++p) y[p] = row(r)[p] * reciprocal;
-    __syncwarp();
-#pragma unroll
-    for (int k = 0; k < kSquare; ++k)
-#pragma unroll
-      for (float& entry : y) entry = fmaf(-multipliers[k], __shfl_sync(kAllLanes, entry, k), entry);
-#pragma unroll
-    for (int p = 0; p < kProbes; ++p) {
-      if (left + lane.index < n) row(r)[p] = y[p];
-      squares = fmaf(y[p], y[p], squares);
-    }
-    return !(squares <= kProbes * kMaxProbe * kMaxProbe);
-  }
-
-  // So many lanes share a row that their loads lie side by side.
-  template <int kLanes>
-  DEVICE void subtract(int top, int left) const {
-#pragma unroll
-    for (int pass = 0; pass < kLanes; ++pass) {
-      const int r = top + pass * (32 / kLanes) + lane.index / kLanes;
-      float sums[kProbes] = {};
-#pragma unroll
-      for (int k = 0; k < kSquare; k += kLanes) {
-        const int c = left + k + lane.index % kLanes;
-        const float entry = matrix.l(min(r, n - 1), c);
-#pragma unroll
-        for (int p = 0; p < kProbes; ++p) sums[p] = fmaf(entry, row(c)[p], sums[p]);
-      }
-#pragma unroll
-      for (int p = 0; p < kProbes; ++p) {
-        const float sum = sum_across(sums[p], lane, 1, kLanes);
-        if (r < n && lane.index % kLanes == 0) row(r)[p] -= sum;
-      }
-    }
-  }
-
-  DEVICE bool grows() const {
-    __syncthreads();
-    draw();
-#pragma unroll 1
-    for (int left = 0; left < n; left += kSquare) {
-      __syncthreads();
-      // The vote shows the compiler that all lanes agree.
-      if (__any_sync(kAllLanes, __syncthreads_or(warp == 0 && substitute(left)))) return true;
-#pragma unroll 1
-      for (int top = left + (warp + 1) * kSquare; top < n; top += warps * kSquare)
-        matrix.has(kOutputIsByColumns) ? subtract<1>(top, left) : subtract<8>(top, left);
-    }
-    return false;
-  }
-};
 
 }  // namespace potrf
 """
@@ -4485,8 +4487,8 @@ SOURCES["factor/attempts/plain_task.cuh"] = (
 
 #include "core/plain_tile.cuh"
 #include "factor/attempts/verdict.cuh"
+#include "factor/condition.cuh"
 #include "factor/guards/pivots.cuh"
-#include "factor/probe.cuh"
 #include "factor/tiled/order.cuh"
 #include "factor/tiled/writer.cuh"
 
@@ -4498,7 +4500,7 @@ struct PlainShared {
   uint32_t polled[2], agreed;
   Drawn drawn;
 };
-static_assert(Probe::kRowBytes * kMaxProbedOrder <= sizeof(PlainShared::tile));
+static_assert(ConditionEstimate::kRowBytes * kMaxEstimatedOrder <= sizeof(PlainShared::tile));
 
 // POTRF of a register tile, with `rows` real rows. Its upper triangle may hold anything, before
 // and after.
@@ -4666,22 +4668,22 @@ struct PlainTask {
     return &params.workspace.flags(place.matrix, row).progress;
   }
 
-  // kHighest's doubts, less any that the whole matrix's record of underflow dispels.
-  DEVICE uint32_t remaining_doubts() const {
-    const uint32_t doubts = ld_acquire(faults(kHighest).word());
+  // kHighest's guard failures, less any that the whole matrix's record of underflow dispels.
+  DEVICE uint32_t remaining_failures() const {
+    const uint32_t failures = ld_acquire(faults(kHighest).word());
     const Underflow& record = params.workspace.control.underflows[place.matrix];
     const Underflow all{ld_relaxed(&record.loss),      ld_relaxed(&record.largest),
                         ld_relaxed(&record.weak_rows), ld_relaxed(&record.empty_rows),
                         ld_relaxed(&record.excess),    ld_relaxed(&record.fading)};
-    return all.matters(params.matrices.n) ? doubts : doubts & ~kUnderflow;
+    return all.matters(params.matrices.n) ? failures : failures & ~kUnderflow;
   }
 
   // Whether kHighest's factor stands after all. If so, this attempt is aborted.
-  DEVICE bool stands(uint32_t doubts) const {
+  DEVICE bool stands(uint32_t failures) const {
     const TileView view(params.matrices, place);
-    const Probe probe{view.matrix, reinterpret_cast<float*>(&shared.tile), view.warp, kWarps,
-                      view.lane};
-    if (doubts && (doubts != kExactStart || probe.grows())) return false;
+    const ConditionEstimate estimate{view.matrix, reinterpret_cast<float*>(&shared.tile), view.warp,
+                                     kWarps, view.lane};
+    if (failures && (failures != kExactStart || estimate.grows())) return false;
     if (view.thread() == 0) st_relaxed(faults(kHighest).word(), 0);
     if (view.warp == 0) faults(kPlain).abort_attempt(view.lane);
     return true;
@@ -4698,9 +4700,9 @@ struct PlainTask {
 
   template <bool kIsFirst>
   DEVICE void run() const {
-    const uint32_t doubts = kIsFirst ? 0 : agree_on(shared, [&] { return remaining_doubts(); });
-    if (!kIsFirst && place.row == 0 && stands(doubts)) return;
-    const bool may_be_singular = !kIsFirst && doubts != kUnderflow;
+    const uint32_t failures = kIsFirst ? 0 : agree_on(shared, [&] { return remaining_failures(); });
+    if (!kIsFirst && place.row == 0 && stands(failures)) return;
+    const bool may_be_singular = !kIsFirst && failures != kUnderflow;
     // Each use finds its addresses anew, or they would all take registers throughout.
     const auto plain = [&] {
       return PlainWarp({params.matrices, place}, shared,
@@ -4861,7 +4863,7 @@ struct RoundingErrors : WarpTileSums {
   // Returns the register tile as packed L has it.
   DEVICE RegTile round(const RegTile& x) { return add(x - rounded(x)), rounded(x); }
 
-  DEVICE uint32_t doubts(float allowance, int reg_tiles) const {
+  DEVICE uint32_t failures(float allowance, int reg_tiles) const {
     return (row() <= allowance * (kRegTile * reg_tiles) ? 0 : kRowErrors) |
            (column <= allowance * kRegTile ? 0 : kColumnErrors);
   }
@@ -4935,13 +4937,14 @@ struct Norms {
   }
 };
 
-// This lane's doubts about a live warp's corner at `high`, as it was updated and as it is factored.
+// This lane's guard failures in a live warp's corner at `high`, as it was updated and as it is
+// factored.
 template <bool kGuardsResidual>
-DEVICE uint32_t corner_doubts(const DiagonalWarp<High>& own, const RegTile& corner,
-                              const RegTile& factor, const Scales& scales, const Norms& norms) {
+DEVICE uint32_t corner_failures(const DiagonalWarp<High>& own, const RegTile& corner,
+                                const RegTile& factor, const Scales& scales, const Norms& norms) {
   const bool is_over = kGuardsResidual && own.has_settled() &&
                        is_unsettled(corner, factor, norms.input.get(), own.view, scales);
-  return pivot_doubts(own, factor, scales) | is_over * kUnsettled;
+  return pivot_failures(own, factor, scales) | is_over * kUnsettled;
 }
 
 }  // namespace potrf
@@ -4989,7 +4992,7 @@ DEVICE float largest_sampled(const TileView& view) {
   return largest;
 }
 
-// This lane's doubts. `norm` is a lower bound on ||A||.
+// This lane's guard failures. `norm` is a lower bound on ||A||.
 DEVICE uint32_t precheck(const WarpTile& warp_tile, const TileView& view, float norm) {
   float largest = largest_left_of_corner(warp_tile, view);
   if (view.left == kSamplingColumn * kTile) largest = fmaxf(largest, largest_sampled(view));
@@ -5010,7 +5013,7 @@ SOURCES["factor/guards/underflow.cuh"] = (
 
 namespace potrf {
 
-// One warp's look at one tile. Each method that reports returns the warp's doubts.
+// One warp's look at one tile. Each method that reports returns the warp's guard failures.
 struct UnderflowGuard {
   const TileView& view;
   const Scales& scales;
@@ -5563,9 +5566,9 @@ struct TileTask {
     return {view, scales, params.workspace.control.underflows[place.matrix]};
   }
 
-  DEVICE void report(uint32_t doubts) const {
+  DEVICE void report(uint32_t failures) const {
     const Faults faults{params.workspace, Traits::kAttempt, place.matrix};
-    faults.report_doubts<Precision>(doubts, view.lane);
+    faults.report_failures<Precision>(failures, view.lane);
   }
 };
 
@@ -5579,7 +5582,7 @@ SOURCES["factor/tile_kernel/diagonal_task.cuh"] = (
 // POTRF.
 #pragma once
 
-#include "factor/probe.cuh"
+#include "factor/condition.cuh"
 #include "factor/tile_kernel/task.cuh"
 
 namespace potrf {
@@ -5683,19 +5686,19 @@ struct DiagonalTask {
     }
   }
 
-  // Stores a live warp's corner, and returns its factor. It adds this lane's doubts.
-  DEVICE RegTile store_corner(const RegTile& corner, uint32_t& doubts) const {
+  // Stores a live warp's corner, and returns its factor. It adds this lane's guard failures.
+  DEVICE RegTile store_corner(const RegTile& corner, uint32_t& failures) const {
     const RegTile factor = own.factor_of(corner);
     task.writer().store(factor, view.warp);
     if constexpr (kIsHigh<Precision>)
-      doubts |= corner_doubts<kGuardsResidual>(own, corner, factor, task.scales, task.norms);
+      failures |= corner_failures<kGuardsResidual>(own, corner, factor, task.scales, task.norms);
     else
-      doubts |= pivot_doubts(own, params.attempts.margins.min_pivot);
+      failures |= pivot_failures(own, params.attempts.margins.min_pivot);
     if (!task.guards_underflow()) return factor;
-    doubts |= task.underflow_guard().on_diagonal(factor, solved(view.warp));
-    if (place.column + view.warp == 0 && view.matrix.n <= kMaxProbedOrder &&
+    failures |= task.underflow_guard().on_diagonal(factor, solved(view.warp));
+    if (place.column + view.warp == 0 && view.matrix.n <= kMaxEstimatedOrder &&
         starts_exact(factor, view.lane))
-      doubts |= kExactStart;
+      failures |= kExactStart;
     return factor;
   }
 
@@ -5727,16 +5730,16 @@ struct DiagonalTask {
     RoundingErrors errors(view, task.scales);
     if (is_live && view.warp > 0) store_column(errors);
     meet_consumers();
-    uint32_t doubts = 0;
+    uint32_t failures = 0;
     if (is_live && kGuardsResidual) gather_row_sums(errors);
-    if (is_live) factor = store_corner(corner, doubts);
+    if (is_live) factor = store_corner(corner, failures);
     task.release_area();
     if (kGuardsResidual) {
       const float allowance = task.norms.allowance(factor, view, task.scales);
       if (view.thread() == 0) atomicMax(task.allowance(), __float_as_uint(allowance));
-      doubts |= errors.doubts(allowance, view.warp);
+      failures |= errors.failures(allowance, view.warp);
     }
-    task.report(doubts);
+    task.report(failures);
     discard_packed_l();
   }
 };
@@ -5856,7 +5859,7 @@ DEVICE void finish_under_diagonal(const TileTask<Traits>& task, WarpTile* warp_t
   if (task.guards_underflow()) task.report(task.underflow_guard().under_diagonal(warp_tile));
   if (task.kGuardsResidual) {
     while (!__any_sync(kAllLanes, allowance)) allowance = ld_relaxed(task.allowance());
-    task.report(errors.doubts(__uint_as_float(__reduce_max_sync(kAllLanes, allowance)), kSteps));
+    task.report(errors.failures(__uint_as_float(__reduce_max_sync(kAllLanes, allowance)), kSteps));
   }
 }
 
@@ -6379,7 +6382,7 @@ struct ResidentShared {
   Norms norms;
 };
 
-// The work on one tile. Each part returns this lane's Doubts.
+// The work on one tile. Each part returns this lane's guard failures.
 template <bool kGuardsResidual>
 struct ResidentTask {
   const TileParams& params;
@@ -6431,15 +6434,15 @@ struct ResidentTask {
     if (samples) shared.norms.input.give(sample.sum(view.lane), view);
     __syncwarp();
     meet_consumers();
-    uint32_t doubts = 0;
+    uint32_t failures = 0;
     if (is_live) {
       factor = own.factor_of(corner);
-      doubts = corner_doubts<kGuardsResidual>(own, corner, factor, scales, shared.norms);
+      failures = corner_failures<kGuardsResidual>(own, corner, factor, scales, shared.norms);
       writer.store(factor, view.warp);
     }
-    if (!kGuardsResidual) return doubts;
+    if (!kGuardsResidual) return failures;
     allowance = shared.norms.allowance(factor, view, scales);
-    return doubts | errors.doubts(allowance, view.warp);
+    return failures | errors.failures(allowance, view.warp);
   }
 
   DEVICE uint32_t solve(WarpTile& warp_tile, float allowance) const {
@@ -6453,7 +6456,7 @@ struct ResidentTask {
 #pragma unroll
     for (RegTile& x : warp_tile) x = errors.round(x);
     WarpTileWriter(view, scales, shared.spares[view.warp]).store(warp_tile);
-    return kGuardsResidual ? errors.doubts(allowance, kSteps) : 0;
+    return kGuardsResidual ? errors.failures(allowance, kSteps) : 0;
   }
 };
 
@@ -6495,7 +6498,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   };
   TilePlace place{int(blockIdx.x), 0, 0};
   fetch(place);
-  uint32_t doubts = 0;
+  uint32_t failures = 0;
 #pragma unroll 1
   for (int turn = 0; place.matrix < batch; turn ^= 1) {
     const ResidentTask<kGuardsResidual> task{
@@ -6503,7 +6506,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     const TileView& view = task.view;
     view.fill_scales<High>(shared.scales[turn], diagonal, params.attempts.seed);
     // The vote shows the compiler that all lanes agree.
-    const bool is_moot = __any_sync(kAllLanes, __syncthreads_or(doubts)) && place.row > 0;
+    const bool is_moot = __any_sync(kAllLanes, __syncthreads_or(failures)) && place.row > 0;
     WarpTile warp_tile;
 #pragma unroll
     for (int b = 0; b < kSteps; ++b) warp_tile[b] = coming[b];
@@ -6518,10 +6521,10 @@ __global__ void __launch_bounds__(kThreads, 1)
     if (is_moot) continue;
 
     task.update(warp_tile);
-    doubts = task.place.is_diagonal()
-                 ? task.factor(warp_tile, allowance, task.place.matrix < first_late)
-                 : task.solve(warp_tile, allowance);
-    Faults{params.workspace, kHigh, task.place.matrix}.report_doubts<High>(doubts, view.lane);
+    failures = task.place.is_diagonal()
+                   ? task.factor(warp_tile, allowance, task.place.matrix < first_late)
+                   : task.solve(warp_tile, allowance);
+    Faults{params.workspace, kHigh, task.place.matrix}.report_failures<High>(failures, view.lane);
   }
   if (blockIdx.x < busy) return;
   const ThreadCoord coord = ThreadCoord::own();
@@ -6757,9 +6760,9 @@ SOURCES["factor/per_block.cuh"] = (
 #include "core/operand.cuh"
 #include "core/packed.cuh"
 #include "core/scaling.cuh"
+#include "factor/condition.cuh"
 #include "factor/per_block_io.cuh"
 #include "factor/plain.cuh"
-#include "factor/probe.cuh"
 #include "factor/underflow.cuh"
 
 namespace potrf {
@@ -6797,11 +6800,12 @@ struct PerBlockParams {
   int warps;
 };
 
-// The worst that an attempt has seen of its pivots. Suspect ones call for the probe: an exact
-// start, or up to kMaxWaryOrder any that keeps under 1/32 to 1/128 of its diagonal entry.
+// The worst that an attempt has seen of its pivots. Suspect ones call for the condition estimate:
+// an exact start, or up to kMaxSuspectOrder any that keeps under 1/32 to 1/128 of its diagonal
+// entry.
 enum Pivots : uint32_t { kFair, kSuspect, kFaulty };
 constexpr float kMinFairPivot = 0x1p17f;
-constexpr int kMaxWaryOrder = 192;
+constexpr int kMaxSuspectOrder = 192;
 
 // Each is complete when that part of step k is.
 struct StepBarriers {
@@ -6826,7 +6830,8 @@ struct PerBlockShared {
                   kRegTile];  // whether a warp tile has a row that is far from the first
 };
 static_assert(sizeof(PerBlockShared) <= kPerBlockFixedBytes);
-static_assert(Probe::kRowBytes * (kMaxPerBlockOrder + kSquare) <= OFFSET_OF(PerBlockShared, steps));
+static_assert(ConditionEstimate::kRowBytes * (kMaxPerBlockOrder + kSquare) <=
+              OFFSET_OF(PerBlockShared, steps));
 
 template <bool kAligned>
 struct PerBlockMatrix {
@@ -6957,7 +6962,7 @@ struct PerBlockMatrix {
     };
     const bool is_exact = step == 0 && margins.min_pivot > 0.0f && starts_exact(corner, view.lane);
     if (!is_exact && !any_under(kMinFairPivot)) return;
-    const bool is_suspect = is_exact || (margins.min_pivot > 0.0f && view.n <= kMaxWaryOrder);
+    const bool is_suspect = is_exact || (margins.min_pivot > 0.0f && view.n <= kMaxSuspectOrder);
     const uint32_t worst = any_under(margins.min_pivot) ? kFaulty : is_suspect ? kSuspect : kFair;
     if (view.lane.index == 0) shared.worst[step & 1] = max(shared.worst[step & 1], worst);
   }
@@ -7061,12 +7066,13 @@ DEVICE void factor_per_block(const PerBlockParams& params) {
 
   const int thread = reread_thread_index(), warp = thread / 32;
   const Matrix own = matrix.first(n, margins.shift);
-  const Probe probe{own, reinterpret_cast<float*>(shared_memory()), warp, warps, {thread % 32}};
+  const ConditionEstimate estimate{
+      own, reinterpret_cast<float*>(shared_memory()), warp, warps, {thread % 32}};
   const Underflow& record = reinterpret_cast<PerBlockShared*>(shared_memory())->underflow;
   const bool underflows = guards_underflow(margins) && __any_sync(kAllLanes, record.matters(n));
   const Summing summing = worst == kFair ? Summing::kInBlocks : Summing::kInTurn;
   int fault = 0;
-  if (worst == kFaulty || underflows || (worst == kSuspect && probe.grows()))
+  if (worst == kFaulty || underflows || (worst == kSuspect && estimate.grows()))
     fault = PlainMatrix{own, kJitters ? 0 : margins.shift, summing, warp, warps}.factor();
   if (fault && params.last_attempt == kAbandoned) {
     __syncthreads();
@@ -7584,9 +7590,9 @@ def translation_unit(kernel: Kernel, sources: Mapping[str, str]) -> str:
 Precision = Literal["highest", "high", "medium"]
 
 # The least pivot that `highest` takes as clear of its rounding errors, in Margins' units.
-# Larger orders err more, and a small pivot does not have them probed.
-MAX_WARY_ORDER = 192
-MIN_PIVOT_IF_PROBED, MIN_PIVOT = 32.0, 256.0
+# Larger orders err more, and a small pivot does not get them a condition estimate.
+MAX_SUSPECT_ORDER = 192
+MIN_PIVOT_IF_ESTIMATED, MIN_PIVOT = 32.0, 256.0
 
 
 class Attempt(enum.IntEnum):
@@ -7626,7 +7632,7 @@ class AttemptPolicy:
         times 1 + 4 n eps. Any other wants to know whether the matrix as given has one."""
         if self.last == Attempt.ABANDONED:
             return Margins(0, n * 2**-21)
-        return Margins(MIN_PIVOT_IF_PROBED if n <= MAX_WARY_ORDER else MIN_PIVOT, 0)
+        return Margins(MIN_PIVOT_IF_ESTIMATED if n <= MAX_SUSPECT_ORDER else MIN_PIVOT, 0)
 
 
 def ranked(kernel: Kernel) -> Kernel:
@@ -7769,7 +7775,7 @@ PER_BLOCK_KERNEL = Kernel(
         f"kRegTile == {REG_TILE} && sizeof(SharedFragment) == {FRAGMENT_BYTES}",
         f"kMaxPerBlockWarps == {MAX_PER_BLOCK_WARPS} && kMaxPerBlockOrder == {MAX_PER_BLOCK_ORDER}",
         f"kPerBlockFixedBytes == {PER_BLOCK_FIXED_BYTES}",
-        f"kMaxWaryOrder == {MAX_WARY_ORDER}",
+        f"kMaxSuspectOrder == {MAX_SUSPECT_ORDER}",
         *ATTEMPT_NUMBERS,
     ),
 )
@@ -8011,7 +8017,7 @@ RESIDENT_SHARED_BYTES = 186 << 10
 PLAIN_SHARED_BYTES = 68 << 10
 
 
-class Doubt(enum.IntFlag):
+class GuardFailure(enum.IntFlag):
     """Why a matrix faulted at `high` or `highest`; see cuda/factor/guards/."""
 
     SMALL_PIVOT = 1
@@ -8024,12 +8030,14 @@ class Doubt(enum.IntFlag):
     UNDERFLOW = 128
 
 
-DOUBT_BITS = tuple(f"k{str(bit.name).title().replace('_', '')} == {bit.value}" for bit in Doubt)
+GUARD_FAILURE_BITS = tuple(
+    f"k{str(bit.name).title().replace('_', '')} == {bit.value}" for bit in GuardFailure
+)
 TILE_ASSUMPTIONS = (
     f"kThreads == {CONSUMER_THREADS}",
     *WORKSPACE_SIZES,
     *ATTEMPT_NUMBERS,
-    *DOUBT_BITS,
+    *GUARD_FAILURE_BITS,
 )
 
 

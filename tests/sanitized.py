@@ -37,7 +37,7 @@ GROUPS = {
 
 
 def mixed_batch(n):
-    """Matrices that end on each attempt, in order. The library probes the second."""
+    """Matrices that end on each attempt, in order. The library estimates the second's condition."""
     x = torch.randn(n, n, generator=torch.Generator().manual_seed(n))
     easy = x @ x.mT / n + torch.eye(n)
     steps = torch.ones(n, n).tril()
@@ -155,7 +155,7 @@ if __name__ == "__main__":
     for n, config, precision in GROUPS.get(sys.argv[1], ()):
         print(n, config, precision, flush=True)
         run(n, config, AttemptPolicy(precision, Attempt.ABANDONED, guards_residual=True))
-        if not isinstance(config, PanelConfig):  # the probe, and the other layout
+        if not isinstance(config, PanelConfig):  # the condition estimate, and the other layout
             info = potrf.cholesky_ex(mixed_batch(n).cuda(), upper=True).info
             assert info.tolist() == [0, 0, 2, 1]
             assert not potrf.cholesky_ex(uneven_batch(n).cuda(), upper=True).info.any()

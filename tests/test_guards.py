@@ -7,7 +7,7 @@ import torch
 
 import reference
 from potrf.factor.attempts import Attempt, AttemptPolicy
-from potrf.factor.tiled import Doubt, ResidentConfig, TileConfig
+from potrf.factor.tiled import GuardFailure, ResidentConfig, TileConfig
 from potrf.harness.cases.hard_inputs import SEVERITIES
 from potrf.leaderboard.entry import MIN_HIGH_ORDER, entry_policy
 from potrf.leaderboard.seed import scrambling_seed
@@ -46,25 +46,25 @@ def with_entries(rows, columns, value, n=MIN_HIGH_ORDER):
     return (factor @ factor.T).float()[None]
 
 
-def doubts_of(backend, data, config):
+def failures_of(backend, data, config):
     batch, n, _ = data.shape
     plan = backend.plan(batch, n, dataclasses.replace(entry_policy(n), seed=0), config)
     data, buffer = data.to(backend.device), plan.new_buffer()
     factor = torch.empty_like(data)
     plan.enqueue_in(buffer, data.data_ptr(), factor.data_ptr())
-    return {Doubt(each) for each in plan.layout.faults_in(buffer, Attempt.HIGH).tolist()}
+    return {GuardFailure(each) for each in plan.layout.faults_in(buffer, Attempt.HIGH).tolist()}
 
 
 @pytest.mark.parametrize(
-    ("rows", "columns", "value", "doubt"),
+    ("rows", "columns", "value", "failure"),
     [
-        (201, 200, 0.995, Doubt.SMALL_PIVOT),
-        (list(range(17, 32)), list(range(16, 31)), -0.8, Doubt.LARGE_INVERSE),
-        (400, slice(128, 256), 0.05, Doubt.ROW_ERRORS),
-        (376, slice(256, 368), 0.05, Doubt.ROW_ERRORS),
-        (slice(400, 416), 133, 0.2, Doubt.COLUMN_ERRORS),
-        (slice(368, 384), 261, 0.1, Doubt.COLUMN_ERRORS),
-        (slice(40, 48), slice(32, 40), 0.1, Doubt.UNSETTLED),
+        (201, 200, 0.995, GuardFailure.SMALL_PIVOT),
+        (list(range(17, 32)), list(range(16, 31)), -0.8, GuardFailure.LARGE_INVERSE),
+        (400, slice(128, 256), 0.05, GuardFailure.ROW_ERRORS),
+        (376, slice(256, 368), 0.05, GuardFailure.ROW_ERRORS),
+        (slice(400, 416), 133, 0.2, GuardFailure.COLUMN_ERRORS),
+        (slice(368, 384), 261, 0.1, GuardFailure.COLUMN_ERRORS),
+        (slice(40, 48), slice(32, 40), 0.1, GuardFailure.UNSETTLED),
     ],
     ids=[
         "pivot",
@@ -77,11 +77,15 @@ def doubts_of(backend, data, config):
     ],
 )
 @each_kernel
-def test_each_guard_has_an_input_that_it_alone_doubts(backend, rows, columns, value, doubt, config):
+def test_each_guard_has_an_input_that_it_alone_fails(
+    backend, rows, columns, value, failure, config
+):
     data = with_entries(rows, columns, value).to(backend.device)
-    assert doubts_of(backend, data, config) == {doubt}
+    assert failures_of(backend, data, config) == {failure}
     assert backend.factor(data, config=config)[1] == [Attempt.HIGHEST]
-    keeps_no_limit = doubt in Doubt.ROW_ERRORS | Doubt.COLUMN_ERRORS | Doubt.UNSETTLED
+    keeps_no_limit = (
+        failure in GuardFailure.ROW_ERRORS | GuardFailure.COLUMN_ERRORS | GuardFailure.UNSETTLED
+    )
     attempts = backend.factor(data, AttemptPolicy("high"), config)[1]
     assert (attempts == [Attempt.HIGH]) == keeps_no_limit
 
@@ -90,7 +94,7 @@ def test_each_guard_has_an_input_that_it_alone_doubts(backend, rows, columns, va
 def test_a_large_entry_ends_the_attempt_if_it_would_be_rounded(backend, row, column):
     data, config = with_entries(row, column, 0.5, 515).to(backend.device), TileConfig()
     is_rounded = row // 16 > column // 16
-    assert doubts_of(backend, data, config) == {Doubt.LARGE_ENTRY * is_rounded}
+    assert failures_of(backend, data, config) == {GuardFailure.LARGE_ENTRY * is_rounded}
     assert_passes(data, backend.factor(data, config=config)[0])
     assert backend.factor(data, AttemptPolicy("high"), config)[1] == [Attempt.HIGH]
 
@@ -99,7 +103,7 @@ def test_a_large_entry_ends_the_attempt_if_it_would_be_rounded(backend, row, col
 def test_the_precheck_samples_entries_beside_the_diagonal_tiles(backend, row, column):
     """No tile on the diagonal holds these entries."""
     data, config = with_entries(row, column, 0.5, 515).to(backend.device), TileConfig()
-    assert doubts_of(backend, data, config) == {Doubt.LARGE_ENTRY}
+    assert failures_of(backend, data, config) == {GuardFailure.LARGE_ENTRY}
     factor, attempts = backend.factor(data, config=config)
     assert attempts == [Attempt.HIGHEST]
     assert torch.equal(factor, backend.factor(data, AttemptPolicy("highest"), config)[0])
@@ -108,7 +112,7 @@ def test_the_precheck_samples_entries_beside_the_diagonal_tiles(backend, row, co
 def test_the_precheck_reads_nothing_above_the_diagonal(backend):
     data = backend.input(1, 515)
     data += torch.full_like(data, 1e6).triu(1)
-    assert doubts_of(backend, data, TileConfig()) == {0}
+    assert failures_of(backend, data, TileConfig()) == {0}
 
 
 def test_off_the_diagonal_the_residual_at_high_is_only_each_tiles_own_rounding(backend):
@@ -140,7 +144,7 @@ def test_an_input_built_against_one_scrambling_passes_in_all(backend):
 
 @each_kernel
 def test_ranked_inputs_are_not_redone(backend, config):
-    assert doubts_of(backend, backend.input(4, MIN_HIGH_ORDER), config) == {0}
+    assert failures_of(backend, backend.input(4, MIN_HIGH_ORDER), config) == {0}
 
 
 def test_the_seed_chooses_the_roundings(backend):

@@ -113,7 +113,7 @@ def test_the_last_task_discards_packed_l_if_it_is_short_and_l2_is_crowded(n, gro
 # ---- An attempt that is called off
 
 
-def doubted_at(row, n=650):
+def failing_at(row, n=650):
     """This row is nearly the one above it."""
     mix = torch.eye(n)
     mix[row, row - 1], mix[row, row] = 1, 0.05
@@ -127,8 +127,8 @@ def tiles_solved_at_high(emulator, data, config):
 
 
 @each_config
-def test_the_first_doubt_ends_the_attempt(config):
-    data = doubted_at(5)
+def test_the_first_guard_failure_ends_the_attempt(config):
+    data = failing_at(5)
     has_panels = isinstance(config, PanelConfig)
     unaborted = tiles_solved_at_high(Emulator(fault="atomicMax in abort_attempt"), data, config)
     assert has_panels or unaborted == 21
@@ -136,14 +136,14 @@ def test_the_first_doubt_ends_the_attempt(config):
     assert tiles_solved_at_high(Emulator(resident_blocks=1), data, config) <= (
         6 if has_panels else 2
     )
-    # Other blocks may run far ahead while the one that doubts waits for its turn.
+    # Other blocks may run far ahead while the one whose guard fails waits for its turn.
     emulators = (Emulator(seed=seed, resident_blocks=16) for seed in range(4))
     assert min(tiles_solved_at_high(each, data, config) for each in emulators) < 21
 
 
 @pytest.mark.parametrize("row", [5, 200, 388])
 def test_wherever_tasks_are_called_off_the_next_attempt_gives_the_same_bits(row):
-    data, config = doubted_at(row, 390), TileConfig()
+    data, config = failing_at(row, 390), TileConfig()
     right = bits(Emulator(), data, config, AttemptPolicy("highest"))
     assert_passes(data, right.view(torch.float32))
     for seed in range(4):

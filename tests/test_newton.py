@@ -7,7 +7,7 @@ from potrf.factor.attempts import Attempt, AttemptPolicy
 from potrf.factor.tiled import TileConfig
 from potrf.runtime.device import Card
 from tests.backends import Emulator, assert_passes
-from tests.test_guards import doubts_of, each_kernel
+from tests.test_guards import each_kernel, failures_of
 
 EYE = torch.eye(16)
 PAIR = EYE[3].outer(EYE[9]) + EYE[9].outer(EYE[3])
@@ -52,7 +52,7 @@ def test_what_is_left_unsettled_is_within_a_rounding(backend, size):
 
 @pytest.mark.parametrize("size", [1e-4, 5e-4, 1e-3, 2e-3, 4e-3])
 def test_a_matrix_with_a_small_norm_is_iterated_far_enough_not_to_be_redone(backend, size):
-    assert doubts_of(backend, noise(size, n=512), TileConfig()) == {0}
+    assert failures_of(backend, noise(size, n=512), TileConfig()) == {0}
 
 
 def test_a_card_with_little_shared_memory_gives_the_same_bits():

@@ -92,7 +92,7 @@ def test_nor_do_they_in_the_guard_on_underflow():
     assert not races_of(emulator)
 
 
-def test_nor_do_they_in_the_probe():
+def test_nor_do_they_in_the_condition_estimate():
     assert not find_races(GROUPS["per_block"][:2] + GROUPS["tiles"][:2], last=Attempt.PLAIN)
 
 

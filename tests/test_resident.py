@@ -11,7 +11,7 @@ from potrf.leaderboard.runner import make_runner
 from tests.backends import Emulator, assert_passes, error_of
 from tests.sanitized import mixed_batch
 from tests.test_configs import CARDS, H100
-from tests.test_hand_overs import doubted_at, tiles_solved_at_high
+from tests.test_hand_overs import failing_at, tiles_solved_at_high
 
 pytestmark = pytest.mark.slow
 
@@ -39,18 +39,18 @@ def test_a_blocks_matrices_do_not_touch_each_other(backend):
     assert_passes(kinds[:3], alone[:3])
 
 
-def test_a_doubt_on_a_last_tile_does_not_end_the_next_matrix(backend):
+def test_a_guard_failure_on_a_last_tile_does_not_end_the_next_matrix(backend):
     blocks = backend.gpu.card.multiprocessors
     data = backend.input(blocks + 1, 200)
-    data[0] = doubted_at(190, 200)
+    data[0] = failing_at(190, 200)
     factor, attempts = backend.factor(data, HIGH, RESIDENT)
     assert attempts == [Attempt.HIGHEST] + [Attempt.HIGH] * blocks
     assert error_of(factor, data) < 1e-3
 
 
 @pytest.mark.parametrize(("row", "tiles"), [(5, 1), (200, 5), (500, 10)])
-def test_the_first_doubt_ends_the_matrix(row, tiles):
-    assert tiles_solved_at_high(Emulator(), doubted_at(row, 512), RESIDENT) == tiles
+def test_the_first_guard_failure_ends_the_matrix(row, tiles):
+    assert tiles_solved_at_high(Emulator(), failing_at(row, 512), RESIDENT) == tiles
 
 
 @pytest.mark.parametrize("n", [388, 391])
@@ -72,7 +72,7 @@ def test_layout_alignment_and_the_other_triangle_make_no_difference(backend, n, 
 def test_mirror_tiles_are_cleared_by_columns_in_full_rounds_and_in_the_last(backend):
     """Idle blocks clear the last round's. Each round has a matrix that is redone."""
     data = backend.input(backend.gpu.card.multiprocessors + 2, 260)
-    data[0] = data[-1] = doubted_at(140, 260)
+    data[0] = data[-1] = failing_at(140, 260)
     target = torch.full_like(data, torch.nan)
     plan = backend.plan(len(data), 260, HIGH, RESIDENT, Layout.OUTPUT_BY_COLUMNS)
     plan.enqueue(data.data_ptr(), target.data_ptr())

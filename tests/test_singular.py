@@ -49,22 +49,24 @@ def test_only_a_pivot_within_rounding_errors_costs_a_plain_attempt(backend):
 
 def test_a_large_singular_matrix_is_not_passed_on_its_rounding_errors(backend):
     """These leave `highest` a last pivot of up to 8e-6 of its diagonal entry. An inexact start
-    keeps the probe out of it."""
+    keeps the condition estimate out of it."""
     a = integer_product(8, 1000, 18)[0][[0, 4]].to(backend.device)
     a = torch.stack([torch.block_diag(3 * torch.eye(16, device=a.device), each) for each in a])
     attempts = backend.factor(a, AttemptPolicy("highest", Attempt.HIGHEST))[1]
     assert attempts == [Attempt.PLAIN] * 2
 
 
-def test_the_probe_lets_an_ordinary_kernel_matrix_through(backend):
+def test_the_condition_estimate_lets_an_ordinary_kernel_matrix_through(backend):
     a = backend.input(8, 128, "rbf", 4)
-    unprobed = backend.factor(a, AttemptPolicy("highest", Attempt.ABANDONED))[0]
-    assert torch.equal(backend.factor(a, AttemptPolicy("highest"))[0], unprobed)
+    unchecked = backend.factor(a, AttemptPolicy("highest", Attempt.ABANDONED))[0]
+    assert torch.equal(backend.factor(a, AttemptPolicy("highest"))[0], unchecked)
 
 
 @pytest.mark.parametrize("config", [PerBlockConfig(12), TileConfig()])
 @pytest.mark.parametrize("layout", [Layout.BY_ROWS, Layout.OUTPUT_BY_COLUMNS])
-def test_the_probe_finds_a_zero_pivot_that_errors_have_made_fair(backend, config, layout):
+def test_the_condition_estimate_finds_a_zero_pivot_that_errors_have_made_fair(
+    backend, config, layout
+):
     a, orders = (each.to(backend.device) for each in integer_product(8, 270, 5))
     factor, info = torch.empty_like(a), torch.empty_like(orders)
     plan = backend.plan(*a.shape[:2], AttemptPolicy("highest"), config, layout)
@@ -73,16 +75,16 @@ def test_the_probe_finds_a_zero_pivot_that_errors_have_made_fair(backend, config
 
 
 @pytest.mark.parametrize("config", [PerBlockConfig(12), TileConfig()])
-def test_a_sound_factor_stands_after_the_probe(backend, config):
+def test_a_sound_factor_stands_after_the_condition_estimate(backend, config):
     """Brownian motion's covariance has a factor of integers."""
     steps = torch.arange(1, 301, device=backend.device)
     a = torch.stack([49.0 * torch.minimum(steps[:, None], steps), backend.input(1, 300)[0]] * 2)
-    unprobed = backend.factor(a, AttemptPolicy("highest", Attempt.ABANDONED), config)[0]
+    unchecked = backend.factor(a, AttemptPolicy("highest", Attempt.ABANDONED), config)[0]
     factor, attempts = backend.factor(a, AttemptPolicy("highest"), config)
-    assert torch.equal(factor, unprobed) and attempts in (None, [Attempt.HIGHEST] * 4)
+    assert torch.equal(factor, unchecked) and attempts in (None, [Attempt.HIGHEST] * 4)
 
 
-def test_only_an_exact_start_costs_a_large_matrix_the_probe(backend):
+def test_only_an_exact_start_costs_a_large_matrix_the_condition_estimate(backend):
     exact = integer_product(1, 261, 30)[0][:, :260, :260].to(backend.device)
     eye = torch.eye(260, device=backend.device)[None]
     a = torch.cat([exact, 3 * exact, eye, backend.input(1, 260, "rbf", 3)])

@@ -5,11 +5,11 @@ import torch
 
 from potrf.factor.attempts import AttemptPolicy, Layout
 from potrf.factor.rules import config_by_rule
-from potrf.factor.tiled import Doubt, TileConfig, WideConfig, wide_columns
+from potrf.factor.tiled import GuardFailure, TileConfig, WideConfig, wide_columns
 from tests.backends import Emulator
 from tests.test_configs import CARDS, H100
-from tests.test_guards import doubts_of, with_entries
-from tests.test_hand_overs import GUARDED, bits, doubted_at
+from tests.test_guards import failures_of, with_entries
+from tests.test_hand_overs import GUARDED, bits, failing_at
 
 pytestmark = pytest.mark.slow
 
@@ -55,8 +55,8 @@ def test_and_with_the_history_in_the_output(backend):
 
 
 @pytest.mark.parametrize("row", [5, 200, 300, 400])
-def test_any_order_of_blocks_and_any_doubt_give_the_same_bits(row):
-    data = torch.cat([doubted_at(row), Emulator().input(1, 650)])
+def test_any_order_of_blocks_and_any_guard_failure_give_the_same_bits(row):
+    data = torch.cat([failing_at(row), Emulator().input(1, 650)])
     right = bits(Emulator(), data, TileConfig(), GUARDED)
     for seed, resident in enumerate((3, 16)):
         assert torch.equal(
@@ -67,7 +67,7 @@ def test_any_order_of_blocks_and_any_doubt_give_the_same_bits(row):
 @pytest.mark.parametrize("column", [5, 133], ids=["left", "right"])
 def test_the_guards_see_both_tiles(backend, column):
     data = with_entries(slice(400, 416), column, 0.2, 640)
-    assert doubts_of(backend, data, WIDE) == {Doubt.COLUMN_ERRORS}
+    assert failures_of(backend, data, WIDE) == {GuardFailure.COLUMN_ERRORS}
 
 
 @pytest.mark.parametrize(

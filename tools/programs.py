@@ -91,12 +91,12 @@ def kalman_smoother(tracks: int, n: int) -> Work:
     def step() -> Tensor:
         mean, spread, past = start[..., :1], start, []
         for reading in readings:
-            guess, doubt = move @ mean, move @ spread @ move.T + 0.1 * eye
-            past.append((mean, spread, guess, doubt))
-            gain = linalg.solve(look @ doubt @ look.T + eye[:seen, :seen], look @ doubt).mT
-            mean, spread = guess + gain @ (reading - look @ guess), (eye - gain @ look) @ doubt
-        for earlier, its_spread, guess, doubt in reversed(past):
-            mean = earlier + linalg.solve(doubt, move @ its_spread).mT @ (mean - guess)
+            guess, failure = move @ mean, move @ spread @ move.T + 0.1 * eye
+            past.append((mean, spread, guess, failure))
+            gain = linalg.solve(look @ failure @ look.T + eye[:seen, :seen], look @ failure).mT
+            mean, spread = guess + gain @ (reading - look @ guess), (eye - gain @ look) @ failure
+        for earlier, its_spread, guess, failure in reversed(past):
+            mean = earlier + linalg.solve(failure, move @ its_spread).mT @ (mean - guess)
         return mean
 
     return step

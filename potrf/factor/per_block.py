@@ -5,7 +5,7 @@ import dataclasses
 
 from potrf.factor.attempts import (
     ATTEMPT_NUMBERS,
-    MAX_WARY_ORDER,
+    MAX_SUSPECT_ORDER,
     AttemptPolicy,
     Margins,
     Operands,
@@ -42,7 +42,7 @@ PER_BLOCK_KERNEL = Kernel(
         f"kRegTile == {REG_TILE} && sizeof(SharedFragment) == {FRAGMENT_BYTES}",
         f"kMaxPerBlockWarps == {MAX_PER_BLOCK_WARPS} && kMaxPerBlockOrder == {MAX_PER_BLOCK_ORDER}",
         f"kPerBlockFixedBytes == {PER_BLOCK_FIXED_BYTES}",
-        f"kMaxWaryOrder == {MAX_WARY_ORDER}",
+        f"kMaxSuspectOrder == {MAX_SUSPECT_ORDER}",
         *ATTEMPT_NUMBERS,
     ),
 )

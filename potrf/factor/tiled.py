@@ -23,7 +23,7 @@ RESIDENT_SHARED_BYTES = 186 << 10
 PLAIN_SHARED_BYTES = 68 << 10
 
 
-class Doubt(enum.IntFlag):
+class GuardFailure(enum.IntFlag):
     """Why a matrix faulted at `high` or `highest`; see cuda/factor/guards/."""
 
     SMALL_PIVOT = 1
@@ -36,12 +36,14 @@ class Doubt(enum.IntFlag):
     UNDERFLOW = 128
 
 
-DOUBT_BITS = tuple(f"k{str(bit.name).title().replace('_', '')} == {bit.value}" for bit in Doubt)
+GUARD_FAILURE_BITS = tuple(
+    f"k{str(bit.name).title().replace('_', '')} == {bit.value}" for bit in GuardFailure
+)
 TILE_ASSUMPTIONS = (
     f"kThreads == {CONSUMER_THREADS}",
     *WORKSPACE_SIZES,
     *ATTEMPT_NUMBERS,
-    *DOUBT_BITS,
+    *GUARD_FAILURE_BITS,
 )
 
 

@@ -127,7 +127,7 @@ def cholesky_ex(
         out: tensors that take the factor and `info`.
         precision: "highest" has float32's backward error. "high" has about a thousand times that,
             which a solve multiplies by A's condition number; "medium" suits only preconditioners.
-            A matrix that their guards doubt is redone at "highest". It has no effect on
+            A matrix that fails their guards is redone at "highest". It has no effect on
             float64. See docs/accuracy.md.
         input: torch's other name for `A`.
 

@@ -7,7 +7,7 @@ namespace potrf {
 
 // A matrix that faults in one attempt is factored again in the next.
 enum Attempt : int {
-  kHigh,       // one FP16 product; faults when a guard doubts the result
+  kHigh,       // one FP16 product; faults when a guard fails
   kHighest,    // three FP16 products; faults on a pivot that is not clear of zero
   kPlain,      // FP32 arithmetic alone; faults on a pivot that is not positive
   kAbandoned,  // the matrix is filled with NaN

@@ -18,9 +18,9 @@
 #include "core/operand.cuh"
 #include "core/packed.cuh"
 #include "core/scaling.cuh"
+#include "factor/condition.cuh"
 #include "factor/per_block_io.cuh"
 #include "factor/plain.cuh"
-#include "factor/probe.cuh"
 #include "factor/underflow.cuh"
 
 namespace potrf {
@@ -58,11 +58,12 @@ struct PerBlockParams {
   int warps;
 };
 
-// The worst that an attempt has seen of its pivots. Suspect ones call for the probe: an exact
-// start, or up to kMaxWaryOrder any that keeps under 1/32 to 1/128 of its diagonal entry.
+// The worst that an attempt has seen of its pivots. Suspect ones call for the condition estimate:
+// an exact start, or up to kMaxSuspectOrder any that keeps under 1/32 to 1/128 of its diagonal
+// entry.
 enum Pivots : uint32_t { kFair, kSuspect, kFaulty };
 constexpr float kMinFairPivot = 0x1p17f;
-constexpr int kMaxWaryOrder = 192;
+constexpr int kMaxSuspectOrder = 192;
 
 // Each is complete when that part of step k is.
 struct StepBarriers {
@@ -87,7 +88,8 @@ struct PerBlockShared {
                   kRegTile];  // whether a warp tile has a row that is far from the first
 };
 static_assert(sizeof(PerBlockShared) <= kPerBlockFixedBytes);
-static_assert(Probe::kRowBytes * (kMaxPerBlockOrder + kSquare) <= OFFSET_OF(PerBlockShared, steps));
+static_assert(ConditionEstimate::kRowBytes * (kMaxPerBlockOrder + kSquare) <=
+              OFFSET_OF(PerBlockShared, steps));
 
 template <bool kAligned>
 struct PerBlockMatrix {
@@ -218,7 +220,7 @@ struct PerBlockMatrix {
     };
     const bool is_exact = step == 0 && margins.min_pivot > 0.0f && starts_exact(corner, view.lane);
     if (!is_exact && !any_under(kMinFairPivot)) return;
-    const bool is_suspect = is_exact || (margins.min_pivot > 0.0f && view.n <= kMaxWaryOrder);
+    const bool is_suspect = is_exact || (margins.min_pivot > 0.0f && view.n <= kMaxSuspectOrder);
     const uint32_t worst = any_under(margins.min_pivot) ? kFaulty : is_suspect ? kSuspect : kFair;
     if (view.lane.index == 0) shared.worst[step & 1] = max(shared.worst[step & 1], worst);
   }
@@ -322,12 +324,13 @@ DEVICE void factor_per_block(const PerBlockParams& params) {
 
   const int thread = reread_thread_index(), warp = thread / 32;
   const Matrix own = matrix.first(n, margins.shift);
-  const Probe probe{own, reinterpret_cast<float*>(shared_memory()), warp, warps, {thread % 32}};
+  const ConditionEstimate estimate{
+      own, reinterpret_cast<float*>(shared_memory()), warp, warps, {thread % 32}};
   const Underflow& record = reinterpret_cast<PerBlockShared*>(shared_memory())->underflow;
   const bool underflows = guards_underflow(margins) && __any_sync(kAllLanes, record.matters(n));
   const Summing summing = worst == kFair ? Summing::kInBlocks : Summing::kInTurn;
   int fault = 0;
-  if (worst == kFaulty || underflows || (worst == kSuspect && probe.grows()))
+  if (worst == kFaulty || underflows || (worst == kSuspect && estimate.grows()))
     fault = PlainMatrix{own, kJitters ? 0 : margins.shift, summing, warp, warps}.factor();
   if (fault && params.last_attempt == kAbandoned) {
     __syncthreads();

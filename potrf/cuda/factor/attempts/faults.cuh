@@ -1,8 +1,8 @@
 // How a block tells the others, and the next attempt, that a matrix has faulted.
 //
-// Waiting. The first doubt at `high` also aborts the attempt for its matrix: it raises all the
-// matrix's flags at once, which ends every wait on them. A factor that stands after all does the
-// same to the attempt in plain FP32.
+// Waiting. The first guard failure at `high` also aborts the attempt for its matrix: it raises all
+// the matrix's flags at once, which ends every wait on them. A factor that stands after all does
+// the same to the attempt in plain FP32.
 #pragma once
 
 #include "factor/tiled/workspace.cuh"
@@ -40,13 +40,14 @@ struct Faults {
     }
   }
 
-  // A whole warp makes the call. `high` keeps only its first doubts: later ones may be about junk.
+  // A whole warp makes the call. `high` keeps only its first guard failures: later ones may be
+  // about junk.
   template <class Precision>
-  DEVICE void report_doubts(uint32_t doubts, Lane lane) const {
-    doubts = __reduce_or_sync(kAllLanes, doubts);
-    if (!doubts) return;
-    const bool is_first = lane.index == 0 && !(kIsHigh<Precision> ? atomicCAS(word(), 0u, doubts)
-                                                                  : atomicOr(word(), doubts));
+  DEVICE void report_failures(uint32_t failures, Lane lane) const {
+    failures = __reduce_or_sync(kAllLanes, failures);
+    if (!failures) return;
+    const bool is_first = lane.index == 0 && !(kIsHigh<Precision> ? atomicCAS(word(), 0u, failures)
+                                                                  : atomicOr(word(), failures));
     if (!__any_sync(kAllLanes, is_first)) return;
     if (kIsHigh<Precision>) abort_attempt(lane);
     announce();

@@ -10,8 +10,8 @@
 
 #include "core/plain_tile.cuh"
 #include "factor/attempts/verdict.cuh"
+#include "factor/condition.cuh"
 #include "factor/guards/pivots.cuh"
-#include "factor/probe.cuh"
 #include "factor/tiled/order.cuh"
 #include "factor/tiled/writer.cuh"
 
@@ -23,7 +23,7 @@ struct PlainShared {
   uint32_t polled[2], agreed;
   Drawn drawn;
 };
-static_assert(Probe::kRowBytes * kMaxProbedOrder <= sizeof(PlainShared::tile));
+static_assert(ConditionEstimate::kRowBytes * kMaxEstimatedOrder <= sizeof(PlainShared::tile));
 
 // POTRF of a register tile, with `rows` real rows. Its upper triangle may hold anything, before
 // and after.
@@ -191,22 +191,22 @@ struct PlainTask {
     return &params.workspace.flags(place.matrix, row).progress;
   }
 
-  // kHighest's doubts, less any that the whole matrix's record of underflow dispels.
-  DEVICE uint32_t remaining_doubts() const {
-    const uint32_t doubts = ld_acquire(faults(kHighest).word());
+  // kHighest's guard failures, less any that the whole matrix's record of underflow dispels.
+  DEVICE uint32_t remaining_failures() const {
+    const uint32_t failures = ld_acquire(faults(kHighest).word());
     const Underflow& record = params.workspace.control.underflows[place.matrix];
     const Underflow all{ld_relaxed(&record.loss),      ld_relaxed(&record.largest),
                         ld_relaxed(&record.weak_rows), ld_relaxed(&record.empty_rows),
                         ld_relaxed(&record.excess),    ld_relaxed(&record.fading)};
-    return all.matters(params.matrices.n) ? doubts : doubts & ~kUnderflow;
+    return all.matters(params.matrices.n) ? failures : failures & ~kUnderflow;
   }
 
   // Whether kHighest's factor stands after all. If so, this attempt is aborted.
-  DEVICE bool stands(uint32_t doubts) const {
+  DEVICE bool stands(uint32_t failures) const {
     const TileView view(params.matrices, place);
-    const Probe probe{view.matrix, reinterpret_cast<float*>(&shared.tile), view.warp, kWarps,
-                      view.lane};
-    if (doubts && (doubts != kExactStart || probe.grows())) return false;
+    const ConditionEstimate estimate{view.matrix, reinterpret_cast<float*>(&shared.tile), view.warp,
+                                     kWarps, view.lane};
+    if (failures && (failures != kExactStart || estimate.grows())) return false;
     if (view.thread() == 0) st_relaxed(faults(kHighest).word(), 0);
     if (view.warp == 0) faults(kPlain).abort_attempt(view.lane);
     return true;
@@ -223,9 +223,9 @@ struct PlainTask {
 
   template <bool kIsFirst>
   DEVICE void run() const {
-    const uint32_t doubts = kIsFirst ? 0 : agree_on(shared, [&] { return remaining_doubts(); });
-    if (!kIsFirst && place.row == 0 && stands(doubts)) return;
-    const bool may_be_singular = !kIsFirst && doubts != kUnderflow;
+    const uint32_t failures = kIsFirst ? 0 : agree_on(shared, [&] { return remaining_failures(); });
+    if (!kIsFirst && place.row == 0 && stands(failures)) return;
+    const bool may_be_singular = !kIsFirst && failures != kUnderflow;
     // Each use finds its addresses anew, or they would all take registers throughout.
     const auto plain = [&] {
       return PlainWarp({params.matrices, place}, shared,

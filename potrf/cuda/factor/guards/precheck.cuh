@@ -37,7 +37,7 @@ DEVICE float largest_sampled(const TileView& view) {
   return largest;
 }
 
-// This lane's doubts. `norm` is a lower bound on ||A||.
+// This lane's guard failures. `norm` is a lower bound on ||A||.
 DEVICE uint32_t precheck(const WarpTile& warp_tile, const TileView& view, float norm) {
   float largest = largest_left_of_corner(warp_tile, view);
   if (view.left == kSamplingColumn * kTile) largest = fmaxf(largest, largest_sampled(view));

@@ -91,7 +91,7 @@ struct RoundingErrors : WarpTileSums {
   // Returns the register tile as packed L has it.
   DEVICE RegTile round(const RegTile& x) { return add(x - rounded(x)), rounded(x); }
 
-  DEVICE uint32_t doubts(float allowance, int reg_tiles) const {
+  DEVICE uint32_t failures(float allowance, int reg_tiles) const {
     return (row() <= allowance * (kRegTile * reg_tiles) ? 0 : kRowErrors) |
            (column <= allowance * kRegTile ? 0 : kColumnErrors);
   }
@@ -165,13 +165,14 @@ struct Norms {
   }
 };
 
-// This lane's doubts about a live warp's corner at `high`, as it was updated and as it is factored.
+// This lane's guard failures in a live warp's corner at `high`, as it was updated and as it is
+// factored.
 template <bool kGuardsResidual>
-DEVICE uint32_t corner_doubts(const DiagonalWarp<High>& own, const RegTile& corner,
-                              const RegTile& factor, const Scales& scales, const Norms& norms) {
+DEVICE uint32_t corner_failures(const DiagonalWarp<High>& own, const RegTile& corner,
+                                const RegTile& factor, const Scales& scales, const Norms& norms) {
   const bool is_over = kGuardsResidual && own.has_settled() &&
                        is_unsettled(corner, factor, norms.input.get(), own.view, scales);
-  return pivot_doubts(own, factor, scales) | is_over * kUnsettled;
+  return pivot_failures(own, factor, scales) | is_over * kUnsettled;
 }
 
 }  // namespace potrf

@@ -6,7 +6,7 @@
 
 namespace potrf {
 
-// One warp's look at one tile. Each method that reports returns the warp's doubts.
+// One warp's look at one tile. Each method that reports returns the warp's guard failures.
 struct UnderflowGuard {
   const TileView& view;
   const Scales& scales;

@@ -34,7 +34,7 @@ struct ResidentShared {
   Norms norms;
 };
 
-// The work on one tile. Each part returns this lane's Doubts.
+// The work on one tile. Each part returns this lane's guard failures.
 template <bool kGuardsResidual>
 struct ResidentTask {
   const TileParams& params;
@@ -86,15 +86,15 @@ struct ResidentTask {
     if (samples) shared.norms.input.give(sample.sum(view.lane), view);
     __syncwarp();
     meet_consumers();
-    uint32_t doubts = 0;
+    uint32_t failures = 0;
     if (is_live) {
       factor = own.factor_of(corner);
-      doubts = corner_doubts<kGuardsResidual>(own, corner, factor, scales, shared.norms);
+      failures = corner_failures<kGuardsResidual>(own, corner, factor, scales, shared.norms);
       writer.store(factor, view.warp);
     }
-    if (!kGuardsResidual) return doubts;
+    if (!kGuardsResidual) return failures;
     allowance = shared.norms.allowance(factor, view, scales);
-    return doubts | errors.doubts(allowance, view.warp);
+    return failures | errors.failures(allowance, view.warp);
   }
 
   DEVICE uint32_t solve(WarpTile& warp_tile, float allowance) const {
@@ -108,7 +108,7 @@ struct ResidentTask {
 #pragma unroll
     for (RegTile& x : warp_tile) x = errors.round(x);
     WarpTileWriter(view, scales, shared.spares[view.warp]).store(warp_tile);
-    return kGuardsResidual ? errors.doubts(allowance, kSteps) : 0;
+    return kGuardsResidual ? errors.failures(allowance, kSteps) : 0;
   }
 };
 
@@ -150,7 +150,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   };
   TilePlace place{int(blockIdx.x), 0, 0};
   fetch(place);
-  uint32_t doubts = 0;
+  uint32_t failures = 0;
 #pragma unroll 1
   for (int turn = 0; place.matrix < batch; turn ^= 1) {
     const ResidentTask<kGuardsResidual> task{
@@ -158,7 +158,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     const TileView& view = task.view;
     view.fill_scales<High>(shared.scales[turn], diagonal, params.attempts.seed);
     // The vote shows the compiler that all lanes agree.
-    const bool is_moot = __any_sync(kAllLanes, __syncthreads_or(doubts)) && place.row > 0;
+    const bool is_moot = __any_sync(kAllLanes, __syncthreads_or(failures)) && place.row > 0;
     WarpTile warp_tile;
 #pragma unroll
     for (int b = 0; b < kSteps; ++b) warp_tile[b] = coming[b];
@@ -173,10 +173,10 @@ __global__ void __launch_bounds__(kThreads, 1)
     if (is_moot) continue;
 
     task.update(warp_tile);
-    doubts = task.place.is_diagonal()
-                 ? task.factor(warp_tile, allowance, task.place.matrix < first_late)
-                 : task.solve(warp_tile, allowance);
-    Faults{params.workspace, kHigh, task.place.matrix}.report_doubts<High>(doubts, view.lane);
+    failures = task.place.is_diagonal()
+                   ? task.factor(warp_tile, allowance, task.place.matrix < first_late)
+                   : task.solve(warp_tile, allowance);
+    Faults{params.workspace, kHigh, task.place.matrix}.report_failures<High>(failures, view.lane);
   }
   if (blockIdx.x < busy) return;
   const ThreadCoord coord = ThreadCoord::own();

@@ -2,7 +2,7 @@
 // POTRF.
 #pragma once
 
-#include "factor/probe.cuh"
+#include "factor/condition.cuh"
 #include "factor/tile_kernel/task.cuh"
 
 namespace potrf {
@@ -106,19 +106,19 @@ struct DiagonalTask {
     }
   }
 
-  // Stores a live warp's corner, and returns its factor. It adds this lane's doubts.
-  DEVICE RegTile store_corner(const RegTile& corner, uint32_t& doubts) const {
+  // Stores a live warp's corner, and returns its factor. It adds this lane's guard failures.
+  DEVICE RegTile store_corner(const RegTile& corner, uint32_t& failures) const {
     const RegTile factor = own.factor_of(corner);
     task.writer().store(factor, view.warp);
     if constexpr (kIsHigh<Precision>)
-      doubts |= corner_doubts<kGuardsResidual>(own, corner, factor, task.scales, task.norms);
+      failures |= corner_failures<kGuardsResidual>(own, corner, factor, task.scales, task.norms);
     else
-      doubts |= pivot_doubts(own, params.attempts.margins.min_pivot);
+      failures |= pivot_failures(own, params.attempts.margins.min_pivot);
     if (!task.guards_underflow()) return factor;
-    doubts |= task.underflow_guard().on_diagonal(factor, solved(view.warp));
-    if (place.column + view.warp == 0 && view.matrix.n <= kMaxProbedOrder &&
+    failures |= task.underflow_guard().on_diagonal(factor, solved(view.warp));
+    if (place.column + view.warp == 0 && view.matrix.n <= kMaxEstimatedOrder &&
         starts_exact(factor, view.lane))
-      doubts |= kExactStart;
+      failures |= kExactStart;
     return factor;
   }
 
@@ -150,16 +150,16 @@ struct DiagonalTask {
     RoundingErrors errors(view, task.scales);
     if (is_live && view.warp > 0) store_column(errors);
     meet_consumers();
-    uint32_t doubts = 0;
+    uint32_t failures = 0;
     if (is_live && kGuardsResidual) gather_row_sums(errors);
-    if (is_live) factor = store_corner(corner, doubts);
+    if (is_live) factor = store_corner(corner, failures);
     task.release_area();
     if (kGuardsResidual) {
       const float allowance = task.norms.allowance(factor, view, task.scales);
       if (view.thread() == 0) atomicMax(task.allowance(), __float_as_uint(allowance));
-      doubts |= errors.doubts(allowance, view.warp);
+      failures |= errors.failures(allowance, view.warp);
     }
-    task.report(doubts);
+    task.report(failures);
     discard_packed_l();
   }
 };

@@ -75,9 +75,9 @@ struct TileTask {
     return {view, scales, params.workspace.control.underflows[place.matrix]};
   }
 
-  DEVICE void report(uint32_t doubts) const {
+  DEVICE void report(uint32_t failures) const {
     const Faults faults{params.workspace, Traits::kAttempt, place.matrix};
-    faults.report_doubts<Precision>(doubts, view.lane);
+    faults.report_failures<Precision>(failures, view.lane);
   }
 };
 

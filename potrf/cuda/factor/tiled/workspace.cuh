@@ -29,7 +29,7 @@ DEVICE uint32_t stamp(int attempt) { return attempt << 16; }
 struct Control {
   Tally* tallies;               // for each attempt
   uint32_t* panel_tickets;      // for each panel after the first, at its first tile column
-  uint32_t* faults[kAttempts];  // for each matrix: Doubts, or kPlain's `info`
+  uint32_t* faults[kAttempts];  // for each matrix: guard failures, or kPlain's `info`
   RowFlags* flags;              // for each tile row of each matrix
   Underflow* underflows;        // for each matrix, at kHighest
 };

@@ -15,13 +15,14 @@
 
 namespace potrf {
 
-constexpr int kMaxProbedOrder = 4096;
-constexpr int kProbes = 4;
+constexpr int kMaxEstimatedOrder = 4096;
+constexpr int kSamples = 4;
 // For a row's root mean square. A singular matrix gives about 1 / sqrt(eps), which is 2,900.
-constexpr float kMaxProbe = 400.0f;
+constexpr float kMaxGrowth = 400.0f;
 
 // Whether L's first register tile, as `highest` scales it, is FP16 numbers but for rounding errors,
-// and not nearly diagonal. Then kPlain may make no error at all, and is worth a probe at any order.
+// and not nearly diagonal. Then kPlain may make no error at all, and is worth a condition estimate
+// at any order.
 DEVICE bool starts_exact(const RegTile& corner, Lane lane) {
   const RegTile errors = corner - rounded(corner);
   bool is_inexact = false, is_linked = false;
@@ -35,8 +36,8 @@ DEVICE bool starts_exact(const RegTile& corner, Lane lane) {
   return !__any_sync(kAllLanes, is_inexact) && __any_sync(kAllLanes, is_linked);
 }
 
-struct Probe {
-  static constexpr int kRowBytes = kProbes * sizeof(float);
+struct ConditionEstimate {
+  static constexpr int kRowBytes = kSamples * sizeof(float);
 
   Matrix matrix;
   float* rows;  // in shared memory: kRowBytes for each
@@ -44,7 +45,7 @@ struct Probe {
   Lane lane;
   int n = matrix.n;
 
-  DEVICE float* row(int r) const { return rows + kProbes * r; }
+  DEVICE float* row(int r) const { return rows + kSamples * r; }
 
   // Entries have a variance of 1, times their row's squared norm.
   DEVICE void draw() const {
@@ -53,7 +54,7 @@ struct Probe {
       const int r = top + lane.index, real = min(r, n - 1);
       const float scale = sqrtf(48.0f) * rcp_approx(rsqrtf(matrix.diagonal(real)));
 #pragma unroll
-      for (int p = 0; p < kProbes; ++p) row(r)[p] = (dither(kProbes * r + p, 0) - 0.75f) * scale;
+      for (int p = 0; p < kSamples; ++p) row(r)[p] = (dither(kSamples * r + p, 0) - 0.75f) * scale;
     }
   }
 
@@ -61,23 +62,23 @@ struct Probe {
   DEVICE bool substitute(int left) const {
     const int r = min(left + lane.index, n - 1);
     const float reciprocal = rcp_approx(matrix.l(r, r));
-    float y[kProbes], multipliers[kSquare], squares = 0.0f;
+    float y[kSamples], multipliers[kSquare], squares = 0.0f;
 #pragma unroll
     for (int k = 0; k < kSquare; ++k)
       multipliers[k] = left + k < r ? matrix.l(r, left + k) * reciprocal : 0.0f;
 #pragma unroll
-    for (int p = 0; p < kProbes; ++p) y[p] = row(r)[p] * reciprocal;
+    for (int p = 0; p < kSamples; ++p) y[p] = row(r)[p] * reciprocal;
     __syncwarp();
 #pragma unroll
     for (int k = 0; k < kSquare; ++k)
 #pragma unroll
       for (float& entry : y) entry = fmaf(-multipliers[k], __shfl_sync(kAllLanes, entry, k), entry);
 #pragma unroll
-    for (int p = 0; p < kProbes; ++p) {
+    for (int p = 0; p < kSamples; ++p) {
       if (left + lane.index < n) row(r)[p] = y[p];
       squares = fmaf(y[p], y[p], squares);
     }
-    return !(squares <= kProbes * kMaxProbe * kMaxProbe);
+    return !(squares <= kSamples * kMaxGrowth * kMaxGrowth);
   }
 
   // So many lanes share a row that their loads lie side by side.
@@ -86,16 +87,16 @@ struct Probe {
 #pragma unroll
     for (int pass = 0; pass < kLanes; ++pass) {
       const int r = top + pass * (32 / kLanes) + lane.index / kLanes;
-      float sums[kProbes] = {};
+      float sums[kSamples] = {};
 #pragma unroll
       for (int k = 0; k < kSquare; k += kLanes) {
         const int c = left + k + lane.index % kLanes;
         const float entry = matrix.l(min(r, n - 1), c);
 #pragma unroll
-        for (int p = 0; p < kProbes; ++p) sums[p] = fmaf(entry, row(c)[p], sums[p]);
+        for (int p = 0; p < kSamples; ++p) sums[p] = fmaf(entry, row(c)[p], sums[p]);
       }
 #pragma unroll
-      for (int p = 0; p < kProbes; ++p) {
+      for (int p = 0; p < kSamples; ++p) {
         const float sum = sum_across(sums[p], lane, 1, kLanes);
         if (r < n && lane.index % kLanes == 0) row(r)[p] -= sum;
       }
