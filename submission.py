@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: be6e71823b2d4e287ce744713d198dd9
+# potrf bundle, sha256 of what follows: 41d642eaeef76930a23077cd393a6c50
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -41,7 +41,7 @@ SOURCES["arch/base.cuh"] = (
 // What all device code needs: integer types, a block's shared memory and a thread's index.
 //
 // This folder has every line of PTX, in wrappers named after their instructions. The emulator has a
-// twin of each file.
+// version of each file.
 #pragma once
 
 #define DEVICE __device__ __forceinline__
@@ -206,8 +206,8 @@ SOURCES["core/scalars.cuh"] = (
 
 namespace potrf {
 
-// The scalar of the matrices that a kernel is compiled for. core/doubles.cuh has the twins of this
-// file's functions.
+// The scalar of the matrices that a kernel is compiled for. core/doubles.cuh has the overloads of
+// this file's functions.
 using Real = POTRF_REAL;
 
 constexpr uint32_t kAllLanes = 0xffffffffu;
@@ -3825,7 +3825,7 @@ DEVICE void st_relaxed(ulonglong2* to, ulonglong2 v) {
 
 SOURCES["core/doubles.cuh"] = (
     r"""#line 1 "potrf/cuda/core/doubles.cuh"
-// The twins for float64 of core/scalars.cuh's functions.
+// The overloads for float64 of core/scalars.cuh's functions.
 #pragma once
 
 #include "arch/fp64.cuh"
@@ -4183,7 +4183,7 @@ struct DiagonalWarp {
     }
   }
 
-  DEVICE void hand_over(const RightSolver<Precision>& solver, const RegTile& corner) const {
+  DEVICE void hand_off(const RightSolver<Precision>& solver, const RegTile& corner) const {
     put_first_guess(corner);
     solver.store(handed(), lane);
     scratch.companions[view.warp].write_sums(corner, lane);
@@ -4195,7 +4195,7 @@ struct DiagonalWarp {
   DEVICE void follow(WarpTile& warp_tile, RegTile& corner, OnSolved on_solved) const {
     const int own = view.warp;
     RightSolver<Precision> solver(warp_tile[0]);
-    if (own == 1) hand_over(solver, corner);
+    if (own == 1) hand_off(solver, corner);
     barrier_arrive(kHandedBarrier, warps);
 #pragma unroll 1
     for (int step = 0;; ++step) {
@@ -4218,7 +4218,7 @@ struct DiagonalWarp {
       solver = RightSolver<Precision>(updated(1));
       publish(published.under(step, own), solved);
       if (step + 2 == own) {
-        hand_over(solver, corner);
+        hand_off(solver, corner);
         barrier_arrive(kHandedBarrier, 2);
       } else {
         for_reg_tiles<1, kSteps - 2>(own - step - 1, [&](int b) { warp_tile[b] = updated(b + 1); });
@@ -6715,7 +6715,7 @@ struct PerBlockView {
     }
   }
 
-  // Clears the tiles above the diagonal in the i-th 16 rows, as they are stored.
+  // Zeroes the tiles above the diagonal in the i-th 16 rows, as they are stored.
   DEVICE void fill_zeros_above(int i) const {
     constexpr int kRun = kAligned ? 4 : 1;
     const int top = i * kRegTile, rows = min(kRegTile, n - top);
@@ -8859,7 +8859,7 @@ def large_order_rule(card: Card, batch: int, n: int, precision: Precision) -> Ti
     """For orders at which reading packed L takes longer than multiplying it."""
     tiles, highest = ceil_div(n, TILE), precision == "highest"
     over_l2 = n * n / min(card.l2_bytes, MAX_USEFUL_L2)
-    # Wide tasks read a quarter less, but need enough work to hide their longer chain.
+    # Wide tasks read a quarter less, but need enough work to hide their longer critical path.
     is_busy = tiles * load_of(card, batch, n) > (30 if highest else 36)
     if tiles >= 40 and is_busy and over_l2 < MAX_WIDE_OVER_L2[precision] and has_wgmma(card):
         return WideConfig()
@@ -8871,12 +8871,12 @@ def large_order_rule(card: Card, batch: int, n: int, precision: Precision) -> Ti
 
 def tile_rule(card: Card, batch: int, n: int, highest: bool) -> TileConfig:
     tiles = ceil_div(n, TILE)
-    # Whole matrices to a block spare all hand-overs, but the last of them may leave the card idle.
+    # Whole matrices to a block spare all hand-offs, but the last of them may leave the card idle.
     resident = ResidentConfig()
     places = ceil_div(batch, card.multiprocessors) * card.multiprocessors
     if not highest and n % 4 == 0 and batch >= 0.85 * places and resident.fits(card, n):
         return resident
-    # While the card has room, the chain of pivots sets the time. After that, traffic does.
+    # While the card has room, the critical path sets the time. After that, traffic does.
     if load_of(card, batch, n) <= (1.4 if tiles <= 16 else 0.9):
         return TileConfig(group_rows=256)
     return TileConfig()
@@ -8887,7 +8887,7 @@ def config_by_rule(card: Card, batch: int, n: int, precision: Precision) -> Conf
         # Frames of 24 and 48 pack more matrices into a warp, which only makes a small batch wait.
         is_few = n > 16 and batch <= 8 * card.multiprocessors
         return SmallConfig(32 * ceil_div(n, 32)) if is_few else SmallConfig.for_order(n)
-    # A block to a matrix spares all hand-overs, but needs a batch that fills part of the card.
+    # A block to a matrix spares all hand-offs, but needs a batch that fills part of the card.
     highest = precision == "highest"
     always, if_full, part = (208, 368, 1 / 3) if highest else (160, 320, 1 / 2)
     is_full = batch >= part * card.multiprocessors

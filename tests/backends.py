@@ -95,7 +95,7 @@ def forget_plans():
 @contextlib.contextmanager
 def large_float64_tiles():
     """The library takes them however little work there is."""
-    rules = dict.fromkeys(("has_large_tiles", "has_large_bundles"), lambda *_: True)
+    rules = dict.fromkeys(("has_large_tiles", "has_large_rhs_blocks"), lambda *_: True)
     forget_plans()
     with (
         mock.patch.object(factor_plans, "float64_rule", lambda *_: Float64Config(LARGE_SIDE)),

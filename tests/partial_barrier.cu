@@ -1,4 +1,4 @@
-// A kernel with no race: every hand-over is a __syncthreads. Half of the warps also meet at a
+// A kernel with no race: every hand-off is a __syncthreads. Half of the warps also meet at a
 // barrier of their own, which is enough for some versions of racecheck to report one.
 __global__ void kernel(float* out) {
   __shared__ float words[2][256];

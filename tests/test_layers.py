@@ -5,7 +5,7 @@ import ast
 import pytest
 
 from potrf.cuda import SOURCES
-from potrf.emulator import TWINS
+from potrf.emulator import EMULATED_SOURCES
 from potrf.runtime.kernel import INCLUDE
 from tests.backends import ROOT
 
@@ -88,8 +88,8 @@ def test_device_code_keeps_to_its_folder(word, home):
     assert {name.startswith(home) for name, text in SOURCES.items() if word in text} == {True}
 
 
-def test_every_file_of_ptx_has_a_twin():
-    assert {name for name in SOURCES if name.startswith("arch/")} <= set(TWINS)
+def test_every_file_of_ptx_has_an_emulated_version():
+    assert {name for name in SOURCES if name.startswith("arch/")} <= set(EMULATED_SOURCES)
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def test_nor_with_hoppers_products(group):
 
 
 def test_nor_with_hoppers_products_in_the_solves():
-    """At this order `spd_solve` takes the tile kernel, with its history in the output."""
+    """At this order `spd_solve` takes the tile kernel, with packed L in the output."""
     assert not find_library_races(lambda device: run_solves(device, [263]), has_wgmma=True)
 
 

@@ -11,7 +11,7 @@ from potrf.leaderboard.runner import make_runner
 from tests.backends import Emulator, assert_passes, error_of
 from tests.sanitized import mixed_batch
 from tests.test_configs import CARDS, H100
-from tests.test_hand_overs import failing_at, tiles_solved_at_high
+from tests.test_hand_offs import failing_at, tiles_solved_at_high
 
 pytestmark = pytest.mark.slow
 
@@ -69,8 +69,8 @@ def test_layout_alignment_and_the_other_triangle_make_no_difference(backend, n, 
     assert target[0] == 7 and (target[inside.stop :] == 7).all()
 
 
-def test_mirror_tiles_are_cleared_by_columns_in_full_rounds_and_in_the_last(backend):
-    """Idle blocks clear the last round's. Each round has a matrix that is redone."""
+def test_zero_fills_are_made_by_columns_in_full_rounds_and_in_the_last(backend):
+    """Idle blocks make the last round's. Each round has a matrix that is redone."""
     data = backend.input(backend.gpu.card.multiprocessors + 2, 260)
     data[0] = data[-1] = failing_at(140, 260)
     target = torch.full_like(data, torch.nan)

@@ -104,7 +104,7 @@ def test_threads_on_their_own_streams(operation, batch, n):
 
 
 @pytest.mark.parametrize(("batch", "n", "columns"), [(1, 3000, 1), (300, 400, 3), (2, 1500, 700)])
-def test_a_thousand_repeats_of_the_hand_overs_give_the_same_bits(batch, n, columns):
+def test_a_thousand_repeats_of_the_hand_offs_give_the_same_bits(batch, n, columns):
     operation = OPERATIONS["cholesky_solve"]
     work = operation.prepare(potrf, *operands_for(operation, gpu.input(batch, n), columns))
     first = work()

@@ -56,7 +56,7 @@ def test_a_shape_that_has_no_tiles_has_no_timeline(backend):
         timeline.record(backend.gpu, backend.input(1, 20), AttemptPolicy("high"), None)
 
 
-def test_the_last_chain_follows_the_waits(tmp_path):
+def test_the_critical_path_follows_the_waits(tmp_path):
     def task(block, loaded, solved):
         return timeline.Task(block, [0, loaded, loaded, loaded, solved, solved + 1])
 
@@ -69,8 +69,8 @@ def test_the_last_chain_follows_the_waits(tmp_path):
         (0, 2, 2): task(5, 1, 40),
     }
     assert timeline.awaited(tasks, (0, 1, 1)) == (0, 1, 0)
-    assert timeline.last_chain(tasks) == [(0, 2, 0), (0, 2, 1), (0, 2, 2)]
+    assert timeline.critical_path(tasks) == [(0, 2, 0), (0, 2, 1), (0, 2, 2)]
     assert timeline.summary(tasks)[-1][1:] == ["2", "6", "0", "0", "26", "1"]
     pytest.importorskip("matplotlib")
     timeline.draw(tasks, "six tasks", tmp_path / "timeline.svg")
-    assert "last chain" in (tmp_path / "timeline.svg").read_text()
+    assert "critical path" in (tmp_path / "timeline.svg").read_text()

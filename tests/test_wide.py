@@ -9,7 +9,7 @@ from potrf.factor.tiled import GuardFailure, TileConfig, WideConfig, wide_column
 from tests.backends import Emulator
 from tests.test_configs import CARDS, H100
 from tests.test_guards import failures_of, with_entries
-from tests.test_hand_overs import GUARDED, bits, failing_at
+from tests.test_hand_offs import GUARDED, bits, failing_at
 
 pytestmark = pytest.mark.slow
 
@@ -46,7 +46,7 @@ def test_and_by_columns(backend):
     assert torch.equal(target.mT, backend.factor(data, HIGHEST, TileConfig())[0])
 
 
-def test_and_with_the_history_in_the_output(backend):
+def test_and_with_packed_l_in_the_output(backend):
     data, layout = backend.input(1, 645), Layout.OUTPUT_BY_COLUMNS | Layout.OUTPUT_HOLDS_PACKED_L
     target = data.new_full((1, 656, 656), torch.nan)
     backend.plan(1, 645, HIGHEST, WIDE, layout).enqueue(data.data_ptr(), target.data_ptr())

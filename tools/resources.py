@@ -78,7 +78,7 @@ def kernels_for(target: str) -> list[Kernel]:
 
 
 def title(kernel: Kernel) -> str:
-    """Its name, and the macros that tell it from its twins."""
+    """Its name, and the macros that tell it from the kernel's other specializations."""
     macros = (
         each.removeprefix("POTRF_").removesuffix(" true").removeprefix("REAL ").lower()
         for each in kernel.defines

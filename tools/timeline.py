@@ -1,6 +1,6 @@
 """Runs the tile kernel with time stamps on SHAPE, such as 1x4096, and shows who waited for whom.
 
-It prints the mean time of each phase, for all tasks and along the chain that ended last. The stamps
+It prints the mean time of each phase, for all tasks and along the critical path. The stamps
 cost a little time themselves. Panels and later attempts are left out.
 """
 
@@ -90,7 +90,7 @@ def awaited(timeline: Timeline, tile: Tile) -> Tile | None:
     return max(needed)[1] if needed and max(needed)[0] > timeline[tile].times[LOADED] else None
 
 
-def last_chain(timeline: Timeline) -> list[Tile]:
+def critical_path(timeline: Timeline) -> list[Tile]:
     """The task that ended last, after the one that it waited for, and so on."""
     chain = [max(timeline, key=lambda tile: timeline[tile].times[-1])]
     while earlier := awaited(timeline, chain[-1]):
@@ -100,7 +100,7 @@ def last_chain(timeline: Timeline) -> list[Tile]:
 
 def summary(timeline: Timeline) -> list[list[str]]:
     rows = []
-    for name, tiles in (("all", list(timeline)), ("last chain", last_chain(timeline))):
+    for name, tiles in (("all", list(timeline)), ("critical path", critical_path(timeline))):
         for place in ("on", "under"):
             tasks = [timeline[t] for t in tiles if (t[1] == t[2]) == (place == "on")]
             means = map(statistics.mean, zip(*(task.phases() for task in tasks), strict=True))
@@ -125,9 +125,9 @@ def draw(timeline: Timeline, title: str, path: Path) -> None:
     for k, phase in enumerate(PHASES):
         bars = [[(time / 1e3, t.block) for time in t.times[k : k + 2]] for t in timeline.values()]
         axes.add_collection(LineCollection(bars, color=f"C{k}", linewidth=3, label=phase))
-    waits, chain = lines(list(timeline)), lines(last_chain(timeline))
+    waits, chain = lines(list(timeline)), lines(critical_path(timeline))
     axes.add_collection(LineCollection(waits, color="gray", linewidth=0.2, label="held up"))
-    axes.add_collection(LineCollection(chain, color="black", linewidth=1, label="last chain"))
+    axes.add_collection(LineCollection(chain, color="black", linewidth=1, label="critical path"))
     axes.autoscale()
     axes.set(title=title, xlabel="µs", ylabel="block")
     figure.legend(loc="outside lower center", ncols=len(PHASES) + 2)

@@ -1,10 +1,10 @@
-"""The kernels on a CPU: twins of cuda/arch, and a scheduler of blocks and threads."""
+"""The kernels on a CPU: emulated versions of cuda/arch, and a scheduler of blocks and threads."""
 
 from pathlib import Path
 
 from potrf.cuda import read_sources
 
-TWINS = read_sources(Path(__file__).parent)
+EMULATED_SOURCES = read_sources(Path(__file__).parent)
 SHARED = "-std=c++17 -shared -fPIC -fvisibility=hidden -fno-strict-aliasing -fno-gnu-unique"
 # A fortified longjmp refuses to change stacks.
 RUNTIME_FLAGS = f"{SHARED} -O3 -U_FORTIFY_SOURCE -fno-semantic-interposition -Wl,-Bsymbolic"

@@ -52,7 +52,7 @@ MARK_KERNEL = Kernel(
 
 
 def jitter_kernel(kernel: Kernel) -> Kernel:
-    """The twin of the small kernel or the per-block one."""
+    """The specialization of the small kernel or the per-block one."""
     params = SmallJitterParams if kernel.params is SmallParams else PerBlockJitterParams
     family, _, arguments = kernel.name.partition("_kernel")
     header, name = f"factor/jitter/{family}.cuh", f"{family}_jitter_kernel{arguments}"

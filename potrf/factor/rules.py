@@ -40,7 +40,7 @@ def large_order_rule(card: Card, batch: int, n: int, precision: Precision) -> Ti
     """For orders at which reading packed L takes longer than multiplying it."""
     tiles, highest = ceil_div(n, TILE), precision == "highest"
     over_l2 = n * n / min(card.l2_bytes, MAX_USEFUL_L2)
-    # Wide tasks read a quarter less, but need enough work to hide their longer chain.
+    # Wide tasks read a quarter less, but need enough work to hide their longer critical path.
     is_busy = tiles * load_of(card, batch, n) > (30 if highest else 36)
     if tiles >= 40 and is_busy and over_l2 < MAX_WIDE_OVER_L2[precision] and has_wgmma(card):
         return WideConfig()
@@ -52,12 +52,12 @@ def large_order_rule(card: Card, batch: int, n: int, precision: Precision) -> Ti
 
 def tile_rule(card: Card, batch: int, n: int, highest: bool) -> TileConfig:
     tiles = ceil_div(n, TILE)
-    # Whole matrices to a block spare all hand-overs, but the last of them may leave the card idle.
+    # Whole matrices to a block spare all hand-offs, but the last of them may leave the card idle.
     resident = ResidentConfig()
     places = ceil_div(batch, card.multiprocessors) * card.multiprocessors
     if not highest and n % 4 == 0 and batch >= 0.85 * places and resident.fits(card, n):
         return resident
-    # While the card has room, the chain of pivots sets the time. After that, traffic does.
+    # While the card has room, the critical path sets the time. After that, traffic does.
     if load_of(card, batch, n) <= (1.4 if tiles <= 16 else 0.9):
         return TileConfig(group_rows=256)
     return TileConfig()
@@ -68,7 +68,7 @@ def config_by_rule(card: Card, batch: int, n: int, precision: Precision) -> Conf
         # Frames of 24 and 48 pack more matrices into a warp, which only makes a small batch wait.
         is_few = n > 16 and batch <= 8 * card.multiprocessors
         return SmallConfig(32 * ceil_div(n, 32)) if is_few else SmallConfig.for_order(n)
-    # A block to a matrix spares all hand-overs, but needs a batch that fills part of the card.
+    # A block to a matrix spares all hand-offs, but needs a batch that fills part of the card.
     highest = precision == "highest"
     always, if_full, part = (208, 368, 1 / 3) if highest else (160, 320, 1 / 2)
     is_full = batch >= part * card.multiprocessors

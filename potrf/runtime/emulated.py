@@ -13,7 +13,14 @@ from collections.abc import Mapping
 import torch
 
 from potrf.cuda import SOURCES
-from potrf.emulator import KERNEL_FLAGS, OUTCOMES, RACE_FLAGS, RUNTIME_FLAGS, TWINS, entry_point
+from potrf.emulator import (
+    EMULATED_SOURCES,
+    KERNEL_FLAGS,
+    OUTCOMES,
+    RACE_FLAGS,
+    RUNTIME_FLAGS,
+    entry_point,
+)
 from potrf.runtime.cache import build_once, scratch_folder
 from potrf.runtime.device import Card, Launch, Start
 from potrf.runtime.errors import BuildError
@@ -58,7 +65,7 @@ def load_for_cpu(name: str, source: str, flags: str, mode: int = os.RTLD_LOCAL) 
 @functools.cache
 def load_runtime() -> ctypes.CDLL:
     """Kernels that are loaded later find its functions; see emulator/interface.h."""
-    source = join_headers(reached_headers(["runtime.h"], TWINS), TWINS)
+    source = join_headers(reached_headers(["runtime.h"], EMULATED_SOURCES), EMULATED_SOURCES)
     return load_for_cpu("the runtime", source, RUNTIME_FLAGS, os.RTLD_GLOBAL)
 
 
@@ -84,7 +91,7 @@ class EmulatedGpu:
             load_runtime()
         own = kernel.defining("POTRF_HAS_WGMMA 1") if self.has_wgmma else kernel
         own = own.defining("POTRF_AMPERE 1") if self.is_ampere else own
-        source = translation_unit(own, {**self.sources, **TWINS})
+        source = translation_unit(own, {**self.sources, **EMULATED_SOURCES})
         source += entry_point(own.name, own.params.__name__)
         library = load_for_cpu(
             own.name, source, f"{KERNEL_FLAGS} {RACE_FLAGS * self.watches_races}"

@@ -22,15 +22,15 @@ from potrf.solve.solve_kernels import (
     trsv_block,
 )
 
-# Each bundle of TRSV's reads T again, where TRSM's one bundle has room for 16 of them.
-MAX_TRSV_BUNDLES = 4
+# TRSV reads T again for each right-hand-side block, and one of TRSM's holds 16 of those.
+MAX_TRSV_RHS_BLOCKS = 4
 # From so many tiles, and up to so many right-hand sides in all, inverting tiles repays its start.
 MIN_LONG_CHAIN, MAX_LONG_CHAINS = 9, 4
 # Of T, B and X, for a lower T and for an upper one.
 BANDS = [(PARTS[f"strictly {part}"], WHOLE, WHOLE) for part in ("lower", "upper")]
 
 
-def has_large_bundles(device: Device, count: int, sides: int, n: int) -> bool:
+def has_large_rhs_blocks(device: Device, count: int, sides: int, n: int) -> bool:
     """For TRSM in float64. Their chains are slower, so there must be many."""
     chains, multiprocessors = count * -(-sides // LARGE_SIDE), device.card.multiprocessors
     tasks = chains * -(-n // LARGE_SIDE)
@@ -53,7 +53,7 @@ def trsm_step(
     if call.dtype is torch.float32:
         launcher = launcher_for(device, trsm_block, side // REG_TILE, upper, n > side)
     else:
-        if (has_large_tiles if known else has_large_bundles)(device, call.count, sides, n):
+        if (has_large_tiles if known else has_large_rhs_blocks)(device, call.count, sides, n):
             side = LARGE_SIDE
         launcher = launcher_for(device, float64_trsm_block, side, n > side)
     tiles, chains = -(-n // side), call.count * -(-sides // side)
@@ -80,7 +80,7 @@ def solve_steps(
     steps = min(steps_for(n), MAX_STEPS[dtype])
     width, chains = steps * REG_TILE, call.count * -(-sides // steps)
     tiles, solutions = -(-n // width), call.count * sides
-    is_many = sides > MAX_TRSV_BUNDLES * steps
+    is_many = sides > MAX_TRSV_RHS_BLOCKS * steps
     is_long = tiles >= MIN_LONG_CHAIN and solutions <= MAX_LONG_CHAINS and dtype is torch.float32
     is_short = tiles <= (MAX_SHORT_CHAIN if chains >= device.card.multiprocessors else 2)
     if is_short and not is_many:

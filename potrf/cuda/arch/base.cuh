@@ -1,7 +1,7 @@
 // What all device code needs: integer types, a block's shared memory and a thread's index.
 //
 // This folder has every line of PTX, in wrappers named after their instructions. The emulator has a
-// twin of each file.
+// version of each file.
 #pragma once
 
 #define DEVICE __device__ __forceinline__

@@ -1,4 +1,4 @@
-// The twins for float64 of core/scalars.cuh's functions.
+// The overloads for float64 of core/scalars.cuh's functions.
 #pragma once
 
 #include "arch/fp64.cuh"

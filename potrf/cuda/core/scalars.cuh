@@ -9,8 +9,8 @@
 
 namespace potrf {
 
-// The scalar of the matrices that a kernel is compiled for. core/doubles.cuh has the twins of this
-// file's functions.
+// The scalar of the matrices that a kernel is compiled for. core/doubles.cuh has the overloads of
+// this file's functions.
 using Real = POTRF_REAL;
 
 constexpr uint32_t kAllLanes = 0xffffffffu;

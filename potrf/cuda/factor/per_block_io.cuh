@@ -54,7 +54,7 @@ struct PerBlockView {
     }
   }
 
-  // Clears the tiles above the diagonal in the i-th 16 rows, as they are stored.
+  // Zeroes the tiles above the diagonal in the i-th 16 rows, as they are stored.
   DEVICE void fill_zeros_above(int i) const {
     constexpr int kRun = kAligned ? 4 : 1;
     const int top = i * kRegTile, rows = min(kRegTile, n - top);

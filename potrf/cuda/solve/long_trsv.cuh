@@ -8,13 +8,13 @@
 // The estimate does not wait for the solution of the position before, but starts from that one's
 // estimate. So there are two critical paths side by side, each with half of the products.
 //
-// Layout. A bundle is one right-hand side. One block cannot read a row of tiles in time, so each
-// position has kHelpers more, which take its tiles in turn and forward their sums. The solver takes
-// the last tile itself.
+// Layout. A right-hand-side block is one right-hand side. One block cannot read a row of tiles in
+// time, so each position has kHelpers more, which take its tiles in turn and forward their sums.
+// The solver takes the last tile itself.
 //
 //     position 5:   helper 0   helper 1   helper 0   helper 1   solver   solver, on the diagonal
 //
-// Waiting. All hand-overs are polled; see schedule/sentinel.cuh. A position's helpers draw their
+// Waiting. All hand-offs are polled; see schedule/sentinel.cuh. A position's helpers draw their
 // tickets before its solver. A second solve's tickets follow the first's.
 #pragma once
 

@@ -1,10 +1,10 @@
 // TRSM: a triangular solve with many right-hand sides. See solve/task.cuh.
 //
-// Layout. A bundle is as tall as a tile is wide, and warp w holds the w-th warp tile of 16 rows. A
-// task subtracts what the chain has found so far, which it reads back from X, on the tensor cores.
-// It then solves against T's tile on the diagonal. That is in plain FP32, as the tensor cores'
-// truncation would add up over its many steps, each of which may pass most of its solutions on to
-// the next.
+// Layout. A right-hand-side block is as tall as a tile is wide, and warp w holds the w-th warp tile
+// of 16 rows. A task subtracts what the chain has found so far, which it reads back from X, on the
+// tensor cores. It then solves against T's tile on the diagonal. That is in plain FP32, as the
+// tensor cores' truncation would add up over its many steps, each of which may pass most of its
+// solutions on to the next.
 //
 // Waiting. Each chain has a flag, which counts its finished tasks. T is known from the start, so
 // only the consumers wait for that. The producers end when they have brought T's last k-block.

@@ -1,8 +1,8 @@
 // TRSV: a triangular solve with few right-hand sides, by plain FMAs. See solve/task.cuh.
 //
-// Layout. A bundle has as many right-hand sides as the block has warps. To subtract what the chain
-// has found, warp w takes the w-th warp tile of each tile of T, for all of them. To substitute, it
-// takes the w-th right-hand side, and each lane four of its entries.
+// Layout. A right-hand-side block has as many right-hand sides as the block has warps. To subtract
+// what the chain has found, warp w takes the w-th warp tile of each tile of T, for all of them. To
+// substitute, it takes the w-th right-hand side, and each lane four of its entries.
 //
 // Waiting. One block runs all of a short chain, and keeps its solutions in shared memory. A longer
 // chain has a block for each task. They forward their solutions, a tile's width for each position;

@@ -1,4 +1,4 @@
-// The twin of cuda/arch/base.cuh. Each file of this folder rounds as the GPU does.
+// The emulated version of cuda/arch/base.cuh. Each file of this folder rounds as the GPU does.
 #pragma once
 
 #include "builtins.h"

@@ -1,4 +1,4 @@
-// The twin of cuda/arch/bulk.cuh.
+// The emulated version of cuda/arch/bulk.cuh.
 #pragma once
 
 #include "arch/mbarrier.cuh"

@@ -1,4 +1,5 @@
-// The twin of cuda/arch/clock.cuh. Its clock only counts its readings, so it shows their order.
+// The emulated version of cuda/arch/clock.cuh. Its clock only counts its readings, so it shows
+// their order.
 #pragma once
 
 #include "arch/base.cuh"

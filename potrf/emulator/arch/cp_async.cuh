@@ -1,4 +1,4 @@
-// The twin of cuda/arch/cp_async.cuh.
+// The emulated version of cuda/arch/cp_async.cuh.
 #pragma once
 
 #include "arch/mbarrier.cuh"

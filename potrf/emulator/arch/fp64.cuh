@@ -1,4 +1,4 @@
-// The twin of cuda/arch/fp64.cuh.
+// The emulated version of cuda/arch/fp64.cuh.
 #pragma once
 
 #include "arch/cp_async.cuh"

@@ -1,4 +1,4 @@
-// The twin of cuda/arch/fp8.cuh.
+// The emulated version of cuda/arch/fp8.cuh.
 #pragma once
 
 #include "arch/math.cuh"

@@ -1,4 +1,4 @@
-// The twin of cuda/arch/global.cuh.
+// The emulated version of cuda/arch/global.cuh.
 #pragma once
 
 #include "arch/base.cuh"

@@ -1,4 +1,4 @@
-// The twin of cuda/arch/math.cuh.
+// The emulated version of cuda/arch/math.cuh.
 #pragma once
 
 #include "arch/base.cuh"

@@ -1,4 +1,5 @@
-// The twin of cuda/arch/mbarrier.cuh. A barrier's word holds the threads that it expects.
+// The emulated version of cuda/arch/mbarrier.cuh. A barrier's word holds the threads that it
+// expects.
 #pragma once
 
 #include "arch/base.cuh"

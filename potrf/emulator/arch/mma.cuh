@@ -1,4 +1,4 @@
-// The twin of cuda/arch/mma.cuh.
+// The emulated version of cuda/arch/mma.cuh.
 #pragma once
 
 #include "arch/math.cuh"

@@ -1,4 +1,4 @@
-// The twin of cuda/arch/setmaxnreg.cuh.
+// The emulated version of cuda/arch/setmaxnreg.cuh.
 #pragma once
 
 namespace potrf {

@@ -1,4 +1,4 @@
-// The twin of cuda/arch/sync.cuh.
+// The emulated version of cuda/arch/sync.cuh.
 #pragma once
 
 #include "arch/base.cuh"

@@ -1,4 +1,4 @@
-// The twin of cuda/arch/tf32.cuh.
+// The emulated version of cuda/arch/tf32.cuh.
 #pragma once
 
 #include "arch/wgmma.cuh"

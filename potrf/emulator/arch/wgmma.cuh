@@ -1,4 +1,5 @@
-// The twin of cuda/arch/wgmma.cuh. Without POTRF_HAS_WGMMA, kernels take other cards' path.
+// The emulated version of cuda/arch/wgmma.cuh. Without POTRF_HAS_WGMMA, kernels take other cards'
+// path.
 #pragma once
 
 #include "arch/bulk.cuh"

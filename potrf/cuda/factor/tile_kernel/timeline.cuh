@@ -1,7 +1,7 @@
 // The tile kernel with time stamps, for tools/timeline.py.
 //
 // Layout. Each tile of each matrix has a Record. They start where the next call's control words
-// would, of which such a launch clears none.
+// would, of which such a launch zeroes none.
 #pragma once
 
 #include "arch/clock.cuh"

@@ -186,7 +186,7 @@ struct DiagonalWarp {
     }
   }
 
-  DEVICE void hand_over(const RightSolver<Precision>& solver, const RegTile& corner) const {
+  DEVICE void hand_off(const RightSolver<Precision>& solver, const RegTile& corner) const {
     put_first_guess(corner);
     solver.store(handed(), lane);
     scratch.companions[view.warp].write_sums(corner, lane);
@@ -198,7 +198,7 @@ struct DiagonalWarp {
   DEVICE void follow(WarpTile& warp_tile, RegTile& corner, OnSolved on_solved) const {
     const int own = view.warp;
     RightSolver<Precision> solver(warp_tile[0]);
-    if (own == 1) hand_over(solver, corner);
+    if (own == 1) hand_off(solver, corner);
     barrier_arrive(kHandedBarrier, warps);
 #pragma unroll 1
     for (int step = 0;; ++step) {
@@ -221,7 +221,7 @@ struct DiagonalWarp {
       solver = RightSolver<Precision>(updated(1));
       publish(published.under(step, own), solved);
       if (step + 2 == own) {
-        hand_over(solver, corner);
+        hand_off(solver, corner);
         barrier_arrive(kHandedBarrier, 2);
       } else {
         for_reg_tiles<1, kSteps - 2>(own - step - 1, [&](int b) { warp_tile[b] = updated(b + 1); });

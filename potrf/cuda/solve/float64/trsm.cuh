@@ -1,9 +1,9 @@
 // TRSM in float64: a triangular solve with many right-hand sides. See solve/task.cuh.
 //
-// Layout. A bundle is as high as a tile is wide. A task sums the products of what the chain has
-// found so far, which it reads back from X, and takes that sum from B's tile. It then solves
-// against T's tile on the diagonal. An upper T is taken as a lower one, by reversing all three
-// views.
+// Layout. A right-hand-side block is as high as a tile is wide. A task sums the products of what
+// the chain has found so far, which it reads back from X, and takes that sum from B's tile. It then
+// solves against T's tile on the diagonal. An upper T is taken as a lower one, by reversing all
+// three views.
 //
 // Waiting. Each chain has a flag, which counts its finished tasks.
 #pragma once

@@ -65,11 +65,11 @@ def test_a_flag_that_never_rises_is_a_deadlock():
         emulator.factor(emulator.input(1, 260), POLICY, TileConfig())
 
 
-# ---- Mirror tiles that are cleared late
+# ---- Zero fills that are made late
 
 
 @pytest.mark.parametrize("config", [TileConfig(), WideConfig()])
-def test_a_mirror_tile_is_cleared_by_its_task_or_by_an_idle_block(config):
+def test_a_zero_fill_is_made_by_its_task_or_by_an_idle_block(config):
     card = dataclasses.replace(Emulator().gpu.card, multiprocessors=2)
     emulator = Emulator(card=card)
     assert 0 < emulator.plan(1, 650, POLICY, config).steps()[0].params.schedule.late_fills < 14
@@ -80,7 +80,7 @@ def test_a_mirror_tile_is_cleared_by_its_task_or_by_an_idle_block(config):
 
 
 @pytest.mark.parametrize("hard", [0, 2])
-def test_a_redo_clears_the_mirror_tiles_of_the_matrices_that_it_passes_over(hard):
+def test_a_redo_makes_the_zero_fills_of_the_matrices_that_it_passes_over(hard):
     data = Emulator().input(3, 520)
     data[hard] = Emulator().input(1, 520, "lowrank", 4)
     for seed in range(3):
@@ -110,7 +110,7 @@ def test_the_last_task_discards_packed_l_if_it_is_short_and_l2_is_crowded(n, gro
     assert is_junk == {n <= 640 and group_rows == 5}
 
 
-# ---- An attempt that is called off
+# ---- An attempt that is aborted
 
 
 def failing_at(row, n=650):
@@ -142,7 +142,7 @@ def test_the_first_guard_failure_ends_the_attempt(config):
 
 
 @pytest.mark.parametrize("row", [5, 200, 388])
-def test_wherever_tasks_are_called_off_the_next_attempt_gives_the_same_bits(row):
+def test_wherever_tasks_are_aborted_the_next_attempt_gives_the_same_bits(row):
     data, config = failing_at(row, 390), TileConfig()
     right = bits(Emulator(), data, config, AttemptPolicy("highest"))
     assert_passes(data, right.view(torch.float32))
@@ -152,7 +152,7 @@ def test_wherever_tasks_are_called_off_the_next_attempt_gives_the_same_bits(row)
 
 
 def with_large_entry(row, n=390):
-    """Its diagonal task calls the attempt off as soon as it has loaded this row."""
+    """Its diagonal task aborts the attempt as soon as it has loaded this row."""
     data = torch.eye(n)[None] + Emulator().input(1, n) / 100
     data[0, row, row - 20] = data[0, row - 20, row] = 0.7
     return data
