@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 41d642eaeef76930a23077cd393a6c50
+# potrf bundle, sha256 of what follows: 50104d64ee1af3a383de0dab978a98df
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -2867,11 +2867,11 @@ SOURCES["core/pivot.cuh"] = (
 // Layout. One warp factors, a row to a lane, and the spare 16 lanes carry the identity through the
 // same steps. It leaves a *pivot fragment*, which is all that a solve needs, and a *companion*.
 //
-// At `high` the shared fragment is the inverse of the tile's factor, and the companion has the
+// At `high` the pivot fragment is the inverse of the tile's factor, and the companion has the
 // factor's columns.
 //
 // At `highest` the factor is M S, where M is unit lower triangular and S is diagonal. Row k of the
-// shared fragment holds pivot k and then column k of M, for FP32 substitution. The companion is M's
+// pivot fragment holds pivot k and then column k of M, for FP32 substitution. The companion is M's
 // inverse, times kMoved and without its diagonal. A product with that is far cheaper, but
 // multiplies its own rounding errors by M's condition number. So its first word is zero only if
 // that is small.
@@ -2913,7 +2913,7 @@ struct PivotTile {
   SharedFragment& shared_fragment;
   SharedFragment& companion;
 
-  // Fills the shared fragment.
+  // Fills the pivot fragment.
   DEVICE void factor(const RegTile& tile, PivotScratch& scratch) const {
     const int r = lane.index % kRegTile;
     const bool spare = lane.index >= kRegTile;
@@ -3117,7 +3117,7 @@ SOURCES["core/packed.cuh"] = (
 // Solves against a pivot fragment, as it is or *packed*: with what each of many solves would work
 // out from it done once.
 //
-// Layout. At `high` a packed fragment is the shared fragment's inverse, split for the tensor cores.
+// Layout. At `high` a packed fragment is the pivot fragment's inverse, split for the tensor cores.
 //
 // At `highest` it is the companion, split in the same way, if that is fit for use. Any other shared
 // fragment stays as it is. The first word tells which: a zero, or a pivot. Four lanes whose patches
@@ -3170,7 +3170,7 @@ struct PivotInverse {
   }
 };
 
-// Solves X L^T = tile. Building one does the work that needs no shared fragment.
+// Solves X L^T = tile. Building one does the work that needs no pivots.
 template <class Precision>
 struct RightSolver {
   SplitA tile;
@@ -3530,7 +3530,7 @@ SOURCES["core/unaligned.cuh"] = (
 // Register tiles of a matrix whose rows do not start on 16-byte boundaries.
 //
 // A lane's patch would take eight accesses that each touch eight rows. So a tile goes through a
-// shared fragment in shared memory, and meets global memory *strung out*: an access is two whole
+// shared fragment, and meets global memory *strung out*: an access is two whole
 // rows of it.
 #pragma once
 
@@ -4025,7 +4025,7 @@ namespace potrf {
 struct DiagonalScratch {
   PivotScratch pivot;
   SharedFragment pivots[kWarps];
-  float stagger[kRegTile];  // puts a shared fragment's row and its companion's on different banks
+  float stagger[kRegTile];  // puts a pivot fragment's row and its companion's on different banks
   SharedFragment companions[kWarps];  // each first carries its corner to the pivot warp
   RightSolver<Highest>::Stored handed;
   Newton::Start starts[kWarps];
@@ -6066,9 +6066,9 @@ struct Producer {
     if (place.column > params.panel.first + place.is_diagonal()) nanosleep(kHeadStartNanoseconds);
   }
 
-  // A launch starts with cold instruction caches, each shared by some multiprocessors. Each would
-  // cost the critical path 2 us. So a block whose first task is not yet due *rehearses*: it factors
-  // its row's diagonal tile as that stands in A, and drops the result.
+  // Several multiprocessors share an instruction cache, whose misses would fall on the critical
+  // path. So some blocks whose first task is not yet due *rehearse*: each factors its row's
+  // diagonal tile as that stands in A, and drops the result.
   DEVICE bool has_time_to_rehearse(TilePlace place) const {
     return params.panel.first == 0 && place.column > 0 && place.row > place.column + 1 &&
            place.row % 4 == 0;
@@ -6820,7 +6820,7 @@ struct PerBlockShared {
   SharedFragment pivots[2];
   RightSolver<Highest>::Stored handed[2];  // a warp tile's last tile left of the diagonal, updated
   PivotScratch scratch;
-  float stagger[kRegTile];  // puts a shared fragment's row and its companion's on different banks
+  float stagger[kRegTile];  // puts a pivot fragment's row and its companion's on different banks
   SharedFragment companions[2];
   float scales[kMaxPerBlockOrder];
   uint32_t worst[2];  // of Pivots

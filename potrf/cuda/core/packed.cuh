@@ -1,7 +1,7 @@
 // Solves against a pivot fragment, as it is or *packed*: with what each of many solves would work
 // out from it done once.
 //
-// Layout. At `high` a packed fragment is the shared fragment's inverse, split for the tensor cores.
+// Layout. At `high` a packed fragment is the pivot fragment's inverse, split for the tensor cores.
 //
 // At `highest` it is the companion, split in the same way, if that is fit for use. Any other shared
 // fragment stays as it is. The first word tells which: a zero, or a pivot. Four lanes whose patches
@@ -54,7 +54,7 @@ struct PivotInverse {
   }
 };
 
-// Solves X L^T = tile. Building one does the work that needs no shared fragment.
+// Solves X L^T = tile. Building one does the work that needs no pivots.
 template <class Precision>
 struct RightSolver {
   SplitA tile;

@@ -3,11 +3,11 @@
 // Layout. One warp factors, a row to a lane, and the spare 16 lanes carry the identity through the
 // same steps. It leaves a *pivot fragment*, which is all that a solve needs, and a *companion*.
 //
-// At `high` the shared fragment is the inverse of the tile's factor, and the companion has the
+// At `high` the pivot fragment is the inverse of the tile's factor, and the companion has the
 // factor's columns.
 //
 // At `highest` the factor is M S, where M is unit lower triangular and S is diagonal. Row k of the
-// shared fragment holds pivot k and then column k of M, for FP32 substitution. The companion is M's
+// pivot fragment holds pivot k and then column k of M, for FP32 substitution. The companion is M's
 // inverse, times kMoved and without its diagonal. A product with that is far cheaper, but
 // multiplies its own rounding errors by M's condition number. So its first word is zero only if
 // that is small.
@@ -49,7 +49,7 @@ struct PivotTile {
   SharedFragment& shared_fragment;
   SharedFragment& companion;
 
-  // Fills the shared fragment.
+  // Fills the pivot fragment.
   DEVICE void factor(const RegTile& tile, PivotScratch& scratch) const {
     const int r = lane.index % kRegTile;
     const bool spare = lane.index >= kRegTile;

@@ -1,7 +1,7 @@
 // Register tiles of a matrix whose rows do not start on 16-byte boundaries.
 //
 // A lane's patch would take eight accesses that each touch eight rows. So a tile goes through a
-// shared fragment in shared memory, and meets global memory *strung out*: an access is two whole
+// shared fragment, and meets global memory *strung out*: an access is two whole
 // rows of it.
 #pragma once
 

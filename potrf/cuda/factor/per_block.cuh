@@ -78,7 +78,7 @@ struct PerBlockShared {
   SharedFragment pivots[2];
   RightSolver<Highest>::Stored handed[2];  // a warp tile's last tile left of the diagonal, updated
   PivotScratch scratch;
-  float stagger[kRegTile];  // puts a shared fragment's row and its companion's on different banks
+  float stagger[kRegTile];  // puts a pivot fragment's row and its companion's on different banks
   SharedFragment companions[2];
   float scales[kMaxPerBlockOrder];
   uint32_t worst[2];  // of Pivots

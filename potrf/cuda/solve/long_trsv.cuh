@@ -8,7 +8,7 @@
 // The estimate does not wait for the solution of the position before, but starts from that one's
 // estimate. So there are two critical paths side by side, each with half of the products.
 //
-// Layout. A right-hand-side block is one right-hand side. One block cannot read a row of tiles in
+// Layout. A task has one right-hand side. One block cannot read a row of tiles in
 // time, so each position has kHelpers more, which take its tiles in turn and forward their sums.
 // The solver takes the last tile itself.
 //

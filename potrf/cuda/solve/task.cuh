@@ -1,9 +1,9 @@
 // The tasks of a triangular solve, X T^T = B: each row of B is a right-hand side.
 //
-// Layout. T is cut into square tiles, and the right-hand sides into right-hand-side blocks. A task
-// finds one tile's width of one right-hand-side block's solutions. A chain is all the tasks of one
-// right-hand-side block, which go from the first columns if T is lower triangular, and from the
-// last if it is upper. X may be B itself.
+// Layout. T is cut into square tiles, and the right-hand sides into blocks. A task finds one tile's
+// width of the solutions for one right-hand-side block. A *chain* is all of that block's tasks,
+// which go from the first columns if T is lower triangular, and from the last if it is upper. X may
+// be B itself.
 //
 // Waiting. A block runs one task, which waits only for those before it in its chain. Its ticket
 // has the chain as its item, and the position as its step; see schedule/tickets.cuh.

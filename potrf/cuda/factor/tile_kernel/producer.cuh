@@ -77,9 +77,9 @@ struct Producer {
     if (place.column > params.panel.first + place.is_diagonal()) nanosleep(kHeadStartNanoseconds);
   }
 
-  // A launch starts with cold instruction caches, each shared by some multiprocessors. Each would
-  // cost the critical path 2 us. So a block whose first task is not yet due *rehearses*: it factors
-  // its row's diagonal tile as that stands in A, and drops the result.
+  // Several multiprocessors share an instruction cache, whose misses would fall on the critical
+  // path. So some blocks whose first task is not yet due *rehearse*: each factors its row's
+  // diagonal tile as that stands in A, and drops the result.
   DEVICE bool has_time_to_rehearse(TilePlace place) const {
     return params.panel.first == 0 && place.column > 0 && place.row > place.column + 1 &&
            place.row % 4 == 0;

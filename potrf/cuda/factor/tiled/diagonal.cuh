@@ -28,7 +28,7 @@ namespace potrf {
 struct DiagonalScratch {
   PivotScratch pivot;
   SharedFragment pivots[kWarps];
-  float stagger[kRegTile];  // puts a shared fragment's row and its companion's on different banks
+  float stagger[kRegTile];  // puts a pivot fragment's row and its companion's on different banks
   SharedFragment companions[kWarps];  // each first carries its corner to the pivot warp
   RightSolver<Highest>::Stored handed;
   Newton::Start starts[kWarps];
