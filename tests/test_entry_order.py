@@ -1,7 +1,6 @@
 """custom_kernel among other work: streams, captures, threads and interrupts."""
 
 import contextlib
-import ctypes
 import itertools
 import sys
 import threading
@@ -15,6 +14,7 @@ from potrf.factor.small import SmallConfig
 from potrf.factor.tiled import PanelConfig, ResidentConfig, TileConfig, WideConfig
 from potrf.leaderboard.entry import custom_kernel, entry_policy, runners
 from potrf.leaderboard.runner import make_runner
+from potrf.runtime.driver import call_driver, new_handle
 from tests.backends import Gpu, assert_passes
 
 pytestmark = pytest.mark.gpu
@@ -134,12 +134,11 @@ def test_a_call_finds_its_own_context_when_another_is_current(batch, n):
     """As when another card is torch's current one."""
     data = gpu.input(batch, n)
     runner, factor = make_runner(gpu.plan(batch, n, entry_policy(n))), torch.zeros_like(data)
-    libcuda, other = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
-    assert libcuda.cuCtxCreate_v2(ctypes.byref(other), 0, 0) == 0
+    other = new_handle("cuCtxCreate_v2", 0, 0)
     try:
         runner.run(data.data_ptr(), factor.data_ptr())
     finally:
-        libcuda.cuCtxDestroy_v2(other)
+        call_driver("cuCtxDestroy_v2", other)
     assert_passes(data, factor)
 
 

@@ -209,6 +209,13 @@ def test_a_missing_wait_within_a_block_shows(header, wait):
         assert not torch.equal(bits(Emulator(sources=sources), data, WideConfig(), policy), right)
 
 
+def test_consumers_that_take_their_registers_again_too_soon_deadlock():
+    data, policy = torch.ones(1, 260, 260), AttemptPolicy("highest")
+    assert Emulator().factor(data, policy, TileConfig())[1] == [Attempt.ABANDONED]
+    with pytest.raises(EmulatorError, match="deadlock"):
+        Emulator(fault="barrier_sync in run_attempt").factor(data, policy, TileConfig())
+
+
 def test_a_tile_that_lacks_its_sentinels_is_read_too_soon():
     data, fault = Emulator().input(1, 650), "st_relaxed_if in fill_with_sentinels"
     right = bits(Emulator(), data, TileConfig())

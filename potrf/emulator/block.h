@@ -8,6 +8,7 @@
 #include <cstring>
 #include <functional>
 #include <string>
+#include <utility>
 
 namespace emulator {
 
@@ -68,6 +69,7 @@ struct Thread {
   Fiber fiber;
   int turn = 0;            // which of its warp's two sets of offers it used last
   int64_t polled_at = -1;  // the count of writes between blocks at its last poll
+  int registers = (64 << 10) / blockDim.x / 8 * 8;
   Groups<Copy> copies;
   Groups<Product> products;
 };
@@ -150,6 +152,17 @@ class Block {
     if (races_.is_on() && latch.meetings) races_.overhear(&latch, latch.meetings - 1);
   }
 
+  // Those who wait for registers go last, as the worst that could happen to them.
+  void trade_registers(int count) {
+    while (count - thread().registers > spare_registers_) {
+      wanting_.push_back(threadIdx.x);
+      if (!_setjmp(thread().fiber.place)) switch_to_next();
+    }
+    spare_registers_ += std::exchange(thread().registers, count) - count;
+    ready_.insert(ready_.end(), wanting_.begin(), wanting_.end());
+    wanting_.clear();
+  }
+
   void sleep_until_next_turn() {
     polling_.push_back(threadIdx.x);
     if (!_setjmp(thread().fiber.place)) switch_to_next();
@@ -192,7 +205,7 @@ class Block {
   }
 
   unsigned index_;
-  int shared_bytes_, unfinished_;
+  int shared_bytes_, unfinished_, spare_registers_ = 0;
   std::vector<Thread> threads_;
   std::vector<Warp> warps_;
   std::vector<Page> pages_;
@@ -200,7 +213,7 @@ class Block {
   Barrier barriers_[16];
   std::map<const void*, Latch> latches_;  // by their addresses
   std::deque<int> ready_;
-  std::vector<int> polling_;
+  std::vector<int> polling_, wanting_;
   jmp_buf scheduler_;
 };
 

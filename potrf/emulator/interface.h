@@ -33,6 +33,9 @@ void meet_at_barrier(int name, int threads, bool waits);
 void arrive_at_latch(const void* latch, int threads);
 void await_latch(const void* latch, int parity);
 
+// Waits until the block can spare what the thread lacks.
+void trade_registers(int count);
+
 // Every lane offers some bytes, and gets all 32 offers. That orders nothing.
 using Offer = char[64];
 const Offer* exchange(const void* offer, size_t bytes);

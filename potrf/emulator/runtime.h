@@ -54,6 +54,8 @@ void start_bulk_copy(void* to, const void* from, int bytes, const void* latch) {
 void commit_copies() { block().thread().copies.commit(); }
 void await_copies(size_t pending_groups) { block().thread().copies.finish(pending_groups); }
 
+void trade_registers(int count) { block().trade_registers(count); }
+
 uint32_t update(uint32_t* word, uint32_t operand, uint32_t (*operation)(uint32_t, uint32_t)) {
   const uint32_t before = *word;
   *word = operation(before, operand);

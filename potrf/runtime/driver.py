@@ -1,15 +1,16 @@
-"""A real GPU, through the driver."""
+"""A real GPU, through the driver.
+
+cuda-bindings would convert a launch's arguments each time. It also starts by asking the driver
+for functions that it may lack, which compute-sanitizer reports as errors. So these use ctypes.
+"""
 
 import contextlib
 import ctypes
 import functools
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import torch
-from cuda import pathfinder
-from cuda.bindings import driver
 
 from potrf.cuda import SOURCES
 from potrf.runtime.device import Card, Launch, Start
@@ -17,7 +18,7 @@ from potrf.runtime.errors import NO_GPU, BuildError
 from potrf.runtime.kernel import Kernel, words_of
 from potrf.runtime.nvrtc import build_cubin, target_for
 
-MAX_SHARED_BYTES = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # a CUfunction_attribute
 DEFAULT_MAX_SHARED_BYTES = 48 << 10
 # The CUlaunchAttribute of a programmatic dependent launch.
 EARLY_START = (ctypes.c_uint64 * 9)(6, 1)
@@ -52,31 +53,35 @@ class OnePointer(ctypes.Structure):
 
 
 @functools.cache
-def launch_function() -> Callable[..., int]:
-    """The one call that avoids cuda-bindings, which would convert its arguments each time."""
-    return ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
+def libcuda() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
 
 
-def check_driver(function: str, code: int) -> None:
-    if code:
-        text = driver.cuGetErrorString(driver.CUresult(code))[1] or b"unknown"
-        kind = ERROR_KINDS.get(code, RuntimeError)
-        raise kind(f"potrf: CUDA error {code} in {function}: {text.decode()}")
+def driver_error(function: str, code: int) -> RuntimeError:
+    text = ctypes.c_char_p()
+    libcuda().cuGetErrorString(code, ctypes.byref(text))
+    kind = ERROR_KINDS.get(code, RuntimeError)
+    return kind(f"potrf: CUDA error {code} in {function}: {(text.value or b'unknown').decode()}")
 
 
-def call_driver(function: str, *arguments: object) -> Any:
-    """Returns its first result, if it has any."""
-    code, *results = getattr(driver, function)(*arguments)
-    check_driver(function, int(code))
-    return results[0] if results else None
+def call_driver(function: str, *arguments: object) -> None:
+    if code := getattr(libcuda(), function)(*arguments):
+        raise driver_error(function, code)
+
+
+def new_handle(function: str, *arguments: object) -> ctypes.c_void_p:
+    """Calls one of the driver's functions whose first argument takes its result."""
+    handle = ctypes.c_void_p()
+    call_driver(function, ctypes.byref(handle), *arguments)
+    return handle
 
 
 def driver_cuda_version() -> int:
     """The newest CUDA that the driver runs, such as 12080 for 12.8. Zero if there is no driver."""
-    try:
-        return int(call_driver("cuDriverGetVersion"))
-    except (RuntimeError, pathfinder.DynamicLibNotFoundError):
-        return 0
+    version = ctypes.c_int()
+    with contextlib.suppress(OSError):
+        libcuda().cuDriverGetVersion(ctypes.byref(version))
+    return version.value
 
 
 def why_no_gpu() -> str:
@@ -114,33 +119,34 @@ class Gpu:
         self.loaded: dict[Kernel, ctypes.c_void_p] = {}
         self.roomy: set[int] = set()  # the functions that may ask for all of the shared memory
         self.loading = threading.RLock()
-        self.context = call_driver("cuDevicePrimaryCtxRetain", call_driver("cuDeviceGet", index))
+        ordinal = ctypes.c_int()
+        call_driver("cuDeviceGet", ctypes.byref(ordinal), index)
+        self.context = new_handle("cuDevicePrimaryCtxRetain", ordinal)
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
-        call_driver("cuCtxPushCurrent", self.context)
+        call_driver("cuCtxPushCurrent_v2", self.context)
         try:
             yield
         finally:
-            call_driver("cuCtxPopCurrent")
+            new_handle("cuCtxPopCurrent_v2")
 
     def load(self, kernel: Kernel) -> ctypes.c_void_p:
         if kernel not in self.loaded:
             cubin = build_cubin(kernel, self.target, self.sources)
             with self.loading, self.current():
                 if kernel not in self.loaded:
-                    module = call_driver("cuModuleLoadData", cubin.image)
-                    function = call_driver("cuModuleGetFunction", module, cubin.symbol)
-                    self.loaded[kernel] = ctypes.c_void_p(int(function))
+                    module = new_handle("cuModuleLoadData", cubin.image)
+                    self.loaded[kernel] = new_handle("cuModuleGetFunction", module, cubin.symbol)
         return self.loaded[kernel]
 
     def function(self, launch: Launch) -> ctypes.c_void_p:
         """The launch's kernel, loaded and allowed its shared memory."""
         function = self.loaded.get(launch.kernel) or self.load(launch.kernel)
         if launch.shared_bytes > DEFAULT_MAX_SHARED_BYTES and id(function) not in self.roomy:
-            limit = MAX_SHARED_BYTES, self.card.block_shared_bytes
+            limit = MAX_DYNAMIC_SHARED_SIZE_BYTES, self.card.block_shared_bytes
             with self.current():
-                call_driver("cuFuncSetAttribute", driver.CUfunction(function.value), *limit)
+                call_driver("cuFuncSetAttribute", function, *limit)
             self.roomy.add(id(function))
         return function
 
@@ -155,7 +161,7 @@ class Gpu:
         pointers = OnePointer(ctypes.addressof(launch.params))
         pointers.target = launch.params  # which keeps them alive
         arguments = ctypes.byref(config), self.function(launch), ctypes.byref(pointers), None
-        enqueue = functools.partial(launch_function(), *arguments)
+        enqueue = functools.partial(libcuda().cuLaunchKernelEx, *arguments)
         words = words_of(config)
 
         def start(queue: int, blocks: int = 0) -> None:
@@ -165,7 +171,7 @@ class Gpu:
             # The driver refuses a kernel where another card is current or, in a new thread, none.
             if enqueue():
                 with self.current():
-                    check_driver("cuLaunchKernelEx", enqueue())
+                    call_driver("cuLaunchKernelEx", *arguments)
 
         return start
 

@@ -27,6 +27,7 @@ struct TrsmShared {
   Divisor<float> diagonal[kSteps * kRegTile];
   RingBarriers<kTf32Stages> ring;
   uint32_t ticket;
+  uint8_t ranges[kMaxSteps];  // what each consumer has found, for `scale_for`
 };
 
 template <int kSteps, bool kUpper>
@@ -50,11 +51,16 @@ DEVICE void load_right_sides(RegTile (&warp_tile)[kSteps], const SolveTask<kStep
 
 // What a task multiplies T by for its products. Their small terms may be three times their sum, and
 // so could overflow beside the largest right-hand sides. The parts of a subnormal number would lose
-// its last two bits. The block meets here.
-DEVICE float scale_for(float largest_right_side, float diagonal) {
-  const bool is_huge = __syncthreads_or(largest_right_side > 0x1p120f);
-  const bool is_tiny = !__syncthreads_or(fabsf(diagonal) > 0x1p-100f);
-  return is_huge ? 0.25f : is_tiny ? 0x1p16f : 1.0f;
+// its last two bits. The block meets here, and the producers' arguments do not count.
+DEVICE float scale_for(float largest_right_side, float diagonal, ThreadCoord coord,
+                       uint8_t (&found)[kMaxSteps]) {
+  constexpr int kBarrier = 1, kHugeRightSide = 1, kFairDiagonal = 2;
+  const int own = __reduce_or_sync(kAllLanes, (largest_right_side > 0x1p120f) * kHugeRightSide |
+                                                  (fabsf(diagonal) > 0x1p-100f) * kFairDiagonal);
+  if (coord.warp < kMaxSteps && coord.lane.index == 0) found[coord.warp] = own;
+  barrier_sync(kBarrier, kMaxSteps + kTf32Producers);
+  const int all = __reduce_or_sync(kAllLanes, found[coord.lane.index % kMaxSteps]);
+  return all & kHugeRightSide ? 0.25f : all & kFairDiagonal ? 1.0f : 0x1p16f;
 }
 
 // The columns that the chain's positions [first, end) have found.
@@ -82,7 +88,7 @@ DEVICE void produce_t(const SolveTask<kMaxSteps, kUpper>& task, int start,
   auto [stages, first] = ChainProduct<kUpper>(shared, start);
   if (first == task.position) return;
   if (task.coord.thread() == 32 * kMaxSteps) shared.ring.init(kTf32Producers, kMaxSteps);
-  const ForSolve split{scale_for(0.0f, 0.0f)};
+  const ForSolve split{scale_for(0.0f, 0.0f, task.coord, shared.ranges)};
   stages.produce({task.t, task.left}, depth_of(task, first, task.position), task.coord, split);
 }
 
@@ -94,7 +100,7 @@ DEVICE void subtract_chain(RegTile (&warp_tile)[kMaxSteps],
                            const uint32_t* flag, TrsmShared<kMaxSteps, true>& shared) {
   auto [stages, first] = ChainProduct<kUpper>(shared, start);
   if (first == task.position) return;
-  const ForSolve split{scale_for(largest_in(warp_tile), diagonal)};
+  const ForSolve split{scale_for(largest_in(warp_tile), diagonal, task.coord, shared.ranges)};
 #pragma unroll 1
   for (int done = first; done < task.position;) {
     const int seen = done < start ? start : await_all(flag, 1, done + 1, task.coord.lane);

@@ -60,9 +60,9 @@ struct DiagonalTask {
       own.iterate_pivots(corner, last_update);
     else
       own.eliminate_pivots(corner, left_steps > 0, last_update);
-    // The receivers must not fall a whole hand-off behind, even an empty one.
-    for (int step = kSteps - kReceivers; left_steps == 0 && step < kSteps; ++step)
-      task.await_step(step);
+    // Even an empty hand-off must be taken, or the receivers could fall a whole one behind.
+#pragma unroll 1
+    for (int step = 1; left_steps == 0 && step < kSteps; ++step) task.await_step(step);
   }
 
   DEVICE void follow(WarpTile& warp_tile, RegTile& corner) const {

@@ -51,6 +51,8 @@ DEVICE bool run_attempt(const TileParams& params, TileShared<Traits>& shared) {
     if (!faults()) return false;
     setmaxnreg_dec<kEvenRegisters>();
   }
+  // Or the consumers might take their registers again before the others have had them back.
+  barrier_sync(kVerdictBarrier, kBlockWarps);
   return true;
 }
 
@@ -62,9 +64,8 @@ DEVICE void run_later_attempts(const TileParams& params, char* memory) {
   auto& shared = *reinterpret_cast<TileShared<Second>*>(memory);
   const ThreadCoord coord = ThreadCoord::own();
   if constexpr (kIsHigh<typename Traits::Precision>) {
-    __syncthreads();
     if (coord.warp == kProducerWarp) shared.init(coord.lane);
-    __syncthreads();
+    barrier_sync(kVerdictBarrier, kBlockWarps);
     if (params.attempts.first <= kHighest && !run_attempt(params, shared)) return;
   }
   if (coord.warp >= kWarps) return setmaxnreg_dec<Second::kProducerRegisters>();

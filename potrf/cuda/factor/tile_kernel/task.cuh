@@ -50,7 +50,8 @@ struct TileTask {
   DEVICE void release_area() const {
     fence_proxy_async();
 #pragma unroll
-    for (int i = 0; i < kHandOffStages; ++i) ports.ring.release(ports.ring.advance());
+    for (int i = 0; i < kHandOffStages; ++i)
+      ports.ring.wait(), ports.ring.release(ports.ring.advance());
     ++ports.hand_offs;
   }
 
