@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 324e4d1d4bf5b582076b6f45b8e3bd97
+# potrf bundle, sha256 of what follows: 4ce9cf20a7d54a89665eece36e885cec
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -51,6 +51,7 @@ SOURCES["arch/base.cuh"] = (
 namespace potrf {
 
 // NVRTC has no standard headers.
+using uint8_t = unsigned char;
 using uint16_t = unsigned short;
 using uint32_t = unsigned;
 using uint64_t = unsigned long;

@@ -1,5 +1,6 @@
 """Races on shared memory, looked for in the emulator; see potrf/emulator/races.h."""
 
+import contextlib
 import re
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ import potrf
 from potrf.factor.attempts import Attempt, AttemptPolicy
 from potrf.factor.per_block import PerBlockConfig
 from potrf.factor.tiled import ResidentConfig, TileConfig, WideConfig
+from potrf.runtime.emulated import EmulatorError
 from tests.backends import Emulator, library_on
 from tests.sanitized import (
     GROUPS,
@@ -110,9 +112,12 @@ def test_a_missing_barrier_is_found(fault, n, config, place):
 
 
 def test_a_stage_that_hoppers_product_reads_too_soon_is_found():
+    """The consumers may also get so far ahead that the producers miss a phase, and hang."""
+    emulator = Emulator(watches_races=True, fault="mbarrier_wait in wait", has_wgmma=True)
     lower = torch.linalg.cholesky(mixed_batch(270)[0])
-    settings = {"fault": "mbarrier_wait in wait", "has_wgmma": True}
-    races = find_library_races(lambda _: potrf.cholesky_inverse(lower), **settings)
+    with library_on(emulator), contextlib.suppress(EmulatorError):
+        potrf.cholesky_inverse(lower)
+    races = races_of(emulator)
     assert any("produce" in side for race in races for side in race), races
 
 

@@ -38,7 +38,10 @@ inline Outcome run_grid(int shared_bytes, size_t max_resident, unsigned first_bl
       resident.push_back(std::make_unique<Block>((first_block + started++) % gridDim.x,
                                                  shared_bytes, bool(on_race)));
     if (resident.empty()) return kFinished;
-    if (idle_turns > kIdleRounds * resident.size()) return kDeadlock;
+    if (idle_turns > kIdleRounds * resident.size()) {
+      for (const auto& each : resident) each->races().report(on_race);
+      return kDeadlock;
+    }
 
     chosen = (idle_turns ? chosen + 1 : draws()) % resident.size();
     Block& block = *resident[chosen];

@@ -84,7 +84,7 @@ def long_trsv_block() -> Block:
 def trsm_block(steps: int, upper: bool, has_chain: bool) -> Block:
     width, chain = steps * REG_TILE, str(has_chain).lower()
     size = stages_bytes(steps) if has_chain else 4 * width * (width + 4)
-    size += 4 * DIVISOR_ENTRIES * width + RING_BYTES + 16
+    size += 4 * DIVISOR_ENTRIES * width + RING_BYTES + 48
     assumes = assumptions(torch.float32, f"TrsmShared<{steps}, {chain}>", size)
     name = f"trsm_kernel<{steps}, {str(upper).lower()}, {chain}>"
     threads = tf32_threads(steps) if has_chain else 32 * steps

@@ -11,6 +11,7 @@
 namespace potrf {
 
 // NVRTC has no standard headers.
+using uint8_t = unsigned char;
 using uint16_t = unsigned short;
 using uint32_t = unsigned;
 using uint64_t = unsigned long;

@@ -27,7 +27,7 @@ struct TrsmShared {
   Divisor<float> diagonal[kSteps * kRegTile];
   RingBarriers<kTf32Stages> ring;
   uint32_t ticket;
-  uint8_t ranges[kMaxSteps];  // what each consumer has found, for `scale_for`
+  uint32_t ranges[kMaxSteps];  // what each consumer has found, for `scale_for`
 };
 
 template <int kSteps, bool kUpper>
@@ -53,7 +53,7 @@ DEVICE void load_right_sides(RegTile (&warp_tile)[kSteps], const SolveTask<kStep
 // so could overflow beside the largest right-hand sides. The parts of a subnormal number would lose
 // its last two bits. The block meets here, and the producers' arguments do not count.
 DEVICE float scale_for(float largest_right_side, float diagonal, ThreadCoord coord,
-                       uint8_t (&found)[kMaxSteps]) {
+                       uint32_t (&found)[kMaxSteps]) {
   constexpr int kBarrier = 1, kHugeRightSide = 1, kFairDiagonal = 2;
   const int own = __reduce_or_sync(kAllLanes, (largest_right_side > 0x1p120f) * kHugeRightSide |
                                                   (fabsf(diagonal) > 0x1p-100f) * kFairDiagonal);

@@ -31,11 +31,12 @@ __global__ void __launch_bounds__(kThreads<kSide>, kResidentBlocks<kSide>)
     return;
   }
 
-  for_entries(warp_tile, coord, [&](double& entry, int r, int c) {
+  const ThreadCoord own = ThreadCoord::own();  // found anew, to leave the main loop its registers
+  for_entries(warp_tile, own, [&](double& entry, int r, int c) {
     entry = task.c.span(top + r).holds(left + c) ? 0 - params.scale * entry : 0;
   });
-  WarpTileInView<kSide>(task.output(params.mirrors), top, left, coord).store(warp_tile);
-  if (params.mirrors) WarpTileInView<kSide>(task.mirror(), top, left, coord).store(warp_tile);
+  WarpTileInView<kSide>(task.output(params.mirrors), top, left, own).store(warp_tile);
+  if (params.mirrors) WarpTileInView<kSide>(task.mirror(), top, left, own).store(warp_tile);
 }
 
 }  // namespace potrf::fp64
