@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 4ce9cf20a7d54a89665eece36e885cec
+# potrf bundle, sha256 of what follows: 38d02d4dc53054f4ea32b969deb9dd9b
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -909,7 +909,7 @@ namespace potrf {
 enum Attempt : int {
   kHigh,       // one FP16 product; faults when a guard fails
   kHighest,    // three FP16 products; faults on a pivot that is not clear of zero
-  kPlain,      // FP32 arithmetic alone; faults on a pivot that is not positive
+  kPlain,      // FP32 arithmetic alone; faults on a pivot that is under least_pivot
   kAbandoned,  // the matrix is filled with NaN
   kAttempts
 };
@@ -919,6 +919,14 @@ struct Margins {
   float min_pivot;  // for kHighest, which scales each diagonal entry to between 2^22 and 2^24
   float shift;      // the part of itself that kPlain adds to each diagonal entry
 };
+
+// For kPlain: a unit in the last place of A's diagonal entry, less a little for the rounding of
+// the pivot's root. A smaller pivot may be nothing but rounding errors, as a repeated row's is.
+DEVICE float least_pivot(float entry) {
+  return __uint_as_float(__float_as_uint(entry) & 0x7f800000u) * 0x1.ffffp-24f;
+}
+
+DEVICE double least_pivot(double) { return 0; }
 
 enum Layout : int {
   kInputIsByColumns = 1,
@@ -2496,8 +2504,10 @@ struct PlainMatrix {
 #pragma unroll
     for (int j = 0; j < kSquare; ++j)
       rest[j] = left + j <= r && r < n ? matrix.l(r, left + j) : 0.0f;
+    const float least = least_pivot(matrix.diagonal(min(r, n - 1)));
 #pragma unroll 1
     for (int k = 0; k < min(kSquare, n - left); ++k) {
+      if (r == left + k && rest[0] < least) rest[0] = 0.0f;
       float y = top == left ? rest[0] : matrix.l(left + lane, left + k);
       const float pivot = __shfl_sync(kAllLanes, y, k);  // or, below the diagonal, its root
       const auto root =
@@ -4504,15 +4514,15 @@ struct PlainShared {
 static_assert(ConditionEstimate::kRowBytes * kMaxEstimatedOrder <= sizeof(PlainShared::tile));
 
 // POTRF of a register tile, with `rows` real rows. Its upper triangle may hold anything, before
-// and after.
-DEVICE void factor_plainly(RegTile& x, int rows, PairedLane lane) {
+// and after. Lane k has row k's least pivot.
+DEVICE void factor_plainly(RegTile& x, int rows, float least, PairedLane lane) {
   const int top = lane.patch.row(), left = lane.patch.column();
 #pragma unroll
   for (int k = 0; k < kRegTile; ++k) {
     const int q = k / 4, i = k % 4;
     const float found = lane.from_patch(k / 2 * 4 + q, x.at[k % 2][i]);
-    const float pivot = k < rows ? found : 1.0f;
-    const auto root = Root<float>::of(pivot);
+    const float pivot = found < __shfl_sync(kAllLanes, least, k) ? 0.0f : found;
+    const auto root = Root<float>::of(k < rows ? pivot : 1.0f);
     float own[2];
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
@@ -4626,12 +4636,14 @@ struct PlainWarp {
   DEVICE int factor(WarpTile& warp_tile) const {
     const WarpTileView own = of_l(view.top, view.left);
     const int top = view.top + view.warp * kRegTile;
+    const int own_row = min(top + reread_thread_index() % kRegTile, view.matrix.n - 1);
+    const float least = least_pivot(view.matrix.diagonal(own_row));
     uint32_t faults = 0;
     __syncthreads();
 #pragma unroll 1
     for (int step = 0; step < view.live_warp_tiles(); ++step) {
       if (view.warp == step) {
-        factor_plainly(warp_tile[0], view.matrix.n - top, lane);
+        factor_plainly(warp_tile[0], view.matrix.n - top, least, lane);
         shared.tile.put(warp_tile[0], step, step, view.lane);
         __syncwarp();
         faults = __ballot_sync(kAllLanes, !(put_divisors() > 0.0f));
@@ -6610,7 +6622,8 @@ SOURCES["factor/operands.cuh"] = (
 #ifndef POTRF_LAYOUT
 #define POTRF_LAYOUT 0
 #endif
-// The leaderboard wants only a small residual, which FP16's underflow cannot spoil.
+// The leaderboard wants only a small residual, which neither FP16's underflow nor a tiny pivot can
+// spoil.
 #ifndef POTRF_RANKED
 #define POTRF_RANKED false
 #endif
@@ -7149,6 +7162,9 @@ struct SmallFrame {
   DEVICE Real* staged_row(int r) const { return buffer + r * (N + 4); }
   DEVICE Real* column(int c) const { return buffer + c * N + c / 4 * 4; }
 
+  // A byte for each of this lane's rows, in the padding.
+  DEVICE uint8_t* exponents() const { return reinterpret_cast<uint8_t*>(staged_row(N) + lane); }
+
   DEVICE bool holds(int r) const { return r >= skip && r < end; }
 
   // Deals out the entries of all the warp's matrices, in their order in memory. Calls
@@ -7317,6 +7333,14 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
   static constexpr int kBlock = kInHalves ? N / 2 : N;  // the order of a block on the diagonal
   using Rows = Real[kBlock / kLanes][kBlock];           // this lane's part of a block
 
+  static constexpr bool kBoundsPivots = !POTRF_RANKED && sizeof(Real) == 4;
+
+  // All that least_pivot needs of a staged diagonal entry is its exponent.
+  DEVICE void keep_exponent(int s) const {
+    const int r = s * kLanes + lane;
+    if constexpr (kBoundsPivots) this->exponents()[s] = __float_as_uint(staged_row(r)[r]) >> 23;
+  }
+
   // Returns when the first block is there.
   DEVICE void stage(Real shift) const {
     const bool overlaps = kInHalves && !kInputByColumns && shift == 0;
@@ -7326,6 +7350,8 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
     overlaps ? cp_async_wait<1>() : cp_async_wait<0>();
     __syncwarp();
     if (shift != 0) this->shift_diagonal(shift);
+#pragma unroll
+    for (int s = 0; s < kBlock / kLanes; ++s) keep_exponent(s);
     __syncwarp();
   }
 
@@ -7431,6 +7457,7 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
       if constexpr (kInHalves) {
         cp_async_wait<0>();
         __syncwarp();
+        keep_exponent(1);
         if (!kInputByColumns) this->template read_staged<kBlock>(lower[0], kBlock + lane, 0);
         solve_lower_block(lower, pivot);
         __syncwarp();
@@ -7441,14 +7468,25 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
     this->flush_rest();
   }
 
+  // Whether the pivot of this lane's row s has failed. If so, its root is NaN from now on. Pivots
+  // are only tested against their least values here, which keeps that off the critical path.
+  DEVICE bool fails(int s) const {
+    const int r = s * kLanes + lane;
+    Real& root = column(r)[r];
+    if (kBoundsPivots && root * root < least_pivot(__uint_as_float(this->exponents()[s] << 23))) {
+      root = not_a_number();
+      if (kWritesFactor) this->output[r * (this->n + 1)] = root;
+    }
+    return !(root > 0);
+  }
+
   // The order of the first leading minor that is not positive definite, or zero.
   DEVICE int fault() const {
     int first = N;
+    if (kBoundsPivots) __syncwarp();
 #pragma unroll
-    for (int s = kRows - 1; s >= 0; --s) {
-      const int r = s * kLanes + lane;
-      if (this->holds(r) && !(column(r)[r] > 0)) first = r;
-    }
+    for (int s = kRows - 1; s >= 0; --s)
+      if (const int r = s * kLanes + lane; this->holds(r) && fails(s)) first = r;
 #pragma unroll
     for (int distance = 1; distance < kLanes; distance *= 2)
       first = min(first, __shfl_sync(kAllLanes, first, lane ^ distance, kLanes));
@@ -7639,7 +7677,7 @@ class AttemptPolicy:
 
 
 def ranked(kernel: Kernel) -> Kernel:
-    """The leaderboard's build of a kernel with no attempt at `high`: nothing guards underflow."""
+    """The leaderboard's build of a kernel with no attempt at `high`, which has fewer checks."""
     return kernel.defining("POTRF_RANKED true")
 
 
@@ -7880,7 +7918,8 @@ class SmallConfig:
     def launch(self, device: Device, batch: int, n: int, policy: AttemptPolicy) -> Launch:
         params = SmallParams(batch=batch, n=n, last_attempt=policy.last, margins=policy.margins(n))
         blocks = ceil_div(batch, self.per_warp)
-        return Launch(device, self.kernel(), blocks, 32, 4 * self.shared_entries, params)
+        kernel = ranked(self.kernel()) if policy.guards_residual else self.kernel()
+        return Launch(device, kernel, blocks, 32, 4 * self.shared_entries, params)
 
 
 # ======== potrf/factor/schedule.py
@@ -9331,9 +9370,10 @@ def entry_kernels(hopper: bool = True) -> list[Kernel]:
     """Every kernel that `custom_kernel` may launch, the slowest to build first."""
     tiled = [tile_kernel("High", Feature.RESIDUAL_GUARDS)]
     tiled += [tile_kernel("High", Feature.RESIDUAL_GUARDS | Feature.WIDE_TASKS)] * hopper
-    small = [each.kernel() for each in map(SmallConfig, FRAME_LANES) if each not in NARROW_FRAMES]
+    wide_frames = (each for each in map(SmallConfig, FRAME_LANES) if each not in NARROW_FRAMES)
+    small = [ranked(each.kernel()) for each in wide_frames]
     for layout in (Layout.ROWS_ALIGNED, Layout.ROWS_UNALIGNED):
-        small += [layout.of(each.kernel()) for each in NARROW_FRAMES]
+        small += [layout.of(ranked(each.kernel())) for each in NARROW_FRAMES]
     return [*tiled, resident_kernel(True), *map(ranked, PER_BLOCK_KERNELS), *small]
 
 

@@ -245,5 +245,5 @@ def test_an_array_in_local_memory_counts_as_spilled(monkeypatch):
 def test_spills_past_the_budget_fail(monkeypatch, target, spilled, over):
     """Only sm_90a has the three wide kernels, whose budget is larger."""
     monkeypatch.setattr(resources, "usage", lambda *_: (168, spilled))
-    result = CliRunner().invoke(resources.main, [target, "--only", "small_kernel<48|Wide"])
+    result = CliRunner().invoke(resources.main, [target, "--only", "small_kernel<48.*ranked|Wide"])
     assert result.exit_code == bool(over) and result.output.count(f"spills {spilled} bytes") == over

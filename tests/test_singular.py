@@ -8,7 +8,7 @@ from potrf.factor.attempts import Attempt, AttemptPolicy, Layout
 from potrf.factor.per_block import PerBlockConfig
 from potrf.factor.tiled import TileConfig
 from tests.test_kernels import each_config
-from tools.singular import count_wrong, integer_product, nearly_flat
+from tools.singular import count_wrong, integer_product, nearly_flat, repeated_row
 
 
 @pytest.mark.parametrize("matrix", [[[49, 49], [49, 49]], [[49, 7], [7, 1]]])
@@ -22,6 +22,31 @@ def test_an_exactly_singular_matrix_is_reported_at_its_order(spd, backend, n, ki
     shape = (1, (0, 4)) if kind == "hidden by growth" else (2 * int(n**0.5), (-3, 3))
     a, orders = integer_product(40 if n <= 100 else 4, n, *shape)
     assert torch.equal(potrf.cholesky_ex(a.to(backend.device)).info.cpu(), orders)
+
+
+@pytest.mark.parametrize(("batch", "n"), [(600, 2), (300, 9), (100, 64), (60, 70), (24, 210)])
+def test_a_repeated_row_seldom_passes(spd, backend, batch, n):
+    """Its pivot is a rounding error, which is positive half the time."""
+    a, orders = repeated_row(batch, n)
+    info = potrf.cholesky_ex(a.to(backend.device)).info.cpu()
+    assert (info == 0).float().mean() < 0.25 and torch.equal(info[info > 0], orders[info > 0])
+
+
+@pytest.mark.parametrize("n", [2, 8, 20, 40, 64, 70, 210])
+def test_every_call_draws_the_line_at_the_last_place_of_the_diagonal(spd, backend, n):
+    """The last pivots are exact: a whole unit in the last place of their entries, and a half."""
+    a = torch.eye(n).repeat(2, 1, 1)
+    a[:, -1, 0] = a[:, 0, -1] = torch.tensor([1, 1 + 2**-12])
+    a[:, -1, -1] = torch.tensor([1, 1 + 2**-11]) + 2**-23
+    a = a.to(backend.device)
+    assert potrf.cholesky_ex(a).info.tolist() == [0, n]
+    assert potrf.spd_solve_ex(a, a[..., :1]).info.tolist() == [0, n]
+    assert potrf.cholesky_jittered(a, [0, 0.5]).jitter.tolist() == [0, 0.5]
+    assert potrf.spd_logdet(a).isnan().tolist() == [False, True]
+    for points in (a[..., 0], a[..., 0].expand(3, 2, n)):
+        found = potrf.gaussian_log_prob(points, a)
+        assert found[..., 0].isfinite().all() and found[..., 1].isnan().all()
+    assert backend.custom_kernel(a).isfinite().all()
 
 
 @pytest.mark.parametrize(("n", "delta"), [(20, 1e-6), (65, 1e-6), (100, 1e-6), (400, 1e-5)])

@@ -37,32 +37,46 @@ def integer_product(
     return factor @ factor.mT, orders.int()
 
 
+def repeated_row(batch: int, n: int, device: str = "cpu") -> tuple[torch.Tensor, torch.Tensor]:
+    """Gram matrices of random points, one of which is given twice, and its second place's order."""
+    draws = torch.Generator(device).manual_seed(n)
+    points = torch.randn(batch, n, 2 * n, generator=draws, device=device)
+    places = torch.rand(batch, n, generator=draws, device=device).argsort()[:, :2]
+    first, second = places.sort().values.T
+    gram, each = points @ points.mT, torch.arange(batch)
+    gram = gram.tril() + gram.tril(-1).mT
+    gram[each, second] = gram[each, first]
+    gram[each, :, second] = gram[each, :, first]
+    return gram, second.int() + 1
+
+
 def nearly_flat(n: int, delta: float) -> torch.Tensor:
     """c + delta I, for 16 values of c."""
     return torch.linspace(0.5, 2, 16)[:, None, None] + delta * torch.eye(n)
 
 
-def kinds(n: int) -> Iterator[tuple[str, torch.Tensor, bool]]:
-    """Each kind's name, a batch of it, and whether that has factors."""
+def kinds(n: int) -> Iterator[tuple[str, str, torch.Tensor]]:
+    """Each kind's family and name, and a batch of it. Only the family "definite" has factors."""
     for entries, least in itertools.product(ENTRIES, LEAST_PIVOTS):
         a, _ = integer_product(64 if n <= 512 else 16, n, least, entries, "cuda")
-        yield f"entries in {entries}, a diagonal from {least}", a, False
+        yield "integer", f"entries in {entries}, a diagonal from {least}", a
+    yield "repeated", "a repeated row", repeated_row(min(2**17 // n, 4096), n, "cuda")[0]
     for delta in (1e-4, 1e-5, 1e-6):
-        yield f"c + {delta:g} I", nearly_flat(n, delta).cuda(), True
+        yield "definite", f"c + {delta:g} I", nearly_flat(n, delta).cuda()
 
 
 def count_wrong(n: int) -> tuple[Counter[str], list[str]]:
     """The table's counts, and the kinds on which potrf does worse."""
     counts, worse = Counter[str](), []
-    for name, a, has_factor in kinds(n):
+    for family, name, a in kinds(n):
+        has_factor = family == "definite"
         ours, torchs = (
             int(((module.cholesky_ex(a).info == 0) != has_factor).sum())
             for module in (potrf, torch.linalg)
         )
-        family, verdict = ("definite", "fails") if has_factor else ("singular", "passes")
-        counts.update({family: len(a), f"potrf {verdict}": ours, f"torch {verdict}": torchs})
+        counts.update({family: len(a), f"{family}: potrf": ours, f"{family}: torch": torchs})
         if ours > torchs:
-            worse.append(f"n = {n}, {name}: potrf {verdict} {ours} of {len(a)}, torch {torchs}")
+            worse.append(f"n = {n}, {name}: potrf is wrong on {ours} of {len(a)}, torch {torchs}")
     return counts, worse
 
 

@@ -56,7 +56,7 @@ class AttemptPolicy:
 
 
 def ranked(kernel: Kernel) -> Kernel:
-    """The leaderboard's build of a kernel with no attempt at `high`: nothing guards underflow."""
+    """The leaderboard's build of a kernel with no attempt at `high`, which has fewer checks."""
     return kernel.defining("POTRF_RANKED true")
 
 

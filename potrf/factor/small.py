@@ -5,7 +5,7 @@ import dataclasses
 import functools
 from typing import Self
 
-from potrf.factor.attempts import ATTEMPT_NUMBERS, AttemptPolicy, Margins, Operands
+from potrf.factor.attempts import ATTEMPT_NUMBERS, AttemptPolicy, Margins, Operands, ranked
 from potrf.factor.sizes import ceil_div
 from potrf.runtime.device import Card, Device, Launch
 from potrf.runtime.kernel import Kernel, Struct
@@ -62,4 +62,5 @@ class SmallConfig:
     def launch(self, device: Device, batch: int, n: int, policy: AttemptPolicy) -> Launch:
         params = SmallParams(batch=batch, n=n, last_attempt=policy.last, margins=policy.margins(n))
         blocks = ceil_div(batch, self.per_warp)
-        return Launch(device, self.kernel(), blocks, 32, 4 * self.shared_entries, params)
+        kernel = ranked(self.kernel()) if policy.guards_residual else self.kernel()
+        return Launch(device, kernel, blocks, 32, 4 * self.shared_entries, params)

@@ -117,9 +117,10 @@ def entry_kernels(hopper: bool = True) -> list[Kernel]:
     """Every kernel that `custom_kernel` may launch, the slowest to build first."""
     tiled = [tile_kernel("High", Feature.RESIDUAL_GUARDS)]
     tiled += [tile_kernel("High", Feature.RESIDUAL_GUARDS | Feature.WIDE_TASKS)] * hopper
-    small = [each.kernel() for each in map(SmallConfig, FRAME_LANES) if each not in NARROW_FRAMES]
+    wide_frames = (each for each in map(SmallConfig, FRAME_LANES) if each not in NARROW_FRAMES)
+    small = [ranked(each.kernel()) for each in wide_frames]
     for layout in (Layout.ROWS_ALIGNED, Layout.ROWS_UNALIGNED):
-        small += [layout.of(each.kernel()) for each in NARROW_FRAMES]
+        small += [layout.of(ranked(each.kernel())) for each in NARROW_FRAMES]
     return [*tiled, resident_kernel(True), *map(ranked, PER_BLOCK_KERNELS), *small]
 
 

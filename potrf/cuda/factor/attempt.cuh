@@ -9,7 +9,7 @@ namespace potrf {
 enum Attempt : int {
   kHigh,       // one FP16 product; faults when a guard fails
   kHighest,    // three FP16 products; faults on a pivot that is not clear of zero
-  kPlain,      // FP32 arithmetic alone; faults on a pivot that is not positive
+  kPlain,      // FP32 arithmetic alone; faults on a pivot that is under least_pivot
   kAbandoned,  // the matrix is filled with NaN
   kAttempts
 };
@@ -19,6 +19,14 @@ struct Margins {
   float min_pivot;  // for kHighest, which scales each diagonal entry to between 2^22 and 2^24
   float shift;      // the part of itself that kPlain adds to each diagonal entry
 };
+
+// For kPlain: a unit in the last place of A's diagonal entry, less a little for the rounding of
+// the pivot's root. A smaller pivot may be nothing but rounding errors, as a repeated row's is.
+DEVICE float least_pivot(float entry) {
+  return __uint_as_float(__float_as_uint(entry) & 0x7f800000u) * 0x1.ffffp-24f;
+}
+
+DEVICE double least_pivot(double) { return 0; }
 
 enum Layout : int {
   kInputIsByColumns = 1,

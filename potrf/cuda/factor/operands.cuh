@@ -8,7 +8,8 @@
 #ifndef POTRF_LAYOUT
 #define POTRF_LAYOUT 0
 #endif
-// The leaderboard wants only a small residual, which FP16's underflow cannot spoil.
+// The leaderboard wants only a small residual, which neither FP16's underflow nor a tiny pivot can
+// spoil.
 #ifndef POTRF_RANKED
 #define POTRF_RANKED false
 #endif

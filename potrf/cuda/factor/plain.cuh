@@ -81,8 +81,10 @@ struct PlainMatrix {
 #pragma unroll
     for (int j = 0; j < kSquare; ++j)
       rest[j] = left + j <= r && r < n ? matrix.l(r, left + j) : 0.0f;
+    const float least = least_pivot(matrix.diagonal(min(r, n - 1)));
 #pragma unroll 1
     for (int k = 0; k < min(kSquare, n - left); ++k) {
+      if (r == left + k && rest[0] < least) rest[0] = 0.0f;
       float y = top == left ? rest[0] : matrix.l(left + lane, left + k);
       const float pivot = __shfl_sync(kAllLanes, y, k);  // or, below the diagonal, its root
       const auto root =

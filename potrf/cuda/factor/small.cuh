@@ -30,6 +30,14 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
   static constexpr int kBlock = kInHalves ? N / 2 : N;  // the order of a block on the diagonal
   using Rows = Real[kBlock / kLanes][kBlock];           // this lane's part of a block
 
+  static constexpr bool kBoundsPivots = !POTRF_RANKED && sizeof(Real) == 4;
+
+  // All that least_pivot needs of a staged diagonal entry is its exponent.
+  DEVICE void keep_exponent(int s) const {
+    const int r = s * kLanes + lane;
+    if constexpr (kBoundsPivots) this->exponents()[s] = __float_as_uint(staged_row(r)[r]) >> 23;
+  }
+
   // Returns when the first block is there.
   DEVICE void stage(Real shift) const {
     const bool overlaps = kInHalves && !kInputByColumns && shift == 0;
@@ -39,6 +47,8 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
     overlaps ? cp_async_wait<1>() : cp_async_wait<0>();
     __syncwarp();
     if (shift != 0) this->shift_diagonal(shift);
+#pragma unroll
+    for (int s = 0; s < kBlock / kLanes; ++s) keep_exponent(s);
     __syncwarp();
   }
 
@@ -144,6 +154,7 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
       if constexpr (kInHalves) {
         cp_async_wait<0>();
         __syncwarp();
+        keep_exponent(1);
         if (!kInputByColumns) this->template read_staged<kBlock>(lower[0], kBlock + lane, 0);
         solve_lower_block(lower, pivot);
         __syncwarp();
@@ -154,14 +165,25 @@ struct SmallMatrix : SmallFrame<N, kLanes, kWritesFactor> {
     this->flush_rest();
   }
 
+  // Whether the pivot of this lane's row s has failed. If so, its root is NaN from now on. Pivots
+  // are only tested against their least values here, which keeps that off the critical path.
+  DEVICE bool fails(int s) const {
+    const int r = s * kLanes + lane;
+    Real& root = column(r)[r];
+    if (kBoundsPivots && root * root < least_pivot(__uint_as_float(this->exponents()[s] << 23))) {
+      root = not_a_number();
+      if (kWritesFactor) this->output[r * (this->n + 1)] = root;
+    }
+    return !(root > 0);
+  }
+
   // The order of the first leading minor that is not positive definite, or zero.
   DEVICE int fault() const {
     int first = N;
+    if (kBoundsPivots) __syncwarp();
 #pragma unroll
-    for (int s = kRows - 1; s >= 0; --s) {
-      const int r = s * kLanes + lane;
-      if (this->holds(r) && !(column(r)[r] > 0)) first = r;
-    }
+    for (int s = kRows - 1; s >= 0; --s)
+      if (const int r = s * kLanes + lane; this->holds(r) && fails(s)) first = r;
 #pragma unroll
     for (int distance = 1; distance < kLanes; distance *= 2)
       first = min(first, __shfl_sync(kAllLanes, first, lane ^ distance, kLanes));

@@ -37,6 +37,9 @@ struct SmallFrame {
   DEVICE Real* staged_row(int r) const { return buffer + r * (N + 4); }
   DEVICE Real* column(int c) const { return buffer + c * N + c / 4 * 4; }
 
+  // A byte for each of this lane's rows, in the padding.
+  DEVICE uint8_t* exponents() const { return reinterpret_cast<uint8_t*>(staged_row(N) + lane); }
+
   DEVICE bool holds(int r) const { return r >= skip && r < end; }
 
   // Deals out the entries of all the warp's matrices, in their order in memory. Calls

@@ -25,7 +25,7 @@ struct TinyFactor {
       if (e % N <= e / N) at[e / N][e % N] = matrix[kInputByColumns ? e % N * N + e / N : e];
 #pragma unroll
     for (int k = 0; k < N; ++k) {
-      const auto root = Root<Real>::of(at[k][k]);
+      const auto root = Root<Real>::of(at[k][k] < least_pivot(matrix[k * (N + 1)]) ? 0 : at[k][k]);
 #pragma unroll
       for (int i = k; i < N; ++i) {
         at[i][k] = root.divide(at[i][k]);

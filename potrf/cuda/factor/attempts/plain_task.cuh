@@ -26,15 +26,15 @@ struct PlainShared {
 static_assert(ConditionEstimate::kRowBytes * kMaxEstimatedOrder <= sizeof(PlainShared::tile));
 
 // POTRF of a register tile, with `rows` real rows. Its upper triangle may hold anything, before
-// and after.
-DEVICE void factor_plainly(RegTile& x, int rows, PairedLane lane) {
+// and after. Lane k has row k's least pivot.
+DEVICE void factor_plainly(RegTile& x, int rows, float least, PairedLane lane) {
   const int top = lane.patch.row(), left = lane.patch.column();
 #pragma unroll
   for (int k = 0; k < kRegTile; ++k) {
     const int q = k / 4, i = k % 4;
     const float found = lane.from_patch(k / 2 * 4 + q, x.at[k % 2][i]);
-    const float pivot = k < rows ? found : 1.0f;
-    const auto root = Root<float>::of(pivot);
+    const float pivot = found < __shfl_sync(kAllLanes, least, k) ? 0.0f : found;
+    const auto root = Root<float>::of(k < rows ? pivot : 1.0f);
     float own[2];
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
@@ -148,12 +148,14 @@ struct PlainWarp {
   DEVICE int factor(WarpTile& warp_tile) const {
     const WarpTileView own = of_l(view.top, view.left);
     const int top = view.top + view.warp * kRegTile;
+    const int own_row = min(top + reread_thread_index() % kRegTile, view.matrix.n - 1);
+    const float least = least_pivot(view.matrix.diagonal(own_row));
     uint32_t faults = 0;
     __syncthreads();
 #pragma unroll 1
     for (int step = 0; step < view.live_warp_tiles(); ++step) {
       if (view.warp == step) {
-        factor_plainly(warp_tile[0], view.matrix.n - top, lane);
+        factor_plainly(warp_tile[0], view.matrix.n - top, least, lane);
         shared.tile.put(warp_tile[0], step, step, view.lane);
         __syncwarp();
         faults = __ballot_sync(kAllLanes, !(put_divisors() > 0.0f));

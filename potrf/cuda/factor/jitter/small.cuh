@@ -22,8 +22,11 @@ __global__ void __launch_bounds__(32, kResidentWarps<N>)
   const Real jitter = has_failed ? Real(params.jitter) : matrix.end ? params.taken[index] : 0;
   matrix.stage(jitter);
   matrix.factor();
-  const int fault = matrix.fault();
-  if (has_failed && matrix.lane == 0)
+
+  // Its addresses are found anew, to leave the factoring its registers.
+  const auto factored = own_matrix<N, kLanes>(params.factoring, index);
+  const int fault = factored.fault();
+  if (has_failed && factored.lane == 0)
     params.factoring.info[index] = fault, params.taken[index] = jitter;
 }
 
