@@ -37,4 +37,4 @@ __all__ = [
     "spd_solve",
     "spd_solve_ex",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"

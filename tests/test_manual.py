@@ -14,6 +14,7 @@ from potrf.harness.cli import program
 from potrf.ops.patch import Patch
 
 ROOT = Path(__file__).parents[1]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 each_device = pytest.mark.parametrize(
     "device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 )
@@ -45,9 +46,16 @@ def test_the_readmes_code_runs(device):
 
 
 @each_device
-def test_the_library_pages_code_runs_and_appends_rows(device):
-    with torch.device(device):
-        x, y, a = torch.rand(20), torch.rand(20), torch.eye(7) + 0.5
+def test_the_library_pages_code_appends_rows(device):
+    a = torch.eye(7, device=device) + 0.5
+    given = {"L": potrf.cholesky(a[:5, :5]), "C": a[:5, 5:], "D": a[5:, 5:]}
+    names = run_page("docs/library.md", device, torch=torch, potrf=potrf, **given)
+    torch.testing.assert_close(names["L"], torch.linalg.cholesky(a))
+
+
+@each_device
+def test_the_patch_pages_code_trains_a_model(device):
+    x, y = torch.rand(2, 20, device=device)
     rate = torch.ones((), device=device, requires_grad=True)
 
     def model(points):
@@ -55,12 +63,18 @@ def test_the_library_pages_code_runs_and_appends_rows(device):
         return gpytorch.distributions.MultivariateNormal(0 * points, kernel)
 
     given = {"model": model, "mll": lambda prior, values: prior.log_prob(values), "x": x, "y": y}
-    given |= {"L": potrf.cholesky(a[:5, :5]), "C": a[:5, 5:], "D": a[5:, 5:]}
-    names = run_page(
-        "docs/library.md", device, torch=torch, potrf=potrf, gpytorch=gpytorch, **given
-    )
-    torch.testing.assert_close(names["L"], torch.linalg.cholesky(a))
+    run_page("docs/patch.md", device, potrf=potrf, gpytorch=gpytorch, **given)
     assert rate.grad.isfinite()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.stem)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""A run as a JSON file. docs/commands.md describes the format."""
+"""A run as a JSON file. docs/files.md describes the format."""
 
 import codecs
 import dataclasses
