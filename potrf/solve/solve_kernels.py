@@ -70,9 +70,9 @@ def trsv_block(dtype: torch.dtype, steps: int) -> Block:
     )
 
 
-def chained_trsv_block(dtype: torch.dtype, upper: bool) -> Block:
-    steps, name = MAX_STEPS[dtype], f"chained_trsv_kernel<{str(upper).lower()}>"
-    return substituting_block(dtype, "trsv", name, f"TrsvShared<{steps}, 2>", steps, 2 * steps)
+def chained_trsv_block(dtype: torch.dtype) -> Block:
+    steps, name = MAX_STEPS[dtype], "chained_trsv_kernel"
+    return substituting_block(dtype, "trsv", name, "ChainedTrsvShared", steps, 3 * steps)
 
 
 def long_trsv_block() -> Block:
@@ -105,7 +105,7 @@ def solve_blocks(dtype: torch.dtype, steps: int) -> list[Block]:
     own, both = min(steps, MAX_STEPS[dtype]), (False, True)
     blocks = [trsv_block(dtype, own)]
     if steps == 8:
-        blocks += [chained_trsv_block(dtype, upper) for upper in both]
+        blocks.append(chained_trsv_block(dtype))
     if dtype is torch.float64:
         return blocks + [float64_trsm_block(each * REG_TILE, True) for each in {own, steps}]
     blocks += [trsm_block(steps, upper, False) for upper in both]

@@ -80,23 +80,21 @@ def solve_steps(
     steps = min(steps_for(n), MAX_STEPS[dtype])
     width, chains = steps * REG_TILE, call.count * -(-sides // steps)
     tiles, solutions = -(-n // width), call.count * sides
-    is_many = sides > MAX_TRSV_RHS_BLOCKS * steps
-    is_long = tiles >= MIN_LONG_CHAIN and solutions <= MAX_LONG_CHAINS and dtype is torch.float32
-    is_short = tiles <= (MAX_SHORT_CHAIN if chains >= device.card.multiprocessors else 2)
-    if is_short and not is_many:
+    tasks = (1 + returns) * tiles  # in a chain
+    if sides > MAX_TRSV_RHS_BLOCKS * steps:
+        first = trsm_step(device, call, (t, b, x), upper, unit)
+        if not returns:
+            return (first,)
+        return first, trsm_step(device, call, (transposed(t), x, x), True, unit)
+    if tiles <= (MAX_SHORT_CHAIN if chains >= device.card.multiprocessors else 2):
         launcher, blocks, words = launcher_for(device, trsv_block, dtype, steps), chains, 0
-    elif is_long:
+    elif tiles >= MIN_LONG_CHAIN and solutions <= MAX_LONG_CHAINS and dtype is torch.float32:
         launcher, chains = launcher_for(device, long_trsv_block), solutions
-        blocks = chains * (1 + returns) * tiles * LONG_ROLES
-        words = TICKET_WORDS + blocks // LONG_ROLES * (LONG_ROLES + 1) * width  # the solver has two
-    elif returns:
-        forward = solve_steps(device, call, t, b, x, False, unit, False)
-        return *forward, *solve_steps(device, call, transposed(t), x, x, True, unit, False)
-    elif is_many:
-        return (trsm_step(device, call, (t, b, x), upper, unit),)
+        blocks = chains * tasks * LONG_ROLES
+        words = TICKET_WORDS + chains * tasks * (LONG_ROLES + 1) * width  # the solver has two
     else:
-        launcher, blocks = launcher_for(device, chained_trsv_block, dtype, upper), chains * tiles
-        words = TICKET_WORDS + solutions * (tiles - 1) * width * dtype.itemsize // 4
+        launcher, blocks = launcher_for(device, chained_trsv_block, dtype), chains * tasks
+        words = TICKET_WORDS + solutions * tasks * width * dtype.itemsize // 4
     check_grid(blocks, call.shape)
     group = 2 * device.card.multiprocessors
     packed = launcher.pack(*call.batch(t, b, x, BANDS[upper]), chains, group, unit, 0, 1.0, returns)

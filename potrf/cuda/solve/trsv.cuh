@@ -156,16 +156,21 @@ struct TrsvWarp {
 template <int kSteps>
 constexpr int kResidentTrsvBlocks = (8 + 2 * kPerChunk) / kSteps;
 
+// Each part of a task finds its addresses anew, or they would take registers throughout.
+template <int kSteps, bool kUpper>
+DEVICE SolveTask<kSteps, kUpper> task_anew(const SolveParams& params, Ticket ticket) {
+  SolveTask<kSteps, kUpper> task(params, kSteps, {made_now(ticket.item), made_now(ticket.step)});
+  if (kUpper && params.returns) task.turn_back();
+  return task;
+}
+
 template <int kSteps, bool kUpper>
 DEVICE void run_whole_chain(const SolveParams& params, TrsvShared<kSteps>& shared) {
   using Task = SolveTask<kSteps, kUpper>;
 #pragma unroll 1
   for (uint32_t position = 0; position < Task::tiles_of(params); ++position) {
-    // Each part finds its addresses anew, or they would take registers throughout.
     const auto make_task = [&] {
-      Task task(params, kSteps, Ticket{made_now(blockIdx.x), made_now(position)});
-      if (kUpper && params.returns) task.turn_back();
-      return task;
+      return task_anew<kSteps, kUpper>(params, {blockIdx.x, position});
     };
     const Task early = make_task();
     const TrsvWarp<kSteps, kUpper> multiplying{early};
@@ -194,23 +199,56 @@ __global__ void __launch_bounds__(32 * kSteps, kResidentTrsvBlocks<kSteps>)
   if (is_upper(params) || params.returns) run_whole_chain<kSteps, true>(params, shared);
 }
 
+struct ChainedTrsvShared : TrsvShared<kMaxSteps, 2> {
+  alignas(16) Real sides[kMaxSteps][kWidth];  // B's entries, for which the products leave no room
+};
+
+// A right-hand side has a hand-off for each task of its one or two solves. The second solve takes B
+// from the first one's hand-offs, and alone stores X.
 template <bool kUpper>
+DEVICE void run_chained_task(const SolveParams& params, ChainedTrsvShared& shared, Ticket ticket) {
+  using Warp = TrsvWarp<kMaxSteps, kUpper>;
+  const bool is_second = kUpper && params.returns;
+  const auto make_task = [&] { return task_anew<kMaxSteps, kUpper>(params, ticket); };
+  // A lane's entries of this solve's hand-off at a position.
+  const auto forwarded = [&](const Warp& warp, int position) {
+    const int64_t solution = int64_t(warp.task.matrix) * warp.task.x.rows + warp.own;
+    const int64_t first = (solution * (1 + params.returns) + is_second) * warp.task.tiles;
+    return reinterpret_cast<Real*>(params.control + kTicketWords) +
+           (first + position) * warp.kWidth + 4 * warp.q;
+  };
+  Real x[1][4] = {};
+  const auto early = make_task();
+  const Warp loading{early};
+  loading.put_triangle(shared, params.unit_diagonal);
+  if (!is_second)
+    load_four(x[0], early.b, loading.own, loading.first);
+  else if (early.coord.warp < loading.count)
+    HandOff<Real>{}.take(x[0], forwarded(loading, -1 - early.position));
+  if (loading.q == early.coord.lane.index)
+    write_four(shared.sides[early.coord.warp] + 4 * loading.q,
+               {x[0][0], x[0][1], x[0][2], x[0][3]});
+  __syncwarp();
+  const auto middle = make_task();
+  multiply_chain<true>(middle, Warp{middle}.count, forwarded({middle}, 0), shared);
+  const auto task = make_task();
+  const Warp warp{task};
+  read_four(x[0], shared.sides[task.coord.warp] + 4 * warp.q);
+  if (!warp.solve(x, shared)) return;
+  HandOff<Real>::send(forwarded(warp, task.position), x[0]);
+  if (kUpper || !params.returns) store_four(x[0], task.x, warp.own, warp.first);
+}
+
 __global__ void __launch_bounds__(32 * kMaxSteps, kResidentTrsvBlocks<kMaxSteps>)
     chained_trsv_kernel(const __grid_constant__ SolveParams params) {
-  auto& shared = *reinterpret_cast<TrsvShared<kMaxSteps, 2>*>(pinned_shared_memory());
-  const SolveTask<kMaxSteps, kUpper> task(params, kMaxSteps, shared.ticket);
-  const TrsvWarp<kMaxSteps, kUpper> warp{task};
-  const int64_t box = (int64_t(task.matrix) * task.x.rows + warp.own) * (task.tiles - 1);
-  Real* const forwarded =
-      reinterpret_cast<Real*>(params.control + kTicketWords) + box * task.kWidth + 4 * warp.q;
-  Real x[1][4];
-  warp.put_triangle(shared, params.unit_diagonal);
-  load_four(x[0], task.b, warp.own, warp.first);
-  multiply_chain<true>(task, warp.count, forwarded, shared);
-  if (!warp.solve(x, shared)) return;
-  if (task.position + 1 < task.tiles)
-    HandOff<Real>::send(forwarded + task.position * task.kWidth, x[0]);
-  store_four(x[0], task.x, warp.own, warp.first);
+  auto& shared = *reinterpret_cast<ChainedTrsvShared*>(pinned_shared_memory());
+  const uint32_t tiles = tiles_along(params, shared.kWidth);
+  const Ticket ticket =
+      params.chains.draw(params.control, (1 + params.returns) * tiles, shared.ticket);
+  const bool is_second = ticket.step >= tiles;
+  const Ticket place{ticket.item, ticket.step - is_second * tiles};
+  is_second || is_upper(params) ? run_chained_task<true>(params, shared, place)
+                                : run_chained_task<false>(params, shared, place);
 }
 
 }  // namespace potrf
