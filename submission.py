@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 38d02d4dc53054f4ea32b969deb9dd9b
+# potrf bundle, sha256 of what follows: 535d0de92ad44c826015a7687a5df43c
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -3279,9 +3279,10 @@ DEVICE void cp_async_once(float* to, const float* from) {
                : "memory");
 }
 
-// The barrier's present phase also waits for this thread's copies so far. Call before arriving.
+// The thread arrives once its copies so far have landed. That orders none of its other accesses.
+// compute-sanitizer takes the form without `noinc` for an arrival too, which it is not.
 DEVICE void cp_async_mbarrier_arrive(Mbarrier& barrier) {
-  asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(&barrier))
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(&barrier))
                : "memory");
 }
 
@@ -3299,7 +3300,7 @@ DEVICE void cp_async_wait() {
 
 SOURCES["pipeline/copies.cuh"] = (
     r"""#line 1 "potrf/cuda/pipeline/copies.cuh"
-// One warp's asynchronous copies to shared memory, for which the next phase of an mbarrier waits.
+// One warp's asynchronous copies to shared memory.
 //
 // They go in *segments* of 512 bytes, a warp's widest access. Where the card has bulk copies, one
 // instruction starts each long run of segments. Otherwise every lane uses cp.async.
@@ -3326,7 +3327,8 @@ struct Segments {
   // A bulk copy takes as long to start as two or three segments do by cp.async.
   DEVICE bool goes_in_bulk() const { return kHasBulkCopies && run_log2 >= 2; }
 
-  // `start` is in the first run, or starts one. The warp arrives at the barrier afterward.
+  // `start` is in the first run, or starts one. The barrier's present phase waits for bulk copies.
+  // The caller must see to the others.
   DEVICE void copy(char* to, int start, int count, Mbarrier& barrier, Lane lane) const {
     if (goes_in_bulk()) {
       const int run = min(count, 1 << run_log2);
@@ -3343,7 +3345,6 @@ struct Segments {
         cp_async_16(to, from);
         if (i + 1 < count) cp_async_16(to + kSegmentBytes, from + second);
       }
-      cp_async_mbarrier_arrive(barrier);
     }
   }
 };
@@ -5108,6 +5109,7 @@ SOURCES["factor/tile_kernel/traits.cuh"] = (
 // All that tells one build of the tile kernel from another.
 #pragma once
 
+#include "arch/bulk.cuh"
 #include "factor/tiled/params.cuh"
 
 namespace potrf {
@@ -5129,6 +5131,8 @@ struct TileTraits {
   static constexpr int kTiles = kFeatures & kWideTasks ? 2 : 1;  // the most that a task makes
   static constexpr bool kGuardsResidual = kFeatures & kResidualGuards;
   static constexpr bool kPacksInOutput = kFeatures & kPackedLInOutput;
+  // Whether some k-blocks come by cp.async, whose end counts as a second producer's arrival.
+  static constexpr bool kCopiesByLanes = kPacksInOutput || !kHasBulkCopies;
   static constexpr bool kTakesPanels = kTiles == 1 && !kPacksInOutput;
   // Whether the same launch can make the later attempts too.
   static constexpr bool kRetries = kTiles == 1;
@@ -5363,6 +5367,7 @@ DEVICE void receive(const HandOffPlan& plan, char* area, Mbarrier (&arrived)[kSt
     const Piece<kPieces> piece(plan, i, area);
     if (piece.length > 0 && !(progress & kAborted))
       plan.from.copy(piece.to, piece.start, piece.length, arrived[piece.step], lane);
+    if (!plan.from.goes_in_bulk()) cp_async_commit(), cp_async_wait<0>();
     piece.announce(arrived);
   }
 }
@@ -5456,7 +5461,7 @@ struct TileShared {
   DEVICE void init(Lane lane) {
     static_assert(sizeof(TileShared) <= kBytes);
     if (lane.index > 0) return;
-    ring.init(1, kWarps);
+    ring.init(1 + Traits::kCopiesByLanes, kWarps);
 #pragma unroll
     for (Mbarrier& step : arrived) mbarrier_init(step, 2);
     assignments.barriers.init(1, kWarps + kReceivers);
@@ -6036,6 +6041,11 @@ struct Producer {
       tile.copy(to, (k * kInBlock + i) * tile.step_segments, tile.step_segments, ring.full(), lane);
   }
 
+  DEVICE void commit() {
+    if (Traits::kCopiesByLanes) cp_async_mbarrier_arrive(ring.full());
+    ring.commit();
+  }
+
   // Operand 0 is the task's own row, and each other is that of a diagonal tile above it.
   DEVICE void feed(const TileWork& work) {
     const auto [matrix, own_row, column] = work.place;
@@ -6065,12 +6075,12 @@ struct Producer {
 #pragma unroll
         for (int i = 0; i <= Traits::kTiles; ++i)
           if (i < operands) copy_k_block(shared.stages()[ring.stage].k_blocks[i], tiles[i], block);
-        ring.commit();
+        commit();
       }
     }
     // The next stages are the ring's first, which the receivers fill.
 #pragma unroll
-    for (int i = 0; i < kHandOffStages; ++i) ring.acquire(), ring.commit();
+    for (int i = 0; i < kHandOffStages; ++i) ring.acquire(), commit();
     mbarrier_arrive(shared.has_room);
   }
 

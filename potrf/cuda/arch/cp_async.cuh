@@ -24,9 +24,10 @@ DEVICE void cp_async_once(float* to, const float* from) {
                : "memory");
 }
 
-// The barrier's present phase also waits for this thread's copies so far. Call before arriving.
+// The thread arrives once its copies so far have landed. That orders none of its other accesses.
+// compute-sanitizer takes the form without `noinc` for an arrival too, which it is not.
 DEVICE void cp_async_mbarrier_arrive(Mbarrier& barrier) {
-  asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(&barrier))
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(&barrier))
                : "memory");
 }
 

@@ -1,4 +1,4 @@
-// One warp's asynchronous copies to shared memory, for which the next phase of an mbarrier waits.
+// One warp's asynchronous copies to shared memory.
 //
 // They go in *segments* of 512 bytes, a warp's widest access. Where the card has bulk copies, one
 // instruction starts each long run of segments. Otherwise every lane uses cp.async.
@@ -25,7 +25,8 @@ struct Segments {
   // A bulk copy takes as long to start as two or three segments do by cp.async.
   DEVICE bool goes_in_bulk() const { return kHasBulkCopies && run_log2 >= 2; }
 
-  // `start` is in the first run, or starts one. The warp arrives at the barrier afterward.
+  // `start` is in the first run, or starts one. The barrier's present phase waits for bulk copies.
+  // The caller must see to the others.
   DEVICE void copy(char* to, int start, int count, Mbarrier& barrier, Lane lane) const {
     if (goes_in_bulk()) {
       const int run = min(count, 1 << run_log2);
@@ -42,7 +43,6 @@ struct Segments {
         cp_async_16(to, from);
         if (i + 1 < count) cp_async_16(to + kSegmentBytes, from + second);
       }
-      cp_async_mbarrier_arrive(barrier);
     }
   }
 };

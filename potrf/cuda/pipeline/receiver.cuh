@@ -111,6 +111,7 @@ DEVICE void receive(const HandOffPlan& plan, char* area, Mbarrier (&arrived)[kSt
     const Piece<kPieces> piece(plan, i, area);
     if (piece.length > 0 && !(progress & kAborted))
       plan.from.copy(piece.to, piece.start, piece.length, arrived[piece.step], lane);
+    if (!plan.from.goes_in_bulk()) cp_async_commit(), cp_async_wait<0>();
     piece.announce(arrived);
   }
 }

@@ -33,6 +33,11 @@ struct Producer {
       tile.copy(to, (k * kInBlock + i) * tile.step_segments, tile.step_segments, ring.full(), lane);
   }
 
+  DEVICE void commit() {
+    if (Traits::kCopiesByLanes) cp_async_mbarrier_arrive(ring.full());
+    ring.commit();
+  }
+
   // Operand 0 is the task's own row, and each other is that of a diagonal tile above it.
   DEVICE void feed(const TileWork& work) {
     const auto [matrix, own_row, column] = work.place;
@@ -62,12 +67,12 @@ struct Producer {
 #pragma unroll
         for (int i = 0; i <= Traits::kTiles; ++i)
           if (i < operands) copy_k_block(shared.stages()[ring.stage].k_blocks[i], tiles[i], block);
-        ring.commit();
+        commit();
       }
     }
     // The next stages are the ring's first, which the receivers fill.
 #pragma unroll
-    for (int i = 0; i < kHandOffStages; ++i) ring.acquire(), ring.commit();
+    for (int i = 0; i < kHandOffStages; ++i) ring.acquire(), commit();
     mbarrier_arrive(shared.has_room);
   }
 

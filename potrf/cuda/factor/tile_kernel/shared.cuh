@@ -81,7 +81,7 @@ struct TileShared {
   DEVICE void init(Lane lane) {
     static_assert(sizeof(TileShared) <= kBytes);
     if (lane.index > 0) return;
-    ring.init(1, kWarps);
+    ring.init(1 + Traits::kCopiesByLanes, kWarps);
 #pragma unroll
     for (Mbarrier& step : arrived) mbarrier_init(step, 2);
     assignments.barriers.init(1, kWarps + kReceivers);

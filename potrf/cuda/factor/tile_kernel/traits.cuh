@@ -1,6 +1,7 @@
 // All that tells one build of the tile kernel from another.
 #pragma once
 
+#include "arch/bulk.cuh"
 #include "factor/tiled/params.cuh"
 
 namespace potrf {
@@ -22,6 +23,8 @@ struct TileTraits {
   static constexpr int kTiles = kFeatures & kWideTasks ? 2 : 1;  // the most that a task makes
   static constexpr bool kGuardsResidual = kFeatures & kResidualGuards;
   static constexpr bool kPacksInOutput = kFeatures & kPackedLInOutput;
+  // Whether some k-blocks come by cp.async, whose end counts as a second producer's arrival.
+  static constexpr bool kCopiesByLanes = kPacksInOutput || !kHasBulkCopies;
   static constexpr bool kTakesPanels = kTiles == 1 && !kPacksInOutput;
   // Whether the same launch can make the later attempts too.
   static constexpr bool kRetries = kTiles == 1;
