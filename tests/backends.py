@@ -122,7 +122,7 @@ def library_on(backend):
         torch.library._scoped_library("potrf", "IMPL") as library,
         mock.patch.object(enqueue, "current_queue", lambda _: 0),
         mock.patch.object(general, "current_queue", lambda _: 0),
-        mock.patch.object(verdicts, "wait_for_queue", lambda _: None),
+        mock.patch.multiple(verdicts, current_queue=lambda _: 0, wait_for_queue=lambda _: None),
         mock.patch.object(plan_cache, "gpu_at", lambda _: backend.gpu),
         mock.patch.object(factor_plans, "saved_overrides", lambda _: None),
         mock.patch.object(replacement, "DEVICE_KEY", "CPU"),

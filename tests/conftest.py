@@ -12,6 +12,7 @@ from potrf.harness.cli import program
 from potrf.leaderboard import entry
 from potrf.ops import replacement
 from potrf.runtime.driver import why_no_gpu
+from potrf.solve.info import INFO_KERNEL
 from tests.backends import Emulator, Gpu, forget_plans, library_on
 
 hypothesis.settings.register_profile(
@@ -75,11 +76,13 @@ def library(backend):
 
 @pytest.fixture
 def launches(library, monkeypatch):
-    """The launches that the library makes from now on."""
+    """The launches that the library makes from now on, but for its looks at `info`."""
     made, bind = [], library.gpu.bind
 
     def spy(launch, **options):
         start = bind(launch, **options)
+        if launch.kernel == INFO_KERNEL:
+            return start
         return lambda *where: made.append(launch) or start(*where)
 
     forget_plans()

@@ -18,8 +18,9 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import potrf
-from potrf.ops import coverage
+from potrf.ops import coverage, verdicts
 from potrf.runtime.errors import BuildError
+from potrf.solve.info import INFO_KERNEL
 from tests.operations import each_operation, random, report_of
 from tools.operations import OPERATIONS, TORCH
 
@@ -393,3 +394,17 @@ def test_a_program_with_no_gpu_runs_under_a_patch():
         "import potrf, torch; potrf.patch(); print(torch.linalg.cholesky(torch.full((1, 1), 4.)))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "tensor([[2.]])\n"
+
+
+@pytest.mark.parametrize("place", [0, 300, -1])
+def test_one_fault_anywhere_in_a_large_batch_is_raised(library, monkeypatch, place):
+    """There are more entries than the kernel that looks at them has threads."""
+    batch = 1500 * library.gpu.card.multiprocessors
+    info = torch.zeros(batch, dtype=torch.int32, device=library.device)
+    library.gpu.load(INFO_KERNEL)
+    with monkeypatch.context() as patched:
+        patched.setattr(verdicts, "raise_as_torch_does", None)
+        verdicts.check_info(info)
+    info[place] = 3
+    with pytest.raises(torch.linalg.LinAlgError, match=f"element {place % batch}.*order 3"):
+        verdicts.check_info(info)

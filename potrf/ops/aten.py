@@ -12,7 +12,7 @@ from potrf.ops import cholesky
 from potrf.ops.cholesky_inverse import CHOLESKY_INVERSE
 from potrf.ops.cholesky_solve import CHOLESKY_SOLVE
 from potrf.ops.derivatives import Changes, Formulas, Tensors, Wanted, recorder
-from potrf.ops.dispatch import raise_as_torch_does
+from potrf.ops.verdicts import check_info
 from potrf.ops.enqueue import enqueue, require_derivatives
 from potrf.ops.solve_triangular import SOLVE_TRIANGULAR
 
@@ -47,7 +47,7 @@ def linalg_cholesky_ex(
     else:
         results = enqueue(A, "highest", None, True)
     if check_errors:
-        raise_as_torch_does(results[1], "linalg.cholesky_ex")
+        check_info(results[1], "linalg.cholesky_ex")
     return record_factor(results, A, upper) if records else results
 
 

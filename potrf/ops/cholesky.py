@@ -13,7 +13,6 @@ from potrf.ops.dispatch import (
     check_by_torch,
     is_capturing,
     needs_gradient,
-    raise_as_torch_does,
 )
 from potrf.ops.enqueue import can_write, enqueue, enqueue_jittered, enqueue_solve, mean_diagonal
 from potrf.ops.operator import Operator
@@ -21,6 +20,7 @@ from potrf.ops.plan_cache import once_loaded
 from potrf.ops.product import product
 from potrf.ops.shapes import empty_info, product_shape
 from potrf.ops.solve_triangular import solve
+from potrf.ops.verdicts import check_info
 from potrf.solve.triangular import gradient_plan
 
 
@@ -40,7 +40,7 @@ def run_kernels(
         refuse_capture(A, "cholesky_ex")
     L, info = enqueue(A.mT if mirrored else A, precision, out)
     if check_errors:
-        raise_as_torch_does(info)
+        check_info(info)
     return L, info
 
 

@@ -20,6 +20,9 @@ TORCH_INV_EX = torch._C._linalg.linalg_inv_ex  # type: ignore[attr-defined]
 TORCH_CHOLESKY_SOLVE = torch._C._VariableFunctions.cholesky_solve
 TORCH_CHOLESKY_INVERSE = torch._C._VariableFunctions.cholesky_inverse
 
+# A context in which the calls that a kernel makes skip the Autograd keys, as in torch's own.
+below_autograd = torch._C._AutoDispatchBelowADInplaceOrView
+
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -22,6 +22,7 @@ from potrf.ops.plan_cache import shared_plan
 from potrf.runtime.allocator import dense_strides, empty_on
 from potrf.runtime.device import Device
 from potrf.runtime.kernel import Kernel
+from potrf.solve.info import INFO_KERNEL
 from potrf.solve.operands import Sizes
 
 INPUT_BY_COLUMNS, OUTPUT_BY_COLUMNS = Layout.INPUT_BY_COLUMNS.value, Layout.OUTPUT_BY_COLUMNS.value
@@ -96,7 +97,7 @@ class Factoring:
             plan = shared_plan(
                 make, gpu, math.prod(batch), planned_order(self.n), precision, layout
             )
-        self.plan, self.kernels = plan, plan.kernels
+        self.plan, self.kernels = plan, [*plan.kernels, INFO_KERNEL] if batch else plan.kernels
 
     def run(self, A: Tensor, queue: int, out: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The factor and `info`."""

@@ -20,11 +20,8 @@ from torch import Tensor
 from potrf.factor.small import MAX_SMALL_ORDER
 from potrf.ops.arguments import ArgumentError
 from potrf.ops.dispatch import (
-    TORCH_INV_EX,
-    TORCH_SOLVE_EX,
     current_queue,
     is_capturing,
-    raise_as_torch_does,
 )
 from potrf.ops.enqueue import enqueue_fused, enqueue_spd, require_derivatives
 from potrf.ops.general_operators import (
@@ -182,18 +179,3 @@ def linalg_slogdet(records: bool, survey: Survey, A: Tensor) -> tuple[Tensor, Te
     if records:
         logdet, sign = record_slogdet((logdet, sign), A, *split)
     return sign, logdet
-
-
-# ---- torch's own, but for a quicker look at one matrix's `info`, which makes up for some lost time
-
-
-def solve_by_torch(_keys: object, A: Tensor, B: Tensor, **options: bool) -> Any:
-    X, info = TORCH_SOLVE_EX(A, B, **options)
-    raise_as_torch_does(info, "torch.linalg.solve")
-    return X
-
-
-def inv_by_torch(_keys: object, A: Tensor) -> Any:
-    X, info = TORCH_INV_EX(A)
-    raise_as_torch_does(info, "linalg.inv")
-    return X

@@ -9,8 +9,10 @@ from typing import Self
 import torch
 
 from potrf.ops import aten, general, replacement
+from potrf.ops.dispatch import TORCH_INV_EX, TORCH_SOLVE_EX
 from potrf.ops.coverage import Reason
 from potrf.ops.replacement import (
+    CheckedReplacement,
     CompositeReplacement,
     FactorReplacement,
     InverseReplacement,
@@ -27,8 +29,8 @@ CHOLESKY_FAMILY = (
 )
 # torch's aliases of these call them, and so does its logdet.
 LU_FAMILY = (
-    CompositeReplacement("solve", general.linalg_solve, 2, general.solve_by_torch),
-    CompositeReplacement("inv", general.linalg_inv, 1, general.inv_by_torch),
+    CheckedReplacement("solve", general.linalg_solve, 2, TORCH_SOLVE_EX, "torch.linalg.solve"),
+    CheckedReplacement("inv", general.linalg_inv, 1, TORCH_INV_EX, "linalg.inv"),
     CompositeReplacement("slogdet", general.linalg_slogdet, 1),
 )
 

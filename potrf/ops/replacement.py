@@ -23,6 +23,7 @@ from potrf.ops.cholesky_inverse import CHOLESKY_INVERSE
 from potrf.ops.coverage import KERNEL_DTYPES, UNSUPPORTED, Reason, leave_to_torch, why_torch
 from potrf.ops.derivatives import Results, Tensors
 from potrf.ops.dispatch import (
+    below_autograd,
     call_below_autograd,
     has_tangent,
     is_capturing,
@@ -33,6 +34,7 @@ from potrf.ops.dispatch import (
 )
 from potrf.ops.general import Declined
 from potrf.ops.plan_cache import NotLoaded
+from potrf.ops.verdicts import check_info
 from potrf.runtime.background import are_built
 from potrf.runtime.errors import BuildError
 
@@ -98,14 +100,16 @@ class Replacement:
                 else:
                     results = self.attempt(records, given[1:], named)
                     if results is None and not records:
-                        return by_torch(*given, **named)
+                        with below_autograd():
+                            return by_torch(*given, **named)
                 return on_autograd(*given, **named) if results is None else results
             if records or given[0].raw_repr() != plain or forward_ad._current_level >= 0:
                 if self.is_composite:
                     counts[first.dtype] += 1
                 return on_autograd(*given, **named)
             counts[first.dtype] += 1
-            return by_torch(*given, **named)
+            with below_autograd():
+                return by_torch(*given, **named)
 
         def hook(attempt: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
             @untraced
@@ -171,6 +175,11 @@ class Replacement:
         if self.is_composite:
             self.counts[TRANSFORMED] += 1
 
+    def check(self, A: Tensor, info: Tensor, caller: str) -> None:
+        """Waits for the `info` of A's factors, whoever makes them, and raises as torch does."""
+        is_ours = self.patches and why_torch(A, A) is None
+        (check_info if is_ours else raise_as_torch_does)(info, caller)
+
     def attempt_with_out(self, _: bool, given: Sequence[Any], named: dict[str, Any]) -> Any:
         options = {name: each for name, each in named.items() if type(each) is bool}
         check_errors = options.pop("check_errors", False)  # the outputs are filled first
@@ -197,20 +206,34 @@ class CompositeReplacement(Replacement):
 
     is_composite = True
 
+    def __init__(self, name: str, ours: Callable[..., Any], count: int) -> None:
+        super().__init__(f"linalg_{name}", name, ours, count)
+
+
+class CheckedReplacement(CompositeReplacement):
+    """For one that is torch's `unchecked` function and a look at its `info`. A quicker look makes
+    up for some of the time that a call loses before it goes to torch."""
+
     def __init__(
         self,
         name: str,
         ours: Callable[..., Any],
         count: int,
-        by_torch: Callable[..., Any] | None = None,
+        unchecked: Callable[..., Any],
+        caller: str,
     ) -> None:
-        super().__init__(f"linalg_{name}", name, ours, count)
+        def by_torch(_keys: object, *given: Tensor, **named: bool) -> Any:
+            result, info = unchecked(*given, **named)
+            self.check(given[0], info, caller)
+            return result
+
+        super().__init__(name, ours, count)
         self.by_torch = by_torch
 
 
 class FactorReplacement(Replacement):
     """For `cholesky_ex`. A plain call of `cholesky` comes straight to it, and so gets a quicker
-    look at `info` than torch's. For one matrix, that makes up for the trip through Python."""
+    look at `info` than torch's. That makes up for the trip through Python."""
 
     multiplies = False
 
@@ -223,7 +246,7 @@ class FactorReplacement(Replacement):
             if keys.raw_repr() != plain:
                 return on_autograd(keys, A, **named)
             L, info = unchecked(keys, A, **named)
-            raise_as_torch_does(info, "linalg.cholesky")
+            self.check(A, info, "linalg.cholesky")
             return L
 
         library.impl("linalg_cholesky", checked, autograd_key(), with_keyset=True)

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from potrf.ops.cholesky import refuse_capture
 from potrf.ops.derivatives import Changes, Formulas, Tensors
-from potrf.ops.dispatch import TORCH_CHOLESKY_EX, TORCH_CHOLESKY_SOLVE, raise_as_torch_does
+from potrf.ops.dispatch import TORCH_CHOLESKY_EX, TORCH_CHOLESKY_SOLVE
+from potrf.ops.verdicts import check_info
 from potrf.ops.enqueue import enqueue_inverse, enqueue_spd
 from potrf.ops.operator import Operator
 from potrf.ops.product import product
@@ -21,7 +22,7 @@ from potrf.ops.solve_plans import SpdInverse, SpdLogdet
 def run_inverse(A: Tensor) -> Tensor:
     refuse_capture(A, "cholesky_ex and cholesky_inverse")
     inverse, info = enqueue_spd(SpdInverse, A)
-    raise_as_torch_does(info)
+    check_info(info)
     return cast(Tensor, inverse)
 
 

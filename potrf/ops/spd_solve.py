@@ -10,7 +10,8 @@ from potrf.factor.small import MAX_SMALL_ORDER
 from potrf.ops import cholesky_solve
 from potrf.ops.cholesky import refuse_capture
 from potrf.ops.derivatives import Changes, Formulas, Tensors, Wanted, total
-from potrf.ops.dispatch import needs_gradient, raise_as_torch_does
+from potrf.ops.dispatch import needs_gradient
+from potrf.ops.verdicts import check_info
 from potrf.ops.enqueue import enqueue_spd_solve
 from potrf.ops.operator import Operator
 from potrf.ops.product import product
@@ -24,7 +25,7 @@ def run_kernels(keeps_factor: bool, waits: bool, A: Tensor, B: Tensor) -> Tensor
         refuse_capture(A, "spd_solve_ex")
     results: Tensors = enqueue_spd_solve(KeptFactorSolve if keeps_factor else spd_solve_plan, A, B)
     if waits:
-        raise_as_torch_does(results[1])
+        check_info(results[1])
     return results
 
 

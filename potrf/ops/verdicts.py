@@ -1,9 +1,10 @@
-"""Asking the GPU whether matrices are symmetric and clearly definite. Each question waits.
+"""Asking the GPU whether matrices are symmetric and definite. Each question waits.
 
 The kernels answer by marking bytes of the host's memory, which spares a launch and a copy.
 """
 
 import collections
+import contextlib
 import ctypes
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,14 +12,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from potrf.ops.dispatch import wait_for_queue
-from potrf.ops.plan_cache import plan_for
+from potrf.ops.dispatch import current_queue, raise_as_torch_does, wait_for_queue
+from potrf.ops.plan_cache import NotLoaded, plan_for
 from potrf.ops.solve_plans import asymmetry_plan
 from potrf.solve.asymmetry import LEVELS
+from potrf.solve.info import InfoPlan
 
 NO_MARKS = bytes(len(LEVELS))
 Marks = ctypes.c_char * len(NO_MARKS)
 SETS_IN_A_PAGE = 32
+MIN_BATCH = 2
 # An answer takes the GPU about as long as this many looks at it take the host.
 MAX_LOOKS = range(64)
 
@@ -53,6 +56,17 @@ def with_verdict(device: int, enqueue: Callable[..., Any], *arguments: object) -
     finally:  # the marks are given back whatever is raised
         found = final_marks(device, marks)
     return results, not found
+
+
+def check_info(info: Tensor, caller: str = "potrf.linalg.cholesky") -> None:
+    """As `raise_as_torch_does`, but quicker for a batch. The kernels must run on `info`'s card."""
+    if (batch := info.numel()) >= MIN_BATCH:
+        device = info.get_device()
+        with contextlib.suppress(NotLoaded):
+            plan = plan_for(InfoPlan, device, batch)
+            if with_verdict(device, plan.run, info, current_queue(device))[1]:
+                return
+    raise_as_torch_does(info, caller)
 
 
 class Survey(NamedTuple):

@@ -11,6 +11,7 @@ from potrf.factor.sizes import REG_TILE, ceil_div
 from potrf.runtime.device import Device
 from potrf.runtime.kernel import Kernel, Struct
 from potrf.runtime.launcher import Block, launcher_for
+from potrf.solve.info import INFO_KERNEL
 from potrf.solve.operands import BATCH_SIZES, Batch, Call, Form
 
 ASYMMETRY_WARPS = 8
@@ -50,7 +51,7 @@ class AsymmetryPlan:
         pieces = ceil_div(pieces, 32) if n <= MAX_ORDER_OF_LANE else pieces
         self.blocks = min(ceil_div(pieces, ASYMMETRY_WARPS), 2 * device.card.multiprocessors)
         self.launcher = launcher_for(device, asymmetry_block, dtype)
-        self.kernels = [self.launcher.kernel]
+        self.kernels = [self.launcher.kernel, INFO_KERNEL]  # for LU's `info`, if it comes to that
         batch = call.batch(call.first, call.first, call.first)
         self.packed = self.launcher.pack(*batch, call.count, pieces)
 

@@ -13,6 +13,7 @@ from potrf.runtime.allocator import allocator
 from potrf.runtime.device import Device
 from potrf.runtime.kernel import Kernel, Struct
 from potrf.runtime.launcher import Block, launcher_for
+from potrf.solve.info import INFO_KERNEL
 from potrf.solve.operands import BATCH_SIZES, Batch, Call, Form, Sizes, transposed
 from potrf.solve.pivots import Verdict
 from potrf.solve.sizes import DIVISOR_ENTRIES
@@ -93,7 +94,7 @@ class PosvPlan:
         self.launcher = launcher_for(
             device, posv_block, dtype, order, layout, max_correction is not None
         )
-        self.kernels = [self.launcher.kernel]
+        self.kernels = [self.launcher.kernel, INFO_KERNEL]
         x, factoring = transposed(call.result), (call.count, n, 0, 0.0, 0.0)
         self.packed = self.launcher.pack(
             *factoring, *call.batch(x, transposed(call.second), x), max_correction or 0.0

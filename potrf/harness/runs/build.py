@@ -32,6 +32,7 @@ from potrf.runtime.kernel import Kernel
 from potrf.runtime.nvrtc import Recipe, target_for
 from potrf.solve.asymmetry import asymmetry_block
 from potrf.solve.gaussian import density_block, small_gaussian_block
+from potrf.solve.info import INFO_KERNEL
 from potrf.solve.pivots import pivots_block
 from potrf.solve.posv import POSV_ORDERS, posv_block
 from potrf.solve.sizes import STEPS
@@ -82,7 +83,7 @@ def kernels_in(dtype: torch.dtype) -> Iterator[Kernel]:
 
 def library_kernels(card: Card) -> list[Kernel]:
     """The slowest to build come first."""
-    kernels = [*tile_kernels(card), *kernels_in(torch.float32)]
+    kernels = [*tile_kernels(card), *kernels_in(torch.float32), INFO_KERNEL]
     if card.capability in FAST_FP64:
         kernels += [potrf_block(side)[0] for side in (LARGE_SIDE, SIDE)]
         kernels += kernels_in(torch.float64)
