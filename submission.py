@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 535d0de92ad44c826015a7687a5df43c
+# potrf bundle, sha256 of what follows: d043dd3aab5db1d36c1173673da61ddf
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -1487,7 +1487,7 @@ constexpr uint32_t kFaulted = 1u << 31;
 // Words only rise during a call. The first three hold stamp(attempt) plus their count. Each row
 // has a line of L2 to itself, since writes to a line that many blocks poll take turns, and slowly.
 struct alignas(128) RowFlags {
-  uint32_t progress;   // this row's finished tiles. Its diagonal tile is the last
+  uint32_t progress;   // this row's finished tiles, or in kPlain its finished steps
   uint32_t open[2];    // whether that tile, or the one to its left, may be polled
   uint32_t allowance;  // for the tiles under this row's diagonal tile; see guards/residual.cuh
 };
@@ -2414,6 +2414,541 @@ DEVICE bool needs_next_attempt(const TileParams& params, int attempt, int warps,
   barrier_sync(kVerdictBarrier, warps);
   return __any_sync(kAllLanes, drawn.has_faulted);
 }
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["core/transposed.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/transposed.cuh"
+// Register tiles of a matrix that is stored column by column.
+//
+// A lane's patch is four pairs of neighbours, and one access of a warp covers four whole columns.
+// The tile's corner is entry (top, left) of a matrix of order n. Places past n are left out.
+#pragma once
+
+#include "core/reg_tile.cuh"
+
+namespace potrf {
+
+// Gives zeros above the diagonal.
+DEVICE RegTile load_by_columns(const float* matrix, int n, int top, int left, Lane lane) {
+  const int r = top + lane.row(), c = left + lane.column();
+  const float* from = matrix + int64_t(c) * n + r;
+  RegTile tile;
+#pragma unroll
+  for (int i = 0; i < 4; ++i, from += n)
+#pragma unroll
+    for (int h = 0; h < 2; ++h) tile.at[h][i] = r + h < n && c + i <= r + h ? from[h] : 0.0f;
+  return tile;
+}
+
+DEVICE void store_by_columns(const RegTile& tile, float* matrix, int n, int top, int left,
+                             Lane lane, bool aligned) {
+  const int r = top + lane.row(), c = left + lane.column();
+  float* to = matrix + int64_t(c) * n + r;
+#pragma unroll
+  for (int i = 0; i < 4; ++i, to += n) {
+    if (max(r, c + i) >= n) continue;
+    if (aligned) {
+      *reinterpret_cast<float2*>(to) = {tile.at[0][i], tile.at[1][i]};
+    } else {
+      to[0] = tile.at[0][i];
+      if (r + 1 < n) to[1] = tile.at[1][i];
+    }
+  }
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["arch/global.cuh"] = (
+    r"""#line 1 "potrf/cuda/arch/global.cuh"
+// Global memory, with hints for L2.
+#pragma once
+
+#include "arch/base.cuh"
+
+namespace potrf {
+
+// A pointer that the compiler will count from, in place of adding up its parts for each access.
+template <class Value>
+DEVICE Value* settled(Value* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
+// Also brings the rest of the 128-byte line into L2. Gives zeros if not wanted.
+DEVICE float4 ld_l2_128b_if(bool wanted, const float* from) {
+  float4 v{};
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.L2::128B.v4.f32 {%0, %1, %2, %3}, [%5];}"
+      : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
+      : "r"(int(wanted)), "l"(from));
+  return v;
+}
+
+DEVICE float ld_one_l2_128b_if(bool wanted, const float* from) {
+  float x = 0.0f;
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p ld.global.L2::128B.f32 %0, [%2];}"
+               : "+f"(x)
+               : "r"(int(wanted)), "l"(from));
+  return x;
+}
+
+// An `if` around a store may become a branch, with the address worked out anew inside it.
+DEVICE void st_if(bool wanted, float* to, float x) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.f32 [%1], %2;}" ::"r"(int(wanted)),
+      "l"(to), "f"(x));
+}
+
+DEVICE void prefetch_l2(const void* place) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(place));
+}
+
+// Lets L2 drop a line of 128 bytes without writing it back. That counts as a store of junk.
+DEVICE void discard_l2(void* line) {
+  asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
+}
+
+// ---- Data that passes through once, and should be the first to leave L2
+
+// Gives zeros if not wanted.
+DEVICE float4 ld_cs_if(bool wanted, const float* from) {
+  float4 v{};
+  asm("{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.cs.v4.f32 {%0, %1, %2, %3}, [%5];}"
+      : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
+      : "r"(int(wanted)), "l"(from));
+  return v;
+}
+
+DEVICE void st_cs_if(bool wanted, float* to, float4 v) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.cs.v4.f32 [%1], {%2, %3, %4, %5};}" ::"r"(
+          int(wanted)),
+      "l"(to), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w));
+}
+
+DEVICE void st_cs(float* to, float x) {
+  asm volatile("st.global.cs.f32 [%0], %1;" ::"l"(to), "f"(x));
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["core/unaligned.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/unaligned.cuh"
+// Register tiles of a matrix whose rows do not start on 16-byte boundaries.
+//
+// A lane's patch would take eight accesses that each touch eight rows. So a tile goes through a
+// shared fragment, and meets global memory *strung out*: an access is two whole
+// rows of it.
+#pragma once
+
+#include "arch/global.cuh"
+#include "core/fragment.cuh"
+
+namespace potrf {
+
+struct StrungTile {
+  float at[8];
+
+  DEVICE static int row(int access, Lane lane) {
+    return access % 4 * 4 + access / 4 + lane.index / kRegTile * 2;
+  }
+  DEVICE static int column(Lane lane) { return lane.index % kRegTile; }
+
+  DEVICE static StrungTile from_patches(const RegTile& tile, SharedFragment& shared_fragment,
+                                        Lane lane) {
+    StrungTile strung;
+    shared_fragment.write_tile(tile, lane);
+    __syncwarp();
+#pragma unroll
+    for (int a = 0; a < 8; ++a) strung.at[a] = shared_fragment.row(0)[32 * a + lane.index];
+    __syncwarp();
+    return strung;
+  }
+
+  DEVICE RegTile to_patches(SharedFragment& shared_fragment, Lane lane) const {
+#pragma unroll
+    for (int a = 0; a < 8; ++a) shared_fragment.row(0)[32 * a + lane.index] = at[a];
+    __syncwarp();
+    const RegTile tile = shared_fragment.read_tile(lane);
+    __syncwarp();
+    return tile;
+  }
+
+  // Calls body(access, is_inside, place) for the tile whose corner is entry (top, left) of a matrix
+  // of order n.
+  template <class Float, class Body>
+  DEVICE static void for_places(Float* matrix, int n, int top, int left, Lane lane, Body body) {
+    const int r = top + row(0, lane), c = left + column(lane), rows = c < n ? n - r : 0;
+    Float* const first = settled(matrix + (int64_t(r) * n + c));
+#pragma unroll
+    for (int a = 0; a < 8; ++a) body(a, row(a, {0}) < rows, first + row(a, {0}) * n);
+  }
+
+  DEVICE static StrungTile load(const float* matrix, int n, int top, int left, Lane lane) {
+    StrungTile strung;
+    for_places(matrix, n, top, left, lane, [&](int a, bool is_inside, const float* from) {
+      strung.at[a] = ld_one_l2_128b_if(is_inside, from);
+    });
+    return strung;
+  }
+
+  DEVICE void store(float* matrix, int n, int top, int left, Lane lane) const {
+    for_places(matrix, n, top, left, lane,
+               [&](int a, bool is_inside, float* to) { st_if(is_inside, to, at[a]); });
+  }
+
+  DEVICE void store_evict_first(float* matrix, int n, int top, int left, Lane lane) const {
+    for_places(matrix, n, top, left, lane, [&](int a, bool is_inside, float* to) {
+      if (is_inside) st_cs(to, at[a]);
+    });
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/tiled/view.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/tiled/view.cuh"
+// A tile's way in from A, and the scales that it is given there.
+//
+// Layout. Warp w holds warp tile w of a tile: 16 rows, as a register tile for each step of 16
+// columns.
+#pragma once
+
+#include "core/scaling.cuh"
+#include "core/transposed.cuh"
+#include "core/unaligned.cuh"
+#include "factor/tiled/params.cuh"
+
+namespace potrf {
+
+struct Scales {
+  union {
+    float column[kTile];    // for a tile under the diagonal
+    float diagonal[kTile];  // for one on it: its diagonal entries, scaled
+  };
+  float row[kTile];
+};
+
+// Asks L2 for one of a tile's 128 rows, as it is stored.
+DEVICE void prefetch_line(const Matrix& matrices, TilePlace place, int line) {
+  const bool by_columns = matrices.has(kInputIsByColumns);
+  const int n = matrices.n, row = (by_columns ? place.column : place.row) * kTile + line;
+  const int left = (by_columns ? place.row : place.column) * kTile;
+  const float* from = matrices.input + (int64_t(place.matrix) * n + row) * n;
+#pragma unroll
+  for (int c = left; c < left + kTile; c += 32)
+    if (by_columns ? c < n && row < min(n, c + 32) : row < n && c <= row) prefetch_l2(from + c);
+}
+
+// One tile of one matrix, as one thread sees it.
+struct TileView : ThreadCoord {
+  Matrix matrix;
+  int top, left;  // the tile's first row and column
+  bool aligned;
+
+  DEVICE TileView(const Matrix& matrices, TilePlace place, ThreadCoord coord = ThreadCoord::own())
+      : ThreadCoord(coord),
+        matrix(matrices[place.matrix]),
+        top(place.row * kTile),
+        left(place.column * kTile),
+        aligned(matrices.has_aligned_rows()) {}
+
+  DEVICE int live_warp_tiles() const {
+    return min(kWarps, (matrix.n - top + kRegTile - 1) / kRegTile);
+  }
+  DEVICE int local_row() const { return warp_tile_top() + lane.row(); }
+  DEVICE int row() const { return top + local_row(); }
+  DEVICE int column() const { return left + lane.column(); }
+
+  DEVICE const float* column_scales(const Scales& scales) const {
+    return top == left ? scales.row : scales.column;
+  }
+
+  // The diagonal entry that this thread turns into a scale: a row's, or else a column's.
+  DEVICE int scaled_index() const { return (warp < kWarps / 2 ? top : left - kTile) + thread(); }
+
+  DEVICE float load_diagonal() const {
+    return scaled_index() < matrix.n ? matrix.input[scaled_index() * (matrix.n + int64_t(1))]
+                                     : 1.0f;
+  }
+
+  template <class Precision>
+  DEVICE void fill_scales(Scales& scales, float loaded, uint32_t seed) const {
+    const float diagonal = loaded + matrix.jitter;
+    const float scale = row_scale<Precision>(diagonal, scaled_index(), seed);
+    if (warp < kWarps / 2)
+      scales.row[thread()] = scale;
+    else
+      scales.column[thread() - kTile] = top == left ? diagonal * scale * scale : scale;
+  }
+
+  // Starts the loads that `arrange` takes. Places above the diagonal or past n get junk, which
+  // never reaches a real entry.
+  DEVICE void load(WarpTile& warp_tile) const {
+    const int n = matrix.n, first_row = top + warp_tile_top();
+    if (matrix.has(kInputIsByColumns)) {
+#pragma unroll
+      for (int b = 0; b < kSteps; ++b)
+        warp_tile[b] = load_by_columns(matrix.input, n, first_row, left + b * kRegTile, lane);
+    } else if (aligned) {
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        const float* from = matrix.input + int64_t(row() + h) * n + column();
+        const int room = row() + h < n ? row() + h + 1 - column() : 0;
+#pragma unroll
+        for (int b = 0; b < kSteps; ++b)
+          unpack(warp_tile[b].at[h], ld_cs_if(b * kRegTile < room, from + b * kRegTile));
+      }
+    } else {
+      const int c = left + StrungTile::column(lane);
+#pragma unroll
+      for (int a = 0; a < 8; ++a) {
+        const int r = first_row + StrungTile::row(a, lane), room = r < n ? r + 1 - c : 0;
+        const float* from = matrix.input + int64_t(r) * n + c;
+#pragma unroll
+        for (int b = 0; b < kSteps; ++b)
+          warp_tile[b].at[a / 4][a % 4] =
+              ld_one_l2_128b_if(b * kRegTile < room, from + b * kRegTile);
+      }
+    }
+  }
+
+  // Makes a loaded warp tile ready for its updates. Rows that are not aligned pass through `spare`.
+  DEVICE void arrange(WarpTile& warp_tile, SharedFragment& spare) const {
+    if (aligned || matrix.has(kInputIsByColumns)) return;
+#pragma unroll
+    for (RegTile& tile : warp_tile) {
+      StrungTile strung;
+#pragma unroll
+      for (int a = 0; a < 8; ++a) strung.at[a] = tile.at[a / 4][a % 4];
+      tile = strung.to_patches(spare, lane);
+    }
+  }
+
+  // A branch on `b` would become an index, and put the warp tile in local memory.
+  DEVICE void jitter(WarpTile& warp_tile) const {
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b)
+      jitter_diagonal(warp_tile[b], b == warp ? matrix.jitter : 0.0f, lane);
+  }
+
+  DEVICE void apply_scales(WarpTile& warp_tile, const Scales& scales) const {
+    const float rows[2] = {scales.row[local_row()], scales.row[local_row() + 1]};
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b) {
+      float columns[4];
+      read_four(columns, column_scales(scales) + b * kRegTile + lane.column());
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        float& entry = warp_tile[b].at[i / 4][i % 4];
+        entry = entry * rows[i / 4] * columns[i % 4];
+      }
+    }
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/attempts/plain_warp.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/attempts/plain_warp.cuh"
+// A warp's arithmetic in a task of the attempt kPlain; see factor/plain.cuh.
+//
+// Layout. Warp w holds warp tile w of the tile, unscaled. The right operand of each product, or the
+// triangle of a solve, is a tile of L in shared memory. The zeros are an earlier attempt's.
+//
+// Waiting. The whole block makes each call, and meets in it.
+#pragma once
+
+#include "core/plain_tile.cuh"
+#include "factor/attempts/verdict.cuh"
+#include "factor/tiled/view.cuh"
+
+namespace potrf {
+
+struct PlainShared {
+  PlainTile<kSteps> tile;
+  Divisor<float> diagonal[kTile];
+  uint32_t polled[2], agreed;
+  Drawn drawn;
+};
+
+// POTRF of a register tile, with `rows` real rows. Its upper triangle may hold anything, before
+// and after. Lane k has row k's least pivot.
+DEVICE void factor_plainly(RegTile& x, int rows, float least, PairedLane lane) {
+  const int top = lane.patch.row(), left = lane.patch.column();
+#pragma unroll
+  for (int k = 0; k < kRegTile; ++k) {
+    const int q = k / 4, i = k % 4;
+    const float found = lane.from_patch(k / 2 * 4 + q, x.at[k % 2][i]);
+    const float pivot = found < __shfl_sync(kAllLanes, least, k) ? 0.0f : found;
+    const auto root = Root<float>::of(k < rows ? pivot : 1.0f);
+    float own[2];
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      own[h] = root.divide(lane.from(q, x.at[h][i]));
+      if (lane.q == q) x.at[h][i] = top + h == k ? root.root : own[h];
+    }
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      const float other = lane.from_patch((left + j) / 2 * 4, own[j % 2]);
+#pragma unroll
+      for (int h = 0; h < 2; ++h)
+        if (left + j > k) x.at[h][j] = fmaf(-own[h], other, x.at[h][j]);
+    }
+  }
+}
+
+// One warp's part of the work.
+struct PlainWarp {
+  PairedLane lane;
+  TileView view;  // as seen from that lane's patch
+  PlainShared& shared;
+  Summing summing;
+
+  DEVICE PlainWarp(const TileView& own, PlainShared& shared, Summing summing)
+      : lane(own.lane), view(own), shared(shared), summing(summing) {
+    view.lane = lane.patch;
+  }
+
+  // This warp's warp tile of the tile of L at (top, left).
+  DEVICE WarpTileView of_l(int top, int left) const {
+    return {view.matrix.l_view(), top + view.warp * kRegTile, left, view.lane};
+  }
+
+  DEVICE void add_input(WarpTile& warp_tile, float shift) const {
+    const WarpTileView a(view.matrix.a_view(), view.top + view.warp_tile_top(), view.left,
+                         view.lane);
+    const auto fetched = a.fetch_run<kSteps>();
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b) {
+      const RegTile input = fetched[b];
+#pragma unroll
+      for (int e = 0; e < 8; ++e) {
+        const float entry = input.at[e / 4][e % 4];
+        const bool is_diagonal = view.row() + e / 4 == view.column() + b * kRegTile + e % 4;
+        warp_tile[b].at[e / 4][e % 4] += is_diagonal ? view.matrix.shifted(entry, shift) : entry;
+      }
+    }
+  }
+
+  // For sums in blocks: adds the earlier tile columns' sum, which waits in this tile's place in L,
+  // to that of column `done`. Unless that is the last, the total goes there, and the warp tile is
+  // zeroed.
+  DEVICE void accumulate(WarpTile& warp_tile, int done) const {
+    const WarpTileView own = of_l(view.top, view.left);
+    if (done > 0) {
+      const auto earlier = own.fetch_run<kSteps>();
+#pragma unroll
+      for (int b = 0; b < kSteps; ++b) warp_tile[b] = warp_tile[b] + earlier[b];
+    }
+    if ((done + 1) * kTile == view.left) return;
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b) own.store(warp_tile[b], b * kRegTile), warp_tile[b] = {};
+  }
+
+  // Copies steps [first, end) of a tile in the row of this task's diagonal tile to shared memory.
+  // The block must meet before they are read.
+  DEVICE void stage(int left, int first, int end) const {
+    const WarpTileView from = of_l(view.left, left);
+    Fetched<1> fetched[kSteps] = {};
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b)
+      if (first <= b && b < end) fetched[b] = from.fetch<1>(b * kRegTile);
+    __syncthreads();
+#pragma unroll
+    for (int b = 0; b < kSteps; ++b)
+      if (first <= b && b < end) shared.tile.put(fetched[b][0], view.warp, b, view.lane);
+  }
+
+  // Subtracts the products of steps [first, end) of the tile column that starts at `left`.
+  DEVICE void subtract(WarpTile& warp_tile, int left, int first, int end) const {
+    const WarpTileView own = of_l(view.top, left);
+    const bool needs_all = view.top != view.left || view.warp >= kSteps / 2;
+    auto next = own.fetch<1>(first * kRegTile);
+    stage(left, first, end);
+    __syncthreads();
+#pragma unroll 1
+    for (int step = first; step < end; ++step) {
+      const WholeRows rows(next[0], lane);
+      next = own.fetch<1>(min(step + 1, end - 1) * kRegTile);
+#pragma unroll
+      for (int b = 0; b < kSteps; ++b)
+        if (b < kSteps / 2 || needs_all)
+          warp_tile[b] = shared.tile.subtract(warp_tile[b], rows, b, step, summing, lane);
+    }
+  }
+
+  // Call with this warp's register tile on the diagonal in shared memory. Returns entry i to lane
+  // i.
+  DEVICE float put_divisors() const {
+    const int r = view.warp * kRegTile + reread_thread_index() % kRegTile;
+    const float root = shared.tile.quads.at(r, r);
+    if (reread_thread_index() % 32 < kRegTile) shared.diagonal[r] = Divisor<float>::of(root);
+    return root;
+  }
+
+  // Steps [first, end) of TRSM. Each shifts the warp tile left. It calls on_stored() when all that
+  // is left is to take the last of them out of the later ones.
+  template <class OnStored>
+  DEVICE void solve(WarpTile& warp_tile, int first, int end, OnStored on_stored) const {
+    stage(view.left, first, end);
+    __syncwarp();
+    if (first <= view.warp && view.warp < end) put_divisors();
+    __syncthreads();
+    const WarpTileView own = of_l(view.top, view.left);
+#pragma unroll 1
+    for (int step = first; step < end; ++step) {
+      shared.tile.solve_step<false>(warp_tile[0], step, shared.diagonal, lane);
+      own.store(warp_tile[0], step * kRegTile);
+      if (step + 1 == end) on_stored();
+      shared.tile.eliminate<false>(warp_tile, step, kSteps - 1 - step, summing, lane);
+    }
+  }
+
+  // At step k, warp k factors its register tile on the diagonal. The warps below solve against
+  // that, and then subtract what they all have found. In between it calls on_stored(k + 1), where
+  // the block must meet. Returns the order of the first leading minor that ends in this warp's rows
+  // and is not positive definite, or zero.
+  template <class OnStored>
+  DEVICE int factor(WarpTile& warp_tile, OnStored on_stored) const {
+    const WarpTileView own = of_l(view.top, view.left);
+    const int top = view.top + view.warp * kRegTile;
+    const int own_row = min(top + reread_thread_index() % kRegTile, view.matrix.n - 1);
+    const float least = least_pivot(view.matrix.diagonal(own_row));
+    uint32_t faults = 0;
+    __syncthreads();
+#pragma unroll 1
+    for (int step = 0; step < view.live_warp_tiles(); ++step) {
+      if (view.warp == step) {
+        factor_plainly(warp_tile[0], view.matrix.n - top, least, lane);
+        shared.tile.put(warp_tile[0], step, step, view.lane);
+        __syncwarp();
+        faults = __ballot_sync(kAllLanes, !(put_divisors() > 0.0f));
+      }
+      __syncthreads();
+      if (view.warp > step) {
+        shared.tile.solve_step<false>(warp_tile[0], step, shared.diagonal, lane);
+        shared.tile.put(warp_tile[0], view.warp, step, view.lane);
+      }
+      if (view.warp >= step) own.store(warp_tile[0], step * kRegTile);
+      on_stored(step + 1);
+      if (view.warp > step)
+        shared.tile.eliminate<false>(warp_tile, step, view.warp - step, summing, lane);
+    }
+    return faults ? top + __ffs(faults) : 0;
+  }
+};
 
 }  // namespace potrf
 """
@@ -3417,347 +3952,6 @@ DEVICE void solve_warp_tile(WarpTile& warp_tile, Triangle<Precision>& triangle, 
 """
 )
 
-SOURCES["core/transposed.cuh"] = (
-    r"""#line 1 "potrf/cuda/core/transposed.cuh"
-// Register tiles of a matrix that is stored column by column.
-//
-// A lane's patch is four pairs of neighbours, and one access of a warp covers four whole columns.
-// The tile's corner is entry (top, left) of a matrix of order n. Places past n are left out.
-#pragma once
-
-#include "core/reg_tile.cuh"
-
-namespace potrf {
-
-// Gives zeros above the diagonal.
-DEVICE RegTile load_by_columns(const float* matrix, int n, int top, int left, Lane lane) {
-  const int r = top + lane.row(), c = left + lane.column();
-  const float* from = matrix + int64_t(c) * n + r;
-  RegTile tile;
-#pragma unroll
-  for (int i = 0; i < 4; ++i, from += n)
-#pragma unroll
-    for (int h = 0; h < 2; ++h) tile.at[h][i] = r + h < n && c + i <= r + h ? from[h] : 0.0f;
-  return tile;
-}
-
-DEVICE void store_by_columns(const RegTile& tile, float* matrix, int n, int top, int left,
-                             Lane lane, bool aligned) {
-  const int r = top + lane.row(), c = left + lane.column();
-  float* to = matrix + int64_t(c) * n + r;
-#pragma unroll
-  for (int i = 0; i < 4; ++i, to += n) {
-    if (max(r, c + i) >= n) continue;
-    if (aligned) {
-      *reinterpret_cast<float2*>(to) = {tile.at[0][i], tile.at[1][i]};
-    } else {
-      to[0] = tile.at[0][i];
-      if (r + 1 < n) to[1] = tile.at[1][i];
-    }
-  }
-}
-
-}  // namespace potrf
-"""
-)
-
-SOURCES["arch/global.cuh"] = (
-    r"""#line 1 "potrf/cuda/arch/global.cuh"
-// Global memory, with hints for L2.
-#pragma once
-
-#include "arch/base.cuh"
-
-namespace potrf {
-
-// A pointer that the compiler will count from, in place of adding up its parts for each access.
-template <class Value>
-DEVICE Value* settled(Value* pointer) {
-  asm("" : "+l"(pointer));
-  return pointer;
-}
-
-// Also brings the rest of the 128-byte line into L2. Gives zeros if not wanted.
-DEVICE float4 ld_l2_128b_if(bool wanted, const float* from) {
-  float4 v{};
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.L2::128B.v4.f32 {%0, %1, %2, %3}, [%5];}"
-      : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
-      : "r"(int(wanted)), "l"(from));
-  return v;
-}
-
-DEVICE float ld_one_l2_128b_if(bool wanted, const float* from) {
-  float x = 0.0f;
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p ld.global.L2::128B.f32 %0, [%2];}"
-               : "+f"(x)
-               : "r"(int(wanted)), "l"(from));
-  return x;
-}
-
-// An `if` around a store may become a branch, with the address worked out anew inside it.
-DEVICE void st_if(bool wanted, float* to, float x) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.f32 [%1], %2;}" ::"r"(int(wanted)),
-      "l"(to), "f"(x));
-}
-
-DEVICE void prefetch_l2(const void* place) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(place));
-}
-
-// Lets L2 drop a line of 128 bytes without writing it back. That counts as a store of junk.
-DEVICE void discard_l2(void* line) {
-  asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
-}
-
-// ---- Data that passes through once, and should be the first to leave L2
-
-// Gives zeros if not wanted.
-DEVICE float4 ld_cs_if(bool wanted, const float* from) {
-  float4 v{};
-  asm("{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.cs.v4.f32 {%0, %1, %2, %3}, [%5];}"
-      : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
-      : "r"(int(wanted)), "l"(from));
-  return v;
-}
-
-DEVICE void st_cs_if(bool wanted, float* to, float4 v) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.cs.v4.f32 [%1], {%2, %3, %4, %5};}" ::"r"(
-          int(wanted)),
-      "l"(to), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w));
-}
-
-DEVICE void st_cs(float* to, float x) {
-  asm volatile("st.global.cs.f32 [%0], %1;" ::"l"(to), "f"(x));
-}
-
-}  // namespace potrf
-"""
-)
-
-SOURCES["core/unaligned.cuh"] = (
-    r"""#line 1 "potrf/cuda/core/unaligned.cuh"
-// Register tiles of a matrix whose rows do not start on 16-byte boundaries.
-//
-// A lane's patch would take eight accesses that each touch eight rows. So a tile goes through a
-// shared fragment, and meets global memory *strung out*: an access is two whole
-// rows of it.
-#pragma once
-
-#include "arch/global.cuh"
-#include "core/fragment.cuh"
-
-namespace potrf {
-
-struct StrungTile {
-  float at[8];
-
-  DEVICE static int row(int access, Lane lane) {
-    return access % 4 * 4 + access / 4 + lane.index / kRegTile * 2;
-  }
-  DEVICE static int column(Lane lane) { return lane.index % kRegTile; }
-
-  DEVICE static StrungTile from_patches(const RegTile& tile, SharedFragment& shared_fragment,
-                                        Lane lane) {
-    StrungTile strung;
-    shared_fragment.write_tile(tile, lane);
-    __syncwarp();
-#pragma unroll
-    for (int a = 0; a < 8; ++a) strung.at[a] = shared_fragment.row(0)[32 * a + lane.index];
-    __syncwarp();
-    return strung;
-  }
-
-  DEVICE RegTile to_patches(SharedFragment& shared_fragment, Lane lane) const {
-#pragma unroll
-    for (int a = 0; a < 8; ++a) shared_fragment.row(0)[32 * a + lane.index] = at[a];
-    __syncwarp();
-    const RegTile tile = shared_fragment.read_tile(lane);
-    __syncwarp();
-    return tile;
-  }
-
-  // Calls body(access, is_inside, place) for the tile whose corner is entry (top, left) of a matrix
-  // of order n.
-  template <class Float, class Body>
-  DEVICE static void for_places(Float* matrix, int n, int top, int left, Lane lane, Body body) {
-    const int r = top + row(0, lane), c = left + column(lane), rows = c < n ? n - r : 0;
-    Float* const first = settled(matrix + (int64_t(r) * n + c));
-#pragma unroll
-    for (int a = 0; a < 8; ++a) body(a, row(a, {0}) < rows, first + row(a, {0}) * n);
-  }
-
-  DEVICE static StrungTile load(const float* matrix, int n, int top, int left, Lane lane) {
-    StrungTile strung;
-    for_places(matrix, n, top, left, lane, [&](int a, bool is_inside, const float* from) {
-      strung.at[a] = ld_one_l2_128b_if(is_inside, from);
-    });
-    return strung;
-  }
-
-  DEVICE void store(float* matrix, int n, int top, int left, Lane lane) const {
-    for_places(matrix, n, top, left, lane,
-               [&](int a, bool is_inside, float* to) { st_if(is_inside, to, at[a]); });
-  }
-
-  DEVICE void store_evict_first(float* matrix, int n, int top, int left, Lane lane) const {
-    for_places(matrix, n, top, left, lane, [&](int a, bool is_inside, float* to) {
-      if (is_inside) st_cs(to, at[a]);
-    });
-  }
-};
-
-}  // namespace potrf
-"""
-)
-
-SOURCES["factor/tiled/view.cuh"] = (
-    r"""#line 1 "potrf/cuda/factor/tiled/view.cuh"
-// A tile's way in from A, and the scales that it is given there.
-//
-// Layout. Warp w holds warp tile w of a tile: 16 rows, as a register tile for each step of 16
-// columns.
-#pragma once
-
-#include "core/scaling.cuh"
-#include "core/transposed.cuh"
-#include "core/unaligned.cuh"
-#include "factor/tiled/params.cuh"
-
-namespace potrf {
-
-struct Scales {
-  union {
-    float column[kTile];    // for a tile under the diagonal
-    float diagonal[kTile];  // for one on it: its diagonal entries, scaled
-  };
-  float row[kTile];
-};
-
-// Asks L2 for one of a tile's 128 rows, as it is stored.
-DEVICE void prefetch_line(const Matrix& matrices, TilePlace place, int line) {
-  const bool by_columns = matrices.has(kInputIsByColumns);
-  const int n = matrices.n, row = (by_columns ? place.column : place.row) * kTile + line;
-  const int left = (by_columns ? place.row : place.column) * kTile;
-  const float* from = matrices.input + (int64_t(place.matrix) * n + row) * n;
-#pragma unroll
-  for (int c = left; c < left + kTile; c += 32)
-    if (by_columns ? c < n && row < min(n, c + 32) : row < n && c <= row) prefetch_l2(from + c);
-}
-
-// One tile of one matrix, as one thread sees it.
-struct TileView : ThreadCoord {
-  Matrix matrix;
-  int top, left;  // the tile's first row and column
-  bool aligned;
-
-  DEVICE TileView(const Matrix& matrices, TilePlace place, ThreadCoord coord = ThreadCoord::own())
-      : ThreadCoord(coord),
-        matrix(matrices[place.matrix]),
-        top(place.row * kTile),
-        left(place.column * kTile),
-        aligned(matrices.has_aligned_rows()) {}
-
-  DEVICE int live_warp_tiles() const {
-    return min(kWarps, (matrix.n - top + kRegTile - 1) / kRegTile);
-  }
-  DEVICE int local_row() const { return warp_tile_top() + lane.row(); }
-  DEVICE int row() const { return top + local_row(); }
-  DEVICE int column() const { return left + lane.column(); }
-
-  DEVICE const float* column_scales(const Scales& scales) const {
-    return top == left ? scales.row : scales.column;
-  }
-
-  // The diagonal entry that this thread turns into a scale: a row's, or else a column's.
-  DEVICE int scaled_index() const { return (warp < kWarps / 2 ? top : left - kTile) + thread(); }
-
-  DEVICE float load_diagonal() const {
-    return scaled_index() < matrix.n ? matrix.input[scaled_index() * (matrix.n + int64_t(1))]
-                                     : 1.0f;
-  }
-
-  template <class Precision>
-  DEVICE void fill_scales(Scales& scales, float loaded, uint32_t seed) const {
-    const float diagonal = loaded + matrix.jitter;
-    const float scale = row_scale<Precision>(diagonal, scaled_index(), seed);
-    if (warp < kWarps / 2)
-      scales.row[thread()] = scale;
-    else
-      scales.column[thread() - kTile] = top == left ? diagonal * scale * scale : scale;
-  }
-
-  // Starts the loads that `arrange` takes. Places above the diagonal or past n get junk, which
-  // never reaches a real entry.
-  DEVICE void load(WarpTile& warp_tile) const {
-    const int n = matrix.n, first_row = top + warp_tile_top();
-    if (matrix.has(kInputIsByColumns)) {
-#pragma unroll
-      for (int b = 0; b < kSteps; ++b)
-        warp_tile[b] = load_by_columns(matrix.input, n, first_row, left + b * kRegTile, lane);
-    } else if (aligned) {
-#pragma unroll
-      for (int h = 0; h < 2; ++h) {
-        const float* from = matrix.input + int64_t(row() + h) * n + column();
-        const int room = row() + h < n ? row() + h + 1 - column() : 0;
-#pragma unroll
-        for (int b = 0; b < kSteps; ++b)
-          unpack(warp_tile[b].at[h], ld_cs_if(b * kRegTile < room, from + b * kRegTile));
-      }
-    } else {
-      const int c = left + StrungTile::column(lane);
-#pragma unroll
-      for (int a = 0; a < 8; ++a) {
-        const int r = first_row + StrungTile::row(a, lane), room = r < n ? r + 1 - c : 0;
-        const float* from = matrix.input + int64_t(r) * n + c;
-#pragma unroll
-        for (int b = 0; b < kSteps; ++b)
-          warp_tile[b].at[a / 4][a % 4] =
-              ld_one_l2_128b_if(b * kRegTile < room, from + b * kRegTile);
-      }
-    }
-  }
-
-  // Makes a loaded warp tile ready for its updates. Rows that are not aligned pass through `spare`.
-  DEVICE void arrange(WarpTile& warp_tile, SharedFragment& spare) const {
-    if (aligned || matrix.has(kInputIsByColumns)) return;
-#pragma unroll
-    for (RegTile& tile : warp_tile) {
-      StrungTile strung;
-#pragma unroll
-      for (int a = 0; a < 8; ++a) strung.at[a] = tile.at[a / 4][a % 4];
-      tile = strung.to_patches(spare, lane);
-    }
-  }
-
-  // A branch on `b` would become an index, and put the warp tile in local memory.
-  DEVICE void jitter(WarpTile& warp_tile) const {
-#pragma unroll
-    for (int b = 0; b < kSteps; ++b)
-      jitter_diagonal(warp_tile[b], b == warp ? matrix.jitter : 0.0f, lane);
-  }
-
-  DEVICE void apply_scales(WarpTile& warp_tile, const Scales& scales) const {
-    const float rows[2] = {scales.row[local_row()], scales.row[local_row() + 1]};
-#pragma unroll
-    for (int b = 0; b < kSteps; ++b) {
-      float columns[4];
-      read_four(columns, column_scales(scales) + b * kRegTile + lane.column());
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        float& entry = warp_tile[b].at[i / 4][i % 4];
-        entry = entry * rows[i / 4] * columns[i % 4];
-      }
-    }
-  }
-};
-
-}  // namespace potrf
-"""
-)
-
 SOURCES["arch/fp64.cuh"] = (
     r"""#line 1 "potrf/cuda/arch/fp64.cuh"
 // Instructions for float64: the tensor cores, estimates, and accesses to memory.
@@ -4487,18 +4681,17 @@ DEVICE void fill_zeros(const Matrix& matrices, TilePlace place, int warp_tile, L
 
 SOURCES["factor/attempts/plain_task.cuh"] = (
     r"""#line 1 "potrf/cuda/factor/attempts/plain_task.cuh"
-// A task of the tile kernel in the attempt kPlain; see factor/plain.cuh for its arithmetic.
-//
-// Layout. Warp w holds warp tile w of the tile, unscaled. The right operand of each product, or the
-// triangle of a solve, is a tile of L in shared memory. The zeros are an earlier attempt's.
+// A task of the tile kernel in the attempt kPlain.
 //
 // Waiting. A block has no producer here, and waits by progress flags alone: updates read the output
-// itself. No task but a matrix's first writes before it has waited, so that one may still keep
-// kHighest's factor.
+// itself. The flags count steps, and a task takes as many at a time as are ready. So on the
+// critical path POTRF, TRSM and SYRK overlap, as in the earlier attempts.
+//
+// No task but a matrix's first writes before it has waited, so that one may still keep kHighest's
+// factor.
 #pragma once
 
-#include "core/plain_tile.cuh"
-#include "factor/attempts/verdict.cuh"
+#include "factor/attempts/plain_warp.cuh"
 #include "factor/condition.cuh"
 #include "factor/guards/pivots.cuh"
 #include "factor/tiled/order.cuh"
@@ -4506,162 +4699,7 @@ SOURCES["factor/attempts/plain_task.cuh"] = (
 
 namespace potrf {
 
-struct PlainShared {
-  PlainTile<kSteps> tile;
-  Divisor<float> diagonal[kTile];
-  uint32_t polled[2], agreed;
-  Drawn drawn;
-};
 static_assert(ConditionEstimate::kRowBytes * kMaxEstimatedOrder <= sizeof(PlainShared::tile));
-
-// POTRF of a register tile, with `rows` real rows. Its upper triangle may hold anything, before
-// and after. Lane k has row k's least pivot.
-DEVICE void factor_plainly(RegTile& x, int rows, float least, PairedLane lane) {
-  const int top = lane.patch.row(), left = lane.patch.column();
-#pragma unroll
-  for (int k = 0; k < kRegTile; ++k) {
-    const int q = k / 4, i = k % 4;
-    const float found = lane.from_patch(k / 2 * 4 + q, x.at[k % 2][i]);
-    const float pivot = found < __shfl_sync(kAllLanes, least, k) ? 0.0f : found;
-    const auto root = Root<float>::of(k < rows ? pivot : 1.0f);
-    float own[2];
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      own[h] = root.divide(lane.from(q, x.at[h][i]));
-      if (lane.q == q) x.at[h][i] = top + h == k ? root.root : own[h];
-    }
-#pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      const float other = lane.from_patch((left + j) / 2 * 4, own[j % 2]);
-#pragma unroll
-      for (int h = 0; h < 2; ++h)
-        if (left + j > k) x.at[h][j] = fmaf(-own[h], other, x.at[h][j]);
-    }
-  }
-}
-
-// One warp's part of the work.
-struct PlainWarp {
-  PairedLane lane;
-  TileView view;  // as seen from that lane's patch
-  PlainShared& shared;
-  Summing summing;
-
-  DEVICE PlainWarp(const TileView& own, PlainShared& shared, Summing summing)
-      : lane(own.lane), view(own), shared(shared), summing(summing) {
-    view.lane = lane.patch;
-  }
-
-  // This warp's warp tile of the tile of L at (top, left).
-  DEVICE WarpTileView of_l(int top, int left) const {
-    return {view.matrix.l_view(), top + view.warp * kRegTile, left, view.lane};
-  }
-
-  DEVICE void add_input(WarpTile& warp_tile, float shift) const {
-    const WarpTileView a(view.matrix.a_view(), view.top + view.warp_tile_top(), view.left,
-                         view.lane);
-#pragma unroll
-    for (int b = 0; b < kSteps; ++b) {
-      const RegTile input = a.fetch<1>(b * kRegTile)[0];
-#pragma unroll
-      for (int e = 0; e < 8; ++e) {
-        const float entry = input.at[e / 4][e % 4];
-        const bool is_diagonal = view.row() + e / 4 == view.column() + b * kRegTile + e % 4;
-        warp_tile[b].at[e / 4][e % 4] += is_diagonal ? view.matrix.shifted(entry, shift) : entry;
-      }
-    }
-  }
-
-  // For sums in blocks: adds the earlier tile columns' sum, which waits in this tile's place in L,
-  // to that of column `done`. Unless that is the last, the total goes there, and the warp tile is
-  // zeroed.
-  DEVICE void accumulate(WarpTile& warp_tile, int done) const {
-    const WarpTileView own = of_l(view.top, view.left);
-    if (done > 0) {
-      const auto earlier = own.fetch_run<kSteps>();
-#pragma unroll
-      for (int b = 0; b < kSteps; ++b) warp_tile[b] = warp_tile[b] + earlier[b];
-    }
-    if ((done + 1) * kTile == view.left) return;
-#pragma unroll
-    for (int b = 0; b < kSteps; ++b) own.store(warp_tile[b], b * kRegTile), warp_tile[b] = {};
-  }
-
-  // Copies a tile from the row of this task's diagonal tile to shared memory.
-  DEVICE void stage(int left) const {
-    const auto fetched = of_l(view.left, left).fetch_run<kSteps>();
-    __syncthreads();
-#pragma unroll
-    for (int b = 0; b < kSteps; ++b) shared.tile.put(fetched[b], view.warp, b, view.lane);
-    __syncthreads();
-  }
-
-  // Subtracts the products of the tile column that starts at `left`.
-  DEVICE void subtract(WarpTile& warp_tile, int left) const {
-    stage(left);
-    const WarpTileView own = of_l(view.top, left);
-    const bool needs_all = view.top != view.left || view.warp >= kSteps / 2;
-    auto next = own.fetch<1>(0);
-#pragma unroll 1
-    for (int step = 0; step < kSteps; ++step) {
-      const WholeRows rows(next[0], lane);
-      next = own.fetch<1>(min(step + 1, kSteps - 1) * kRegTile);
-#pragma unroll
-      for (int b = 0; b < kSteps; ++b)
-        if (b < kSteps / 2 || needs_all)
-          warp_tile[b] = shared.tile.subtract(warp_tile[b], rows, b, step, summing, lane);
-    }
-  }
-
-  // Call with this warp's register tile on the diagonal in shared memory. Returns entry i to lane
-  // i.
-  DEVICE float put_divisors() const {
-    const int r = view.warp * kRegTile + reread_thread_index() % kRegTile;
-    const float root = shared.tile.quads.at(r, r);
-    if (reread_thread_index() % 32 < kRegTile) shared.diagonal[r] = Divisor<float>::of(root);
-    return root;
-  }
-
-  DEVICE void solve(const WarpTile& warp_tile) const {
-    stage(view.left);
-    put_divisors();
-    __syncthreads();
-    const WarpTileView own = of_l(view.top, view.left);
-    shared.tile.solve<false>(warp_tile, kSteps, shared.diagonal, summing, lane,
-                             [&](const RegTile& x, int column) { own.store(x, column); });
-  }
-
-  // At step k, warp k factors its register tile on the diagonal. The warps below solve against
-  // that, and then subtract what they all have found. Returns the order of the first leading minor
-  // that ends in this warp's rows and is not positive definite, or zero.
-  DEVICE int factor(WarpTile& warp_tile) const {
-    const WarpTileView own = of_l(view.top, view.left);
-    const int top = view.top + view.warp * kRegTile;
-    const int own_row = min(top + reread_thread_index() % kRegTile, view.matrix.n - 1);
-    const float least = least_pivot(view.matrix.diagonal(own_row));
-    uint32_t faults = 0;
-    __syncthreads();
-#pragma unroll 1
-    for (int step = 0; step < view.live_warp_tiles(); ++step) {
-      if (view.warp == step) {
-        factor_plainly(warp_tile[0], view.matrix.n - top, least, lane);
-        shared.tile.put(warp_tile[0], step, step, view.lane);
-        __syncwarp();
-        faults = __ballot_sync(kAllLanes, !(put_divisors() > 0.0f));
-      }
-      __syncthreads();
-      if (view.warp > step) {
-        shared.tile.solve_step<false>(warp_tile[0], step, shared.diagonal, lane);
-        shared.tile.put(warp_tile[0], view.warp, step, view.lane);
-      }
-      __syncthreads();
-      if (view.warp >= step) own.store(warp_tile[0], step * kRegTile);
-      if (view.warp > step)
-        shared.tile.eliminate<false>(warp_tile, step, view.warp - step, summing, lane);
-    }
-    return faults ? top + __ffs(faults) : 0;
-  }
-};
 
 // Gives the whole block a word that its first thread works out.
 template <class Function>
@@ -4726,23 +4764,39 @@ struct PlainTask {
     const bool is_moot = agree_on(shared, [&] { return ld_acquire(faults(kPlain).word()); });
 
     // Sums in blocks take A's entry last, or it would absorb many small terms.
+    const int before = place.column * kSteps;
     WarpTile warp_tile{};
 #pragma unroll 1
-    for (int done = 0, seen = 0;; ++done) {
-      if (done == (may_be_singular ? 0 : place.column))
+    for (int done = 0, seen = 0;;) {
+      if (done == (may_be_singular ? 0 : before))
         plain().add_input(warp_tile, params.attempts.margins.shift);
-      if (done == place.column) break;
+      if (done == before) break;
+      if (done + kSteps == before && threadIdx.x < kTile)
+        prefetch_line(params.matrices, place, threadIdx.x);
       if (seen <= done) seen = await(place.row, done + 1);
       if (seen == kAborted) return;
+      const int column = done / kSteps, first = done % kSteps;
+      const int end = min(seen - column * kSteps, kSteps);
+      done += end - first;
       if (is_moot) continue;
-      plain().subtract(warp_tile, done * kTile);
-      if (!may_be_singular) plain().accumulate(warp_tile, done);
+      plain().subtract(warp_tile, column * kTile, first, end);
+      if (!may_be_singular && end == kSteps) plain().accumulate(warp_tile, column);
     }
-    if (!place.is_diagonal() && await(place.column, place.column + 1) == kAborted) return;
-    if (!is_moot && !place.is_diagonal()) plain().solve(warp_tile);
-    const int order = !is_moot && place.is_diagonal() ? plain().factor(warp_tile) : 0;
-    if (order && threadIdx.x % 32 == 0) faults(kPlain).report_breakdown(order);
-    publish_progress(progress(place.row), stamp(kPlain) + place.column + 1);
+    const auto publish = [&](int steps) {
+      publish_progress(progress(place.row), stamp(kPlain) + before + steps);
+    };
+    if (place.is_diagonal()) {
+      const int order = is_moot ? (publish(kSteps), 0) : plain().factor(warp_tile, publish);
+      if (order && threadIdx.x % 32 == 0) faults(kPlain).report_breakdown(order);
+      return;
+    }
+#pragma unroll 1
+    for (int first = 0, end; first < kSteps; first = end) {
+      const int seen = await(place.column, before + first + 1);
+      if (seen == kAborted) return;
+      end = seen - before;
+      is_moot ? publish(end) : plain().solve(warp_tile, first, end, [&] { publish(end); });
+    }
   }
 
   // For kAbandoned: the tile, and the one across the diagonal.

@@ -18,7 +18,7 @@ constexpr uint32_t kFaulted = 1u << 31;
 // Words only rise during a call. The first three hold stamp(attempt) plus their count. Each row
 // has a line of L2 to itself, since writes to a line that many blocks poll take turns, and slowly.
 struct alignas(128) RowFlags {
-  uint32_t progress;   // this row's finished tiles. Its diagonal tile is the last
+  uint32_t progress;   // this row's finished tiles, or in kPlain its finished steps
   uint32_t open[2];    // whether that tile, or the one to its left, may be polled
   uint32_t allowance;  // for the tiles under this row's diagonal tile; see guards/residual.cuh
 };
