@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: d043dd3aab5db1d36c1173673da61ddf
+# potrf bundle, sha256 of what follows: 32940f86583747fa6886b834170ef326
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -20,6 +20,7 @@ import os
 import re
 import secrets
 import shutil
+import struct
 import sys
 import tempfile
 import threading
@@ -6850,7 +6851,7 @@ namespace potrf {
 constexpr int kMaxPerBlockWarps = 20;
 constexpr int kMaxPerBlockOrder = 368;
 constexpr int kPerBlockFixedBytes = 14 * 1024;
-// The first two warp tiles' loads get this much of a start, or they would queue behind the rest.
+// Where warps rest, the first two warp tiles' loads get this much of a start on the many others.
 constexpr int kHeadStartNs = 300;
 
 // Warps are dealt to four schedulers in turn. In a kernel compiled with this macro, the others on
@@ -7040,9 +7041,10 @@ struct PerBlockMatrix {
     const auto any_under = [&](float floor) {
       return __any_sync(kAllLanes, is_real && !pivots(step).has_pivot_over(floor));
     };
-    const bool is_exact = step == 0 && margins.min_pivot > 0.0f && starts_exact(corner, view.lane);
+    const bool may_estimate = guards_underflow(margins);
+    const bool is_exact = step == 0 && may_estimate && starts_exact(corner, view.lane);
     if (!is_exact && !any_under(kMinFairPivot)) return;
-    const bool is_suspect = is_exact || (margins.min_pivot > 0.0f && view.n <= kMaxSuspectOrder);
+    const bool is_suspect = is_exact || (may_estimate && view.n <= kMaxSuspectOrder);
     const uint32_t worst = any_under(margins.min_pivot) ? kFaulty : is_suspect ? kSuspect : kFair;
     if (view.lane.index == 0) shared.worst[step & 1] = max(shared.worst[step & 1], worst);
   }
@@ -7116,7 +7118,7 @@ DEVICE uint32_t attempt_per_block(Operands matrix, int n, int warps, Margins mar
       workers_up_to(warps - 1),
       margins};
   const int i = kRests && warp > 0 && warp % 4 == 0 ? per_block.steps + 1 : workers_up_to(warp);
-  if (i > 1) nanosleep(kHeadStartNs);
+  if (kRests && i > 1) nanosleep(kHeadStartNs);
   const auto corner = view.load(i, i), first = view.load(i, 0);
   // A warp's lanes would take turns at this.
 #pragma unroll 1
@@ -8008,10 +8010,11 @@ class ResetParams(Struct):
 RESET_KERNEL = Kernel("factor/reset.cuh", "reset_kernel", ResetParams)
 
 
-def reset_launch(device: Device, words: int) -> Launch:
-    """It zeroes so many control words, once it is told where they start."""
-    params = ResetParams(zeros=Words(None, words))
-    return Launch(device, RESET_KERNEL, ceil_div(words, RESET_WORDS), RESET_THREADS, 0, params)
+def reset_launch(device: Device, sentinels: int = 0, zeros: int = 0) -> Launch:
+    """It writes so many sentinels, or so many zeros, once it is told where they start."""
+    params = ResetParams(Words(None, sentinels), Words(None, zeros))
+    blocks = ceil_div(sentinels + zeros, RESET_WORDS)
+    return Launch(device, RESET_KERNEL, blocks, RESET_THREADS, 0, params)
 
 
 # ======== potrf/factor/workspace.py
@@ -8051,6 +8054,11 @@ class Workspace(Struct):
     )
 
 
+WORKSPACE_WORDS = struct.Struct(f"{ctypes.sizeof(Workspace) // 8}Q")
+# The faults of the last attempt that factors are `info`.
+INFO_WORD = Control.faults.offset // 8 + Attempt.PLAIN
+
+
 class PanelRoom(NamedTuple):
     """What one matrix needs in a plan with panels."""
 
@@ -8088,16 +8096,20 @@ class WorkspaceLayout:
         # An attempt on whole matrices has no use for the panels' arrays.
         whole = has_packed_l * self.tiles * (self.tiles - 1) // 2 * PACKED_TILE_BYTES
         self.nbytes = max(end, self.packed_l + room(whole))
+        # Those of a Workspace's pointers, in their order.
+        self.offsets = 0, self.panel_tickets, *self.faults, self.flags, self.underflows
+        self.offsets += self.triangles, self.packed_l, self.gemm_operand, self.update
 
-    def control_at(self, start: int) -> Control:
-        faults = tuple(start + offset for offset in self.faults)
-        return Control(
-            start, start + self.panel_tickets, faults, start + self.flags, start + self.underflows
-        )
+    def place(self, params: Struct, offset: int, start: int, info: int = 0) -> None:
+        """Points the Workspace at this offset in `params` to a buffer, and to any `info`."""
+        pointers = [start + each for each in self.offsets]
+        pointers[INFO_WORD] = info or pointers[INFO_WORD]
+        WORKSPACE_WORDS.pack_into(params, offset, *pointers, self.tiles)
 
-    def at(self, start: int) -> Workspace:
-        offsets = self.triangles, self.packed_l, self.gemm_operand, self.update
-        return Workspace(self.control_at(start), *(start + each for each in offsets), self.tiles)
+    def at(self, start: int, info: int = 0) -> Workspace:
+        workspace = Workspace()
+        self.place(workspace, 0, start, info)
+        return workspace
 
     def faults_in(self, buffer: torch.Tensor, attempt: Attempt) -> torch.Tensor:
         """For each matrix, zero unless this attempt faulted on it."""
@@ -8399,7 +8411,7 @@ CUBLAS_GEMM = PanelGemm(multiply_by_cublas, torch_sums_in_fp32)
 
 
 # ======== potrf/runtime/allocator.py
-# New tensors, at the least cost to the host.
+# Making tensors and testing their forms, at the least cost to the host.
 
 # From a shape, strides and a dtype to a new tensor.
 Empty = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
@@ -8437,14 +8449,24 @@ def allocator(
     return functools.partial(empty_on(device), tuple(shape), strides, dtype)
 
 
+def form_test(like: torch.Tensor) -> Callable[[object], bool]:
+    """A function that tells whether a tensor has this one's type, dtype, card, shape, strides and
+    flags. It is torch.compile's own test, and a single call into C++."""
+    guards: Any = torch._C._dynamo.guards.TensorGuards
+    form = {"dynamic_dims_sizes": [[*like.shape]], "dynamic_dims_strides": [[*like.stride()]]}
+    test: Callable[[object], bool] = guards(like, **form).check
+    return test
+
+
 # ======== potrf/factor/plan.py
 # A plan: the steps that factor a batch of one shape. It holds no GPU memory.
 
 Step = Launch | GemmStep
 
-REPORTED = int(Attempt.PLAIN)  # the attempt whose faults are `info`
-MAX_ADDRESSES = 8
 MAX_LATE_FILLS = 16  # for each block
+# Setting fields one by one would cost a call several times as much as packing them does.
+OPERANDS, RESET = struct.Struct("2Pi"), struct.Struct("PqPqPq")
+WORKSPACE_OFFSET = TileParams.workspace.offset
 
 
 class OneBlockPlan:
@@ -8494,10 +8516,9 @@ class TiledPlan:
         room = panel_room(gemm, size, widths) if gemm and widths else PanelRoom()
         has_packed_l = Layout.OUTPUT_HOLDS_PACKED_L not in operands and not policy.is_plain
         self.layout = WorkspaceLayout(batch, n, has_packed_l, room)
-        self.workspaces: dict[int, Workspace] = {}  # by address, as torch reuses a few
         self.whole_steps = self._whole_steps()
         self.panel_steps = self._panel_steps(gemm, widths, width) if gemm and widths else []
-        self.reset = reset_launch(device, self.layout.control_words)
+        self.reset = reset_launch(device, zeros=self.layout.control_words)
         self.new_buffer = allocator(device.memory, (self.layout.nbytes,), torch.uint8)
 
     def launch(self, first: int, last: int, task_tiles: int = 1) -> Launch:
@@ -8618,20 +8639,15 @@ class TiledPlan:
         n: int = 0,
     ) -> None:
         """The same with this workspace, which may hold anything."""
-        start = buffer.data_ptr()
+        start, layout = buffer.data_ptr(), self.layout
         with self.lock:
-            if (workspace := self.workspaces.get(start)) is None:
-                if len(self.workspaces) == MAX_ADDRESSES:
-                    self.workspaces.clear()
-                workspace = self.workspaces[start] = self.layout.at(start)
-            workspace.control.faults[REPORTED] = info or start + self.layout.faults[REPORTED]
-            self.reset.params.zeros.start = start
-            self.reset.params.info = Words(info, self.batch if info else 0)
+            words = 0, 0, start, layout.control_words, info, info and self.batch
+            RESET.pack_into(self.reset.params, 0, *words)
             self.reset.start(queue)
             for step in self.steps():
                 if isinstance(step, Launch):
-                    step.params.workspace, matrices = workspace, step.params.matrices
-                    matrices.input, matrices.output, matrices.n = source, target, n or self.n
+                    OPERANDS.pack_into(step.params, 0, source, target, n or self.n)
+                    layout.place(step.params, WORKSPACE_OFFSET, start, info)
                     step.start_early(queue)
                 else:
                     step(buffer)
@@ -8951,8 +8967,9 @@ def has_wgmma(card: Card) -> bool:
 
 def per_block_rule(card: Card, batch: int, n: int) -> PerBlockConfig | None:
     """A multiprocessor takes up to six matrices at once, which share its 20 warps' registers."""
-    most = 6 if n <= 80 else 5
-    for count in range(min(ceil_div(batch, card.multiprocessors), most), 0, -1):
+    each = ceil_div(batch, card.multiprocessors)
+    for most in range(6 if n <= 80 else 5, 0, -1):
+        count = ceil_div(each, ceil_div(each, most))  # as few as will make no more waves
         warps = MAX_PER_BLOCK_WARPS // count
         # Folding costs more than a third matrix gains.
         for config in PerBlockConfig(warps), PerBlockConfig(warps, folded=count <= 2):
@@ -9009,9 +9026,8 @@ def planned_order(n: int) -> int:
     step seldom plans anew. Past MAX_PER_BLOCK_ORDER, a rule's edge may move by less than a tile.
     """
     if n <= MAX_SMALL_ORDER:
-        return ceil_div(n, 4) * 4 if n <= REG_TILE else ceil_div(n, 8) * 8
-    grain = REG_TILE if n <= MAX_PER_BLOCK_ORDER else TILE
-    return ceil_div(n, grain) * grain - (n % 4 > 0)
+        return n + -n % (4 if n <= REG_TILE else 8)
+    return n + -n % (REG_TILE if n <= MAX_PER_BLOCK_ORDER else TILE) - (n % 4 > 0)
 
 
 def shipped_overrides(card: Card) -> Sequence[Override]:
@@ -9055,25 +9071,31 @@ class ExchangeApi(ctypes.Structure):
     )
 
 
-def find_queue_getter() -> Callable[[int, int, object], int]:
+def find_queue_getter() -> Callable[..., int]:
     """It takes a device's type and index, and where to put the queue."""
     signature = ctypes.PYFUNCTYPE(ctypes.POINTER(ExchangeApi), ctypes.py_object, ctypes.c_char_p)
     open_capsule = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
     table = open_capsule(torch.Tensor.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
     while table.contents.version[0] != DLPACK_MAJOR_VERSION:
         table = ctypes.cast(table.contents.earlier_version, ctypes.POINTER(ExchangeApi))
-    getter: Callable[[int, int, object], int] = table.contents.get_current_queue
+    getter: Callable[..., int] = table.contents.get_current_queue
     return getter
 
 
-get_current_queue, QueueSlot = find_queue_getter(), ctypes.c_size_t * 1
+get_current_queue = find_queue_getter()
+
+
+def queue_question(device: int) -> tuple[Callable[[], int], memoryview]:
+    """A function, and the one word in which it leaves that card's current queue."""
+    answer = ctypes.c_uint64()
+    arguments = ctypes.c_int(DLPACK_CUDA), ctypes.c_int(device), ctypes.byref(answer)
+    return functools.partial(get_current_queue, *arguments), memoryview(answer).cast("B").cast("Q")
 
 
 def callers_queue(device: int) -> int:
-    slot = QueueSlot()
-    get_current_queue(DLPACK_CUDA, device, slot)
-    queue: int = slot[0]
-    return queue
+    ask, answer = queue_question(device)
+    ask()
+    return answer[0]
 
 
 def check_not_capturing(device: int) -> None:
@@ -9133,7 +9155,7 @@ def tile_runner(plan: TiledPlan) -> Runner:
     def bound(step: Launch | GemmStep, own: int, other: int) -> BoundStep:
         if isinstance(step, GemmStep):
             return [0, 0], lambda _: step(buffer)
-        workspace = layout.at(buffer.data_ptr()).replace(control=layout.control_at(own))
+        workspace = layout.at(buffer.data_ptr()).replace(control=layout.at(own).control)
         launch = step.replace(workspace=workspace)
         if step is not steps[0]:
             return words_of(launch.params.matrices), launch.start_early
@@ -9149,6 +9171,68 @@ def make_runner(plan: Plan) -> Runner:
     if isinstance(plan, OneBlockPlan):
         return Runner([[(words_of(plan.operands), plan.launch.start)]])
     return tile_runner(plan)
+
+
+# ======== potrf/leaderboard/routes.py
+# What the submission keeps between calls: plans and workspaces, and never results.
+#
+# The leaderboard's check between samples leaves the host's caches cold. Each of torch's functions
+# then takes microseconds, while the GPU waits for the sample's first launch. So a call first tries
+# the latest route, which takes one question about the input and one about the queue.
+
+# The newest route is kept even if it alone is over the bytes.
+MAX_ROUTES = 16
+MAX_ROUTE_BYTES = 2 << 30
+
+
+def alignment_of(data: torch.Tensor) -> int:
+    """In bytes. A plan may rely on it."""
+    return 1 if data.shape[2] % 4 else 16
+
+
+class Route:
+    """For aligned inputs of this one's type, dtype, card, shape and strides, on one queue."""
+
+    def __init__(self, data: torch.Tensor, queue: int, runner: Runner) -> None:
+        self.fits, self.alignment = form_test(data), alignment_of(data)
+        self.ask, self.answer = queue_question(data.get_device())
+        self.new_factor = allocator(data.device, data.shape, data.dtype)
+        self.queue, self.runner, self.gemm = queue, runner, runner.gemm
+
+    def serves_at_once(self, data: torch.Tensor) -> bool:
+        """Any other queue than the default one might be in a capture."""
+        self.ask()
+        if self.answer[0] or self.queue or not self.fits(data):
+            return False
+        return not data.data_ptr() % self.alignment and (not self.gemm or self.gemm.can_run())
+
+
+# Those that no call is using, the least recent first. A call takes its route out, and puts it back
+# once it has enqueued every step. So no two threads share one, and none outlives an interrupt.
+routes: list[Route] = []
+
+
+def take(route: Route) -> bool:
+    """False if another thread has been quicker."""
+    with contextlib.suppress(ValueError):
+        routes.remove(route)
+        return True
+    return False
+
+
+def take_route(data: torch.Tensor, queue: int) -> Route | None:
+    for route in routes[::-1]:
+        if route.queue == queue and route.fits(data) and take(route):
+            return route if not route.gemm or route.gemm.can_run() else None
+    return None
+
+
+def make_room(nbytes: int) -> None:
+    """For one more route. torch hands a dropped workspace only to later work on its own queue."""
+    for count, route in enumerate(routes[::-1], 2):
+        nbytes += route.runner.nbytes
+        if count > MAX_ROUTES or nbytes > MAX_ROUTE_BYTES:
+            take(route)
 
 
 # ======== potrf/leaderboard/seed.py
@@ -9339,21 +9423,11 @@ def gpu_at(index: int) -> Gpu:
 # ======== potrf/leaderboard/entry.py
 # The leaderboard's entry point.
 
-# The check allows a residual in proportion to n. From this order on, one FP16 product keeps it.
-MIN_HIGH_ORDER = 512
+# The check allows a residual in proportion to n. From the fourth column of tiles on, one FP16
+# product keeps it on dense matrices. With three, the guards have many of those redone.
+MIN_HIGH_ORDER = 3 * TILE + 1
 
 NARROW_FRAMES = [SmallConfig(frame) for frame in FRAME_LANES if frame <= 32]
-
-# Runners hold workspaces, never results. The newest is kept even if it alone is over the bytes.
-MAX_RUNNERS = 16
-MAX_RUNNER_BYTES = 2 << 30
-
-Key = tuple[torch.Size, torch.dtype, int, int]  # an input's shape, dtype and card, and a queue
-Route = tuple[Callable[[], torch.Tensor], Runner]  # the function makes an empty factor
-
-# Those that no call is using, the least recent first. A call takes its runner out, and puts it back
-# once it has enqueued every step. So no two threads share one, and none outlives an interrupt.
-runners: dict[Key, Route] = {}
 
 
 def entry_policy(n: int) -> AttemptPolicy:
@@ -9382,18 +9456,16 @@ def check_entry_input(data: torch.Tensor) -> None:
         raise ValueError(f"custom_kernel takes float32 on a GPU, not {data.dtype} on {data.device}")
 
 
-def make_room(nbytes: int) -> None:
-    """For one more runner. torch hands a dropped workspace only to later work on its own queue."""
-    for count, (key, (_, runner)) in enumerate(reversed(runners.copy().items()), 2):
-        nbytes += runner.nbytes
-        if count > MAX_RUNNERS or nbytes > MAX_RUNNER_BYTES:
-            runners.pop(key, None)
-
-
-def make_route(data: torch.Tensor) -> Route:
-    plan = entry_plan(data.get_device(), data.shape[0], data.shape[1])
+def find_route(data: torch.Tensor) -> Route:
+    """The caller now has it to itself."""
+    device = data.get_device()
+    if queue := callers_queue(device):  # the default one cannot be captured
+        check_not_capturing(device)
+    if route := take_route(data, queue):
+        return route
+    plan = entry_plan(device, data.shape[0], data.shape[1])
     make_room(plan.layout.nbytes if isinstance(plan, TiledPlan) else 0)
-    return allocator(data.device, data.shape, data.dtype), make_runner(plan)
+    return Route(data, queue, make_runner(plan))
 
 
 def custom_kernel(data: torch.Tensor) -> torch.Tensor:
@@ -9401,33 +9473,29 @@ def custom_kernel(data: torch.Tensor) -> torch.Tensor:
 
     Only the lower triangles are read. A matrix that breaks down at FP32 accuracy is factored with
     its diagonal times 1 + 4 n eps; if that breaks down too, it comes back as NaN. From
-    n = 512 the last bits differ from process to process, unless POTRF_SEED is set.
+    n = 385 the last bits differ from process to process, unless POTRF_SEED is set.
 
     The work goes where the caller's does: to torch's current queue, which on the leaderboard is the
     default one. Each queue has workspaces of its own. A call inside a graph capture raises.
     """
-    device = data.get_device()
-    queue = callers_queue(device) if device >= 0 else DEFAULT_QUEUE
-    if queue:  # the default one cannot be captured
-        check_not_capturing(device)
-    key = data.shape, data.dtype, device, queue
-    route = runners.pop(key, None)
-    if route is None or (route[1].gemm and not route[1].gemm.can_run()):
+    try:
+        route = routes.pop()
+    except IndexError:
+        route = None
+    if route is None or not route.serves_at_once(data):
+        routes.extend([route] if route else [])
+        route = None  # so that find_route can free it
         check_entry_input(data)
         if data.numel() == 0:
             return torch.empty_like(data)
-        route = make_route(data)
-    source = data.data_ptr()
-    if (source % 16 and data.shape[2] % 4 == 0) or not data.is_contiguous():
-        data = data.clone(memory_format=torch.contiguous_format)
-        source = data.data_ptr()
-    new_factor, runner = route
-    factor = new_factor()
-    runner.run(source, factor.data_ptr(), queue)
-    runners[key] = route
-    # A negated view's memory does not hold its values. It is rare, and the GPU may be waiting, so
-    # this is asked last.
-    return custom_kernel(data.resolve_neg()) if data.is_neg() else factor
+        # A negated view's memory does not hold its values.
+        if data.data_ptr() % alignment_of(data) or not data.is_contiguous() or data.is_neg():
+            data = data.clone(memory_format=torch.contiguous_format)
+        route = find_route(data)
+    factor = route.new_factor()
+    route.runner.run(data.data_ptr(), factor.data_ptr(), route.queue)
+    routes.append(route)
+    return factor
 
 
 def entry_kernels(hopper: bool = True) -> list[Kernel]:

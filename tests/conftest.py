@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 from potrf.harness.cli import program
 from potrf.leaderboard import entry
+from potrf.leaderboard.routes import routes
 from potrf.ops import replacement
 from potrf.runtime.driver import why_no_gpu
 from potrf.solve.info import INFO_KERNEL
@@ -112,9 +113,9 @@ def force(monkeypatch):
             pytest.skip("this card has too little shared memory")
         monkeypatch.setattr(entry, "choose_config", lambda *_: config)
 
-    entry.runners.clear()
+    routes.clear()
     yield use
-    entry.runners.clear()
+    routes.clear()
 
 
 @pytest.fixture

@@ -15,8 +15,8 @@ from potrf.factor.tiled import PanelConfig, ResidentConfig, WideConfig
 from potrf.harness.cases.case import FAMILIES
 from potrf.harness.cases.case_files import read_cases
 from potrf.harness.worker.checks import distance_between
-from potrf.leaderboard import entry
 from potrf.leaderboard.entry import custom_kernel, entry_policy
+from potrf.leaderboard.routes import MAX_ROUTE_BYTES, MAX_ROUTES, routes
 from potrf.leaderboard.runner import make_runner
 from tests.backends import ROOT, Gpu, assert_passes
 from tests.test_kernels import CONFIGS
@@ -81,28 +81,28 @@ def test_a_call_follows_its_input_and_leaves_earlier_outputs_alone(config, force
 
 @pytest.mark.parametrize(("batch", "n"), [(1, 8192), (1, 8200), (2, 9000), (1, 16384), (1, 32768)])
 def test_a_large_call_needs_little_memory(batch, n):
-    entry.runners.clear()
+    routes.clear()
     data = torch.eye(n, device="cuda").repeat(batch, 1, 1)
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     factor = custom_kernel(data)
     assert torch.cuda.max_memory_allocated() - before - factor.nbytes <= 1.25 * data.nbytes
     assert factor.sub_(data).abs_().max() < 1e-5
-    entry.runners.clear()
+    routes.clear()
 
 
 def test_plans_are_bounded():
-    for n in range(130, 130 + 2 * entry.MAX_RUNNERS):
+    for n in range(130, 130 + 2 * MAX_ROUTES):
         custom_kernel(gpu.input(1, n))
-    assert len(entry.runners) == entry.MAX_RUNNERS
+    assert len(routes) == MAX_ROUTES
     for batch in range(200, 204):
         custom_kernel(torch.eye(1024, device="cuda").repeat(batch, 1, 1))
-    assert sum(each.nbytes for _, each in entry.runners.values()) <= entry.MAX_RUNNER_BYTES
+    assert sum(each.runner.nbytes for each in routes) <= MAX_ROUTE_BYTES
 
 
 def test_running_out_of_memory_is_torchs_error_and_the_next_call_works():
     data = gpu.input(1, 13056)
-    entry.runners.clear()
+    routes.clear()
     torch.cuda.empty_cache()
     room = torch.cuda.memory_reserved() + 1.2 * data.nbytes  # for the output, not the workspace
     torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])

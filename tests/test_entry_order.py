@@ -12,7 +12,8 @@ import torch
 from potrf.factor.per_block import PerBlockConfig
 from potrf.factor.small import SmallConfig
 from potrf.factor.tiled import PanelConfig, ResidentConfig, TileConfig, WideConfig
-from potrf.leaderboard.entry import custom_kernel, entry_policy, runners
+from potrf.leaderboard.entry import custom_kernel, entry_policy
+from potrf.leaderboard.routes import routes
 from potrf.leaderboard.runner import make_runner
 from potrf.runtime.driver import call_driver, new_handle
 from tests.backends import Gpu, assert_passes
@@ -101,7 +102,7 @@ def test_the_call_after_an_interrupt_at_any_line_is_right(pairs, is_first):
     (first, _), (second, factor) = pairs
     for line in itertools.count():
         if is_first:
-            runners.clear()
+            routes.clear()
         if not is_interrupted(lambda: custom_kernel(first), line):
             break
         assert all(torch.equal(custom_kernel(second), factor) for _ in range(2)), line
@@ -140,6 +141,21 @@ def test_a_call_finds_its_own_context_when_another_is_current(batch, n):
     finally:
         call_driver("cuCtxDestroy_v2", other)
     assert_passes(data, factor)
+
+
+def test_the_latest_route_serves_only_inputs_of_its_own_form():
+    data = gpu.input(3, 64)
+    factor = custom_kernel(data)
+    shifted = data.new_empty(data.numel() + 1)[1:].view_as(data).copy_(data)
+    by_columns = data.tril().mT.contiguous().mT
+    for other in shifted, by_columns, (-data)._neg_view(), data[:2], data[:1].expand(3, -1, -1):
+        expected = factor[:1].expand(3, -1, -1) if other.stride(0) == 0 else factor[: len(other)]
+        custom_kernel(data)
+        assert torch.equal(custom_kernel(other), expected)
+    for other in data.half(), data.cpu():
+        custom_kernel(data)
+        with pytest.raises(ValueError, match="float32 on a GPU"):
+            custom_kernel(other)
 
 
 def test_a_first_call_in_inference_mode_leaves_later_ones_alone(force):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import potrf
+from potrf.ops.plan_cache import plan_for
 from tests.operations import each_operation, random, upper_junk
 from tools.operations import OPERATIONS, TORCH
 
@@ -363,3 +364,23 @@ def test_spd_solve_and_cholesky_agree_on_which_singular_matrices_fail(spd, n):
     a = root @ root.mT
     info = potrf.cholesky_ex(a).info
     assert torch.equal(potrf.spd_solve_ex(a, a[..., :1]).info, info) and 0 < info.bool().sum() < 300
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("upper", [False, True])
+def test_one_matrix_shares_a_plan_with_nearby_orders_and_gives_a_batchs_bits(spd, dtype, upper):
+    whole = torch.linalg.cholesky(spd(330).to(dtype), upper=upper)
+    sides = random(whole, 330, 6)
+    solves = (
+        lambda t, b: potrf.cholesky_solve(b, t, upper),
+        lambda t, b: potrf.solve_triangular(t, b, upper=upper, unitriangular=upper),
+    )
+    for solve in solves:
+        for orders in ((16, 1, 7), (64, 33), (128, 65), (320, 257, 299)):
+            for n in orders:
+                t, b = whole[:n, :n], sides[:n, :: 2 + n % 2][:, :2]
+                t = t.contiguous() if n % 3 else t
+                plans = plan_for.cache_info().misses
+                X = solve(t, b)
+                assert n == orders[0] or plan_for.cache_info().misses == plans
+                assert torch.equal(X, solve(t[None], b[None])[0])

@@ -17,7 +17,8 @@ from potrf.harness.cases.problem import packaged_file
 from potrf.harness.cli.terminal import say, show_table
 from potrf.harness.runs.stopwatch import microseconds, present_gpu
 from potrf.harness.worker.checks import distance_between
-from potrf.leaderboard.entry import custom_kernel, runners
+from potrf.leaderboard.entry import custom_kernel
+from potrf.leaderboard.routes import routes
 from potrf.ops.arguments import PRECISIONS
 from tools import reporting_errors
 
@@ -79,7 +80,7 @@ def show_redone() -> None:
             hard.copy_(reference.generate_input(len(hard), n, cond=4, seed=0, case="lowrank"))
             times.append(microseconds(custom_kernel, data))
         rows.append([f"{batch}x{n}", *(f"{each:,.0f}" for each in times)])
-    runners.clear()
+    routes.clear()
     show_table(("shape", "none redone, µs", "one redone, µs", "all redone, µs"), rows)
 
 

@@ -104,16 +104,20 @@ class Float64Plan:
         least_bytes = device.card.shared_bytes // (config.blocks + 1)
         self.launcher = launcher_for(device, potrf_block, config.side, least_bytes)
         self.kernels = [self.launcher.kernel, *[RESET_KERNEL] * (tiles > 1)]
-        self.fields = batch, batch, n, config.panel, layout & 1, layout >> 1 & 1
-        self.packed = self.launcher.pack(0.0, *self.fields)
+        self.batch, self.n, self.rest = batch, n, (config.panel, layout & 1, layout >> 1 & 1)
 
-    def enqueue(self, source: int, target: int, info: int, queue: int, _n: int = 0) -> None:
-        """As a OneBlockPlan's. `queue` must be torch's current one."""
-        self.launch(self.packed, source, target, info, 0, queue)
-
-    def launch(
-        self, packed: bytes, source: int, target: int, info: int, taken: int, queue: int
+    def enqueue(
+        self,
+        source: int,
+        target: int,
+        info: int,
+        queue: int,
+        n: int = 0,
+        jitter: float = 0.0,
+        taken: int = 0,
     ) -> None:
+        """As a OneBlockPlan's, for any `n` with as many tiles. `queue` must be the current one."""
+        packed = self.launcher.pack(jitter, self.batch, self.batch, n or self.n, *self.rest)
         control = forwarded = 0
         if self.words:
             words = new_control(self.device, self.words, queue)
@@ -132,11 +136,8 @@ class Float64Retries:
     def enqueue(
         self, source: int, target: int, info: int, taken: int, jitters: Sequence[float], queue: int
     ) -> None:
-        plan = self.plan
         for jitter in jitters:
-            plan.launch(
-                plan.launcher.pack(jitter, *plan.fields), source, target, info, taken, queue
-            )
+            self.plan.enqueue(source, target, info, queue, jitter=jitter, taken=taken)
 
 
 def small_float64_plan(device: Device, batch: int, n: int, layout: int) -> OneBlockPlan:

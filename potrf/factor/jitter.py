@@ -13,7 +13,7 @@ import torch
 from potrf.factor.attempts import Attempt, Operands
 from potrf.factor.float64 import Float64Plan, Float64Retries
 from potrf.factor.per_block import PerBlockParams
-from potrf.factor.plan import REPORTED, OneBlockPlan, Plan, TiledPlan
+from potrf.factor.plan import OneBlockPlan, Plan, TiledPlan
 from potrf.factor.schedule import Words
 from potrf.factor.small import SmallParams
 from potrf.factor.tiled import CONSUMER_THREADS
@@ -113,8 +113,7 @@ class TiledRetries:
         queue: int,
     ) -> None:
         layout = self.plan.layout
-        workspace = layout.at(buffer.data_ptr())
-        workspace.control.faults[REPORTED] = info
+        workspace = layout.at(buffer.data_ptr(), info)
         marking, factoring = self.mark.params, self.launch.params
         with self.lock:
             marking.words = Words(buffer.data_ptr(), layout.control_words)

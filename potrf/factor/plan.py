@@ -1,6 +1,7 @@
 """A plan: the steps that factor a batch of one shape. It holds no GPU memory."""
 
 import functools
+import struct
 import threading
 from collections.abc import Iterator
 
@@ -9,7 +10,7 @@ import torch
 from potrf.factor.attempts import Attempt, AttemptPolicy, Layout
 from potrf.factor.config import Config
 from potrf.factor.panels import GemmStep, PanelGemm, gemm_steps, panel_room, panel_widths
-from potrf.factor.schedule import Tickets, Words, reset_launch
+from potrf.factor.schedule import Tickets, reset_launch
 from potrf.factor.sizes import REG_TILE, TILE, ceil_div
 from potrf.factor.tiled import (
     CONSUMER_THREADS,
@@ -34,16 +35,17 @@ from potrf.factor.tiled import (
     tile_kernel,
     wide_columns,
 )
-from potrf.factor.workspace import PanelRoom, Workspace, WorkspaceLayout
+from potrf.factor.workspace import PanelRoom, WorkspaceLayout
 from potrf.runtime.allocator import allocator
 from potrf.runtime.device import DEFAULT_QUEUE, Device, Launch
 from potrf.runtime.kernel import Kernel
 
 Step = Launch | GemmStep
 
-REPORTED = int(Attempt.PLAIN)  # the attempt whose faults are `info`
-MAX_ADDRESSES = 8
 MAX_LATE_FILLS = 16  # for each block
+# Setting fields one by one would cost a call several times as much as packing them does.
+OPERANDS, RESET = struct.Struct("2Pi"), struct.Struct("PqPqPq")
+WORKSPACE_OFFSET = TileParams.workspace.offset
 
 
 class OneBlockPlan:
@@ -93,10 +95,9 @@ class TiledPlan:
         room = panel_room(gemm, size, widths) if gemm and widths else PanelRoom()
         has_packed_l = Layout.OUTPUT_HOLDS_PACKED_L not in operands and not policy.is_plain
         self.layout = WorkspaceLayout(batch, n, has_packed_l, room)
-        self.workspaces: dict[int, Workspace] = {}  # by address, as torch reuses a few
         self.whole_steps = self._whole_steps()
         self.panel_steps = self._panel_steps(gemm, widths, width) if gemm and widths else []
-        self.reset = reset_launch(device, self.layout.control_words)
+        self.reset = reset_launch(device, zeros=self.layout.control_words)
         self.new_buffer = allocator(device.memory, (self.layout.nbytes,), torch.uint8)
 
     def launch(self, first: int, last: int, task_tiles: int = 1) -> Launch:
@@ -217,20 +218,15 @@ class TiledPlan:
         n: int = 0,
     ) -> None:
         """The same with this workspace, which may hold anything."""
-        start = buffer.data_ptr()
+        start, layout = buffer.data_ptr(), self.layout
         with self.lock:
-            if (workspace := self.workspaces.get(start)) is None:
-                if len(self.workspaces) == MAX_ADDRESSES:
-                    self.workspaces.clear()
-                workspace = self.workspaces[start] = self.layout.at(start)
-            workspace.control.faults[REPORTED] = info or start + self.layout.faults[REPORTED]
-            self.reset.params.zeros.start = start
-            self.reset.params.info = Words(info, self.batch if info else 0)
+            words = 0, 0, start, layout.control_words, info, info and self.batch
+            RESET.pack_into(self.reset.params, 0, *words)
             self.reset.start(queue)
             for step in self.steps():
                 if isinstance(step, Launch):
-                    step.params.workspace, matrices = workspace, step.params.matrices
-                    matrices.input, matrices.output, matrices.n = source, target, n or self.n
+                    OPERANDS.pack_into(step.params, 0, source, target, n or self.n)
+                    layout.place(step.params, WORKSPACE_OFFSET, start, info)
                     step.start_early(queue)
                 else:
                     step(buffer)

@@ -26,8 +26,9 @@ def has_wgmma(card: Card) -> bool:
 
 def per_block_rule(card: Card, batch: int, n: int) -> PerBlockConfig | None:
     """A multiprocessor takes up to six matrices at once, which share its 20 warps' registers."""
-    most = 6 if n <= 80 else 5
-    for count in range(min(ceil_div(batch, card.multiprocessors), most), 0, -1):
+    each = ceil_div(batch, card.multiprocessors)
+    for most in range(6 if n <= 80 else 5, 0, -1):
+        count = ceil_div(each, ceil_div(each, most))  # as few as will make no more waves
         warps = MAX_PER_BLOCK_WARPS // count
         # Folding costs more than a third matrix gains.
         for config in PerBlockConfig(warps), PerBlockConfig(warps, folded=count <= 2):
@@ -84,9 +85,8 @@ def planned_order(n: int) -> int:
     step seldom plans anew. Past MAX_PER_BLOCK_ORDER, a rule's edge may move by less than a tile.
     """
     if n <= MAX_SMALL_ORDER:
-        return ceil_div(n, 4) * 4 if n <= REG_TILE else ceil_div(n, 8) * 8
-    grain = REG_TILE if n <= MAX_PER_BLOCK_ORDER else TILE
-    return ceil_div(n, grain) * grain - (n % 4 > 0)
+        return n + -n % (4 if n <= REG_TILE else 8)
+    return n + -n % (REG_TILE if n <= MAX_PER_BLOCK_ORDER else TILE) - (n % 4 > 0)
 
 
 def shipped_overrides(card: Card) -> Sequence[Override]:

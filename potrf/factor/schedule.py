@@ -25,7 +25,8 @@ class ResetParams(Struct):
 RESET_KERNEL = Kernel("factor/reset.cuh", "reset_kernel", ResetParams)
 
 
-def reset_launch(device: Device, words: int) -> Launch:
-    """It zeroes so many control words, once it is told where they start."""
-    params = ResetParams(zeros=Words(None, words))
-    return Launch(device, RESET_KERNEL, ceil_div(words, RESET_WORDS), RESET_THREADS, 0, params)
+def reset_launch(device: Device, sentinels: int = 0, zeros: int = 0) -> Launch:
+    """It writes so many sentinels, or so many zeros, once it is told where they start."""
+    params = ResetParams(Words(None, sentinels), Words(None, zeros))
+    blocks = ceil_div(sentinels + zeros, RESET_WORDS)
+    return Launch(device, RESET_KERNEL, blocks, RESET_THREADS, 0, params)

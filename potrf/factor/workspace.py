@@ -5,6 +5,7 @@ cuda/factor/tiled/workspace.cuh says what the arrays hold.
 
 import ctypes
 import itertools
+import struct
 from typing import NamedTuple
 
 import torch
@@ -45,6 +46,11 @@ class Workspace(Struct):
     )
 
 
+WORKSPACE_WORDS = struct.Struct(f"{ctypes.sizeof(Workspace) // 8}Q")
+# The faults of the last attempt that factors are `info`.
+INFO_WORD = Control.faults.offset // 8 + Attempt.PLAIN
+
+
 class PanelRoom(NamedTuple):
     """What one matrix needs in a plan with panels."""
 
@@ -82,16 +88,20 @@ class WorkspaceLayout:
         # An attempt on whole matrices has no use for the panels' arrays.
         whole = has_packed_l * self.tiles * (self.tiles - 1) // 2 * PACKED_TILE_BYTES
         self.nbytes = max(end, self.packed_l + room(whole))
+        # Those of a Workspace's pointers, in their order.
+        self.offsets = 0, self.panel_tickets, *self.faults, self.flags, self.underflows
+        self.offsets += self.triangles, self.packed_l, self.gemm_operand, self.update
 
-    def control_at(self, start: int) -> Control:
-        faults = tuple(start + offset for offset in self.faults)
-        return Control(
-            start, start + self.panel_tickets, faults, start + self.flags, start + self.underflows
-        )
+    def place(self, params: Struct, offset: int, start: int, info: int = 0) -> None:
+        """Points the Workspace at this offset in `params` to a buffer, and to any `info`."""
+        pointers = [start + each for each in self.offsets]
+        pointers[INFO_WORD] = info or pointers[INFO_WORD]
+        WORKSPACE_WORDS.pack_into(params, offset, *pointers, self.tiles)
 
-    def at(self, start: int) -> Workspace:
-        offsets = self.triangles, self.packed_l, self.gemm_operand, self.update
-        return Workspace(self.control_at(start), *(start + each for each in offsets), self.tiles)
+    def at(self, start: int, info: int = 0) -> Workspace:
+        workspace = Workspace()
+        self.place(workspace, 0, start, info)
+        return workspace
 
     def faults_in(self, buffer: torch.Tensor, attempt: Attempt) -> torch.Tensor:
         """For each matrix, zero unless this attempt faulted on it."""

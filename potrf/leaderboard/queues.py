@@ -6,6 +6,7 @@ queue is current through DLPack's exchange API, a public table of C functions.
 """
 
 import ctypes
+import functools
 from collections.abc import Callable
 
 import torch
@@ -25,25 +26,31 @@ class ExchangeApi(ctypes.Structure):
     )
 
 
-def find_queue_getter() -> Callable[[int, int, object], int]:
+def find_queue_getter() -> Callable[..., int]:
     """It takes a device's type and index, and where to put the queue."""
     signature = ctypes.PYFUNCTYPE(ctypes.POINTER(ExchangeApi), ctypes.py_object, ctypes.c_char_p)
     open_capsule = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
     table = open_capsule(torch.Tensor.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
     while table.contents.version[0] != DLPACK_MAJOR_VERSION:
         table = ctypes.cast(table.contents.earlier_version, ctypes.POINTER(ExchangeApi))
-    getter: Callable[[int, int, object], int] = table.contents.get_current_queue
+    getter: Callable[..., int] = table.contents.get_current_queue
     return getter
 
 
-get_current_queue, QueueSlot = find_queue_getter(), ctypes.c_size_t * 1
+get_current_queue = find_queue_getter()
+
+
+def queue_question(device: int) -> tuple[Callable[[], int], memoryview]:
+    """A function, and the one word in which it leaves that card's current queue."""
+    answer = ctypes.c_uint64()
+    arguments = ctypes.c_int(DLPACK_CUDA), ctypes.c_int(device), ctypes.byref(answer)
+    return functools.partial(get_current_queue, *arguments), memoryview(answer).cast("B").cast("Q")
 
 
 def callers_queue(device: int) -> int:
-    slot = QueueSlot()
-    get_current_queue(DLPACK_CUDA, device, slot)
-    queue: int = slot[0]
-    return queue
+    ask, answer = queue_question(device)
+    ask()
+    return answer[0]
 
 
 def check_not_capturing(device: int) -> None:

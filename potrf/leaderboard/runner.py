@@ -52,7 +52,7 @@ def tile_runner(plan: TiledPlan) -> Runner:
     def bound(step: Launch | GemmStep, own: int, other: int) -> BoundStep:
         if isinstance(step, GemmStep):
             return [0, 0], lambda _: step(buffer)
-        workspace = layout.at(buffer.data_ptr()).replace(control=layout.control_at(own))
+        workspace = layout.at(buffer.data_ptr()).replace(control=layout.at(own).control)
         launch = step.replace(workspace=workspace)
         if step is not steps[0]:
             return words_of(launch.params.matrices), launch.start_early

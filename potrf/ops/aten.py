@@ -12,9 +12,9 @@ from potrf.ops import cholesky
 from potrf.ops.cholesky_inverse import CHOLESKY_INVERSE
 from potrf.ops.cholesky_solve import CHOLESKY_SOLVE
 from potrf.ops.derivatives import Changes, Formulas, Tensors, Wanted, recorder
-from potrf.ops.verdicts import check_info
 from potrf.ops.enqueue import enqueue, require_derivatives
 from potrf.ops.solve_triangular import SOLVE_TRIANGULAR
+from potrf.ops.verdicts import check_info
 
 
 def factor_tangent(kept: Tensors, tangents: Tensors, upper: bool) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from potrf.ops.derivatives import Changes, Formulas, Tensors, Wanted, total
-from potrf.ops.enqueue import enqueue_solve
+from potrf.ops.enqueue import enqueue_lone_trsv, enqueue_solve
 from potrf.ops.operator import Operator
 from potrf.ops.product import product
 from potrf.ops.shapes import empty_by_columns, spd_solution_shape
@@ -18,7 +18,8 @@ def solve_factored(B: Tensor, factor: Tensor, upper: bool = False) -> Tensor:
 
 
 def run_kernels(B: Tensor, factor: Tensor, upper: bool) -> Tensor:
-    return enqueue_solve(potrs_plan, spd_solution_shape, factor, B, upper)
+    X = enqueue_lone_trsv(factor, B, upper, False, True)
+    return enqueue_solve(potrs_plan, spd_solution_shape, factor, B, upper) if X is None else X
 
 
 def tangent_of_square(factor: Tensor, change: Tensor, upper: bool) -> Tensor:

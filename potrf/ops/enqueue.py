@@ -13,7 +13,13 @@ from torch import Tensor
 from potrf.ops.arguments import ArgumentError
 from potrf.ops.coverage import KERNEL_DTYPES
 from potrf.ops.dispatch import current_queue
-from potrf.ops.factor_plans import INPUT_BY_COLUMNS, OUTPUT_BY_COLUMNS, Factoring, jitter_plan
+from potrf.ops.factor_plans import (
+    INPUT_BY_COLUMNS,
+    OUTPUT_BY_COLUMNS,
+    Factoring,
+    jitter_plan,
+    shared_order,
+)
 from potrf.ops.plan_cache import plan_for
 from potrf.ops.solve_plans import (
     Inverse,
@@ -22,10 +28,12 @@ from potrf.ops.solve_plans import (
     solve_plan,
     update_plan,
 )
-from potrf.solve.operands import Sizes
+from potrf.solve.lone import LoneTrsvPlan, lone_order
+from potrf.solve.operands import MAX_SIDE, Sizes
 from potrf.solve.plan import SolvePlan
 from potrf.solve.posv import PosvPlan
 from potrf.solve.sizes import steps_for
+from potrf.solve.triangular import MAX_TRSV_RHS_BLOCKS
 from potrf.solve.update import UpdatePlan
 
 
@@ -73,8 +81,9 @@ def enqueue(
     A, shape, layout = as_dense(A)
     if by_columns or (out is not None and not out.is_contiguous()):
         layout |= OUTPUT_BY_COLUMNS
-    device = A.get_device()
-    plan: Factoring = plan_for(Factoring, device, A.dtype, shape, precision, layout)
+    device, dtype = A.get_device(), A.dtype
+    order = shared_order(dtype, shape[-1])
+    plan: Factoring = plan_for(Factoring, device, dtype, shape[:-2], order, precision, layout)
     return plan.run(A, current_queue(device), out)
 
 
@@ -119,6 +128,21 @@ def enqueue_solve(
     forms = (first.shape, first.stride()), (second.shape, second.stride())
     plan: SolvePlan = plan_for(solve_plan, device, first.dtype, make, shape_of, *forms, *options)
     return plan.run(first, second, current_queue(device))
+
+
+def enqueue_lone_trsv(
+    T: Tensor, B: Tensor, upper: bool, unit: bool, returns: bool
+) -> Tensor | None:
+    """The result of a LoneTrsvPlan, or None if that does not take these operands."""
+    t, b = T.shape, B.shape
+    if len(t) != 2 or len(b) != 2:
+        return None
+    n, sides = b
+    if not (0 < n == t[0] == t[1] <= MAX_SIDE and 0 < sides <= MAX_TRSV_RHS_BLOCKS):
+        return None
+    device, order = device_of(T, B), lone_order(n)
+    plan: LoneTrsvPlan = plan_for(LoneTrsvPlan, device, T.dtype, order, sides, upper, unit, returns)
+    return plan.run(T, B, n, current_queue(device))
 
 
 def enqueue_inverse(factor: Tensor, upper: bool = False) -> Tensor:

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import cast
 
 import torch
-from torch import Tensor, float32, float64, int32
+from torch import Tensor, float64, int32
 
 from potrf.factor.attempts import MAX_SUSPECT_ORDER, AttemptPolicy, Layout, Precision
 from potrf.factor.config import Config
-from potrf.factor.float64 import Float64Plan, float64_rule, small_float64_plan
+from potrf.factor.float64 import SIDE, Float64Plan, float64_rule, small_float64_plan
 from potrf.factor.gemms import choose_gemm
 from potrf.factor.jitter import Retries, with_retries
 from potrf.factor.plan import Plan, TiledPlan, make_plan
@@ -64,64 +64,78 @@ def lean_plan(gpu: Device, batch: int, n: int, precision: Precision, layout: int
 
 def float64_plan(gpu: Device, batch: int, n: int, layout: int) -> Plan | Float64Plan:
     if n <= MAX_SMALL_ORDER:
-        return cast(Plan, shared_plan(small_float64_plan, gpu, batch, planned_order(n), layout))
+        return small_float64_plan(gpu, batch, n, layout)
     return Float64Plan(gpu, batch, n, layout, float64_rule(gpu.card, batch, n))
 
 
-class Factoring:
-    """For dense matrices of shape (*, n, n). Its launches are shared with nearby orders.
+def shared_order(dtype: torch.dtype, n: int) -> int:
+    """The order whose Factoring serves n."""
+    return -(-n // SIDE) * SIDE if dtype is float64 and n > MAX_SMALL_ORDER else planned_order(n)
 
-    In float32 they come from `make(gpu, batch, n, precision, layout)`.
+
+class Factoring:
+    """For a batch of dense matrices of any order whose `shared_order` is this one.
+
+    In float32 its launches come from `make(gpu, count, order, precision, layout)`.
     """
 
     def __init__(
         self,
         gpu: Device,
         dtype: torch.dtype,
-        shape: Sizes,
+        batch: Sizes,
+        order: int,
         precision: str,
         layout: int,
         make: Callable[..., Plan] = factor_plan,
     ) -> None:
-        batch, self.n, self.empty = tuple(shape[:-2]), shape[-1], empty_on(gpu.memory)
-        by_columns = layout & OUTPUT_BY_COLUMNS > 0
-        self.factor_form = tuple(shape), dense_strides(shape, by_columns), dtype
-        self.info_form = batch, dense_strides(batch), int32
+        self.dtype, self.empty, count = dtype, empty_on(gpu.memory), math.prod(batch)
+        self.info_form = tuple(batch), dense_strides(batch), int32
         self.plan: Plan | Float64Plan | None = None
         self.kernels: list[Kernel] = []
-        if 0 in shape:
-            return
-        if dtype is float64:
-            plan = float64_plan(gpu, math.prod(batch), self.n, layout)
-        else:
-            plan = shared_plan(
-                make, gpu, math.prod(batch), planned_order(self.n), precision, layout
-            )
-        self.plan, self.kernels = plan, [*plan.kernels, INFO_KERNEL] if batch else plan.kernels
+        if count and order:
+            if dtype is float64:
+                self.plan = float64_plan(gpu, count, order, layout)
+            else:
+                self.plan = make(gpu, count, order, precision, layout)
+            self.kernels = [*self.plan.kernels, *[INFO_KERNEL] * (count > 1)]
+        stored = self.plan.operands if isinstance(self.plan, TiledPlan) else layout
+        self.by_columns = stored & OUTPUT_BY_COLUMNS > 0
+        self.grain = REG_TILE if stored & Layout.OUTPUT_HOLDS_PACKED_L else 1
+        self.latest = 0, self.factor_form(0)
+
+    def factor_form(self, n: int) -> tuple[Sizes, Sizes, torch.dtype]:
+        """Factors that hold packed L may have longer columns than A's."""
+        side = -(-n // self.grain) * self.grain
+        shape = *self.info_form[0], side, side
+        return shape, dense_strides(shape, self.by_columns), self.dtype
 
     def run(self, A: Tensor, queue: int, out: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The factor and `info`."""
-        L, info = self.empty(*self.factor_form) if out is None else out, self.empty(*self.info_form)
+        n, (latest, form) = A.shape[-1], self.latest
+        if n != latest:
+            _, form = self.latest = n, self.factor_form(n)
+        L, info = self.empty(*form) if out is None else out, self.empty(*self.info_form)
         if self.plan is None:
             return L, info.zero_()
-        self.plan.enqueue(A.data_ptr(), L.data_ptr(), info.data_ptr(), queue, self.n)
+        self.plan.enqueue(A.data_ptr(), L.data_ptr(), info.data_ptr(), queue, n)
         return L, info
 
 
-def lean_factoring(gpu: Device, dtype: torch.dtype, shape: Sizes, layout: int) -> Factoring:
-    """For factors that nobody sees, which may have longer columns than A's."""
-    lean = Factoring(gpu, dtype, shape, "highest", layout, lean_plan)
-    if isinstance(lean.plan, TiledPlan):
-        padded = (*shape[:-2], *[ceil_div(shape[-1], REG_TILE) * REG_TILE] * 2)
-        lean.factor_form = padded, dense_strides(padded, by_columns=True), float32
-    return lean
+def factoring_for(
+    gpu: Device,
+    dtype: torch.dtype,
+    shape: Sizes,
+    layout: int,
+    make: Callable[..., Plan] = factor_plan,
+) -> Factoring:
+    """At `highest`, as a part of another plan."""
+    problem = dtype, shape[:-2], shared_order(dtype, shape[-1]), "highest", layout, make
+    return cast(Factoring, shared_plan(Factoring, gpu, *problem))
 
 
 def jitter_plan(gpu: Device, dtype: torch.dtype, batch: int, n: int, layout: int) -> Retries:
     if dtype is float64:
-        is_small = n <= MAX_SMALL_ORDER
-        return with_retries(
-            (small_float64_plan if is_small else float64_plan)(gpu, batch, n, layout)
-        )
+        return with_retries(float64_plan(gpu, batch, n, layout))
     config = choose_config(gpu.card, batch, n, "highest", saved_overrides(gpu.card))
     return with_retries(plan_by(gpu, config, batch, n, "highest", layout))

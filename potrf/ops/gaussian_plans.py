@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from potrf.ops.factor_plans import Factoring
+from potrf.ops.factor_plans import factoring_for
 from potrf.ops.shapes import spd_solution_shape
 from potrf.ops.solve_plans import Inverse
 from potrf.runtime.allocator import dense_strides
@@ -16,7 +16,7 @@ from potrf.solve.triangular import potrs_plan, trsm_plan
 class LogDensity:
     def __init__(self, gpu: Device, dtype: torch.dtype, a: Sizes, layout: int, x: Form) -> None:
         shape, factor = spd_solution_shape(a, x[0]), (a, dense_strides(a))
-        self.factoring = Factoring(gpu, dtype, a, "highest", layout)
+        self.factoring = factoring_for(gpu, dtype, a, layout)
         self.solving = trsm_plan(gpu, dtype, factor, x, shape, upper=False, left=True, unit=False)
         self.density = DensityPlan(gpu, dtype, factor, shape)
         self.kernels = self.factoring.kernels + self.solving.kernels + self.density.kernels

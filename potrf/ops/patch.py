@@ -9,8 +9,8 @@ from typing import Self
 import torch
 
 from potrf.ops import aten, general, replacement
-from potrf.ops.dispatch import TORCH_INV_EX, TORCH_SOLVE_EX
 from potrf.ops.coverage import Reason
+from potrf.ops.dispatch import TORCH_INV_EX, TORCH_SOLVE_EX
 from potrf.ops.replacement import (
     CheckedReplacement,
     CompositeReplacement,

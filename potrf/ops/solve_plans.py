@@ -8,7 +8,7 @@ from torch import Tensor
 
 from potrf.factor.control import reset_block
 from potrf.ops.arguments import ArgumentError, check_square
-from potrf.ops.factor_plans import Factoring, factor_plan, lean_factoring, plain_plan
+from potrf.ops.factor_plans import factor_plan, factoring_for, lean_plan, plain_plan
 from potrf.ops.shapes import spd_solution_shape, update_shape
 from potrf.runtime.allocator import allocator, dense_strides
 from potrf.runtime.device import Device
@@ -76,9 +76,9 @@ class FactoredSolve:
     def __init__(
         self, gpu: Device, dtype: torch.dtype, a: Sizes, layout: int, b: Form, shape: Sizes
     ) -> None:
-        self.factoring = lean_factoring(gpu, dtype, a, layout)
+        self.factoring = factoring_for(gpu, dtype, a, layout, lean_plan)
         self.solving = potrs_plan(
-            gpu, dtype, (a, self.factoring.factor_form[1]), b, shape, upper=False
+            gpu, dtype, (a, self.factoring.factor_form(a[-1])[1]), b, shape, upper=False
         )
         self.kernels = self.factoring.kernels + self.solving.kernels
 
@@ -107,7 +107,7 @@ class KeptFactorSolve:
 
     def __init__(self, gpu: Device, dtype: torch.dtype, a: Sizes, layout: int, b: Form) -> None:
         shape = spd_solution_shape(a, b[0])
-        self.factoring = Factoring(gpu, dtype, a, "highest", layout)
+        self.factoring = factoring_for(gpu, dtype, a, layout)
         self.solving = potrs_plan(gpu, dtype, (a, dense_strides(a)), b, shape, upper=False)
         self.kernels = self.factoring.kernels + self.solving.kernels
 
@@ -133,7 +133,7 @@ class Inverse:
 
 class SpdInverse:
     def __init__(self, gpu: Device, dtype: torch.dtype, a: Sizes, layout: int) -> None:
-        self.factoring = Factoring(gpu, dtype, a, "highest", layout)
+        self.factoring = factoring_for(gpu, dtype, a, layout)
         self.inverse = Inverse(gpu, dtype, (a, dense_strides(a)), upper=False)
         self.kernels = self.factoring.kernels + self.inverse.kernels
 
@@ -147,7 +147,7 @@ class SpdLogdet:
     make = staticmethod(factor_plan)
 
     def __init__(self, gpu: Device, dtype: torch.dtype, a: Sizes, layout: int) -> None:
-        self.factoring = Factoring(gpu, dtype, a, "highest", layout, self.make)
+        self.factoring = factoring_for(gpu, dtype, a, layout, self.make)
         self.pivots = PivotsPlan(gpu, dtype, a)
         self.kernels = self.factoring.kernels + self.pivots.kernels
 

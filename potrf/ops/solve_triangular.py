@@ -5,7 +5,7 @@ from typing import cast
 from torch import Tensor
 
 from potrf.ops.derivatives import Changes, Formulas, Tensors, Wanted, total
-from potrf.ops.enqueue import enqueue_solve
+from potrf.ops.enqueue import enqueue_lone_trsv, enqueue_solve
 from potrf.ops.operator import Operator
 from potrf.ops.product import part_of, product, triangle
 from potrf.ops.shapes import empty_by_columns, solution_shape
@@ -17,7 +17,8 @@ def solve(A: Tensor, B: Tensor, upper: bool, left: bool = True, unit: bool = Fal
 
 
 def run_kernels(A: Tensor, B: Tensor, upper: bool, left: bool, unit: bool) -> Tensor:
-    return enqueue_solve(trsm_plan, solution_shape, A, B, upper, left, unit)
+    X = enqueue_lone_trsv(A, B, upper, unit, False) if left else None
+    return enqueue_solve(trsm_plan, solution_shape, A, B, upper, left, unit) if X is None else X
 
 
 def tangent(kept: Tensors, tangents: Changes, upper: bool, left: bool, unit: bool) -> Tensor:

@@ -11,12 +11,12 @@ from torch import Tensor
 from potrf.ops.cholesky import refuse_capture
 from potrf.ops.derivatives import Changes, Formulas, Tensors
 from potrf.ops.dispatch import TORCH_CHOLESKY_EX, TORCH_CHOLESKY_SOLVE
-from potrf.ops.verdicts import check_info
 from potrf.ops.enqueue import enqueue_inverse, enqueue_spd
 from potrf.ops.operator import Operator
 from potrf.ops.product import product
 from potrf.ops.shapes import empty_by_columns
 from potrf.ops.solve_plans import SpdInverse, SpdLogdet
+from potrf.ops.verdicts import check_info
 
 
 def run_inverse(A: Tensor) -> Tensor:

@@ -11,12 +11,12 @@ from potrf.ops import cholesky_solve
 from potrf.ops.cholesky import refuse_capture
 from potrf.ops.derivatives import Changes, Formulas, Tensors, Wanted, total
 from potrf.ops.dispatch import needs_gradient
-from potrf.ops.verdicts import check_info
 from potrf.ops.enqueue import enqueue_spd_solve
 from potrf.ops.operator import Operator
 from potrf.ops.product import product
 from potrf.ops.shapes import empty_by_columns, empty_info, spd_solution_shape
 from potrf.ops.solve_plans import KeptFactorSolve, spd_solve_plan
+from potrf.ops.verdicts import check_info
 
 
 def run_kernels(keeps_factor: bool, waits: bool, A: Tensor, B: Tensor) -> Tensors:

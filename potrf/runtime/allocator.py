@@ -1,7 +1,8 @@
-"""New tensors, at the least cost to the host."""
+"""Making tensors and testing their forms, at the least cost to the host."""
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
@@ -39,3 +40,12 @@ def allocator(
     """A function that makes new dense tensors of one form."""
     strides = dense_strides(shape, by_columns)
     return functools.partial(empty_on(device), tuple(shape), strides, dtype)
+
+
+def form_test(like: torch.Tensor) -> Callable[[object], bool]:
+    """A function that tells whether a tensor has this one's type, dtype, card, shape, strides and
+    flags. It is torch.compile's own test, and a single call into C++."""
+    guards: Any = torch._C._dynamo.guards.TensorGuards
+    form = {"dynamic_dims_sizes": [[*like.shape]], "dynamic_dims_strides": [[*like.stride()]]}
+    test: Callable[[object], bool] = guards(like, **form).check
+    return test

@@ -1,6 +1,7 @@
 """Launches that are cheap to plan: their parameters are bytes, and their kernel is bound once."""
 
 import ctypes
+import dataclasses
 import functools
 import struct
 import threading
@@ -42,6 +43,11 @@ class Launcher:
         fields = flat_fields(self.kernel.params)
         self.pointers = [offset // 8 for offset, field in fields if field is ctypes.c_void_p]
         self.lock = threading.Lock()
+
+    def own_launch(self, blocks: int, packed: bytes) -> Launch:
+        """For a plan that sets some of the parameters itself."""
+        params = self.kernel.params.from_buffer_copy(packed)
+        return dataclasses.replace(self.launch, blocks=blocks, params=params)
 
     def start(
         self, blocks: int, packed: bytes, addresses: Sequence[int], queue: int, early: bool = False

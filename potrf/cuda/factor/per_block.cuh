@@ -28,7 +28,7 @@ namespace potrf {
 constexpr int kMaxPerBlockWarps = 20;
 constexpr int kMaxPerBlockOrder = 368;
 constexpr int kPerBlockFixedBytes = 14 * 1024;
-// The first two warp tiles' loads get this much of a start, or they would queue behind the rest.
+// Where warps rest, the first two warp tiles' loads get this much of a start on the many others.
 constexpr int kHeadStartNs = 300;
 
 // Warps are dealt to four schedulers in turn. In a kernel compiled with this macro, the others on
@@ -218,9 +218,10 @@ struct PerBlockMatrix {
     const auto any_under = [&](float floor) {
       return __any_sync(kAllLanes, is_real && !pivots(step).has_pivot_over(floor));
     };
-    const bool is_exact = step == 0 && margins.min_pivot > 0.0f && starts_exact(corner, view.lane);
+    const bool may_estimate = guards_underflow(margins);
+    const bool is_exact = step == 0 && may_estimate && starts_exact(corner, view.lane);
     if (!is_exact && !any_under(kMinFairPivot)) return;
-    const bool is_suspect = is_exact || (margins.min_pivot > 0.0f && view.n <= kMaxSuspectOrder);
+    const bool is_suspect = is_exact || (may_estimate && view.n <= kMaxSuspectOrder);
     const uint32_t worst = any_under(margins.min_pivot) ? kFaulty : is_suspect ? kSuspect : kFair;
     if (view.lane.index == 0) shared.worst[step & 1] = max(shared.worst[step & 1], worst);
   }
@@ -294,7 +295,7 @@ DEVICE uint32_t attempt_per_block(Operands matrix, int n, int warps, Margins mar
       workers_up_to(warps - 1),
       margins};
   const int i = kRests && warp > 0 && warp % 4 == 0 ? per_block.steps + 1 : workers_up_to(warp);
-  if (i > 1) nanosleep(kHeadStartNs);
+  if (kRests && i > 1) nanosleep(kHeadStartNs);
   const auto corner = view.load(i, i), first = view.load(i, 0);
   // A warp's lanes would take turns at this.
 #pragma unroll 1
