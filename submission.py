@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 32940f86583747fa6886b834170ef326
+# potrf bundle, sha256 of what follows: 733b414f7d11e5fc2d6e128f45f49c7f
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -6805,7 +6805,7 @@ struct PerBlockView {
     for (int left = first; left < end; left += 32 * kRun) {
       const int c = left + kRun * lane.index;
       float* to = matrix.output + (top * n + c);
-#pragma unroll
+#pragma unroll(kAligned ? kRegTile : 4)
       for (int r = 0; r < kRegTile; ++r, to += n) {
         const bool is_wanted = c < end && (!kOutputByColumns || r < rows);
         if (kAligned) st_cs_if(is_wanted, to, {});
@@ -7022,10 +7022,10 @@ struct PerBlockMatrix {
     for (int step = 0;; ++step) {
       const PivotTile<Highest> own = pivots(step);
       own.factor(tile, shared.scratch);
+      if (step + 1 == steps) return mbarrier_arrive(shared.steps[step].pivots);
       const PivotInverse inverse(own);
       inverse.pack_into(*place);
       mbarrier_arrive(shared.steps[step].pivots);
-      if (step + 1 == steps) return;
       place = under(place, step, step) + 1;
       mbarrier_wait(shared.steps[step].handed);
       const SplitFragment<2> x =

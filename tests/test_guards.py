@@ -23,8 +23,9 @@ each_kernel = pytest.mark.parametrize(
 
 
 @pytest.mark.parametrize(("family", "cond"), HARD)
-def test_hard_inputs_pass(backend, family, cond):
-    data = backend.input(1, MIN_HIGH_ORDER, family, cond)
+@pytest.mark.parametrize("n", [MIN_HIGH_ORDER, 512])
+def test_hard_inputs_pass(backend, family, cond, n):
+    data = backend.input(1, n, family, cond)
     assert_passes(data, backend.custom_kernel(data))
 
 
@@ -35,7 +36,7 @@ def test_hard_inputs_are_legal_at_any_order(family, n):
     assert_passes(data, reference.ref_kernel(data))
 
 
-def with_entries(rows, columns, value, n=MIN_HIGH_ORDER):
+def with_entries(rows, columns, value, n=512):
     """L L^T, where L has this value in these places, and rows of norm 1."""
     factor = torch.zeros(n, n, dtype=torch.float64)
     places = factor[rows, columns]
@@ -143,8 +144,9 @@ def test_an_input_built_against_one_scrambling_passes_in_all(backend):
 
 
 @each_kernel
-def test_ranked_inputs_are_not_redone(backend, config):
-    assert failures_of(backend, backend.input(4, MIN_HIGH_ORDER), config) == {0}
+@pytest.mark.parametrize("n", [MIN_HIGH_ORDER, 512])
+def test_dense_inputs_are_not_redone(backend, config, n):
+    assert failures_of(backend, backend.input(4, n), config) == {0}
 
 
 def test_the_seed_chooses_the_roundings(backend):

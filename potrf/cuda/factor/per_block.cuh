@@ -199,10 +199,10 @@ struct PerBlockMatrix {
     for (int step = 0;; ++step) {
       const PivotTile<Highest> own = pivots(step);
       own.factor(tile, shared.scratch);
+      if (step + 1 == steps) return mbarrier_arrive(shared.steps[step].pivots);
       const PivotInverse inverse(own);
       inverse.pack_into(*place);
       mbarrier_arrive(shared.steps[step].pivots);
-      if (step + 1 == steps) return;
       place = under(place, step, step) + 1;
       mbarrier_wait(shared.steps[step].handed);
       const SplitFragment<2> x =

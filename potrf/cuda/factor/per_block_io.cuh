@@ -63,7 +63,7 @@ struct PerBlockView {
     for (int left = first; left < end; left += 32 * kRun) {
       const int c = left + kRun * lane.index;
       float* to = matrix.output + (top * n + c);
-#pragma unroll
+#pragma unroll(kAligned ? kRegTile : 4)
       for (int r = 0; r < kRegTile; ++r, to += n) {
         const bool is_wanted = c < end && (!kOutputByColumns || r < rows);
         if (kAligned) st_cs_if(is_wanted, to, {});
