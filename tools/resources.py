@@ -27,6 +27,7 @@ from potrf.runtime.kernel import Kernel, translation_unit
 from potrf.runtime.nvrtc import find_nvrtc, options_for
 from potrf.solve.asymmetry import asymmetry_block
 from potrf.solve.gaussian import density_block, small_gaussian_block
+from potrf.solve.info import INFO_KERNEL
 from potrf.solve.pivots import pivots_block
 from potrf.solve.posv import MAX_TINY_ORDER, posv_block
 from potrf.solve.sizes import STEPS
@@ -68,6 +69,7 @@ def library_kernels() -> list[Kernel]:
         *(potrf_block(side)[0] for side in (SIDE, LARGE_SIDE)),
         jitter_kernel(PER_BLOCK_KERNEL),
         *PER_BLOCK_KERNELS,
+        INFO_KERNEL,
     ]
 
 

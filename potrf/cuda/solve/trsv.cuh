@@ -229,8 +229,7 @@ DEVICE void run_chained_task(const SolveParams& params, ChainedTrsvShared& share
     write_four(shared.sides[early.coord.warp] + 4 * loading.q,
                {x[0][0], x[0][1], x[0][2], x[0][3]});
   __syncwarp();
-  const auto middle = make_task();
-  multiply_chain<true>(middle, Warp{middle}.count, forwarded({middle}, 0), shared);
+  multiply_chain<true>(early, loading.count, forwarded(loading, 0), shared);
   const auto task = make_task();
   const Warp warp{task};
   read_four(x[0], shared.sides[task.coord.warp] + 4 * warp.q);
