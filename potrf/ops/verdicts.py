@@ -21,7 +21,6 @@ from potrf.solve.info import InfoPlan
 NO_MARKS = bytes(len(LEVELS))
 Marks = ctypes.c_char * len(NO_MARKS)
 SETS_IN_A_PAGE = 32
-MIN_BATCH = 2
 # An answer takes the GPU about as long as this many looks at it take the host.
 MAX_LOOKS = range(64)
 
@@ -60,7 +59,7 @@ def with_verdict(device: int, enqueue: Callable[..., Any], *arguments: object) -
 
 def check_info(info: Tensor, caller: str = "potrf.linalg.cholesky") -> None:
     """As `raise_as_torch_does`, but quicker for a batch. The kernels must run on `info`'s card."""
-    if (batch := info.numel()) >= MIN_BATCH:
+    if (batch := info.numel()) > 1:
         device = info.get_device()
         with contextlib.suppress(NotLoaded):
             plan = plan_for(InfoPlan, device, batch)
