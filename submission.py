@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 733b414f7d11e5fc2d6e128f45f49c7f
+# potrf bundle, sha256 of what follows: 65874afd0ca4b7d787cd0f0c42ef20c6
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -279,44 +279,6 @@ DEVICE void write_four(float* aligned, float4 v) { *reinterpret_cast<float4*>(al
 """
 )
 
-SOURCES["core/divisor.cuh"] = (
-    r"""#line 1 "potrf/cuda/core/divisor.cuh"
-// Dividing by an entry of a triangular matrix's diagonal, which may be any number.
-#pragma once
-
-#include "core/scalars.cuh"
-
-namespace potrf {
-
-// The entry's reciprocal to twice the scalar's precision. A quotient then takes the time of two
-// instructions, and one that the scalar can hold exactly comes out exactly.
-template <class Scalar>
-struct Divisor {
-  static constexpr Scalar kLarge = sizeof(Scalar) == 4 ? 0x1p120 : 0x1p960;
-  static constexpr Scalar kScale = sizeof(Scalar) == 4 ? 0x1p24 : 0x1p64;
-
-  Scalar scale;      // a power of two, which is 1 unless the reciprocal would leave the range
-  Scalar high, low;  // the reciprocal is scale high + low
-
-  DEVICE static Divisor of(Scalar entry) {
-    const Scalar size = fabs(entry), scale = size < 1 / kLarge ? kScale
-                                             : size > kLarge   ? 1 / kScale
-                                                               : 1;
-    const Scalar high = 1 / (entry * scale), low = fma(-entry * scale, high, Scalar(1)) * high;
-    return {scale, high, low == low ? low * scale : 0};
-  }
-
-  // A caller that knows the scale to be 1, as it is for any square root, may leave it out.
-  template <bool kScales>
-  DEVICE Scalar divide(Scalar x) const {
-    return fma(kScales ? x * scale : x, high, x * low);
-  }
-};
-
-}  // namespace potrf
-"""
-)
-
 SOURCES["core/reg_tile.cuh"] = (
     r"""#line 1 "potrf/cuda/core/reg_tile.cuh"
 // Register tiles: 16 x 16 numbers spread over a warp.
@@ -412,283 +374,6 @@ DEVICE void for_reg_tiles(int end, Body body) {
     for_reg_tiles<kFirst, kEnd - 2>(end, body);
   }
 }
-
-}  // namespace potrf
-"""
-)
-
-SOURCES["core/substitute.cuh"] = (
-    r"""#line 1 "potrf/cuda/core/substitute.cuh"
-// Substitution by plain FMAs, for any triangular matrix T: nothing of T is scaled or inverted.
-//
-// Layout. A group of lanes shares each right-hand side, and lane q of the group holds entries 4 q
-// to 4 q + 3. T is read in quads of 4 x 4 entries.
-//
-// Waiting. The lanes take turns: each finishes its four entries and passes them on. The whole warp
-// makes the call.
-#pragma once
-
-#include "core/divisor.cuh"
-#include "core/reg_tile.cuh"
-
-namespace potrf {
-
-struct Quad {
-  Real at[4][4];
-
-  DEVICE Quad transposed() const {
-    Quad other;
-#pragma unroll
-    for (int e = 0; e < 16; ++e) other.at[e / 4][e % 4] = at[e % 4][e / 4];
-    return other;
-  }
-};
-
-// A square of T in shared memory, in which the lanes read a column of quads on different banks.
-template <int kOrder>
-struct QuadMatrix {
-  // By quad's column, row within it, quad's row, and column within it.
-  alignas(16) Real rows[kOrder / 4][4][kOrder / 4 + 1][4];
-
-  DEVICE void put(const RegTile& tile, int top, int left, Lane lane) {
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      const int r = top + lane.row() + h;
-      const Real* x = tile.at[h];
-      write_four(rows[(left + lane.column()) / 4][r % 4][r / 4], {x[0], x[1], x[2], x[3]});
-    }
-  }
-
-  DEVICE RegTile get(int top, int left, Lane lane) const {
-    RegTile tile;
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      const int r = top + lane.row() + h;
-      read_four(tile.at[h], rows[(left + lane.column()) / 4][r % 4][r / 4]);
-    }
-    return tile;
-  }
-
-  DEVICE Real at(int r, int c) const { return rows[c / 4][r % 4][r / 4][c % 4]; }
-
-  DEVICE Quad operator()(int row, int column) const {
-    Quad quad;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) read_four(quad.at[i], rows[column][i][row]);
-    return quad;
-  }
-};
-
-// The i-th of `count` things, in the order in which a solve takes them.
-template <bool kUpper>
-DEVICE int in_order(int i, int count) {
-  return kUpper ? count - 1 - i : i;
-}
-
-// Finishes a lane's four entries, from which all earlier ones have been taken.
-template <bool kUpper, bool kScales>
-DEVICE void substitute_in_quad(Real (&x)[4], const Quad& quad, const Divisor<Real> (&divisors)[4]) {
-#pragma unroll
-  for (int k = 0; k < 4; ++k) {
-    const int i = in_order<kUpper>(k, 4);
-    x[i] = divisors[i].template divide<kScales>(x[i]);
-#pragma unroll
-    for (int j = 0; j < 4; ++j)
-      if (kUpper ? j < i : j > i) x[j] = fma(-x[i], quad.at[j][i], x[j]);
-  }
-}
-
-// A lane's place in a group of kLanes neighbours.
-template <int kLanes>
-struct Neighbours {
-  static constexpr int kSize = kLanes;
-
-  int q;
-
-  DEVICE Real from(int other, Real x) const { return __shfl_sync(kAllLanes, x, other, kLanes); }
-};
-
-// Turns kCount right-hand sides into their solutions. T has `turns` quads on a side, which
-// quad_at(row, column) reads, and its diagonal is in `diagonal`. The quads' own diagonals and T's
-// other triangle may hold anything.
-template <bool kUpper, bool kScales, int kCount, class Group, class QuadAt>
-DEVICE void substitute(Real (&x)[kCount][4], Group group, int turns, const Divisor<Real>* diagonal,
-                       const QuadAt& quad_at) {
-  const int q = group.q;
-  const Quad own = quad_at(q, q);
-  const Divisor<Real> divisors[4] = {diagonal[4 * q], diagonal[4 * q + 1], diagonal[4 * q + 2],
-                                     diagonal[4 * q + 3]};
-#pragma unroll(Group::kSize <= 4 ? 3 : 1)
-  for (int done = 0; done + 1 < turns; ++done) {
-    const int turn = in_order<kUpper>(done, turns);
-    const Quad beside = quad_at(q, turn);
-#pragma unroll
-    for (auto& rest : x) {
-      Real finished[4] = {rest[0], rest[1], rest[2], rest[3]};
-      substitute_in_quad<kUpper, kScales>(finished, own, divisors);
-#pragma unroll
-      for (int k = 0; k < 4; ++k) {
-        const int i = in_order<kUpper>(k, 4);
-        const Real passed = group.from(turn, finished[i]);
-#pragma unroll
-        for (int j = 0; j < 4; ++j)
-          if (kUpper ? q < turn : q > turn) rest[j] = fma(-passed, beside.at[j][i], rest[j]);
-      }
-    }
-  }
-#pragma unroll
-  for (auto& rest : x) substitute_in_quad<kUpper, kScales>(rest, own, divisors);
-}
-
-// The same for a diagonal of any size.
-template <bool kUpper, int kCount, class Group, class QuadAt>
-DEVICE void substitute_in_any_range(Real (&x)[kCount][4], Group group, int turns,
-                                    const Divisor<Real>* diagonal, const QuadAt& quad_at) {
-  bool is_scaled = false;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) is_scaled |= diagonal[4 * group.q + i].scale != 1;
-  __any_sync(kAllLanes, is_scaled) ? substitute<kUpper, true>(x, group, turns, diagonal, quad_at)
-                                   : substitute<kUpper, false>(x, group, turns, diagonal, quad_at);
-}
-
-}  // namespace potrf
-"""
-)
-
-SOURCES["core/plain_tile.cuh"] = (
-    r"""#line 1 "potrf/cuda/core/plain_tile.cuh"
-// A square tile in shared memory, and a warp's products and solves with it in plain FP32.
-//
-// Layout. The tile is a QuadMatrix of kSteps register tiles on a side. A warp holds a warp tile of
-// 16 rows in registers, which it takes 16 columns a step. Its patches are dealt to the lanes in an
-// order of their own: see PairedLane.
-//
-// Waiting. The whole warp makes each call. The caller puts barriers between stores and reads.
-#pragma once
-
-#include "core/substitute.cuh"
-
-namespace potrf {
-
-// How products are taken off an entry.
-enum class Summing {
-  kInTurn,   // one at a time, so that rounding errors shrink as the entry does
-  kInBlocks  // as sums of several, which errs less unless most of the entry cancels
-};
-
-// Shared memory serves 16-byte reads twice as fast if lanes i and i ^ 2 read the same place. So
-// lanes trade patches, by swapping bits 1 and 2 of their numbers, and those two get the same
-// columns.
-struct PairedLane {
-  static constexpr int kSize = 4;  // of the group that shares a row
-
-  Lane patch;  // the lane whose patch this one holds
-  int q;
-
-  DEVICE static int partner(int lane) { return (lane & ~6) | (lane & 2) << 1 | (lane & 4) >> 1; }
-
-  DEVICE explicit PairedLane(Lane lane) : patch{partner(lane.index)}, q(patch.index % 4) {}
-
-  // The x of whoever holds that lane's patch, and of the patch with these rows and those columns.
-  DEVICE static float from_patch(int lane, float x) {
-    return __shfl_sync(kAllLanes, x, partner(lane));
-  }
-  DEVICE float from(int other, float x) const { return from_patch(patch.index - q + other, x); }
-
-  // A register tile that was held in the usual order.
-  DEVICE RegTile trade(RegTile tile) const {
-#pragma unroll
-    for (int e = 0; e < 8; ++e)
-      tile.at[e / 4][e % 4] = __shfl_sync(kAllLanes, tile.at[e / 4][e % 4], patch.index);
-    return tile;
-  }
-};
-
-// All 16 entries of each of a lane's two rows of a register tile.
-struct WholeRows {
-  RegTile quarters[4];
-
-  DEVICE WholeRows(const RegTile& tile, PairedLane lane) {
-#pragma unroll
-    for (int e = 0; e < 32; ++e)
-      quarters[e / 8].at[e / 4 % 2][e % 4] = lane.from(e / 8, tile.at[e / 4 % 2][e % 4]);
-  }
-};
-
-template <int kSteps>
-struct PlainTile {
-  QuadMatrix<kSteps * kRegTile> quads;
-
-  DEVICE void put(const RegTile& tile, int i, int j, Lane lane) {
-    quads.put(tile, i * kRegTile, j * kRegTile, lane);
-  }
-
-  // `rest`, less `left` times the transpose of register tile (i, j).
-  DEVICE RegTile subtract(const RegTile& rest, const WholeRows& left, int i, int j, Summing summing,
-                          PairedLane lane) const {
-    RegTile sum;
-#pragma unroll
-    for (int e = 0; e < 8; ++e)
-      sum.at[e / 4][e % 4] = summing == Summing::kInTurn ? rest.at[e / 4][e % 4] : 0.0f;
-#pragma unroll
-    for (int c = 0; c < 4; ++c) {
-      const Quad quad = quads(4 * i + lane.q, 4 * j + c);
-#pragma unroll
-      for (int e = 0; e < 32; ++e) {
-        const int k = e / 8, h = e / 4 % 2, r = e % 4;
-        sum.at[h][r] = fmaf(-left.quarters[c].at[h][k], quad.at[r][k], sum.at[h][r]);
-      }
-    }
-#pragma unroll
-    for (int e = 0; e < 8; ++e)
-      if (summing == Summing::kInBlocks) sum.at[e / 4][e % 4] += rest.at[e / 4][e % 4];
-    return sum;
-  }
-
-  // Solves X T^T = x in place, for the triangle of register tile (j, j). `diagonal` is the whole
-  // tile's.
-  template <bool kUpper>
-  DEVICE void solve_step(RegTile& x, int j, const Divisor<float>* diagonal, PairedLane lane) const {
-    substitute_in_any_range<kUpper>(x.at, lane, 4, diagonal + j * kRegTile,
-                                    [&](int r, int c) { return quads(4 * j + r, 4 * j + c); });
-  }
-
-  // Takes step j's solutions, which are in rest[0], out of so many later steps. Those move up by
-  // one, so that one copy of the code serves every step.
-  template <bool kUpper>
-  DEVICE void eliminate(RegTile (&rest)[kSteps], int j, int later, Summing summing,
-                        PairedLane lane) const {
-    const WholeRows solved(rest[0], lane);
-#pragma unroll
-    for (int k = 1; k < kSteps; ++k)
-      if (k <= later)
-        rest[k - 1] = subtract(rest[k], solved, kUpper ? j - k : j + k, j, summing, lane);
-  }
-
-  // Solves for the first `steps` register tiles of a warp tile, and calls store(tile, column) for
-  // each.
-  template <bool kUpper, class Store>
-  DEVICE void solve(const RegTile (&warp_tile)[kSteps], int steps, const Divisor<float>* diagonal,
-                    Summing summing, PairedLane lane, Store store) const {
-    RegTile rest[kSteps];
-#pragma unroll
-    for (int k = 0; k < kSteps; ++k) rest[k] = warp_tile[in_order<kUpper>(k, kSteps)];
-#pragma unroll 1
-    for (int done = 0; done < kSteps; ++done) {
-      const int j = in_order<kUpper>(done, kSteps);
-      if (kUpper && j >= steps) {
-#pragma unroll
-        for (int k = 1; k < kSteps; ++k) rest[k - 1] = rest[k];
-        continue;
-      }
-      solve_step<kUpper>(rest[0], j, diagonal, lane);
-      store(rest[0], j * kRegTile);
-      const int later = kUpper ? j : steps - 1 - j;
-      if (later == 0) return;
-      eliminate<kUpper>(rest, j, later, summing, lane);
-    }
-  }
-};
 
 }  // namespace potrf
 """
@@ -983,6 +668,99 @@ DEVICE void jitter_diagonal(RegTile& tile, Real jitter, Lane lane) {
 """
 )
 
+SOURCES["arch/sync.cuh"] = (
+    r"""#line 1 "potrf/cuda/arch/sync.cuh"
+// Barriers within a block, words that blocks share, and the order of launches.
+#pragma once
+
+#include "arch/base.cuh"
+
+namespace potrf {
+
+// ---- Barriers among some warps of a block
+
+DEVICE void barrier_sync(int barrier, int warps) {
+  asm volatile("barrier.sync %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory");
+}
+
+DEVICE void barrier_arrive(int barrier, int warps) {
+  asm volatile("barrier.arrive %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory");
+}
+
+DEVICE void nanosleep(uint32_t nanoseconds) { __nanosleep(nanoseconds); }
+
+// ---- Words that another block reads or writes at the same time
+
+DEVICE uint32_t ld_acquire(const uint32_t* from) {
+  uint32_t word;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
+  return word;
+}
+
+DEVICE void st_release(uint32_t* to, uint32_t word) {
+  asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
+}
+
+DEVICE void red_release_max_if(bool wanted, uint32_t* to, uint32_t word) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p red.release.gpu.global.max.u32 [%1], %2;}" ::"r"(
+          int(wanted)),
+      "l"(to), "r"(word)
+      : "memory");
+}
+
+DEVICE uint32_t ld_relaxed(const uint32_t* from) {
+  uint32_t word;
+  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
+  return word;
+}
+
+DEVICE void st_relaxed(uint32_t* to, uint32_t word) {
+  asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
+}
+
+// Leaves `v` as it is if not wanted.
+DEVICE void ld_relaxed_if(bool wanted, uint4& v, const void* from) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %4, 0; "
+      "@p ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%5];}"
+      : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
+      : "r"(int(wanted)), "l"(from));
+}
+
+DEVICE void st_relaxed_if(bool wanted, void* to, uint4 v) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; "
+      "@p st.relaxed.gpu.global.v4.u32 [%1], {%2, %3, %4, %5};}" ::"r"(int(wanted)),
+      "l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
+}
+
+DEVICE void st_relaxed_if(bool wanted, void* to, uint2 v) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.relaxed.gpu.global.v2.u32 [%1], {%2, %3};}" ::"r"(
+          int(wanted)),
+      "l"(to), "r"(v.x), "r"(v.y));
+}
+
+// ---- A launch that starts early: while the one before it runs, once that has let it
+
+DEVICE void griddepcontrol_launch_dependents() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Returns when that one has ended. For any other launch it does nothing.
+DEVICE void griddepcontrol_wait() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+}  // namespace potrf
+"""
+)
+
 SOURCES["arch/mma.cuh"] = (
     r"""#line 1 "potrf/cuda/arch/mma.cuh"
 // The tensor cores, as one warp drives them on any card.
@@ -1203,6 +981,386 @@ DEVICE RegTile subtract_product(const RegTile& c, const NegatedA<2>& a, const Sp
 """
 )
 
+SOURCES["core/pivot.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/pivot.cuh"
+// POTRF of one register tile on the diagonal.
+//
+// Layout. One warp factors, a row to a lane, and the spare 16 lanes carry the identity through the
+// same steps. It leaves a *pivot fragment*, which is all that a solve needs, and a *companion*.
+//
+// At `high` the pivot fragment is the inverse of the tile's factor, and the companion has the
+// factor's columns.
+//
+// At `highest` the factor is M S, where M is unit lower triangular and S is diagonal. Row k of the
+// pivot fragment holds pivot k and then column k of M, for FP32 substitution. The companion is M's
+// inverse, times kMoved and without its diagonal. A product with that is far cheaper, but
+// multiplies its own rounding errors by M's condition number. So its first word is zero only if
+// that is small.
+//
+// Waiting. Every other pivot of the matrix waits for these, so latency is all that counts here.
+#pragma once
+
+#include "core/product.cuh"
+
+namespace potrf {
+
+// The most that a row of M, or a column of its inverse, may add up to beside the diagonal.
+constexpr float kMaxMultipliers = 3.0f;
+// Entries of A are under 2^24. This factor moves from them to M's inverse, so that both suit FP16.
+constexpr float kMoved = 512.0f;
+
+// Warps take turns at this, as they do at the pivots.
+struct PivotScratch {
+  float rows[kRegTile][kRegTile + 4];
+  float pairs[kRegTile / 2][2 * 32];  // each lane's entries in two columns
+};
+
+// A lane's absolute sums: of its whole row, and of the part left of its pivot.
+struct RowSums {
+  float running = 0.0f, own = 0.0f;
+
+  // Returns what the lane keeps of this column.
+  DEVICE float add(float entry, bool is_pivot, float pivot) {
+    if (is_pivot) own = running;
+    running += fabsf(entry);
+    return is_pivot ? pivot : entry;
+  }
+};
+
+// The factorization of one tile by one warp.
+template <class Precision>
+struct PivotTile {
+  Lane lane;
+  SharedFragment& shared_fragment;
+  SharedFragment& companion;
+
+  // Fills the pivot fragment.
+  DEVICE void factor(const RegTile& tile, PivotScratch& scratch) const {
+    const int r = lane.index % kRegTile;
+    const bool spare = lane.index >= kRegTile;
+    const auto& [upper, lower] = tile.at;
+    if (lane.column() == 0)
+      write_four(&scratch.pairs[0][2 * lane.row()], {upper[0], upper[1], lower[0], lower[1]});
+    write_four(&scratch.rows[lane.row()][lane.column()], {upper[0], upper[1], upper[2], upper[3]});
+    write_four(&scratch.rows[lane.row() + 1][lane.column()],
+               {lower[0], lower[1], lower[2], lower[3]});
+    __syncwarp();
+    float a[kRegTile];
+#pragma unroll
+    for (int c = 0; c < kRegTile; ++c) a[c] = c != r ? 0.0f : kIsHigh<Precision> ? 1.0f : kMoved;
+#pragma unroll
+    for (int c = 0; c < kRegTile; c += 4)
+      if (!spare) read_four(&a[c], &scratch.rows[r][c]);
+
+    RowSums sums;
+    SharedFragment& results = spare == kIsHigh<Precision> ? shared_fragment : companion;
+#pragma unroll
+    for (int k = 0; k < kRegTile; k += 2) {
+      float pair[kRegTile][2];
+      // `highest` does more with the pivots before it needs the rest of their columns,
+      // so it gains by having them sooner.
+      const int first_shared = k > 0 && !kIsHigh<Precision> ? k + 2 : k;
+      if (first_shared > k) {
+        pair[k][0] = __shfl_sync(kAllLanes, a[k], k);
+        pair[k + 1][0] = __shfl_sync(kAllLanes, a[k], k + 1);
+        pair[k + 1][1] = __shfl_sync(kAllLanes, a[k + 1], k + 1);
+      }
+      if (k > 0 && first_shared < kRegTile) {
+        *reinterpret_cast<float2*>(&scratch.pairs[k / 2][2 * lane.index]) = {a[k], a[k + 1]};
+        __syncwarp();
+      }
+#pragma unroll
+      for (int j = first_shared; j < kRegTile; j += 2)
+        read_four(&pair[0][0] + 2 * j, &scratch.pairs[k / 2][2 * j]);
+      // Results go out a step late: a store ahead of the loads above would hold them up.
+      if (k > 0) results.row(k - 2)[r] = a[k - 2], results.row(k - 1)[r] = a[k - 1];
+      eliminate_pair(a, pair, k, sums);
+    }
+    results.row(kRegTile - 2)[r] = a[kRegTile - 2], results.row(kRegTile - 1)[r] = a[kRegTile - 1];
+    if constexpr (!kIsHigh<Precision>) {
+      const float limit = spare ? (kMaxMultipliers + 1) * kMoved : kMaxMultipliers;
+      const bool is_unfit = __any_sync(kAllLanes, !((spare ? sums.running : sums.own) <= limit));
+      if (spare) companion.row(r)[r] = is_unfit;
+    }
+    __syncwarp();
+  }
+
+  // Takes columns k and k + 1, which every lane has in `pair`, out of this lane's row `a`. The
+  // second pivot is the pair's determinant over the first, so neither waits for the other.
+  DEVICE void eliminate_pair(float (&a)[kRegTile], const float (&pair)[kRegTile][2], int k,
+                             RowSums& sums) const {
+    const float pivot = pair[k][0], link = pair[k + 1][0], last = pair[k + 1][1];
+    const float determinant = fmaf(pivot, last, -(link * link));
+    const float over_determinant = rcp_approx(determinant);
+    if constexpr (kIsHigh<Precision>) {
+      // Cramer's rule, which the guard on the pivots makes safe. The next pair is needed soonest,
+      // so it takes the reciprocal last.
+      const float first = fmaf(a[k], last, -(a[k + 1] * link));
+      const float second = fmaf(a[k + 1], pivot, -(a[k] * link));
+#pragma unroll
+      for (int j = k + 2; j < kRegTile; ++j)
+        a[j] = j < k + 4
+                   ? fmaf(-over_determinant, fmaf(first, pair[j][0], second * pair[j][1]), a[j])
+                   : fmaf(-(first * over_determinant), pair[j][0],
+                          fmaf(-(second * over_determinant), pair[j][1], a[j]));
+      const float scale = rsqrt_approx(pivot);
+      a[k] *= scale, a[k + 1] = second * scale * rsqrt_approx(determinant);
+    } else {
+      const float reciprocal = rcp_approx(pivot), ratio = link * reciprocal;
+      const float first = a[k] * reciprocal;
+      const float rest = fmaf(-a[k], ratio, a[k + 1]), second = rest * (pivot * over_determinant);
+#pragma unroll
+      for (int j = k + 2; j < kRegTile; ++j)
+        a[j] = fmaf(-second, fmaf(-pair[j][0], ratio, pair[j][1]), fmaf(-first, pair[j][0], a[j]));
+      const bool spare = lane.index >= kRegTile;
+      a[k] = sums.add(spare ? a[k] : first, lane.index == k, pivot);
+      a[k + 1] = sums.add(spare ? rest : second, lane.index == k + 1, determinant * reciprocal);
+    }
+  }
+
+  // At `highest`, for this lane's row. NaN and infinity fail.
+  DEVICE bool has_pivot_over(float floor) const {
+    const int r = lane.index % kRegTile;
+    return shared_fragment.row(r)[r] > floor && shared_fragment.row(r)[r] <= kMaxFloat;
+  }
+
+  // The factor that was found, with zeros above the diagonal.
+  DEVICE RegTile result() const {
+    RegTile factor;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int c = lane.column() + i;
+      const float* column = (kIsHigh<Precision> ? companion : shared_fragment).row(c);
+      const float root = kIsHigh<Precision> ? column[c] : column[c] * rsqrt_refined(column[c]);
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        const int r = lane.row() + h;
+        factor.at[h][i] = r < c    ? 0.0f
+                          : r == c ? root
+                                   : column[r] * (kIsHigh<Precision> ? 1.0f : root);
+      }
+    }
+    return factor;
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["core/trsm.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/trsm.cuh"
+// TRSM of one register tile against a pivot fragment; see core/pivot.cuh.
+#pragma once
+
+#include "core/product.cuh"
+
+namespace potrf {
+
+// A left operand in two parts, in the tensor cores' order of registers.
+struct SplitA {
+  uint4 high, low;
+
+  DEVICE SplitA(const SharedFragment& from, Lane lane)
+      : high(from.part[0][lane.index]), low(from.part[1][lane.index]) {}
+
+  DEVICE void store(SharedFragment& to, Lane lane) const { to.write<2>({high, low}, lane); }
+
+  DEVICE explicit SplitA(const RegTile& a) {
+    const auto [h, l] = split<2>(a).part;
+    high = {h.x, h.z, h.y, h.w}, low = {l.x, l.z, l.y, l.w};
+  }
+
+  // a b^T. Tensor cores truncate as they add, so `highest` has both small terms go first. `high`
+  // has no time for a chain of three.
+  template <class Precision>
+  DEVICE RegTile times(const SplitFragment<2>& b) const {
+    RegTile x{}, apart{};
+    add_product(kIsHigh<Precision> ? apart : x, low, b.part[0]);
+    add_product(x, high, b.part[!kIsHigh<Precision>]);
+    add_product(x, high, b.part[kIsHigh<Precision>]);
+    return kIsHigh<Precision> ? x + apart : x;
+  }
+};
+
+// Solves X L^T = tile for the L of a pivot fragment at `highest`.
+// The four lanes of a row take turns: each finishes its four columns and passes them on.
+// A copy in each caller would make the tile kernel outgrow the instruction cache.
+OUT_OF_LINE RegTile substitute_right_at(RegTile tile, uint32_t own_word, Lane lane) {
+  SharedFragment& shared_fragment =
+      shared_at<SharedFragment>(own_word - sizeof(uint4) * lane.index);
+  const int first = lane.column();
+  float own[4][4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    read_four(own[i], shared_fragment.row(first) + first +
+                          (shared_fragment.row(i) - shared_fragment.row(0)));
+  RegTile rest = tile, x;
+#pragma unroll
+  for (int turn = 0; turn < 4; ++turn) {
+    x = rest;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      float multipliers[4];
+      if (turn < 3) read_four(multipliers, shared_fragment.row(4 * turn + i) + first);
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+#pragma unroll
+        for (int j = i + 1; j < 4; ++j) x.at[h][j] = fmaf(-x.at[h][i], own[i][j], x.at[h][j]);
+        if (turn == 3) continue;
+        const float passed = __shfl_sync(kAllLanes, x.at[h][i], turn, 4);
+#pragma unroll
+        for (int j = 0; j < 4; ++j)
+          if (first > 4 * turn) rest.at[h][j] = fmaf(-passed, multipliers[j], rest.at[h][j]);
+      }
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float scale = rsqrt_refined(own[i][i]);
+    x.at[0][i] *= scale, x.at[1][i] *= scale;
+  }
+  return x;
+}
+
+// It passes the address of the lane's own word. The shared fragment's is the same in every task, so
+// the compiler would keep each step's in a register all through the tile kernel.
+DEVICE RegTile substitute_right(const RegTile& tile, SharedFragment& shared_fragment, Lane lane) {
+  return substitute_right_at(tile, shared_address(&shared_fragment.part[0][lane.index]), lane);
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["core/packed.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/packed.cuh"
+// Solves against a pivot fragment, as it is or *packed*: with what each of many solves would work
+// out from it done once.
+//
+// Layout. At `high` a packed fragment is the pivot fragment's inverse, split for the tensor cores.
+//
+// At `highest` it is the companion, split in the same way, if that is fit for use. Any other shared
+// fragment stays as it is. The first word tells which: a zero, or a pivot. Four lanes whose patches
+// lie above the companion's diagonal carry the inverse of S in their high parts:
+//
+//     lane  0   1   2   3*       * lane 4 q + 3 has entries 4 q to 4 q + 3, in FP32
+//           4   5   6   7*
+//           8   9  10  11*
+//          12  13  14  15*
+//          ...
+#pragma once
+
+#include "core/pivot.cuh"
+#include "core/trsm.cuh"
+
+namespace potrf {
+
+DEVICE bool carries_scales(Lane lane) { return lane.index % 4 == 3 && lane.index < 16; }
+
+// A lane's part of what a solve at `highest` works out from the pivots.
+struct PivotInverse {
+  Lane lane;
+  SharedFragment& shared_fragment;
+  SplitFragment<2> words;  // the companion
+  float4 scales;           // the inverse of S, in this lane's columns
+  bool is_unfit;
+
+  DEVICE explicit PivotInverse(const PivotTile<Highest>& pivots)
+      : lane(pivots.lane),
+        shared_fragment(pivots.shared_fragment),
+        words(split<2>(pivots.companion.read_tile(lane))),
+        scales(scales_of(lane.index % 4)),
+        is_unfit(pivots.companion.part[0][0].x) {}
+
+  // Entries 4 q to 4 q + 3 of the inverse of S.
+  DEVICE float4 scales_of(int q) const {
+    const auto scale = [&](int i) {
+      return rsqrt_refined((shared_fragment.row(4 * q) + 4 * q +
+                            (shared_fragment.row(i) - shared_fragment.row(0)))[i]);
+    };
+    return {scale(0), scale(1), scale(2), scale(3)};
+  }
+
+  // The whole packed fragment, in shared memory. It needs no more roots than a solve does.
+  DEVICE void pack_into(SharedFragment& to) const {
+    if (is_unfit) return to.write(shared_fragment.read<2>(lane), lane);
+    if (!carries_scales(lane)) to.part[0][lane.index] = words.part[0];
+    to.part[1][lane.index] = words.part[1];
+    if (lane.index < 4) reinterpret_cast<float4&>(to.part[0][lane.column() + 3]) = scales;
+  }
+};
+
+// Solves X L^T = tile. Building one does the work that needs no pivots.
+template <class Precision>
+struct RightSolver {
+  SplitA tile;
+
+  DEVICE explicit RightSolver(const RegTile& b) : tile(b) {}
+
+  // One warp may build it for another, and pass it through shared memory.
+  struct Stored {
+    SharedFragment tile;
+  };
+
+  DEVICE RightSolver(const Stored& from, Lane lane) : tile(from.tile, lane) {}
+  DEVICE void store(Stored& to, Lane lane) const { tile.store(to.tile, lane); }
+
+  DEVICE RegTile solve(SharedFragment& packed, Lane lane) const {
+    return tile.times<Precision>(packed.read<2>(lane));
+  }
+};
+
+template <>
+struct RightSolver<Highest> {
+  RegTile tile;
+  SplitA moved;
+
+  DEVICE explicit RightSolver(const RegTile& b) : tile(b), moved(b * (1 / kMoved)) {}
+
+  struct Stored {
+    SharedFragment tile, moved;
+  };
+
+  DEVICE RightSolver(const Stored& from, Lane lane)
+      : tile(from.tile.read_tile(lane)), moved(from.moved, lane) {}
+
+  DEVICE void store(Stored& to, Lane lane) const {
+    to.tile.write_tile(tile, lane), moved.store(to.moved, lane);
+  }
+
+  // The inverse's diagonal of ones stays out of the product, and so stays exact.
+  DEVICE RegTile times(const SplitFragment<2>& inverse, float4 scales) const {
+    RegTile x = tile + moved.times<Highest>(inverse);
+#pragma unroll
+    for (float* row : x.at)
+      row[0] *= scales.x, row[1] *= scales.y, row[2] *= scales.z, row[3] *= scales.w;
+    return x;
+  }
+
+  DEVICE RegTile solve(const PivotInverse& inverse) const {
+    const RegTile x = times(inverse.words, inverse.scales);
+    return inverse.is_unfit ? substitute_right(tile, inverse.shared_fragment, inverse.lane) : x;
+  }
+
+  // Substitution goes on through a product with zero, so that no branch comes between the product
+  // and the caller's next work, which can then overlap.
+  DEVICE RegTile solve(SharedFragment& packed, Lane lane) const {
+    RightSolver rest = *this;
+    SplitFragment<2> inverse = packed.read<2>(carries_scales(lane) ? Lane{1} : lane);
+    float4 scales = reinterpret_cast<float4&>(packed.part[0][lane.column() + 3]);
+    if (packed.part[0][0].x) {
+      rest.tile = substitute_right(tile, packed, lane);
+      rest.moved = SplitA(RegTile{}), inverse = {}, scales = {1.0f, 1.0f, 1.0f, 1.0f};
+    }
+    return rest.times(inverse, scales);
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
 SOURCES["core/scaling.cuh"] = (
     r"""#line 1 "potrf/cuda/core/scaling.cuh"
 // Scales, which fit a matrix to FP16 without changing its factor.
@@ -1217,12 +1375,15 @@ namespace potrf {
 
 constexpr float kHighestRowNorm = 1 << Highest::kRowNormLog2;
 
-// A hash, which lies in (0.5, 1].
-DEVICE float dither(uint32_t index, uint32_t seed) {
+DEVICE uint32_t hash_of(uint32_t index, uint32_t seed) {
   uint32_t hash = (index + 1) * 0x9e3779b1u ^ seed;
   hash = (hash ^ hash >> 15) * 0x85ebca6bu;
-  hash = (hash ^ hash >> 13) * 0xc2b2ae35u;
-  return 1.0f - (hash >> 9) * 0x1p-24f;
+  return (hash ^ hash >> 13) * 0xc2b2ae35u;
+}
+
+// A hash, which lies in (0.5, 1].
+DEVICE float dither(uint32_t index, uint32_t seed) {
+  return 1.0f - (hash_of(index, seed) >> 9) * 0x1p-24f;
 }
 
 // `high` scrambles its roundings by a factor for each row, so that equal rows do not err alike.
@@ -1232,6 +1393,103 @@ DEVICE float row_scale(float diagonal, int row, uint32_t seed) {
   const float power = __uint_as_float((190 + Precision::kRowNormLog2 - (exponent + 1) / 2) << 23);
   return kIsHigh<Precision> ? power * dither(row, seed) : power;
 }
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/condition.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/condition.cuh"
+// The condition estimate: whether a matrix is singular to working precision, though no pivot is
+// tiny.
+//
+// A pivot's relative error is about eps times the squared norm of its row of L's inverse, when L's
+// rows have norm 1. That can be huge while every pivot is fair. So `highest` solves L y = b for a
+// few random b as it makes L, and looks at the size of each row of y. Only that size matters, so
+// FP16 serves for y and for its products.
+//
+// Layout. The solve goes a step of 16 entries at a time. There are four right-hand sides, which the
+// even rows of a register tile repeat. Its odd rows are unused.
+#pragma once
+
+#include "arch/sync.cuh"
+#include "core/packed.cuh"
+#include "core/scaling.cuh"
+
+namespace potrf {
+
+constexpr int kSamples = 4;
+// For a row's root mean square. A singular matrix gives about 1 / sqrt(eps), which is 2,900.
+constexpr float kMaxGrowth = 400.0f;
+
+// A lane's four entries of a right-hand side, or of a solution.
+DEVICE uint2 halves_of(const RegTile& tile) {
+  const Fragment both = round_to_halves(tile);
+  return {both.x, both.y};
+}
+
+DEVICE RegTile widen(uint2 halves) { return widen(Fragment{halves.x, halves.y, 0, 0}); }
+
+// sum + sides l^T
+DEVICE RegTile plus_product(RegTile sum, uint2 sides, Fragment l) {
+  add_product(sum, {sides.x, 0, sides.y, 0}, l);
+  return sum;
+}
+
+// One step of each right-hand side, or of each solution.
+struct alignas(16) Samples {
+  static constexpr int kLanes = 4 * kSamples;
+
+  uint2 of_lane[kLanes];
+
+  DEVICE uint2 read(Lane lane) const { return of_lane[lane.index % kLanes]; }
+
+  DEVICE void write(uint2 halves, Lane lane) {
+    if (lane.index < kLanes) of_lane[lane.index] = halves;
+  }
+
+  // The same for another block, which polls.
+  DEVICE void send(uint2 halves, Lane lane, bool is_wanted = true) {
+    st_relaxed_if(is_wanted && lane.index < kLanes, of_lane + lane.index % kLanes, halves);
+  }
+};
+
+// Sixteen rows of L y = b, from `top`. Each b is drawn with its row's norm over kHighestRowNorm as
+// its deviation, which fits y to FP16.
+struct EstimateStep {
+  int top, n;
+  Lane lane;
+  float diagonal[4];  // A's scaled entries in the lane's columns, which are those norms' squares
+
+  // `products` has their sums with the earlier steps of y. Returns whether some row of y is too
+  // large. Even an inverse that is unfit for TRSM serves here.
+  DEVICE bool solve(const RegTile& products, const PivotInverse& inverse, uint2& y) const {
+    constexpr float kByteDeviation = 74.0f, kLimit = kMaxGrowth / kHighestRowNorm;
+    const uint32_t random = hash_of(top + lane.index % Samples::kLanes, 0);
+    const int real = n - top - lane.column();
+    RegTile x{};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const float unit =
+          diagonal[i] * rsqrt_approx(diagonal[i]) * (1 / (kByteDeviation * kHighestRowNorm));
+      if (i < real) x.at[0][i] = ((random >> 8 * i & 0xff) - 127.5f) * unit - products.at[0][i];
+    }
+    const RegTile moved = plus_product({}, halves_of(x), inverse.words.part[0]);
+    float scales[4];
+    unpack(scales, inverse.scales);
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      x.at[0][i] = fmaf(moved.at[0][i], 1 / kMoved, x.at[0][i]) * scales[i];
+    y = halves_of(x);
+    bool grows = false;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const float squares = sum_across(x.at[0][i] * x.at[0][i], lane, 4, Samples::kLanes);
+      grows |= i < real && !(squares <= kSamples * kLimit * kLimit);
+    }
+    return __any_sync(kAllLanes, grows);
+  }
+};
 
 }  // namespace potrf
 """
@@ -1285,6 +1543,9 @@ DEVICE int exponent_of(float scale) { return __float_as_uint(scale) >> 23; }
 // Among rows of which none is far from a chosen one, no weight is large enough to count.
 DEVICE bool are_far_apart(int exponent, int other) { return abs(exponent - other) > 5; }
 
+// Whether a pivot is clearly under its entry of A, when both are scaled.
+DEVICE bool is_touched(float root, float entry) { return root * root < entry * (1 - 0x1p-18f); }
+
 // A bit for each row of a register tile on L's diagonal that strong entries may not join to an
 // earlier row. The tile shows that they do if one of its rows has such entries in both columns. So
 // does a pivot that is clearly under its entry of `diagonal`, which is A's, before `scales`. For a
@@ -1296,13 +1557,13 @@ DEVICE uint32_t unlinked_rows(const RegTile& corner, float2 diagonal, float2 sca
   for (int h = 0; h < 2; ++h) {
     const int r = lane.row() + h;
     const float scale = h ? scales.y : scales.x;
-    const float untouched = (h ? diagonal.y : diagonal.x) * scale * scale * (1 - 0x1p-18f);
+    const float entry = (h ? diagonal.y : diagonal.x) * scale * scale;
     uint32_t strong = 1 << r;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int c = lane.column() + i;
       const float x = corner.at[h][i];
-      if (c == r && x * x < untouched) linked |= 1 << r;
+      if (c == r && is_touched(x, entry)) linked |= 1 << r;
       if (c < r && top + r < n && fabsf(x) > kMinStrong * kHighestRowNorm) strong |= 1 << c;
     }
     strong |= __shfl_sync(kAllLanes, strong, lane.index ^ 1);
@@ -1310,6 +1571,18 @@ DEVICE uint32_t unlinked_rows(const RegTile& corner, float2 diagonal, float2 sca
     linked |= (strong & (strong - 1)) | (top == 0 && r > 0 && strong & 1);
   }
   return ~__reduce_or_sync(kAllLanes, linked) & ((1 << min(n - top, kRegTile)) - 1);
+}
+
+// Whether a register tile on L's diagonal has nothing to show `unlinked_rows` or `fading_of`, as is
+// usual in a dense matrix: all its entries are strong, and its first row has an earlier link.
+DEVICE bool is_plainly_strong(const RegTile& corner, float scaled_entry, int top, int n,
+                              Lane lane) {
+  bool is_weak = top > 0 && lane.index == 0 && !is_touched(corner.at[0][0], scaled_entry);
+#pragma unroll
+  for (int e = 0; e < 8; ++e)
+    is_weak |= lane.column() + e % 4 <= lane.row() + e / 4 &&
+               !(fabsf(corner.at[e / 4][e % 4]) > kMinStrong * kHighestRowNorm);
+  return top + kRegTile <= n && !__any_sync(kAllLanes, is_weak);
 }
 
 // A as it is factored, before any scales.
@@ -1414,20 +1687,24 @@ struct Underflow {
       for (int left = side < 0 ? top - (kTiles - 1) * kRegTile : top;
            unlinked && left > -kTiles * kRegTile && left < a.n; left += side * kTiles * kRegTile) {
         const auto run = warp_tile.fetch<kTiles>(left);
-        uint32_t strong = 0;
+        uint32_t found = 0, strong = 0;
 #pragma unroll
-        for (int i = 0; i < 2 * kTiles; ++i) {
-          const int r = lane.row() + i % 2, c = left + i / 2 * kRegTile + lane.column();
-          const RegTile tile = run[i / 2];
-          const float* x = tile.at[i % 2];
-          if (!(unlinked >> r & 1 && (x[0] || x[1] || x[2] || x[3]))) continue;
-          filled |= 1 << r;
-#pragma unroll 1
-          for (int j = 0; j < 4; ++j) {
-            const float entry = j == 0 ? x[0] : j == 1 ? x[1] : j == 2 ? x[2] : x[3];
-            if (entry && fabsf(entry) > kMinStrong * a.root(top + r) * a.root(c + j))
-              strong |= 1 << r;
-          }
+        for (int e = 0; e < 8 * kTiles; ++e)
+          if (run[e / 8].at[e / 4 % 2][e % 4]) found |= 1 << lane.row() + e / 4 % 2;
+        if (!__any_sync(kAllLanes, found & unlinked)) continue;
+        filled |= found & unlinked;
+        const float least[2] = {kMinStrong * a.root(top + lane.row()),
+                                kMinStrong * a.root(top + lane.row() + 1)};
+        float roots[kTiles / 2];  // a column's to each lane
+#pragma unroll
+        for (int i = 0; i < kTiles / 2; ++i) roots[i] = a.root(left + 32 * i + lane.index);
+#pragma unroll
+        for (int c = 0; c < 4 * kTiles; ++c) {
+          const float root =
+              __shfl_sync(kAllLanes, roots[c / 8], c / 4 % 2 * kRegTile + lane.column() + c % 4);
+#pragma unroll
+          for (int h = 0; h < 2; ++h)
+            if (fabsf(run[c / 4].at[h][c % 4]) > least[h] * root) strong |= 1 << lane.row() + h;
         }
         unlinked &= ~__reduce_or_sync(kAllLanes, strong);
       }
@@ -1459,283 +1736,6 @@ struct Underflow {
     const bool fades = int(fading) > n / kRegTile / 4;
     return loss > allowed || int(excess) > 0 || fades ||
            (weak_rows > 0 && weak_rows + empty_rows < n);
-  }
-};
-
-}  // namespace potrf
-"""
-)
-
-SOURCES["factor/tiled/workspace.cuh"] = (
-    r"""#line 1 "potrf/cuda/factor/tiled/workspace.cuh"
-// The tile kernel's memory beside A and L. factor/workspace.py places each array.
-#pragma once
-
-#include "factor/attempt.cuh"
-#include "factor/underflow.cuh"
-
-namespace potrf {
-
-struct Tally {
-  uint32_t tickets;
-  uint32_t verdicts;  // tickets whose work has reported, plus kFaulted if any had a fault
-  uint32_t finished;  // those whose every store is visible; counted only after a fault
-  uint32_t padding[29];
-};
-
-constexpr uint32_t kFaulted = 1u << 31;
-
-// Words only rise during a call. The first three hold stamp(attempt) plus their count. Each row
-// has a line of L2 to itself, since writes to a line that many blocks poll take turns, and slowly.
-struct alignas(128) RowFlags {
-  uint32_t progress;   // this row's finished tiles, or in kPlain its finished steps
-  uint32_t open[2];    // whether that tile, or the one to its left, may be polled
-  uint32_t allowance;  // for the tiles under this row's diagonal tile; see guards/residual.cuh
-};
-
-DEVICE uint32_t stamp(int attempt) { return attempt << 16; }
-
-// The control words, which are all zero when a call starts.
-struct Control {
-  Tally* tallies;               // for each attempt
-  uint32_t* panel_tickets;      // for each panel after the first, at its first tile column
-  uint32_t* faults[kAttempts];  // for each matrix: guard failures, or kPlain's `info`
-  RowFlags* flags;              // for each tile row of each matrix
-  Underflow* underflows;        // for each matrix, at kHighest
-};
-
-struct Workspace {
-  Control control;
-  char *triangles, *packed_l;  // see packed_l.cuh
-  char* gemm_operand;          // this and the next are for panels; see panels.cuh
-  const float* update;
-  int64_t tiles;  // along a matrix's side
-
-  DEVICE RowFlags& flags(int matrix, int row) const { return control.flags[matrix * tiles + row]; }
-};
-
-}  // namespace potrf
-"""
-)
-
-SOURCES["arch/sync.cuh"] = (
-    r"""#line 1 "potrf/cuda/arch/sync.cuh"
-// Barriers within a block, words that blocks share, and the order of launches.
-#pragma once
-
-#include "arch/base.cuh"
-
-namespace potrf {
-
-// ---- Barriers among some warps of a block
-
-DEVICE void barrier_sync(int barrier, int warps) {
-  asm volatile("barrier.sync %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory");
-}
-
-DEVICE void barrier_arrive(int barrier, int warps) {
-  asm volatile("barrier.arrive %0, %1;" ::"r"(barrier), "r"(32 * warps) : "memory");
-}
-
-DEVICE void nanosleep(uint32_t nanoseconds) { __nanosleep(nanoseconds); }
-
-// ---- Words that another block reads or writes at the same time
-
-DEVICE uint32_t ld_acquire(const uint32_t* from) {
-  uint32_t word;
-  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
-  return word;
-}
-
-DEVICE void st_release(uint32_t* to, uint32_t word) {
-  asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
-}
-
-DEVICE void red_release_max_if(bool wanted, uint32_t* to, uint32_t word) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p red.release.gpu.global.max.u32 [%1], %2;}" ::"r"(
-          int(wanted)),
-      "l"(to), "r"(word)
-      : "memory");
-}
-
-DEVICE uint32_t ld_relaxed(const uint32_t* from) {
-  uint32_t word;
-  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
-  return word;
-}
-
-DEVICE void st_relaxed(uint32_t* to, uint32_t word) {
-  asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory");
-}
-
-// Leaves `v` as it is if not wanted.
-DEVICE void ld_relaxed_if(bool wanted, uint4& v, const void* from) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %4, 0; "
-      "@p ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%5];}"
-      : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
-      : "r"(int(wanted)), "l"(from));
-}
-
-DEVICE void st_relaxed_if(bool wanted, void* to, uint4 v) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %0, 0; "
-      "@p st.relaxed.gpu.global.v4.u32 [%1], {%2, %3, %4, %5};}" ::"r"(int(wanted)),
-      "l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
-}
-
-DEVICE void st_relaxed_if(bool wanted, void* to, uint2 v) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.relaxed.gpu.global.v2.u32 [%1], {%2, %3};}" ::"r"(
-          int(wanted)),
-      "l"(to), "r"(v.x), "r"(v.y));
-}
-
-// ---- A launch that starts early: while the one before it runs, once that has let it
-
-DEVICE void griddepcontrol_launch_dependents() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
-// Returns when that one has ended. For any other launch it does nothing.
-DEVICE void griddepcontrol_wait() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-
-}  // namespace potrf
-"""
-)
-
-SOURCES["schedule/progress.cuh"] = (
-    r"""#line 1 "potrf/cuda/schedule/progress.cuh"
-// Progress flags: counts in global memory that only rise, each of which publishes some stores.
-//
-// A flag may start as a sentinel, which counts as -1.
-#pragma once
-
-#include "arch/sync.cuh"
-#include "core/reg_tile.cuh"
-
-namespace potrf {
-
-// This bit is above every count. So setting it ends every wait for the flag.
-constexpr uint32_t kAborted = 1 << 15;
-
-// ---- For a warp that waits on behalf of others. One trip to L2 reads all of its flags.
-
-// Gives every lane a word that the first works out.
-template <class Function>
-DEVICE uint32_t in_first_lane(Lane lane, Function work_out) {
-  return __shfl_sync(kAllLanes, lane.index == 0 ? work_out() : 0, 0);
-}
-
-// Returns the least of the flags that the first `lanes` lanes name, once that is at least `count`.
-DEVICE int await_all(const uint32_t* flag, int lanes, int count, Lane lane) {
-  int least;
-  do least = __reduce_min_sync(kAllLanes, lane.index < lanes ? int(ld_acquire(flag)) : 0x7fffffff);
-  while (least < count);
-  __syncwarp();
-  return least;
-}
-
-// Returns the first of two flags, once either has reached its count.
-DEVICE uint32_t await_either(const uint32_t* first, uint32_t first_count, const uint32_t* second,
-                             uint32_t second_count, Lane lane) {
-  const uint32_t count = lane.index ? second_count : first_count;
-  uint32_t seen = 0;
-  do
-    if (lane.index < 2) seen = ld_acquire(lane.index ? second : first);
-  while (!__any_sync(kAllLanes, seen >= count));
-  __syncwarp();
-  return __shfl_sync(kAllLanes, seen, 0);
-}
-
-// ---- For a whole block, which meets in each call
-
-// Publishes all that the block has stored.
-DEVICE void publish_progress(uint32_t* flag, int count) {
-  __syncthreads();
-  if (threadIdx.x == 0) st_release(flag, count);
-}
-
-// Returns the lesser of two flags, once that is at least `count`. They may be the same flag. The
-// block must meet again before the next call with these words of its shared memory.
-DEVICE int await_progress(const uint32_t* first, const uint32_t* second, int count,
-                          uint32_t (&shared)[2]) {
-  if (threadIdx.x < 2) {
-    int seen;
-    do seen = ld_acquire(threadIdx.x ? second : first);
-    while (seen < count);
-    shared[threadIdx.x] = seen;
-  }
-  __syncthreads();
-  return __shfl_sync(kAllLanes, min(shared[0], shared[1]), 0);
-}
-
-}  // namespace potrf
-"""
-)
-
-SOURCES["factor/attempts/faults.cuh"] = (
-    r"""#line 1 "potrf/cuda/factor/attempts/faults.cuh"
-// How a block tells the others, and the next attempt, that a matrix has faulted.
-//
-// Waiting. The first guard failure at `high` also aborts the attempt for its matrix: it raises all
-// the matrix's flags at once, which ends every wait on them. A factor that stands after all does
-// the same to the attempt in plain FP32.
-#pragma once
-
-#include "factor/tiled/workspace.cuh"
-#include "schedule/progress.cuh"
-
-namespace potrf {
-
-// One matrix's faults in one attempt.
-struct Faults {
-  const Workspace& workspace;
-  int attempt, matrix;
-
-  DEVICE uint32_t* word() const { return workspace.control.faults[attempt] + matrix; }
-
-  // Call after setting the word.
-  DEVICE void announce() const {
-    atomicOr(&workspace.control.tallies[attempt].verdicts, kFaulted);
-    __threadfence();
-  }
-
-  // Lowers the word to `order`, where zero stands for no fault.
-  DEVICE void report_breakdown(uint32_t order) const {
-    if (atomicCAS(word(), 0u, order) != 0) atomicMin(word(), order);
-    announce();
-  }
-
-  // The lanes leave the loop together, or the compiler would guard each later shuffle against
-  // divergence.
-  DEVICE void abort_attempt(Lane lane) const {
-    const int last = workspace.tiles - 1;
-#pragma unroll 1
-    for (int first = 0; first <= last; first += 32) {
-      RowFlags& flags = workspace.flags(matrix, min(first + lane.index, last));
-      atomicMax(&flags.progress, stamp(attempt) + kAborted), atomicMax(&flags.allowance, 1u);
-    }
-  }
-
-  // A whole warp makes the call. `high` keeps only its first guard failures: later ones may be
-  // about junk.
-  template <class Precision>
-  DEVICE void report_failures(uint32_t failures, Lane lane) const {
-    failures = __reduce_or_sync(kAllLanes, failures);
-    if (!failures) return;
-    const bool is_first = lane.index == 0 && !(kIsHigh<Precision> ? atomicCAS(word(), 0u, failures)
-                                                                  : atomicOr(word(), failures));
-    if (!__any_sync(kAllLanes, is_first)) return;
-    if (kIsHigh<Precision>) abort_attempt(lane);
-    announce();
   }
 };
 
@@ -2178,6 +2178,202 @@ DEVICE void subtract_k_blocks(WarpTile* warp_tiles, KBlocks blocks, Ring<kMaxSta
 """
 )
 
+SOURCES["factor/tiled/workspace.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/tiled/workspace.cuh"
+// The tile kernel's memory beside A and L. factor/workspace.py places each array.
+#pragma once
+
+#include "factor/attempt.cuh"
+#include "factor/condition.cuh"
+#include "factor/underflow.cuh"
+#include "pipeline/fp16.cuh"
+
+namespace potrf {
+
+struct Tally {
+  uint32_t tickets;
+  uint32_t verdicts;  // tickets whose work has reported, plus kFaulted if any had a fault
+  uint32_t finished;  // those whose every store is visible; counted only after a fault
+  uint32_t padding[29];
+};
+
+constexpr uint32_t kFaulted = 1u << 31;
+
+// Words only rise during a call. The first three hold stamp(attempt) plus their count. Each row
+// has a line of L2 to itself, since writes to a line that many blocks poll take turns, and slowly.
+struct alignas(128) RowFlags {
+  uint32_t progress;   // this row's finished tiles, or in kPlain its finished steps
+  uint32_t open[2];    // whether that tile, or the one to its left, may be polled
+  uint32_t allowance;  // for the tiles under this row's diagonal tile; see guards/residual.cuh
+};
+
+DEVICE uint32_t stamp(int attempt) { return attempt << 16; }
+
+// The control words, which are all zero when a call starts.
+struct Control {
+  Tally* tallies;               // for each attempt
+  uint32_t* panel_tickets;      // for each panel after the first, at its first tile column
+  uint32_t* faults[kAttempts];  // for each matrix: guard failures, or kPlain's `info`
+  RowFlags* flags;              // for each tile row of each matrix
+  Underflow* underflows;        // for each matrix, at kHighest
+};
+
+using TileSamples = Samples[kSteps];
+
+// For each tile row of each matrix; see guards/condition.cuh.
+struct RowEstimate {
+  TileSamples y;
+  TileSamples sums[2];  // by the parity of the last tile column that they include
+};
+
+struct Workspace {
+  Control control;
+  RowEstimate* estimates;
+  char *triangles, *packed_l;  // see packed_l.cuh
+  char* gemm_operand;          // this and the next are for panels; see panels.cuh
+  const float* update;
+  int64_t tiles;  // along a matrix's side
+
+  DEVICE RowFlags& flags(int matrix, int row) const { return control.flags[matrix * tiles + row]; }
+  DEVICE RowEstimate* estimates_of(int matrix) const { return estimates + matrix * tiles; }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["schedule/progress.cuh"] = (
+    r"""#line 1 "potrf/cuda/schedule/progress.cuh"
+// Progress flags: counts in global memory that only rise, each of which publishes some stores.
+//
+// A flag may start as a sentinel, which counts as -1.
+#pragma once
+
+#include "arch/sync.cuh"
+#include "core/reg_tile.cuh"
+
+namespace potrf {
+
+// This bit is above every count. So setting it ends every wait for the flag.
+constexpr uint32_t kAborted = 1 << 15;
+
+// ---- For a warp that waits on behalf of others. One trip to L2 reads all of its flags.
+
+// Gives every lane a word that the first works out.
+template <class Function>
+DEVICE uint32_t in_first_lane(Lane lane, Function work_out) {
+  return __shfl_sync(kAllLanes, lane.index == 0 ? work_out() : 0, 0);
+}
+
+// Returns the least of the flags that the first `lanes` lanes name, once that is at least `count`.
+DEVICE int await_all(const uint32_t* flag, int lanes, int count, Lane lane) {
+  int least;
+  do least = __reduce_min_sync(kAllLanes, lane.index < lanes ? int(ld_acquire(flag)) : 0x7fffffff);
+  while (least < count);
+  __syncwarp();
+  return least;
+}
+
+// Returns the first of two flags, once either has reached its count.
+DEVICE uint32_t await_either(const uint32_t* first, uint32_t first_count, const uint32_t* second,
+                             uint32_t second_count, Lane lane) {
+  const uint32_t count = lane.index ? second_count : first_count;
+  uint32_t seen = 0;
+  do
+    if (lane.index < 2) seen = ld_acquire(lane.index ? second : first);
+  while (!__any_sync(kAllLanes, seen >= count));
+  __syncwarp();
+  return __shfl_sync(kAllLanes, seen, 0);
+}
+
+// ---- For a whole block, which meets in each call
+
+// Publishes all that the block has stored.
+DEVICE void publish_progress(uint32_t* flag, int count) {
+  __syncthreads();
+  if (threadIdx.x == 0) st_release(flag, count);
+}
+
+// Returns the lesser of two flags, once that is at least `count`. They may be the same flag. The
+// block must meet again before the next call with these words of its shared memory.
+DEVICE int await_progress(const uint32_t* first, const uint32_t* second, int count,
+                          uint32_t (&shared)[2]) {
+  if (threadIdx.x < 2) {
+    int seen;
+    do seen = ld_acquire(threadIdx.x ? second : first);
+    while (seen < count);
+    shared[threadIdx.x] = seen;
+  }
+  __syncthreads();
+  return __shfl_sync(kAllLanes, min(shared[0], shared[1]), 0);
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/attempts/faults.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/attempts/faults.cuh"
+// How a block tells the others, and the next attempt, that a matrix has faulted.
+//
+// Waiting. The first guard failure at `high` also aborts the attempt for its matrix: it raises all
+// the matrix's flags at once, which ends every wait on them. A factor that stands after all does
+// the same to the attempt in plain FP32.
+#pragma once
+
+#include "factor/tiled/workspace.cuh"
+#include "schedule/progress.cuh"
+
+namespace potrf {
+
+// One matrix's faults in one attempt.
+struct Faults {
+  const Workspace& workspace;
+  int attempt, matrix;
+
+  DEVICE uint32_t* word() const { return workspace.control.faults[attempt] + matrix; }
+
+  // Call after setting the word.
+  DEVICE void announce() const {
+    atomicOr(&workspace.control.tallies[attempt].verdicts, kFaulted);
+    __threadfence();
+  }
+
+  // Lowers the word to `order`, where zero stands for no fault.
+  DEVICE void report_breakdown(uint32_t order) const {
+    if (atomicCAS(word(), 0u, order) != 0) atomicMin(word(), order);
+    announce();
+  }
+
+  // The lanes leave the loop together, or the compiler would guard each later shuffle against
+  // divergence.
+  DEVICE void abort_attempt(Lane lane) const {
+    const int last = workspace.tiles - 1;
+#pragma unroll 1
+    for (int first = 0; first <= last; first += 32) {
+      RowFlags& flags = workspace.flags(matrix, min(first + lane.index, last));
+      atomicMax(&flags.progress, stamp(attempt) + kAborted), atomicMax(&flags.allowance, 1u);
+    }
+  }
+
+  // A whole warp makes the call. `high` keeps only its first guard failures: later ones may be
+  // about junk.
+  template <class Precision>
+  DEVICE void report_failures(uint32_t failures, Lane lane) const {
+    failures = __reduce_or_sync(kAllLanes, failures);
+    if (!failures) return;
+    const bool is_first = lane.index == 0 && !(kIsHigh<Precision> ? atomicCAS(word(), 0u, failures)
+                                                                  : atomicOr(word(), failures));
+    if (!__any_sync(kAllLanes, is_first)) return;
+    if (kIsHigh<Precision>) abort_attempt(lane);
+    announce();
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
 SOURCES["factor/tiled/barriers.cuh"] = (
     r"""#line 1 "potrf/cuda/factor/tiled/barriers.cuh"
 // The named barriers of a block that factors tiles. Barrier 0 is __syncthreads's.
@@ -2196,7 +2392,8 @@ enum Barriers : int {
   kSentinelBarrier,  // the receivers have written a tile's sentinels
   kStoredBarrier,    // the consumers have stored a tile that other tasks read
   kTradeBarrier,     // two warps exchange their warp tiles
-  kVerdictBarrier
+  kVerdictBarrier,
+  kEstimateBarriers  // one for each step of the condition estimate but the last
 };
 
 DEVICE void meet_consumers() { barrier_sync(kConsumerBarrier, kWarps); }
@@ -2414,6 +2611,388 @@ DEVICE bool needs_next_attempt(const TileParams& params, int attempt, int warps,
   }
   barrier_sync(kVerdictBarrier, warps);
   return __any_sync(kAllLanes, drawn.has_faulted);
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["core/divisor.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/divisor.cuh"
+// Dividing by an entry of a triangular matrix's diagonal, which may be any number.
+#pragma once
+
+#include "core/scalars.cuh"
+
+namespace potrf {
+
+// The entry's reciprocal to twice the scalar's precision. A quotient then takes the time of two
+// instructions, and one that the scalar can hold exactly comes out exactly.
+template <class Scalar>
+struct Divisor {
+  static constexpr Scalar kLarge = sizeof(Scalar) == 4 ? 0x1p120 : 0x1p960;
+  static constexpr Scalar kScale = sizeof(Scalar) == 4 ? 0x1p24 : 0x1p64;
+
+  Scalar scale;      // a power of two, which is 1 unless the reciprocal would leave the range
+  Scalar high, low;  // the reciprocal is scale high + low
+
+  DEVICE static Divisor of(Scalar entry) {
+    const Scalar size = fabs(entry), scale = size < 1 / kLarge ? kScale
+                                             : size > kLarge   ? 1 / kScale
+                                                               : 1;
+    const Scalar high = 1 / (entry * scale), low = fma(-entry * scale, high, Scalar(1)) * high;
+    return {scale, high, low == low ? low * scale : 0};
+  }
+
+  // A caller that knows the scale to be 1, as it is for any square root, may leave it out.
+  template <bool kScales>
+  DEVICE Scalar divide(Scalar x) const {
+    return fma(kScales ? x * scale : x, high, x * low);
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["core/substitute.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/substitute.cuh"
+// Substitution by plain FMAs, for any triangular matrix T: nothing of T is scaled or inverted.
+//
+// Layout. A group of lanes shares each right-hand side, and lane q of the group holds entries 4 q
+// to 4 q + 3. T is read in quads of 4 x 4 entries.
+//
+// Waiting. The lanes take turns: each finishes its four entries and passes them on. The whole warp
+// makes the call.
+#pragma once
+
+#include "core/divisor.cuh"
+#include "core/reg_tile.cuh"
+
+namespace potrf {
+
+struct Quad {
+  Real at[4][4];
+
+  DEVICE Quad transposed() const {
+    Quad other;
+#pragma unroll
+    for (int e = 0; e < 16; ++e) other.at[e / 4][e % 4] = at[e % 4][e / 4];
+    return other;
+  }
+};
+
+// A square of T in shared memory, in which the lanes read a column of quads on different banks.
+template <int kOrder>
+struct QuadMatrix {
+  // By quad's column, row within it, quad's row, and column within it.
+  alignas(16) Real rows[kOrder / 4][4][kOrder / 4 + 1][4];
+
+  DEVICE void put(const RegTile& tile, int top, int left, Lane lane) {
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const int r = top + lane.row() + h;
+      const Real* x = tile.at[h];
+      write_four(rows[(left + lane.column()) / 4][r % 4][r / 4], {x[0], x[1], x[2], x[3]});
+    }
+  }
+
+  DEVICE RegTile get(int top, int left, Lane lane) const {
+    RegTile tile;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const int r = top + lane.row() + h;
+      read_four(tile.at[h], rows[(left + lane.column()) / 4][r % 4][r / 4]);
+    }
+    return tile;
+  }
+
+  DEVICE Real* four(int r, int c) { return rows[c / 4][r % 4][r / 4]; }
+  DEVICE Real at(int r, int c) const { return rows[c / 4][r % 4][r / 4][c % 4]; }
+
+  DEVICE Quad operator()(int row, int column) const {
+    Quad quad;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) read_four(quad.at[i], rows[column][i][row]);
+    return quad;
+  }
+};
+
+// The i-th of `count` things, in the order in which a solve takes them.
+template <bool kUpper>
+DEVICE int in_order(int i, int count) {
+  return kUpper ? count - 1 - i : i;
+}
+
+// Finishes a lane's four entries, from which all earlier ones have been taken.
+template <bool kUpper, bool kScales>
+DEVICE void substitute_in_quad(Real (&x)[4], const Quad& quad, const Divisor<Real> (&divisors)[4]) {
+#pragma unroll
+  for (int k = 0; k < 4; ++k) {
+    const int i = in_order<kUpper>(k, 4);
+    x[i] = divisors[i].template divide<kScales>(x[i]);
+#pragma unroll
+    for (int j = 0; j < 4; ++j)
+      if (kUpper ? j < i : j > i) x[j] = fma(-x[i], quad.at[j][i], x[j]);
+  }
+}
+
+// A lane's place in a group of kLanes neighbours.
+template <int kLanes>
+struct Neighbours {
+  static constexpr int kSize = kLanes;
+
+  int q;
+
+  DEVICE Real from(int other, Real x) const { return __shfl_sync(kAllLanes, x, other, kLanes); }
+};
+
+// Turns kCount right-hand sides into their solutions. T has `turns` quads on a side, which
+// quad_at(row, column) reads, and its diagonal is in `diagonal`. The quads' own diagonals and T's
+// other triangle may hold anything.
+template <bool kUpper, bool kScales, int kCount, class Group, class QuadAt>
+DEVICE void substitute(Real (&x)[kCount][4], Group group, int turns, const Divisor<Real>* diagonal,
+                       const QuadAt& quad_at) {
+  const int q = group.q;
+  const Quad own = quad_at(q, q);
+  const Divisor<Real> divisors[4] = {diagonal[4 * q], diagonal[4 * q + 1], diagonal[4 * q + 2],
+                                     diagonal[4 * q + 3]};
+#pragma unroll(Group::kSize <= 4 ? 3 : 1)
+  for (int done = 0; done + 1 < turns; ++done) {
+    const int turn = in_order<kUpper>(done, turns);
+    const Quad beside = quad_at(q, turn);
+#pragma unroll
+    for (auto& rest : x) {
+      Real finished[4] = {rest[0], rest[1], rest[2], rest[3]};
+      substitute_in_quad<kUpper, kScales>(finished, own, divisors);
+#pragma unroll
+      for (int k = 0; k < 4; ++k) {
+        const int i = in_order<kUpper>(k, 4);
+        const Real passed = group.from(turn, finished[i]);
+#pragma unroll
+        for (int j = 0; j < 4; ++j)
+          if (kUpper ? q < turn : q > turn) rest[j] = fma(-passed, beside.at[j][i], rest[j]);
+      }
+    }
+  }
+#pragma unroll
+  for (auto& rest : x) substitute_in_quad<kUpper, kScales>(rest, own, divisors);
+}
+
+// The same for a diagonal of any size.
+template <bool kUpper, int kCount, class Group, class QuadAt>
+DEVICE void substitute_in_any_range(Real (&x)[kCount][4], Group group, int turns,
+                                    const Divisor<Real>* diagonal, const QuadAt& quad_at) {
+  bool is_scaled = false;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) is_scaled |= diagonal[4 * group.q + i].scale != 1;
+  __any_sync(kAllLanes, is_scaled) ? substitute<kUpper, true>(x, group, turns, diagonal, quad_at)
+                                   : substitute<kUpper, false>(x, group, turns, diagonal, quad_at);
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["core/plain_tile.cuh"] = (
+    r"""#line 1 "potrf/cuda/core/plain_tile.cuh"
+// A square tile in shared memory, and a warp's products and solves with it in plain FP32.
+//
+// Layout. The tile is a QuadMatrix of kSteps register tiles on a side. A warp holds a warp tile of
+// 16 rows in registers, which it takes 16 columns a step. Its patches are dealt to the lanes in an
+// order of their own: see PairedLane.
+//
+// Waiting. The whole warp makes each call. The caller puts barriers between stores and reads.
+#pragma once
+
+#include "core/substitute.cuh"
+
+namespace potrf {
+
+// How products are taken off an entry.
+enum class Summing {
+  kInTurn,   // one at a time, so that rounding errors shrink as the entry does
+  kInBlocks  // as sums of several, which errs less unless most of the entry cancels
+};
+
+// Shared memory serves 16-byte reads twice as fast if lanes i and i ^ 2 read the same place. So
+// lanes trade patches, by swapping bits 1 and 2 of their numbers, and those two get the same
+// columns.
+struct PairedLane {
+  static constexpr int kSize = 4;  // of the group that shares a row
+
+  Lane patch;  // the lane whose patch this one holds
+  int q;
+
+  DEVICE static int partner(int lane) { return (lane & ~6) | (lane & 2) << 1 | (lane & 4) >> 1; }
+
+  DEVICE explicit PairedLane(Lane lane) : patch{partner(lane.index)}, q(patch.index % 4) {}
+
+  // The x of whoever holds that lane's patch, and of the patch with these rows and those columns.
+  DEVICE static float from_patch(int lane, float x) {
+    return __shfl_sync(kAllLanes, x, partner(lane));
+  }
+  DEVICE float from(int other, float x) const { return from_patch(patch.index - q + other, x); }
+
+  // A register tile that was held in the usual order.
+  DEVICE RegTile trade(RegTile tile) const {
+#pragma unroll
+    for (int e = 0; e < 8; ++e)
+      tile.at[e / 4][e % 4] = __shfl_sync(kAllLanes, tile.at[e / 4][e % 4], patch.index);
+    return tile;
+  }
+};
+
+// All 16 entries of each of a lane's two rows of a register tile.
+struct WholeRows {
+  RegTile quarters[4];
+
+  DEVICE WholeRows(const RegTile& tile, PairedLane lane) {
+#pragma unroll
+    for (int e = 0; e < 32; ++e)
+      quarters[e / 8].at[e / 4 % 2][e % 4] = lane.from(e / 8, tile.at[e / 4 % 2][e % 4]);
+  }
+};
+
+template <int kSteps>
+struct PlainTile {
+  QuadMatrix<kSteps * kRegTile> quads;
+
+  DEVICE void put(const RegTile& tile, int i, int j, Lane lane) {
+    quads.put(tile, i * kRegTile, j * kRegTile, lane);
+  }
+
+  // `rest`, less `left` times the transpose of register tile (i, j).
+  DEVICE RegTile subtract(const RegTile& rest, const WholeRows& left, int i, int j, Summing summing,
+                          PairedLane lane) const {
+    RegTile sum;
+#pragma unroll
+    for (int e = 0; e < 8; ++e)
+      sum.at[e / 4][e % 4] = summing == Summing::kInTurn ? rest.at[e / 4][e % 4] : 0.0f;
+#pragma unroll
+    for (int c = 0; c < 4; ++c) {
+      const Quad quad = quads(4 * i + lane.q, 4 * j + c);
+#pragma unroll
+      for (int e = 0; e < 32; ++e) {
+        const int k = e / 8, h = e / 4 % 2, r = e % 4;
+        sum.at[h][r] = fmaf(-left.quarters[c].at[h][k], quad.at[r][k], sum.at[h][r]);
+      }
+    }
+#pragma unroll
+    for (int e = 0; e < 8; ++e)
+      if (summing == Summing::kInBlocks) sum.at[e / 4][e % 4] += rest.at[e / 4][e % 4];
+    return sum;
+  }
+
+  // Solves X T^T = x in place, for the triangle of register tile (j, j). `diagonal` is the whole
+  // tile's.
+  template <bool kUpper>
+  DEVICE void solve_step(RegTile& x, int j, const Divisor<float>* diagonal, PairedLane lane) const {
+    substitute_in_any_range<kUpper>(x.at, lane, 4, diagonal + j * kRegTile,
+                                    [&](int r, int c) { return quads(4 * j + r, 4 * j + c); });
+  }
+
+  // Takes step j's solutions, which are in rest[0], out of so many later steps. Those move up by
+  // one, so that one copy of the code serves every step.
+  template <bool kUpper>
+  DEVICE void eliminate(RegTile (&rest)[kSteps], int j, int later, Summing summing,
+                        PairedLane lane) const {
+    const WholeRows solved(rest[0], lane);
+#pragma unroll
+    for (int k = 1; k < kSteps; ++k)
+      if (k <= later)
+        rest[k - 1] = subtract(rest[k], solved, kUpper ? j - k : j + k, j, summing, lane);
+  }
+
+  // Solves for the first `steps` register tiles of a warp tile, and calls store(tile, column) for
+  // each.
+  template <bool kUpper, class Store>
+  DEVICE void solve(const RegTile (&warp_tile)[kSteps], int steps, const Divisor<float>* diagonal,
+                    Summing summing, PairedLane lane, Store store) const {
+    RegTile rest[kSteps];
+#pragma unroll
+    for (int k = 0; k < kSteps; ++k) rest[k] = warp_tile[in_order<kUpper>(k, kSteps)];
+#pragma unroll 1
+    for (int done = 0; done < kSteps; ++done) {
+      const int j = in_order<kUpper>(done, kSteps);
+      if (kUpper && j >= steps) {
+#pragma unroll
+        for (int k = 1; k < kSteps; ++k) rest[k - 1] = rest[k];
+        continue;
+      }
+      solve_step<kUpper>(rest[0], j, diagonal, lane);
+      store(rest[0], j * kRegTile);
+      const int later = kUpper ? j : steps - 1 - j;
+      if (later == 0) return;
+      eliminate<kUpper>(rest, j, later, summing, lane);
+    }
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["factor/plain.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/plain.cuh"
+// The attempt in plain FP32, which has FP32's range, and the last word on whether a matrix is
+// definite.
+//
+// Roots and quotients are exact where they can be. In a matrix that may be singular, each entry
+// takes its products off in turn, in the order of their columns. So a factor that FP32 can hold is
+// found exactly, and rounding errors shrink as the entries do. Any other sums them in blocks.
+//
+// per_block_plain.cuh has the per-block kernel's attempt, and attempts/plain_task.cuh the tile
+// kernel's. This file has what they share.
+#pragma once
+
+#include "core/plain_tile.cuh"
+#include "factor/attempt.cuh"
+
+namespace potrf {
+
+// A register tile of A as kPlain takes it. Its corner is so many rows `below` the diagonal.
+DEVICE RegTile with_shift(RegTile tile, int below, const Matrix& matrix, float shift, Lane lane) {
+#pragma unroll
+  for (int e = 0; e < 8; ++e) {
+    float& entry = tile.at[e / 4][e % 4];
+    if (below + lane.row() + e / 4 == lane.column() + e % 4) entry = matrix.shifted(entry, shift);
+  }
+  return tile;
+}
+
+// POTRF of a register tile, which it also leaves as tile (j, j) in shared memory. Its upper
+// triangle and its rows past n may hold anything, before and after. Lane r takes row r, and has
+// that row's least pivot.
+//
+// A diagonal entry is its pivot over the root. So a later row that repeats this one divides that
+// back to the root, and its own pivot is then as near zero as can be.
+template <int kSteps>
+DEVICE RegTile factor_plainly(const RegTile& x, PlainTile<kSteps>& tile, int j, float least,
+                              PairedLane lane) {
+  const int own = reread_thread_index() % 32, r = j * kRegTile + own % kRegTile;
+  tile.put(x, j, j, lane.patch);
+  __syncwarp();
+  float row[kRegTile];
+#pragma unroll
+  for (int c = 0; c < kRegTile; c += 4) read_four(row + c, tile.quads.four(r, j * kRegTile + c));
+  float pivot = row[0];
+#pragma unroll
+  for (int k = 0; k < kRegTile; ++k) {
+    row[k] =
+        Root<float>::of(__shfl_sync(kAllLanes, pivot < least ? 0.0f : pivot, k)).divide(row[k]);
+    // The next pivot's lane needs no shuffle for it.
+    if (k + 1 < kRegTile) pivot = fmaf(-row[k], row[k], row[k + 1]);
+#pragma unroll
+    for (int c = k + 1; c < kRegTile; ++c)
+      row[c] = fmaf(-row[k], __shfl_sync(kAllLanes, row[k], c), row[c]);
+  }
+  __syncwarp();
+#pragma unroll
+  for (int c = 0; c < kRegTile; c += 4)
+    if (own < kRegTile) write_four(tile.quads.four(r, j * kRegTile + c), chunk_of(row + c));
+  __syncwarp();
+  return tile.quads.get(j * kRegTile, j * kRegTile, lane.patch);
 }
 
 }  // namespace potrf
@@ -2771,8 +3350,8 @@ SOURCES["factor/attempts/plain_warp.cuh"] = (
 // Waiting. The whole block makes each call, and meets in it.
 #pragma once
 
-#include "core/plain_tile.cuh"
 #include "factor/attempts/verdict.cuh"
+#include "factor/plain.cuh"
 #include "factor/tiled/view.cuh"
 
 namespace potrf {
@@ -2784,29 +3363,14 @@ struct PlainShared {
   Drawn drawn;
 };
 
-// POTRF of a register tile, with `rows` real rows. Its upper triangle may hold anything, before
-// and after. Lane k has row k's least pivot.
-DEVICE void factor_plainly(RegTile& x, int rows, float least, PairedLane lane) {
-  const int top = lane.patch.row(), left = lane.patch.column();
+DEVICE void add_input(WarpTile& warp_tile, const TileView& view, float shift) {
+  const int top = view.top + view.warp_tile_top();
+  const auto fetched =
+      WarpTileView(view.matrix.a_view(), top, view.left, view.lane).fetch_run<kSteps>();
 #pragma unroll
-  for (int k = 0; k < kRegTile; ++k) {
-    const int q = k / 4, i = k % 4;
-    const float found = lane.from_patch(k / 2 * 4 + q, x.at[k % 2][i]);
-    const float pivot = found < __shfl_sync(kAllLanes, least, k) ? 0.0f : found;
-    const auto root = Root<float>::of(k < rows ? pivot : 1.0f);
-    float own[2];
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      own[h] = root.divide(lane.from(q, x.at[h][i]));
-      if (lane.q == q) x.at[h][i] = top + h == k ? root.root : own[h];
-    }
-#pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      const float other = lane.from_patch((left + j) / 2 * 4, own[j % 2]);
-#pragma unroll
-      for (int h = 0; h < 2; ++h)
-        if (left + j > k) x.at[h][j] = fmaf(-own[h], other, x.at[h][j]);
-    }
+  for (int b = 0; b < kSteps; ++b) {
+    const int below = top - view.left - b * kRegTile;
+    warp_tile[b] = warp_tile[b] + with_shift(fetched[b], below, view.matrix, shift, view.lane);
   }
 }
 
@@ -2825,22 +3389,6 @@ struct PlainWarp {
   // This warp's warp tile of the tile of L at (top, left).
   DEVICE WarpTileView of_l(int top, int left) const {
     return {view.matrix.l_view(), top + view.warp * kRegTile, left, view.lane};
-  }
-
-  DEVICE void add_input(WarpTile& warp_tile, float shift) const {
-    const WarpTileView a(view.matrix.a_view(), view.top + view.warp_tile_top(), view.left,
-                         view.lane);
-    const auto fetched = a.fetch_run<kSteps>();
-#pragma unroll
-    for (int b = 0; b < kSteps; ++b) {
-      const RegTile input = fetched[b];
-#pragma unroll
-      for (int e = 0; e < 8; ++e) {
-        const float entry = input.at[e / 4][e % 4];
-        const bool is_diagonal = view.row() + e / 4 == view.column() + b * kRegTile + e % 4;
-        warp_tile[b].at[e / 4][e % 4] += is_diagonal ? view.matrix.shifted(entry, shift) : entry;
-      }
-    }
   }
 
   // For sums in blocks: adds the earlier tile columns' sum, which waits in this tile's place in L,
@@ -2925,17 +3473,15 @@ struct PlainWarp {
   DEVICE int factor(WarpTile& warp_tile, OnStored on_stored) const {
     const WarpTileView own = of_l(view.top, view.left);
     const int top = view.top + view.warp * kRegTile;
-    const int own_row = min(top + reread_thread_index() % kRegTile, view.matrix.n - 1);
-    const float least = least_pivot(view.matrix.diagonal(own_row));
+    const int own_row = top + reread_thread_index() % kRegTile;
+    const float least = least_pivot(view.matrix.diagonal(min(own_row, view.matrix.n - 1)));
     uint32_t faults = 0;
     __syncthreads();
 #pragma unroll 1
     for (int step = 0; step < view.live_warp_tiles(); ++step) {
       if (view.warp == step) {
-        factor_plainly(warp_tile[0], view.matrix.n - top, least, lane);
-        shared.tile.put(warp_tile[0], step, step, view.lane);
-        __syncwarp();
-        faults = __ballot_sync(kAllLanes, !(put_divisors() > 0.0f));
+        warp_tile[0] = factor_plainly(warp_tile[0], shared.tile, step, least, lane);
+        faults = __ballot_sync(kAllLanes, !(put_divisors() > 0.0f) && own_row < view.matrix.n);
       }
       __syncthreads();
       if (view.warp > step) {
@@ -2948,271 +3494,6 @@ struct PlainWarp {
         shared.tile.eliminate<false>(warp_tile, step, view.warp - step, summing, lane);
     }
     return faults ? top + __ffs(faults) : 0;
-  }
-};
-
-}  // namespace potrf
-"""
-)
-
-SOURCES["factor/plain.cuh"] = (
-    r"""#line 1 "potrf/cuda/factor/plain.cuh"
-// The attempt in plain FP32, which has FP32's range, and the last word on whether a matrix is
-// definite. This is the per-block kernel's; attempts/plain_task.cuh has the tile kernel's.
-//
-// Roots and quotients are exact where they can be. In a matrix that may be singular, each entry
-// takes its products off in turn, in the order of their columns. So a factor that FP32 can hold is
-// found exactly, and rounding errors shrink as the entries do. Any other sums them in blocks.
-//
-// Layout. The work is done in place in the output, whose zeros an earlier attempt has written. A
-// warp takes one square of 32 x 32 entries at a time. It needs no shared memory.
-//
-// Waiting. A whole block makes each call, and meets at its barriers.
-#pragma once
-
-#include "core/plain_tile.cuh"
-#include "factor/attempt.cuh"
-
-namespace potrf {
-
-constexpr int kSquare = 32;
-
-struct PlainMatrix {
-  Matrix matrix;
-  float shift;
-  Summing summing;
-  int warp, warps;
-  int n = matrix.n;
-
-  DEVICE static int own_lane() { return reread_thread_index() % 32; }
-
-  // Calls body(entry, r, c) for this lane's part of a square's lower triangle. Lane 4 g + q holds
-  // rows g, g + 8, ... of columns q, q + 4, ...
-  template <class Body>
-  DEVICE void for_entries(float (&part)[4][8], int top, int left, Body body) const {
-    const int lane = own_lane();
-#pragma unroll
-    for (int e = 0; e < 32; ++e) {
-      const int r = top + lane / 4 + e / 8 * 8, c = left + lane % 4 + e % 8 * 4;
-      if (c <= r && r < n) body(part[e / 8][e % 8], r, c);
-    }
-  }
-
-  // Subtracts the products of L's columns [first, end). If `first` is zero, it starts from A.
-  DEVICE void subtract_in_square(int top, int left, int first, int end) const {
-    const int g = own_lane() / 4, q = own_lane() % 4;
-    float rest[4][8] = {};
-    if (first == 0)
-      for_entries(rest, top, left, [&](float& entry, int r, int c) {
-        entry = r == c ? matrix.shifted(matrix.a(r, c), shift) : matrix.a(r, c);
-      });
-#pragma unroll 1
-    for (int k = first + q; k < end; k += 4) {
-      float rows[4], columns[4];
-#pragma unroll
-      for (int h = 0; h < 4; ++h) {
-        rows[h] = matrix.l(min(top + g + 8 * h, n - 1), k);
-        columns[h] = matrix.l(min(left + g + 8 * h, n - 1), k);
-      }
-#pragma unroll
-      for (int turn = 0; turn < 4; ++turn) {
-        float x[4];
-#pragma unroll
-        for (int h = 0; h < 4; ++h) x[h] = __shfl_sync(kAllLanes, rows[h], turn, 4);
-#pragma unroll
-        for (int i = 0; i < 8; ++i) {
-          const float y = __shfl_sync(kAllLanes, columns[i / 2], i % 2 * 16 + 4 * q + turn);
-#pragma unroll
-          for (int h = 0; h < 4; ++h) rest[h][i] = fmaf(-x[h], y, rest[h][i]);
-        }
-      }
-    }
-    if (first > 0)
-      for_entries(rest, top, left, [&](float& entry, int r, int c) { entry += matrix.l(r, c); });
-    for_entries(rest, top, left, [&](float entry, int r, int c) { matrix.l(r, c) = entry; });
-  }
-
-  // Factors a square on the diagonal, or solves one against the square that is. A lane holds a row,
-  // and shifts it left at each step.
-  DEVICE void finish_square(int top, int left) const {
-    const int lane = own_lane(), r = top + lane;
-    float rest[kSquare];
-#pragma unroll
-    for (int j = 0; j < kSquare; ++j)
-      rest[j] = left + j <= r && r < n ? matrix.l(r, left + j) : 0.0f;
-    const float least = least_pivot(matrix.diagonal(min(r, n - 1)));
-#pragma unroll 1
-    for (int k = 0; k < min(kSquare, n - left); ++k) {
-      if (r == left + k && rest[0] < least) rest[0] = 0.0f;
-      float y = top == left ? rest[0] : matrix.l(left + lane, left + k);
-      const float pivot = __shfl_sync(kAllLanes, y, k);  // or, below the diagonal, its root
-      const auto root =
-          top == left ? Root<float>::of(pivot) : Root<float>{pivot, rcp_approx(pivot)};
-      const float x = root.divide(rest[0]);
-      if (top == left) y = x;
-      if (left + k <= r && r < n) matrix.l(r, left + k) = x;
-#pragma unroll
-      for (int j = 1; j < kSquare; ++j)
-        rest[j - 1] = fmaf(-x, __shfl_sync(kAllLanes, y, k + j), rest[j]);
-    }
-  }
-
-  // Subtracts all columns left of a column of squares from it.
-  DEVICE void subtract(int left) const {
-    const int block = summing == Summing::kInTurn ? n : kSquare;
-#pragma unroll 1
-    for (int top = left + warp * kSquare; top < n; top += warps * kSquare)
-#pragma unroll 1
-      for (int first = 0; first == 0 || first < left; first += block)
-        subtract_in_square(top, left, first, min(first + block, left));
-    __syncthreads();
-  }
-
-  // Returns the order of the first leading minor that is not positive definite, or zero.
-  DEVICE int factor() const {
-#pragma unroll 1
-    for (int left = 0; left < n; left += kSquare) {
-      subtract(left);
-      // The square on the diagonal goes first, and alone.
-#pragma unroll 1
-      for (int top = left; top < n;) {
-        const int end = top == left ? top + kSquare : min(n, top + warps * kSquare);
-        if (top + warp * kSquare < end) finish_square(top + warp * kSquare, left);
-        __syncthreads();
-        top = end;
-      }
-      const int r = left + own_lane();
-      const uint32_t faults = __ballot_sync(kAllLanes, r < n && !(matrix.l(r, r) > 0.0f));
-      if (faults) return left + __ffs(faults);
-    }
-    return 0;
-  }
-};
-
-}  // namespace potrf
-"""
-)
-
-SOURCES["factor/condition.cuh"] = (
-    r"""#line 1 "potrf/cuda/factor/condition.cuh"
-// Whether a matrix that has factored is singular to working precision, though no pivot was tiny.
-//
-// A pivot's relative error is about eps times the squared norm of its row of L's inverse, when L's
-// rows have norm 1. That can be huge while every pivot is fair. So a block solves L y = b for a few
-// random b, and looks at the size of each row of y.
-//
-// Layout. Shared memory has a row's entries of every b side by side, and they turn into y's. One
-// warp substitutes against a square on the diagonal, and then all take the squares under it.
-//
-// Waiting. The whole block meets before and after each substitution.
-#pragma once
-
-#include "core/scaling.cuh"
-#include "factor/plain.cuh"
-
-namespace potrf {
-
-constexpr int kMaxEstimatedOrder = 4096;
-constexpr int kSamples = 4;
-// For a row's root mean square. A singular matrix gives about 1 / sqrt(eps), which is 2,900.
-constexpr float kMaxGrowth = 400.0f;
-
-// Whether L's first register tile, as `highest` scales it, is FP16 numbers but for rounding errors,
-// and not nearly diagonal. Then kPlain may make no error at all, and is worth a condition estimate
-// at any order.
-DEVICE bool starts_exact(const RegTile& corner, Lane lane) {
-  const RegTile errors = corner - rounded(corner);
-  bool is_inexact = false, is_linked = false;
-#pragma unroll
-  for (int e = 0; e < 8; ++e) {
-    const int h = e / 4, i = e % 4;
-    is_inexact |= !(fabsf(errors.at[h][i]) <= kHighestRowNorm * 0x1p-16f);
-    is_linked |=
-        lane.row() + h > lane.column() + i && fabsf(corner.at[h][i]) >= kHighestRowNorm / 64;
-  }
-  return !__any_sync(kAllLanes, is_inexact) && __any_sync(kAllLanes, is_linked);
-}
-
-struct ConditionEstimate {
-  static constexpr int kRowBytes = kSamples * sizeof(float);
-
-  Matrix matrix;
-  float* rows;  // in shared memory: kRowBytes for each
-  int warp, warps;
-  Lane lane;
-  int n = matrix.n;
-
-  DEVICE float* row(int r) const { return rows + kSamples * r; }
-
-  // Entries have a variance of 1, times their row's squared norm.
-  DEVICE void draw() const {
-#pragma unroll 1
-    for (int top = kSquare * warp; top < n; top += kSquare * warps) {
-      const int r = top + lane.index, real = min(r, n - 1);
-      const float scale = sqrtf(48.0f) * rcp_approx(rsqrtf(matrix.diagonal(real)));
-#pragma unroll
-      for (int p = 0; p < kSamples; ++p) row(r)[p] = (dither(kSamples * r + p, 0) - 0.75f) * scale;
-    }
-  }
-
-  // A lane takes a row. Returns whether that is too large.
-  DEVICE bool substitute(int left) const {
-    const int r = min(left + lane.index, n - 1);
-    const float reciprocal = rcp_approx(matrix.l(r, r));
-    float y[kSamples], multipliers[kSquare], squares = 0.0f;
-#pragma unroll
-    for (int k = 0; k < kSquare; ++k)
-      multipliers[k] = left + k < r ? matrix.l(r, left + k) * reciprocal : 0.0f;
-#pragma unroll
-    for (int p = 0; p < kSamples; ++p) y[p] = row(r)[p] * reciprocal;
-    __syncwarp();
-#pragma unroll
-    for (int k = 0; k < kSquare; ++k)
-#pragma unroll
-      for (float& entry : y) entry = fmaf(-multipliers[k], __shfl_sync(kAllLanes, entry, k), entry);
-#pragma unroll
-    for (int p = 0; p < kSamples; ++p) {
-      if (left + lane.index < n) row(r)[p] = y[p];
-      squares = fmaf(y[p], y[p], squares);
-    }
-    return !(squares <= kSamples * kMaxGrowth * kMaxGrowth);
-  }
-
-  // So many lanes share a row that their loads lie side by side.
-  template <int kLanes>
-  DEVICE void subtract(int top, int left) const {
-#pragma unroll
-    for (int pass = 0; pass < kLanes; ++pass) {
-      const int r = top + pass * (32 / kLanes) + lane.index / kLanes;
-      float sums[kSamples] = {};
-#pragma unroll
-      for (int k = 0; k < kSquare; k += kLanes) {
-        const int c = left + k + lane.index % kLanes;
-        const float entry = matrix.l(min(r, n - 1), c);
-#pragma unroll
-        for (int p = 0; p < kSamples; ++p) sums[p] = fmaf(entry, row(c)[p], sums[p]);
-      }
-#pragma unroll
-      for (int p = 0; p < kSamples; ++p) {
-        const float sum = sum_across(sums[p], lane, 1, kLanes);
-        if (r < n && lane.index % kLanes == 0) row(r)[p] -= sum;
-      }
-    }
-  }
-
-  DEVICE bool grows() const {
-    __syncthreads();
-    draw();
-#pragma unroll 1
-    for (int left = 0; left < n; left += kSquare) {
-      __syncthreads();
-      // The vote shows the compiler that all lanes agree.
-      if (__any_sync(kAllLanes, __syncthreads_or(warp == 0 && substitute(left)))) return true;
-#pragma unroll 1
-      for (int top = left + (warp + 1) * kSquare; top < n; top += warps * kSquare)
-        matrix.has(kOutputIsByColumns) ? subtract<1>(top, left) : subtract<8>(top, left);
-    }
-    return false;
   }
 };
 
@@ -3400,386 +3681,6 @@ struct Newton {
       transpose = plus_product(transpose, transpose, g);
     }
     return false;
-  }
-};
-
-}  // namespace potrf
-"""
-)
-
-SOURCES["core/pivot.cuh"] = (
-    r"""#line 1 "potrf/cuda/core/pivot.cuh"
-// POTRF of one register tile on the diagonal.
-//
-// Layout. One warp factors, a row to a lane, and the spare 16 lanes carry the identity through the
-// same steps. It leaves a *pivot fragment*, which is all that a solve needs, and a *companion*.
-//
-// At `high` the pivot fragment is the inverse of the tile's factor, and the companion has the
-// factor's columns.
-//
-// At `highest` the factor is M S, where M is unit lower triangular and S is diagonal. Row k of the
-// pivot fragment holds pivot k and then column k of M, for FP32 substitution. The companion is M's
-// inverse, times kMoved and without its diagonal. A product with that is far cheaper, but
-// multiplies its own rounding errors by M's condition number. So its first word is zero only if
-// that is small.
-//
-// Waiting. Every other pivot of the matrix waits for these, so latency is all that counts here.
-#pragma once
-
-#include "core/product.cuh"
-
-namespace potrf {
-
-// The most that a row of M, or a column of its inverse, may add up to beside the diagonal.
-constexpr float kMaxMultipliers = 3.0f;
-// Entries of A are under 2^24. This factor moves from them to M's inverse, so that both suit FP16.
-constexpr float kMoved = 512.0f;
-
-// Warps take turns at this, as they do at the pivots.
-struct PivotScratch {
-  float rows[kRegTile][kRegTile + 4];
-  float pairs[kRegTile / 2][2 * 32];  // each lane's entries in two columns
-};
-
-// A lane's absolute sums: of its whole row, and of the part left of its pivot.
-struct RowSums {
-  float running = 0.0f, own = 0.0f;
-
-  // Returns what the lane keeps of this column.
-  DEVICE float add(float entry, bool is_pivot, float pivot) {
-    if (is_pivot) own = running;
-    running += fabsf(entry);
-    return is_pivot ? pivot : entry;
-  }
-};
-
-// The factorization of one tile by one warp.
-template <class Precision>
-struct PivotTile {
-  Lane lane;
-  SharedFragment& shared_fragment;
-  SharedFragment& companion;
-
-  // Fills the pivot fragment.
-  DEVICE void factor(const RegTile& tile, PivotScratch& scratch) const {
-    const int r = lane.index % kRegTile;
-    const bool spare = lane.index >= kRegTile;
-    const auto& [upper, lower] = tile.at;
-    if (lane.column() == 0)
-      write_four(&scratch.pairs[0][2 * lane.row()], {upper[0], upper[1], lower[0], lower[1]});
-    write_four(&scratch.rows[lane.row()][lane.column()], {upper[0], upper[1], upper[2], upper[3]});
-    write_four(&scratch.rows[lane.row() + 1][lane.column()],
-               {lower[0], lower[1], lower[2], lower[3]});
-    __syncwarp();
-    float a[kRegTile];
-#pragma unroll
-    for (int c = 0; c < kRegTile; ++c) a[c] = c != r ? 0.0f : kIsHigh<Precision> ? 1.0f : kMoved;
-#pragma unroll
-    for (int c = 0; c < kRegTile; c += 4)
-      if (!spare) read_four(&a[c], &scratch.rows[r][c]);
-
-    RowSums sums;
-    SharedFragment& results = spare == kIsHigh<Precision> ? shared_fragment : companion;
-#pragma unroll
-    for (int k = 0; k < kRegTile; k += 2) {
-      float pair[kRegTile][2];
-      // `highest` does more with the pivots before it needs the rest of their columns,
-      // so it gains by having them sooner.
-      const int first_shared = k > 0 && !kIsHigh<Precision> ? k + 2 : k;
-      if (first_shared > k) {
-        pair[k][0] = __shfl_sync(kAllLanes, a[k], k);
-        pair[k + 1][0] = __shfl_sync(kAllLanes, a[k], k + 1);
-        pair[k + 1][1] = __shfl_sync(kAllLanes, a[k + 1], k + 1);
-      }
-      if (k > 0 && first_shared < kRegTile) {
-        *reinterpret_cast<float2*>(&scratch.pairs[k / 2][2 * lane.index]) = {a[k], a[k + 1]};
-        __syncwarp();
-      }
-#pragma unroll
-      for (int j = first_shared; j < kRegTile; j += 2)
-        read_four(&pair[0][0] + 2 * j, &scratch.pairs[k / 2][2 * j]);
-      // Results go out a step late: a store ahead of the loads above would hold them up.
-      if (k > 0) results.row(k - 2)[r] = a[k - 2], results.row(k - 1)[r] = a[k - 1];
-      eliminate_pair(a, pair, k, sums);
-    }
-    results.row(kRegTile - 2)[r] = a[kRegTile - 2], results.row(kRegTile - 1)[r] = a[kRegTile - 1];
-    if constexpr (!kIsHigh<Precision>) {
-      const float limit = spare ? (kMaxMultipliers + 1) * kMoved : kMaxMultipliers;
-      const bool is_unfit = __any_sync(kAllLanes, !((spare ? sums.running : sums.own) <= limit));
-      if (spare) companion.row(r)[r] = is_unfit;
-    }
-    __syncwarp();
-  }
-
-  // Takes columns k and k + 1, which every lane has in `pair`, out of this lane's row `a`. The
-  // second pivot is the pair's determinant over the first, so neither waits for the other.
-  DEVICE void eliminate_pair(float (&a)[kRegTile], const float (&pair)[kRegTile][2], int k,
-                             RowSums& sums) const {
-    const float pivot = pair[k][0], link = pair[k + 1][0], last = pair[k + 1][1];
-    const float determinant = fmaf(pivot, last, -(link * link));
-    const float over_determinant = rcp_approx(determinant);
-    if constexpr (kIsHigh<Precision>) {
-      // Cramer's rule, which the guard on the pivots makes safe. The next pair is needed soonest,
-      // so it takes the reciprocal last.
-      const float first = fmaf(a[k], last, -(a[k + 1] * link));
-      const float second = fmaf(a[k + 1], pivot, -(a[k] * link));
-#pragma unroll
-      for (int j = k + 2; j < kRegTile; ++j)
-        a[j] = j < k + 4
-                   ? fmaf(-over_determinant, fmaf(first, pair[j][0], second * pair[j][1]), a[j])
-                   : fmaf(-(first * over_determinant), pair[j][0],
-                          fmaf(-(second * over_determinant), pair[j][1], a[j]));
-      const float scale = rsqrt_approx(pivot);
-      a[k] *= scale, a[k + 1] = second * scale * rsqrt_approx(determinant);
-    } else {
-      const float reciprocal = rcp_approx(pivot), ratio = link * reciprocal;
-      const float first = a[k] * reciprocal;
-      const float rest = fmaf(-a[k], ratio, a[k + 1]), second = rest * (pivot * over_determinant);
-#pragma unroll
-      for (int j = k + 2; j < kRegTile; ++j)
-        a[j] = fmaf(-second, fmaf(-pair[j][0], ratio, pair[j][1]), fmaf(-first, pair[j][0], a[j]));
-      const bool spare = lane.index >= kRegTile;
-      a[k] = sums.add(spare ? a[k] : first, lane.index == k, pivot);
-      a[k + 1] = sums.add(spare ? rest : second, lane.index == k + 1, determinant * reciprocal);
-    }
-  }
-
-  // At `highest`, for this lane's row. NaN and infinity fail.
-  DEVICE bool has_pivot_over(float floor) const {
-    const int r = lane.index % kRegTile;
-    return shared_fragment.row(r)[r] > floor && shared_fragment.row(r)[r] <= kMaxFloat;
-  }
-
-  // The factor that was found, with zeros above the diagonal.
-  DEVICE RegTile result() const {
-    RegTile factor;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int c = lane.column() + i;
-      const float* column = (kIsHigh<Precision> ? companion : shared_fragment).row(c);
-      const float root = kIsHigh<Precision> ? column[c] : column[c] * rsqrt_refined(column[c]);
-#pragma unroll
-      for (int h = 0; h < 2; ++h) {
-        const int r = lane.row() + h;
-        factor.at[h][i] = r < c    ? 0.0f
-                          : r == c ? root
-                                   : column[r] * (kIsHigh<Precision> ? 1.0f : root);
-      }
-    }
-    return factor;
-  }
-};
-
-}  // namespace potrf
-"""
-)
-
-SOURCES["core/trsm.cuh"] = (
-    r"""#line 1 "potrf/cuda/core/trsm.cuh"
-// TRSM of one register tile against a pivot fragment; see core/pivot.cuh.
-#pragma once
-
-#include "core/product.cuh"
-
-namespace potrf {
-
-// A left operand in two parts, in the tensor cores' order of registers.
-struct SplitA {
-  uint4 high, low;
-
-  DEVICE SplitA(const SharedFragment& from, Lane lane)
-      : high(from.part[0][lane.index]), low(from.part[1][lane.index]) {}
-
-  DEVICE void store(SharedFragment& to, Lane lane) const { to.write<2>({high, low}, lane); }
-
-  DEVICE explicit SplitA(const RegTile& a) {
-    const auto [h, l] = split<2>(a).part;
-    high = {h.x, h.z, h.y, h.w}, low = {l.x, l.z, l.y, l.w};
-  }
-
-  // a b^T. Tensor cores truncate as they add, so `highest` has both small terms go first. `high`
-  // has no time for a chain of three.
-  template <class Precision>
-  DEVICE RegTile times(const SplitFragment<2>& b) const {
-    RegTile x{}, apart{};
-    add_product(kIsHigh<Precision> ? apart : x, low, b.part[0]);
-    add_product(x, high, b.part[!kIsHigh<Precision>]);
-    add_product(x, high, b.part[kIsHigh<Precision>]);
-    return kIsHigh<Precision> ? x + apart : x;
-  }
-};
-
-// Solves X L^T = tile for the L of a pivot fragment at `highest`.
-// The four lanes of a row take turns: each finishes its four columns and passes them on.
-// A copy in each caller would make the tile kernel outgrow the instruction cache.
-OUT_OF_LINE RegTile substitute_right_at(RegTile tile, uint32_t own_word, Lane lane) {
-  SharedFragment& shared_fragment =
-      shared_at<SharedFragment>(own_word - sizeof(uint4) * lane.index);
-  const int first = lane.column();
-  float own[4][4];
-#pragma unroll
-  for (int i = 0; i < 4; ++i)
-    read_four(own[i], shared_fragment.row(first) + first +
-                          (shared_fragment.row(i) - shared_fragment.row(0)));
-  RegTile rest = tile, x;
-#pragma unroll
-  for (int turn = 0; turn < 4; ++turn) {
-    x = rest;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      float multipliers[4];
-      if (turn < 3) read_four(multipliers, shared_fragment.row(4 * turn + i) + first);
-#pragma unroll
-      for (int h = 0; h < 2; ++h) {
-#pragma unroll
-        for (int j = i + 1; j < 4; ++j) x.at[h][j] = fmaf(-x.at[h][i], own[i][j], x.at[h][j]);
-        if (turn == 3) continue;
-        const float passed = __shfl_sync(kAllLanes, x.at[h][i], turn, 4);
-#pragma unroll
-        for (int j = 0; j < 4; ++j)
-          if (first > 4 * turn) rest.at[h][j] = fmaf(-passed, multipliers[j], rest.at[h][j]);
-      }
-    }
-  }
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const float scale = rsqrt_refined(own[i][i]);
-    x.at[0][i] *= scale, x.at[1][i] *= scale;
-  }
-  return x;
-}
-
-// It passes the address of the lane's own word. The shared fragment's is the same in every task, so
-// the compiler would keep each step's in a register all through the tile kernel.
-DEVICE RegTile substitute_right(const RegTile& tile, SharedFragment& shared_fragment, Lane lane) {
-  return substitute_right_at(tile, shared_address(&shared_fragment.part[0][lane.index]), lane);
-}
-
-}  // namespace potrf
-"""
-)
-
-SOURCES["core/packed.cuh"] = (
-    r"""#line 1 "potrf/cuda/core/packed.cuh"
-// Solves against a pivot fragment, as it is or *packed*: with what each of many solves would work
-// out from it done once.
-//
-// Layout. At `high` a packed fragment is the pivot fragment's inverse, split for the tensor cores.
-//
-// At `highest` it is the companion, split in the same way, if that is fit for use. Any other shared
-// fragment stays as it is. The first word tells which: a zero, or a pivot. Four lanes whose patches
-// lie above the companion's diagonal carry the inverse of S in their high parts:
-//
-//     lane  0   1   2   3*       * lane 4 q + 3 has entries 4 q to 4 q + 3, in FP32
-//           4   5   6   7*
-//           8   9  10  11*
-//          12  13  14  15*
-//          ...
-#pragma once
-
-#include "core/pivot.cuh"
-#include "core/trsm.cuh"
-
-namespace potrf {
-
-DEVICE bool carries_scales(Lane lane) { return lane.index % 4 == 3 && lane.index < 16; }
-
-// A lane's part of what a solve at `highest` works out from the pivots.
-struct PivotInverse {
-  Lane lane;
-  SharedFragment& shared_fragment;
-  SplitFragment<2> words;  // the companion
-  float4 scales;           // the inverse of S, in this lane's columns
-  bool is_unfit;
-
-  DEVICE explicit PivotInverse(const PivotTile<Highest>& pivots)
-      : lane(pivots.lane),
-        shared_fragment(pivots.shared_fragment),
-        words(split<2>(pivots.companion.read_tile(lane))),
-        scales(scales_of(lane.index % 4)),
-        is_unfit(pivots.companion.part[0][0].x) {}
-
-  // Entries 4 q to 4 q + 3 of the inverse of S.
-  DEVICE float4 scales_of(int q) const {
-    const auto scale = [&](int i) {
-      return rsqrt_refined((shared_fragment.row(4 * q) + 4 * q +
-                            (shared_fragment.row(i) - shared_fragment.row(0)))[i]);
-    };
-    return {scale(0), scale(1), scale(2), scale(3)};
-  }
-
-  // The whole packed fragment, in shared memory. It needs no more roots than a solve does.
-  DEVICE void pack_into(SharedFragment& to) const {
-    if (is_unfit) return to.write(shared_fragment.read<2>(lane), lane);
-    if (!carries_scales(lane)) to.part[0][lane.index] = words.part[0];
-    to.part[1][lane.index] = words.part[1];
-    if (lane.index < 4) reinterpret_cast<float4&>(to.part[0][lane.column() + 3]) = scales;
-  }
-};
-
-// Solves X L^T = tile. Building one does the work that needs no pivots.
-template <class Precision>
-struct RightSolver {
-  SplitA tile;
-
-  DEVICE explicit RightSolver(const RegTile& b) : tile(b) {}
-
-  // One warp may build it for another, and pass it through shared memory.
-  struct Stored {
-    SharedFragment tile;
-  };
-
-  DEVICE RightSolver(const Stored& from, Lane lane) : tile(from.tile, lane) {}
-  DEVICE void store(Stored& to, Lane lane) const { tile.store(to.tile, lane); }
-
-  DEVICE RegTile solve(SharedFragment& packed, Lane lane) const {
-    return tile.times<Precision>(packed.read<2>(lane));
-  }
-};
-
-template <>
-struct RightSolver<Highest> {
-  RegTile tile;
-  SplitA moved;
-
-  DEVICE explicit RightSolver(const RegTile& b) : tile(b), moved(b * (1 / kMoved)) {}
-
-  struct Stored {
-    SharedFragment tile, moved;
-  };
-
-  DEVICE RightSolver(const Stored& from, Lane lane)
-      : tile(from.tile.read_tile(lane)), moved(from.moved, lane) {}
-
-  DEVICE void store(Stored& to, Lane lane) const {
-    to.tile.write_tile(tile, lane), moved.store(to.moved, lane);
-  }
-
-  // The inverse's diagonal of ones stays out of the product, and so stays exact.
-  DEVICE RegTile times(const SplitFragment<2>& inverse, float4 scales) const {
-    RegTile x = tile + moved.times<Highest>(inverse);
-#pragma unroll
-    for (float* row : x.at)
-      row[0] *= scales.x, row[1] *= scales.y, row[2] *= scales.z, row[3] *= scales.w;
-    return x;
-  }
-
-  DEVICE RegTile solve(const PivotInverse& inverse) const {
-    const RegTile x = times(inverse.words, inverse.scales);
-    return inverse.is_unfit ? substitute_right(tile, inverse.shared_fragment, inverse.lane) : x;
-  }
-
-  // Substitution goes on through a product with zero, so that no branch comes between the product
-  // and the caller's next work, which can then overlap.
-  DEVICE RegTile solve(SharedFragment& packed, Lane lane) const {
-    RightSolver rest = *this;
-    SplitFragment<2> inverse = packed.read<2>(carries_scales(lane) ? Lane{1} : lane);
-    float4 scales = reinterpret_cast<float4&>(packed.part[0][lane.column() + 3]);
-    if (packed.part[0][0].x) {
-      rest.tile = substitute_right(tile, packed, lane);
-      rest.moved = SplitA(RegTile{}), inverse = {}, scales = {1.0f, 1.0f, 1.0f, 1.0f};
-    }
-    return rest.times(inverse, scales);
   }
 };
 
@@ -4463,7 +4364,7 @@ enum GuardFailure : uint32_t {
   kRowErrors = 4,
   kColumnErrors = 8,
   kUnsettled = 16,
-  kExactStart = 32,  // at `highest`; on its own it only calls for the condition estimate
+  kLargeEstimate = 32,  // of the condition number, at `highest`
   kLargeEntry = 64,
   kUnderflow = 128  // at `highest`, in some part; the whole matrix may still be sound
 };
@@ -4693,14 +4594,11 @@ SOURCES["factor/attempts/plain_task.cuh"] = (
 #pragma once
 
 #include "factor/attempts/plain_warp.cuh"
-#include "factor/condition.cuh"
 #include "factor/guards/pivots.cuh"
 #include "factor/tiled/order.cuh"
 #include "factor/tiled/writer.cuh"
 
 namespace potrf {
-
-static_assert(ConditionEstimate::kRowBytes * kMaxEstimatedOrder <= sizeof(PlainShared::tile));
 
 // Gives the whole block a word that its first thread works out.
 template <class Function>
@@ -4710,6 +4608,12 @@ DEVICE uint32_t agree_on(PlainShared& shared, Function work_out) {
   __syncthreads();
   return __shfl_sync(kAllLanes, shared.agreed, 0);
 }
+
+// Whether kPlain is a call's only attempt, or its last.
+enum class PlainUse { kAlone, kInLibrary, kOnLeaderboard };
+
+struct PlainTask;
+DEVICE bool update_in_tf32(WarpTile&, const PlainTask&);  // see tf32_update.cuh
 
 struct PlainTask {
   const TileParams& params;
@@ -4731,15 +4635,11 @@ struct PlainTask {
     return all.matters(params.matrices.n) ? failures : failures & ~kUnderflow;
   }
 
-  // Whether kHighest's factor stands after all. If so, this attempt is aborted.
-  DEVICE bool stands(uint32_t failures) const {
-    const TileView view(params.matrices, place);
-    const ConditionEstimate estimate{view.matrix, reinterpret_cast<float*>(&shared.tile), view.warp,
-                                     kWarps, view.lane};
-    if (failures && (failures != kExactStart || estimate.grows())) return false;
-    if (view.thread() == 0) st_relaxed(faults(kHighest).word(), 0);
-    if (view.warp == 0) faults(kPlain).abort_attempt(view.lane);
-    return true;
+  // Lets kHighest's factor stand after all, and aborts this attempt.
+  DEVICE void keep_factor() const {
+    const ThreadCoord coord = ThreadCoord::own();
+    if (coord.thread() == 0) st_relaxed(faults(kHighest).word(), 0);
+    if (coord.warp == 0) faults(kPlain).abort_attempt(coord.lane);
   }
 
   // Returns the lesser progress of this row and of its column's diagonal tile's, once that is at
@@ -4751,43 +4651,54 @@ struct PlainTask {
            stamp(kPlain);
   }
 
-  template <bool kIsFirst>
-  DEVICE void run() const {
-    const uint32_t failures = kIsFirst ? 0 : agree_on(shared, [&] { return remaining_failures(); });
-    if (!kIsFirst && place.row == 0 && stands(failures)) return;
-    const bool may_be_singular = !kIsFirst && failures != kUnderflow;
-    // Each use finds its addresses anew, or they would all take registers throughout.
-    const auto plain = [&] {
-      return PlainWarp({params.matrices, place}, shared,
-                       may_be_singular ? Summing::kInTurn : Summing::kInBlocks);
-    };
-    // After a fault only the flags matter, and they must still rise in their order.
-    const bool is_moot = agree_on(shared, [&] { return ld_acquire(faults(kPlain).word()); });
+  // Each use finds its addresses anew, or they would all take registers throughout.
+  DEVICE PlainWarp plain(Summing summing) const {
+    return {{params.matrices, place}, shared, summing};
+  }
 
-    // Sums in blocks take A's entry last, or it would absorb many small terms.
+  // Takes the tile from A, less its updates. Returns false if the attempt is aborted. Sums in
+  // blocks take A's entry last, or it would absorb many small terms.
+  DEVICE bool update(WarpTile& warp_tile, Summing summing, bool is_moot) const {
+    const bool in_turn = summing == Summing::kInTurn;
     const int before = place.column * kSteps;
-    WarpTile warp_tile{};
 #pragma unroll 1
     for (int done = 0, seen = 0;;) {
-      if (done == (may_be_singular ? 0 : before))
-        plain().add_input(warp_tile, params.attempts.margins.shift);
-      if (done == before) break;
+      if (done == (in_turn ? 0 : before))
+        add_input(warp_tile, plain(summing).view, params.attempts.margins.shift);
+      if (done == before) return true;
       if (done + kSteps == before && threadIdx.x < kTile)
         prefetch_line(params.matrices, place, threadIdx.x);
       if (seen <= done) seen = await(place.row, done + 1);
-      if (seen == kAborted) return;
+      if (seen == kAborted) return false;
       const int column = done / kSteps, first = done % kSteps;
       const int end = min(seen - column * kSteps, kSteps);
       done += end - first;
       if (is_moot) continue;
-      plain().subtract(warp_tile, column * kTile, first, end);
-      if (!may_be_singular && end == kSteps) plain().accumulate(warp_tile, column);
+      plain(summing).subtract(warp_tile, column * kTile, first, end);
+      if (!in_turn && end == kSteps) plain(summing).accumulate(warp_tile, column);
     }
+  }
+
+  template <PlainUse kUse>
+  DEVICE void run() const {
+    constexpr bool kIsFirst = kUse == PlainUse::kAlone;
+    const uint32_t failures = kIsFirst ? 0 : agree_on(shared, [&] { return remaining_failures(); });
+    if (!kIsFirst && place.row == 0 && !failures) return keep_factor();
+    const bool lacks_range = kUse == PlainUse::kInLibrary && failures == kUnderflow;
+    const Summing summing = kIsFirst || lacks_range ? Summing::kInBlocks : Summing::kInTurn;
+    // After a fault only the flags matter, and they must still rise in their order.
+    const bool is_moot = agree_on(shared, [&] { return ld_acquire(faults(kPlain).word()); });
+
+    WarpTile warp_tile{};
+    if constexpr (kUse == PlainUse::kInLibrary)
+      if (lacks_range && !update_in_tf32(warp_tile, *this)) return;
+    if (!lacks_range && !update(warp_tile, kIsFirst ? summing : Summing::kInTurn, is_moot)) return;
+    const int before = place.column * kSteps;
     const auto publish = [&](int steps) {
       publish_progress(progress(place.row), stamp(kPlain) + before + steps);
     };
     if (place.is_diagonal()) {
-      const int order = is_moot ? (publish(kSteps), 0) : plain().factor(warp_tile, publish);
+      const int order = is_moot ? (publish(kSteps), 0) : plain(summing).factor(warp_tile, publish);
       if (order && threadIdx.x % 32 == 0) faults(kPlain).report_breakdown(order);
       return;
     }
@@ -4796,7 +4707,7 @@ struct PlainTask {
       const int seen = await(place.column, before + first + 1);
       if (seen == kAborted) return;
       end = seen - before;
-      is_moot ? publish(end) : plain().solve(warp_tile, first, end, [&] { publish(end); });
+      is_moot ? publish(end) : plain(summing).solve(warp_tile, first, end, [&] { publish(end); });
     }
   }
 
@@ -4812,7 +4723,7 @@ struct PlainTask {
 };
 
 // Runs kPlain and any attempt after it, in a block of consumers alone.
-template <bool kIsFirst>
+template <PlainUse kUse>
 DEVICE void run_plain_attempts(const TileParams& params, PlainShared& shared) {
   const TaskOrder<false> order{params};
 #pragma unroll 1
@@ -4825,7 +4736,7 @@ DEVICE void run_plain_attempts(const TileParams& params, PlainShared& shared) {
       const PlainTask task{params, shared, order.place(ticket)};
       if (!agree_on(shared, [&] { return is_redone(params, attempt, task.place.matrix); }))
         continue;
-      attempt == kPlain ? task.run<kIsFirst>() : task.fill_with_nan();
+      attempt == kPlain ? task.run<kUse>() : task.fill_with_nan();
       __syncwarp();
     }
     if (threadIdx.x == 0) shared.drawn.by_block = drawn, shared.drawn.in_all = order.count();
@@ -5072,6 +4983,145 @@ DEVICE uint32_t precheck(const WarpTile& warp_tile, const TileView& view, float 
 """
 )
 
+SOURCES["factor/guards/condition.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/guards/condition.cuh"
+// The tile kernel's part in factor/condition.cuh.
+//
+// Layout. Each row of tiles has its entries of y in the workspace, and the sums of its products
+// with y so far.
+//
+// Waiting. A diagonal task's warps each solve for a step of y when they have ended their steps of
+// POTRF, one after another. They hand y off to the tasks under them. Each of those adds to its
+// row's sums, and hands them off to the next task in the row. It writes their sentinels before it
+// raises the row's flag, and the sums only afterward, so the flag never waits for y.
+#pragma once
+
+#include "factor/guards/pivots.cuh"
+#include "schedule/progress.cuh"
+
+namespace potrf {
+
+constexpr int kSampleSegments = sizeof(TileSamples) / kSegmentBytes;
+
+// A warp's copy of a tile's samples, on its way from another block.
+struct PolledSamples {
+  uint4 words[kSampleSegments] = {};
+
+  DEVICE void ask(const TileSamples& from, Lane lane) {
+#pragma unroll
+    for (int s = 0; s < kSampleSegments; ++s)
+      ld_relaxed_if(true, words[s], reinterpret_cast<const uint4*>(&from) + 32 * s + lane.index);
+  }
+
+  // Call after `ask`.
+  DEVICE void take(TileSamples& to, const TileSamples& from, Lane lane) {
+    while (any_sentinel(words)) ask(from, lane);
+#pragma unroll
+    for (int s = 0; s < kSampleSegments; ++s)
+      reinterpret_cast<uint4*>(&to)[32 * s + lane.index] = words[s];
+    __syncwarp();
+  }
+};
+
+// One warp's part under the diagonal. Call its methods in their order, once the hand-off has begun.
+struct RowProducts {
+  const TileView& view;
+  RowEstimate* rows;
+  const int column = view.left / kTile;
+  uint4 earlier[1] = {};  // the sums of a pair of lanes
+  PolledSamples polled;
+
+  DEVICE Samples& sums(int to_column) const {
+    return rows[view.top / kTile].sums[to_column & 1][view.warp];
+  }
+
+  DEVICE void ask_for_earlier() {
+    const uint2* const pair = sums(column - 1).of_lane + (view.lane.index % Samples::kLanes & ~1);
+    ld_relaxed_if(column > 0, earlier[0], pair);
+  }
+
+  DEVICE void begin() {
+    sums(column).send({kSentinel, kSentinel}, view.lane);
+    ask_for_earlier();
+  }
+
+  DEVICE void ask_for_y() { polled.ask(rows[column].y, view.lane); }
+
+  // The next task reuses the earlier sums' place once the row's flag has risen.
+  DEVICE void prepare_for_flag() {
+    while (any_sentinel(earlier)) ask_for_earlier();
+  }
+
+  DEVICE void add(const WarpTile& solved, SharedFragment& spare) {
+    auto& y = reinterpret_cast<TileSamples&>(spare);
+    polled.take(y, rows[column].y, view.lane);
+    const auto [a, b, c, d] = earlier[0];
+    RegTile sum = widen(view.lane.index % 2 ? uint2{c, d} : uint2{a, b});
+#pragma unroll
+    for (int s = 0; s < kSteps; ++s)
+      sum = plus_product(sum, y[s].read(view.lane), round_to_halves(solved[s]));
+    sums(column).send(halves_of(sum), view.lane);
+    __syncwarp();
+  }
+};
+
+// One live warp's part on the diagonal. `samples` has the row's sums, which turn into y.
+//
+// A follower takes the step before its own, and the pivot warp the last. But the first follower
+// would slow the pivot warp, whose scheduler it shares, and so leaves its step to the next warp.
+struct DiagonalEstimate {
+  const DiagonalWarp<Highest>& own;
+  const Scales& scales;
+  RowEstimate& row;
+  TileSamples& samples;
+  const TileView& view = own.view;
+  const Lane lane = view.lane;
+
+  template <class AwaitFlag>
+  DEVICE void take_sums(AwaitFlag await_flag) const {
+    const TileSamples& sums = row.sums[view.left / kTile - 1 & 1];
+    PolledSamples polled;
+    if (view.left > 0) await_flag(), polled.ask(sums, lane);
+    polled.take(samples, sums, lane);
+  }
+
+  // Returns whether y is too large.
+  DEVICE bool solve(int step) const {
+    const PivotInverse inverse(own.pivots(step));
+    RegTile sum = widen(samples[step].read(lane));
+#pragma unroll
+    for (int s = 0; s + 1 < kSteps; ++s)
+      if (s < step)
+        sum = plus_product(sum, samples[s].read(lane),
+                           own.triangle.under(s, step).part[0][lane.index]);
+    uint2 y;
+    EstimateStep rows{view.top + step * kRegTile, view.matrix.n, lane};
+    read_four(rows.diagonal, scales.diagonal + step * kRegTile + lane.column());
+    const bool grows = rows.solve(sum, inverse, y);
+    __syncwarp();
+    samples[step].write(y, lane), row.y[step].send(y, lane, own.is_published);
+    __syncwarp();
+    return grows;
+  }
+
+  // Returns its guard failures. await_flag() must wait for the row's tiles left of the diagonal.
+  template <class AwaitFlag>
+  DEVICE uint32_t run(AwaitFlag await_flag) const {
+    if (view.warp == 1) return 0;
+    const int last = (view.warp ? view.warp : own.warps) - 1;
+    last < 2 ? take_sums(await_flag) : barrier_sync(kEstimateBarriers + last - 1, 2);
+    bool grows = false;
+#pragma unroll 1
+    for (int step = last < 2 ? 0 : last; step <= last; ++step) grows |= solve(step);
+    if (view.warp > 0) barrier_arrive(kEstimateBarriers + last, 2);
+    return grows ? kLargeEstimate : 0;
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
 SOURCES["factor/guards/underflow.cuh"] = (
     r"""#line 1 "potrf/cuda/factor/guards/underflow.cuh"
 // The tile kernel's part in factor/underflow.cuh. Each warp looks at what it has just stored, and
@@ -5136,13 +5186,16 @@ struct UnderflowGuard {
   // `solved` has the warp tile's register tiles left of its corner.
   DEVICE uint32_t on_diagonal(const RegTile& corner, const SharedFragment* solved) {
     const int top = view.top + view.warp_tile_top();
+    const bool has_weights = is_uneven();
+    const float first = scales.diagonal[view.warp_tile_top()];
+    if (!has_weights && is_plainly_strong(corner, first, top, view.matrix.n, view.lane)) return 0;
     const Unscaled a{view.matrix};
     const float* own = scales.row + view.local_row();
     const float2 diagonal = a.diagonal_pair(view.row());
     const uint32_t unlinked =
         unlinked_rows(corner, diagonal, {own[0], own[1]}, top, a.n, view.lane);
     seen.fading = a.fading_of(corner, diagonal, top, view.lane);
-    if (is_uneven()) {
+    if (has_weights) {
       weigh(corner, view.warp, true);
 #pragma unroll 1
       for (int step = 0; step < view.warp; ++step)
@@ -5189,6 +5242,8 @@ struct TileTraits {
   // Whether some k-blocks come by cp.async, whose end counts as a second producer's arrival.
   static constexpr bool kCopiesByLanes = kPacksInOutput || !kHasBulkCopies;
   static constexpr bool kTakesPanels = kTiles == 1 && !kPacksInOutput;
+  // Whether it can make the condition estimate, for which wide tasks lack the registers.
+  static constexpr bool kEstimates = !kIsHigh<Precision> && kTiles == 1;
   // Whether the same launch can make the later attempts too.
   static constexpr bool kRetries = kTiles == 1;
 
@@ -5501,6 +5556,7 @@ struct TileShared {
   } of_task[2];
   SharedFragment spares[kWarps];
   DiagonalScratch scratch;
+  Samples samples[Traits::kEstimates ? kSteps : 1];
 
   // The ring's stages follow.
   DEVICE Stage* stages() {
@@ -5566,6 +5622,7 @@ SOURCES["factor/tile_kernel/task.cuh"] = (
 #pragma once
 
 #include "factor/attempts/faults.cuh"
+#include "factor/guards/condition.cuh"
 #include "factor/guards/underflow.cuh"
 #include "factor/tile_kernel/shared.cuh"
 #include "factor/tiled/writer.cuh"
@@ -5586,7 +5643,6 @@ template <class Traits>
 struct TileTask {
   using Precision = typename Traits::Precision;
   static constexpr bool kGuardsResidual = Traits::kGuardsResidual;
-  static constexpr bool kGuardsUnderflow = !kIsHigh<Precision>;
 
   ConsumerPorts<Traits>& ports;
   const TileWork& work;
@@ -5633,9 +5689,11 @@ struct TileTask {
     return &params.workspace.flags(place.matrix, place.column).allowance;
   }
 
-  DEVICE bool guards_underflow() const {
-    return kGuardsUnderflow && params.attempts.margins.min_pivot > 0.0f;
-  }
+  DEVICE bool is_strict() const { return params.attempts.margins.min_pivot > 0.0f; }
+  DEVICE bool guards_condition() const { return Traits::kEstimates && is_strict(); }
+  DEVICE RowEstimate* estimates() const { return params.workspace.estimates_of(place.matrix); }
+
+  DEVICE bool guards_underflow() const { return !kIsHigh<Precision> && is_strict(); }
   DEVICE UnderflowGuard underflow_guard() const {
     return {view, scales, params.workspace.control.underflows[place.matrix]};
   }
@@ -5656,7 +5714,6 @@ SOURCES["factor/tile_kernel/diagonal_task.cuh"] = (
 // POTRF.
 #pragma once
 
-#include "factor/condition.cuh"
 #include "factor/tile_kernel/task.cuh"
 
 namespace potrf {
@@ -5768,12 +5825,18 @@ struct DiagonalTask {
       failures |= corner_failures<kGuardsResidual>(own, corner, factor, task.scales, task.norms);
     else
       failures |= pivot_failures(own, params.attempts.margins.min_pivot);
-    if (!task.guards_underflow()) return factor;
-    failures |= task.underflow_guard().on_diagonal(factor, solved(view.warp));
-    if (place.column + view.warp == 0 && view.matrix.n <= kMaxEstimatedOrder &&
-        starts_exact(factor, view.lane))
-      failures |= kExactStart;
+    if (task.guards_underflow())
+      failures |= task.underflow_guard().on_diagonal(factor, solved(view.warp));
     return factor;
+  }
+
+  // Returns a live warp's guard failures. An earlier panel's sums need no flag.
+  DEVICE uint32_t estimate_condition() const {
+    return DiagonalEstimate{own, task.scales, task.estimates()[place.row], task.shared.samples}.run(
+        [&] {
+          await_all(&params.workspace.flags(place.matrix, place.row).progress, left_steps > 0,
+                    stamp(Traits::kAttempt) + place.column, view.lane);
+        });
   }
 
   // A matrix's last task has waited, at first hand or not, until every other has done its reading.
@@ -5801,10 +5864,12 @@ struct DiagonalTask {
     task.ports.assignments.pop();
     if (task.work.is_rehearsal) return task.release_area();
 
+    uint32_t failures = 0;
+    if constexpr (Traits::kEstimates)
+      if (is_live && task.guards_condition()) failures = estimate_condition();
     RoundingErrors errors(view, task.scales);
     if (is_live && view.warp > 0) store_column(errors);
     meet_consumers();
-    uint32_t failures = 0;
     if (is_live && kGuardsResidual) gather_row_sums(errors);
     if (is_live) factor = store_corner(corner, failures);
     task.release_area();
@@ -5905,8 +5970,11 @@ DEVICE void finish_under_diagonal(const TileTask<Traits>& task, WarpTile* warp_t
 #pragma unroll
   for (int b = 1; b <= kParked; ++b)
     parked[b - 1].write_tile(warp_tiles[Traits::kTiles - 1][b], view.lane);
+  RowProducts estimate{view, task.estimates()};
   const auto await_step = [&](int step) {
     task.await_step(step);
+    if (step == 1 && task.guards_condition()) estimate.begin();
+    if (step == kSteps - 1 && task.guards_condition()) estimate.ask_for_y();
     if (step > 0) return;
     task.mark(kFirstStep);
     // From here on it waits for little, so the producer may draw the next task.
@@ -5915,11 +5983,13 @@ DEVICE void finish_under_diagonal(const TileTask<Traits>& task, WarpTile* warp_t
   solve_warp_tile(warp_tile, task.area().own.triangle, view.lane, await_step,
                   [&](int step, const auto& x) { packed.store(step, x); });
   task.mark(kSolved);
+  if (task.guards_condition()) estimate.prepare_for_flag();
   task.publish();
 #pragma unroll
   for (int b = 1; b <= kParked; ++b)
     warp_tiles[Traits::kTiles - 1][b] = parked[b - 1].read_tile(view.lane);
   task.release_area();
+  if (task.guards_condition()) estimate.add(warp_tile, task.spare());
 
   RoundingErrors errors(view, task.scales);
 #pragma unroll
@@ -6218,6 +6288,7 @@ SOURCES["factor/tile_kernel/receiver.cuh"] = (
 //     sentinels, `open` | zeros | the hand-off | await the consumers' stores, `progress`
 #pragma once
 
+#include "factor/guards/condition.cuh"
 #include "factor/tile_kernel/shared.cuh"
 #include "factor/tiled/barriers.cuh"
 #include "factor/tiled/writer.cuh"
@@ -6246,6 +6317,10 @@ struct Receiver {
                           Triangle<Precision>::kSegments, index, lane);
     else
       fill_with_sentinels(tile, kSteps * tile.step_segments, index, lane);
+    if (Traits::kEstimates && place.is_diagonal()) {
+      TileSamples& y = params.workspace.estimates_of(place.matrix)[place.row].y;
+      fill_with_sentinels({reinterpret_cast<char*>(y)}, kSampleSegments, index, lane);
+    }
     barrier_sync(kSentinelBarrier, kReceivers);
     red_release_max_if(index == kReceivers - 1 && lane.index == 0,
                        &flags(place.matrix, place.row).open[place.row - place.column],
@@ -6351,7 +6426,8 @@ SOURCES["factor/tile_kernel/kernel.cuh"] = (
 namespace potrf {
 
 constexpr int kProducerWarp = kWarps, kBlockWarps = kWarps + 1 + kReceivers;
-constexpr int kEvenRegisters = 168;  // with which every warp starts
+constexpr int kEvenRegisters = 168;   // with which every warp starts
+constexpr int kPlainRegisters = 240;  // for a consumer in kPlain, when the other warps have ended
 
 // Asks L2 for the first two tiles of each matrix while the first tickets are being drawn.
 DEVICE void prefetch_first_column(const TileParams& params) {
@@ -6399,9 +6475,11 @@ DEVICE void run_later_attempts(const TileParams& params, char* memory) {
     barrier_sync(kVerdictBarrier, kBlockWarps);
     if (params.attempts.first <= kHighest && !run_attempt(params, shared)) return;
   }
-  if (coord.warp >= kWarps) return setmaxnreg_dec<Second::kProducerRegisters>();
-  setmaxnreg_inc<Second::kConsumerRegisters>();
-  run_plain_attempts<false>(params, reinterpret_cast<PlainShared&>(shared.spares));
+  if (coord.warp >= kWarps) return setmaxnreg_dec<3 * kEvenRegisters - 2 * kPlainRegisters>();
+  setmaxnreg_inc<kPlainRegisters>();
+  constexpr auto kUse = Traits::kGuardsResidual ? PlainUse::kOnLeaderboard : PlainUse::kInLibrary;
+  constexpr int kPlainStart = 8 << 10;  // past the mbarriers, and aligned for wgmma
+  run_plain_attempts<kUse>(params, *reinterpret_cast<PlainShared*>(memory + kPlainStart));
 }
 
 template <class Traits>
@@ -6640,6 +6718,10 @@ DEVICE void write_operand(SharedFragment& shared_fragment, const SplitFragment<2
   }
 }
 
+DEVICE Fragment read_high_part(const SharedFragment& shared_fragment, Lane lane) {
+  return ldmatrix_x4(shared_fragment.part[0] + lane.index);
+}
+
 // As subtract_products. Where there are several, the large terms have a sum of their own, so that
 // two chains of products overlap.
 template <int kCount>
@@ -6705,7 +6787,8 @@ constexpr bool kOutputByColumns = POTRF_LAYOUT & kOutputIsByColumns;
 constexpr bool kRowsAreAligned = POTRF_LAYOUT & 8, kRowsAreUnaligned = POTRF_LAYOUT & 16;
 constexpr bool kJitters = POTRF_JITTERS;
 
-DEVICE bool guards_underflow(Margins margins) { return !POTRF_RANKED && margins.min_pivot > 0.0f; }
+// Whether `highest` must guard against underflow and near singularity.
+DEVICE bool is_strict(Margins margins) { return !POTRF_RANKED && margins.min_pivot > 0.0f; }
 
 // A diagonal entry of A as kPlain takes it.
 DEVICE Real shifted(Real entry, Real shift) {
@@ -6819,6 +6902,110 @@ struct PerBlockView {
 """
 )
 
+SOURCES["factor/per_block_plain.cuh"] = (
+    r"""#line 1 "potrf/cuda/factor/per_block_plain.cuh"
+// The per-block kernel's attempt in plain FP32; see factor/plain.cuh. It is left-looking, 16
+// columns a step, and a tile here is a register tile.
+//
+// Layout. L is made in place in the output, whose zeros an earlier attempt has written. At step k
+// the warps take the tiles of column k in turn, and shared memory has row k. The warp that comes
+// after the column's end looks ahead: it copies row k + 1, and updates that row's corner.
+//
+// Waiting. A whole block makes each call. It meets before each step, and when its corner is
+// factored.
+#pragma once
+
+#include "factor/plain.cuh"
+
+namespace potrf {
+
+struct PlainRows {
+  Divisor<float> diagonal[kRegTile];
+  PlainTile<1> corner;
+
+  // Tile (k, j), for two rows at a time. These follow the corner.
+  DEVICE PlainTile<1>& at(int k, int j) { return (&corner)[1 + 2 * j + k % 2]; }
+};
+
+struct PlainMatrix {
+  Matrix matrix;
+  float shift;
+  Summing summing;
+  int warp, warps;
+  PlainRows& rows;
+  const PairedLane lane{Lane{reread_thread_index() % 32}};
+
+  DEVICE WarpTileView of_l(int i) const { return {matrix.l_view(), i * kRegTile, 0, lane.patch}; }
+
+  // Tile (i, k), less its first `count` products. A corner's are copied on their way. Sums in
+  // blocks take A's entry last, or it would absorb many small terms.
+  DEVICE RegTile updated(int i, int k, int count) const {
+    const auto fetched =
+        WarpTileView(matrix.a_view(), i * kRegTile, 0, lane.patch).fetch<1>(k * kRegTile);
+    const auto input = [&] {
+      return with_shift(fetched[0], (i - k) * kRegTile, matrix, shift, lane.patch);
+    };
+    RegTile rest = summing == Summing::kInTurn ? input() : RegTile{};
+#pragma unroll 1
+    for (int j = 0; j < count; ++j) {
+      const RegTile own = of_l(i).fetch<1>(j * kRegTile)[0];
+      if (i == k) rows.at(k, j).put(own, 0, 0, lane.patch), __syncwarp();
+      rest = rows.at(k, j).subtract(rest, WholeRows(own, lane), 0, 0, summing, lane);
+    }
+    return summing == Summing::kInTurn ? rest : rest + input();
+  }
+
+  // For one warp, once the corner lacks only its last product.
+  DEVICE RegTile factor_corner(int k) const {
+    const int r = reread_thread_index() % kRegTile;
+    const float entry = matrix.diagonal(min(k * kRegTile + r, matrix.n - 1));
+    RegTile x = rows.at(k, k).quads.get(0, 0, lane.patch);
+    if (k > 0) {
+      const PlainTile<1>& last = rows.at(k, k - 1);
+      x = last.subtract(x, WholeRows(last.quads.get(0, 0, lane.patch), lane), 0, 0, summing, lane);
+    }
+    x = factor_plainly(x, rows.corner, 0, least_pivot(entry), lane);
+    if (reread_thread_index() < kRegTile)
+      rows.diagonal[r] = Divisor<float>::of(rows.corner.quads.at(r, r));
+    return x;
+  }
+
+  // Step -1 only looks ahead.
+  DEVICE void take_step(int k, int steps) const {
+#pragma unroll 1
+    for (int first = k < 0 ? steps : k; first <= steps; first += warps) {
+      const int i = first + warp;
+      const bool is_under = i > k && i < steps, is_ahead = i == steps && k + 1 < steps;
+      RegTile x{};
+      if (is_under || is_ahead) x = updated(is_ahead ? k + 1 : i, k + is_ahead, k);
+      if (is_ahead) rows.at(k + 1, k + 1).put(x, 0, 0, lane.patch);
+      if (i == k) x = factor_corner(k);
+      if (first == k) __syncthreads();
+      if (is_under) rows.corner.solve_step<false>(x, 0, rows.diagonal, lane);
+      if (is_under && i == k + 1) rows.at(i, k).put(x, 0, 0, lane.patch);
+      if (i < steps) of_l(i).store(x, k * kRegTile);
+    }
+  }
+
+  // Returns the order of the first leading minor that is not positive definite, or zero.
+  DEVICE int factor() const {
+    const int steps = (matrix.n + kRegTile - 1) / kRegTile;
+#pragma unroll 1
+    for (int k = -1; k < steps; ++k) {
+      __syncthreads();
+      take_step(k, steps);
+      const int r = reread_thread_index() % kRegTile, top = k * kRegTile;
+      const bool fails = k >= 0 && top + r < matrix.n && !(rows.corner.quads.at(r, r) > 0.0f);
+      if (const uint32_t faults = __ballot_sync(kAllLanes, fails)) return top + __ffs(faults);
+    }
+    return 0;
+  }
+};
+
+}  // namespace potrf
+"""
+)
+
 SOURCES["factor/per_block.cuh"] = (
     r"""#line 1 "potrf/cuda/factor/per_block.cuh"
 // The per-block kernel: one block factors a whole matrix, 16 columns a step, left-looking. A tile
@@ -6843,7 +7030,7 @@ SOURCES["factor/per_block.cuh"] = (
 #include "core/scaling.cuh"
 #include "factor/condition.cuh"
 #include "factor/per_block_io.cuh"
-#include "factor/plain.cuh"
+#include "factor/per_block_plain.cuh"
 #include "factor/underflow.cuh"
 
 namespace potrf {
@@ -6881,22 +7068,16 @@ struct PerBlockParams {
   int warps;
 };
 
-// The worst that an attempt has seen of its pivots. Suspect ones call for the condition estimate:
-// an exact start, or up to kMaxSuspectOrder any that keeps under 1/32 to 1/128 of its diagonal
-// entry.
-enum Pivots : uint32_t { kFair, kSuspect, kFaulty };
-constexpr float kMinFairPivot = 0x1p17f;
-constexpr int kMaxSuspectOrder = 192;
-
 // Each is complete when that part of step k is.
 struct StepBarriers {
   Mbarrier warp_tile;  // warp tile k is in l_shared, but for its pivots, and so are its scales and
                        // is_far
   Mbarrier pivots;     // are packed
   Mbarrier handed;     // warp tile k + 1 has been handed over, and pivots k - 1 are no longer read
+  Mbarrier estimate;   // the condition estimate has this step's y
 };
 
-// `l_shared` follows this in shared memory.
+// `l_shared` follows this in shared memory, and then the condition estimate's y.
 struct PerBlockShared {
   SharedFragment pivots[2];
   RightSolver<Highest>::Stored handed[2];  // a warp tile's last tile left of the diagonal, updated
@@ -6904,15 +7085,13 @@ struct PerBlockShared {
   float stagger[kRegTile];  // puts a pivot fragment's row and its companion's on different banks
   SharedFragment companions[2];
   float scales[kMaxPerBlockOrder];
-  uint32_t worst[2];  // of Pivots
+  uint32_t is_doubtful;  // whether the matrix may be singular
   StepBarriers steps[kMaxPerBlockOrder / kRegTile];
   Underflow underflow;
   uint32_t is_far[kMaxPerBlockOrder /
                   kRegTile];  // whether a warp tile has a row that is far from the first
 };
 static_assert(sizeof(PerBlockShared) <= kPerBlockFixedBytes);
-static_assert(ConditionEstimate::kRowBytes * (kMaxPerBlockOrder + kSquare) <=
-              OFFSET_OF(PerBlockShared, steps));
 
 template <bool kAligned>
 struct PerBlockMatrix {
@@ -7003,19 +7182,46 @@ struct PerBlockMatrix {
   // Ends a worker's look for underflow, in a warp tile and in the register tile above its last.
   DEVICE void guard_step(Underflow seen, int step, const RegTile& corner, float2 diagonal) const {
     const int top = step * kRegTile;
+    const float scale = shared.scales[top];
+    if (!__any_sync(kAllLanes, seen.loss | shared.is_far[step]) &&
+        is_plainly_strong(corner, diagonal.x * scale * scale, top, view.n, view.lane))
+      return;
     const uint32_t unlinked =
         unlinked_rows(corner, diagonal, row_scales(step), top, view.n, view.lane);
     if (shared.is_far[step]) weigh(seen, corner, step, step, true);
     const int fading = unscaled().fading_of(corner, diagonal, top, view.lane);
     if (fading && view.lane.index == 0) atomicAdd(&shared.underflow.fading, fading);
     if (!__any_sync(kAllLanes, seen.loss | unlinked)) return;
-    if (unlinked) seen.search<4>(unscaled(), top, unlinked, view.lane);
+    if (unlinked) seen.search<2>(unscaled(), top, unlinked, view.lane);
     seen.add_to(shared.underflow, view.lane);
+  }
+
+  // `entries` are the lane's two of A's diagonal.
+  DEVICE void estimate_condition(int step, const PivotInverse& inverse, float2 entries) const {
+    const Lane lane = view.lane;
+    Samples* const solved = reinterpret_cast<Samples*>(warp_tile(steps - 1) + steps);
+    SharedFragment* const of_l = warp_tile(step);
+    if (step > 0) mbarrier_wait(shared.steps[step - 1].estimate);
+    RegTile sum{};
+#pragma unroll 1
+    for (int k = 0; k < step; ++k)
+      sum = plus_product(sum, solved[k].read(lane), read_high_part(of_l[k], lane));
+    uint2 y;
+    const float2 scales = row_scales(step);
+    const float of_rows[2] = {entries.x * scales.x * scales.x, entries.y * scales.y * scales.y};
+    EstimateStep rows{step * kRegTile, view.n, lane};
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      rows.diagonal[i] = __shfl_sync(kAllLanes, of_rows[i % 2], (lane.column() + i) / 2 * 4);
+    if (rows.solve(sum, inverse, y)) atomicOr(&shared.is_doubtful, 1u);
+    solved[step].write(y, lane);
+    mbarrier_arrive(shared.steps[step].estimate);
+    if (kFolds && step + 1 == middle()) mbarrier_arrive(shared.steps[middle()].warp_tile);
   }
 
   DEVICE void run_pivots(const Loaded& corner) const {
     RegTile tile = begin_warp_tile(corner, 0);
-    if (guards_underflow(margins)) note_if_far(0);
+    if (is_strict(margins)) note_if_far(0);
     mbarrier_arrive(shared.steps[0].warp_tile);
     SharedFragment* place = warp_tile(0);
 #pragma unroll 1
@@ -7038,15 +7244,9 @@ struct PerBlockMatrix {
   DEVICE void finish_pivots(int step, const RegTile& corner) const {
     store(corner, row_scales(step), step, step, shared.companions[step & 1]);
     const bool is_real = step * kRegTile + view.lane.index % kRegTile < view.n;
-    const auto any_under = [&](float floor) {
-      return __any_sync(kAllLanes, is_real && !pivots(step).has_pivot_over(floor));
-    };
-    const bool may_estimate = guards_underflow(margins);
-    const bool is_exact = step == 0 && may_estimate && starts_exact(corner, view.lane);
-    if (!is_exact && !any_under(kMinFairPivot)) return;
-    const bool is_suspect = is_exact || (may_estimate && view.n <= kMaxSuspectOrder);
-    const uint32_t worst = any_under(margins.min_pivot) ? kFaulty : is_suspect ? kSuspect : kFair;
-    if (view.lane.index == 0) shared.worst[step & 1] = max(shared.worst[step & 1], worst);
+    if (is_real && !pivots(step).has_pivot_over(margins.min_pivot))
+      atomicOr(&shared.is_doubtful, 1u);
+    __syncwarp();
   }
 
   // Takes a warp tile's tiles left of the diagonal from A to L. Rows that are not aligned pass
@@ -7061,7 +7261,7 @@ struct PerBlockMatrix {
       StepBarriers& barriers = shared.steps[k];
       if (kFolds && k == middle()) mbarrier_arrive(barriers.warp_tile);
       mbarrier_wait(barriers.warp_tile);
-      if (k == 0 && guards_underflow(margins)) is_far = note_if_far(i);
+      if (k == 0 && is_strict(margins)) is_far = note_if_far(i);
       const RegTile tile = scaled(view.arrange(loaded, own[k]), rows, k);
       loaded = view.load(i, k + 1);
       const RightSolver<Highest> solver(subtract_operands(tile, own, above, k, lane));
@@ -7078,7 +7278,7 @@ struct PerBlockMatrix {
       if (k + 1 == i) mbarrier_arrive(shared.steps[i].warp_tile);
       if (kAligned) store(x, rows, i, k, own[k]);
       corner = subtract_product(corner, NegatedA<2>(parts), parts);
-      if (guards_underflow(margins) && (is_far || shared.is_far[k])) weigh(seen, x, i, k, false);
+      if (is_strict(margins) && (is_far || shared.is_far[k])) weigh(seen, x, i, k, false);
     }
   }
 
@@ -7090,21 +7290,24 @@ struct PerBlockMatrix {
       if (i < steps) make_warp_tile(i, begin_warp_tile(corner, i), first, seen);
       corner = view.load(i + workers, i + workers), first = view.load(i + workers, 0);
       float2 entries{};
-      if (guards_underflow(margins))
+      if (is_strict(margins))
         entries = unscaled().diagonal_pair((i - 1) * kRegTile + view.lane.row());
       if (i == steps) mbarrier_wait(shared.steps[i - 1].pivots);
       const RegTile finished = pivots(i - 1).result();
+      const PivotInverse inverse(pivots(i - 1));
+      if (!kAligned) __syncwarp();
       finish_pivots(i - 1, finished);
       if (i < steps) mbarrier_arrive(shared.steps[i].handed);
-      if (guards_underflow(margins)) guard_step(seen, i - 1, finished, entries);
+      if (is_strict(margins)) estimate_condition(i - 1, inverse, entries);
+      if (is_strict(margins)) guard_step(seen, i - 1, finished, entries);
       view.fill_zeros_above(kOutputByColumns ? steps - i : i - 1);
     }
   }
 };
 
-// Returns one of Pivots.
+// Returns whether the matrix may be singular.
 template <bool kAligned>
-DEVICE uint32_t attempt_per_block(Operands matrix, int n, int warps, Margins margins) {
+DEVICE bool attempt_per_block(Operands matrix, int n, int warps, Margins margins) {
   char* const memory = pinned_shared_memory();
   auto& shared = *reinterpret_cast<PerBlockShared*>(memory);
   const int thread = reread_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
@@ -7124,42 +7327,44 @@ DEVICE uint32_t attempt_per_block(Operands matrix, int n, int warps, Margins mar
 #pragma unroll 1
   for (int step = warp; step < per_block.steps; step += warps) {
     if (view.lane.index > 0) continue;
-    mbarrier_init(shared.steps[step].warp_tile,
-                  kFolds && step == per_block.middle() ? per_block.steps - step : 1);
+    const int meeting = per_block.steps - step + (step > 0 && is_strict(margins));
+    mbarrier_init(shared.steps[step].warp_tile, kFolds && step == per_block.middle() ? meeting : 1);
     mbarrier_init(shared.steps[step].pivots, 1);
     mbarrier_init(shared.steps[step].handed, step ? 2 : 1);
+    if (is_strict(margins)) mbarrier_init(shared.steps[step].estimate, 1);
   }
-  if (thread < 2) shared.worst[thread] = kFair;
-  if (guards_underflow(margins) && thread == 0) shared.underflow = {};
+  if (thread == 0) shared.is_doubtful = false;
+  if (is_strict(margins) && thread == 0) shared.underflow = {};
   __syncthreads();
   warp ? per_block.run_worker(i, corner, first) : per_block.run_pivots(corner);
   __syncthreads();
-  // The shuffle shows the compiler that all lanes agree.
-  return __shfl_sync(kAllLanes, max(shared.worst[0], shared.worst[1]), 0);
+  // The vote shows the compiler that all lanes agree.
+  return __any_sync(kAllLanes, shared.is_doubtful);
 }
 
 DEVICE void factor_per_block(const PerBlockParams& params) {
   const int n = params.n, warps = params.warps;
   const Operands matrix = params.operands.matrix(blockIdx.x, n);
   const Margins margins = params.margins;
-  const uint32_t worst = rows_are_aligned(params.operands, n)
-                             ? attempt_per_block<true>(matrix, n, warps, margins)
-                             : attempt_per_block<false>(matrix, n, warps, margins);
+  const bool is_doubtful = rows_are_aligned(params.operands, n)
+                               ? attempt_per_block<true>(matrix, n, warps, margins)
+                               : attempt_per_block<false>(matrix, n, warps, margins);
 
   const int thread = reread_thread_index(), warp = thread / 32;
-  const Matrix own = matrix.first(n, margins.shift);
-  const ConditionEstimate estimate{
-      own, reinterpret_cast<float*>(shared_memory()), warp, warps, {thread % 32}};
+  // Found anew, or its addresses would be spilled on the way to the first attempt.
+  const Matrix own =
+      params.operands.matrix(made_now(uint32_t(blockIdx.x)), n).first(n, margins.shift);
   const Underflow& record = reinterpret_cast<PerBlockShared*>(shared_memory())->underflow;
-  const bool underflows = guards_underflow(margins) && __any_sync(kAllLanes, record.matters(n));
-  const Summing summing = worst == kFair ? Summing::kInBlocks : Summing::kInTurn;
+  const bool underflows = is_strict(margins) && __any_sync(kAllLanes, record.matters(n));
+  const Summing summing = is_doubtful ? Summing::kInTurn : Summing::kInBlocks;
+  auto& rows = *reinterpret_cast<PlainRows*>(shared_memory());
   int fault = 0;
-  if (worst == kFaulty || underflows || (worst == kSuspect && estimate.grows()))
-    fault = PlainMatrix{own, kJitters ? 0 : margins.shift, summing, warp, warps}.factor();
+  if (is_doubtful || underflows)
+    fault = PlainMatrix{own, kJitters ? 0 : margins.shift, summing, warp, warps, rows}.factor();
   if (fault && params.last_attempt == kAbandoned) {
     __syncthreads();
 #pragma unroll 1
-    for (int i = thread; i < n * n; i += 32 * warps) matrix.output[i] = not_a_number();
+    for (int i = thread; i < n * n; i += 32 * warps) own.output[i] = not_a_number();
   }
   if (params.info && thread == 0) params.info[blockIdx.x] = fault;
 }
@@ -7697,9 +7902,9 @@ def translation_unit(kernel: Kernel, sources: Mapping[str, str]) -> str:
 Precision = Literal["highest", "high", "medium"]
 
 # The least pivot that `highest` takes as clear of its rounding errors, in Margins' units.
-# Larger orders err more, and a small pivot does not get them a condition estimate.
-MAX_SUSPECT_ORDER = 192
-MIN_PIVOT_IF_ESTIMATED, MIN_PIVOT = 32.0, 256.0
+# Larger orders err more.
+MAX_SHORT_SUM = 192
+MIN_PIVOT_OF_SHORT_SUM, MIN_PIVOT = 32.0, 256.0
 
 
 class Attempt(enum.IntEnum):
@@ -7739,7 +7944,7 @@ class AttemptPolicy:
         times 1 + 4 n eps. Any other wants to know whether the matrix as given has one."""
         if self.last == Attempt.ABANDONED:
             return Margins(0, n * 2**-21)
-        return Margins(MIN_PIVOT_IF_ESTIMATED if n <= MAX_SUSPECT_ORDER else MIN_PIVOT, 0)
+        return Margins(MIN_PIVOT_OF_SHORT_SUM if n <= MAX_SHORT_SUM else MIN_PIVOT, 0)
 
 
 def ranked(kernel: Kernel) -> Kernel:
@@ -7859,6 +8064,7 @@ MIN_PER_BLOCK_WARPS = 2
 MAX_PER_BLOCK_WARPS = 20
 MAX_PER_BLOCK_ORDER = 368
 PER_BLOCK_FIXED_BYTES = 14 * 1024
+SAMPLES_BYTES = 128  # for each step
 # Where the pivots gain more from a scheduler of their own than the workers lose.
 RESTING_ORDERS = range(116, 257, 4)
 
@@ -7882,7 +8088,7 @@ PER_BLOCK_KERNEL = Kernel(
         f"kRegTile == {REG_TILE} && sizeof(SharedFragment) == {FRAGMENT_BYTES}",
         f"kMaxPerBlockWarps == {MAX_PER_BLOCK_WARPS} && kMaxPerBlockOrder == {MAX_PER_BLOCK_ORDER}",
         f"kPerBlockFixedBytes == {PER_BLOCK_FIXED_BYTES}",
-        f"kMaxSuspectOrder == {MAX_SUSPECT_ORDER}",
+        f"sizeof(Samples) == {SAMPLES_BYTES}",
         *ATTEMPT_NUMBERS,
     ),
 )
@@ -7905,7 +8111,8 @@ class PerBlockConfig:
     def shared_bytes(self, n: int) -> int:
         steps = ceil_div(n, REG_TILE)
         first = (steps - 1) // 2 if self.folded else 0
-        return PER_BLOCK_FIXED_BYTES + FRAGMENT_BYTES * sum(i + 1 for i in range(first, steps))
+        fragments = sum(i + 1 for i in range(first, steps))
+        return PER_BLOCK_FIXED_BYTES + FRAGMENT_BYTES * fragments + SAMPLES_BYTES * steps
 
     def fits(self, card: Card, n: int) -> bool:
         if self.folded and self.warps <= ceil_div(n, REG_TILE) // 2:
@@ -8025,6 +8232,7 @@ def reset_launch(device: Device, sentinels: int = 0, zeros: int = 0) -> Launch:
 TALLY_BYTES = 128
 ROW_FLAG_BYTES = 128
 UNDERFLOW_BYTES = 24
+ROW_ESTIMATE_BYTES = 3 << 10
 TRIANGLE_BYTES = 36 << 10  # at `highest`, as is the next
 PACKED_TILE_BYTES = 4 * TILE**2
 ALIGNMENT = 512
@@ -8032,7 +8240,7 @@ ALIGNMENT = 512
 WORKSPACE_SIZES = (
     f"kTile == {TILE} && sizeof(Triangle<Highest>) == {TRIANGLE_BYTES}",
     f"sizeof(Tally) == {TALLY_BYTES} && sizeof(RowFlags) == {ROW_FLAG_BYTES}",
-    f"sizeof(Underflow) == {UNDERFLOW_BYTES}",
+    f"sizeof(Underflow) == {UNDERFLOW_BYTES} && sizeof(RowEstimate) == {ROW_ESTIMATE_BYTES}",
 )
 
 
@@ -8049,6 +8257,7 @@ class Control(Struct):
 class Workspace(Struct):
     _fields_ = (
         ("control", Control),
+        ("estimates", ctypes.c_void_p),
         *((name, ctypes.c_void_p) for name in ("triangles", "packed_l", "gemm_operand", "update")),
         ("tiles", ctypes.c_int64),
     )
@@ -8083,7 +8292,8 @@ class WorkspaceLayout:
         def room(nbytes: int) -> int:
             return ceil_div(batch * nbytes, ALIGNMENT) * ALIGNMENT
 
-        self.triangles = ceil_div(4 * self.control_words, ALIGNMENT) * ALIGNMENT
+        self.estimates = ceil_div(4 * self.control_words, ALIGNMENT) * ALIGNMENT
+        self.triangles = self.estimates + room(self.tiles * ROW_ESTIMATE_BYTES)
         sizes = (
             (self.tiles - 1) * TRIANGLE_BYTES,
             panels.packed_tiles * PACKED_TILE_BYTES,
@@ -8098,7 +8308,8 @@ class WorkspaceLayout:
         self.nbytes = max(end, self.packed_l + room(whole))
         # Those of a Workspace's pointers, in their order.
         self.offsets = 0, self.panel_tickets, *self.faults, self.flags, self.underflows
-        self.offsets += self.triangles, self.packed_l, self.gemm_operand, self.update
+        self.offsets += self.estimates, self.triangles, self.packed_l
+        self.offsets += self.gemm_operand, self.update
 
     def place(self, params: Struct, offset: int, start: int, info: int = 0) -> None:
         """Points the Workspace at this offset in `params` to a buffer, and to any `info`."""
@@ -8143,7 +8354,7 @@ class GuardFailure(enum.IntFlag):
     ROW_ERRORS = 4
     COLUMN_ERRORS = 8
     UNSETTLED = 16
-    EXACT_START = 32
+    LARGE_ESTIMATE = 32
     LARGE_ENTRY = 64
     UNDERFLOW = 128
 
@@ -8227,7 +8438,8 @@ def tile_kernel(precision: str, features: Feature = Feature.NONE) -> Kernel:
         f"kHandOffStages == {MIN_STAGES} && kMaxStages == {MAX_STAGES}",
     )
     header, name = "factor/tile_kernel/kernel.cuh", f"tile_kernel<{traits}>"
-    return Kernel(header, name, TileParams, (*sizes, *TILE_ASSUMPTIONS))
+    update = () if Feature.RESIDUAL_GUARDS in features else ("factor/attempts/tf32_update.cuh",)
+    return Kernel(header, name, TileParams, (*sizes, *TILE_ASSUMPTIONS), first_headers=update)
 
 
 @functools.cache
@@ -9149,7 +9361,7 @@ def tile_runner(plan: TiledPlan) -> Runner:
     layout, steps = plan.layout, plan.steps()
     with torch.inference_mode(False):  # or only calls in that mode could write there
         buffer = plan.new_buffer()
-    controls = buffer.new_zeros((2, layout.triangles))
+    controls = buffer.new_zeros((2, layout.estimates))
     first, second = (each.data_ptr() for each in controls)
 
     def bound(step: Launch | GemmStep, own: int, other: int) -> BoundStep:

@@ -37,7 +37,7 @@ GROUPS = {
 
 
 def mixed_batch(n):
-    """Matrices that end on each attempt, in order. The library estimates the second's condition."""
+    """Matrices that end on each attempt, in order."""
     x = torch.randn(n, n, generator=torch.Generator().manual_seed(n))
     easy = x @ x.mT / n + torch.eye(n)
     steps = torch.ones(n, n).tril()

@@ -12,10 +12,12 @@ from potrf.factor.attempts import Attempt, AttemptPolicy
 from potrf.factor.per_block import PerBlockConfig
 from potrf.factor.tiled import PanelConfig, TileConfig, WideConfig
 from potrf.runtime.emulated import EmulatorError
+from tests import ranges
 from tests.backends import Emulator, assert_passes, library_on
 from tests.operations import random
 from tests.sanitized import lone_matrices, mixed_batch
 from tests.test_kernels import each_config
+from tests.test_singular import chained
 
 pytestmark = pytest.mark.slow
 
@@ -34,6 +36,16 @@ def test_any_order_of_blocks_gives_the_same_bits(config):
     assert_passes(data, alone.view(torch.float32))
     for seed, resident in enumerate((2, 3, 8, 16)):
         assert torch.equal(bits(Emulator(seed=seed, resident_blocks=resident), data, config), alone)
+
+
+def test_so_it_does_in_the_condition_estimate_and_in_a_redo_for_underflow():
+    """The workspace starts as junk, which an estimate that read it too soon would take for growth."""
+    data = torch.stack([chained(400, 131, 30), chained(400, 131, 3000), ranges.penalty(400, 1e30)])
+    policy = AttemptPolicy("highest")
+    alone = bits(Emulator(resident_blocks=1), data, TileConfig(), policy)
+    for seed, resident in enumerate((3, 16)):
+        emulator = Emulator(seed=seed, resident_blocks=resident)
+        assert torch.equal(bits(emulator, data, TileConfig(), policy), alone)
 
 
 def test_a_missing_wait_between_blocks_shows_only_when_they_are_interleaved():
@@ -237,8 +249,11 @@ def test_a_barrier_that_is_never_met_is_a_deadlock():
 
 def test_too_little_shared_memory_is_found():
     emulator = Emulator()
-    data, plan = emulator.input(1, 128), emulator.plan(1, 128, POLICY, PerBlockConfig())
-    plan.launch.shared_bytes -= 1024
+    data, plan = (
+        emulator.input(1, 128),
+        emulator.plan(1, 128, AttemptPolicy("highest"), PerBlockConfig()),
+    )
+    plan.launch.shared_bytes -= 128
     with pytest.raises(EmulatorError, match="past the end of its shared memory"):
         plan.enqueue(data.data_ptr(), data.data_ptr())
 

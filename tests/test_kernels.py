@@ -166,7 +166,7 @@ def test_a_sign_error_in_the_update_is_caught():
     planted = Emulator(fault="mma_m16n8k16 in add_product")
     data = planted.input(1, 200)
     with pytest.raises(AssertionError, match="residual"):
-        assert_passes(data, planted.factor(data, AttemptPolicy("highest"))[0])
+        assert_passes(data, planted.factor(data)[0])
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,8 @@ SHIFT, UNDER = EYE.roll(1, 0).tril(), torch.ones_like(EYE).tril(-1)
 
 def inverted_blocks(backend, data):
     """Which blocks of the first diagonal tile were handed off as inverses, and the factor."""
-    plan = backend.plan(1, data.shape[-1], AttemptPolicy("highest"), TileConfig())
+    unestimated = AttemptPolicy("highest", Attempt.ABANDONED)
+    plan = backend.plan(1, data.shape[-1], unestimated, TileConfig())
     buffer, factor = plan.new_buffer(), torch.empty_like(data)
     plan.enqueue_in(buffer, data.data_ptr(), factor.data_ptr())
     assert not plan.layout.faults_in(buffer, Attempt.HIGHEST).any()

@@ -87,15 +87,17 @@ def test_nor_do_they_for_a_lone_matrix():
     assert attempts == [[Attempt.HIGH], [Attempt.HIGHEST]] and not races_of(emulator)
 
 
-def test_nor_do_they_in_the_guard_on_underflow():
-    emulator = Emulator(watches_races=True)
-    for n, config in (*PER_BLOCK_CONFIGS.items(), (260, TileConfig()), (516, WideConfig())):
+@pytest.mark.parametrize("has_wgmma", [False, True])
+def test_nor_do_they_in_the_guard_on_underflow_or_in_what_it_redoes(has_wgmma):
+    emulator = Emulator(watches_races=True, has_wgmma=has_wgmma)
+    cases = [] if has_wgmma else [*PER_BLOCK_CONFIGS.items(), (516, WideConfig())]
+    for n, config in [*cases, (260, TileConfig())]:
         emulator.factor(uneven_batch(n), AttemptPolicy("highest"), config)
     assert not races_of(emulator)
 
 
 def test_nor_do_they_in_the_condition_estimate():
-    assert not find_races(GROUPS["per_block"][:2] + GROUPS["tiles"][:2], last=Attempt.PLAIN)
+    assert not find_races(GROUPS["per_block"][:3] + GROUPS["tiles"][:2], last=Attempt.PLAIN)
 
 
 @pytest.mark.parametrize(

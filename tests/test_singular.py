@@ -6,7 +6,7 @@ import torch
 import potrf
 from potrf.factor.attempts import Attempt, AttemptPolicy, Layout
 from potrf.factor.per_block import PerBlockConfig
-from potrf.factor.tiled import TileConfig
+from potrf.factor.tiled import PanelConfig, TileConfig, WideConfig
 from tests.test_kernels import each_config
 from tools.singular import count_wrong, integer_product, nearly_flat, repeated_row
 
@@ -73,16 +73,16 @@ def test_only_a_pivot_within_rounding_errors_costs_a_plain_attempt(backend):
 
 
 def test_a_large_singular_matrix_is_not_passed_on_its_rounding_errors(backend):
-    """These leave `highest` a last pivot of up to 8e-6 of its diagonal entry. An inexact start
-    keeps the condition estimate out of it."""
+    """These leave `highest` a last pivot of up to 8e-6 of its diagonal entry. Wide tasks make no
+    condition estimate."""
     a = integer_product(8, 1000, 18)[0][[0, 4]].to(backend.device)
-    a = torch.stack([torch.block_diag(3 * torch.eye(16, device=a.device), each) for each in a])
-    attempts = backend.factor(a, AttemptPolicy("highest", Attempt.HIGHEST))[1]
+    attempts = backend.factor(a, AttemptPolicy("highest", Attempt.HIGHEST), WideConfig())[1]
     assert attempts == [Attempt.PLAIN] * 2
 
 
-def test_the_condition_estimate_lets_an_ordinary_kernel_matrix_through(backend):
-    a = backend.input(8, 128, "rbf", 4)
+@pytest.mark.parametrize(("batch", "n"), [(8, 128), (2, 700)])
+def test_the_condition_estimate_lets_an_ordinary_kernel_matrix_through(backend, batch, n):
+    a = backend.input(batch, n, "rbf", 4)
     unchecked = backend.factor(a, AttemptPolicy("highest", Attempt.ABANDONED))[0]
     assert torch.equal(backend.factor(a, AttemptPolicy("highest"))[0], unchecked)
 
@@ -109,12 +109,38 @@ def test_a_sound_factor_stands_after_the_condition_estimate(backend, config):
     assert torch.equal(factor, unchecked) and attempts in (None, [Attempt.HIGHEST] * 4)
 
 
-def test_only_an_exact_start_costs_a_large_matrix_the_condition_estimate(backend):
-    exact = integer_product(1, 261, 30)[0][:, :260, :260].to(backend.device)
-    eye = torch.eye(260, device=backend.device)[None]
-    a = torch.cat([exact, 3 * exact, eye, backend.input(1, 260, "rbf", 3)])
-    attempts = backend.factor(a, AttemptPolicy("highest", Attempt.HIGHEST), TileConfig())[1]
-    assert attempts == [Attempt.PLAIN] + [Attempt.HIGHEST] * 3
+def chained(n, distance, growth):
+    """Each row leans on the one this far above it, so that L's inverse grows and no pivot is tiny."""
+    factor = torch.eye(n) + growth ** (1 / ((n - 1) // distance)) * torch.eye(n).roll(distance, 0)
+    return factor.tril() @ factor.tril().T
+
+
+@pytest.mark.parametrize(
+    ("n", "distance", "config"),
+    [
+        (100, 3, PerBlockConfig(3)),
+        (199, 21, PerBlockConfig(12)),
+        (230, 70, PerBlockConfig(8, folded=True)),
+        (260, 21, TileConfig()),
+        (400, 131, TileConfig()),
+        (530, 262, PanelConfig(width=256)),
+    ],
+)
+def test_the_condition_estimate_follows_growth_across_steps_and_tiles(backend, n, distance, config):
+    a = torch.stack([chained(n, distance, growth) for growth in (100, 3000)]).to(backend.device)
+    unchecked = backend.factor(a, AttemptPolicy("highest", Attempt.ABANDONED), config)[0]
+    factor = backend.factor(a, AttemptPolicy("highest"), config)[0]
+    assert [torch.equal(*pair) for pair in zip(factor, unchecked, strict=True)] == [True, False]
+
+
+@pytest.mark.parametrize("config", [PerBlockConfig(12), TileConfig()])
+def test_a_zero_pivot_is_found_whatever_the_first_rows_are(backend, config):
+    a, orders = integer_product(8, 270, 5)
+    a = torch.stack([torch.block_diag(3 * torch.eye(16), each) for each in a]).to(backend.device)
+    factor, info = torch.empty_like(a), torch.empty_like(orders, device=backend.device)
+    plan = backend.plan(*a.shape[:2], AttemptPolicy("highest"), config, Layout.BY_ROWS)
+    plan.enqueue(a.data_ptr(), factor.data_ptr(), info.data_ptr())
+    assert torch.equal(info.cpu(), orders + 16)
 
 
 @pytest.mark.gpu

@@ -54,6 +54,16 @@ def are_redone(backend, a, config):
     return torch.ne(*factors).any((1, 2)).tolist()
 
 
+def test_a_large_matrix_that_lacks_only_range_is_redone_on_the_tensor_cores(backend):
+    """So its first column of tiles, which has no updates, is all that matches plain FP32's."""
+    a = ranges.bordered(300, 1e30)[None].to(backend.device)
+    plain = backend.factor(a, AttemptPolicy("highest", is_plain=True), TileConfig())[0].tril()
+    factor, attempts = backend.factor(a, HIGHEST, TileConfig())
+    assert attempts == [Attempt.PLAIN] and torch.equal(factor[..., :128], plain[..., :128])
+    assert not torch.equal(factor, plain)
+    torch.testing.assert_close(factor, plain)
+
+
 @each_kernel
 def test_every_kernel_keeps_a_penalty(backend, n, config):
     a = torch.stack([ranges.penalty(n, 1e30), ranges.mass_penalty(n, 1e16)])

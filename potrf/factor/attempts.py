@@ -10,9 +10,9 @@ from potrf.runtime.kernel import Kernel, Struct
 Precision = Literal["highest", "high", "medium"]
 
 # The least pivot that `highest` takes as clear of its rounding errors, in Margins' units.
-# Larger orders err more, and a small pivot does not get them a condition estimate.
-MAX_SUSPECT_ORDER = 192
-MIN_PIVOT_IF_ESTIMATED, MIN_PIVOT = 32.0, 256.0
+# Larger orders err more.
+MAX_SHORT_SUM = 192
+MIN_PIVOT_OF_SHORT_SUM, MIN_PIVOT = 32.0, 256.0
 
 
 class Attempt(enum.IntEnum):
@@ -52,7 +52,7 @@ class AttemptPolicy:
         times 1 + 4 n eps. Any other wants to know whether the matrix as given has one."""
         if self.last == Attempt.ABANDONED:
             return Margins(0, n * 2**-21)
-        return Margins(MIN_PIVOT_IF_ESTIMATED if n <= MAX_SUSPECT_ORDER else MIN_PIVOT, 0)
+        return Margins(MIN_PIVOT_OF_SHORT_SUM if n <= MAX_SHORT_SUM else MIN_PIVOT, 0)
 
 
 def ranked(kernel: Kernel) -> Kernel:

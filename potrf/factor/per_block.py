@@ -5,7 +5,6 @@ import dataclasses
 
 from potrf.factor.attempts import (
     ATTEMPT_NUMBERS,
-    MAX_SUSPECT_ORDER,
     AttemptPolicy,
     Margins,
     Operands,
@@ -19,6 +18,7 @@ MIN_PER_BLOCK_WARPS = 2
 MAX_PER_BLOCK_WARPS = 20
 MAX_PER_BLOCK_ORDER = 368
 PER_BLOCK_FIXED_BYTES = 14 * 1024
+SAMPLES_BYTES = 128  # for each step
 # Where the pivots gain more from a scheduler of their own than the workers lose.
 RESTING_ORDERS = range(116, 257, 4)
 
@@ -42,7 +42,7 @@ PER_BLOCK_KERNEL = Kernel(
         f"kRegTile == {REG_TILE} && sizeof(SharedFragment) == {FRAGMENT_BYTES}",
         f"kMaxPerBlockWarps == {MAX_PER_BLOCK_WARPS} && kMaxPerBlockOrder == {MAX_PER_BLOCK_ORDER}",
         f"kPerBlockFixedBytes == {PER_BLOCK_FIXED_BYTES}",
-        f"kMaxSuspectOrder == {MAX_SUSPECT_ORDER}",
+        f"sizeof(Samples) == {SAMPLES_BYTES}",
         *ATTEMPT_NUMBERS,
     ),
 )
@@ -65,7 +65,8 @@ class PerBlockConfig:
     def shared_bytes(self, n: int) -> int:
         steps = ceil_div(n, REG_TILE)
         first = (steps - 1) // 2 if self.folded else 0
-        return PER_BLOCK_FIXED_BYTES + FRAGMENT_BYTES * sum(i + 1 for i in range(first, steps))
+        fragments = sum(i + 1 for i in range(first, steps))
+        return PER_BLOCK_FIXED_BYTES + FRAGMENT_BYTES * fragments + SAMPLES_BYTES * steps
 
     def fits(self, card: Card, n: int) -> bool:
         if self.folded and self.warps <= ceil_div(n, REG_TILE) // 2:

@@ -31,7 +31,7 @@ class GuardFailure(enum.IntFlag):
     ROW_ERRORS = 4
     COLUMN_ERRORS = 8
     UNSETTLED = 16
-    EXACT_START = 32
+    LARGE_ESTIMATE = 32
     LARGE_ENTRY = 64
     UNDERFLOW = 128
 
@@ -115,7 +115,8 @@ def tile_kernel(precision: str, features: Feature = Feature.NONE) -> Kernel:
         f"kHandOffStages == {MIN_STAGES} && kMaxStages == {MAX_STAGES}",
     )
     header, name = "factor/tile_kernel/kernel.cuh", f"tile_kernel<{traits}>"
-    return Kernel(header, name, TileParams, (*sizes, *TILE_ASSUMPTIONS))
+    update = () if Feature.RESIDUAL_GUARDS in features else ("factor/attempts/tf32_update.cuh",)
+    return Kernel(header, name, TileParams, (*sizes, *TILE_ASSUMPTIONS), first_headers=update)
 
 
 @functools.cache

@@ -17,6 +17,7 @@ from potrf.runtime.kernel import Struct
 TALLY_BYTES = 128
 ROW_FLAG_BYTES = 128
 UNDERFLOW_BYTES = 24
+ROW_ESTIMATE_BYTES = 3 << 10
 TRIANGLE_BYTES = 36 << 10  # at `highest`, as is the next
 PACKED_TILE_BYTES = 4 * TILE**2
 ALIGNMENT = 512
@@ -24,7 +25,7 @@ ALIGNMENT = 512
 WORKSPACE_SIZES = (
     f"kTile == {TILE} && sizeof(Triangle<Highest>) == {TRIANGLE_BYTES}",
     f"sizeof(Tally) == {TALLY_BYTES} && sizeof(RowFlags) == {ROW_FLAG_BYTES}",
-    f"sizeof(Underflow) == {UNDERFLOW_BYTES}",
+    f"sizeof(Underflow) == {UNDERFLOW_BYTES} && sizeof(RowEstimate) == {ROW_ESTIMATE_BYTES}",
 )
 
 
@@ -41,6 +42,7 @@ class Control(Struct):
 class Workspace(Struct):
     _fields_ = (
         ("control", Control),
+        ("estimates", ctypes.c_void_p),
         *((name, ctypes.c_void_p) for name in ("triangles", "packed_l", "gemm_operand", "update")),
         ("tiles", ctypes.c_int64),
     )
@@ -75,7 +77,8 @@ class WorkspaceLayout:
         def room(nbytes: int) -> int:
             return ceil_div(batch * nbytes, ALIGNMENT) * ALIGNMENT
 
-        self.triangles = ceil_div(4 * self.control_words, ALIGNMENT) * ALIGNMENT
+        self.estimates = ceil_div(4 * self.control_words, ALIGNMENT) * ALIGNMENT
+        self.triangles = self.estimates + room(self.tiles * ROW_ESTIMATE_BYTES)
         sizes = (
             (self.tiles - 1) * TRIANGLE_BYTES,
             panels.packed_tiles * PACKED_TILE_BYTES,
@@ -90,7 +93,8 @@ class WorkspaceLayout:
         self.nbytes = max(end, self.packed_l + room(whole))
         # Those of a Workspace's pointers, in their order.
         self.offsets = 0, self.panel_tickets, *self.faults, self.flags, self.underflows
-        self.offsets += self.triangles, self.packed_l, self.gemm_operand, self.update
+        self.offsets += self.estimates, self.triangles, self.packed_l
+        self.offsets += self.gemm_operand, self.update
 
     def place(self, params: Struct, offset: int, start: int, info: int = 0) -> None:
         """Points the Workspace at this offset in `params` to a buffer, and to any `info`."""

@@ -46,7 +46,7 @@ def tile_runner(plan: TiledPlan) -> Runner:
     layout, steps = plan.layout, plan.steps()
     with torch.inference_mode(False):  # or only calls in that mode could write there
         buffer = plan.new_buffer()
-    controls = buffer.new_zeros((2, layout.triangles))
+    controls = buffer.new_zeros((2, layout.estimates))
     first, second = (each.data_ptr() for each in controls)
 
     def bound(step: Launch | GemmStep, own: int, other: int) -> BoundStep:

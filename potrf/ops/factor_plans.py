@@ -7,7 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor, float64, int32
 
-from potrf.factor.attempts import MAX_SUSPECT_ORDER, AttemptPolicy, Layout, Precision
+from potrf.factor.attempts import MAX_SHORT_SUM, AttemptPolicy, Layout, Precision
 from potrf.factor.config import Config
 from potrf.factor.float64 import SIDE, Float64Plan, float64_rule, small_float64_plan
 from potrf.factor.gemms import choose_gemm
@@ -30,7 +30,7 @@ INPUT_BY_COLUMNS, OUTPUT_BY_COLUMNS = Layout.INPUT_BY_COLUMNS.value, Layout.OUTP
 
 def factor_plan(gpu: Device, batch: int, n: int, precision: Precision, layout: int) -> Plan:
     config = choose_config(gpu.card, batch, n, precision, saved_overrides(gpu.card))
-    if isinstance(config, TileConfig) and n > MAX_SUSPECT_ORDER:  # its plan serves whole tiles
+    if isinstance(config, TileConfig) and n > MAX_SHORT_SUM:  # its plan serves whole tiles
         whole = ceil_div(n, TILE) * TILE
         return cast(Plan, shared_plan(plan_by, gpu, config, batch, whole, precision, layout))
     return plan_by(gpu, config, batch, n, precision, layout)

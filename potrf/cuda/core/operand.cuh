@@ -17,6 +17,10 @@ DEVICE void write_operand(SharedFragment& shared_fragment, const SplitFragment<2
   }
 }
 
+DEVICE Fragment read_high_part(const SharedFragment& shared_fragment, Lane lane) {
+  return ldmatrix_x4(shared_fragment.part[0] + lane.index);
+}
+
 // As subtract_products. Where there are several, the large terms have a sum of their own, so that
 // two chains of products overlap.
 template <int kCount>

@@ -10,12 +10,15 @@ namespace potrf {
 
 constexpr float kHighestRowNorm = 1 << Highest::kRowNormLog2;
 
-// A hash, which lies in (0.5, 1].
-DEVICE float dither(uint32_t index, uint32_t seed) {
+DEVICE uint32_t hash_of(uint32_t index, uint32_t seed) {
   uint32_t hash = (index + 1) * 0x9e3779b1u ^ seed;
   hash = (hash ^ hash >> 15) * 0x85ebca6bu;
-  hash = (hash ^ hash >> 13) * 0xc2b2ae35u;
-  return 1.0f - (hash >> 9) * 0x1p-24f;
+  return (hash ^ hash >> 13) * 0xc2b2ae35u;
+}
+
+// A hash, which lies in (0.5, 1].
+DEVICE float dither(uint32_t index, uint32_t seed) {
+  return 1.0f - (hash_of(index, seed) >> 9) * 0x1p-24f;
 }
 
 // `high` scrambles its roundings by a factor for each row, so that equal rows do not err alike.

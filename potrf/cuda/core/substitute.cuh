@@ -48,6 +48,7 @@ struct QuadMatrix {
     return tile;
   }
 
+  DEVICE Real* four(int r, int c) { return rows[c / 4][r % 4][r / 4]; }
   DEVICE Real at(int r, int c) const { return rows[c / 4][r % 4][r / 4][c % 4]; }
 
   DEVICE Quad operator()(int row, int column) const {

@@ -1,121 +1,91 @@
-// Whether a matrix that has factored is singular to working precision, though no pivot was tiny.
+// The condition estimate: whether a matrix is singular to working precision, though no pivot is
+// tiny.
 //
 // A pivot's relative error is about eps times the squared norm of its row of L's inverse, when L's
-// rows have norm 1. That can be huge while every pivot is fair. So a block solves L y = b for a few
-// random b, and looks at the size of each row of y.
+// rows have norm 1. That can be huge while every pivot is fair. So `highest` solves L y = b for a
+// few random b as it makes L, and looks at the size of each row of y. Only that size matters, so
+// FP16 serves for y and for its products.
 //
-// Layout. Shared memory has a row's entries of every b side by side, and they turn into y's. One
-// warp substitutes against a square on the diagonal, and then all take the squares under it.
-//
-// Waiting. The whole block meets before and after each substitution.
+// Layout. The solve goes a step of 16 entries at a time. There are four right-hand sides, which the
+// even rows of a register tile repeat. Its odd rows are unused.
 #pragma once
 
+#include "arch/sync.cuh"
+#include "core/packed.cuh"
 #include "core/scaling.cuh"
-#include "factor/plain.cuh"
 
 namespace potrf {
 
-constexpr int kMaxEstimatedOrder = 4096;
 constexpr int kSamples = 4;
 // For a row's root mean square. A singular matrix gives about 1 / sqrt(eps), which is 2,900.
 constexpr float kMaxGrowth = 400.0f;
 
-// Whether L's first register tile, as `highest` scales it, is FP16 numbers but for rounding errors,
-// and not nearly diagonal. Then kPlain may make no error at all, and is worth a condition estimate
-// at any order.
-DEVICE bool starts_exact(const RegTile& corner, Lane lane) {
-  const RegTile errors = corner - rounded(corner);
-  bool is_inexact = false, is_linked = false;
-#pragma unroll
-  for (int e = 0; e < 8; ++e) {
-    const int h = e / 4, i = e % 4;
-    is_inexact |= !(fabsf(errors.at[h][i]) <= kHighestRowNorm * 0x1p-16f);
-    is_linked |=
-        lane.row() + h > lane.column() + i && fabsf(corner.at[h][i]) >= kHighestRowNorm / 64;
-  }
-  return !__any_sync(kAllLanes, is_inexact) && __any_sync(kAllLanes, is_linked);
+// A lane's four entries of a right-hand side, or of a solution.
+DEVICE uint2 halves_of(const RegTile& tile) {
+  const Fragment both = round_to_halves(tile);
+  return {both.x, both.y};
 }
 
-struct ConditionEstimate {
-  static constexpr int kRowBytes = kSamples * sizeof(float);
+DEVICE RegTile widen(uint2 halves) { return widen(Fragment{halves.x, halves.y, 0, 0}); }
 
-  Matrix matrix;
-  float* rows;  // in shared memory: kRowBytes for each
-  int warp, warps;
+// sum + sides l^T
+DEVICE RegTile plus_product(RegTile sum, uint2 sides, Fragment l) {
+  add_product(sum, {sides.x, 0, sides.y, 0}, l);
+  return sum;
+}
+
+// One step of each right-hand side, or of each solution.
+struct alignas(16) Samples {
+  static constexpr int kLanes = 4 * kSamples;
+
+  uint2 of_lane[kLanes];
+
+  DEVICE uint2 read(Lane lane) const { return of_lane[lane.index % kLanes]; }
+
+  DEVICE void write(uint2 halves, Lane lane) {
+    if (lane.index < kLanes) of_lane[lane.index] = halves;
+  }
+
+  // The same for another block, which polls.
+  DEVICE void send(uint2 halves, Lane lane, bool is_wanted = true) {
+    st_relaxed_if(is_wanted && lane.index < kLanes, of_lane + lane.index % kLanes, halves);
+  }
+};
+
+// Sixteen rows of L y = b, from `top`. Each b is drawn with its row's norm over kHighestRowNorm as
+// its deviation, which fits y to FP16.
+struct EstimateStep {
+  int top, n;
   Lane lane;
-  int n = matrix.n;
+  float diagonal[4];  // A's scaled entries in the lane's columns, which are those norms' squares
 
-  DEVICE float* row(int r) const { return rows + kSamples * r; }
-
-  // Entries have a variance of 1, times their row's squared norm.
-  DEVICE void draw() const {
-#pragma unroll 1
-    for (int top = kSquare * warp; top < n; top += kSquare * warps) {
-      const int r = top + lane.index, real = min(r, n - 1);
-      const float scale = sqrtf(48.0f) * rcp_approx(rsqrtf(matrix.diagonal(real)));
+  // `products` has their sums with the earlier steps of y. Returns whether some row of y is too
+  // large. Even an inverse that is unfit for TRSM serves here.
+  DEVICE bool solve(const RegTile& products, const PivotInverse& inverse, uint2& y) const {
+    constexpr float kByteDeviation = 74.0f, kLimit = kMaxGrowth / kHighestRowNorm;
+    const uint32_t random = hash_of(top + lane.index % Samples::kLanes, 0);
+    const int real = n - top - lane.column();
+    RegTile x{};
 #pragma unroll
-      for (int p = 0; p < kSamples; ++p) row(r)[p] = (dither(kSamples * r + p, 0) - 0.75f) * scale;
+    for (int i = 0; i < 4; ++i) {
+      const float unit =
+          diagonal[i] * rsqrt_approx(diagonal[i]) * (1 / (kByteDeviation * kHighestRowNorm));
+      if (i < real) x.at[0][i] = ((random >> 8 * i & 0xff) - 127.5f) * unit - products.at[0][i];
     }
-  }
-
-  // A lane takes a row. Returns whether that is too large.
-  DEVICE bool substitute(int left) const {
-    const int r = min(left + lane.index, n - 1);
-    const float reciprocal = rcp_approx(matrix.l(r, r));
-    float y[kSamples], multipliers[kSquare], squares = 0.0f;
+    const RegTile moved = plus_product({}, halves_of(x), inverse.words.part[0]);
+    float scales[4];
+    unpack(scales, inverse.scales);
 #pragma unroll
-    for (int k = 0; k < kSquare; ++k)
-      multipliers[k] = left + k < r ? matrix.l(r, left + k) * reciprocal : 0.0f;
+    for (int i = 0; i < 4; ++i)
+      x.at[0][i] = fmaf(moved.at[0][i], 1 / kMoved, x.at[0][i]) * scales[i];
+    y = halves_of(x);
+    bool grows = false;
 #pragma unroll
-    for (int p = 0; p < kSamples; ++p) y[p] = row(r)[p] * reciprocal;
-    __syncwarp();
-#pragma unroll
-    for (int k = 0; k < kSquare; ++k)
-#pragma unroll
-      for (float& entry : y) entry = fmaf(-multipliers[k], __shfl_sync(kAllLanes, entry, k), entry);
-#pragma unroll
-    for (int p = 0; p < kSamples; ++p) {
-      if (left + lane.index < n) row(r)[p] = y[p];
-      squares = fmaf(y[p], y[p], squares);
+    for (int i = 0; i < 4; ++i) {
+      const float squares = sum_across(x.at[0][i] * x.at[0][i], lane, 4, Samples::kLanes);
+      grows |= i < real && !(squares <= kSamples * kLimit * kLimit);
     }
-    return !(squares <= kSamples * kMaxGrowth * kMaxGrowth);
-  }
-
-  // So many lanes share a row that their loads lie side by side.
-  template <int kLanes>
-  DEVICE void subtract(int top, int left) const {
-#pragma unroll
-    for (int pass = 0; pass < kLanes; ++pass) {
-      const int r = top + pass * (32 / kLanes) + lane.index / kLanes;
-      float sums[kSamples] = {};
-#pragma unroll
-      for (int k = 0; k < kSquare; k += kLanes) {
-        const int c = left + k + lane.index % kLanes;
-        const float entry = matrix.l(min(r, n - 1), c);
-#pragma unroll
-        for (int p = 0; p < kSamples; ++p) sums[p] = fmaf(entry, row(c)[p], sums[p]);
-      }
-#pragma unroll
-      for (int p = 0; p < kSamples; ++p) {
-        const float sum = sum_across(sums[p], lane, 1, kLanes);
-        if (r < n && lane.index % kLanes == 0) row(r)[p] -= sum;
-      }
-    }
-  }
-
-  DEVICE bool grows() const {
-    __syncthreads();
-    draw();
-#pragma unroll 1
-    for (int left = 0; left < n; left += kSquare) {
-      __syncthreads();
-      // The vote shows the compiler that all lanes agree.
-      if (__any_sync(kAllLanes, __syncthreads_or(warp == 0 && substitute(left)))) return true;
-#pragma unroll 1
-      for (int top = left + (warp + 1) * kSquare; top < n; top += warps * kSquare)
-        matrix.has(kOutputIsByColumns) ? subtract<1>(top, left) : subtract<8>(top, left);
-    }
-    return false;
+    return __any_sync(kAllLanes, grows);
   }
 };
 

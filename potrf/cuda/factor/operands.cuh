@@ -26,7 +26,8 @@ constexpr bool kOutputByColumns = POTRF_LAYOUT & kOutputIsByColumns;
 constexpr bool kRowsAreAligned = POTRF_LAYOUT & 8, kRowsAreUnaligned = POTRF_LAYOUT & 16;
 constexpr bool kJitters = POTRF_JITTERS;
 
-DEVICE bool guards_underflow(Margins margins) { return !POTRF_RANKED && margins.min_pivot > 0.0f; }
+// Whether `highest` must guard against underflow and near singularity.
+DEVICE bool is_strict(Margins margins) { return !POTRF_RANKED && margins.min_pivot > 0.0f; }
 
 // A diagonal entry of A as kPlain takes it.
 DEVICE Real shifted(Real entry, Real shift) {

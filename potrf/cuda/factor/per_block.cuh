@@ -20,7 +20,7 @@
 #include "core/scaling.cuh"
 #include "factor/condition.cuh"
 #include "factor/per_block_io.cuh"
-#include "factor/plain.cuh"
+#include "factor/per_block_plain.cuh"
 #include "factor/underflow.cuh"
 
 namespace potrf {
@@ -58,22 +58,16 @@ struct PerBlockParams {
   int warps;
 };
 
-// The worst that an attempt has seen of its pivots. Suspect ones call for the condition estimate:
-// an exact start, or up to kMaxSuspectOrder any that keeps under 1/32 to 1/128 of its diagonal
-// entry.
-enum Pivots : uint32_t { kFair, kSuspect, kFaulty };
-constexpr float kMinFairPivot = 0x1p17f;
-constexpr int kMaxSuspectOrder = 192;
-
 // Each is complete when that part of step k is.
 struct StepBarriers {
   Mbarrier warp_tile;  // warp tile k is in l_shared, but for its pivots, and so are its scales and
                        // is_far
   Mbarrier pivots;     // are packed
   Mbarrier handed;     // warp tile k + 1 has been handed over, and pivots k - 1 are no longer read
+  Mbarrier estimate;   // the condition estimate has this step's y
 };
 
-// `l_shared` follows this in shared memory.
+// `l_shared` follows this in shared memory, and then the condition estimate's y.
 struct PerBlockShared {
   SharedFragment pivots[2];
   RightSolver<Highest>::Stored handed[2];  // a warp tile's last tile left of the diagonal, updated
@@ -81,15 +75,13 @@ struct PerBlockShared {
   float stagger[kRegTile];  // puts a pivot fragment's row and its companion's on different banks
   SharedFragment companions[2];
   float scales[kMaxPerBlockOrder];
-  uint32_t worst[2];  // of Pivots
+  uint32_t is_doubtful;  // whether the matrix may be singular
   StepBarriers steps[kMaxPerBlockOrder / kRegTile];
   Underflow underflow;
   uint32_t is_far[kMaxPerBlockOrder /
                   kRegTile];  // whether a warp tile has a row that is far from the first
 };
 static_assert(sizeof(PerBlockShared) <= kPerBlockFixedBytes);
-static_assert(ConditionEstimate::kRowBytes * (kMaxPerBlockOrder + kSquare) <=
-              OFFSET_OF(PerBlockShared, steps));
 
 template <bool kAligned>
 struct PerBlockMatrix {
@@ -180,19 +172,46 @@ struct PerBlockMatrix {
   // Ends a worker's look for underflow, in a warp tile and in the register tile above its last.
   DEVICE void guard_step(Underflow seen, int step, const RegTile& corner, float2 diagonal) const {
     const int top = step * kRegTile;
+    const float scale = shared.scales[top];
+    if (!__any_sync(kAllLanes, seen.loss | shared.is_far[step]) &&
+        is_plainly_strong(corner, diagonal.x * scale * scale, top, view.n, view.lane))
+      return;
     const uint32_t unlinked =
         unlinked_rows(corner, diagonal, row_scales(step), top, view.n, view.lane);
     if (shared.is_far[step]) weigh(seen, corner, step, step, true);
     const int fading = unscaled().fading_of(corner, diagonal, top, view.lane);
     if (fading && view.lane.index == 0) atomicAdd(&shared.underflow.fading, fading);
     if (!__any_sync(kAllLanes, seen.loss | unlinked)) return;
-    if (unlinked) seen.search<4>(unscaled(), top, unlinked, view.lane);
+    if (unlinked) seen.search<2>(unscaled(), top, unlinked, view.lane);
     seen.add_to(shared.underflow, view.lane);
+  }
+
+  // `entries` are the lane's two of A's diagonal.
+  DEVICE void estimate_condition(int step, const PivotInverse& inverse, float2 entries) const {
+    const Lane lane = view.lane;
+    Samples* const solved = reinterpret_cast<Samples*>(warp_tile(steps - 1) + steps);
+    SharedFragment* const of_l = warp_tile(step);
+    if (step > 0) mbarrier_wait(shared.steps[step - 1].estimate);
+    RegTile sum{};
+#pragma unroll 1
+    for (int k = 0; k < step; ++k)
+      sum = plus_product(sum, solved[k].read(lane), read_high_part(of_l[k], lane));
+    uint2 y;
+    const float2 scales = row_scales(step);
+    const float of_rows[2] = {entries.x * scales.x * scales.x, entries.y * scales.y * scales.y};
+    EstimateStep rows{step * kRegTile, view.n, lane};
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      rows.diagonal[i] = __shfl_sync(kAllLanes, of_rows[i % 2], (lane.column() + i) / 2 * 4);
+    if (rows.solve(sum, inverse, y)) atomicOr(&shared.is_doubtful, 1u);
+    solved[step].write(y, lane);
+    mbarrier_arrive(shared.steps[step].estimate);
+    if (kFolds && step + 1 == middle()) mbarrier_arrive(shared.steps[middle()].warp_tile);
   }
 
   DEVICE void run_pivots(const Loaded& corner) const {
     RegTile tile = begin_warp_tile(corner, 0);
-    if (guards_underflow(margins)) note_if_far(0);
+    if (is_strict(margins)) note_if_far(0);
     mbarrier_arrive(shared.steps[0].warp_tile);
     SharedFragment* place = warp_tile(0);
 #pragma unroll 1
@@ -215,15 +234,9 @@ struct PerBlockMatrix {
   DEVICE void finish_pivots(int step, const RegTile& corner) const {
     store(corner, row_scales(step), step, step, shared.companions[step & 1]);
     const bool is_real = step * kRegTile + view.lane.index % kRegTile < view.n;
-    const auto any_under = [&](float floor) {
-      return __any_sync(kAllLanes, is_real && !pivots(step).has_pivot_over(floor));
-    };
-    const bool may_estimate = guards_underflow(margins);
-    const bool is_exact = step == 0 && may_estimate && starts_exact(corner, view.lane);
-    if (!is_exact && !any_under(kMinFairPivot)) return;
-    const bool is_suspect = is_exact || (may_estimate && view.n <= kMaxSuspectOrder);
-    const uint32_t worst = any_under(margins.min_pivot) ? kFaulty : is_suspect ? kSuspect : kFair;
-    if (view.lane.index == 0) shared.worst[step & 1] = max(shared.worst[step & 1], worst);
+    if (is_real && !pivots(step).has_pivot_over(margins.min_pivot))
+      atomicOr(&shared.is_doubtful, 1u);
+    __syncwarp();
   }
 
   // Takes a warp tile's tiles left of the diagonal from A to L. Rows that are not aligned pass
@@ -238,7 +251,7 @@ struct PerBlockMatrix {
       StepBarriers& barriers = shared.steps[k];
       if (kFolds && k == middle()) mbarrier_arrive(barriers.warp_tile);
       mbarrier_wait(barriers.warp_tile);
-      if (k == 0 && guards_underflow(margins)) is_far = note_if_far(i);
+      if (k == 0 && is_strict(margins)) is_far = note_if_far(i);
       const RegTile tile = scaled(view.arrange(loaded, own[k]), rows, k);
       loaded = view.load(i, k + 1);
       const RightSolver<Highest> solver(subtract_operands(tile, own, above, k, lane));
@@ -255,7 +268,7 @@ struct PerBlockMatrix {
       if (k + 1 == i) mbarrier_arrive(shared.steps[i].warp_tile);
       if (kAligned) store(x, rows, i, k, own[k]);
       corner = subtract_product(corner, NegatedA<2>(parts), parts);
-      if (guards_underflow(margins) && (is_far || shared.is_far[k])) weigh(seen, x, i, k, false);
+      if (is_strict(margins) && (is_far || shared.is_far[k])) weigh(seen, x, i, k, false);
     }
   }
 
@@ -267,21 +280,24 @@ struct PerBlockMatrix {
       if (i < steps) make_warp_tile(i, begin_warp_tile(corner, i), first, seen);
       corner = view.load(i + workers, i + workers), first = view.load(i + workers, 0);
       float2 entries{};
-      if (guards_underflow(margins))
+      if (is_strict(margins))
         entries = unscaled().diagonal_pair((i - 1) * kRegTile + view.lane.row());
       if (i == steps) mbarrier_wait(shared.steps[i - 1].pivots);
       const RegTile finished = pivots(i - 1).result();
+      const PivotInverse inverse(pivots(i - 1));
+      if (!kAligned) __syncwarp();
       finish_pivots(i - 1, finished);
       if (i < steps) mbarrier_arrive(shared.steps[i].handed);
-      if (guards_underflow(margins)) guard_step(seen, i - 1, finished, entries);
+      if (is_strict(margins)) estimate_condition(i - 1, inverse, entries);
+      if (is_strict(margins)) guard_step(seen, i - 1, finished, entries);
       view.fill_zeros_above(kOutputByColumns ? steps - i : i - 1);
     }
   }
 };
 
-// Returns one of Pivots.
+// Returns whether the matrix may be singular.
 template <bool kAligned>
-DEVICE uint32_t attempt_per_block(Operands matrix, int n, int warps, Margins margins) {
+DEVICE bool attempt_per_block(Operands matrix, int n, int warps, Margins margins) {
   char* const memory = pinned_shared_memory();
   auto& shared = *reinterpret_cast<PerBlockShared*>(memory);
   const int thread = reread_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
@@ -301,42 +317,44 @@ DEVICE uint32_t attempt_per_block(Operands matrix, int n, int warps, Margins mar
 #pragma unroll 1
   for (int step = warp; step < per_block.steps; step += warps) {
     if (view.lane.index > 0) continue;
-    mbarrier_init(shared.steps[step].warp_tile,
-                  kFolds && step == per_block.middle() ? per_block.steps - step : 1);
+    const int meeting = per_block.steps - step + (step > 0 && is_strict(margins));
+    mbarrier_init(shared.steps[step].warp_tile, kFolds && step == per_block.middle() ? meeting : 1);
     mbarrier_init(shared.steps[step].pivots, 1);
     mbarrier_init(shared.steps[step].handed, step ? 2 : 1);
+    if (is_strict(margins)) mbarrier_init(shared.steps[step].estimate, 1);
   }
-  if (thread < 2) shared.worst[thread] = kFair;
-  if (guards_underflow(margins) && thread == 0) shared.underflow = {};
+  if (thread == 0) shared.is_doubtful = false;
+  if (is_strict(margins) && thread == 0) shared.underflow = {};
   __syncthreads();
   warp ? per_block.run_worker(i, corner, first) : per_block.run_pivots(corner);
   __syncthreads();
-  // The shuffle shows the compiler that all lanes agree.
-  return __shfl_sync(kAllLanes, max(shared.worst[0], shared.worst[1]), 0);
+  // The vote shows the compiler that all lanes agree.
+  return __any_sync(kAllLanes, shared.is_doubtful);
 }
 
 DEVICE void factor_per_block(const PerBlockParams& params) {
   const int n = params.n, warps = params.warps;
   const Operands matrix = params.operands.matrix(blockIdx.x, n);
   const Margins margins = params.margins;
-  const uint32_t worst = rows_are_aligned(params.operands, n)
-                             ? attempt_per_block<true>(matrix, n, warps, margins)
-                             : attempt_per_block<false>(matrix, n, warps, margins);
+  const bool is_doubtful = rows_are_aligned(params.operands, n)
+                               ? attempt_per_block<true>(matrix, n, warps, margins)
+                               : attempt_per_block<false>(matrix, n, warps, margins);
 
   const int thread = reread_thread_index(), warp = thread / 32;
-  const Matrix own = matrix.first(n, margins.shift);
-  const ConditionEstimate estimate{
-      own, reinterpret_cast<float*>(shared_memory()), warp, warps, {thread % 32}};
+  // Found anew, or its addresses would be spilled on the way to the first attempt.
+  const Matrix own =
+      params.operands.matrix(made_now(uint32_t(blockIdx.x)), n).first(n, margins.shift);
   const Underflow& record = reinterpret_cast<PerBlockShared*>(shared_memory())->underflow;
-  const bool underflows = guards_underflow(margins) && __any_sync(kAllLanes, record.matters(n));
-  const Summing summing = worst == kFair ? Summing::kInBlocks : Summing::kInTurn;
+  const bool underflows = is_strict(margins) && __any_sync(kAllLanes, record.matters(n));
+  const Summing summing = is_doubtful ? Summing::kInTurn : Summing::kInBlocks;
+  auto& rows = *reinterpret_cast<PlainRows*>(shared_memory());
   int fault = 0;
-  if (worst == kFaulty || underflows || (worst == kSuspect && estimate.grows()))
-    fault = PlainMatrix{own, kJitters ? 0 : margins.shift, summing, warp, warps}.factor();
+  if (is_doubtful || underflows)
+    fault = PlainMatrix{own, kJitters ? 0 : margins.shift, summing, warp, warps, rows}.factor();
   if (fault && params.last_attempt == kAbandoned) {
     __syncthreads();
 #pragma unroll 1
-    for (int i = thread; i < n * n; i += 32 * warps) matrix.output[i] = not_a_number();
+    for (int i = thread; i < n * n; i += 32 * warps) own.output[i] = not_a_number();
   }
   if (params.info && thread == 0) params.info[blockIdx.x] = fault;
 }

@@ -44,6 +44,9 @@ DEVICE int exponent_of(float scale) { return __float_as_uint(scale) >> 23; }
 // Among rows of which none is far from a chosen one, no weight is large enough to count.
 DEVICE bool are_far_apart(int exponent, int other) { return abs(exponent - other) > 5; }
 
+// Whether a pivot is clearly under its entry of A, when both are scaled.
+DEVICE bool is_touched(float root, float entry) { return root * root < entry * (1 - 0x1p-18f); }
+
 // A bit for each row of a register tile on L's diagonal that strong entries may not join to an
 // earlier row. The tile shows that they do if one of its rows has such entries in both columns. So
 // does a pivot that is clearly under its entry of `diagonal`, which is A's, before `scales`. For a
@@ -55,13 +58,13 @@ DEVICE uint32_t unlinked_rows(const RegTile& corner, float2 diagonal, float2 sca
   for (int h = 0; h < 2; ++h) {
     const int r = lane.row() + h;
     const float scale = h ? scales.y : scales.x;
-    const float untouched = (h ? diagonal.y : diagonal.x) * scale * scale * (1 - 0x1p-18f);
+    const float entry = (h ? diagonal.y : diagonal.x) * scale * scale;
     uint32_t strong = 1 << r;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int c = lane.column() + i;
       const float x = corner.at[h][i];
-      if (c == r && x * x < untouched) linked |= 1 << r;
+      if (c == r && is_touched(x, entry)) linked |= 1 << r;
       if (c < r && top + r < n && fabsf(x) > kMinStrong * kHighestRowNorm) strong |= 1 << c;
     }
     strong |= __shfl_sync(kAllLanes, strong, lane.index ^ 1);
@@ -69,6 +72,18 @@ DEVICE uint32_t unlinked_rows(const RegTile& corner, float2 diagonal, float2 sca
     linked |= (strong & (strong - 1)) | (top == 0 && r > 0 && strong & 1);
   }
   return ~__reduce_or_sync(kAllLanes, linked) & ((1 << min(n - top, kRegTile)) - 1);
+}
+
+// Whether a register tile on L's diagonal has nothing to show `unlinked_rows` or `fading_of`, as is
+// usual in a dense matrix: all its entries are strong, and its first row has an earlier link.
+DEVICE bool is_plainly_strong(const RegTile& corner, float scaled_entry, int top, int n,
+                              Lane lane) {
+  bool is_weak = top > 0 && lane.index == 0 && !is_touched(corner.at[0][0], scaled_entry);
+#pragma unroll
+  for (int e = 0; e < 8; ++e)
+    is_weak |= lane.column() + e % 4 <= lane.row() + e / 4 &&
+               !(fabsf(corner.at[e / 4][e % 4]) > kMinStrong * kHighestRowNorm);
+  return top + kRegTile <= n && !__any_sync(kAllLanes, is_weak);
 }
 
 // A as it is factored, before any scales.
@@ -173,20 +188,24 @@ struct Underflow {
       for (int left = side < 0 ? top - (kTiles - 1) * kRegTile : top;
            unlinked && left > -kTiles * kRegTile && left < a.n; left += side * kTiles * kRegTile) {
         const auto run = warp_tile.fetch<kTiles>(left);
-        uint32_t strong = 0;
+        uint32_t found = 0, strong = 0;
 #pragma unroll
-        for (int i = 0; i < 2 * kTiles; ++i) {
-          const int r = lane.row() + i % 2, c = left + i / 2 * kRegTile + lane.column();
-          const RegTile tile = run[i / 2];
-          const float* x = tile.at[i % 2];
-          if (!(unlinked >> r & 1 && (x[0] || x[1] || x[2] || x[3]))) continue;
-          filled |= 1 << r;
-#pragma unroll 1
-          for (int j = 0; j < 4; ++j) {
-            const float entry = j == 0 ? x[0] : j == 1 ? x[1] : j == 2 ? x[2] : x[3];
-            if (entry && fabsf(entry) > kMinStrong * a.root(top + r) * a.root(c + j))
-              strong |= 1 << r;
-          }
+        for (int e = 0; e < 8 * kTiles; ++e)
+          if (run[e / 8].at[e / 4 % 2][e % 4]) found |= 1 << lane.row() + e / 4 % 2;
+        if (!__any_sync(kAllLanes, found & unlinked)) continue;
+        filled |= found & unlinked;
+        const float least[2] = {kMinStrong * a.root(top + lane.row()),
+                                kMinStrong * a.root(top + lane.row() + 1)};
+        float roots[kTiles / 2];  // a column's to each lane
+#pragma unroll
+        for (int i = 0; i < kTiles / 2; ++i) roots[i] = a.root(left + 32 * i + lane.index);
+#pragma unroll
+        for (int c = 0; c < 4 * kTiles; ++c) {
+          const float root =
+              __shfl_sync(kAllLanes, roots[c / 8], c / 4 % 2 * kRegTile + lane.column() + c % 4);
+#pragma unroll
+          for (int h = 0; h < 2; ++h)
+            if (fabsf(run[c / 4].at[h][c % 4]) > least[h] * root) strong |= 1 << lane.row() + h;
         }
         unlinked &= ~__reduce_or_sync(kAllLanes, strong);
       }

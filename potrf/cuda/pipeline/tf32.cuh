@@ -5,8 +5,8 @@
 // operand, which go straight to its registers. The right one passes through a producer's registers,
 // where it is split, into a stage in shared memory. So it may have any strides and any range.
 //
-// Waiting. The widest tile has four producer warps, and a ring. The warps of a narrower one are
-// their own producers, and meet once for each k-block.
+// Waiting. Either there are four producer warps and a ring, or the consumers are their own
+// producers, and meet once for each k-block.
 #pragma once
 
 #include "arch/mma.cuh"
@@ -144,6 +144,7 @@ struct OwnStages {
 
   DEVICE const Tf32Stage<kSteps>& await(int k) {
     stages[k % 2].put(feed.next, split, coord);
+    if (kHasWgmma && kSteps == 8) fence_proxy_async();
     feed.advance(k);
     __syncthreads();
     return stages[k % 2];
@@ -192,7 +193,7 @@ constexpr int kTf32Threads = 32 * (kSteps == 8 ? kSteps + kTf32Producers : kStep
 // Subtracts these columns of `left` times the same of the stages' operand, transposed.
 template <int kSteps, bool kBackward, class Stages, class Split>
 DEVICE void subtract_gemm(RegTile (&warp_tile)[kSteps], Operand left, Depth<kBackward> depth,
-                          Stages& stages, ThreadCoord coord, Split split) {
+                          Stages& stages, ThreadCoord coord, Split& split) {
   WarpTileFeed<kBackward> feed(left, depth, coord);
 #pragma unroll 1
   for (int k = 0; k < depth.k_blocks(); ++k) {

@@ -28,19 +28,20 @@ __global__ void __launch_bounds__(kTf32Threads<kSteps>, kSteps == 8 ? 1 : 12 / k
                            task.is_in_band ? task.end : 0};
   const ThreadCoord own = ThreadCoord::own();
   RegTile warp_tile[kSteps]{};
+  ForProduct split;
   if constexpr (kSteps == 8) {
     ProducedStages stages{shared.stages, {shared.ring}};
     if (threadIdx.x == 0) shared.ring.init(kTf32Producers, kSteps);
     __syncthreads();
     if (own.warp >= kSteps) {
       setmaxnreg_dec<kTf32ProducerRegisters>();
-      return stages.produce(task.b, depth, own, ForProduct{});
+      return stages.produce(task.b, depth, own, split);
     }
     setmaxnreg_inc<kTf32ConsumerRegisters>();
-    subtract_gemm(warp_tile, task.a, depth, stages, own, ForProduct{});
+    subtract_gemm(warp_tile, task.a, depth, stages, own, split);
   } else {
     OwnStages<kSteps, false, ForProduct> stages{shared.stages, {task.b, depth, own}, own};
-    subtract_gemm(warp_tile, task.a, depth, stages, own, ForProduct{});
+    subtract_gemm(warp_tile, task.a, depth, stages, own, split);
   }
 
   const ThreadCoord coord = ThreadCoord::own();  // found anew, to leave the product its registers

@@ -9,7 +9,8 @@ namespace potrf {
 __global__ void __launch_bounds__(kThreads, 1)
     plain_kernel(const __grid_constant__ TileParams params) {
   griddepcontrol_wait();
-  run_plain_attempts<true>(params, *reinterpret_cast<PlainShared*>(pinned_shared_memory()));
+  run_plain_attempts<PlainUse::kAlone>(params,
+                                       *reinterpret_cast<PlainShared*>(pinned_shared_memory()));
 }
 
 }  // namespace potrf

@@ -9,14 +9,11 @@
 #pragma once
 
 #include "factor/attempts/plain_warp.cuh"
-#include "factor/condition.cuh"
 #include "factor/guards/pivots.cuh"
 #include "factor/tiled/order.cuh"
 #include "factor/tiled/writer.cuh"
 
 namespace potrf {
-
-static_assert(ConditionEstimate::kRowBytes * kMaxEstimatedOrder <= sizeof(PlainShared::tile));
 
 // Gives the whole block a word that its first thread works out.
 template <class Function>
@@ -26,6 +23,12 @@ DEVICE uint32_t agree_on(PlainShared& shared, Function work_out) {
   __syncthreads();
   return __shfl_sync(kAllLanes, shared.agreed, 0);
 }
+
+// Whether kPlain is a call's only attempt, or its last.
+enum class PlainUse { kAlone, kInLibrary, kOnLeaderboard };
+
+struct PlainTask;
+DEVICE bool update_in_tf32(WarpTile&, const PlainTask&);  // see tf32_update.cuh
 
 struct PlainTask {
   const TileParams& params;
@@ -47,15 +50,11 @@ struct PlainTask {
     return all.matters(params.matrices.n) ? failures : failures & ~kUnderflow;
   }
 
-  // Whether kHighest's factor stands after all. If so, this attempt is aborted.
-  DEVICE bool stands(uint32_t failures) const {
-    const TileView view(params.matrices, place);
-    const ConditionEstimate estimate{view.matrix, reinterpret_cast<float*>(&shared.tile), view.warp,
-                                     kWarps, view.lane};
-    if (failures && (failures != kExactStart || estimate.grows())) return false;
-    if (view.thread() == 0) st_relaxed(faults(kHighest).word(), 0);
-    if (view.warp == 0) faults(kPlain).abort_attempt(view.lane);
-    return true;
+  // Lets kHighest's factor stand after all, and aborts this attempt.
+  DEVICE void keep_factor() const {
+    const ThreadCoord coord = ThreadCoord::own();
+    if (coord.thread() == 0) st_relaxed(faults(kHighest).word(), 0);
+    if (coord.warp == 0) faults(kPlain).abort_attempt(coord.lane);
   }
 
   // Returns the lesser progress of this row and of its column's diagonal tile's, once that is at
@@ -67,43 +66,54 @@ struct PlainTask {
            stamp(kPlain);
   }
 
-  template <bool kIsFirst>
-  DEVICE void run() const {
-    const uint32_t failures = kIsFirst ? 0 : agree_on(shared, [&] { return remaining_failures(); });
-    if (!kIsFirst && place.row == 0 && stands(failures)) return;
-    const bool may_be_singular = !kIsFirst && failures != kUnderflow;
-    // Each use finds its addresses anew, or they would all take registers throughout.
-    const auto plain = [&] {
-      return PlainWarp({params.matrices, place}, shared,
-                       may_be_singular ? Summing::kInTurn : Summing::kInBlocks);
-    };
-    // After a fault only the flags matter, and they must still rise in their order.
-    const bool is_moot = agree_on(shared, [&] { return ld_acquire(faults(kPlain).word()); });
+  // Each use finds its addresses anew, or they would all take registers throughout.
+  DEVICE PlainWarp plain(Summing summing) const {
+    return {{params.matrices, place}, shared, summing};
+  }
 
-    // Sums in blocks take A's entry last, or it would absorb many small terms.
+  // Takes the tile from A, less its updates. Returns false if the attempt is aborted. Sums in
+  // blocks take A's entry last, or it would absorb many small terms.
+  DEVICE bool update(WarpTile& warp_tile, Summing summing, bool is_moot) const {
+    const bool in_turn = summing == Summing::kInTurn;
     const int before = place.column * kSteps;
-    WarpTile warp_tile{};
 #pragma unroll 1
     for (int done = 0, seen = 0;;) {
-      if (done == (may_be_singular ? 0 : before))
-        plain().add_input(warp_tile, params.attempts.margins.shift);
-      if (done == before) break;
+      if (done == (in_turn ? 0 : before))
+        add_input(warp_tile, plain(summing).view, params.attempts.margins.shift);
+      if (done == before) return true;
       if (done + kSteps == before && threadIdx.x < kTile)
         prefetch_line(params.matrices, place, threadIdx.x);
       if (seen <= done) seen = await(place.row, done + 1);
-      if (seen == kAborted) return;
+      if (seen == kAborted) return false;
       const int column = done / kSteps, first = done % kSteps;
       const int end = min(seen - column * kSteps, kSteps);
       done += end - first;
       if (is_moot) continue;
-      plain().subtract(warp_tile, column * kTile, first, end);
-      if (!may_be_singular && end == kSteps) plain().accumulate(warp_tile, column);
+      plain(summing).subtract(warp_tile, column * kTile, first, end);
+      if (!in_turn && end == kSteps) plain(summing).accumulate(warp_tile, column);
     }
+  }
+
+  template <PlainUse kUse>
+  DEVICE void run() const {
+    constexpr bool kIsFirst = kUse == PlainUse::kAlone;
+    const uint32_t failures = kIsFirst ? 0 : agree_on(shared, [&] { return remaining_failures(); });
+    if (!kIsFirst && place.row == 0 && !failures) return keep_factor();
+    const bool lacks_range = kUse == PlainUse::kInLibrary && failures == kUnderflow;
+    const Summing summing = kIsFirst || lacks_range ? Summing::kInBlocks : Summing::kInTurn;
+    // After a fault only the flags matter, and they must still rise in their order.
+    const bool is_moot = agree_on(shared, [&] { return ld_acquire(faults(kPlain).word()); });
+
+    WarpTile warp_tile{};
+    if constexpr (kUse == PlainUse::kInLibrary)
+      if (lacks_range && !update_in_tf32(warp_tile, *this)) return;
+    if (!lacks_range && !update(warp_tile, kIsFirst ? summing : Summing::kInTurn, is_moot)) return;
+    const int before = place.column * kSteps;
     const auto publish = [&](int steps) {
       publish_progress(progress(place.row), stamp(kPlain) + before + steps);
     };
     if (place.is_diagonal()) {
-      const int order = is_moot ? (publish(kSteps), 0) : plain().factor(warp_tile, publish);
+      const int order = is_moot ? (publish(kSteps), 0) : plain(summing).factor(warp_tile, publish);
       if (order && threadIdx.x % 32 == 0) faults(kPlain).report_breakdown(order);
       return;
     }
@@ -112,7 +122,7 @@ struct PlainTask {
       const int seen = await(place.column, before + first + 1);
       if (seen == kAborted) return;
       end = seen - before;
-      is_moot ? publish(end) : plain().solve(warp_tile, first, end, [&] { publish(end); });
+      is_moot ? publish(end) : plain(summing).solve(warp_tile, first, end, [&] { publish(end); });
     }
   }
 
@@ -128,7 +138,7 @@ struct PlainTask {
 };
 
 // Runs kPlain and any attempt after it, in a block of consumers alone.
-template <bool kIsFirst>
+template <PlainUse kUse>
 DEVICE void run_plain_attempts(const TileParams& params, PlainShared& shared) {
   const TaskOrder<false> order{params};
 #pragma unroll 1
@@ -141,7 +151,7 @@ DEVICE void run_plain_attempts(const TileParams& params, PlainShared& shared) {
       const PlainTask task{params, shared, order.place(ticket)};
       if (!agree_on(shared, [&] { return is_redone(params, attempt, task.place.matrix); }))
         continue;
-      attempt == kPlain ? task.run<kIsFirst>() : task.fill_with_nan();
+      attempt == kPlain ? task.run<kUse>() : task.fill_with_nan();
       __syncwarp();
     }
     if (threadIdx.x == 0) shared.drawn.by_block = drawn, shared.drawn.in_all = order.count();

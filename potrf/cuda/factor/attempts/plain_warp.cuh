@@ -6,8 +6,8 @@
 // Waiting. The whole block makes each call, and meets in it.
 #pragma once
 
-#include "core/plain_tile.cuh"
 #include "factor/attempts/verdict.cuh"
+#include "factor/plain.cuh"
 #include "factor/tiled/view.cuh"
 
 namespace potrf {
@@ -19,29 +19,14 @@ struct PlainShared {
   Drawn drawn;
 };
 
-// POTRF of a register tile, with `rows` real rows. Its upper triangle may hold anything, before
-// and after. Lane k has row k's least pivot.
-DEVICE void factor_plainly(RegTile& x, int rows, float least, PairedLane lane) {
-  const int top = lane.patch.row(), left = lane.patch.column();
+DEVICE void add_input(WarpTile& warp_tile, const TileView& view, float shift) {
+  const int top = view.top + view.warp_tile_top();
+  const auto fetched =
+      WarpTileView(view.matrix.a_view(), top, view.left, view.lane).fetch_run<kSteps>();
 #pragma unroll
-  for (int k = 0; k < kRegTile; ++k) {
-    const int q = k / 4, i = k % 4;
-    const float found = lane.from_patch(k / 2 * 4 + q, x.at[k % 2][i]);
-    const float pivot = found < __shfl_sync(kAllLanes, least, k) ? 0.0f : found;
-    const auto root = Root<float>::of(k < rows ? pivot : 1.0f);
-    float own[2];
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      own[h] = root.divide(lane.from(q, x.at[h][i]));
-      if (lane.q == q) x.at[h][i] = top + h == k ? root.root : own[h];
-    }
-#pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      const float other = lane.from_patch((left + j) / 2 * 4, own[j % 2]);
-#pragma unroll
-      for (int h = 0; h < 2; ++h)
-        if (left + j > k) x.at[h][j] = fmaf(-own[h], other, x.at[h][j]);
-    }
+  for (int b = 0; b < kSteps; ++b) {
+    const int below = top - view.left - b * kRegTile;
+    warp_tile[b] = warp_tile[b] + with_shift(fetched[b], below, view.matrix, shift, view.lane);
   }
 }
 
@@ -60,22 +45,6 @@ struct PlainWarp {
   // This warp's warp tile of the tile of L at (top, left).
   DEVICE WarpTileView of_l(int top, int left) const {
     return {view.matrix.l_view(), top + view.warp * kRegTile, left, view.lane};
-  }
-
-  DEVICE void add_input(WarpTile& warp_tile, float shift) const {
-    const WarpTileView a(view.matrix.a_view(), view.top + view.warp_tile_top(), view.left,
-                         view.lane);
-    const auto fetched = a.fetch_run<kSteps>();
-#pragma unroll
-    for (int b = 0; b < kSteps; ++b) {
-      const RegTile input = fetched[b];
-#pragma unroll
-      for (int e = 0; e < 8; ++e) {
-        const float entry = input.at[e / 4][e % 4];
-        const bool is_diagonal = view.row() + e / 4 == view.column() + b * kRegTile + e % 4;
-        warp_tile[b].at[e / 4][e % 4] += is_diagonal ? view.matrix.shifted(entry, shift) : entry;
-      }
-    }
   }
 
   // For sums in blocks: adds the earlier tile columns' sum, which waits in this tile's place in L,
@@ -160,17 +129,15 @@ struct PlainWarp {
   DEVICE int factor(WarpTile& warp_tile, OnStored on_stored) const {
     const WarpTileView own = of_l(view.top, view.left);
     const int top = view.top + view.warp * kRegTile;
-    const int own_row = min(top + reread_thread_index() % kRegTile, view.matrix.n - 1);
-    const float least = least_pivot(view.matrix.diagonal(own_row));
+    const int own_row = top + reread_thread_index() % kRegTile;
+    const float least = least_pivot(view.matrix.diagonal(min(own_row, view.matrix.n - 1)));
     uint32_t faults = 0;
     __syncthreads();
 #pragma unroll 1
     for (int step = 0; step < view.live_warp_tiles(); ++step) {
       if (view.warp == step) {
-        factor_plainly(warp_tile[0], view.matrix.n - top, least, lane);
-        shared.tile.put(warp_tile[0], step, step, view.lane);
-        __syncwarp();
-        faults = __ballot_sync(kAllLanes, !(put_divisors() > 0.0f));
+        warp_tile[0] = factor_plainly(warp_tile[0], shared.tile, step, least, lane);
+        faults = __ballot_sync(kAllLanes, !(put_divisors() > 0.0f) && own_row < view.matrix.n);
       }
       __syncthreads();
       if (view.warp > step) {

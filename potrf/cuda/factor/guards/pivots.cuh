@@ -11,7 +11,7 @@ enum GuardFailure : uint32_t {
   kRowErrors = 4,
   kColumnErrors = 8,
   kUnsettled = 16,
-  kExactStart = 32,  // at `highest`; on its own it only calls for the condition estimate
+  kLargeEstimate = 32,  // of the condition number, at `highest`
   kLargeEntry = 64,
   kUnderflow = 128  // at `highest`, in some part; the whole matrix may still be sound
 };

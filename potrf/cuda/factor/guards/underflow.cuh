@@ -60,13 +60,16 @@ struct UnderflowGuard {
   // `solved` has the warp tile's register tiles left of its corner.
   DEVICE uint32_t on_diagonal(const RegTile& corner, const SharedFragment* solved) {
     const int top = view.top + view.warp_tile_top();
+    const bool has_weights = is_uneven();
+    const float first = scales.diagonal[view.warp_tile_top()];
+    if (!has_weights && is_plainly_strong(corner, first, top, view.matrix.n, view.lane)) return 0;
     const Unscaled a{view.matrix};
     const float* own = scales.row + view.local_row();
     const float2 diagonal = a.diagonal_pair(view.row());
     const uint32_t unlinked =
         unlinked_rows(corner, diagonal, {own[0], own[1]}, top, a.n, view.lane);
     seen.fading = a.fading_of(corner, diagonal, top, view.lane);
-    if (is_uneven()) {
+    if (has_weights) {
       weigh(corner, view.warp, true);
 #pragma unroll 1
       for (int step = 0; step < view.warp; ++step)

@@ -2,7 +2,6 @@
 // POTRF.
 #pragma once
 
-#include "factor/condition.cuh"
 #include "factor/tile_kernel/task.cuh"
 
 namespace potrf {
@@ -114,12 +113,18 @@ struct DiagonalTask {
       failures |= corner_failures<kGuardsResidual>(own, corner, factor, task.scales, task.norms);
     else
       failures |= pivot_failures(own, params.attempts.margins.min_pivot);
-    if (!task.guards_underflow()) return factor;
-    failures |= task.underflow_guard().on_diagonal(factor, solved(view.warp));
-    if (place.column + view.warp == 0 && view.matrix.n <= kMaxEstimatedOrder &&
-        starts_exact(factor, view.lane))
-      failures |= kExactStart;
+    if (task.guards_underflow())
+      failures |= task.underflow_guard().on_diagonal(factor, solved(view.warp));
     return factor;
+  }
+
+  // Returns a live warp's guard failures. An earlier panel's sums need no flag.
+  DEVICE uint32_t estimate_condition() const {
+    return DiagonalEstimate{own, task.scales, task.estimates()[place.row], task.shared.samples}.run(
+        [&] {
+          await_all(&params.workspace.flags(place.matrix, place.row).progress, left_steps > 0,
+                    stamp(Traits::kAttempt) + place.column, view.lane);
+        });
   }
 
   // A matrix's last task has waited, at first hand or not, until every other has done its reading.
@@ -147,10 +152,12 @@ struct DiagonalTask {
     task.ports.assignments.pop();
     if (task.work.is_rehearsal) return task.release_area();
 
+    uint32_t failures = 0;
+    if constexpr (Traits::kEstimates)
+      if (is_live && task.guards_condition()) failures = estimate_condition();
     RoundingErrors errors(view, task.scales);
     if (is_live && view.warp > 0) store_column(errors);
     meet_consumers();
-    uint32_t failures = 0;
     if (is_live && kGuardsResidual) gather_row_sums(errors);
     if (is_live) factor = store_corner(corner, failures);
     task.release_area();

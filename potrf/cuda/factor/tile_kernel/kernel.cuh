@@ -20,7 +20,8 @@
 namespace potrf {
 
 constexpr int kProducerWarp = kWarps, kBlockWarps = kWarps + 1 + kReceivers;
-constexpr int kEvenRegisters = 168;  // with which every warp starts
+constexpr int kEvenRegisters = 168;   // with which every warp starts
+constexpr int kPlainRegisters = 240;  // for a consumer in kPlain, when the other warps have ended
 
 // Asks L2 for the first two tiles of each matrix while the first tickets are being drawn.
 DEVICE void prefetch_first_column(const TileParams& params) {
@@ -68,9 +69,11 @@ DEVICE void run_later_attempts(const TileParams& params, char* memory) {
     barrier_sync(kVerdictBarrier, kBlockWarps);
     if (params.attempts.first <= kHighest && !run_attempt(params, shared)) return;
   }
-  if (coord.warp >= kWarps) return setmaxnreg_dec<Second::kProducerRegisters>();
-  setmaxnreg_inc<Second::kConsumerRegisters>();
-  run_plain_attempts<false>(params, reinterpret_cast<PlainShared&>(shared.spares));
+  if (coord.warp >= kWarps) return setmaxnreg_dec<3 * kEvenRegisters - 2 * kPlainRegisters>();
+  setmaxnreg_inc<kPlainRegisters>();
+  constexpr auto kUse = Traits::kGuardsResidual ? PlainUse::kOnLeaderboard : PlainUse::kInLibrary;
+  constexpr int kPlainStart = 8 << 10;  // past the mbarriers, and aligned for wgmma
+  run_plain_attempts<kUse>(params, *reinterpret_cast<PlainShared*>(memory + kPlainStart));
 }
 
 template <class Traits>

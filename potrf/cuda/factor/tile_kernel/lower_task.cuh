@@ -19,8 +19,11 @@ DEVICE void finish_under_diagonal(const TileTask<Traits>& task, WarpTile* warp_t
 #pragma unroll
   for (int b = 1; b <= kParked; ++b)
     parked[b - 1].write_tile(warp_tiles[Traits::kTiles - 1][b], view.lane);
+  RowProducts estimate{view, task.estimates()};
   const auto await_step = [&](int step) {
     task.await_step(step);
+    if (step == 1 && task.guards_condition()) estimate.begin();
+    if (step == kSteps - 1 && task.guards_condition()) estimate.ask_for_y();
     if (step > 0) return;
     task.mark(kFirstStep);
     // From here on it waits for little, so the producer may draw the next task.
@@ -29,11 +32,13 @@ DEVICE void finish_under_diagonal(const TileTask<Traits>& task, WarpTile* warp_t
   solve_warp_tile(warp_tile, task.area().own.triangle, view.lane, await_step,
                   [&](int step, const auto& x) { packed.store(step, x); });
   task.mark(kSolved);
+  if (task.guards_condition()) estimate.prepare_for_flag();
   task.publish();
 #pragma unroll
   for (int b = 1; b <= kParked; ++b)
     warp_tiles[Traits::kTiles - 1][b] = parked[b - 1].read_tile(view.lane);
   task.release_area();
+  if (task.guards_condition()) estimate.add(warp_tile, task.spare());
 
   RoundingErrors errors(view, task.scales);
 #pragma unroll

@@ -5,6 +5,7 @@
 //     sentinels, `open` | zeros | the hand-off | await the consumers' stores, `progress`
 #pragma once
 
+#include "factor/guards/condition.cuh"
 #include "factor/tile_kernel/shared.cuh"
 #include "factor/tiled/barriers.cuh"
 #include "factor/tiled/writer.cuh"
@@ -33,6 +34,10 @@ struct Receiver {
                           Triangle<Precision>::kSegments, index, lane);
     else
       fill_with_sentinels(tile, kSteps * tile.step_segments, index, lane);
+    if (Traits::kEstimates && place.is_diagonal()) {
+      TileSamples& y = params.workspace.estimates_of(place.matrix)[place.row].y;
+      fill_with_sentinels({reinterpret_cast<char*>(y)}, kSampleSegments, index, lane);
+    }
     barrier_sync(kSentinelBarrier, kReceivers);
     red_release_max_if(index == kReceivers - 1 && lane.index == 0,
                        &flags(place.matrix, place.row).open[place.row - place.column],

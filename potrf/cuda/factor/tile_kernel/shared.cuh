@@ -66,6 +66,7 @@ struct TileShared {
   } of_task[2];
   SharedFragment spares[kWarps];
   DiagonalScratch scratch;
+  Samples samples[Traits::kEstimates ? kSteps : 1];
 
   // The ring's stages follow.
   DEVICE Stage* stages() {

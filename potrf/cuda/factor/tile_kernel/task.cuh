@@ -2,6 +2,7 @@
 #pragma once
 
 #include "factor/attempts/faults.cuh"
+#include "factor/guards/condition.cuh"
 #include "factor/guards/underflow.cuh"
 #include "factor/tile_kernel/shared.cuh"
 #include "factor/tiled/writer.cuh"
@@ -22,7 +23,6 @@ template <class Traits>
 struct TileTask {
   using Precision = typename Traits::Precision;
   static constexpr bool kGuardsResidual = Traits::kGuardsResidual;
-  static constexpr bool kGuardsUnderflow = !kIsHigh<Precision>;
 
   ConsumerPorts<Traits>& ports;
   const TileWork& work;
@@ -69,9 +69,11 @@ struct TileTask {
     return &params.workspace.flags(place.matrix, place.column).allowance;
   }
 
-  DEVICE bool guards_underflow() const {
-    return kGuardsUnderflow && params.attempts.margins.min_pivot > 0.0f;
-  }
+  DEVICE bool is_strict() const { return params.attempts.margins.min_pivot > 0.0f; }
+  DEVICE bool guards_condition() const { return Traits::kEstimates && is_strict(); }
+  DEVICE RowEstimate* estimates() const { return params.workspace.estimates_of(place.matrix); }
+
+  DEVICE bool guards_underflow() const { return !kIsHigh<Precision> && is_strict(); }
   DEVICE UnderflowGuard underflow_guard() const {
     return {view, scales, params.workspace.control.underflows[place.matrix]};
   }

@@ -26,6 +26,8 @@ struct TileTraits {
   // Whether some k-blocks come by cp.async, whose end counts as a second producer's arrival.
   static constexpr bool kCopiesByLanes = kPacksInOutput || !kHasBulkCopies;
   static constexpr bool kTakesPanels = kTiles == 1 && !kPacksInOutput;
+  // Whether it can make the condition estimate, for which wide tasks lack the registers.
+  static constexpr bool kEstimates = !kIsHigh<Precision> && kTiles == 1;
   // Whether the same launch can make the later attempts too.
   static constexpr bool kRetries = kTiles == 1;
 

@@ -14,7 +14,8 @@ enum Barriers : int {
   kSentinelBarrier,  // the receivers have written a tile's sentinels
   kStoredBarrier,    // the consumers have stored a tile that other tasks read
   kTradeBarrier,     // two warps exchange their warp tiles
-  kVerdictBarrier
+  kVerdictBarrier,
+  kEstimateBarriers  // one for each step of the condition estimate but the last
 };
 
 DEVICE void meet_consumers() { barrier_sync(kConsumerBarrier, kWarps); }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "factor/attempt.cuh"
+#include "factor/condition.cuh"
 #include "factor/underflow.cuh"
+#include "pipeline/fp16.cuh"
 
 namespace potrf {
 
@@ -34,14 +36,24 @@ struct Control {
   Underflow* underflows;        // for each matrix, at kHighest
 };
 
+using TileSamples = Samples[kSteps];
+
+// For each tile row of each matrix; see guards/condition.cuh.
+struct RowEstimate {
+  TileSamples y;
+  TileSamples sums[2];  // by the parity of the last tile column that they include
+};
+
 struct Workspace {
   Control control;
+  RowEstimate* estimates;
   char *triangles, *packed_l;  // see packed_l.cuh
   char* gemm_operand;          // this and the next are for panels; see panels.cuh
   const float* update;
   int64_t tiles;  // along a matrix's side
 
   DEVICE RowFlags& flags(int matrix, int row) const { return control.flags[matrix * tiles + row]; }
+  DEVICE RowEstimate* estimates_of(int matrix) const { return estimates + matrix * tiles; }
 };
 
 }  // namespace potrf
