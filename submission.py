@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 65874afd0ca4b7d787cd0f0c42ef20c6
+# potrf bundle, sha256 of what follows: 4c54f91e992cc37348c4caa2a70f0212
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -830,7 +830,7 @@ DEVICE RegTile widen(Fragment f) {
 }
 
 // widen(round_to_halves(b)), with each pair swapped, so that the compiler keeps no earlier
-// fragment for it. Pairs from two rows would make paired blocks spill.
+// fragment for it.
 DEVICE RegTile rounded(RegTile b) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
@@ -4609,11 +4609,14 @@ DEVICE uint32_t agree_on(PlainShared& shared, Function work_out) {
   return __shfl_sync(kAllLanes, shared.agreed, 0);
 }
 
-// Whether kPlain is a call's only attempt, or its last.
+// Whether kPlain is a call's only attempt and, if not, whose call it is.
 enum class PlainUse { kAlone, kInLibrary, kOnLeaderboard };
 
 struct PlainTask;
-DEVICE bool update_in_tf32(WarpTile&, const PlainTask&);  // see tf32_update.cuh
+
+// See tf32_update.cuh. As a template, it needs no definition in a build that does not call it.
+template <PlainUse>
+DEVICE bool update_in_tf32(WarpTile&, const PlainTask&);
 
 struct PlainTask {
   const TileParams& params;
@@ -4691,7 +4694,7 @@ struct PlainTask {
 
     WarpTile warp_tile{};
     if constexpr (kUse == PlainUse::kInLibrary)
-      if (lacks_range && !update_in_tf32(warp_tile, *this)) return;
+      if (lacks_range && !update_in_tf32<kUse>(warp_tile, *this)) return;
     if (!lacks_range && !update(warp_tile, kIsFirst ? summing : Summing::kInTurn, is_moot)) return;
     const int before = place.column * kSteps;
     const auto publish = [&](int steps) {
@@ -4997,7 +5000,6 @@ SOURCES["factor/guards/condition.cuh"] = (
 #pragma once
 
 #include "factor/guards/pivots.cuh"
-#include "schedule/progress.cuh"
 
 namespace potrf {
 
@@ -5077,11 +5079,13 @@ struct DiagonalEstimate {
   const TileView& view = own.view;
   const Lane lane = view.lane;
 
-  template <class AwaitFlag>
-  DEVICE void take_sums(AwaitFlag await_flag) const {
+  // The warp that needs the sums, and so must first wait for the row's flag.
+  DEVICE static int first_warp(int live_warps) { return live_warps > 2 ? 2 : 0; }
+
+  DEVICE void take_sums() const {
     const TileSamples& sums = row.sums[view.left / kTile - 1 & 1];
     PolledSamples polled;
-    if (view.left > 0) await_flag(), polled.ask(sums, lane);
+    if (view.left > 0) polled.ask(sums, lane);
     polled.take(samples, sums, lane);
   }
 
@@ -5104,15 +5108,15 @@ struct DiagonalEstimate {
     return grows;
   }
 
-  // Returns its guard failures. await_flag() must wait for the row's tiles left of the diagonal.
-  template <class AwaitFlag>
-  DEVICE uint32_t run(AwaitFlag await_flag) const {
+  // Returns its guard failures.
+  DEVICE uint32_t run() const {
     if (view.warp == 1) return 0;
     const int last = (view.warp ? view.warp : own.warps) - 1;
-    last < 2 ? take_sums(await_flag) : barrier_sync(kEstimateBarriers + last - 1, 2);
+    const bool is_first = view.warp == first_warp(own.warps);
+    is_first ? take_sums() : barrier_sync(kEstimateBarriers + last - 1, 2);
     bool grows = false;
 #pragma unroll 1
-    for (int step = last < 2 ? 0 : last; step <= last; ++step) grows |= solve(step);
+    for (int step = is_first ? 0 : last; step <= last; ++step) grows |= solve(step);
     if (view.warp > 0) barrier_arrive(kEstimateBarriers + last, 2);
     return grows ? kLargeEstimate : 0;
   }
@@ -5237,13 +5241,16 @@ struct TileTraits {
   using GemmFormat = TensorPrecision;  // of the operand that a panel leaves for later panels
   static constexpr int kAttempt = kIsHigh<Precision> ? kHigh : kHighest;
   static constexpr int kTiles = kFeatures & kWideTasks ? 2 : 1;  // the most that a task makes
-  static constexpr bool kGuardsResidual = kFeatures & kResidualGuards;
+  static constexpr bool kIsRanked = kFeatures & kResidualGuards;
+  static constexpr bool kGuardsResidual = kIsRanked && kIsHigh<Precision>;
+  // Whether it can guard against underflow and near singularity, which only the library minds.
+  static constexpr bool kIsStrict = !kIsRanked && !kIsHigh<Precision>;
   static constexpr bool kPacksInOutput = kFeatures & kPackedLInOutput;
   // Whether some k-blocks come by cp.async, whose end counts as a second producer's arrival.
   static constexpr bool kCopiesByLanes = kPacksInOutput || !kHasBulkCopies;
   static constexpr bool kTakesPanels = kTiles == 1 && !kPacksInOutput;
   // Whether it can make the condition estimate, for which wide tasks lack the registers.
-  static constexpr bool kEstimates = !kIsHigh<Precision> && kTiles == 1;
+  static constexpr bool kEstimates = kIsStrict && kTiles == 1;
   // Whether the same launch can make the later attempts too.
   static constexpr bool kRetries = kTiles == 1;
 
@@ -5253,9 +5260,7 @@ struct TileTraits {
   // The segments that a receiver has in flight.
   static constexpr int kPollDepth = kIsHigh<Precision> ? 9 : kTiles == 1 ? 8 : 4;
 
-  DEVICE static Matrix matrices(const TileParams& params) {
-    return matrices_of<kGuardsResidual>(params);
-  }
+  DEVICE static Matrix matrices(const TileParams& params) { return matrices_of<kIsRanked>(params); }
   DEVICE static void mark(const TileParams&, TilePlace, Moment) {}
 };
 
@@ -5689,11 +5694,12 @@ struct TileTask {
     return &params.workspace.flags(place.matrix, place.column).allowance;
   }
 
-  DEVICE bool is_strict() const { return params.attempts.margins.min_pivot > 0.0f; }
+  DEVICE bool is_strict() const {
+    return Traits::kIsStrict && params.attempts.margins.min_pivot > 0.0f;
+  }
   DEVICE bool guards_condition() const { return Traits::kEstimates && is_strict(); }
   DEVICE RowEstimate* estimates() const { return params.workspace.estimates_of(place.matrix); }
 
-  DEVICE bool guards_underflow() const { return !kIsHigh<Precision> && is_strict(); }
   DEVICE UnderflowGuard underflow_guard() const {
     return {view, scales, params.workspace.control.underflows[place.matrix]};
   }
@@ -5825,18 +5831,14 @@ struct DiagonalTask {
       failures |= corner_failures<kGuardsResidual>(own, corner, factor, task.scales, task.norms);
     else
       failures |= pivot_failures(own, params.attempts.margins.min_pivot);
-    if (task.guards_underflow())
-      failures |= task.underflow_guard().on_diagonal(factor, solved(view.warp));
+    if (task.is_strict()) failures |= task.underflow_guard().on_diagonal(factor, solved(view.warp));
     return factor;
   }
 
-  // Returns a live warp's guard failures. An earlier panel's sums need no flag.
-  DEVICE uint32_t estimate_condition() const {
-    return DiagonalEstimate{own, task.scales, task.estimates()[place.row], task.shared.samples}.run(
-        [&] {
-          await_all(&params.workspace.flags(place.matrix, place.row).progress, left_steps > 0,
-                    stamp(Traits::kAttempt) + place.column, view.lane);
-        });
+  // For the condition estimate's sums. Call before this task can raise the same flag.
+  DEVICE void await_left_tile() const {
+    await_all(&params.workspace.flags(place.matrix, place.row).progress, left_steps > 0,
+              stamp(Traits::kAttempt) + place.column, view.lane);
   }
 
   // A matrix's last task has waited, at first hand or not, until every other has done its reading.
@@ -5860,13 +5862,18 @@ struct DiagonalTask {
     else if (is_live)
       follow(warp_tile, corner);
     task.mark(kSolved);
+    if (task.guards_condition() && view.warp == DiagonalEstimate::first_warp(own.warps))
+      await_left_tile();
     task.publish();
     task.ports.assignments.pop();
     if (task.work.is_rehearsal) return task.release_area();
 
     uint32_t failures = 0;
     if constexpr (Traits::kEstimates)
-      if (is_live && task.guards_condition()) failures = estimate_condition();
+      if (is_live && task.guards_condition())
+        failures =
+            DiagonalEstimate{own, task.scales, task.estimates()[place.row], task.shared.samples}
+                .run();
     RoundingErrors errors(view, task.scales);
     if (is_live && view.warp > 0) store_column(errors);
     meet_consumers();
@@ -6000,7 +6007,7 @@ DEVICE void finish_under_diagonal(const TileTask<Traits>& task, WarpTile* warp_t
     store_gemm_operand(typename Traits::GemmFormat{}, warp_tile, task.params, task.place.matrix,
                        view);
 
-  if (task.guards_underflow()) task.report(task.underflow_guard().under_diagonal(warp_tile));
+  if (task.is_strict()) task.report(task.underflow_guard().under_diagonal(warp_tile));
   if (task.kGuardsResidual) {
     while (!__any_sync(kAllLanes, allowance)) allowance = ld_relaxed(task.allowance());
     task.report(errors.failures(__uint_as_float(__reduce_max_sync(kAllLanes, allowance)), kSteps));
@@ -6467,7 +6474,7 @@ DEVICE bool run_attempt(const TileParams& params, TileShared<Traits>& shared) {
 // they stay out of the instruction cache.
 template <class Traits>
 DEVICE void run_later_attempts(const TileParams& params, char* memory) {
-  using Second = TileTraits<Highest, 0>;
+  using Second = TileTraits<Highest, Traits::kIsRanked ? kResidualGuards : 0>;
   auto& shared = *reinterpret_cast<TileShared<Second>*>(memory);
   const ThreadCoord coord = ThreadCoord::own();
   if constexpr (kIsHigh<typename Traits::Precision>) {
@@ -6477,7 +6484,7 @@ DEVICE void run_later_attempts(const TileParams& params, char* memory) {
   }
   if (coord.warp >= kWarps) return setmaxnreg_dec<3 * kEvenRegisters - 2 * kPlainRegisters>();
   setmaxnreg_inc<kPlainRegisters>();
-  constexpr auto kUse = Traits::kGuardsResidual ? PlainUse::kOnLeaderboard : PlainUse::kInLibrary;
+  constexpr auto kUse = Traits::kIsRanked ? PlainUse::kOnLeaderboard : PlainUse::kInLibrary;
   constexpr int kPlainStart = 8 << 10;  // past the mbarriers, and aligned for wgmma
   run_plain_attempts<kUse>(params, *reinterpret_cast<PlainShared*>(memory + kPlainStart));
 }
@@ -6937,22 +6944,17 @@ struct PlainMatrix {
 
   DEVICE WarpTileView of_l(int i) const { return {matrix.l_view(), i * kRegTile, 0, lane.patch}; }
 
-  // Tile (i, k), less its first `count` products. A corner's are copied on their way. Sums in
-  // blocks take A's entry last, or it would absorb many small terms.
+  // Tile (i, k), less its first `count` products. A corner's are copied on their way.
   DEVICE RegTile updated(int i, int k, int count) const {
-    const auto fetched =
-        WarpTileView(matrix.a_view(), i * kRegTile, 0, lane.patch).fetch<1>(k * kRegTile);
-    const auto input = [&] {
-      return with_shift(fetched[0], (i - k) * kRegTile, matrix, shift, lane.patch);
-    };
-    RegTile rest = summing == Summing::kInTurn ? input() : RegTile{};
+    const WarpTileView a(matrix.a_view(), i * kRegTile, k * kRegTile, lane.patch);
+    RegTile rest = with_shift(a.fetch<1>(0)[0], (i - k) * kRegTile, matrix, shift, lane.patch);
 #pragma unroll 1
     for (int j = 0; j < count; ++j) {
       const RegTile own = of_l(i).fetch<1>(j * kRegTile)[0];
       if (i == k) rows.at(k, j).put(own, 0, 0, lane.patch), __syncwarp();
       rest = rows.at(k, j).subtract(rest, WholeRows(own, lane), 0, 0, summing, lane);
     }
-    return summing == Summing::kInTurn ? rest : rest + input();
+    return rest;
   }
 
   // For one warp, once the corner lacks only its last product.
@@ -7020,7 +7022,8 @@ SOURCES["factor/per_block.cuh"] = (
 // take the warp tiles in turn, each from left to right. Tile (i, k) waits for warp tile k to be
 // updated, and for pivots k to be solved. A worker hands its warp tile's last two tiles to warp 0,
 // which solves the first for itself and factors the second. What warp 0 shares comes in pairs, by
-// the step's parity. Blocks wait for nobody.
+// the step's parity. That worker then takes a step of the condition estimate, after the step before
+// it. Blocks wait for nobody.
 #pragma once
 
 #include "arch/mbarrier.cuh"
@@ -7327,6 +7330,7 @@ DEVICE bool attempt_per_block(Operands matrix, int n, int warps, Margins margins
 #pragma unroll 1
   for (int step = warp; step < per_block.steps; step += warps) {
     if (view.lane.index > 0) continue;
+    // A fold must also wait until the condition estimate has left the upper warp tiles.
     const int meeting = per_block.steps - step + (step > 0 && is_strict(margins));
     mbarrier_init(shared.steps[step].warp_tile, kFolds && step == per_block.middle() ? meeting : 1);
     mbarrier_init(shared.steps[step].pivots, 1);

@@ -39,7 +39,7 @@ def test_any_order_of_blocks_gives_the_same_bits(config):
 
 
 def test_so_it_does_in_the_condition_estimate_and_in_a_redo_for_underflow():
-    """The workspace starts as junk, which an estimate that read it too soon would take for growth."""
+    """The workspace starts as junk, which an estimate that read it early would take for growth."""
     data = torch.stack([chained(400, 131, 30), chained(400, 131, 3000), ranges.penalty(400, 1e30)])
     policy = AttemptPolicy("highest")
     alone = bits(Emulator(resident_blocks=1), data, TileConfig(), policy)

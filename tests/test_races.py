@@ -97,7 +97,10 @@ def test_nor_do_they_in_the_guard_on_underflow_or_in_what_it_redoes(has_wgmma):
 
 
 def test_nor_do_they_in_the_condition_estimate():
-    assert not find_races(GROUPS["per_block"][:3] + GROUPS["tiles"][:2], last=Attempt.PLAIN)
+    emulator = Emulator(watches_races=True)
+    for n, config, _ in GROUPS["per_block"][:3] + GROUPS["tiles"][:2]:
+        emulator.factor(mixed_batch(n), AttemptPolicy("highest"), config)
+    assert not races_of(emulator)
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ def test_a_sound_factor_stands_after_the_condition_estimate(backend, config):
 
 
 def chained(n, distance, growth):
-    """Each row leans on the one this far above it, so that L's inverse grows and no pivot is tiny."""
+    """Each row leans on one this far above it, so that the inverse grows with no tiny pivot."""
     factor = torch.eye(n) + growth ** (1 / ((n - 1) // distance)) * torch.eye(n).roll(distance, 0)
     return factor.tril() @ factor.tril().T
 

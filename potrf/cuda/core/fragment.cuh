@@ -26,7 +26,7 @@ DEVICE RegTile widen(Fragment f) {
 }
 
 // widen(round_to_halves(b)), with each pair swapped, so that the compiler keeps no earlier
-// fragment for it. Pairs from two rows would make paired blocks spill.
+// fragment for it.
 DEVICE RegTile rounded(RegTile b) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) {

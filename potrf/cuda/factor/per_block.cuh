@@ -10,7 +10,8 @@
 // take the warp tiles in turn, each from left to right. Tile (i, k) waits for warp tile k to be
 // updated, and for pivots k to be solved. A worker hands its warp tile's last two tiles to warp 0,
 // which solves the first for itself and factors the second. What warp 0 shares comes in pairs, by
-// the step's parity. Blocks wait for nobody.
+// the step's parity. That worker then takes a step of the condition estimate, after the step before
+// it. Blocks wait for nobody.
 #pragma once
 
 #include "arch/mbarrier.cuh"
@@ -317,6 +318,7 @@ DEVICE bool attempt_per_block(Operands matrix, int n, int warps, Margins margins
 #pragma unroll 1
   for (int step = warp; step < per_block.steps; step += warps) {
     if (view.lane.index > 0) continue;
+    // A fold must also wait until the condition estimate has left the upper warp tiles.
     const int meeting = per_block.steps - step + (step > 0 && is_strict(margins));
     mbarrier_init(shared.steps[step].warp_tile, kFolds && step == per_block.middle() ? meeting : 1);
     mbarrier_init(shared.steps[step].pivots, 1);

@@ -31,22 +31,17 @@ struct PlainMatrix {
 
   DEVICE WarpTileView of_l(int i) const { return {matrix.l_view(), i * kRegTile, 0, lane.patch}; }
 
-  // Tile (i, k), less its first `count` products. A corner's are copied on their way. Sums in
-  // blocks take A's entry last, or it would absorb many small terms.
+  // Tile (i, k), less its first `count` products. A corner's are copied on their way.
   DEVICE RegTile updated(int i, int k, int count) const {
-    const auto fetched =
-        WarpTileView(matrix.a_view(), i * kRegTile, 0, lane.patch).fetch<1>(k * kRegTile);
-    const auto input = [&] {
-      return with_shift(fetched[0], (i - k) * kRegTile, matrix, shift, lane.patch);
-    };
-    RegTile rest = summing == Summing::kInTurn ? input() : RegTile{};
+    const WarpTileView a(matrix.a_view(), i * kRegTile, k * kRegTile, lane.patch);
+    RegTile rest = with_shift(a.fetch<1>(0)[0], (i - k) * kRegTile, matrix, shift, lane.patch);
 #pragma unroll 1
     for (int j = 0; j < count; ++j) {
       const RegTile own = of_l(i).fetch<1>(j * kRegTile)[0];
       if (i == k) rows.at(k, j).put(own, 0, 0, lane.patch), __syncwarp();
       rest = rows.at(k, j).subtract(rest, WholeRows(own, lane), 0, 0, summing, lane);
     }
-    return summing == Summing::kInTurn ? rest : rest + input();
+    return rest;
   }
 
   // For one warp, once the corner lacks only its last product.

@@ -24,11 +24,14 @@ DEVICE uint32_t agree_on(PlainShared& shared, Function work_out) {
   return __shfl_sync(kAllLanes, shared.agreed, 0);
 }
 
-// Whether kPlain is a call's only attempt, or its last.
+// Whether kPlain is a call's only attempt and, if not, whose call it is.
 enum class PlainUse { kAlone, kInLibrary, kOnLeaderboard };
 
 struct PlainTask;
-DEVICE bool update_in_tf32(WarpTile&, const PlainTask&);  // see tf32_update.cuh
+
+// See tf32_update.cuh. As a template, it needs no definition in a build that does not call it.
+template <PlainUse>
+DEVICE bool update_in_tf32(WarpTile&, const PlainTask&);
 
 struct PlainTask {
   const TileParams& params;
@@ -106,7 +109,7 @@ struct PlainTask {
 
     WarpTile warp_tile{};
     if constexpr (kUse == PlainUse::kInLibrary)
-      if (lacks_range && !update_in_tf32(warp_tile, *this)) return;
+      if (lacks_range && !update_in_tf32<kUse>(warp_tile, *this)) return;
     if (!lacks_range && !update(warp_tile, kIsFirst ? summing : Summing::kInTurn, is_moot)) return;
     const int before = place.column * kSteps;
     const auto publish = [&](int steps) {

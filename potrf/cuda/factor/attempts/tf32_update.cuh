@@ -13,6 +13,7 @@ static_assert(2 * sizeof(Tf32Stage<kSteps>) <= sizeof(PlainShared::tile));
 
 // The stages lie where the task's tile of L will. K-blocks go one by one, whenever they are ready,
 // so that timing changes no rounding.
+template <PlainUse>
 DEVICE bool update_in_tf32(WarpTile& warp_tile, const PlainTask& task) {
   const TileParams& params = task.params;
   const int before = task.place.column * kSteps;

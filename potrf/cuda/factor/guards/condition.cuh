@@ -10,7 +10,6 @@
 #pragma once
 
 #include "factor/guards/pivots.cuh"
-#include "schedule/progress.cuh"
 
 namespace potrf {
 
@@ -90,11 +89,13 @@ struct DiagonalEstimate {
   const TileView& view = own.view;
   const Lane lane = view.lane;
 
-  template <class AwaitFlag>
-  DEVICE void take_sums(AwaitFlag await_flag) const {
+  // The warp that needs the sums, and so must first wait for the row's flag.
+  DEVICE static int first_warp(int live_warps) { return live_warps > 2 ? 2 : 0; }
+
+  DEVICE void take_sums() const {
     const TileSamples& sums = row.sums[view.left / kTile - 1 & 1];
     PolledSamples polled;
-    if (view.left > 0) await_flag(), polled.ask(sums, lane);
+    if (view.left > 0) polled.ask(sums, lane);
     polled.take(samples, sums, lane);
   }
 
@@ -117,15 +118,15 @@ struct DiagonalEstimate {
     return grows;
   }
 
-  // Returns its guard failures. await_flag() must wait for the row's tiles left of the diagonal.
-  template <class AwaitFlag>
-  DEVICE uint32_t run(AwaitFlag await_flag) const {
+  // Returns its guard failures.
+  DEVICE uint32_t run() const {
     if (view.warp == 1) return 0;
     const int last = (view.warp ? view.warp : own.warps) - 1;
-    last < 2 ? take_sums(await_flag) : barrier_sync(kEstimateBarriers + last - 1, 2);
+    const bool is_first = view.warp == first_warp(own.warps);
+    is_first ? take_sums() : barrier_sync(kEstimateBarriers + last - 1, 2);
     bool grows = false;
 #pragma unroll 1
-    for (int step = last < 2 ? 0 : last; step <= last; ++step) grows |= solve(step);
+    for (int step = is_first ? 0 : last; step <= last; ++step) grows |= solve(step);
     if (view.warp > 0) barrier_arrive(kEstimateBarriers + last, 2);
     return grows ? kLargeEstimate : 0;
   }

@@ -113,18 +113,14 @@ struct DiagonalTask {
       failures |= corner_failures<kGuardsResidual>(own, corner, factor, task.scales, task.norms);
     else
       failures |= pivot_failures(own, params.attempts.margins.min_pivot);
-    if (task.guards_underflow())
-      failures |= task.underflow_guard().on_diagonal(factor, solved(view.warp));
+    if (task.is_strict()) failures |= task.underflow_guard().on_diagonal(factor, solved(view.warp));
     return factor;
   }
 
-  // Returns a live warp's guard failures. An earlier panel's sums need no flag.
-  DEVICE uint32_t estimate_condition() const {
-    return DiagonalEstimate{own, task.scales, task.estimates()[place.row], task.shared.samples}.run(
-        [&] {
-          await_all(&params.workspace.flags(place.matrix, place.row).progress, left_steps > 0,
-                    stamp(Traits::kAttempt) + place.column, view.lane);
-        });
+  // For the condition estimate's sums. Call before this task can raise the same flag.
+  DEVICE void await_left_tile() const {
+    await_all(&params.workspace.flags(place.matrix, place.row).progress, left_steps > 0,
+              stamp(Traits::kAttempt) + place.column, view.lane);
   }
 
   // A matrix's last task has waited, at first hand or not, until every other has done its reading.
@@ -148,13 +144,18 @@ struct DiagonalTask {
     else if (is_live)
       follow(warp_tile, corner);
     task.mark(kSolved);
+    if (task.guards_condition() && view.warp == DiagonalEstimate::first_warp(own.warps))
+      await_left_tile();
     task.publish();
     task.ports.assignments.pop();
     if (task.work.is_rehearsal) return task.release_area();
 
     uint32_t failures = 0;
     if constexpr (Traits::kEstimates)
-      if (is_live && task.guards_condition()) failures = estimate_condition();
+      if (is_live && task.guards_condition())
+        failures =
+            DiagonalEstimate{own, task.scales, task.estimates()[place.row], task.shared.samples}
+                .run();
     RoundingErrors errors(view, task.scales);
     if (is_live && view.warp > 0) store_column(errors);
     meet_consumers();

@@ -61,7 +61,7 @@ DEVICE bool run_attempt(const TileParams& params, TileShared<Traits>& shared) {
 // they stay out of the instruction cache.
 template <class Traits>
 DEVICE void run_later_attempts(const TileParams& params, char* memory) {
-  using Second = TileTraits<Highest, 0>;
+  using Second = TileTraits<Highest, Traits::kIsRanked ? kResidualGuards : 0>;
   auto& shared = *reinterpret_cast<TileShared<Second>*>(memory);
   const ThreadCoord coord = ThreadCoord::own();
   if constexpr (kIsHigh<typename Traits::Precision>) {
@@ -71,7 +71,7 @@ DEVICE void run_later_attempts(const TileParams& params, char* memory) {
   }
   if (coord.warp >= kWarps) return setmaxnreg_dec<3 * kEvenRegisters - 2 * kPlainRegisters>();
   setmaxnreg_inc<kPlainRegisters>();
-  constexpr auto kUse = Traits::kGuardsResidual ? PlainUse::kOnLeaderboard : PlainUse::kInLibrary;
+  constexpr auto kUse = Traits::kIsRanked ? PlainUse::kOnLeaderboard : PlainUse::kInLibrary;
   constexpr int kPlainStart = 8 << 10;  // past the mbarriers, and aligned for wgmma
   run_plain_attempts<kUse>(params, *reinterpret_cast<PlainShared*>(memory + kPlainStart));
 }

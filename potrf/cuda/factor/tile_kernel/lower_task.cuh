@@ -49,7 +49,7 @@ DEVICE void finish_under_diagonal(const TileTask<Traits>& task, WarpTile* warp_t
     store_gemm_operand(typename Traits::GemmFormat{}, warp_tile, task.params, task.place.matrix,
                        view);
 
-  if (task.guards_underflow()) task.report(task.underflow_guard().under_diagonal(warp_tile));
+  if (task.is_strict()) task.report(task.underflow_guard().under_diagonal(warp_tile));
   if (task.kGuardsResidual) {
     while (!__any_sync(kAllLanes, allowance)) allowance = ld_relaxed(task.allowance());
     task.report(errors.failures(__uint_as_float(__reduce_max_sync(kAllLanes, allowance)), kSteps));

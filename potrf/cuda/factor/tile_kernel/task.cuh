@@ -69,11 +69,12 @@ struct TileTask {
     return &params.workspace.flags(place.matrix, place.column).allowance;
   }
 
-  DEVICE bool is_strict() const { return params.attempts.margins.min_pivot > 0.0f; }
+  DEVICE bool is_strict() const {
+    return Traits::kIsStrict && params.attempts.margins.min_pivot > 0.0f;
+  }
   DEVICE bool guards_condition() const { return Traits::kEstimates && is_strict(); }
   DEVICE RowEstimate* estimates() const { return params.workspace.estimates_of(place.matrix); }
 
-  DEVICE bool guards_underflow() const { return !kIsHigh<Precision> && is_strict(); }
   DEVICE UnderflowGuard underflow_guard() const {
     return {view, scales, params.workspace.control.underflows[place.matrix]};
   }

@@ -21,13 +21,16 @@ struct TileTraits {
   using GemmFormat = TensorPrecision;  // of the operand that a panel leaves for later panels
   static constexpr int kAttempt = kIsHigh<Precision> ? kHigh : kHighest;
   static constexpr int kTiles = kFeatures & kWideTasks ? 2 : 1;  // the most that a task makes
-  static constexpr bool kGuardsResidual = kFeatures & kResidualGuards;
+  static constexpr bool kIsRanked = kFeatures & kResidualGuards;
+  static constexpr bool kGuardsResidual = kIsRanked && kIsHigh<Precision>;
+  // Whether it can guard against underflow and near singularity, which only the library minds.
+  static constexpr bool kIsStrict = !kIsRanked && !kIsHigh<Precision>;
   static constexpr bool kPacksInOutput = kFeatures & kPackedLInOutput;
   // Whether some k-blocks come by cp.async, whose end counts as a second producer's arrival.
   static constexpr bool kCopiesByLanes = kPacksInOutput || !kHasBulkCopies;
   static constexpr bool kTakesPanels = kTiles == 1 && !kPacksInOutput;
   // Whether it can make the condition estimate, for which wide tasks lack the registers.
-  static constexpr bool kEstimates = !kIsHigh<Precision> && kTiles == 1;
+  static constexpr bool kEstimates = kIsStrict && kTiles == 1;
   // Whether the same launch can make the later attempts too.
   static constexpr bool kRetries = kTiles == 1;
 
@@ -37,9 +40,7 @@ struct TileTraits {
   // The segments that a receiver has in flight.
   static constexpr int kPollDepth = kIsHigh<Precision> ? 9 : kTiles == 1 ? 8 : 4;
 
-  DEVICE static Matrix matrices(const TileParams& params) {
-    return matrices_of<kGuardsResidual>(params);
-  }
+  DEVICE static Matrix matrices(const TileParams& params) { return matrices_of<kIsRanked>(params); }
   DEVICE static void mark(const TileParams&, TilePlace, Moment) {}
 };
 
