@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 4c54f91e992cc37348c4caa2a70f0212
+# potrf bundle, sha256 of what follows: 4f3dbc6aaabaf8733c9f2204d44372fb
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -7082,14 +7082,16 @@ struct StepBarriers {
 
 // `l_shared` follows this in shared memory, and then the condition estimate's y.
 struct PerBlockShared {
-  SharedFragment pivots[2];
+  // The card may write an mbarrier back long after its last use. So the attempt in plain FP32,
+  // which takes over all the rest, must leave these alone.
+  StepBarriers steps[kMaxPerBlockOrder / kRegTile];
+  alignas(128) SharedFragment pivots[2];
   RightSolver<Highest>::Stored handed[2];  // a warp tile's last tile left of the diagonal, updated
   PivotScratch scratch;
   float stagger[kRegTile];  // puts a pivot fragment's row and its companion's on different banks
   SharedFragment companions[2];
   float scales[kMaxPerBlockOrder];
   uint32_t is_doubtful;  // whether the matrix may be singular
-  StepBarriers steps[kMaxPerBlockOrder / kRegTile];
   Underflow underflow;
   uint32_t is_far[kMaxPerBlockOrder /
                   kRegTile];  // whether a warp tile has a row that is far from the first
@@ -7354,14 +7356,14 @@ DEVICE void factor_per_block(const PerBlockParams& params) {
                                ? attempt_per_block<true>(matrix, n, warps, margins)
                                : attempt_per_block<false>(matrix, n, warps, margins);
 
-  const int thread = reread_thread_index(), warp = thread / 32;
+  const int thread = reread_thread_index(), warp = ThreadCoord::own().warp;
   // Found anew, or its addresses would be spilled on the way to the first attempt.
   const Matrix own =
       params.operands.matrix(made_now(uint32_t(blockIdx.x)), n).first(n, margins.shift);
-  const Underflow& record = reinterpret_cast<PerBlockShared*>(shared_memory())->underflow;
-  const bool underflows = is_strict(margins) && __any_sync(kAllLanes, record.matters(n));
+  auto& shared = *reinterpret_cast<PerBlockShared*>(shared_memory());
+  const bool underflows = is_strict(margins) && __any_sync(kAllLanes, shared.underflow.matters(n));
   const Summing summing = is_doubtful ? Summing::kInTurn : Summing::kInBlocks;
-  auto& rows = *reinterpret_cast<PlainRows*>(shared_memory());
+  auto& rows = reinterpret_cast<PlainRows&>(shared.pivots);
   int fault = 0;
   if (is_doubtful || underflows)
     fault = PlainMatrix{own, kJitters ? 0 : margins.shift, summing, warp, warps, rows}.factor();

@@ -86,6 +86,13 @@ def test_so_it_is_at_any_order_alone_and_in_a_batch(make, n):
         assert_solves_as_torch_does(each, potrf.spd_solve)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [72, 136, 152, 200, 360, 600])
+def test_blocks_that_share_a_multiprocessor_redo_their_matrices_to_the_same_bits(n):
+    factor, info = potrf.cholesky_ex(ranges.penalty(n, 1e20).cuda().repeat(1500, 1, 1))
+    assert not info.any() and (factor == factor[0]).all()
+
+
 @pytest.mark.parametrize("n", [81, 260])
 def test_so_it_is_under_the_patch_as_an_upper_factor_and_with_a_jitter(library, n):
     def patched(a, b):
