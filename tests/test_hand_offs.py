@@ -247,6 +247,15 @@ def test_a_barrier_that_is_never_met_is_a_deadlock():
         plan.enqueue(data.data_ptr(), data.data_ptr())
 
 
+def test_shared_memory_that_takes_an_mbarriers_place_is_found():
+    header, place = "factor/per_block.cuh", "reinterpret_cast<PlainRows&>(shared.pivots)"
+    assert SOURCES[header].count(place) == 1
+    spoiled = SOURCES[header].replace(place, "reinterpret_cast<PlainRows&>(shared)")
+    emulator = Emulator(sources={**SOURCES, header: spoiled})
+    with pytest.raises(EmulatorError, match="over an mbarrier"):
+        emulator.factor(ranges.penalty(81, 1e20)[None], AttemptPolicy("highest"), PerBlockConfig())
+
+
 def test_too_little_shared_memory_is_found():
     emulator = Emulator()
     data, plan = (

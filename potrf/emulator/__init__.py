@@ -19,6 +19,7 @@ RACE_FLAGS = (
 OUTCOMES = {
     1: "deadlock: every thread that is left waits, and nothing that they wait for changes",
     2: "a block wrote past the end of its shared memory",
+    3: "a block wrote over an mbarrier that it had used",
 }
 
 

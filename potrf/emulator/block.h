@@ -27,6 +27,7 @@ struct Latch : Barrier {
     int phase;
   };
   std::deque<Landing> landings;
+  uint64_t word = 0;  // what its place in shared memory must hold until the block ends
 
   void attach(void* to, const void* from, int bytes) {
     landings.push_back({to, std::string(static_cast<const char*>(from), bytes), meetings});
@@ -109,6 +110,13 @@ class Block {
   bool overran_shared_memory() {
     return std::any_of(shared() + shared_bytes_, shared() + pages_.size() * sizeof(Page),
                        [](char byte) { return byte != char(0xff); });
+  }
+
+  // A GPU may write a used mbarrier back at any later time, over whatever has taken its place.
+  bool reused_an_mbarrier() const {
+    return std::any_of(latches_.begin(), latches_.end(), [](const auto& each) {
+      return each.second.word && std::memcmp(each.first, &each.second.word, sizeof(uint64_t));
+    });
   }
 
   // Runs until no thread can go on, or one ends the turn.

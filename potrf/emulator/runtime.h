@@ -23,6 +23,7 @@ void meet_at_barrier(int name, int threads, bool waits) {
 }
 
 void arrive_at_latch(const void* latch, int threads) {
+  block().latch(latch).word = threads;
   block().arrive(block().latch(latch), threads, false);
 }
 

@@ -11,7 +11,7 @@
 
 namespace emulator {
 
-enum Outcome { kFinished, kDeadlock, kOverrun };  // __init__.py has their messages
+enum Outcome { kFinished, kDeadlock, kOverrun, kReuse };  // __init__.py has their messages
 
 inline std::minstd_rand draws;
 inline int64_t writes;  // to words that blocks share
@@ -50,6 +50,7 @@ inline Outcome run_grid(int shared_bytes, size_t max_resident, unsigned first_bl
     idle_turns = writes == before && !block.is_finished() ? idle_turns + 1 : 0;
     if (block.is_finished()) {
       if (block.overran_shared_memory()) return kOverrun;
+      if (block.reused_an_mbarrier()) return kReuse;
       block.races().report(on_race);
       resident.erase(resident.begin() + chosen);
     }
