@@ -22,7 +22,7 @@ NO_MARKS = bytes(len(LEVELS))
 Marks = ctypes.c_char * len(NO_MARKS)
 SETS_IN_A_PAGE = 32
 # An answer takes the GPU about as long as this many looks at it take the host.
-MAX_LOOKS = range(64)
+MAX_LOOKS = range(128)
 
 pages: list[Tensor] = []  # never freed, as a kernel that was not waited for may still write there
 # They take turns, so that such a kernel is long done. A late mark could only send a call to torch.

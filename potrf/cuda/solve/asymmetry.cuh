@@ -10,7 +10,7 @@
 // Each warp takes every so many pieces, and each block marks its worst on a scale in the host's
 // memory.
 //
-// Waiting. A block meets once, at its end.
+// Waiting. A block meets once, at its end, unless all its warps have left at once.
 #pragma once
 
 #include "solve/batch.cuh"
@@ -65,6 +65,14 @@ DEVICE float asymmetry_of_tiny(const View& a) {
   return sums.measure(a.rows);
 }
 
+// Whether one of the subdiagonal's first 32 entries would alone put a definite matrix on the last
+// level. Most matrices that are not symmetric show it here, so the host can soon turn to LU.
+DEVICE bool is_grossly_asymmetric(const View& a, Lane lane) {
+  const int r = min(lane.index + 1, a.rows - 1), c = max(r - 1, 0);
+  const Real limit = 0x1p13f * kEpsilon * fabs(fmax(a.at(r, r), a.at(c, c)));
+  return __any_sync(kAllLanes, fabs(a.at(r, c) - a.at(c, r)) > limit);
+}
+
 // It also notes if the piece has a whole register tile on the diagonal, and most lanes find a zero
 // there.
 DEVICE float asymmetry_of_piece(View a, int top, int left, Lane lane, bool& is_sparse) {
@@ -109,6 +117,10 @@ __global__ void __launch_bounds__(32 * kAsymmetryWarps, kPerChunk / 2)
   const uint32_t n = params.batch.first.a.rows, warp = threadIdx.x / 32;
   const uint32_t down = (n + kRegTile - 1) / kRegTile;
   const uint32_t across = (n + kPieceColumns - 1) / kPieceColumns;
+  if (is_grossly_asymmetric(params.batch.first.a, lane)) {
+    if (blockIdx.x == 0 && threadIdx.x == 0) params.marks[kLastLevel] = 1;
+    return;
+  }
   uint32_t worst = 0;
   bool is_sparse = false;
 #pragma unroll 1
