@@ -98,7 +98,7 @@ def show_nearly_singular() -> None:
 def show_uneven() -> None:
     """The library on matrices that its guard on underflow looks at, and on one that it redoes."""
     rows = []
-    lone = ((1, n) for n in (128, 208, 256, 1024, 4096, 8192, 16384))
+    lone = ((1, n) for n in (128, 208, 256, 320, 512, 1024, 4096, 8192, 16384))
     for batch, n in ((256, 128), (16, 512), (640, 512), (2, 2048), *lone):
         data = reference.generate_input(batch, n, cond=2, seed=0)
         scales = torch.logspace(-15, 15, n, device="cuda")[torch.randperm(n)]

@@ -4,6 +4,7 @@ That is a short script's start, a call that goes on to torch, a new shape, and t
 that is not symmetric.
 """
 
+import contextlib
 import functools
 import os
 import statistics
@@ -21,7 +22,7 @@ from torch import Tensor
 from potrf.harness.cli.terminal import say, show_table
 from potrf.harness.runs.stopwatch import wall_microseconds
 from potrf.runtime.driver import why_no_gpu
-from tools.turns import in_turns, processes
+from tools.turns import Ask, in_turns, processes
 
 linalg: Any = torch.linalg
 
@@ -44,6 +45,7 @@ CALLS: dict[str, Callable[[Tensor, Tensor], object]] = {
     "cholesky_solve": lambda a, b: torch.cholesky_solve(b, a),
     "solve_triangular": lambda a, b: linalg.solve_triangular(a, b, upper=False),
 }
+PAIRS = 3  # of processes: two that do the same can differ by as much as a call's overhead
 GENERAL_SHAPES = (1, 4), (1, 100), (4096, 16), (100_000, 6), (2000, 64), (64, 512), (1, 4096)
 
 
@@ -85,8 +87,14 @@ def general_solve(batch: int, n: int) -> float:
     return wall_microseconds(lambda: linalg.solve(a, b), 0.02)
 
 
+def medians(pairs: list[dict[str, Ask]], turns: int, *call: Any) -> list[float]:
+    """torch's answer and the patch's, each the median over its processes."""
+    answers = [in_turns(asks, turns, *call).values() for asks in pairs]
+    return [statistics.median(each) for each in zip(*answers, strict=True)]
+
+
 @click.command(help=__doc__)
-@click.option("--turns", default=9, type=click.IntRange(1), show_default=True)
+@click.option("--turns", default=5, type=click.IntRange(1), show_default=True)
 @click.option("--starts", default=3, type=click.IntRange(0), help="Runs of the short script.")
 def main(turns: int, starts: int) -> None:
     if not torch.cuda.is_available():
@@ -97,8 +105,9 @@ def main(turns: int, starts: int) -> None:
         cases[f"{name}, complex with a gradient"] = complex_call, name, True
     cases |= {f"{name}, a new shape": (new_shape, name) for name in CALLS}
     cases |= {f"solve, not symmetric, {b}x{n}": (general_solve, b, n) for b, n in GENERAL_SHAPES}
-    with processes("torch", "spd=True") as asks:
-        times = {title: in_turns(asks, turns, *call).values() for title, call in cases.items()}
+    with contextlib.ExitStack() as stack:
+        pairs = [stack.enter_context(processes("torch", "spd=True")) for _ in range(PAIRS)]
+        times = {title: medians(pairs, turns, *call) for title, call in cases.items()}
     rows = [[title, *(f"{t:,.1f}" for t in (a, b, b - a))] for title, (a, b) in times.items()]
     show_table(("call", "torch, µs", "patched, µs", "more"), rows)
     ways = "torch", "patched, with the usual cache", "patched, with empty caches"

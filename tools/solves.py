@@ -31,6 +31,7 @@ from tools import reporting_errors
 from tools.operations import DETOURS, FACTORING, OPERATIONS, TORCH, Operation, Work
 
 MAX_RANKED_ORDER, MAX_FACTORED_ORDER = 8192, 16384
+SETTLING_SECONDS = 1.0  # at its power limit, the card's clock takes a few calls to settle
 MAX_LOOPED_BATCH = 8
 MAX_ERROR_RATIO = 4
 # For each operation, its number of right-hand sides; None stands for n.
@@ -68,8 +69,10 @@ def race(name: str, a: Tensor, columns: int | None) -> tuple[float, float]:
     operands = operands_for(operation, a, columns)
     if operation.error(potrf, *(each[:2] for each in operands)) > 1e-3:
         raise click.ClickException(f"{name} is wrong at {tuple(operands[1].shape)}")
-    ours = alone_microseconds(operation.prepare(potrf, *operands))
-    return ours, min(map(alone_microseconds, torchs_ways(operation, *operands))) / ours
+    seconds = SETTLING_SECONDS if a.shape[-1] > MAX_RANKED_ORDER else 0.02
+    ours = alone_microseconds(operation.prepare(potrf, *operands), seconds)
+    theirs = (alone_microseconds(work, seconds) for work in torchs_ways(operation, *operands))
+    return ours, min(theirs) / ours
 
 
 def matrices(batch: int, n: int, dtype: torch.dtype, seed: int = 0) -> Tensor:

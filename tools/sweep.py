@@ -3,7 +3,6 @@
 Exits 1 if a result is wrong, a shape is slower than torch, or an edge changes the time twofold.
 """
 
-import functools
 from collections.abc import Iterator
 
 import click
@@ -66,13 +65,13 @@ def edges(card: Card) -> Iterator[tuple[Shape, Shape]]:
                 yield (batch, n), (batch + 1, n)
 
 
-@functools.cache
 def measure(batch: int, n: int) -> tuple[float, float]:
-    """Our time and torch's. Each is the lower of two turns, as a stall of the host can span one."""
+    """Our time and torch's. A stall of the host can span a short turn, so those are taken twice."""
     data = reference.generate_input(batch, n, cond=2, seed=n)
     if distance_between(custom_kernel(data), reference.ref_kernel(data)) > FLAGGED_DISTANCE:
         raise click.ClickException(f"{batch}x{n} is over {FLAGGED_DISTANCE:g} from torch's factor")
-    turns = [microseconds(call, data) for call in (custom_kernel, reference.ref_kernel) * 2]
+    calls = (custom_kernel, reference.ref_kernel) * (2 if data.nbytes < MAX_BYTES // 8 else 1)
+    turns = [microseconds(call, data) for call in calls]
     return min(turns[::2]), min(turns[1::2])
 
 
@@ -83,7 +82,11 @@ def main(worst: int) -> None:
     card = present_gpu().card
     pairs = list(edges(card))
     shapes = {(min(batch, max_batch(n)), n) for batch in BATCHES for n in ORDERS}
-    times = {shape: measure(*shape) for shape in sorted(shapes.union(*pairs))}
+    shapes, times = shapes.union(*pairs), {}
+    for done, shape in enumerate(sorted(shapes), 1):
+        times[shape] = measure(*shape)
+        if done % 50 == 0:
+            say(f"{done} of {len(shapes)} shapes", aside=True)
 
     speeds = sorted((theirs / ours, shape) for shape, (ours, theirs) in times.items())
     show_table(

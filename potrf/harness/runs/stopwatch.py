@@ -42,9 +42,9 @@ def microseconds(call: Call, data: torch.Tensor, max_samples: int = 9, flushes: 
     return median_microseconds(sample, max_samples, 0.02) / count
 
 
-def alone_microseconds(work: Callable[[], object]) -> float:
+def alone_microseconds(work: Callable[[], object], seconds: float = 0.02) -> float:
     """The median time of one call from a flushed L2."""
-    return median_microseconds(lambda: timed_on_gpu(work), 25, 0.02)
+    return median_microseconds(lambda: timed_on_gpu(work), 25, seconds)
 
 
 def wall_microseconds(work: Callable[[], object], seconds: float = 0.3) -> float:
