@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 4f3dbc6aaabaf8733c9f2204d44372fb
+# potrf bundle, sha256 of what follows: 7ebf201115327878ff5dd57b22d43177
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -138,6 +138,110 @@ DEVICE void setmaxnreg_dec() {
 template <int kRegisters>
 DEVICE void setmaxnreg_inc() {
   SETMAXNREG("inc", kRegisters);
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["arch/mbarrier.cuh"] = (
+    r"""#line 1 "potrf/cuda/arch/mbarrier.cuh"
+// Barriers in shared memory, which count the warps that arrive and not those that wait.
+//
+// A phase ends when all its warps have arrived, and the next then begins. Whole warps make the
+// calls, but for the first.
+#pragma once
+
+#include "arch/base.cuh"
+
+namespace potrf {
+
+using Mbarrier = uint64_t;
+
+// The block must meet before any other call.
+DEVICE void mbarrier_init(Mbarrier& barrier, int warps) {
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(&barrier)), "r"(32 * warps)
+               : "memory");
+}
+
+// Each lane arrives for itself: compute-sanitizer does not see that one could speak for the rest.
+DEVICE void mbarrier_arrive(Mbarrier& barrier) {
+  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(&barrier)) : "memory");
+}
+
+#if __CUDA_ARCH__ >= 900
+#define MBARRIER_WAIT "mbarrier.try_wait.parity.shared.b64"  // which sleeps meanwhile
+#else
+#define MBARRIER_WAIT "mbarrier.test_wait.parity.shared.b64"
+#endif
+
+// For the end of a phase of this parity, which must be the present one or the one before. Without
+// the vote, ptxas moves the loop to the kernel's end, where it misses the instruction cache.
+DEVICE void mbarrier_wait(Mbarrier& barrier, int parity) {
+  asm volatile(
+      "{.reg .pred p; again: " MBARRIER_WAIT
+      " p, [%0], %1; vote.sync.all.pred p, p, -1; @!p bra again;}" ::"r"(shared_address(&barrier)),
+      "r"(parity)
+      : "memory");
+}
+
+// For the first phase. With the parity in a register, the per-block kernel would spill.
+DEVICE void mbarrier_wait(Mbarrier& barrier) {
+  asm volatile("{.reg .pred p; again: " MBARRIER_WAIT
+               " p, [%0], 0; @!p bra again;}" ::"r"(shared_address(&barrier))
+               : "memory");
+}
+
+}  // namespace potrf
+"""
+)
+
+SOURCES["arch/cp_async.cuh"] = (
+    r"""#line 1 "potrf/cuda/arch/cp_async.cuh"
+// Asynchronous copies from global to shared memory.
+#pragma once
+
+#include "arch/mbarrier.cuh"
+
+namespace potrf {
+
+DEVICE void cp_async_16(void* to, const void* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from)
+               : "memory");
+}
+
+DEVICE void cp_async_4(float* to, const float* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from)
+               : "memory");
+}
+
+// One number, which should be the first to leave L2.
+//
+// Masking the address changes nothing. Without it ptxas may move a part of the address to a uniform
+// register, and with a cache hint that makes an illegal instruction.
+DEVICE void cp_async_once(float* to, const float* from) {
+  uint32_t address;
+  asm("and.b32 %0, %1, -4;" : "=r"(address) : "r"(shared_address(to)));
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile("cp.async.ca.shared.global.L2::cache_hint [%0], [%1], 4, %2;" ::"r"(address),
+               "l"(from), "l"(policy)
+               : "memory");
+}
+
+// The thread arrives once its copies so far have landed. That orders none of its other accesses.
+// compute-sanitizer takes the form without `noinc` for an arrival too, which it is not.
+DEVICE void cp_async_mbarrier_arrive(Mbarrier& barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(&barrier))
+               : "memory");
+}
+
+DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits until at most kPending of this thread's committed groups are unfinished.
+template <int kPending>
+DEVICE void cp_async_wait() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
 }  // namespace potrf
@@ -1743,58 +1847,6 @@ struct Underflow {
 """
 )
 
-SOURCES["arch/mbarrier.cuh"] = (
-    r"""#line 1 "potrf/cuda/arch/mbarrier.cuh"
-// Barriers in shared memory, which count the warps that arrive and not those that wait.
-//
-// A phase ends when all its warps have arrived, and the next then begins. Whole warps make the
-// calls, but for the first.
-#pragma once
-
-#include "arch/base.cuh"
-
-namespace potrf {
-
-using Mbarrier = uint64_t;
-
-// The block must meet before any other call.
-DEVICE void mbarrier_init(Mbarrier& barrier, int warps) {
-  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(&barrier)), "r"(32 * warps)
-               : "memory");
-}
-
-// Each lane arrives for itself: compute-sanitizer does not see that one could speak for the rest.
-DEVICE void mbarrier_arrive(Mbarrier& barrier) {
-  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(&barrier)) : "memory");
-}
-
-#if __CUDA_ARCH__ >= 900
-#define MBARRIER_WAIT "mbarrier.try_wait.parity.shared.b64"  // which sleeps meanwhile
-#else
-#define MBARRIER_WAIT "mbarrier.test_wait.parity.shared.b64"
-#endif
-
-// For the end of a phase of this parity, which must be the present one or the one before. Without
-// the vote, ptxas moves the loop to the kernel's end, where it misses the instruction cache.
-DEVICE void mbarrier_wait(Mbarrier& barrier, int parity) {
-  asm volatile(
-      "{.reg .pred p; again: " MBARRIER_WAIT
-      " p, [%0], %1; vote.sync.all.pred p, p, -1; @!p bra again;}" ::"r"(shared_address(&barrier)),
-      "r"(parity)
-      : "memory");
-}
-
-// For the first phase. With the parity in a register, the per-block kernel would spill.
-DEVICE void mbarrier_wait(Mbarrier& barrier) {
-  asm volatile("{.reg .pred p; again: " MBARRIER_WAIT
-               " p, [%0], 0; @!p bra again;}" ::"r"(shared_address(&barrier))
-               : "memory");
-}
-
-}  // namespace potrf
-"""
-)
-
 SOURCES["arch/bulk.cuh"] = (
     r"""#line 1 "potrf/cuda/arch/bulk.cuh"
 // Bulk copies from global to shared memory, which a warp starts and an mbarrier counts.
@@ -3350,6 +3402,7 @@ SOURCES["factor/attempts/plain_warp.cuh"] = (
 // Waiting. The whole block makes each call, and meets in it.
 #pragma once
 
+#include "arch/cp_async.cuh"
 #include "factor/attempts/verdict.cuh"
 #include "factor/plain.cuh"
 #include "factor/tiled/view.cuh"
@@ -3406,19 +3459,28 @@ struct PlainWarp {
     for (int b = 0; b < kSteps; ++b) own.store(warp_tile[b], b * kRegTile), warp_tile[b] = {};
   }
 
-  // Copies steps [first, end) of a tile in the row of this task's diagonal tile to shared memory.
-  // The block must meet before they are read.
+  // Starts to copy steps [first, end) of a tile in the row of this task's diagonal tile to shared
+  // memory. Each thread takes one entry of each register tile.
   DEVICE void stage(int left, int first, int end) const {
-    const WarpTileView from = of_l(view.left, left);
-    Fetched<1> fetched[kSteps] = {};
-#pragma unroll
-    for (int b = 0; b < kSteps; ++b)
-      if (first <= b && b < end) fetched[b] = from.fetch<1>(b * kRegTile);
+    const View l = view.matrix.l_view();
+    const int minor = reread_thread_index() % kRegTile, major = reread_thread_index() / kRegTile;
+    const int r = l.down == 1 ? minor : major, c = l.down == 1 ? major : minor;
     __syncthreads();
+#pragma unroll 1
+    for (int column = first * kRegTile + c; column < end * kRegTile; column += kRegTile) {
+      const float* from = &l.at(view.left + r, left + column);
+      // In a QuadMatrix, an entry is 16 numbers from the one 16 rows above it.
+      float* const to = shared.tile.quads.four(r, column) + column % 4;
 #pragma unroll
-    for (int b = 0; b < kSteps; ++b)
-      if (first <= b && b < end) shared.tile.put(fetched[b][0], view.warp, b, view.lane);
+      for (int below = 0; below < kTile; below += kRegTile, from += kRegTile * l.down) {
+        const int row = view.left + r + below;
+        if (left + column <= row && row < l.rows) cp_async_4(to + below, from);
+      }
+    }
+    cp_async_commit();
   }
+
+  DEVICE static void await_staged() { cp_async_wait<0>(), __syncthreads(); }
 
   // Subtracts the products of steps [first, end) of the tile column that starts at `left`.
   DEVICE void subtract(WarpTile& warp_tile, int left, int first, int end) const {
@@ -3426,7 +3488,7 @@ struct PlainWarp {
     const bool needs_all = view.top != view.left || view.warp >= kSteps / 2;
     auto next = own.fetch<1>(first * kRegTile);
     stage(left, first, end);
-    __syncthreads();
+    await_staged();
 #pragma unroll 1
     for (int step = first; step < end; ++step) {
       const WholeRows rows(next[0], lane);
@@ -3438,59 +3500,62 @@ struct PlainWarp {
     }
   }
 
-  // Call with this warp's register tile on the diagonal in shared memory. Returns entry i to lane
-  // i.
-  DEVICE float put_divisors() const {
-    const int r = view.warp * kRegTile + reread_thread_index() % kRegTile;
-    const float root = shared.tile.quads.at(r, r);
-    if (reread_thread_index() % 32 < kRegTile) shared.diagonal[r] = Divisor<float>::of(root);
-    return root;
-  }
-
-  // Steps [first, end) of TRSM. Each shifts the warp tile left. It calls on_stored() when all that
-  // is left is to take the last of them out of the later ones.
+  // Steps [first, end) of TRSM. Each shifts the warp tile left. Once it has stored so many, it may
+  // call on_stored(steps), where the block must meet. It does so for the last.
   template <class OnStored>
   DEVICE void solve(WarpTile& warp_tile, int first, int end, OnStored on_stored) const {
+    const int r = first * kRegTile + reread_thread_index();
+    const float root = r < end * kRegTile ? view.matrix.l(view.left + r, view.left + r) : 1.0f;
     stage(view.left, first, end);
-    __syncwarp();
-    if (first <= view.warp && view.warp < end) put_divisors();
-    __syncthreads();
+    if (r < end * kRegTile) shared.diagonal[r] = Divisor<float>::of(root);
+    await_staged();
     const WarpTileView own = of_l(view.top, view.left);
+    const bool is_live = view.warp < view.live_warp_tiles();
 #pragma unroll 1
     for (int step = first; step < end; ++step) {
-      shared.tile.solve_step<false>(warp_tile[0], step, shared.diagonal, lane);
-      own.store(warp_tile[0], step * kRegTile);
-      if (step + 1 == end) on_stored();
-      shared.tile.eliminate<false>(warp_tile, step, kSteps - 1 - step, summing, lane);
+      if (is_live) {
+        shared.tile.solve_step<false>(warp_tile[0], step, shared.diagonal, lane);
+        own.store(warp_tile[0], step * kRegTile);
+      }
+      if (step % 2 || step + 1 == end) on_stored(step + 1);
+      if (is_live) shared.tile.eliminate<false>(warp_tile, step, kSteps - 1 - step, summing, lane);
     }
+  }
+
+  // To lane i, the entry of A's diagonal in row i of this warp's.
+  DEVICE float own_diagonal() const {
+    const int row = view.top + view.warp * kRegTile + reread_thread_index() % kRegTile;
+    return view.matrix.diagonal(min(row, view.matrix.n - 1));
   }
 
   // At step k, warp k factors its register tile on the diagonal. The warps below solve against
   // that, and then subtract what they all have found. In between it calls on_stored(k + 1), where
   // the block must meet. Returns the order of the first leading minor that ends in this warp's rows
-  // and is not positive definite, or zero.
+  // and is not positive definite, or zero. `entry` is from `own_diagonal`.
   template <class OnStored>
-  DEVICE int factor(WarpTile& warp_tile, OnStored on_stored) const {
+  DEVICE int factor(WarpTile& warp_tile, float entry, OnStored on_stored) const {
     const WarpTileView own = of_l(view.top, view.left);
     const int top = view.top + view.warp * kRegTile;
-    const int own_row = top + reread_thread_index() % kRegTile;
-    const float least = least_pivot(view.matrix.diagonal(min(own_row, view.matrix.n - 1)));
+    const int r = view.warp * kRegTile + reread_thread_index() % kRegTile;
+    const bool is_live = view.warp < view.live_warp_tiles();
     uint32_t faults = 0;
     __syncthreads();
 #pragma unroll 1
     for (int step = 0; step < view.live_warp_tiles(); ++step) {
       if (view.warp == step) {
-        warp_tile[0] = factor_plainly(warp_tile[0], shared.tile, step, least, lane);
-        faults = __ballot_sync(kAllLanes, !(put_divisors() > 0.0f) && own_row < view.matrix.n);
+        warp_tile[0] = factor_plainly(warp_tile[0], shared.tile, step, least_pivot(entry), lane);
+        const float root = shared.tile.quads.at(r, r);
+        if (reread_thread_index() % 32 < kRegTile) shared.diagonal[r] = Divisor<float>::of(root);
+        faults = __ballot_sync(kAllLanes, !(root > 0.0f) && view.top + r < view.matrix.n);
       }
       __syncthreads();
-      if (view.warp > step) {
+      if (is_live && view.warp > step) {
         shared.tile.solve_step<false>(warp_tile[0], step, shared.diagonal, lane);
         shared.tile.put(warp_tile[0], view.warp, step, view.lane);
       }
       if (view.warp >= step) own.store(warp_tile[0], step * kRegTile);
       on_stored(step + 1);
-      if (view.warp > step)
+      if (is_live && view.warp > step)
         shared.tile.eliminate<false>(warp_tile, step, view.warp - step, summing, lane);
     }
     return faults ? top + __ffs(faults) : 0;
@@ -3683,53 +3748,6 @@ struct Newton {
     return false;
   }
 };
-
-}  // namespace potrf
-"""
-)
-
-SOURCES["arch/cp_async.cuh"] = (
-    r"""#line 1 "potrf/cuda/arch/cp_async.cuh"
-// Asynchronous copies from global to shared memory.
-#pragma once
-
-#include "arch/mbarrier.cuh"
-
-namespace potrf {
-
-DEVICE void cp_async_16(void* to, const void* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from)
-               : "memory");
-}
-
-// One number, which should be the first to leave L2.
-//
-// Masking the address changes nothing. Without it ptxas may move a part of the address to a uniform
-// register, and with a cache hint that makes an illegal instruction.
-DEVICE void cp_async_once(float* to, const float* from) {
-  uint32_t address;
-  asm("and.b32 %0, %1, -4;" : "=r"(address) : "r"(shared_address(to)));
-  uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  asm volatile("cp.async.ca.shared.global.L2::cache_hint [%0], [%1], 4, %2;" ::"r"(address),
-               "l"(from), "l"(policy)
-               : "memory");
-}
-
-// The thread arrives once its copies so far have landed. That orders none of its other accesses.
-// compute-sanitizer takes the form without `noinc` for an arrival too, which it is not.
-DEVICE void cp_async_mbarrier_arrive(Mbarrier& barrier) {
-  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(&barrier))
-               : "memory");
-}
-
-DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-// Waits until at most kPending of this thread's committed groups are unfinished.
-template <int kPending>
-DEVICE void cp_async_wait() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
-}
 
 }  // namespace potrf
 """
@@ -4685,12 +4703,14 @@ struct PlainTask {
   template <PlainUse kUse>
   DEVICE void run() const {
     constexpr bool kIsFirst = kUse == PlainUse::kAlone;
+    // After a fault only the flags matter, and they must still rise in their order.
+    const uint32_t fault = ld_relaxed(faults(kPlain).word());
+    const float entry = plain(Summing::kInTurn).own_diagonal();
     const uint32_t failures = kIsFirst ? 0 : agree_on(shared, [&] { return remaining_failures(); });
     if (!kIsFirst && place.row == 0 && !failures) return keep_factor();
     const bool lacks_range = kUse == PlainUse::kInLibrary && failures == kUnderflow;
     const Summing summing = kIsFirst || lacks_range ? Summing::kInBlocks : Summing::kInTurn;
-    // After a fault only the flags matter, and they must still rise in their order.
-    const bool is_moot = agree_on(shared, [&] { return ld_acquire(faults(kPlain).word()); });
+    const bool is_moot = agree_on(shared, [&] { return fault; });
 
     WarpTile warp_tile{};
     if constexpr (kUse == PlainUse::kInLibrary)
@@ -4701,7 +4721,8 @@ struct PlainTask {
       publish_progress(progress(place.row), stamp(kPlain) + before + steps);
     };
     if (place.is_diagonal()) {
-      const int order = is_moot ? (publish(kSteps), 0) : plain(summing).factor(warp_tile, publish);
+      const int order =
+          is_moot ? (publish(kSteps), 0) : plain(summing).factor(warp_tile, entry, publish);
       if (order && threadIdx.x % 32 == 0) faults(kPlain).report_breakdown(order);
       return;
     }
@@ -4710,7 +4731,7 @@ struct PlainTask {
       const int seen = await(place.column, before + first + 1);
       if (seen == kAborted) return;
       end = seen - before;
-      is_moot ? publish(end) : plain(summing).solve(warp_tile, first, end, [&] { publish(end); });
+      is_moot ? publish(end) : plain(summing).solve(warp_tile, first, end, publish);
     }
   }
 

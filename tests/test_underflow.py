@@ -93,6 +93,19 @@ def test_blocks_that_share_a_multiprocessor_redo_their_matrices_to_the_same_bits
     assert not info.any() and (factor == factor[0]).all()
 
 
+@pytest.mark.parametrize("n", [263, 324])
+@pytest.mark.parametrize("hard", ["tiny entries", "nearly singular"])
+def test_a_redo_reads_only_the_lower_triangle_in_either_layout(library, n, hard):
+    a = ranges.bordered(n, 1e30) if hard == "tiny entries" else 1.3 + 1e-6 * torch.eye(n)
+    a = a.to(library.device)
+    expected = potrf.cholesky(a)
+    blind = a.masked_fill(torch.ones_like(a).triu(1) == 1, torch.nan)
+    for each in (blind, blind.mT.contiguous().mT):
+        assert torch.equal(potrf.cholesky(each), expected)
+        with potrf.patch(wait=True):
+            assert torch.equal(torch.linalg.cholesky(each), expected)
+
+
 @pytest.mark.parametrize("n", [81, 260])
 def test_so_it_is_under_the_patch_as_an_upper_factor_and_with_a_jitter(library, n):
     def patched(a, b):

@@ -10,6 +10,11 @@ DEVICE void cp_async_16(void* to, const void* from) {
                : "memory");
 }
 
+DEVICE void cp_async_4(float* to, const float* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from)
+               : "memory");
+}
+
 // One number, which should be the first to leave L2.
 //
 // Masking the address changes nothing. Without it ptxas may move a part of the address to a uniform

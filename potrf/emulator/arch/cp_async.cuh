@@ -6,6 +6,7 @@
 namespace potrf {
 
 inline void cp_async_16(void* to, const void* from) { emulator::start_copy(to, from, 16); }
+inline void cp_async_4(float* to, const float* from) { emulator::start_copy(to, from, 4); }
 inline void cp_async_once(float* to, const float* from) { emulator::start_copy(to, from, 4); }
 
 inline void cp_async_mbarrier_arrive(Mbarrier& barrier) {

@@ -100,12 +100,14 @@ struct PlainTask {
   template <PlainUse kUse>
   DEVICE void run() const {
     constexpr bool kIsFirst = kUse == PlainUse::kAlone;
+    // After a fault only the flags matter, and they must still rise in their order.
+    const uint32_t fault = ld_relaxed(faults(kPlain).word());
+    const float entry = plain(Summing::kInTurn).own_diagonal();
     const uint32_t failures = kIsFirst ? 0 : agree_on(shared, [&] { return remaining_failures(); });
     if (!kIsFirst && place.row == 0 && !failures) return keep_factor();
     const bool lacks_range = kUse == PlainUse::kInLibrary && failures == kUnderflow;
     const Summing summing = kIsFirst || lacks_range ? Summing::kInBlocks : Summing::kInTurn;
-    // After a fault only the flags matter, and they must still rise in their order.
-    const bool is_moot = agree_on(shared, [&] { return ld_acquire(faults(kPlain).word()); });
+    const bool is_moot = agree_on(shared, [&] { return fault; });
 
     WarpTile warp_tile{};
     if constexpr (kUse == PlainUse::kInLibrary)
@@ -116,7 +118,8 @@ struct PlainTask {
       publish_progress(progress(place.row), stamp(kPlain) + before + steps);
     };
     if (place.is_diagonal()) {
-      const int order = is_moot ? (publish(kSteps), 0) : plain(summing).factor(warp_tile, publish);
+      const int order =
+          is_moot ? (publish(kSteps), 0) : plain(summing).factor(warp_tile, entry, publish);
       if (order && threadIdx.x % 32 == 0) faults(kPlain).report_breakdown(order);
       return;
     }
@@ -125,7 +128,7 @@ struct PlainTask {
       const int seen = await(place.column, before + first + 1);
       if (seen == kAborted) return;
       end = seen - before;
-      is_moot ? publish(end) : plain(summing).solve(warp_tile, first, end, [&] { publish(end); });
+      is_moot ? publish(end) : plain(summing).solve(warp_tile, first, end, publish);
     }
   }
 

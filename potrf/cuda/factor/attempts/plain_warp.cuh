@@ -6,6 +6,7 @@
 // Waiting. The whole block makes each call, and meets in it.
 #pragma once
 
+#include "arch/cp_async.cuh"
 #include "factor/attempts/verdict.cuh"
 #include "factor/plain.cuh"
 #include "factor/tiled/view.cuh"
@@ -62,19 +63,28 @@ struct PlainWarp {
     for (int b = 0; b < kSteps; ++b) own.store(warp_tile[b], b * kRegTile), warp_tile[b] = {};
   }
 
-  // Copies steps [first, end) of a tile in the row of this task's diagonal tile to shared memory.
-  // The block must meet before they are read.
+  // Starts to copy steps [first, end) of a tile in the row of this task's diagonal tile to shared
+  // memory. Each thread takes one entry of each register tile.
   DEVICE void stage(int left, int first, int end) const {
-    const WarpTileView from = of_l(view.left, left);
-    Fetched<1> fetched[kSteps] = {};
-#pragma unroll
-    for (int b = 0; b < kSteps; ++b)
-      if (first <= b && b < end) fetched[b] = from.fetch<1>(b * kRegTile);
+    const View l = view.matrix.l_view();
+    const int minor = reread_thread_index() % kRegTile, major = reread_thread_index() / kRegTile;
+    const int r = l.down == 1 ? minor : major, c = l.down == 1 ? major : minor;
     __syncthreads();
+#pragma unroll 1
+    for (int column = first * kRegTile + c; column < end * kRegTile; column += kRegTile) {
+      const float* from = &l.at(view.left + r, left + column);
+      // In a QuadMatrix, an entry is 16 numbers from the one 16 rows above it.
+      float* const to = shared.tile.quads.four(r, column) + column % 4;
 #pragma unroll
-    for (int b = 0; b < kSteps; ++b)
-      if (first <= b && b < end) shared.tile.put(fetched[b][0], view.warp, b, view.lane);
+      for (int below = 0; below < kTile; below += kRegTile, from += kRegTile * l.down) {
+        const int row = view.left + r + below;
+        if (left + column <= row && row < l.rows) cp_async_4(to + below, from);
+      }
+    }
+    cp_async_commit();
   }
+
+  DEVICE static void await_staged() { cp_async_wait<0>(), __syncthreads(); }
 
   // Subtracts the products of steps [first, end) of the tile column that starts at `left`.
   DEVICE void subtract(WarpTile& warp_tile, int left, int first, int end) const {
@@ -82,7 +92,7 @@ struct PlainWarp {
     const bool needs_all = view.top != view.left || view.warp >= kSteps / 2;
     auto next = own.fetch<1>(first * kRegTile);
     stage(left, first, end);
-    __syncthreads();
+    await_staged();
 #pragma unroll 1
     for (int step = first; step < end; ++step) {
       const WholeRows rows(next[0], lane);
@@ -94,59 +104,62 @@ struct PlainWarp {
     }
   }
 
-  // Call with this warp's register tile on the diagonal in shared memory. Returns entry i to lane
-  // i.
-  DEVICE float put_divisors() const {
-    const int r = view.warp * kRegTile + reread_thread_index() % kRegTile;
-    const float root = shared.tile.quads.at(r, r);
-    if (reread_thread_index() % 32 < kRegTile) shared.diagonal[r] = Divisor<float>::of(root);
-    return root;
-  }
-
-  // Steps [first, end) of TRSM. Each shifts the warp tile left. It calls on_stored() when all that
-  // is left is to take the last of them out of the later ones.
+  // Steps [first, end) of TRSM. Each shifts the warp tile left. Once it has stored so many, it may
+  // call on_stored(steps), where the block must meet. It does so for the last.
   template <class OnStored>
   DEVICE void solve(WarpTile& warp_tile, int first, int end, OnStored on_stored) const {
+    const int r = first * kRegTile + reread_thread_index();
+    const float root = r < end * kRegTile ? view.matrix.l(view.left + r, view.left + r) : 1.0f;
     stage(view.left, first, end);
-    __syncwarp();
-    if (first <= view.warp && view.warp < end) put_divisors();
-    __syncthreads();
+    if (r < end * kRegTile) shared.diagonal[r] = Divisor<float>::of(root);
+    await_staged();
     const WarpTileView own = of_l(view.top, view.left);
+    const bool is_live = view.warp < view.live_warp_tiles();
 #pragma unroll 1
     for (int step = first; step < end; ++step) {
-      shared.tile.solve_step<false>(warp_tile[0], step, shared.diagonal, lane);
-      own.store(warp_tile[0], step * kRegTile);
-      if (step + 1 == end) on_stored();
-      shared.tile.eliminate<false>(warp_tile, step, kSteps - 1 - step, summing, lane);
+      if (is_live) {
+        shared.tile.solve_step<false>(warp_tile[0], step, shared.diagonal, lane);
+        own.store(warp_tile[0], step * kRegTile);
+      }
+      if (step % 2 || step + 1 == end) on_stored(step + 1);
+      if (is_live) shared.tile.eliminate<false>(warp_tile, step, kSteps - 1 - step, summing, lane);
     }
+  }
+
+  // To lane i, the entry of A's diagonal in row i of this warp's.
+  DEVICE float own_diagonal() const {
+    const int row = view.top + view.warp * kRegTile + reread_thread_index() % kRegTile;
+    return view.matrix.diagonal(min(row, view.matrix.n - 1));
   }
 
   // At step k, warp k factors its register tile on the diagonal. The warps below solve against
   // that, and then subtract what they all have found. In between it calls on_stored(k + 1), where
   // the block must meet. Returns the order of the first leading minor that ends in this warp's rows
-  // and is not positive definite, or zero.
+  // and is not positive definite, or zero. `entry` is from `own_diagonal`.
   template <class OnStored>
-  DEVICE int factor(WarpTile& warp_tile, OnStored on_stored) const {
+  DEVICE int factor(WarpTile& warp_tile, float entry, OnStored on_stored) const {
     const WarpTileView own = of_l(view.top, view.left);
     const int top = view.top + view.warp * kRegTile;
-    const int own_row = top + reread_thread_index() % kRegTile;
-    const float least = least_pivot(view.matrix.diagonal(min(own_row, view.matrix.n - 1)));
+    const int r = view.warp * kRegTile + reread_thread_index() % kRegTile;
+    const bool is_live = view.warp < view.live_warp_tiles();
     uint32_t faults = 0;
     __syncthreads();
 #pragma unroll 1
     for (int step = 0; step < view.live_warp_tiles(); ++step) {
       if (view.warp == step) {
-        warp_tile[0] = factor_plainly(warp_tile[0], shared.tile, step, least, lane);
-        faults = __ballot_sync(kAllLanes, !(put_divisors() > 0.0f) && own_row < view.matrix.n);
+        warp_tile[0] = factor_plainly(warp_tile[0], shared.tile, step, least_pivot(entry), lane);
+        const float root = shared.tile.quads.at(r, r);
+        if (reread_thread_index() % 32 < kRegTile) shared.diagonal[r] = Divisor<float>::of(root);
+        faults = __ballot_sync(kAllLanes, !(root > 0.0f) && view.top + r < view.matrix.n);
       }
       __syncthreads();
-      if (view.warp > step) {
+      if (is_live && view.warp > step) {
         shared.tile.solve_step<false>(warp_tile[0], step, shared.diagonal, lane);
         shared.tile.put(warp_tile[0], view.warp, step, view.lane);
       }
       if (view.warp >= step) own.store(warp_tile[0], step * kRegTile);
       on_stored(step + 1);
-      if (view.warp > step)
+      if (is_live && view.warp > step)
         shared.tile.eliminate<false>(warp_tile, step, view.warp - step, summing, lane);
     }
     return faults ? top + __ffs(faults) : 0;
