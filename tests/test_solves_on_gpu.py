@@ -1,5 +1,6 @@
 """The solves' promises that need a GPU: accuracy at size, memory, streams, graphs and repeats."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -147,6 +148,7 @@ def test_float64_and_the_gaussians_functions_keep_to_a_stream_and_can_be_capture
 @pytest.mark.parametrize(("batch", "n"), [(2000, 32), (100, 128), (16, 512), (1, 3000)])
 def test_their_memory_grows_in_proportion(function, batch, n):
     def peak(a):
+        gc.collect()  # or an earlier test's garbage may be freed during the call
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         function(a, a[..., :1])
