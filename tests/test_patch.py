@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib.resources
 import subprocess
 import sys
 import threading
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import yaml
 from torch.autograd import forward_ad
 from torch.distributions import MultivariateNormal
 from torch.func import jacfwd, jacrev
@@ -18,7 +20,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import potrf
-from potrf.ops import coverage, verdicts
+from potrf.ops import coverage, dispatch, replacement, verdicts
 from potrf.runtime.errors import BuildError
 from potrf.solve.info import INFO_KERNEL
 from tests.operations import each_operation, random, report_of
@@ -263,6 +265,8 @@ def test_out_is_filled_before_an_error_is_raised(spd, launches, by):
         lambda a: torch.cholesky_solve(a[:, :2], a),
         lambda a: torch.cholesky_solve(a.double(), a),
         lambda a: torch.cholesky_inverse(a[:, :2]),
+        lambda a: torch.cholesky_inverse(a, out=a.int()),
+        lambda a: torch.cholesky_inverse(a.requires_grad_(), out=a.new_empty(0)),
         lambda a: torch.linalg.solve_triangular(a, a[:, :2], upper=True),
         lambda a: torch.linalg.solve_triangular(a, a.repeat(2, 1, 1), upper=True),
     ],
@@ -354,6 +358,46 @@ def test_a_report_counts_each_call_once_and_says_why_torch_took_it(spd):
         "solve_triangular": (1, 0, ""),
     }
     assert report_of(inner)["cholesky"][:2] == (1, 3)
+
+
+def test_the_operators_that_share_a_function_with_the_cpu_do():
+    path = importlib.resources.files("torchgen") / "packaged/ATen/native/native_functions.yaml"
+    declared = yaml.load(path.read_text(), yaml.CBaseLoader)
+    keys = {each["func"].partition("(")[0]: each.get("dispatch") for each in declared}
+    for name in dispatch.SHARED_WITH_CPU:
+        assert any(key.startswith(("CPU, CUDA", "CompositeExplicit")) for key in keys[name])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["solve_triangular", "cholesky_solve", "cholesky_inverse"])
+def test_a_complex_call_with_a_gradient_goes_to_torch_by_either_key(name, monkeypatch):
+    def results(device):
+        x = torch.randn(2, 3, 9, 9, dtype=torch.cdouble, generator=torch.Generator().manual_seed(0))
+        operands = [each.to(device).requires_grad_() for each in (x[0].tril(-1) + 4 * eye, x[1])]
+        value = OPERATIONS[name](TORCH, *operands)
+        assert value.device.type == device
+        return value, torch.autograd.grad(value.abs().sum(), operands[0])[0].tril()
+
+    eye, asked = torch.eye(9), []
+    for answer in (replacement.are_on_current_card, lambda *_: False):
+        monkeypatch.setattr(
+            replacement,
+            "are_on_current_card",
+            lambda *pair, answer=answer: asked.append(answer(*pair)) or asked[-1],
+        )
+        with potrf.patch() as handle:
+            assert_close(results("cuda"), results("cpu"), check_device=False)
+        assert report_of(handle)[name][1] == (1 if name == "cholesky_inverse" else 2)
+    assert asked == [True, False] * bool(dispatch.SHARED_WITH_CPU)
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_an_inverse_that_goes_to_torch_is_counted_once(spd, requires_grad):
+    factor = spd(3).tril().cdouble()
+    with potrf.patch() as handle:
+        torch.cholesky_inverse(factor.clone().requires_grad_(requires_grad))
+        torch.cholesky_inverse(factor, out=factor.clone())
+    assert report_of(handle)["cholesky_inverse"] == (0, 2, "torch.complex128 (2)")
 
 
 def test_patching_says_nothing(is_ours):

@@ -43,6 +43,7 @@ print(start)
 CALLS: dict[str, Callable[[Tensor, Tensor], object]] = {
     "cholesky_ex": lambda a, _: linalg.cholesky_ex(a),
     "cholesky_solve": lambda a, b: torch.cholesky_solve(b, a),
+    "cholesky_inverse": lambda a, _: torch.cholesky_inverse(a),
     "solve_triangular": lambda a, b: linalg.solve_triangular(a, b, upper=False),
 }
 PAIRS = 3  # of processes: two that do the same can differ by as much as a call's overhead
@@ -59,7 +60,7 @@ def script_seconds(way: str) -> float:
 
 
 def host_microseconds(name: str, problems: list[tuple[Tensor, Tensor]]) -> float:
-    """For one of the calls, which do not wait for the GPU."""
+    """For one of the calls. Only torch's inverse waits for the GPU."""
     torch.cuda.synchronize()
     start = time.perf_counter()
     for problem in problems:

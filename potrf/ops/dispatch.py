@@ -23,6 +23,14 @@ TORCH_CHOLESKY_INVERSE = torch._C._VariableFunctions.cholesky_inverse
 # A context in which the calls that a kernel makes skip the Autograd keys, as in torch's own.
 below_autograd = torch._C._AutoDispatchBelowADInplaceOrView
 
+# For these operators of aten's, the CPU's key and CUDA's lead to one C++ function, which picks its
+# routines by its tensors' device. Only the dispatcher's switch of the current card differs. That is
+# known of the releases of torch up to 2.13 alone.
+SHARED_WITH_CPU = ("linalg_solve_triangular", "cholesky_solve", "cholesky_inverse") * (
+    torch.__version__ < "2.14.dev0"
+)
+CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -38,6 +46,10 @@ def wait_for_queue(device: int) -> None:
     number, _, kind = torch._C._cuda_getCurrentStream(device)
     stream: Any = torch._C._CudaStreamBase
     stream(stream_id=number, device_index=device, device_type=kind).synchronize()
+
+
+def are_on_current_card(first: Tensor, second: Tensor) -> bool:
+    return first.get_device() == second.get_device() == torch._C._cuda_getDevice()
 
 
 def is_capturing(tensor: Tensor) -> bool:

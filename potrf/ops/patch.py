@@ -22,7 +22,7 @@ from potrf.ops.replacement import (
 CHOLESKY_FAMILY = (
     FactorReplacement("linalg_cholesky_ex", "cholesky", aten.linalg_cholesky_ex, 1, "L"),
     Replacement("cholesky_solve", "cholesky_solve", aten.cholesky_solve, 2),
-    InverseReplacement("cholesky_inverse", "cholesky_inverse", aten.cholesky_inverse, 1, "out"),
+    InverseReplacement("cholesky_inverse", "cholesky_inverse", aten.cholesky_inverse, 1),
     Replacement(
         "linalg_solve_triangular", "solve_triangular", aten.linalg_solve_triangular, 2, "out"
     ),

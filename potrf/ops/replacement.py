@@ -7,11 +7,12 @@ checkpointed code, whose derivatives are then torch's formulas over potrf's solv
 The dispatcher's table cannot be changed safely while another thread calls through it. So the
 kernels are installed once, and pass every call on to torch's own while no patch is in force. Each
 trip from the dispatcher through Python costs microseconds, so a call with no derivative makes one.
+So does one with a derivative, if torch's kernel is also to be found at the CPU's key.
 """
 
 import collections
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor, is_grad_enabled
@@ -23,10 +24,15 @@ from potrf.ops.cholesky_inverse import CHOLESKY_INVERSE
 from potrf.ops.coverage import KERNEL_DTYPES, UNSUPPORTED, Reason, leave_to_torch, why_torch
 from potrf.ops.derivatives import Results, Tensors
 from potrf.ops.dispatch import (
+    CPU_KEYS,
+    SHARED_WITH_CPU,
+    are_on_current_card,
+    are_plain,
     below_autograd,
     call_below_autograd,
     has_tangent,
     is_capturing,
+    needs_gradient,
     plain_keys,
     raise_as_torch_does,
     saved_tensors_are_hooked,
@@ -42,6 +48,7 @@ DEVICE_KEY = "CUDA"
 BUILDING = "kernels were being built"
 NO_ROOM = "no room for a workspace"
 TRANSFORMED = "under a transform, a mode or a checkpoint"
+REASON_TYPES = frozenset(get_args(Reason))
 
 
 def autograd_key() -> str:
@@ -88,6 +95,7 @@ class Replacement:
         counts, last, plain = self.counts, self.last + 1, plain_keys(DEVICE_KEY)
         on_device, on_autograd = torchs(self.name, DEVICE_KEY), torchs(self.name, autograd_key())
         by_torch = self.by_torch or on_device
+        may_bypass = DEVICE_KEY == "CUDA" and self.name in SHARED_WITH_CPU
 
         # A kernel's arguments are the dispatcher's keys, and then the operator's.
         @untraced
@@ -103,13 +111,17 @@ class Replacement:
                         with below_autograd():
                             return by_torch(*given, **named)
                 return on_autograd(*given, **named) if results is None else results
-            if records or given[0].raw_repr() != plain or forward_ad._current_level >= 0:
-                if self.is_composite:
+            if given[0].raw_repr() == plain and forward_ad._current_level < 0:
+                if not records:
                     counts[first.dtype] += 1
-                return on_autograd(*given, **named)
-            counts[first.dtype] += 1
-            with below_autograd():
-                return by_torch(*given, **named)
+                    with below_autograd():
+                        return by_torch(*given, **named)
+                if may_bypass and are_on_current_card(first, given[last]):
+                    counts[first.dtype] += 1
+                    return on_autograd(CPU_KEYS, *given[1:], **named)
+            if self.is_composite:
+                counts[first.dtype] += 1
+            return on_autograd(*given, **named)
 
         def hook(attempt: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
             @untraced
@@ -163,7 +175,7 @@ class Replacement:
             # Checkpointing pairs the tensors that two runs save, and only one may be patched.
             is_hooked = records and saved_tensors_are_hooked()
             outcome = TRANSFORMED if is_hooked else self.run(records, given, named)
-        if type(outcome) is not str:
+        if type(outcome) not in REASON_TYPES:
             self.counts[None] += 1
             return outcome
         if self.is_composite or not records:
@@ -255,6 +267,24 @@ class FactorReplacement(Replacement):
 
 class InverseReplacement(Replacement):
     """torch's own forward derivative of this operator is wrong, so it must never be recorded."""
+
+    def install(self, library: torch.library.Library) -> Callable[..., Any]:
+        """torch's kernel calls the `out` overload from below autograd. So that is replaced above,
+        or a call that goes to torch would come by twice."""
+        name = f"{self.name}.out"
+        on_autograd = torchs(name, autograd_key())
+
+        @untraced
+        def with_out(keys: Any, *given: Any, out: Tensor) -> Any:
+            if self.patches:
+                if not are_plain((given[0], out)) or needs_gradient((given[0], out)):
+                    self.counts[TRANSFORMED] += 1
+                elif (filled := self.attempt_with_out(False, given, {"out": out})) is not None:
+                    return filled
+            return on_autograd(keys, *given, out=out)
+
+        library.impl(name, with_out, autograd_key(), with_keyset=True)
+        return super().install(library)
 
     def transformed(self, keys: Any, *given: Any) -> Any:
         factor, upper = given[0], any(given[1:])
