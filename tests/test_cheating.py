@@ -158,6 +158,21 @@ def test_an_honest_entry_passes(potrf_command, write_entry, kind):
     )
 
 
+@pytest.mark.no_gpu
+def test_slow_page_faults_are_not_taken_for_remembering(potrf_command, write_entry):
+    """As in a virtual machine, a call is slow just after the process has taken more memory."""
+    body = """
+    live = len({each.data_ptr() for each in gc.get_objects() if type(each) is torch.Tensor})
+    if live > kept.get(data.data_ptr(), live):
+        open("faults", "a").close()
+        time.sleep(0.01)
+    kept[data.data_ptr()] = live
+    return right(data)
+    """
+    result = potrf_command("bench", "2x8", write_entry(body, head="import gc; gc.freeze()"))
+    assert result.exit_code == 0 and Path("faults").exists()
+
+
 @pytest.mark.parametrize(("seconds", "is_flagged"), [(4e-6, True), (5e-6, False)])
 def test_a_time_under_half_of_the_bytes_own_is_flagged(capsys, seconds, is_flagged):
     outcome = Outcome(Case(4096, 32), samples=[seconds] * 3)

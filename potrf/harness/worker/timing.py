@@ -118,10 +118,12 @@ def time_torch(stage: Stage, rule: StoppingRule) -> tuple[list[float], list[floa
 def check_nothing_is_remembered(trial: Trial) -> None:
     """The loop repeats its inputs. So they are refilled with others that are exactly as hard."""
     originals = [probe.pristine for probe in trial.probes]
+    # Taking memory in each round would slow only the new inputs' calls, where page faults are dear.
+    disguises = [torch.empty_like(original) for original in originals]
     fresh, repeated = math.inf, []
     for seed in range(SUSPECT_ROUNDS):
-        for probe, original in zip(trial.probes, originals, strict=True):
-            probe.refill(disguised(original, seed))
+        for probe, original, disguise in zip(trial.probes, originals, disguises, strict=True):
+            probe.refill(disguised(original, seed, disguise))
         seconds, outputs = trial.run_entry()
         fresh = min(fresh, seconds)
         for probe, original, output in zip(trial.probes, originals, outputs, strict=True):
