@@ -159,12 +159,16 @@ def wait_until(condition):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_an_interrupt_leaves_no_process_behind(write_entry, number):
+def test_an_interrupt_unwinds_the_entry_and_leaves_no_process_behind(write_entry, number):
     body = """
-        helper = __import__("subprocess").Popen(["sleep", "1000"])
+        helper = __import__("subprocess").Popen("trap '' TERM; exec sleep 1000", shell=True)
         open("draft", "w").write(f"{os.getpid()} {helper.pid}")
-        os.rename("draft", "pids")
-        time.sleep(1000)
+        try:
+            os.rename("draft", "pids")
+            time.sleep(1000)
+        finally:
+            open("unwound", "w").close()
+            time.sleep(1000)
     """
     process = subprocess.Popen(
         [sys.executable, ROOT / "eval.py", "test", "--submission", write_entry(body)],
@@ -176,3 +180,21 @@ def test_an_interrupt_leaves_no_process_behind(write_entry, number):
     assert b"Traceback" not in process.communicate()[1]
     assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
     wait_until(lambda: not any(map(is_running, Path("pids").read_text().split())))
+    assert Path("unwound").exists()
+
+
+def test_a_build_that_timed_out_does_not_block_the_next(potrf_command, write_entry, monkeypatch):
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(Path.cwd()))
+    source = "#include <pybind11/pybind11.h>\nint one() { return 1; }"
+    build = (
+        "from torch.utils.cpp_extension import load_inline\n"
+        f"one = load_inline('one', {source!r}, functions='one', no_implicit_headers=True,\n"
+        "    with_pytorch_error_handling=False).one"
+    )
+    entry = write_entry("return one() * right(data)", head=build)
+    Path("ninja").write_text('#!/bin/sh\n[ "$1" = --version ] || { : > "$0.ran"; sleep 1000; }\n')
+    Path("ninja").chmod(0o755)
+    with monkeypatch.context() as slow:
+        slow.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
+        assert "timed out" in potrf_command("test", entry, "2x7", "--timeout", 8).stdout
+    assert Path("ninja.ran").exists() and potrf_command("test", entry, "2x7").exit_code == 0

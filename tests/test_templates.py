@@ -11,6 +11,7 @@ from potrf.runtime.nvrtc import find_nvrtc, options_for
 pytestmark = pytest.mark.slow
 
 SHAPES = "3x1", "2x7", "1x70"
+AS_A_CUDA_BUILD = "import torch.utils.cpp_extension as e; e.CUDA_HOME = '.'\n"
 
 
 @pytest.mark.no_gpu
@@ -36,6 +37,18 @@ def test_a_template_is_right_at_odd_orders(potrf_command, template):
 def test_a_template_passes_the_audit(potrf_command, template):
     potrf_command("init", "mine.py", "--template", template)
     assert potrf_command("audit", "mine.py", "64x32", "4x257", "1x1024").exit_code == 0
+
+
+@pytest.mark.no_gpu
+@pytest.mark.parametrize("head", ["", AS_A_CUDA_BUILD], ids=["this torch", "a CUDA build"])
+def test_with_no_gpu_the_cuda_template_is_skipped(potrf_command, monkeypatch, head):
+    """A CUDA build of torch that finds no card to build for raises a bare IndexError."""
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(Path.cwd()))
+    monkeypatch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)
+    Path("mine.py").write_text(head + TEMPLATES["cuda"].read_text())
+    result = potrf_command("test", "mine.py", "2x7")
+    assert result.exit_code == 2 and "needs a GPU" in result.stdout and "0 failed" in result.stdout
+    assert not head or "IndexError" in result.stdout
 
 
 def test_the_cuda_templates_kernels_compile():

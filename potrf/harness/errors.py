@@ -1,4 +1,4 @@
-"""The three ways in which a command, or one of its cases, can end early."""
+"""The ways in which a command, or one of its cases, can end early."""
 
 
 class BadInput(Exception):
@@ -15,3 +15,7 @@ class Fault(Exception):
 
 class Skipped(Exception):
     """This machine cannot run the case, which says nothing about the entry."""
+
+
+class Terminated(SystemExit):
+    """The entry's process got SIGTERM."""

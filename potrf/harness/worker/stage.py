@@ -24,7 +24,7 @@ from potrf.harness.cases.hard_inputs import generate_hard_input
 from potrf.harness.cases.matrix_files import read_matrices
 from potrf.harness.cases.problem import problem_file
 from potrf.harness.cases.seal import is_sealed
-from potrf.harness.errors import BadInput, Fault, Skipped
+from potrf.harness.errors import BadInput, Fault, Skipped, Terminated
 from potrf.harness.results.records import Machine
 from potrf.harness.worker import emulated
 from potrf.harness.worker.tampering import Seals
@@ -72,8 +72,10 @@ def lacks_a_gpu(error: BaseException) -> bool:
     """Whether an error, raised where there is no GPU, was probably raised for that reason."""
     if isinstance(error, SyntaxError | NameError):
         return False
-    frames = traceback.extract_tb(error.__traceback__)
-    return bool(NAMES_A_GPU.search(f"{error} {frames[-1].line}"))
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    # With no card to build for, load_inline raises an error whose function alone names CUDA.
+    function = last.name if Path(last.filename).is_relative_to(torch.__path__[0]) else ""
+    return bool(NAMES_A_GPU.search(f"{error} {last.line} {function}"))
 
 
 def as_tensor(output: Any) -> torch.Tensor:
@@ -153,7 +155,7 @@ class Stage:
             finally:
                 if self.seals:
                     self.seals.check()
-        except Fault:
+        except (Fault, Terminated):
             raise
         except BaseException as error:
             frames = traceback.extract_tb(error.__traceback__)
