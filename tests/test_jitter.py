@@ -114,11 +114,16 @@ def test_a_bad_jitter_is_named(jitter):
         potrf.cholesky_jittered(torch.eye(2), jitter)
 
 
-def test_derivatives_hold_the_jitter_fixed(spd):
+def eager_jacobian(function):
+    return lambda a: torch.autograd.functional.jacobian(function, a)
+
+
+@pytest.mark.parametrize("relative", [False, True])
+def test_derivatives_hold_the_jitter_fixed(spd, relative):
     a = needy(spd, 4)[:5]
-    jitter = potrf.cholesky_jittered(a, JITTERS).jitter
-    for transform in (torch.func.jacrev, torch.func.jacfwd):
-        ours = transform(lambda a: potrf.cholesky_jittered(a, JITTERS).L)(a)
+    jitter = potrf.cholesky_jittered(a, JITTERS, relative=relative).jitter
+    for transform in (eager_jacobian, torch.func.jacrev, torch.func.jacfwd):
+        ours = transform(lambda a: potrf.cholesky_jittered(a, JITTERS, relative=relative).L)(a)
         theirs = transform(lambda a: torch.linalg.cholesky(shifted(a, jitter)))(a)
         assert_close(ours, theirs, rtol=1e-2, atol=1e-3)
 

@@ -108,6 +108,7 @@ def enqueue_jittered(
         retries.enqueue(A.data_ptr(), *results, taken.data_ptr(), jitters, queue)
         return L, info, taken
     # The kernels add one number to all matrices. So they get zero, and a copy that is shifted.
+    A = A.detach()
     shifted, scales, zeros = A.clone(), mean_diagonal(A), torch.zeros_like(taken)
     for jitter in jitters:
         taken = torch.where(info == 0, taken, jitter * scales)
