@@ -84,6 +84,9 @@ FACTORED_SOLVE = Operator(
 
 def solve_spd(A: Tensor, B: Tensor, check_errors: bool) -> tuple[Tensor, Tensor]:
     """X and `info`. The backward pass keeps a large matrix's factor, and makes a small one anew."""
-    keeps_factor = bool(A.shape[-1] > MAX_SMALL_ORDER and needs_gradient((A, B)))
-    X, info, *_ = SPD_SOLVES[keeps_factor, check_errors](A, B)
+    # torch.compile can branch on a symbolic size, but cannot look a key up by one.
+    if needs_gradient((A, B)) and A.shape[-1] > MAX_SMALL_ORDER:
+        X, info, _ = SPD_SOLVES[True, check_errors](A, B)
+    else:
+        X, info = SPD_SOLVES[False, check_errors](A, B)
     return X, info
