@@ -46,7 +46,7 @@ def test_with_no_gpu_the_cuda_template_is_skipped(potrf_command, monkeypatch, he
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(Path.cwd()))
     monkeypatch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)
     Path("mine.py").write_text(head + TEMPLATES["cuda"].read_text())
-    result = potrf_command("test", "mine.py", "2x7")
+    result = potrf_command("test", "mine.py", *SHAPES)
     assert result.exit_code == 2 and "needs a GPU" in result.stdout and "0 failed" in result.stdout
     assert not head or "IndexError" in result.stdout
 

@@ -62,6 +62,6 @@ def audit(child: Child, cases: Sequence[Case], progress: Progress) -> list[Outco
             outcome.accuracy = child.call(try_input, case)
         outcomes.append(hold_to_distance(outcome, FLAGGED_DISTANCE))
         progress("audit", len(outcomes), len(cases), outcome)
-        if child.load_fault:
+        if child.import_error:
             break
     return outcomes

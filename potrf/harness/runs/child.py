@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from potrf.harness.errors import BadInput, Fault
+from potrf.harness.errors import BadInput, Fault, Skipped
 from potrf.harness.files import read_bytes
 from potrf.harness.runs.processes import ProcessGroup, describe_exit, python_command
 from potrf.harness.worker.stage import Stage
@@ -41,7 +41,7 @@ class Child:
         self.entry = entry
         self.timeout = timeout
         self.running: tuple[ProcessGroup, Connection] | None = None
-        self.load_fault: Fault | None = None
+        self.import_error: Fault | Skipped | None = None
 
     def __enter__(self) -> Self:
         self.running = self.start()
@@ -83,8 +83,8 @@ class Child:
         self, function: Callable[Concatenate[Stage, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """function(stage, ...) in the child. Raises Fault, Skipped or BadInput as it does."""
-        if self.load_fault:
-            raise self.load_fault
+        if self.import_error:
+            raise self.import_error
         group, connection = self.running = self.running or self.start()
         try:
             with contextlib.suppress(OSError):  # if the child is gone, `answer` says how
@@ -124,6 +124,6 @@ class Child:
                 )
             else:
                 continue
-            if doing == Stage.IMPORT and isinstance(error, Fault):
-                self.load_fault = error  # no other case need wait for the same failure
+            if doing == Stage.IMPORT and isinstance(error, Fault | Skipped):
+                self.import_error = error  # no other case need wait for the same failure
             raise error
