@@ -30,7 +30,7 @@ close = functools.partial(assert_close, rtol=2e-3, atol=2e-3)
 
 
 def inverse_of_square(factor, upper=False):
-    return torch.linalg.inv(factor.mT @ factor if upper else factor @ factor.mT)
+    return torch.linalg.inv(factor.mH @ factor if upper else factor @ factor.mH)
 
 
 # torch 2.13's cholesky_inverse has a wrong forward derivative, which its own backward contradicts.
@@ -165,6 +165,27 @@ def test_either_operand_may_be_mapped(spd, function, dims):
     a = firm(spd, 2, 2, 4)
     b = random(a, 2, 4, 3, 2) if dims[1] == 3 else random(a, 2, 4, 3)
     close(*(torch.vmap(functools.partial(function, by), dims)(a, b) for by in (potrf, TORCH)))
+
+
+@pytest.mark.parametrize("upper", BOOLEANS)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+@pytest.mark.parametrize(
+    "transforms",
+    [(jacfwd,), (jacfwd, jacrev), (jacrev, jacfwd), (compiled, jacfwd)],
+    ids=lambda ts: " of ".join(t.__name__ for t in ts),
+)
+def test_an_inverse_that_runs_on_torch_has_the_right_forward_derivative(transforms, dtype, upper):
+    def derivative(by):
+        def inverse(x):
+            factor = factor_of(x + (1j * (x - x.mT) if dtype.is_complex else 0), upper)
+            X = by(factor, upper)
+            return torch.view_as_real(X) if dtype.is_complex else X
+
+        x = torch.linspace(0, 1, 18, dtype=torch.float64).view(2, 3, 3) + 2 * torch.eye(3)
+        return functools.reduce(lambda f, transform: transform(f), transforms[::-1], inverse)(x)
+
+    torch.compiler.reset()
+    assert_close(derivative(potrf.cholesky_inverse), derivative(inverse_of_square))
 
 
 @each_function

@@ -18,7 +18,7 @@ from potrf.ops.arguments import (
     either_keyword,
     fill_out,
 )
-from potrf.ops.cholesky_inverse import CHOLESKY_INVERSE
+from potrf.ops.cholesky_inverse import CHOLESKY_INVERSE, cholesky_inverse_by_torch
 from potrf.ops.cholesky_solve import solve_factored
 from potrf.ops.coverage import why_torch
 from potrf.ops.solve_triangular import SOLVE_TRIANGULAR
@@ -141,5 +141,5 @@ def cholesky_inverse(
     elif why_torch(L) is None:
         inverse = CHOLESKY_INVERSE(L, bool(upper))
     else:
-        inverse = dispatch.TORCH_CHOLESKY_INVERSE(L, upper)
+        inverse = cholesky_inverse_by_torch(L, upper)
     return inverse if out is None else fill_out(out, inverse, by_columns=True)

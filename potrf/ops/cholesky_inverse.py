@@ -1,9 +1,11 @@
 """The operator that inverts A, given its factor: with W = L⁻ᵀ, the inverse is W Wᵀ."""
 
+import torch
 from torch import Tensor
 
 from potrf.ops.cholesky_solve import tangent_of_square
 from potrf.ops.derivatives import Changes, Formulas, Tensors, Wanted
+from potrf.ops.dispatch import TORCH_CHOLESKY_INVERSE, TORCH_CHOLESKY_SOLVE, is_in_forward_mode
 from potrf.ops.enqueue import enqueue_inverse
 from potrf.ops.operator import Operator
 from potrf.ops.product import product
@@ -32,3 +34,16 @@ CHOLESKY_INVERSE = Operator(
     lambda L, _: empty_by_columns(L, spd_solution_shape(L.shape, L.shape)),
     Formulas(lambda tensors, inverse: (tensors[0], inverse), tangent, gradients),
 )
+
+
+# ---- For what the kernels do not cover
+
+
+def inverse_by_solving(L: Tensor, upper: bool = False) -> Tensor:
+    """Unlike torch's cholesky_inverse, this has the right forward derivative."""
+    X = TORCH_CHOLESKY_SOLVE(torch.eye(L.shape[-1], dtype=L.dtype, device=L.device), L, upper)
+    return 0.5 * X + 0.5 * X.mH
+
+
+def cholesky_inverse_by_torch(L: Tensor, upper: bool) -> Tensor:
+    return (inverse_by_solving if is_in_forward_mode() else TORCH_CHOLESKY_INVERSE)(L, upper)

@@ -149,6 +149,11 @@ def primal_of(dual: Tensor) -> Tensor:
     return torch._unpack_dual(dual, 0)[0]
 
 
+def is_in_forward_mode() -> bool:
+    """A tensor may then have a tangent that an inner transform hides from `has_tangent`."""
+    return forward_ad._current_level >= 0
+
+
 def has_tangent(tensor: Tensor) -> bool:
     return torch._unpack_dual(tensor, 0)[1] is not None
 

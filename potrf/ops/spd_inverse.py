@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from potrf.ops.cholesky import refuse_capture
+from potrf.ops.cholesky_inverse import inverse_by_solving
 from potrf.ops.derivatives import Changes, Formulas, Tensors
-from potrf.ops.dispatch import TORCH_CHOLESKY_EX, TORCH_CHOLESKY_SOLVE
+from potrf.ops.dispatch import TORCH_CHOLESKY_EX
 from potrf.ops.enqueue import enqueue_inverse, enqueue_spd
 from potrf.ops.operator import Operator
 from potrf.ops.product import product
@@ -74,10 +75,7 @@ SPD_LOGDET = Operator(
 
 
 def inverse_by_torch(A: Tensor) -> Tensor:
-    """torch's cholesky_inverse has a wrong forward derivative."""
-    L = TORCH_CHOLESKY_EX(A, check_errors=True).L
-    X = TORCH_CHOLESKY_SOLVE(torch.eye(A.shape[-1], dtype=A.dtype, device=A.device), L)
-    return 0.5 * X + 0.5 * X.mH
+    return inverse_by_solving(TORCH_CHOLESKY_EX(A, check_errors=True).L)
 
 
 def factor_or_nan_by_torch(A: Tensor) -> tuple[Tensor, Tensor]:
