@@ -105,6 +105,18 @@ def spd(library):
 
 
 @pytest.fixture
+def is_ours(spd, launches):
+    """Whether torch's factorization now runs on our kernels."""
+
+    def ask():
+        launches.clear()
+        torch.linalg.cholesky(spd(3))
+        return bool(launches)
+
+    return ask
+
+
+@pytest.fixture
 def force(monkeypatch):
     """Gives custom_kernel a config that it may take only on another card, or at a larger order."""
 

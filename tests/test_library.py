@@ -11,7 +11,9 @@ from torch.testing import assert_close
 
 import potrf
 from potrf.ops import cholesky as op
+from potrf.ops import verdicts
 from potrf.ops.factor_plans import Factoring
+from potrf.solve.info import INFO_KERNEL
 from tests.backends import ROOT, error_of
 
 ORDERS = [5, 40, 100, 380]
@@ -275,3 +277,17 @@ def test_import_builds_nothing(tmp_path, monkeypatch):
     script = "import sys, potrf; assert 'triton' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("place", [0, 300, -1])
+def test_one_fault_anywhere_in_a_large_batch_is_raised(library, monkeypatch, place):
+    """There are more entries than the kernel that looks at them has threads."""
+    batch = 1500 * library.gpu.card.multiprocessors
+    info = torch.zeros(batch, dtype=torch.int32, device=library.device)
+    library.gpu.load(INFO_KERNEL)
+    with monkeypatch.context() as patched:
+        patched.setattr(verdicts, "raise_as_torch_does", None)
+        verdicts.check_info(info)
+    info[place] = 3
+    with pytest.raises(torch.linalg.LinAlgError, match=f"element {place % batch}.*order 3"):
+        verdicts.check_info(info)
