@@ -73,7 +73,7 @@ def lacks_a_gpu(error: BaseException) -> bool:
     if isinstance(error, SyntaxError | NameError):
         return False
     last = traceback.extract_tb(error.__traceback__)[-1]
-    # With no card to build for, load_inline raises an error whose function alone names CUDA.
+    # With no card, load_inline raises a bare IndexError, from a function with CUDA in its name.
     function = last.name if Path(last.filename).is_relative_to(torch.__path__[0]) else ""
     return bool(NAMES_A_GPU.search(f"{error} {last.line} {function}"))
 

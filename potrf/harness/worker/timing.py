@@ -118,7 +118,7 @@ def time_torch(stage: Stage, rule: StoppingRule) -> tuple[list[float], list[floa
 def check_nothing_is_remembered(trial: Trial) -> None:
     """The loop repeats its inputs. So they are refilled with others that are exactly as hard."""
     originals = [probe.pristine for probe in trial.probes]
-    # Taking memory in each round would slow only the new inputs' calls, where page faults are dear.
+    # Allocated once: page faults in every round would make the new inputs look slower.
     disguises = [torch.empty_like(original) for original in originals]
     fresh, repeated = math.inf, []
     for seed in range(SUSPECT_ROUNDS):
