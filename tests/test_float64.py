@@ -1,5 +1,6 @@
 """Every function in float64: results, range, `info`, layouts, configs, the patch, derivatives."""
 
+import contextlib
 import functools
 import itertools
 
@@ -175,6 +176,15 @@ def test_so_they_are_with_large_tiles(spd64, launches, operation, n):
     with large_float64_tiles():
         assert operation.error(potrf, *operation.operands(a, random(a, 1, n, n))) < 2e-14
     assert any(str(LARGE_SIDE) in each.kernel.name for each in launches)
+
+
+@pytest.mark.parametrize("tiles", [contextlib.nullcontext, large_float64_tiles])
+def test_a_long_sums_first_term_does_not_absorb_all_the_others(library, tiles):
+    """This inverse's first entry is 1, plus 599 terms that are each a quarter of its last place."""
+    factor = torch.eye(600, dtype=torch.float64, device=library.device)
+    factor[1:, 0] = 2.0**-27
+    with tiles():
+        assert 1 < potrf.cholesky_inverse(factor)[0, 0] <= 1 + 150 * 2.0**-52
 
 
 @pytest.mark.parametrize(("n", "columns"), [(30, 20), (132, 70), (133, 71), (400, 2)])
