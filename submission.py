@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: 7ebf201115327878ff5dd57b22d43177
+# potrf bundle, sha256 of what follows: d78f757c58fee9d47190e1042ae675da
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -2954,30 +2954,6 @@ struct PlainTile {
     for (int k = 1; k < kSteps; ++k)
       if (k <= later)
         rest[k - 1] = subtract(rest[k], solved, kUpper ? j - k : j + k, j, summing, lane);
-  }
-
-  // Solves for the first `steps` register tiles of a warp tile, and calls store(tile, column) for
-  // each.
-  template <bool kUpper, class Store>
-  DEVICE void solve(const RegTile (&warp_tile)[kSteps], int steps, const Divisor<float>* diagonal,
-                    Summing summing, PairedLane lane, Store store) const {
-    RegTile rest[kSteps];
-#pragma unroll
-    for (int k = 0; k < kSteps; ++k) rest[k] = warp_tile[in_order<kUpper>(k, kSteps)];
-#pragma unroll 1
-    for (int done = 0; done < kSteps; ++done) {
-      const int j = in_order<kUpper>(done, kSteps);
-      if (kUpper && j >= steps) {
-#pragma unroll
-        for (int k = 1; k < kSteps; ++k) rest[k - 1] = rest[k];
-        continue;
-      }
-      solve_step<kUpper>(rest[0], j, diagonal, lane);
-      store(rest[0], j * kRegTile);
-      const int later = kUpper ? j : steps - 1 - j;
-      if (later == 0) return;
-      eliminate<kUpper>(rest, j, later, summing, lane);
-    }
   }
 };
 

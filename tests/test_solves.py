@@ -41,6 +41,19 @@ def test_so_it_is_on_hard_matrices(spd, backend, operation, family, cond, n):
         assert_as_accurate_as_torch(operation, a, random(a, 2, n, columns))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("n", [30, 60, 150, 200])
+def test_the_residual_of_a_beams_inverse_is_a_rounding_error_of_its_terms(library, dtype, n):
+    """An inverse made from the W with L W = I has up to hundreds of times as much."""
+    eye = torch.eye(n, dtype=torch.float64, device=library.device)
+    curvature = eye.diff(n=2, prepend=0 * eye[:, :1], append=0 * eye[:, :1])
+    factor = torch.linalg.cholesky(curvature @ curvature).to(dtype)
+    a = factor.double() @ factor.double().mT
+    inverse = potrf.cholesky_inverse(factor).double()
+    terms = (a.abs() @ inverse.abs()).norm()
+    assert (a @ inverse - eye).norm() <= torch.finfo(dtype).eps * terms
+
+
 @pytest.mark.parametrize("n", [40, 150])
 def test_small_integers_are_solved_exactly(spd, n):
     like = spd(1)

@@ -1,4 +1,4 @@
-"""The operator that inverts A, given its factor: with W = L⁻ᵀ, the inverse is W Wᵀ."""
+"""The operator that inverts A, given its factor: with W = L⁻¹, the inverse is Wᵀ W."""
 
 import torch
 from torch import Tensor

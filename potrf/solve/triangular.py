@@ -133,11 +133,14 @@ def potrs_plan(
 def potri_plan(
     device: Device, dtype: torch.dtype, factor: Form, w: Form, shape: Sizes, upper: bool
 ) -> SolvePlan:
-    """The inverse of L Lᵀ, as W Wᵀ. The second operand is room for W, the upper triangle of L⁻ᵀ."""
+    """The inverse X of A = L Lᵀ, as Wᵀ W. The second operand is room for W = L⁻¹.
+
+    W solves W L = I, as in LAPACK. That bounds the residual A X - I, and L W = I would not.
+    """
     call = Call(dtype, factor, w, shape, by_columns=True)
-    room, lower = call.second, transposed(call.first) if upper else call.first
-    invert = trsm_step(device, call, (lower, room, room), upper=False, known=Known.INVERSE)
-    operands = room, transposed(room), transposed(call.result)
+    room, t = transposed(call.second), call.first if upper else transposed(call.first)
+    invert = trsm_step(device, call, (t, room, room), upper=True, known=Known.INVERSE)
+    operands = transposed(room), room, transposed(call.result)
     square = gemm_step(device, call, operands, ("upper", "lower", "symmetric"), 1.0)
     return SolvePlan(device, call, invert, square)
 

@@ -105,30 +105,6 @@ struct PlainTile {
       if (k <= later)
         rest[k - 1] = subtract(rest[k], solved, kUpper ? j - k : j + k, j, summing, lane);
   }
-
-  // Solves for the first `steps` register tiles of a warp tile, and calls store(tile, column) for
-  // each.
-  template <bool kUpper, class Store>
-  DEVICE void solve(const RegTile (&warp_tile)[kSteps], int steps, const Divisor<float>* diagonal,
-                    Summing summing, PairedLane lane, Store store) const {
-    RegTile rest[kSteps];
-#pragma unroll
-    for (int k = 0; k < kSteps; ++k) rest[k] = warp_tile[in_order<kUpper>(k, kSteps)];
-#pragma unroll 1
-    for (int done = 0; done < kSteps; ++done) {
-      const int j = in_order<kUpper>(done, kSteps);
-      if (kUpper && j >= steps) {
-#pragma unroll
-        for (int k = 1; k < kSteps; ++k) rest[k - 1] = rest[k];
-        continue;
-      }
-      solve_step<kUpper>(rest[0], j, diagonal, lane);
-      store(rest[0], j * kRegTile);
-      const int later = kUpper ? j : steps - 1 - j;
-      if (later == 0) return;
-      eliminate<kUpper>(rest, j, later, summing, lane);
-    }
-  }
 };
 
 }  // namespace potrf

@@ -18,7 +18,7 @@
 // tickets before its solver. A second solve's tickets follow the first's.
 #pragma once
 
-#include "core/plain_tile.cuh"
+#include "solve/diagonal_tile.cuh"
 #include "solve/trsv.cuh"
 
 namespace potrf {
@@ -125,8 +125,8 @@ struct LongTask {
         entry = column == e / 8 * kRegTile ? traded.at[e / 4 % 2][e % 4] : entry;
       }
     };
-    shared.triangle.template solve<!kUpper>(inverse, kMaxSteps, shared.diagonal, Summing::kInTurn,
-                                            lane, keep);
+    solve_against<!kUpper>(shared.triangle, shared.diagonal, inverse, kMaxSteps, Summing::kInTurn,
+                           lane, keep);
   }
 
   // What the helpers and B give. It may be read after a barrier.

@@ -18,11 +18,11 @@ namespace potrf {
 // A narrower tile serves only a T that it covers.
 constexpr int kMaxSteps = 32 / sizeof(Real);
 
-// What is known of X beforehand, which spares some of its tiles. For the last two T is upper, and X
+// What is known of X beforehand, if T is upper, which spares some of X's tiles. For the last two, X
 // takes B's place.
 enum Known : int {
   kNothing,
-  kInverse,    // B is the identity and T is lower. X's lower tiles are left unwritten
+  kInverse,    // B is the identity. X's upper tiles are zero, and are left unwritten
   kUpperPart,  // the batch has X's upper tiles in B's stead. They are left unwritten
   kSymmetry,   // X's lower tiles are copied from its upper ones
 };
@@ -66,6 +66,8 @@ struct SolveTask {
         position(ticket.step) {
     const uint32_t bundles = (params.batch.first.c.rows + bundle - 1) / bundle;
     matrix = chain / bundles, top = chain % bundles * bundle, left = left_at(position);
+    // An inverse's last rows have the longest chain, which should start first.
+    if (kUpper && params.known == kInverse) top = (bundles - 1) * bundle - top;
     const Views views = params.batch[matrix];
     t = views.a, b = views.b, x = views.c;
   }

@@ -11,9 +11,9 @@
 #pragma once
 
 #include "arch/setmaxnreg.cuh"
-#include "core/plain_tile.cuh"
 #include "pipeline/tf32.cuh"
 #include "schedule/progress.cuh"
+#include "solve/diagonal_tile.cuh"
 #include "solve/task.cuh"
 
 namespace potrf {
@@ -36,7 +36,7 @@ DEVICE void load_right_sides(RegTile (&warp_tile)[kSteps], const SolveTask<kStep
   const int top = task.top + task.coord.warp_tile_top();
   // A task with nothing to subtract has no use for the tensor cores' order of lanes.
   const Lane lane = task.position > 0 ? task.coord.lane : PairedLane(task.coord.lane).patch;
-  if (params.known == kInverse) {
+  if (kUpper && params.known == kInverse) {
     const int one = top + lane.row() - task.left - lane.column();  // its column, in the first row
 #pragma unroll
     for (int e = 0; e < 8 * kSteps; ++e)
@@ -70,43 +70,42 @@ DEVICE Depth<kUpper> depth_of(const SolveTask<kMaxSteps, kUpper>& task, int firs
   return {min(one, other), min(max(one, other) + task.kWidth, task.t.columns)};
 }
 
-// The ring, and the first position whose product a task subtracts. Those before `start` are given
-// if T is upper, and otherwise zero.
-template <bool kUpper>
-struct ChainProduct {
-  ProducedStages stages;
-  int first;
+DEVICE ProducedStages stages_in(TrsmShared<kMaxSteps, true>& shared) {
+  return {reinterpret_cast<ProducedStages::Stages&>(shared.stages), {shared.ring}};
+}
 
-  DEVICE ChainProduct(TrsmShared<kMaxSteps, true>& shared, int start)
-      : stages{reinterpret_cast<ProducedStages::Stages&>(shared.stages), {shared.ring}},
-        first(kUpper ? 0 : start) {}
+// The positions at which a chain's X begins to be nonzero, and to be unknown.
+struct ChainStart {
+  int nonzero, unknown;
 };
 
 template <bool kUpper>
-DEVICE void produce_t(const SolveTask<kMaxSteps, kUpper>& task, int start,
+DEVICE void produce_t(const SolveTask<kMaxSteps, kUpper>& task, int first,
                       TrsmShared<kMaxSteps, true>& shared) {
-  auto [stages, first] = ChainProduct<kUpper>(shared, start);
   if (first == task.position) return;
   if (task.coord.thread() == 32 * kMaxSteps) shared.ring.init(kTf32Producers, kMaxSteps);
   const ForSolve split{scale_for(0.0f, 0.0f, task.coord, shared.ranges)};
-  stages.produce({task.t, task.left}, depth_of(task, first, task.position), task.coord, split);
+  stages_in(shared).produce({task.t, task.left}, depth_of(task, first, task.position), task.coord,
+                            split);
 }
 
 // Subtracts the chain's tasks, as many at a time as have finished. K-blocks go in the chain's
 // order, so that timing changes no rounding. `diagonal` is this thread's entry of T's.
 template <bool kUpper>
 DEVICE void subtract_chain(RegTile (&warp_tile)[kMaxSteps],
-                           const SolveTask<kMaxSteps, kUpper>& task, int start, float diagonal,
-                           const uint32_t* flag, TrsmShared<kMaxSteps, true>& shared) {
-  auto [stages, first] = ChainProduct<kUpper>(shared, start);
-  if (first == task.position) return;
+                           const SolveTask<kMaxSteps, kUpper>& task, ChainStart start,
+                           float diagonal, const uint32_t* flag,
+                           TrsmShared<kMaxSteps, true>& shared) {
+  if (start.nonzero == task.position) return;
+  ProducedStages stages = stages_in(shared);
   const ForSolve split{scale_for(largest_in(warp_tile), diagonal, task.coord, shared.ranges)};
 #pragma unroll 1
-  for (int done = first; done < task.position;) {
-    const int seen = done < start ? start : await_all(flag, 1, done + 1, task.coord.lane);
+  for (int done = start.nonzero; done < task.position;) {
+    const bool is_given = kUpper && done < start.unknown;
+    const int seen = is_given ? start.unknown : await_all(flag, 1, done + 1, task.coord.lane);
     const int finished = min(seen, task.position);
-    subtract_gemm(warp_tile, {task.b_or_x(kUpper && done < start), task.top},
-                  depth_of(task, done, finished), stages, task.coord, split);
+    subtract_gemm(warp_tile, {task.b_or_x(is_given), task.top}, depth_of(task, done, finished),
+                  stages, task.coord, split);
     done = finished;
   }
 }
@@ -120,16 +119,17 @@ __global__ void __launch_bounds__(kHasChain ? kTf32Threads<kSteps> : 32 * kSteps
   auto& shared = *reinterpret_cast<TrsmShared<kSteps, kHasChain>*>(pinned_shared_memory());
   const Task task(params, Task::kWidth, shared.ticket);
   const ThreadCoord coord = task.coord;
-  // The position of the chain's first task that has any work.
   const int on_diagonal = in_order<kUpper>(task.top / Task::kWidth, task.tiles);
-  const int start = params.known == (kUpper ? kUpperPart : kInverse) ? on_diagonal : 0;
-  const bool mirrors = kUpper && params.known == kSymmetry;
-  if (task.position < start || (mirrors && task.position > on_diagonal)) return;
+  const int known = kUpper ? params.known : kNothing;
+  const ChainStart start{known == kInverse ? on_diagonal : 0,
+                         known == kInverse || known == kUpperPart ? on_diagonal : 0};
+  const bool mirrors = known == kSymmetry;
+  if (task.position < start.unknown || (mirrors && task.position > on_diagonal)) return;
   uint32_t* const flag = params.control + kTicketWords + task.chain;
 
   if constexpr (kHasChain) {
     if (coord.warp >= kSteps)
-      return setmaxnreg_dec<kTf32ProducerRegisters>(), produce_t(task, start, shared);
+      return setmaxnreg_dec<kTf32ProducerRegisters>(), produce_t(task, start.nonzero, shared);
     setmaxnreg_inc<kTf32ConsumerRegisters>();
   }
 
@@ -146,7 +146,8 @@ __global__ void __launch_bounds__(kHasChain ? kTf32Threads<kSteps> : 32 * kSteps
   __syncthreads();
 
   if (const int top = task.top + coord.warp_tile_top(); top < task.x.rows) {
-    const int steps = min((task.t.rows - task.left + kRegTile - 1) / kRegTile, kSteps);
+    const int end = known == kInverse ? top + 1 : task.t.rows;  // of the columns that are not zero
+    const int steps = min((end - task.left + kRegTile - 1) / kRegTile, kSteps);
     const PairedLane lane(coord.lane);
     if (task.position > 0) {
 #pragma unroll
@@ -158,8 +159,8 @@ __global__ void __launch_bounds__(kHasChain ? kTf32Threads<kSteps> : 32 * kSteps
       x.store(tile, column);
       if (kHasChain && mirrors && task.left > task.top) mirror.store(tile, column);
     };
-    shared.triangle.template solve<kUpper>(warp_tile, steps, shared.diagonal, Summing::kInBlocks,
-                                           lane, store);
+    solve_against<kUpper>(shared.triangle, shared.diagonal, warp_tile, steps, Summing::kInBlocks,
+                          lane, store);
   }
   if (kHasChain && task.position + 1 < task.tiles) publish_progress(flag, task.position + 1);
 }
