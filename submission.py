@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: d78f757c58fee9d47190e1042ae675da
+# potrf bundle, sha256 of what follows: d5fa7841ee31eb0cc509b9fc28626b91
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -6158,7 +6158,9 @@ struct Producer {
   Lane lane;
   Ring<kMaxStages> ring{shared.ring, params.schedule.stages};
   Channel<Assignment, 1>::End assignments{shared.assignments};
-  bool expects_aborts = params.panel.first > 0;  // or else it spares itself the look
+  // Whether it skips the tasks of a matrix that has faulted. Only `high` may: kPlain relies on the
+  // zeros of `highest`, and may keep its factor. The leaderboard has no panels at `highest`.
+  bool expects_aborts = !Traits::kIsStrict && params.panel.first > 0;
 
   DEVICE void copy_k_block(char* to, PackedTile tile, int k) const {
     constexpr int kInBlock = PackedStep<Precision>::kInBlock;

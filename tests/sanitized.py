@@ -154,7 +154,8 @@ if __name__ == "__main__":
         assert_passes(data, Gpu().factor(data.cuda(), policy, TileConfig())[0].cpu())
     for n, config, precision in GROUPS.get(sys.argv[1], ()):
         print(n, config, precision, flush=True)
-        run(n, config, AttemptPolicy(precision, Attempt.ABANDONED, guards_residual=True))
+        is_ranked = sys.argv[1] != "triton"  # whose panels only the library has
+        run(n, config, AttemptPolicy(precision, Attempt.ABANDONED, guards_residual=is_ranked))
         if not isinstance(config, PanelConfig):  # the condition estimate, and the other layout
             info = potrf.cholesky_ex(mixed_batch(n).cuda(), upper=True).info
             assert info.tolist() == [0, 0, 2, 1]

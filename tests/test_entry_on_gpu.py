@@ -104,7 +104,7 @@ def test_running_out_of_memory_is_torchs_error_and_the_next_call_works():
     data = gpu.input(1, 13056)
     routes.clear()
     torch.cuda.empty_cache()
-    room = torch.cuda.memory_reserved() + 1.2 * data.nbytes  # for the output, not the workspace
+    room = torch.cuda.memory_allocated() + 1.2 * data.nbytes  # for the output, not the workspace
     torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
     try:
         with pytest.raises(torch.OutOfMemoryError):

@@ -16,7 +16,7 @@ KERNELS = {
     "folded per block": (177, PerBlockConfig(7, folded=True)),
     "tiles": (289, TileConfig()),
     "wide": (676, WideConfig()),
-    "panels": (324, PanelConfig(width=128)),
+    "panels": (529, PanelConfig(width=128)),
 }
 PENALTIES = (ranges.penalty, ranges.mass_penalty, ranges.shuffled_penalty, ranges.bordered)
 SIZES = (1e8, 1e10, 1e14, 1e20, 1e35)
@@ -68,6 +68,18 @@ def test_a_large_matrix_that_lacks_only_range_is_redone_on_the_tensor_cores(back
 def test_every_kernel_keeps_a_penalty(backend, n, config):
     a = torch.stack([ranges.penalty(n, 1e30), ranges.mass_penalty(n, 1e16)])
     assert_solves_as_torch_does(a.to(backend.device), solver(backend, config))
+
+
+@each_kernel
+def test_every_kernel_writes_the_whole_factor_whether_a_guard_failure_stands_or_not(
+    backend, n, config
+):
+    grid, nearly_singular = ranges.grid(n)[0], 1.3 + 1e-5 * torch.eye(n)
+    a = torch.stack([ranges.scaled(grid, 12), grid / 4, ranges.penalty(n, 1e20), nearly_singular])
+    factor = backend.factor(a.to(backend.device), HIGHEST, config)[0].cpu().double()
+    roots = a.diagonal(0, 1, 2).double().sqrt()[..., None]
+    assert ((factor @ factor.mT - a).abs() <= 2e-5 * roots * roots.mT).all()
+    assert not factor.triu(1).any()
 
 
 @pytest.mark.parametrize("make", PENALTIES)

@@ -21,7 +21,9 @@ struct Producer {
   Lane lane;
   Ring<kMaxStages> ring{shared.ring, params.schedule.stages};
   Channel<Assignment, 1>::End assignments{shared.assignments};
-  bool expects_aborts = params.panel.first > 0;  // or else it spares itself the look
+  // Whether it skips the tasks of a matrix that has faulted. Only `high` may: kPlain relies on the
+  // zeros of `highest`, and may keep its factor. The leaderboard has no panels at `highest`.
+  bool expects_aborts = !Traits::kIsStrict && params.panel.first > 0;
 
   DEVICE void copy_k_block(char* to, PackedTile tile, int k) const {
     constexpr int kInBlock = PackedStep<Precision>::kInBlock;
