@@ -94,7 +94,7 @@ def test_a_penalty_of_any_size_is_solved_as_torch_solves_it(library, make, n):
 @pytest.mark.parametrize("n", [65, 128, 200, 368, 512, 1000, 2049, 5000])
 def test_so_it_is_at_any_order_alone_and_in_a_batch(make, n):
     a = torch.stack([make(n, size) for size in SIZES]).cuda()
-    for each in (*a, a, *[a.repeat(60, 1, 1)] * (n <= 1000)):
+    for each in (*a, a, a.repeat(60, 1, 1)) if n <= 1000 else (*a, a):
         assert_solves_as_torch_does(each, potrf.spd_solve)
 
 
