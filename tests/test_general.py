@@ -13,7 +13,9 @@ from potrf.ops import general
 from potrf.ops.general import MAX_IGNORED
 from potrf.ops.plan_cache import once_loaded
 from potrf.ops.verdicts import survey_of
+from potrf.solve import posv
 from tests import ranges
+from tests.backends import forget_plans
 from tests.operations import random, report_of
 
 EPS = 2**-23
@@ -191,6 +193,36 @@ def test_a_few_nearly_symmetric_matrices_are_ours_only_if_one_launch_can_judge_t
             call(a, a[..., :2])
     expected = (1, 0, "") if is_ours else (0, 1, "only nearly symmetric, and too small to gain (1)")
     assert [report_of(handle)[name] for name in CALLS] == [expected] * 3
+
+
+@pytest.mark.parametrize("n", [7, 11, 15, 30, 50])
+@pytest.mark.parametrize("limit", [None, 0.1])
+def test_a_column_has_the_same_bits_whichever_lanes_take_it(spd, launches, monkeypatch, n, limit):
+    a = roughened(spd(3, n), 5)
+    b = random(a, 3, n, 16)
+
+    def solve(sides):
+        return once_loaded(general.solve_fused, a, sides, limit)
+
+    alone = torch.cat([solve(column) for column in b.split(1, -1)], -1)
+    close(alone, torch.linalg.solve(a, b))
+    for most in (0, 1, posv.MAX_SHARING_BLOCKS):
+        monkeypatch.setattr(posv, "MAX_SHARING_BLOCKS", most)
+        forget_plans()
+        for count in (2, 3, 4, 7, 9, 12, 15, 16):
+            assert torch.equal(solve(b[..., :count]), alone[..., :count])
+        assert (launches[-1].params.shares > 1) == (most > 0)
+
+
+@pytest.mark.parametrize("n", [7, 15])
+def test_one_column_whose_correction_is_too_large_declines_the_call(spd, n):
+    a = roughened(spd(3, n), 20)
+    for column in range(14):
+        b = a.new_zeros(3, n, 14)
+        once_loaded(general.solve_fused, a, b, 1e-9)
+        b[2, :, column] = 1
+        with pytest.raises(general.Declined):
+            once_loaded(general.solve_fused, a, b, 1e-9)
 
 
 @pytest.mark.parametrize("n", [7, 30, 100])

@@ -49,7 +49,7 @@ class AsymmetryPlan:
         pieces = call.count * ceil_div(n, REG_TILE) * ceil_div(n, PIECE_COLUMNS)
         check_grid(pieces, call.shape)
         pieces = ceil_div(pieces, 32) if n <= MAX_ORDER_OF_LANE else pieces
-        self.blocks = min(ceil_div(pieces, ASYMMETRY_WARPS), 2 * device.card.multiprocessors)
+        self.blocks = min(pieces, 2 * device.card.multiprocessors)
         self.launcher = launcher_for(device, asymmetry_block, dtype)
         self.kernels = [self.launcher.kernel, INFO_KERNEL]  # for LU's `info`, if it comes to that
         batch = call.batch(call.first, call.first, call.first)

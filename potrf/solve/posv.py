@@ -10,7 +10,7 @@ from potrf.factor.float64 import FRAMES, for_dtype
 from potrf.factor.sizes import ceil_div
 from potrf.factor.small import FRAME_LANES, MAX_SMALL_ORDER, SmallConfig, SmallParams
 from potrf.runtime.allocator import allocator
-from potrf.runtime.device import Device
+from potrf.runtime.device import Card, Device
 from potrf.runtime.kernel import Kernel, Struct
 from potrf.runtime.launcher import Block, launcher_for
 from potrf.solve.info import INFO_KERNEL
@@ -20,6 +20,7 @@ from potrf.solve.sizes import DIVISOR_ENTRIES
 
 MAX_TINY_ORDER = 8  # up to which one lane holds a matrix
 MAX_FUSED_SIDES = 16  # a matrix's lanes take them in turn, where TRSM takes a tile at a time
+MAX_SHARING_BLOCKS = 4  # for each multiprocessor, if blocks share right-hand sides
 # The orders that a kernel is compiled for. Each past the tiny ones is a frame of the small kernel.
 POSV_ORDERS = {
     dtype: sorted({*range(1, MAX_TINY_ORDER + 1), *frames}) for dtype, frames in FRAMES.items()
@@ -32,6 +33,8 @@ class PosvParams(Struct):
         ("batch", Batch),
         ("verdict", Verdict),
         ("max_correction", ctypes.c_float),
+        ("shares", ctypes.c_uint32),
+        ("sides_in_share", ctypes.c_uint32),
     )
 
 
@@ -70,6 +73,13 @@ def posv_block(dtype: torch.dtype, order: int, layout: int, corrects: bool) -> B
     return Layout(layout).of(for_dtype(kernel, dtype)), 32, shared_bytes
 
 
+def share_sides(card: Card, blocks: int, sides: int, at_once: int) -> tuple[int, int]:
+    """How many blocks take the same matrices, and how many right-hand sides each of them takes."""
+    turns = max(ceil_div(sides, at_once), 1)
+    each = ceil_div(turns, max(MAX_SHARING_BLOCKS * card.multiprocessors // max(blocks, 1), 1))
+    return ceil_div(turns, each), each * at_once
+
+
 class PosvPlan:
     """For an A whose matrices lie one after another, in this layout. X has this shape.
 
@@ -89,15 +99,18 @@ class PosvPlan:
         self.new_info = allocator(device.memory, shape[:-2], torch.int32)
         call, n = Call(dtype, b, b, shape, by_columns=True), shape[-2]
         order = next(each for each in POSV_ORDERS[dtype] if n <= each)
-        self.blocks = ceil_div(call.count, 32 if n <= MAX_TINY_ORDER else 32 // FRAME_LANES[order])
+        is_tiny, corrects = n <= MAX_TINY_ORDER, max_correction is not None
+        blocks = ceil_div(call.count, 32 if is_tiny else 32 // FRAME_LANES[order])
+        groups = 1 if is_tiny else 4 * FRAME_LANES[order] // order  # as SmallFactor's kGroups
+        at_once = groups * (4 if corrects and not is_tiny else 1)
+        sharing = share_sides(device.card, blocks, shape[-1], at_once)
+        self.blocks = blocks * sharing[0]
         check_grid(self.blocks, shape)
-        self.launcher = launcher_for(
-            device, posv_block, dtype, order, layout, max_correction is not None
-        )
+        self.launcher = launcher_for(device, posv_block, dtype, order, layout, corrects)
         self.kernels = [self.launcher.kernel, INFO_KERNEL]
         x, factoring = transposed(call.result), (call.count, n, 0, 0.0, 0.0)
         self.packed = self.launcher.pack(
-            *factoring, *call.batch(x, transposed(call.second), x), max_correction or 0.0
+            *factoring, *call.batch(x, transposed(call.second), x), max_correction or 0.0, *sharing
         )
 
     def run(

@@ -201,10 +201,11 @@ constexpr int kResidentWarps = (N <= 16   ? 24
 
 // The matrix that this thread has a part of, and its place in the batch.
 template <int N, int kLanes, bool kWritesFactor = true>
-DEVICE SmallMatrix<N, kLanes, kWritesFactor> own_matrix(const SmallParams& params, int64_t& index) {
+DEVICE SmallMatrix<N, kLanes, kWritesFactor> own_matrix(const SmallParams& params, int64_t& index,
+                                                        uint32_t block = blockIdx.x) {
   using Matrix = SmallMatrix<N, kLanes, kWritesFactor>;
   const int thread = reread_thread_index() % 32, place = thread / kLanes, n = params.n;
-  index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
+  index = int64_t(block) * Matrix::kPerWarp + place;
   const int skip = N - n >= Matrix::kMaxSkip ? Matrix::kMaxSkip
                    : N - n >= Matrix::kGroup ? Matrix::kGroup
                                              : 0;

@@ -124,8 +124,8 @@ __global__ void __launch_bounds__(32 * kAsymmetryWarps, kPerChunk / 2)
   uint32_t worst = 0;
   bool is_sparse = false;
 #pragma unroll 1
-  for (uint32_t piece = blockIdx.x * kAsymmetryWarps + warp;
-       piece < params.pieces && worst < kLastLevel; piece += gridDim.x * kAsymmetryWarps) {
+  for (uint32_t piece = warp * gridDim.x + blockIdx.x; piece < params.pieces && worst < kLastLevel;
+       piece += gridDim.x * kAsymmetryWarps) {
     if (n <= kMaxOrderOfLane) {
       const View a = params.batch[min(32 * piece + lane.index, params.matrices - 1)].a;
       worst = max(worst, __reduce_max_sync(kAllLanes, level_of(asymmetry_of_tiny(a))));

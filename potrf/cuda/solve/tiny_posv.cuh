@@ -1,7 +1,8 @@
 // POSV for a matrix so small that one lane holds it. The arithmetic is the small kernel's.
 //
 // Layout. A warp copies 32 matrices as they lie, to an odd pitch in shared memory, so that its
-// lanes then read on different banks. Each lane takes its right-hand sides one at a time.
+// lanes then read on different banks. Each lane takes its block's share of the right-hand sides,
+// one at a time.
 //
 // Waiting. A block is one warp, and waits for nobody.
 #pragma once
@@ -73,7 +74,8 @@ template <int N, bool kCorrects>
 __global__ void __launch_bounds__(32) tiny_posv_kernel(const __grid_constant__ PosvParams params) {
   using Tiny = TinyFactor<N>;
   Real* const staged = reinterpret_cast<Real*>(shared_memory());
-  const int64_t first = int64_t(blockIdx.x) * 32;
+  const PosvShare share(params);
+  const int64_t first = int64_t(share.block) * 32;
   const uint32_t lane = threadIdx.x % 32, count = min(params.factoring.batch - first, int64_t(32));
   const Real* input = params.factoring.operands.input + first * Tiny::kEntries + lane;
   Real loaded[Tiny::kEntries] = {};
@@ -81,7 +83,7 @@ __global__ void __launch_bounds__(32) tiny_posv_kernel(const __grid_constant__ P
   for (int i = 0; i < Tiny::kEntries; ++i)
     if (32 * i < int(count * Tiny::kEntries - lane)) loaded[i] = input[32 * i];
   const Views views = params.batch[first + min(lane, count - 1)];
-  if (views.b.rows) prefetch_l2(views.b.data);
+  if (views.b.rows) prefetch_l2(&views.b.at(share.first, 0));
 #pragma unroll
   for (uint32_t i = 0, e = lane; i < Tiny::kEntries; ++i, e += 32)
     staged[e + e / Tiny::kEntries * (Tiny::kPitch - Tiny::kEntries)] = loaded[i];
@@ -93,9 +95,9 @@ __global__ void __launch_bounds__(32) tiny_posv_kernel(const __grid_constant__ P
 #pragma unroll
   for (int k = 0; k < N; ++k)
     if (params.verdict.mark) is_clear &= Verdict::is_clear(factor.at[k][k], own[k * (N + 1)]);
-  if (lane < count) params.factoring.info[first + lane] = factor.fault;
+  if (lane < count && share.first == 0) params.factoring.info[first + lane] = factor.fault;
 #pragma unroll 1
-  for (int side = 0; lane < count && side < views.b.rows; ++side) {
+  for (int side = share.first; lane < count && side < share.end; ++side) {
     Real x[N];
 #pragma unroll
     for (int i = 0; i < N; ++i) x[i] = views.b.at(side, i);
