@@ -1,6 +1,6 @@
 #!POPCORN leaderboard cholesky
 #!POPCORN gpu B200
-# potrf bundle, sha256 of what follows: eb9711381bc0fcafae8483df6a299dd9
+# potrf bundle, sha256 of what follows: 89c26573816fb4ee7323255604b4fc06
 """potrf: batched FP32 Cholesky factorization. `custom_kernel`, near the end, is the entry point.
 
 Written by tools/bundle.py from the files that the section headings name. Edit those, and run
@@ -1289,29 +1289,34 @@ struct SplitA {
 
 // Solves X L^T = tile for the L of a pivot fragment at `highest`.
 // The four lanes of a row take turns: each finishes its four columns and passes them on.
-// A copy in each caller would make the tile kernel outgrow the instruction cache.
+// A copy in each caller would make the tile kernel outgrow the instruction cache. With kRolled the
+// turns share their code too, which is slower unless that cache is too small.
+template <bool kRolled>
 OUT_OF_LINE RegTile substitute_right_at(RegTile tile, uint32_t own_word, Lane lane) {
   SharedFragment& shared_fragment =
       shared_at<SharedFragment>(own_word - sizeof(uint4) * lane.index);
   const int first = lane.column();
+  const auto read_row = [&](float* four, int top, int i) {
+    read_four(four,
+              shared_fragment.row(top) + first + (shared_fragment.row(i) - shared_fragment.row(0)));
+  };
   float own[4][4];
 #pragma unroll
-  for (int i = 0; i < 4; ++i)
-    read_four(own[i], shared_fragment.row(first) + first +
-                          (shared_fragment.row(i) - shared_fragment.row(0)));
+  for (int i = 0; i < 4; ++i) read_row(own[i], first, i);
   RegTile rest = tile, x;
-#pragma unroll
+#pragma unroll(kRolled ? 1 : 4)
   for (int turn = 0; turn < 4; ++turn) {
+    const bool passes = kRolled || turn < 3;
     x = rest;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       float multipliers[4];
-      if (turn < 3) read_four(multipliers, shared_fragment.row(4 * turn + i) + first);
+      if (passes) read_row(multipliers, 4 * turn, i);
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
 #pragma unroll
         for (int j = i + 1; j < 4; ++j) x.at[h][j] = fmaf(-x.at[h][i], own[i][j], x.at[h][j]);
-        if (turn == 3) continue;
+        if (!passes) continue;
         const float passed = __shfl_sync(kAllLanes, x.at[h][i], turn, 4);
 #pragma unroll
         for (int j = 0; j < 4; ++j)
@@ -1329,8 +1334,10 @@ OUT_OF_LINE RegTile substitute_right_at(RegTile tile, uint32_t own_word, Lane la
 
 // It passes the address of the lane's own word. The shared fragment's is the same in every task, so
 // the compiler would keep each step's in a register all through the tile kernel.
+template <bool kRolled = false>
 DEVICE RegTile substitute_right(const RegTile& tile, SharedFragment& shared_fragment, Lane lane) {
-  return substitute_right_at(tile, shared_address(&shared_fragment.part[0][lane.index]), lane);
+  return substitute_right_at<kRolled>(tile, shared_address(&shared_fragment.part[0][lane.index]),
+                                      lane);
 }
 
 }  // namespace potrf
@@ -1442,19 +1449,22 @@ struct RightSolver<Highest> {
     return x;
   }
 
+  template <bool kRolled = false>
   DEVICE RegTile solve(const PivotInverse& inverse) const {
     const RegTile x = times(inverse.words, inverse.scales);
-    return inverse.is_unfit ? substitute_right(tile, inverse.shared_fragment, inverse.lane) : x;
+    return inverse.is_unfit ? substitute_right<kRolled>(tile, inverse.shared_fragment, inverse.lane)
+                            : x;
   }
 
   // Substitution goes on through a product with zero, so that no branch comes between the product
   // and the caller's next work, which can then overlap.
+  template <bool kRolled = false>
   DEVICE RegTile solve(SharedFragment& packed, Lane lane) const {
     RightSolver rest = *this;
     SplitFragment<2> inverse = packed.read<2>(carries_scales(lane) ? Lane{1} : lane);
     float4 scales = reinterpret_cast<float4&>(packed.part[0][lane.column() + 3]);
     if (packed.part[0][0].x) {
-      rest.tile = substitute_right(tile, packed, lane);
+      rest.tile = substitute_right<kRolled>(tile, packed, lane);
       rest.moved = SplitA(RegTile{}), inverse = {}, scales = {1.0f, 1.0f, 1.0f, 1.0f};
     }
     return rest.times(inverse, scales);
@@ -1684,9 +1694,9 @@ DEVICE bool is_plainly_strong(const RegTile& corner, float scaled_entry, int top
   bool is_weak = top > 0 && lane.index == 0 && !is_touched(corner.at[0][0], scaled_entry);
 #pragma unroll
   for (int e = 0; e < 8; ++e)
-    is_weak |= lane.column() + e % 4 <= lane.row() + e / 4 &&
+    is_weak |= top + lane.row() + e / 4 < n && lane.column() + e % 4 <= lane.row() + e / 4 &&
                !(fabsf(corner.at[e / 4][e % 4]) > kMinStrong * kHighestRowNorm);
-  return top + kRegTile <= n && !__any_sync(kAllLanes, is_weak);
+  return !__any_sync(kAllLanes, is_weak);
 }
 
 // A as it is factored, before any scales.
@@ -6949,6 +6959,15 @@ struct PerBlockView {
     }
   }
 
+  // Zeroes all of the i-th 16 rows, as they are stored, a line of 128 bytes at a time.
+  DEVICE void fill_zeros(int i) const {
+    float* const first = matrix.output + i * kRegTile * n;
+    const int count = min(kRegTile, n - i * kRegTile) * n;
+#pragma unroll 4
+    for (int e = lane.index - int(uint64_t(first) / 4 % 32); e < count; e += 32)
+      st_if(e >= 0, first + e, 0.0f);
+  }
+
   // Zeroes the tiles above the diagonal in the i-th 16 rows, as they are stored.
   DEVICE void fill_zeros_above(int i) const {
     constexpr int kRun = kAligned ? 4 : 1;
@@ -6958,7 +6977,7 @@ struct PerBlockView {
     for (int left = first; left < end; left += 32 * kRun) {
       const int c = left + kRun * lane.index;
       float* to = matrix.output + (top * n + c);
-#pragma unroll(kAligned ? kRegTile : 4)
+#pragma unroll
       for (int r = 0; r < kRegTile; ++r, to += n) {
         const bool is_wanted = c < end && (!kOutputByColumns || r < rows);
         if (kAligned) st_cs_if(is_wanted, to, {});
@@ -7132,6 +7151,9 @@ struct PerBlockParams {
   int last_attempt;
   Margins margins;
   int warps;
+  // Unaligned rows of a tile end inside sectors, and L2 reads such a sector from memory unless it
+  // has it. So for a large batch, L's rows are first zeroed in whole lines.
+  int fills_first;
 };
 
 // Each is complete when that part of step k is.
@@ -7164,12 +7186,15 @@ static_assert(sizeof(PerBlockShared) <= kPerBlockFixedBytes);
 template <bool kAligned>
 struct PerBlockMatrix {
   using Loaded = decltype(PerBlockView<kAligned>{}.load(0, 0));
+  // With unaligned rows, the code that several blocks run at once outgrows the instruction cache.
+  static constexpr bool kRolled = !kAligned && !kFolds;
 
   PerBlockShared& shared;
   SharedFragment* l_shared;
   PerBlockView<kAligned> view;
   int steps, workers;
   Margins margins;
+  bool fills_first;
 
   DEVICE int middle() const { return (steps - 1) / 2; }
 
@@ -7205,6 +7230,7 @@ struct PerBlockMatrix {
   // Finds a warp tile's scales from its tile on the diagonal, and returns that one, scaled.
   DEVICE RegTile begin_warp_tile(const Loaded& loaded, int i) const {
     const Lane lane = view.lane;
+    if (fills_first) view.fill_zeros(i);  // any other warp that stores there waits for this one
     RegTile corner = view.arrange(loaded, *warp_tile(i));
     if (kJitters) jitter_diagonal(corner, margins.shift, lane);
     const bool is_near = lane.row() == lane.column();
@@ -7304,8 +7330,8 @@ struct PerBlockMatrix {
       mbarrier_arrive(shared.steps[step].pivots);
       place = under(place, step, step) + 1;
       mbarrier_wait(shared.steps[step].handed);
-      const SplitFragment<2> x =
-          split<2>(RightSolver<Highest>(shared.handed[step & 1], view.lane).solve(inverse));
+      const SplitFragment<2> x = split<2>(
+          RightSolver<Highest>(shared.handed[step & 1], view.lane).solve<kRolled>(inverse));
       tile = subtract_product(place->read_tile(view.lane), NegatedA<2>(x), x);
     }
   }
@@ -7333,14 +7359,14 @@ struct PerBlockMatrix {
       mbarrier_wait(barriers.warp_tile);
       if (k == 0 && is_strict(margins)) is_far = note_if_far(i);
       const RegTile tile = scaled(view.arrange(loaded, own[k]), rows, k);
-      loaded = view.load(i, k + 1);
+      if (!kRolled || k + 1 < i) loaded = view.load(i, k + 1);
       const RightSolver<Highest> solver(subtract_operands(tile, own, above, k, lane));
       if (k + 1 == i) {
         solver.store(shared.handed[k & 1], lane), own[i].write_tile(corner, lane);
         mbarrier_arrive(barriers.handed);
       }
       mbarrier_wait(barriers.pivots);
-      const RegTile x = solver.solve(above[k], lane);
+      const RegTile x = solver.solve<kRolled>(above[k], lane);
       const SplitFragment<2> parts = split<2>(x);
       if (!kAligned) store(x, rows, i, k, own[k]);
       write_operand(own[k], parts, lane);
@@ -7370,14 +7396,16 @@ struct PerBlockMatrix {
       if (i < steps) mbarrier_arrive(shared.steps[i].handed);
       if (is_strict(margins)) estimate_condition(i - 1, inverse, entries);
       if (is_strict(margins)) guard_step(seen, i - 1, finished, entries);
-      view.fill_zeros_above(kOutputByColumns ? steps - i : i - 1);
+      if (!fills_first) view.fill_zeros_above(kOutputByColumns ? steps - i : i - 1);
     }
   }
 };
 
 // Returns whether the matrix may be singular.
 template <bool kAligned>
-DEVICE bool attempt_per_block(Operands matrix, int n, int warps, Margins margins) {
+DEVICE bool attempt_per_block(Operands matrix, const PerBlockParams& params) {
+  const int n = params.n, warps = params.warps;
+  const Margins margins = params.margins;
   char* const memory = pinned_shared_memory();
   auto& shared = *reinterpret_cast<PerBlockShared*>(memory);
   const int thread = reread_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
@@ -7389,7 +7417,8 @@ DEVICE bool attempt_per_block(Operands matrix, int n, int warps, Margins margins
       view,
       (n + kRegTile - 1) / kRegTile,
       workers_up_to(warps - 1),
-      margins};
+      margins,
+      !kAligned && params.fills_first};
   const int i = kRests && warp > 0 && warp % 4 == 0 ? per_block.steps + 1 : workers_up_to(warp);
   if (kRests && i > 1) nanosleep(kHeadStartNs);
   const auto corner = view.load(i, i), first = view.load(i, 0);
@@ -7418,8 +7447,8 @@ DEVICE void factor_per_block(const PerBlockParams& params) {
   const Operands matrix = params.operands.matrix(blockIdx.x, n);
   const Margins margins = params.margins;
   const bool is_doubtful = rows_are_aligned(params.operands, n)
-                               ? attempt_per_block<true>(matrix, n, warps, margins)
-                               : attempt_per_block<false>(matrix, n, warps, margins);
+                               ? attempt_per_block<true>(matrix, params)
+                               : attempt_per_block<false>(matrix, params);
 
   const int thread = reread_thread_index(), warp = ThreadCoord::own().warp;
   // Found anew, or its addresses would be spilled on the way to the first attempt.
@@ -7846,10 +7875,11 @@ constexpr int kResidentWarps = (N <= 16   ? 24
 
 // The matrix that this thread has a part of, and its place in the batch.
 template <int N, int kLanes, bool kWritesFactor = true>
-DEVICE SmallMatrix<N, kLanes, kWritesFactor> own_matrix(const SmallParams& params, int64_t& index) {
+DEVICE SmallMatrix<N, kLanes, kWritesFactor> own_matrix(const SmallParams& params, int64_t& index,
+                                                        uint32_t block = blockIdx.x) {
   using Matrix = SmallMatrix<N, kLanes, kWritesFactor>;
   const int thread = reread_thread_index() % 32, place = thread / kLanes, n = params.n;
-  index = int64_t(blockIdx.x) * Matrix::kPerWarp + place;
+  index = int64_t(block) * Matrix::kPerWarp + place;
   const int skip = N - n >= Matrix::kMaxSkip ? Matrix::kMaxSkip
                    : N - n >= Matrix::kGroup ? Matrix::kGroup
                                              : 0;
@@ -8138,6 +8168,8 @@ PER_BLOCK_FIXED_BYTES = 14 * 1024
 SAMPLES_BYTES = 128  # for each step
 # Where the pivots gain more from a scheduler of their own than the workers lose.
 RESTING_ORDERS = range(116, 257, 4)
+# Where a batch that is limited by memory gains from `fills_first`.
+FILLING_ORDERS = range(81, 257)
 
 
 class PerBlockParams(Struct):
@@ -8148,6 +8180,7 @@ class PerBlockParams(Struct):
         ("last_attempt", ctypes.c_int),
         ("margins", Margins),
         ("warps", ctypes.c_int),
+        ("fills_first", ctypes.c_int),
     )
 
 
@@ -8204,6 +8237,7 @@ class PerBlockConfig:
         params = PerBlockParams(
             n=n, last_attempt=policy.last, margins=policy.margins(n), warps=warps
         )
+        params.fills_first = n in FILLING_ORDERS and 4 * batch * n * n > 2 * device.card.l2_bytes
         return Launch(device, kernel, batch, 32 * warps, self.shared_bytes(n), params)
 
 

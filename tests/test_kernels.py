@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from potrf.factor.attempts import Attempt, AttemptPolicy
+from potrf.factor.attempts import Attempt, AttemptPolicy, Layout
 from potrf.factor.panels import panel_widths
 from potrf.factor.per_block import PerBlockConfig
 from potrf.factor.small import FRAME_LANES, SmallConfig
@@ -99,6 +99,23 @@ def test_the_per_block_kernel_at_any_width(backend, n, warps, folded):
     assert_passes(data[:2], factor[:2])
     assert factor[2].isnan().all()
     assert error_of(factor[:1], data[:1]) < 2e-6
+
+
+@pytest.mark.parametrize("layout", [Layout.BY_ROWS, Layout.OUTPUT_BY_COLUMNS])
+@pytest.mark.parametrize(("n", "config"), [(81, PerBlockConfig(4)), (177, PerBlockConfig(7, True))])
+def test_filling_a_factor_with_zeros_first_changes_nothing(backend, layout, n, config):
+    data, plan = backend.input(3, n), backend.plan(3, n, AttemptPolicy("highest"), config, layout)
+    plain, filled = data.new_full((2, 5, n, n), 7.0)
+    for plan.params.fills_first, target in enumerate((plain, filled)):
+        plan.enqueue(data.data_ptr(), target[1].data_ptr())
+    assert torch.equal(plain, filled) and (filled[::4] == 7).all() and (filled[1:4] != 7).all()
+
+
+def test_that_is_done_only_for_a_batch_that_is_far_larger_than_l2(backend):
+    n, policy, config = 97, AttemptPolicy("highest"), PerBlockConfig(4)
+    in_l2 = backend.gpu.card.l2_bytes // (4 * n * n)
+    plans = (backend.plan(batch, n, policy, config) for batch in (in_l2, 3 * in_l2))
+    assert [plan.params.fills_first for plan in plans] == [False, True]
 
 
 @pytest.mark.parametrize("config", [TileConfig(), PanelConfig(width=128)])

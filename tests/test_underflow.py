@@ -148,6 +148,17 @@ def test_weak_rows_are_found_where_the_diagonal_is_even(backend, n, config):
     assert_solves_as_torch_does(a, solver(backend, config), scales)
 
 
+@pytest.mark.parametrize(("n", "config"), [(87, PerBlockConfig()), (279, TileConfig())])
+def test_so_is_any_weak_row_of_a_last_register_tile_that_is_not_whole(backend, n, config):
+    a = ranges.dense(n).repeat(8, 1, 1)
+    for each, row in zip(a[1:], range(n - 7, n), strict=True):
+        entry = each[row, row].item()
+        each[row] *= 1e-12
+        each[:, row] *= 1e-12
+        each[row, row] = entry
+    assert are_redone(backend, a, config) == [False] + [True] * 7
+
+
 @each_family
 @pytest.mark.parametrize("size", [1e12, 1e24])
 def test_so_are_weak_blocks(backend, n, config, size):

@@ -21,6 +21,8 @@ PER_BLOCK_FIXED_BYTES = 14 * 1024
 SAMPLES_BYTES = 128  # for each step
 # Where the pivots gain more from a scheduler of their own than the workers lose.
 RESTING_ORDERS = range(116, 257, 4)
+# Where a batch that is limited by memory gains from `fills_first`.
+FILLING_ORDERS = range(81, 257)
 
 
 class PerBlockParams(Struct):
@@ -31,6 +33,7 @@ class PerBlockParams(Struct):
         ("last_attempt", ctypes.c_int),
         ("margins", Margins),
         ("warps", ctypes.c_int),
+        ("fills_first", ctypes.c_int),
     )
 
 
@@ -87,4 +90,5 @@ class PerBlockConfig:
         params = PerBlockParams(
             n=n, last_attempt=policy.last, margins=policy.margins(n), warps=warps
         )
+        params.fills_first = n in FILLING_ORDERS and 4 * batch * n * n > 2 * device.card.l2_bytes
         return Launch(device, kernel, batch, 32 * warps, self.shared_bytes(n), params)

@@ -101,19 +101,22 @@ struct RightSolver<Highest> {
     return x;
   }
 
+  template <bool kRolled = false>
   DEVICE RegTile solve(const PivotInverse& inverse) const {
     const RegTile x = times(inverse.words, inverse.scales);
-    return inverse.is_unfit ? substitute_right(tile, inverse.shared_fragment, inverse.lane) : x;
+    return inverse.is_unfit ? substitute_right<kRolled>(tile, inverse.shared_fragment, inverse.lane)
+                            : x;
   }
 
   // Substitution goes on through a product with zero, so that no branch comes between the product
   // and the caller's next work, which can then overlap.
+  template <bool kRolled = false>
   DEVICE RegTile solve(SharedFragment& packed, Lane lane) const {
     RightSolver rest = *this;
     SplitFragment<2> inverse = packed.read<2>(carries_scales(lane) ? Lane{1} : lane);
     float4 scales = reinterpret_cast<float4&>(packed.part[0][lane.column() + 3]);
     if (packed.part[0][0].x) {
-      rest.tile = substitute_right(tile, packed, lane);
+      rest.tile = substitute_right<kRolled>(tile, packed, lane);
       rest.moved = SplitA(RegTile{}), inverse = {}, scales = {1.0f, 1.0f, 1.0f, 1.0f};
     }
     return rest.times(inverse, scales);

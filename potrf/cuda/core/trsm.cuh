@@ -33,29 +33,34 @@ struct SplitA {
 
 // Solves X L^T = tile for the L of a pivot fragment at `highest`.
 // The four lanes of a row take turns: each finishes its four columns and passes them on.
-// A copy in each caller would make the tile kernel outgrow the instruction cache.
+// A copy in each caller would make the tile kernel outgrow the instruction cache. With kRolled the
+// turns share their code too, which is slower unless that cache is too small.
+template <bool kRolled>
 OUT_OF_LINE RegTile substitute_right_at(RegTile tile, uint32_t own_word, Lane lane) {
   SharedFragment& shared_fragment =
       shared_at<SharedFragment>(own_word - sizeof(uint4) * lane.index);
   const int first = lane.column();
+  const auto read_row = [&](float* four, int top, int i) {
+    read_four(four,
+              shared_fragment.row(top) + first + (shared_fragment.row(i) - shared_fragment.row(0)));
+  };
   float own[4][4];
 #pragma unroll
-  for (int i = 0; i < 4; ++i)
-    read_four(own[i], shared_fragment.row(first) + first +
-                          (shared_fragment.row(i) - shared_fragment.row(0)));
+  for (int i = 0; i < 4; ++i) read_row(own[i], first, i);
   RegTile rest = tile, x;
-#pragma unroll
+#pragma unroll(kRolled ? 1 : 4)
   for (int turn = 0; turn < 4; ++turn) {
+    const bool passes = kRolled || turn < 3;
     x = rest;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       float multipliers[4];
-      if (turn < 3) read_four(multipliers, shared_fragment.row(4 * turn + i) + first);
+      if (passes) read_row(multipliers, 4 * turn, i);
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
 #pragma unroll
         for (int j = i + 1; j < 4; ++j) x.at[h][j] = fmaf(-x.at[h][i], own[i][j], x.at[h][j]);
-        if (turn == 3) continue;
+        if (!passes) continue;
         const float passed = __shfl_sync(kAllLanes, x.at[h][i], turn, 4);
 #pragma unroll
         for (int j = 0; j < 4; ++j)
@@ -73,8 +78,10 @@ OUT_OF_LINE RegTile substitute_right_at(RegTile tile, uint32_t own_word, Lane la
 
 // It passes the address of the lane's own word. The shared fragment's is the same in every task, so
 // the compiler would keep each step's in a register all through the tile kernel.
+template <bool kRolled = false>
 DEVICE RegTile substitute_right(const RegTile& tile, SharedFragment& shared_fragment, Lane lane) {
-  return substitute_right_at(tile, shared_address(&shared_fragment.part[0][lane.index]), lane);
+  return substitute_right_at<kRolled>(tile, shared_address(&shared_fragment.part[0][lane.index]),
+                                      lane);
 }
 
 }  // namespace potrf

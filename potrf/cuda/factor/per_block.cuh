@@ -57,6 +57,9 @@ struct PerBlockParams {
   int last_attempt;
   Margins margins;
   int warps;
+  // Unaligned rows of a tile end inside sectors, and L2 reads such a sector from memory unless it
+  // has it. So for a large batch, L's rows are first zeroed in whole lines.
+  int fills_first;
 };
 
 // Each is complete when that part of step k is.
@@ -89,12 +92,15 @@ static_assert(sizeof(PerBlockShared) <= kPerBlockFixedBytes);
 template <bool kAligned>
 struct PerBlockMatrix {
   using Loaded = decltype(PerBlockView<kAligned>{}.load(0, 0));
+  // With unaligned rows, the code that several blocks run at once outgrows the instruction cache.
+  static constexpr bool kRolled = !kAligned && !kFolds;
 
   PerBlockShared& shared;
   SharedFragment* l_shared;
   PerBlockView<kAligned> view;
   int steps, workers;
   Margins margins;
+  bool fills_first;
 
   DEVICE int middle() const { return (steps - 1) / 2; }
 
@@ -130,6 +136,7 @@ struct PerBlockMatrix {
   // Finds a warp tile's scales from its tile on the diagonal, and returns that one, scaled.
   DEVICE RegTile begin_warp_tile(const Loaded& loaded, int i) const {
     const Lane lane = view.lane;
+    if (fills_first) view.fill_zeros(i);  // any other warp that stores there waits for this one
     RegTile corner = view.arrange(loaded, *warp_tile(i));
     if (kJitters) jitter_diagonal(corner, margins.shift, lane);
     const bool is_near = lane.row() == lane.column();
@@ -229,8 +236,8 @@ struct PerBlockMatrix {
       mbarrier_arrive(shared.steps[step].pivots);
       place = under(place, step, step) + 1;
       mbarrier_wait(shared.steps[step].handed);
-      const SplitFragment<2> x =
-          split<2>(RightSolver<Highest>(shared.handed[step & 1], view.lane).solve(inverse));
+      const SplitFragment<2> x = split<2>(
+          RightSolver<Highest>(shared.handed[step & 1], view.lane).solve<kRolled>(inverse));
       tile = subtract_product(place->read_tile(view.lane), NegatedA<2>(x), x);
     }
   }
@@ -258,14 +265,14 @@ struct PerBlockMatrix {
       mbarrier_wait(barriers.warp_tile);
       if (k == 0 && is_strict(margins)) is_far = note_if_far(i);
       const RegTile tile = scaled(view.arrange(loaded, own[k]), rows, k);
-      loaded = view.load(i, k + 1);
+      if (!kRolled || k + 1 < i) loaded = view.load(i, k + 1);
       const RightSolver<Highest> solver(subtract_operands(tile, own, above, k, lane));
       if (k + 1 == i) {
         solver.store(shared.handed[k & 1], lane), own[i].write_tile(corner, lane);
         mbarrier_arrive(barriers.handed);
       }
       mbarrier_wait(barriers.pivots);
-      const RegTile x = solver.solve(above[k], lane);
+      const RegTile x = solver.solve<kRolled>(above[k], lane);
       const SplitFragment<2> parts = split<2>(x);
       if (!kAligned) store(x, rows, i, k, own[k]);
       write_operand(own[k], parts, lane);
@@ -295,14 +302,16 @@ struct PerBlockMatrix {
       if (i < steps) mbarrier_arrive(shared.steps[i].handed);
       if (is_strict(margins)) estimate_condition(i - 1, inverse, entries);
       if (is_strict(margins)) guard_step(seen, i - 1, finished, entries);
-      view.fill_zeros_above(kOutputByColumns ? steps - i : i - 1);
+      if (!fills_first) view.fill_zeros_above(kOutputByColumns ? steps - i : i - 1);
     }
   }
 };
 
 // Returns whether the matrix may be singular.
 template <bool kAligned>
-DEVICE bool attempt_per_block(Operands matrix, int n, int warps, Margins margins) {
+DEVICE bool attempt_per_block(Operands matrix, const PerBlockParams& params) {
+  const int n = params.n, warps = params.warps;
+  const Margins margins = params.margins;
   char* const memory = pinned_shared_memory();
   auto& shared = *reinterpret_cast<PerBlockShared*>(memory);
   const int thread = reread_thread_index(), warp = __shfl_sync(kAllLanes, thread / 32, 0);
@@ -314,7 +323,8 @@ DEVICE bool attempt_per_block(Operands matrix, int n, int warps, Margins margins
       view,
       (n + kRegTile - 1) / kRegTile,
       workers_up_to(warps - 1),
-      margins};
+      margins,
+      !kAligned && params.fills_first};
   const int i = kRests && warp > 0 && warp % 4 == 0 ? per_block.steps + 1 : workers_up_to(warp);
   if (kRests && i > 1) nanosleep(kHeadStartNs);
   const auto corner = view.load(i, i), first = view.load(i, 0);
@@ -343,8 +353,8 @@ DEVICE void factor_per_block(const PerBlockParams& params) {
   const Operands matrix = params.operands.matrix(blockIdx.x, n);
   const Margins margins = params.margins;
   const bool is_doubtful = rows_are_aligned(params.operands, n)
-                               ? attempt_per_block<true>(matrix, n, warps, margins)
-                               : attempt_per_block<false>(matrix, n, warps, margins);
+                               ? attempt_per_block<true>(matrix, params)
+                               : attempt_per_block<false>(matrix, params);
 
   const int thread = reread_thread_index(), warp = ThreadCoord::own().warp;
   // Found anew, or its addresses would be spilled on the way to the first attempt.

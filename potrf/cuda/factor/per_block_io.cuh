@@ -54,6 +54,15 @@ struct PerBlockView {
     }
   }
 
+  // Zeroes all of the i-th 16 rows, as they are stored, a line of 128 bytes at a time.
+  DEVICE void fill_zeros(int i) const {
+    float* const first = matrix.output + i * kRegTile * n;
+    const int count = min(kRegTile, n - i * kRegTile) * n;
+#pragma unroll 4
+    for (int e = lane.index - int(uint64_t(first) / 4 % 32); e < count; e += 32)
+      st_if(e >= 0, first + e, 0.0f);
+  }
+
   // Zeroes the tiles above the diagonal in the i-th 16 rows, as they are stored.
   DEVICE void fill_zeros_above(int i) const {
     constexpr int kRun = kAligned ? 4 : 1;
@@ -63,7 +72,7 @@ struct PerBlockView {
     for (int left = first; left < end; left += 32 * kRun) {
       const int c = left + kRun * lane.index;
       float* to = matrix.output + (top * n + c);
-#pragma unroll(kAligned ? kRegTile : 4)
+#pragma unroll
       for (int r = 0; r < kRegTile; ++r, to += n) {
         const bool is_wanted = c < end && (!kOutputByColumns || r < rows);
         if (kAligned) st_cs_if(is_wanted, to, {});

@@ -81,9 +81,9 @@ DEVICE bool is_plainly_strong(const RegTile& corner, float scaled_entry, int top
   bool is_weak = top > 0 && lane.index == 0 && !is_touched(corner.at[0][0], scaled_entry);
 #pragma unroll
   for (int e = 0; e < 8; ++e)
-    is_weak |= lane.column() + e % 4 <= lane.row() + e / 4 &&
+    is_weak |= top + lane.row() + e / 4 < n && lane.column() + e % 4 <= lane.row() + e / 4 &&
                !(fabsf(corner.at[e / 4][e % 4]) > kMinStrong * kHighestRowNorm);
-  return top + kRegTile <= n && !__any_sync(kAllLanes, is_weak);
+  return !__any_sync(kAllLanes, is_weak);
 }
 
 // A as it is factored, before any scales.
