@@ -137,6 +137,17 @@ def show_errors() -> None:
     show_table(("n = 1024", "by", "backward error", "factor's", "solve's"), rows, left=(0, 1))
 
 
+def show_logdet_errors() -> None:
+    """The worst relative error in a batch of kernel matrices with noise 0.01."""
+    data = generate_hard_input(Case(8, 1024, 2, 0, "rbf"), torch.device("cuda"))
+    truth, found = data.double().logdet(), {"torch": data.logdet()}
+    found["spd_logdet"] = potrf.spd_logdet(data)
+    with potrf.patch(spd=True, wait=True):
+        found["patch(spd=True)"] = data.logdet()
+    rows = ([name, f"{(each / truth - 1).abs().max():.1e}"] for name, each in found.items())
+    show_table(("log-determinants by", "error"), rows)
+
+
 @click.command(help=__doc__)
 @reporting_errors()
 def main() -> None:
@@ -148,6 +159,7 @@ def main() -> None:
     show_nearly_singular()
     show_uneven()
     show_errors()
+    show_logdet_errors()  # last, as a patch slows torch's calls even once it is undone
     say(f"Card: {torch.cuda.get_device_name()}")
 
 
